@@ -42,6 +42,17 @@ pub(crate) struct Bookmark {
     pub offset: u64,
     /// A second number for the connector to use, such as the line that starts there.
     pub mark: u64,
+    /// A digest of what the offset points into, by which a connector notices that it was replaced.
+    /// It is 0 if that is unknown, as in a checkpoint of format 1 or 2.
+    #[serde(default)]
+    pub digest: u64,
+}
+
+impl Bookmark {
+    /// A bookmark without a digest.
+    pub fn new(offset: u64, mark: u64) -> Self {
+        Self { offset, mark, digest: 0 }
+    }
 }
 
 /// How far each split has been read, by its id. `None` is to its end.

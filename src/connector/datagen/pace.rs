@@ -135,14 +135,14 @@ impl Schedule {
             Ok(Raw {
                 split: info.clone(),
                 first: rows.start + 1,
-                next: Bookmark { offset: rows.end, mark },
+                next: Bookmark::new(rows.end, mark),
                 size: (rows.end - rows.start) as usize * self.width,
                 content: Content::Generate { rows, now: chrono::Utc::now().timestamp_millis() },
             })
         };
         Split {
             id: partition.to_string(),
-            start: Bookmark { offset: next, mark },
+            start: Bookmark::new(next, mark),
             size: None,
             extent: self.extent(partition),
             batches: batches.map(raw).boxed(),

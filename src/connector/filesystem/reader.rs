@@ -121,8 +121,7 @@ impl Reading {
             }
         };
         let lines = memchr::memchr_iter(info.detected.line_end(), &head[..first]).count() as u64;
-        let at =
-            if start.offset > first as u64 { start } else { Bookmark { offset: first as u64, mark: lines } };
+        let at = if start.offset > first as u64 { start } else { Bookmark::new(first as u64, lines) };
         source.go_to(at.offset, head, expected.map(|size| (path, size))).map_err(failed)?;
         let (info, record_limit) = (Arc::new(info), self.record_limit);
         Ok(Reader { source, info, framer, batch_size, record_limit, tail: Vec::new(), at })

@@ -227,7 +227,7 @@ impl Reading {
             let is_full = self.size() >= self.scan.batch_size && position != self.bookmark.offset;
             let raw = (is_full && !self.records.is_empty()).then(|| self.cut());
             pack(&row, columns, &mut self.records)?;
-            self.bookmark = Bookmark { offset: position, mark: self.bookmark.mark + 1 };
+            self.bookmark = Bookmark::new(position, self.bookmark.mark + 1);
             if raw.is_some() {
                 return Ok(raw);
             }

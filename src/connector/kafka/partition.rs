@@ -48,7 +48,7 @@ pub(super) fn describe((topic, number): &PartitionId) -> String {
 impl Partition {
     /// A bookmark keeps the stop, so that a job that resumes ends where it would have.
     fn bookmark(&self) -> Bookmark {
-        Bookmark { offset: self.next as u64, mark: self.stop.map_or(0, |stop| stop as u64 + 1) }
+        Bookmark::new(self.next as u64, self.stop.map_or(0, |stop| stop as u64 + 1))
     }
 
     pub fn stop_of(bookmark: Bookmark) -> Option<i64> {

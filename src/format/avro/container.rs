@@ -153,7 +153,7 @@ impl Container for Blocks {
             while size(blocks.len(), at.mark - before) < batch_size {
                 let place = |error| fault(error).within(format!("{}, byte {}", split.name, at.offset));
                 let Some(count) = copy_block(&mut file, &marker, &mut blocks).map_err(place)? else { break };
-                at = Bookmark { offset: file.stream_position().map_err(place)?, mark: at.mark + count };
+                at = Bookmark::new(file.stream_position().map_err(place)?, at.mark + count);
             }
             Ok((!blocks.is_empty()).then(|| Raw {
                 split: split.clone(),

@@ -19,7 +19,7 @@ use crate::message::{Batch, Bookmark, Change};
 use crate::plan::Identity;
 
 const MAGIC: &[u8; 8] = b"EVENKEEL";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// A change is stored as its index here.
 const CHANGES: [Change; 4] = [Change::Insert, Change::UpdateBefore, Change::UpdateAfter, Change::Delete];
 

@@ -62,7 +62,7 @@ fn a_files_id_does_not_say_where_its_table_is() {
 async fn a_file_that_is_shorter_than_its_bookmark_is_named() {
     for (name, bytes) in [("a.csv", b"1\n".to_vec()), ("a.gz", gzip("1\n"))] {
         let folder = folder(&[(&format!("t/{name}"), &bytes)]);
-        let saved = [(name.to_owned(), Some(Bookmark { offset: 4, mark: 2 }))].into();
+        let saved = [(name.to_owned(), Some(Bookmark::new(4, 2)))].into();
         let words = format!("{name}': it has 2 bytes, and the checkpoint has read 4");
         assert_fails(drain(&source(&csv(&folder, "n INT", "")).unwrap(), &saved).await, &words);
     }
@@ -82,7 +82,7 @@ fn checkpoints_refuse_a_pipe() {
 async fn a_watched_folder_gives_each_file_once() {
     let folder = folder(&[("t/done", b"1\n"), ("t/half", b"2\n3\n")]);
     let source = source(&csv(&folder, "n INT", "source.monitor-interval=1ms")).unwrap();
-    let half = Bookmark { offset: 2, mark: 1 };
+    let half = Bookmark::new(2, 1);
     let splits = source.splits(&[("done".to_owned(), None), ("half".to_owned(), Some(half))].into()).unwrap();
     assert_eq!((ids(&splits.now), splits.now[0].start, source.bounded), (vec!["half"], half, false));
     let mut later = splits.later.unwrap();

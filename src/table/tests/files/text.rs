@@ -60,7 +60,7 @@ async fn a_file_resumes_at_every_bookmark_as_it_was_read_at_first() {
 async fn a_bookmark_beyond_the_head_is_sought() {
     let folder = folder(&[("t", format!("s;n\n{}y;2\n", "x;1\n".repeat(20_000)).as_bytes())]);
     let source = source(&csv(&folder, "n INT; s STRING", "")).unwrap();
-    let at = crate::message::Bookmark { offset: 80_004, mark: 20_001 };
+    let at = crate::message::Bookmark::new(80_004, 20_001);
     let raw = source.splits(&[("t".to_owned(), Some(at))].into()).unwrap().now[0]
         .batches
         .next()
