@@ -10,7 +10,7 @@ use datafusion_common::ScalarValue;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use super::{BadRecord, Batch, Detected, Remark, Sighting, portable};
+use super::{BadRecord, Batch, Detected, Remark, Sighting, SplitFile, portable};
 use crate::error::Result;
 use crate::metrics::Extent;
 
@@ -20,6 +20,7 @@ pub(crate) struct Split {
     pub id: String,
     /// Where its first batch starts.
     pub start: Bookmark,
+    pub file: Option<Box<SplitFile>>,
     /// Its size in bytes, if all of it can be read without waiting for the world.
     pub size: Option<u64>,
     pub extent: Extent,

@@ -142,6 +142,7 @@ impl Schedule {
         };
         Split {
             id: partition.to_string(),
+            file: None,
             start: Bookmark::new(next, mark),
             size: None,
             extent: self.extent(partition),

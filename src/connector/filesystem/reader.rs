@@ -77,7 +77,7 @@ impl Reading {
                 let mut next = container.open(Box::new(Tracked(file, position)), info, start, batch_size)?;
                 Ok::<_, Error>(stream::iter(std::iter::from_fn(move || next().transpose())))
             });
-            return Ok(Split { id, start, size, extent, batches: pieces.try_flatten().boxed() });
+            return Ok(Split { id, start, file: None, size, extent, batches: pieces.try_flatten().boxed() });
         }
         let framer = scan.framer.clone().ok_or_else(|| Error::internal("files without a format"))?;
         // No batch is longer than a record may be, or a record that is too long could hide in it.
@@ -89,7 +89,7 @@ impl Reading {
             })
         });
         let size = size.map(|size| size.saturating_sub(start.offset));
-        Ok(Split { id, start, size, extent, batches: batches.try_flatten().boxed() })
+        Ok(Split { id, start, file: None, size, extent, batches: batches.try_flatten().boxed() })
     }
 
     /// Has the framer settle how the file is written, and goes to its first record from `start` on.

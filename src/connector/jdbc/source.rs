@@ -166,6 +166,7 @@ impl Input for Source {
             // With a size it waits for its turn, rather than take a connection at once.
             Split {
                 id,
+                file: None,
                 start,
                 size: Some(0),
                 extent: Default::default(),

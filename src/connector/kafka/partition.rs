@@ -69,7 +69,7 @@ impl Partition {
                 reader.next().await.map(|raw| raw.map(|raw| (raw, reader)))
             })
         });
-        Split { id, start, size: None, extent, batches: batches.try_flatten().boxed() }
+        Split { id, start, file: None, size: None, extent, batches: batches.try_flatten().boxed() }
     }
 
     fn has_ended(&self) -> bool {

@@ -156,7 +156,7 @@ impl Input for Source {
         let mut now = session.open(partitions, saved.is_empty(), saved)?;
         if now.is_empty() || saved.contains_key(NO_PARTITION) {
             let ((start, extent), batches) = (Default::default(), stream::empty().boxed());
-            now.push(Split { id: NO_PARTITION.to_owned(), start, size: None, extent, batches });
+            now.push(Split { id: NO_PARTITION.to_owned(), start, file: None, size: None, extent, batches });
         }
         Ok(Splits {
             now,

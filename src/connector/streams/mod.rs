@@ -85,6 +85,7 @@ impl Input for Streams {
             };
             Split {
                 id: format!("{index}"),
+                file: None,
                 start: Bookmark::default(),
                 size: None,
                 extent: Default::default(),

@@ -1,0 +1,65 @@
+//! What a job knows of a file besides its bookmark, so that it can tell when the file has changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Bookmark, Split};
+
+/// Checkpoints store this, so its fields are part of their format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FileState {
+    /// Its path below the table's folder. That follows a rename, and the id of its split does not.
+    pub path: String,
+    pub whereabouts: Whereabouts,
+    /// How the file looked when its content was last known to agree with `end`. The time is in
+    /// epoch nanoseconds, and the two digests are those of the storage.
+    pub size: u64,
+    pub modified: u64,
+    pub identity: u64,
+    pub version: u64,
+    /// A digest of the start and the end of those `size` bytes, or 0 if none was taken.
+    pub sample: u64,
+    /// The length and the CRC-32 of the first text that was read, which rule out most other files.
+    pub head: (usize, u32),
+    /// How far it has been read. `None` stands for all of `size`, where a checkpoint of format 1 or 2
+    /// said only that the file had ended.
+    pub end: Option<Bookmark>,
+    pub remainder: Remainder,
+    /// Whether it has been seen to grow.
+    pub has_grown: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Whereabouts {
+    #[default]
+    InTable,
+    /// It has been renamed to something that the table leaves out, and is still followed.
+    BesideTable,
+    Gone,
+}
+
+/// What a file holds after the place that it has been read to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Remainder {
+    #[default]
+    Unread,
+    /// Only the start of a record, whose end may be written later.
+    Incomplete,
+    Nothing,
+}
+
+/// By the id of the split.
+pub(crate) type FileStates = BTreeMap<String, FileState>;
+
+/// The part of a [`Split`] that only a file has.
+pub(crate) struct SplitFile {
+    /// It is kept in step with the batches that the split has given.
+    pub state: Arc<Mutex<FileState>>,
+    /// In a watched table, the split that takes this one's place once it has ended and the file
+    /// has changed. It has the same id.
+    pub sequel: Option<oneshot::Receiver<Split>>,
+}
