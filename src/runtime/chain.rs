@@ -18,6 +18,8 @@ pub(super) struct Chain {
     aside: Option<usize>,
     /// What has reached each outlet, until the driver ships it.
     pub outboxes: Vec<Outbox>,
+    /// Whether a lookup has failed, which is no row's fault.
+    pub lookup_failed: bool,
     metrics: Arc<JobMetrics>,
 }
 
@@ -66,6 +68,7 @@ impl Chain {
             takers,
             aside: nodes.iter().position(|node| node.aside),
             outboxes: taps.iter().map(|_| Outbox::default()).collect(),
+            lookup_failed: false,
             metrics,
         })
     }
@@ -98,7 +101,7 @@ impl Chain {
         for index in 0..self.operators.len() {
             loop {
                 let Some(question) = self.operators[index].0.question() else { break };
-                let answer = blocked.waiting(question).await?;
+                let answer = blocked.waiting(question).await.inspect_err(|_| self.lookup_failed = true)?;
                 self.call(index, |operator, out| operator.hear(answer, out))?;
             }
         }

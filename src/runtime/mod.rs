@@ -23,6 +23,7 @@ mod page;
 mod progress;
 mod reader;
 mod reorder;
+mod replay;
 mod scan;
 mod shuffle;
 mod site;

@@ -7,9 +7,10 @@ use super::chain::Chain;
 use super::outlet::Outlet;
 use super::page::{Event, Page};
 use super::reader::Reader;
+use super::replay::Replay;
 use crate::error::{Error, Result};
 use crate::exchange::{OutputBuffer, Route};
-use crate::message::{Decoder, Raw, Remark, Sighting};
+use crate::message::{Decoded, Decoder, Raw, Remark, Sighting};
 use crate::metrics::{JobMetrics, TaskMetrics};
 use crate::table::Screen;
 
@@ -47,6 +48,7 @@ pub(super) struct DecodeTask {
     pub decoder: Box<dyn Decoder>,
     pub screen: Screen,
     pub chain: Chain,
+    pub replay: Replay,
     pub outlets: Vec<Outlet>,
     pub metrics: Arc<TaskMetrics>,
     pub job: Arc<JobMetrics>,
@@ -64,10 +66,7 @@ impl DecodeTask {
             self.metrics.bytes_in.add(event.bytes_read());
             // Anything but rows goes to every outlet alike.
             let notice = match event {
-                Event::Raw(raw) => match self.decode(&raw) {
-                    Ok(()) => self.chain.answer(&self.metrics.blocked).await.err().map(Event::Failed),
-                    Err(error) => Some(Event::Failed(error)),
-                },
+                Event::Raw(raw) => self.decode(&raw).await.err().map(Event::Failed),
                 other => Some(other),
             };
             for (outlet, outbox) in self.outlets.iter().zip(&mut self.chain.outboxes) {
@@ -88,8 +87,27 @@ impl DecodeTask {
         }
     }
 
-    fn decode(&mut self, raw: &Raw) -> Result<()> {
-        let (mut decoded, split) = (self.decoder.decode(raw)?, &raw.split.name);
+    /// Decodes a raw batch, and runs its rows through the chain.
+    async fn decode(&mut self, raw: &Raw) -> Result<()> {
+        let decoded = self.decoder.decode(raw)?;
+        let error = match self.process(raw, decoded) {
+            Err(error) => error,
+            Ok(()) => match self.chain.answer(&self.metrics.blocked).await {
+                Err(error) if !self.chain.lookup_failed => error,
+                outcome => return outcome,
+            },
+        };
+        // An operator may fail on a row that comes before the one that was met first, or before a bad
+        // record. The earliest is reported, since smaller batches would have stopped there.
+        let (rows, records) = self.screen.rows_with_records(self.decoder.as_mut(), raw)?;
+        Err(match self.replay.first_failure(&rows).await {
+            Some((row, failure)) => failure.within(raw.place(records[row])),
+            None => error,
+        })
+    }
+
+    fn process(&mut self, raw: &Raw, mut decoded: Decoded) -> Result<()> {
+        let split = &raw.split.name;
         self.metrics.batches_in.add(1);
         self.metrics.rows_in.add(decoded.batch.len as u64);
         for Remark { about, text } in decoded.remarks.drain(..) {

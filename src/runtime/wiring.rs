@@ -21,6 +21,7 @@ use super::page::Page;
 use super::progress::{Progress, Window};
 use super::reader::{Reader, Reading};
 use super::reorder::Reorderer;
+use super::replay::Replay;
 use super::scan::{self, DecodeTask, RawInput};
 use super::shuffle;
 use super::site::Site;
@@ -145,9 +146,12 @@ impl<'a> Wiring<'a> {
                 let scan = &self.graph.scans[*scan];
                 let (table, decoder, job) =
                     (scan.table.clone(), scan.source.decoder()?, self.metrics.clone());
-                let screen = scan.source.screen.clone();
+                let (screen, replay) =
+                    (scan.source.screen.clone(), Replay::new(&self.graph.stages[stage].nodes));
                 Task::Inner(
-                    DecodeTask { input, table, decoder, screen, chain, outlets, metrics, job }.run().boxed(),
+                    DecodeTask { input, table, decoder, screen, chain, replay, outlets, metrics, job }
+                        .run()
+                        .boxed(),
                 )
             }
             Work::Compute => {

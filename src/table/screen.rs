@@ -56,7 +56,11 @@ impl Screen {
         raw: &Raw,
         mut decoded: Decoded,
     ) -> Result<Option<Screened>> {
-        self.drop_timeless(decoder, raw, &mut decoded)?;
+        let timeless = self.timeless_rows(&decoded.batch)?;
+        if !timeless.is_empty() {
+            let mut records = records(decoder, raw, &decoded)?;
+            self.drop_timeless(raw, &timeless, &mut decoded, &mut records)?;
+        }
         let Decoded { batch: rows, mut bad, .. } = decoded;
         bad.sort_by_key(|record| record.at.start);
         if let Some(record) = bad.iter().find(|record| !self.goes_on_after(record)) {
@@ -77,6 +81,19 @@ impl Screen {
         }))
     }
 
+    /// The rows of `raw` that the query gets before a bad record fails the job, and where the record of
+    /// each starts. It decodes `raw` again, so it is only for a batch that has failed.
+    pub fn rows_with_records(&self, decoder: &mut dyn Decoder, raw: &Raw) -> Result<(Batch, Vec<usize>)> {
+        let mut decoded = decoder.decode(raw)?;
+        let mut records = records(decoder, raw, &decoded)?;
+        self.drop_timeless(raw, &self.timeless_rows(&decoded.batch)?, &mut decoded, &mut records)?;
+        let fatal = decoded.bad.iter().filter(|record| !self.goes_on_after(record));
+        let end = fatal.map(|record| record.at.start).min().unwrap_or(usize::MAX);
+        let starts: Vec<usize> =
+            records.iter().map(|record| record.start).take_while(|&start| start < end).collect();
+        Ok((decoded.batch.take(&Vec::from_iter(0..starts.len() as u32))?, starts))
+    }
+
     fn tolerance(&self, record: &BadRecord) -> Option<&Tolerance> {
         if record.part == Part::Key { self.key.as_ref() } else { self.value.as_ref() }
     }
@@ -92,31 +109,41 @@ impl Screen {
         let prefix = self.tolerance(record).map_or("", |tolerance| tolerance.prefix);
         let own = own.map(|hint| hint.replace("set '", &format!("set '{prefix}")) + "; or ");
         let skip = self.tolerance(record).map(|Tolerance { format, .. }| {
-            format!("'{prefix}{format}.ignore-parse-errors' = 'true' to skip what cannot be read, or ")
+            format!("'{prefix}{format}.ignore-parse-errors' = 'true' to skip what cannot be read or make it NULL, or ")
         });
         let hint = format!("{}set {}{aside}", own.unwrap_or_default(), skip.unwrap_or_default());
         record.fault.clone().within(raw.place(record.at.start)).hint(hint)
     }
 
-    fn drop_timeless(&self, decoder: &mut dyn Decoder, raw: &Raw, decoded: &mut Decoded) -> Result<()> {
-        let (Some((name, time)), batch) = (&self.time, &decoded.batch) else { return Ok(()) };
-        // An expression that fails is not a bad record, and fails again where the query has it.
-        let Ok(times) = Evaluator::new(std::slice::from_ref(time))?.evaluate(batch) else { return Ok(()) };
-        let lacks_time = |row: usize| times[0].is_null(row) && (!self.upsert || batch.change(row).adds());
-        let timeless: Vec<usize> = (0..batch.len).filter(|&row| lacks_time(row)).collect();
-        if timeless.is_empty() {
-            return Ok(());
-        }
-        let is_text = matches!(raw.content, Content::Text(_));
-        let extents = if is_text { decoder.extents(raw)? } else { Vec::new() };
-        let record = |row: usize| -> Range<usize> {
-            let index = decoded.origins.get(row).map_or(row, |&origin| origin as usize);
-            extents.get(row).cloned().unwrap_or(index..index + 1)
+    /// The rows that need an event time and have none.
+    fn timeless_rows(&self, batch: &Batch) -> Result<Vec<usize>> {
+        let Some((_, time)) = &self.time else { return Ok(Vec::new()) };
+        let time = Evaluator::new(std::slice::from_ref(time))?;
+        let nulls: Vec<bool> = match time.evaluate(batch) {
+            Ok(times) => (0..batch.len).map(|row| times[0].is_null(row)).collect(),
+            // An expression that fails is not a bad record, and fails again where the query has it.
+            // Only the rows before the first such failure matter.
+            Err(_) => (0..batch.len as u32)
+                .map_while(|row| Some(time.evaluate(&batch.take(&[row]).ok()?).ok()?[0].is_null(0)))
+                .collect(),
         };
+        Ok((0..nulls.len()).filter(|&row| nulls[row] && (!self.upsert || batch.change(row).adds())).collect())
+    }
+
+    /// Makes bad records of the `timeless` rows, and takes them out of the batch and of its `records`.
+    fn drop_timeless(
+        &self,
+        raw: &Raw,
+        timeless: &[usize],
+        decoded: &mut Decoded,
+        records: &mut Vec<Range<usize>>,
+    ) -> Result<()> {
+        let (Some((name, _)), batch) = (&self.time, &decoded.batch) else { return Ok(()) };
+        let is_text = matches!(raw.content, Content::Text(_));
         let fault = Error::failed(format!("column '{name}': the event time is NULL"))
             .hint("give it a value in a computed column, with COALESCE");
-        for &row in &timeless {
-            let mut bad = BadRecord::new(record(row), fault.clone());
+        for &row in timeless {
+            let mut bad = BadRecord::new(records[row].clone(), fault.clone());
             if !is_text && raw.records().is_none() {
                 let json = json_for_results(&self.fields).messages(&batch.take(&[row as u32])?)?;
                 bad.values = Some(String::from_utf8_lossy(json.value(0)).into_owned());
@@ -124,10 +151,23 @@ impl Screen {
             decoded.bad.push(bad);
         }
         // Half of an update would corrupt the result, so it goes with its other half.
-        let spoilt: BTreeSet<usize> = timeless.iter().map(|&row| record(row).start).collect();
-        let goes = |row| if self.updating { spoilt.contains(&record(row).start) } else { lacks_time(row) };
+        let spoilt: BTreeSet<usize> = timeless.iter().map(|&row| records[row].start).collect();
+        let goes = |row: usize| match self.updating {
+            true => spoilt.contains(&records[row].start),
+            false => timeless.binary_search(&row).is_ok(),
+        };
         let keep: BooleanArray = (0..batch.len).map(|row| Some(!goes(row))).collect();
         decoded.batch = batch.clone().filter(&keep)?;
+        *records = keep.values().set_indices().map(|row| records[row].clone()).collect();
         Ok(())
     }
+}
+
+/// For each row, its record: a range of bytes in a text, and of one index in any other content.
+fn records(decoder: &mut dyn Decoder, raw: &Raw, decoded: &Decoded) -> Result<Vec<Range<usize>>> {
+    if matches!(raw.content, Content::Text(_)) {
+        return decoder.extents(raw);
+    }
+    let index = |row: usize| decoded.origins.get(row).map_or(row, |&origin| origin as usize);
+    Ok((0..decoded.batch.len).map(|row| index(row)..index(row) + 1).collect())
 }
