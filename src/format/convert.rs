@@ -1,6 +1,7 @@
-//! The text of a scalar to a column's value, by the rules of Flink's formats.
+//! The text of a scalar to a column's value.
 //!
-//! Where those rules lose something the value is Flink's all the same, and the column notes it.
+//! A text that is no value of the column's type is refused. One that is only more precise than the
+//! column is narrowed as Flink narrows it, and the column notes the loss.
 
 use arrow::datatypes::TimeUnit;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,22 +9,20 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::column::Column;
 use super::decoder::excerpt;
 use super::quick::{Number, Quick};
-use super::times::{DAY, Moment, Spelling, dashed_date, time_of_day};
+use super::times::{DAY, Moment, Spelling, time_of_day};
 use super::window::POWERS_OF_TEN;
 use crate::function::to_instant;
-use crate::text::{Timestamp, days_from_civil, days_in_month, parse_date, parse_rounded};
-use crate::text::{parse_float, parse_integer, parse_time, trim};
+use crate::text::{Timestamp, parse_boolean, parse_date, parse_rounded};
+use crate::text::{parse_float, parse_integer, parse_time, significant_digits, trim};
 use crate::types::{Kind, time_unit};
 
-/// Each of Flink's readers has its own idea of a date and a time.
+/// Flink's CSV reader cuts a `TIME` to its column's precision, and its JSON reader keeps milliseconds.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
     Json,
-    JsonIso,
     Csv,
 }
 
-const NO_SUCH_DAY: &str = "as another day, since its month is shorter";
 const TOO_FINE: &str = "without its last digits";
 
 impl Column {
@@ -63,14 +62,7 @@ impl Column {
     pub fn push_text(&mut self, text: &[u8], dialect: Dialect) -> Option<()> {
         let integer = || parse_integer(trim(text));
         let word = match self.kind {
-            Kind::Boolean => match trim(text) {
-                word if word.eq_ignore_ascii_case(b"true") => 1,
-                word if word.eq_ignore_ascii_case(b"false") || word == b"0" => 0,
-                _ => {
-                    self.lose(text, "as FALSE, like all but 'true'");
-                    0
-                }
-            },
+            Kind::Boolean => parse_boolean(trim(text))?.into(),
             Kind::TinyInt => i8::try_from(integer()?).ok()?.into(),
             Kind::SmallInt => i16::try_from(integer()?).ok()?.into(),
             Kind::Int | Kind::Months => i32::try_from(integer()?).ok()?.into(),
@@ -78,18 +70,11 @@ impl Column {
             Kind::Float => self.float::<f32>(text)?.to_bits().into(),
             Kind::Double => self.float::<f64>(text)?.to_bits() as i64,
             Kind::Decimal(precision, scale) => {
-                match parse_rounded(trim(text), precision, scale).ok()? {
-                    Some((unscaled, rounded)) => {
-                        if rounded {
-                            self.lose(text, "with its last digits rounded");
-                        }
-                        self.push_decimal(unscaled);
-                    }
-                    None => {
-                        self.lose(text, "as NULL, since it does not fit");
-                        self.push_null();
-                    }
+                let (unscaled, rounded) = parse_rounded(trim(text), precision, scale).ok()??;
+                if rounded {
+                    self.lose(text, "with its last digits rounded");
                 }
+                self.push_decimal(unscaled);
                 return Some(());
             }
             Kind::Char(_) | Kind::VarChar(_) => {
@@ -105,7 +90,7 @@ impl Column {
             }
             Kind::Date => match (&self.times.date, parse_date(text)) {
                 (Spelling::Standard, Some(days)) => days.into(),
-                _ => self.date(text, dialect)?,
+                _ => self.date(text)?,
             },
             Kind::Time(precision) => {
                 let time = parse_time(text).or_else(|| time_of_day(text))?;
@@ -118,7 +103,7 @@ impl Column {
                     .to_unit(TimeUnit::Millisecond)?
             }
             Kind::Timestamp(precision) | Kind::TimestampLtz(precision) => {
-                let (time, unit) = (self.timestamp(text, dialect)?, time_unit(precision));
+                let (time, unit) = (self.timestamp(text)?, time_unit(precision));
                 let word = time.to_unit(unit)?;
                 if time.is_finer_than(unit) {
                     self.lose(text, TOO_FINE);
@@ -143,21 +128,19 @@ impl Column {
 
     fn float<F: std::str::FromStr + Into<f64> + Copy>(&mut self, text: &[u8]) -> Option<F> {
         let value: F = parse_float(text)?;
-        if value.into().is_infinite() && !trim(text).ends_with(b"Infinity") {
-            self.lose(text, "as infinite");
+        let wide: f64 = value.into();
+        if wide.is_infinite() && !trim(text).ends_with(b"Infinity") {
+            return None;
+        }
+        if wide == 0.0 && significant_digits(text).next().is_some() {
+            self.lose(text, "as zero");
         }
         Some(value)
     }
 
     #[cold]
-    fn date(&mut self, text: &[u8], dialect: Dialect) -> Option<i64> {
-        let Some((Timestamp { seconds, nanos }, _)) = self.times.date.read(text) else {
-            // `java.sql.Date` lets a day run on into the next month.
-            let lenient = dialect == Dialect::Csv && matches!(self.times.date, Spelling::Standard);
-            let (year, month, day) = dashed_date(text).filter(|_| lenient)?;
-            self.lose(text, NO_SUCH_DAY);
-            return Some(days_from_civil(year, month, day));
-        };
+    fn date(&mut self, text: &[u8]) -> Option<i64> {
+        let (Timestamp { seconds, nanos }, _) = self.times.date.read(text)?;
         if seconds % DAY != 0 || nanos > 0 {
             self.lose(text, "without its time");
         }
@@ -166,11 +149,11 @@ impl Column {
 
     /// An instant is given in UTC.
     #[inline]
-    fn timestamp(&mut self, text: &[u8], dialect: Dialect) -> Option<Timestamp> {
+    fn timestamp(&mut self, text: &[u8]) -> Option<Timestamp> {
         let (bare, offset) = text.strip_suffix(b"Z").map_or((text, None), |bare| (bare, Some(0)));
         let (wall, offset) = match (&self.times.timestamp, Timestamp::parse_either(bare)) {
             (Spelling::Standard, Some(wall)) => (wall, offset),
-            _ => self.moment(text, dialect)?,
+            _ => self.moment(text)?,
         };
         let is_instant = matches!(self.kind, Kind::TimestampLtz(_));
         Some(match offset {
@@ -186,20 +169,27 @@ impl Column {
     }
 
     #[inline(never)]
-    fn moment(&mut self, text: &[u8], dialect: Dialect) -> Option<Moment> {
+    fn moment(&self, text: &[u8]) -> Option<Moment> {
         let spelling = &self.times.timestamp;
         // Eight digits alone are as likely to be a count as a date.
         let counts = matches!(spelling, Spelling::Standard) && parse_integer(trim(text)).is_some();
-        if let Some(moment) = spelling.read(text).filter(|_| !counts) {
-            return Some(moment);
-        }
-        // In the SQL layout, Java takes a day past the month's end for the month's last.
-        (dialect != Dialect::JsonIso && matches!(spelling, Spelling::Standard)).then_some(())?;
-        let (date, rest) = trim(text).split_at_checked(10)?;
-        let (time, offset) = rest.strip_suffix(b"Z").map_or((rest, None), |time| (time, Some(0)));
-        let ((year, month, _), time) = (dashed_date(date)?, parse_time(time.strip_prefix(b" ")?)?);
-        self.lose(text, NO_SUCH_DAY);
-        let days = days_from_civil(year, month, days_in_month(year, month));
-        Some((Timestamp { seconds: days * DAY + time.seconds, ..time }, offset))
+        spelling.read(text).filter(|_| !counts)
+    }
+
+    /// What would let `text`, which [`Self::push_text`] has refused, be read as what it says.
+    #[cold]
+    pub fn hint(&self, text: &[u8]) -> Option<String> {
+        let hint = match self.kind {
+            Kind::Boolean => "write true, t, yes, y or 1, or false, f, no, n or 0; or declare a STRING",
+            Kind::Decimal(..) if parse_rounded(trim(text), 38, 0).is_ok() => {
+                "declare the column with more digits before the point"
+            }
+            Kind::Float if parse_float(text).is_some_and(f64::is_finite) => "declare the column as DOUBLE",
+            Kind::Timestamp(7..) | Kind::TimestampLtz(7..) if self.moment(text).is_some() => {
+                "declare a precision of 6 or less, since a higher one holds only the years 1678 to 2261"
+            }
+            _ => return self.times.hint(&self.kind, text),
+        };
+        Some(hint.to_owned())
     }
 }

@@ -76,10 +76,10 @@ impl Flaws {
     /// Puts a NULL in place of `text`, which is no value of the column's type.
     #[cold]
     pub fn bad_value(&mut self, column: &mut Column, text: &[u8]) -> Result<()> {
-        let Column { name, kind, times, .. } = column;
+        let Column { name, kind, .. } = &*column;
         self.tolerate(|| {
             let fault = Error::failed(format!("column '{name}': cannot read {} as {kind}", excerpt(text)));
-            times.hint(kind, text).into_iter().fold(fault, Error::hint)
+            column.hint(text).into_iter().fold(fault, Error::hint)
         })?;
         column.push_null();
         Ok(())
@@ -164,8 +164,8 @@ impl<P: Parser> RecordDecoder<P> {
         let end = |parser: &P| if input.is_message { text.len() } else { parser.skip(text, start) };
         let parsed = if valid < text.len() && valid < end(&self.parser) {
             let fault = format!("the text is not UTF-8 at {}", excerpt(&text[valid..end(&self.parser)]));
-            let hint =
-                (!input.is_message).then_some("set 'source.charset' to its encoding, such as 'windows-1252'");
+            let hint = (!input.is_message)
+                .then_some("if the whole file is in another encoding, set 'source.charset' to its name");
             Err(hint.into_iter().fold(Error::failed(fault), Error::hint))
         } else {
             self.parser.record(input, start, &mut self.rows, &mut self.flaws)

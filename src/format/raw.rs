@@ -4,6 +4,7 @@ use arrow::array::{Array, AsArray};
 use arrow::buffer::NullBuffer;
 
 use super::column::Column;
+use super::convert::Dialect;
 use super::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
 use super::encoder::{Encoder, Layout, RowWriter};
 use super::lines::next_line;
@@ -136,6 +137,12 @@ impl Parser for RawFormat {
         if let Some(column) = rows.children.first_mut() {
             let word = |word: i64, byte: &u8| word << 8 | i64::from(*byte);
             match width(&column.kind) {
+                // Any other byte is text, so that a line such as `0` or `f` is not taken for true.
+                Some(_) if column.kind == Kind::Boolean && !matches!(value, [0 | 1]) => {
+                    if column.push_text(value, Dialect::Csv).is_none() {
+                        flaws.bad_value(column, value)?;
+                    }
+                }
                 Some(width) if value.len() != width => {
                     let (name, value) = (&column.name, excerpt(value));
                     return Err(Error::failed(format!(

@@ -36,8 +36,12 @@ impl Region {
             }
             (Some(point), _) => Ok(point),
             (None, Some(comma)) if commas => Ok(comma),
-            (None, Some(_)) => Err(Some("for decimal commas, set 'csv.decimal-separator' = ','".to_owned())),
-            (None, None) => Err(None),
+            // In a file of decimal points that option would turn each 1.234 into 1234.
+            (None, Some(_)) if self.shown_point.is_none() => Err(Some(
+                "if every number has a decimal comma, so that 1.234 means 1234, set 'csv.decimal-separator' = ','"
+                    .to_owned(),
+            )),
+            (None, _) => Err(None),
         }
     }
 }

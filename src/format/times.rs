@@ -1,5 +1,6 @@
 //! Dates and times as people and programs spell them, and the options for the other spellings.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use chrono::Month;
@@ -30,8 +31,29 @@ pub(super) enum Spelling {
     #[default]
     Standard,
     Pattern(Pattern),
-    /// A count since 1970 of units of ten to this power nanoseconds, or else a standard spelling.
-    Epoch(u8),
+    /// A count of this unit since 1970, or else a standard spelling.
+    Epoch(Unit),
+}
+
+/// A length of time: `factor` times ten to the power of `digits` nanoseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Unit {
+    factor: i64,
+    digits: u8,
+}
+
+const UNITS: [(&str, Unit); 5] = [
+    ("epoch-days", Unit { factor: DAY, digits: 9 }),
+    ("epoch-seconds", Unit { factor: 1, digits: 9 }),
+    ("epoch-millis", Unit { factor: 1, digits: 6 }),
+    ("epoch-micros", Unit { factor: 1, digits: 3 }),
+    ("epoch-nanos", Unit { factor: 1, digits: 0 }),
+];
+
+/// Whether `time` is in one of these years.
+fn is_within(time: Timestamp, years: Range<i32>) -> bool {
+    let [start, end] = [years.start, years.end].map(|year| days_from_civil(year, 1, 1) * DAY);
+    (start..end).contains(&time.seconds)
 }
 
 impl Default for Times {
@@ -59,26 +81,48 @@ impl Times {
             .hint("write a STRING, made with DATE_FORMAT"))
     }
 
-    /// What would let `text` be read, if `kind` is a date or a timestamp.
+    /// What would let `text` be read, if `kind` is a date or a timestamp. An option holds for all of
+    /// a table's columns, and the wrong one gives wrong times without an error. So a hint says when
+    /// its advice is right, and what value comes of it.
     pub fn hint(&self, kind: &Kind, text: &[u8]) -> Option<String> {
         let (of, time) = match kind {
             Kind::Date => ("date", ""),
-            _ => kind.is_timestamp().then_some(("timestamp", " HH:mm"))?,
+            _ => kind.is_timestamp().then_some(("timestamp", " HH:mm:ss"))?,
         };
-        let set = format!("set '{}.{of}-format.pattern' to", self.format);
-        Some(match Cursor(trim(text)).two_and_year() {
-            Some((1..=12, 1..=12, _)) => {
-                format!("the day or the month may be first: {set} say which, as in 'd/M/yyyy{time}'")
-            }
-            _ => format!("{set} its spelling, such as 'dd.MM.yyyy{time}' or 'epoch-millis'"),
-        })
+        let (text, set) = (trim(text), format!("set '{}.{of}-format.pattern' to", self.format));
+        if let Some((1..=12, 1..=12, _)) = Cursor(text).two_and_year() {
+            let mark = char::from(*text.iter().find(|byte| !byte.is_ascii_digit())?);
+            let [day, month] =
+                [["d", "M"], ["M", "d"]].map(|[a, b]| format!("'{a}{mark}{b}{mark}yyyy{time}'"));
+            return Some(format!(
+                "{set} a pattern such as {day} if the day is first, or {month} if the month is"
+            ));
+        }
+        if parse_decimal(text, 38, 0).is_err() {
+            // No pattern helps a day that the calendar lacks.
+            let is_impossible = Cursor(text).date().is_some_and(|date| midnight(date).is_none());
+            return (!is_impossible).then(|| format!("{set} its spelling, such as 'dd.MM.yyyy{time}'"));
+        }
+        // Within these years a count has at most one unit. A spreadsheet's count of days, which starts
+        // in 1900, is outside them. Debezium gives each column a unit of its own.
+        let likely = UNITS.iter().filter(|_| self.format != "debezium-json").find_map(|&(name, unit)| {
+            let (time, _) = Spelling::Epoch(unit).read(text)?;
+            is_within(time, 1980..2070).then_some((name, time))
+        });
+        let Some((name, time)) = likely else {
+            return Some("declare the column as a number, and convert it in a computed column".to_owned());
+        };
+        let mut value = Vec::new();
+        time.write(&mut value, b' ', 0);
+        let value = String::from_utf8_lossy(&value);
+        Some(format!(
+            "if this means {value} UTC, and every {of} of the table has the same unit, {set} '{name}'"
+        ))
     }
 }
 
 impl Spelling {
     fn new(text: &str) -> Result<Self> {
-        const UNITS: [(&str, u8); 4] =
-            [("epoch-seconds", 9), ("epoch-millis", 6), ("epoch-micros", 3), ("epoch-nanos", 0)];
         match text.starts_with("epoch") {
             true => crate::config::choose("unit", text, &UNITS).map(Self::Epoch),
             false => Pattern::exact(text).map(Self::Pattern),
@@ -87,20 +131,21 @@ impl Spelling {
 
     pub fn read(&self, text: &[u8]) -> Option<Moment> {
         let text = trim(text);
-        match self {
-            Self::Pattern(pattern) => pattern.parse(str::from_utf8(text).ok()?),
-            &Self::Epoch(digits) if let Ok(nanos) = parse_decimal(text, 38, digits) => {
-                let seconds = i64::try_from(nanos?.div_euclid(1_000_000_000)).ok()?;
-                // A year beyond these is a count of finer units.
-                (days_from_civil(0, 1, 1)..days_from_civil(10_000, 1, 1))
-                    .contains(&seconds.div_euclid(DAY))
-                    .then_some((
-                        Timestamp { seconds, nanos: nanos?.rem_euclid(1_000_000_000) as u32 },
-                        Some(0),
-                    ))
+        let moment = match self {
+            Self::Pattern(pattern) => {
+                let (wall, offset) = pattern.parse(str::from_utf8(text).ok()?)?;
+                // A final Z means UTC, even where the pattern has it in quotes.
+                (wall, offset.or(matches!(text, [.., b'0'..=b'9', b'Z']).then_some(0)))
             }
-            _ => Cursor(text).moment(),
-        }
+            Self::Epoch(unit) if let Ok(count) = parse_decimal(text, 38, unit.digits) => {
+                let nanos = count?.checked_mul(unit.factor.into())?;
+                let seconds = i64::try_from(nanos.div_euclid(1_000_000_000)).ok()?;
+                (Timestamp { seconds, nanos: nanos.rem_euclid(1_000_000_000) as u32 }, Some(0))
+            }
+            _ => return Cursor(text).moment(),
+        };
+        // A year beyond these is a slip, or a count of finer units.
+        is_within(moment.0, 0..10_000).then_some(moment)
     }
 }
 
@@ -110,11 +155,10 @@ pub(super) fn time_of_day(text: &[u8]) -> Option<Timestamp> {
     cursor.time(false).filter(|_| matches!(cursor.0, b"" | b"Z"))
 }
 
-/// A year, a month and a day between dashes, whether or not the month has that day.
-pub(super) fn dashed_date(text: &[u8]) -> Option<(i32, u32, u32)> {
-    let mut cursor = Cursor(text);
-    let date @ (_, month, day) = cursor.year_first(b"-")?;
-    (cursor.0.is_empty() && (1..=12).contains(&month) && (1..=31).contains(&day)).then_some(date)
+/// The seconds since 1970 at which a day starts, if the calendar has that day.
+fn midnight((year, month, day): (i32, u32, u32)) -> Option<i64> {
+    let exists = (1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day);
+    exists.then(|| days_from_civil(year, month, day) * DAY)
 }
 
 /// What is left of a text.
@@ -123,9 +167,7 @@ struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
     fn moment(mut self) -> Option<Moment> {
-        let (year, month, day) = self.date()?;
-        ((1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day)).then_some(())?;
-        let midnight = days_from_civil(year, month, day) * DAY;
+        let midnight = midnight(self.date()?)?;
         if self.0.is_empty() {
             return Some((Timestamp { seconds: midnight, nanos: 0 }, None));
         }
@@ -139,7 +181,7 @@ impl<'a> Cursor<'a> {
 
     fn date(&mut self) -> Option<(i32, u32, u32)> {
         let forms: [fn(&mut Self) -> _; 5] = [
-            |c| c.year_first(b"-/."),
+            Self::year_first,
             |c| Some((c.number(4, 4)? as i32, c.number(2, 2)?, c.number(2, 2)?)),
             // Only where the other order would be no date, or the same one.
             |c| match c.two_and_year()? {
@@ -159,8 +201,8 @@ impl<'a> Cursor<'a> {
         forms.into_iter().find_map(|form| self.attempt(form))
     }
 
-    fn year_first(&mut self, marks: &[u8]) -> Option<(i32, u32, u32)> {
-        let (year, mark, month) = (self.number(4, 4)?, self.any(marks)?, self.number(1, 2)?);
+    fn year_first(&mut self) -> Option<(i32, u32, u32)> {
+        let (year, mark, month) = (self.number(4, 4)?, self.any(b"-/.")?, self.number(1, 2)?);
         self.any(&[mark])?;
         Some((year as i32, month, self.number(1, 2)?))
     }

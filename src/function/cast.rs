@@ -19,7 +19,7 @@ use super::spell::spell;
 use super::timeline::Timeline;
 use crate::config::Zone;
 use crate::error::{Error, Result};
-use crate::text::{parse_decimal, parse_float, trim};
+use crate::text::{parse_boolean, parse_decimal, parse_float, trim};
 use crate::types::{Kind, Type, UNBOUNDED};
 
 /// A `lenient` cast is TRY_CAST.
@@ -194,7 +194,7 @@ fn parser(to: Kind, zone: Zone, lenient: bool) -> Option<Kernel> {
         };
     }
     Some(match to {
-        Kind::Boolean => parser!(|text| parse::boolean(text)),
+        Kind::Boolean => parser!(|text| parse_boolean(text.as_bytes())),
         Kind::Float => parser!(|text| parse_float::<f32>(text.as_bytes()).map(f64::from)),
         Kind::Double => parser!(|text| parse_float::<f64>(text.as_bytes())),
         Kind::Decimal(precision, scale) => {

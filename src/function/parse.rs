@@ -3,12 +3,6 @@
 use super::timeline::DAY;
 use crate::text::{self, Timestamp, days_from_civil, days_in_month};
 
-pub(super) fn boolean(text: &str) -> Option<bool> {
-    let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    let truth = among(["t", "true", "y", "yes", "1"]);
-    (truth || among(["f", "false", "n", "no", "0"])).then_some(truth)
-}
-
 /// An integer of `bits` bits. A fraction is cut off.
 pub(super) fn integer(text: &str, bits: u32) -> Option<i64> {
     let text = text.trim_matches(' ');
@@ -52,12 +46,12 @@ pub(super) fn time(text: &str) -> Option<Timestamp> {
         .then(|| Timestamp { seconds: (hour * 3600 + minute * 60 + second).into(), nanos })
 }
 
-/// `yyyy-M-d`, with or without `H:m:s` and a fraction. A day up to 31 that the month lacks is its last.
+/// `yyyy-M-d`, with or without `H:m:s` and a fraction.
 pub(crate) fn timestamp(text: &str) -> Option<Timestamp> {
     Timestamp::parse(text.as_bytes(), b' ').or_else(|| {
         let (date, clock) = text.split_once(' ').unwrap_or((text, "0:0:0"));
-        let ([year, month, day @ ..=31], 3) = parts(date, '-', 1)? else { return None };
-        let date = midnight([year, month, day.min(days_in_month(year as i32, month))])?;
+        let (date, 3) = parts(date, '-', 1)? else { return None };
+        let date = midnight(date)?;
         let end_of_day = (clock == "24:00:00").then_some(Timestamp { seconds: DAY, nanos: 0 });
         let time = time(clock)
             .or(end_of_day)

@@ -12,6 +12,9 @@ pub(crate) struct Detected {
     pub delimiter: Option<String>,
     /// For each cell of a CSV header, the field that it names.
     pub header: Option<Vec<Option<usize>>>,
+    /// The cells of that header, by which it is known if it comes again. Without a `header`, they are
+    /// those of a first row that has words where values belong.
+    pub header_cells: Vec<String>,
     /// The space around cells is there for the eye.
     pub padded: bool,
     /// What stands before a fraction, if some numbers show it.

@@ -5,8 +5,7 @@ use super::number::{parse_integer, write_integer};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct BadDecimal;
 
-/// The unscaled value, rounded half up. `Ok(None)` is a number that does not fit the precision,
-/// which Flink takes for NULL.
+/// The unscaled value, rounded half up. `Ok(None)` is a number that does not fit the precision.
 pub(crate) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<Option<i128>, BadDecimal> {
     Ok(parse_rounded(text, precision, scale)?.map(|(unscaled, _)| unscaled))
 }

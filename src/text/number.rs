@@ -35,6 +35,15 @@ pub(crate) fn parse_float<F: FromStr>(text: &[u8]) -> Option<F> {
     str::from_utf8(number).ok()?.parse().ok()
 }
 
+/// The digits before a number's exponent, without its point and without the zeros at either end.
+pub(crate) fn significant_digits(text: &[u8]) -> impl Iterator<Item = &u8> {
+    let mantissa = text.split(|byte| matches!(byte, b'e' | b'E')).next().unwrap_or(text);
+    let counts = |byte: &u8| matches!(byte, b'1'..=b'9');
+    let start = mantissa.iter().position(counts).unwrap_or(0);
+    let end = mantissa.iter().rposition(counts).map_or(0, |last| last + 1);
+    mantissa[start..end].iter().filter(|byte| byte.is_ascii_digit())
+}
+
 /// `Double.toString` or `Float.toString`.
 pub(crate) fn write_float<F: Copy + Into<f64> + UpperExp + zmij::Float>(out: &mut Vec<u8>, value: F) {
     let wide: f64 = value.into();

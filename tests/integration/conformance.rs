@@ -62,4 +62,4 @@ macro_rules! groups {
         }
     )*};
 }
-groups!(core, formats, functions, joins, nexmark, pattern, refused, updating, windows);
+groups!(core, faults, formats, functions, joins, nexmark, pattern, refused, updating, windows);

@@ -30,6 +30,7 @@ mod s3;
 mod shell;
 mod show;
 mod tuning;
+mod values;
 mod variables;
 #[cfg(unix)]
 mod workers;

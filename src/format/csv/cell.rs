@@ -58,6 +58,7 @@ impl Lexer {
         let (mut cells, mut scratch) = (Vec::new(), Vec::new());
         loop {
             let (cell, end) = self.cell(text, at, &mut scratch).ok()?;
+            let cell = if self.csv.is_escaped_null(&text[at..end]) { &[] } else { cell };
             cells.push(String::from_utf8_lossy(cell).into_owned());
             if ends_line(text, end) {
                 return Some((cells, past_line_break(text, end)));

@@ -26,7 +26,9 @@ impl CsvFramer {
     /// an ordinary character gives one: it either closes a cell, or is data in an unquoted one.
     fn shortcut(&self, bytes: &[u8]) -> Option<usize> {
         let quote = self.csv.quote.filter(|_| !self.csv.comments)?;
-        let special = [Some(quote), self.csv.escape, self.csv.delimiter.bytes().last()];
+        // A cell may also start after a byte-order mark.
+        let special =
+            [Some(quote), self.csv.escape, self.csv.delimiter.bytes().last(), "\u{feff}".bytes().last()];
         let closes = |at: usize| match bytes.get(at.wrapping_sub(1)..at + 2) {
             Some(&[before, _, after]) => before > b' ' && !special.contains(&Some(before)) && after != quote,
             _ => false,

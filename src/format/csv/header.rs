@@ -56,10 +56,21 @@ impl<'a> Names<'a> {
             cells.clone().filter_map(|(cell, named)| named.and(Some(cell))).collect();
         if let Some((twice, _)) = cells.clone().find(|(cell, named)| named.is_none() && used.contains(cell)) {
             return Err(Error::failed(format!("the header has {twice:?} twice"))
-                .hint(format!("rename one, or {BY_POSITION}")));
+                .hint(format!("rename one, or {}", self.by_position())));
         }
-        let width = self.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1);
-        Ok(Some(self.named[..width].to_vec()))
+        Ok(Some(self.named[..width(self.cells)].to_vec()))
+    }
+
+    /// The field of each cell, if there are several cells and each names one. The file then lacks
+    /// the other fields, and no cell could be one of them under another name.
+    pub fn only(&self) -> Option<Vec<Option<usize>>> {
+        let named = &self.named[..width(self.cells)];
+        (named.len() > 1 && named.iter().all(Option::is_some)).then(|| named.to_vec())
+    }
+
+    /// Whether each cell that names a column stands in that column's place.
+    pub fn are_in_place(&self) -> bool {
+        self.named.iter().enumerate().all(|(cell, field)| field.is_none_or(|field| field == cell))
     }
 
     pub fn are_half(&self) -> bool {
@@ -76,8 +87,22 @@ impl<'a> Names<'a> {
         let missing = (0..self.fields.len()).find(|&field| !self.named.contains(&Some(field)));
         let missing = missing.map_or("", |field| &self.fields[field].name);
         Error::failed(format!("it looks like a header, but does not name column '{missing}'"))
-            .hint(format!("declare the columns that it names, or {BY_POSITION}"))
+            .hint(format!("declare the columns that it names, or {}", self.by_position()))
+    }
+
+    /// How to have cells taken by position. Skipping a header is not offered where it shows that
+    /// the cells would go to the wrong columns.
+    fn by_position(&self) -> &'static str {
+        match self.are_in_place() {
+            true => {
+                "set 'csv.header' to 'skip' if the cells are in the order of the columns, or to 'none' if the row is data"
+            }
+            false => "set 'csv.header' to 'none' if the row is data",
+        }
     }
 }
 
-const BY_POSITION: &str = "set 'csv.header' to 'skip' or to 'none' to take the cells by position";
+/// How many cells a row has, without the empty ones at its end.
+pub(super) fn width(cells: &[String]) -> usize {
+    cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
+}

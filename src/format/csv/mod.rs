@@ -5,7 +5,9 @@ mod detect;
 mod frame;
 mod guess;
 mod header;
+mod null;
 mod read;
+mod repeated;
 mod scan;
 mod write;
 

@@ -2,17 +2,18 @@
 
 use super::Csv;
 use super::cell::Lexer;
+use super::repeated::{Repeat, RepeatedHeader};
 use super::scan::next_record;
 use crate::error::{Error, Result};
 use crate::format::column::Column;
 use crate::format::convert::Dialect;
 use crate::format::decoder::{Flaws, Input, Parser, excerpt};
-use crate::format::lines::{ends_line, past_line_break};
+use crate::format::lines::{byte_order_mark, ends_line, past_line_break};
 use crate::format::quick::Quick;
 use crate::format::regional::{date, without_zero_fraction};
 use crate::format::times::Spelling;
-use crate::message::Detected;
-use crate::text::trim;
+use crate::message::{Detected, Sighting};
+use crate::text::{parse_float, trim};
 use crate::types::{Field, Kind};
 
 pub(super) struct CsvParser {
@@ -24,6 +25,11 @@ pub(super) struct CsvParser {
     names: Vec<String>,
     /// The column that each cell of a record goes to.
     targets: Vec<Option<usize>>,
+    /// The columns that the file's header lacks.
+    unfilled: Vec<usize>,
+    /// The columns that no record has had a cell for yet.
+    unseen: Vec<usize>,
+    header: Option<RepeatedHeader>,
     /// The bytes that a line of no record may hold.
     fillers: [bool; 256],
     skips_blank_lines: bool,
@@ -48,18 +54,68 @@ impl CsvParser {
         // another delimiter than the table's.
         let is_foreign = detected.header.is_some() || detected.delimiter.is_some();
         let is_filler = |byte: u8| csv.is_blank(byte) || (is_foreign && csv.delimiter.as_bytes() == [byte]);
-        Self {
+        let targets: Vec<_> = named.iter().map(|field| targets[(*field)?]).collect();
+        let mut unfilled: Vec<_> = (0..columns.len()).map(Some).collect();
+        targets.iter().flatten().for_each(|&column| unfilled[column] = None);
+        let mut parser = Self {
             table: (table.clone(), fields.to_vec(), columns.to_vec()),
             detected: detected.clone(),
             names: named.iter().zip(1..).map(name).collect(),
-            targets: named.iter().map(|field| targets[(*field)?]).collect(),
+            targets,
+            unfilled: unfilled.into_iter().flatten().collect(),
+            unseen: (0..columns.len()).collect(),
+            header: None,
             fillers: std::array::from_fn(|byte| is_filler(byte as u8)),
             skips_blank_lines: csv.comments || is_foreign || fields.len() != 1,
             values_are_plain: !csv.region.doubts_points()
                 && !marks.iter().flatten().any(|mark| b"-.: 0123456789".contains(mark)),
             lexer: Lexer::new(csv),
             scratch: Vec::new(),
+        };
+        parser.header = RepeatedHeader::new(&detected.header_cells, &parser.lexer);
+        parser
+    }
+
+    /// Reads a record that holds only the names in its file's first row, and says where the next one
+    /// starts. `follows_mark` is whether a byte-order mark shows that it was the first row of a file.
+    #[cold]
+    fn repeated_header(
+        &mut self,
+        (repeat, follows_mark): (Repeat, bool),
+        text: &[u8],
+        at: usize,
+        rows: &mut Column,
+        flaws: &mut Flaws,
+    ) -> Result<usize> {
+        // A list of words may well hold the word that is its header.
+        let is_word = self.detected.header_cells.len() == 1 && self.table.1[0].ty.kind.is_string();
+        match (self.detected.header.is_some(), repeat) {
+            (true, Repeat::Reordered) => {
+                Err(Error::failed("this is a header with the columns in another order")
+                    .hint("keep the files that were joined here apart"))
+            }
+            (true, Repeat::Same) if follows_mark || !is_word => {
+                rows.loss.get_or_insert_with(|| "lines that repeat the header were skipped".to_owned());
+                Ok(self.skip(text, at))
+            }
+            // The row is bad even if the query reads none of the columns that would show it.
+            (false, Repeat::Same) => {
+                let end = self.row(text, at, rows, flaws)?;
+                let hint = "if it is a header, and in the order of the columns, set 'csv.header' to 'skip'";
+                flaws.tolerate(|| Error::failed("the row has words where values belong").hint(hint))?;
+                Ok(end)
+            }
+            _ => self.row(text, at, rows, flaws),
         }
+    }
+
+    /// Reads the record at `at` as a row, and says where the next one starts.
+    #[inline(always)]
+    fn row(&mut self, text: &[u8], at: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+        let end = self.cells(text, at, rows, flaws)?;
+        self.unfilled.iter().for_each(|&column| rows.children[column].push_absent());
+        rows.close_children();
+        Ok(past_line_break(text, end))
     }
 
     /// Passes over what follows the last column's cell.
@@ -85,7 +141,7 @@ impl CsvParser {
         if self.lexer.csv.fail_on_missing {
             return Err(fault());
         }
-        self.targets[found..].iter().flatten().for_each(|&column| rows.children[column].push_null());
+        self.targets[found..].iter().flatten().for_each(|&column| rows.children[column].push_absent());
         flaws.tolerate(fault)
     }
 
@@ -107,11 +163,18 @@ impl CsvParser {
                 continue;
             }
             let name = |error: Error| error.within(&self.names[index]);
-            let cell;
-            (cell, at) = lexer.cell(text, at, &mut self.scratch).map_err(name)?;
+            let (cell, end) = lexer.cell(text, at, &mut self.scratch).map_err(name)?;
+            let written = &text[at..end];
+            at = end;
             match column {
+                // As in Flink, the null literal in an array's cell is its one element.
+                Some(column)
+                    if lexer.csv.is_null_literal(cell, written) && !matches!(column.kind, Kind::Array(_)) =>
+                {
+                    column.push_null()
+                }
                 Some(column) if column.children.is_empty() => lexer.csv.scalar(cell, column, flaws)?,
-                Some(column) => lexer.csv.nested(cell, column, flaws)?,
+                Some(column) => lexer.csv.nested(cell, written, column, flaws)?,
                 None => {}
             }
         }
@@ -132,16 +195,24 @@ impl Parser for CsvParser {
     #[inline]
     fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
         let (text, comments) = (input.text, self.lexer.csv.comments);
+        // Files that were joined keep their byte-order marks.
+        let mark = byte_order_mark(&text[start..]);
+        let start = start + mark;
+        if mark > 0 && start == text.len() {
+            return Ok(start);
+        }
         let filled =
             start + text[start..].iter().take_while(|&&byte| self.fillers[usize::from(byte)]).count();
         let first = if comments { self.lexer.csv.blanks(text, start) } else { start };
         let end = if (ends_line(text, filled) && self.skips_blank_lines) || (comments && text[first] == b'#')
         {
             self.skip(text, start)
+        } else if let Some(header) = &self.header
+            && let Some(repeat) = header.find(&self.lexer, text, first)
+        {
+            self.repeated_header((repeat, mark > 0), text, first, rows, flaws)?
         } else {
-            let end = self.cells(text, first, rows, flaws)?;
-            rows.close_children();
-            past_line_break(text, end)
+            self.row(text, first, rows, flaws)?
         };
         if input.is_message && !trim(&text[end..]).is_empty() {
             flaws.tolerate(|| {
@@ -161,18 +232,25 @@ impl Parser for CsvParser {
             *self = Self::new(csv, fields, columns, detected);
         }
     }
+
+    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
+        let mut sightings = Vec::new();
+        if rows.len() > 0 {
+            self.unseen.retain(|&column| {
+                let column = &rows.children[column];
+                let seen = column.absent_count() < rows.len();
+                sightings.push(Sighting { column: column.name.clone(), seen, near: None });
+                !seen
+            });
+        }
+        sightings
+    }
 }
 
 impl Csv {
     #[inline(always)]
-    fn is_null(&self, cell: &[u8]) -> bool {
-        (self.empty_is_null && cell.is_empty())
-            || self.null_literal.as_ref().is_some_and(|null| null.as_bytes() == cell)
-    }
-
-    #[inline(always)]
     fn scalar(&self, cell: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
-        if self.is_null(cell) {
+        if self.empty_is_null && cell.is_empty() {
             column.push_null();
         } else if matches!(column.quick, Quick::String) {
             column.bytes.extend_from_slice(cell);
@@ -190,13 +268,20 @@ impl Csv {
     fn unusual(&self, cell: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
         let text = str::from_utf8(cell).map_err(Error::internal)?.trim();
         // An empty cell is how a NULL is written when there is no literal for it.
-        if text.is_empty() || self.is_null(text.as_bytes()) {
+        if text.is_empty() || self.spells_null(text.as_bytes()) {
             column.push_null();
             return Ok(());
         }
         let spelling = if column.kind == Kind::Date { &self.times.date } else { &self.times.timestamp };
         let usual = match self.region.day_first {
             _ if column.kind.is_integer() => self.region.number(text).map(without_zero_fraction),
+            // A number in the usual spelling was refused for its size, and has no other reading.
+            _ if column.kind.is_numeric()
+                && !self.region.doubts_points()
+                && parse_float::<f64>(cell).is_some() =>
+            {
+                Err(None)
+            }
             _ if column.kind.is_numeric() => self.region.number(text),
             Some(day_first) if matches!(spelling, Spelling::Standard) => date(text, day_first).ok_or(None),
             _ => Err(None),
@@ -212,17 +297,29 @@ impl Csv {
         }
     }
 
-    fn nested(&self, cell: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
+    /// Reads an array or a row. `written` is the cell with its quotes and escapes.
+    fn nested(&self, cell: &[u8], written: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
         let blank = trim(cell).is_empty();
-        let parts = str::from_utf8(cell).map_err(Error::internal)?.split(&self.separator);
+        let split =
+            |text| str::from_utf8(text).map(|text| text.split(&self.separator)).map_err(Error::internal);
+        let parts = split(cell)?;
         let parts = parts.map(|part| if self.trim_spaces { trim(part.as_bytes()) } else { part.as_bytes() });
+        let mut written = split(self.without_quotes(written))?;
+        let mut push = |part: &[u8], column: &mut Column, flaws: &mut Flaws| {
+            let is_escaped_null = written.next().is_some_and(|part| self.is_escaped_null(part.as_bytes()));
+            if is_escaped_null || self.spells_null(part) {
+                column.push_null();
+                return Ok(());
+            }
+            self.scalar(part, column, flaws)
+        };
         match column.kind {
             Kind::Array(_) => {
                 for part in parts.filter(|_| !blank) {
-                    self.scalar(part, &mut column.children[0], flaws)?;
+                    push(part, &mut column.children[0], flaws)?;
                 }
             }
-            _ if blank || self.is_null(cell) => {
+            _ if blank => {
                 column.push_null();
                 return Ok(());
             }
@@ -236,7 +333,7 @@ impl Csv {
                 }
                 for field in &mut column.children {
                     match parts.next() {
-                        Some(part) => self.scalar(part, field, flaws)?,
+                        Some(part) => push(part, field, flaws)?,
                         None => field.push_null(),
                     }
                 }

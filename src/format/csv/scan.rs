@@ -7,7 +7,7 @@
 use std::ops::ControlFlow;
 
 use super::Csv;
-use crate::format::lines::{ends_line, line_break, past_line_break};
+use crate::format::lines::{byte_order_mark, ends_line, line_break, past_line_break};
 use crate::format::window::{Needles, WIDTH, Window};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -94,7 +94,7 @@ impl Scan {
             (Within::Quotes, b'\n' | b'\r') => self.spans_lines = true,
             (Within::Comment, _) => {}
             (Within::Cells, b'#')
-                if csv.comments && self.before(csv, text, at, true) == self.record_start =>
+                if csv.comments && self.before(csv, text, at, true) == self.first_cell(text) =>
             {
                 self.within = Within::Comment;
             }
@@ -112,7 +112,7 @@ impl Scan {
                     .rev()
                     .take(csv.delimiter.len())
                     .copied())
-                    || self.before(csv, text, before, csv.comments) == self.record_start
+                    || self.before(csv, text, before, csv.comments) == self.first_cell(text)
                 {
                     (self.within, self.opened) = (Within::Quotes, at);
                 }
@@ -120,6 +120,12 @@ impl Scan {
             _ => {}
         }
         false
+    }
+
+    /// Where the record's first cell starts. Files that were joined keep their byte-order marks.
+    #[inline]
+    fn first_cell(&self, text: &[u8]) -> usize {
+        self.record_start + byte_order_mark(&text[self.record_start..])
     }
 
     /// `at`, or else the start of the blanks before it.

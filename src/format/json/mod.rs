@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 pub(super) use read::JsonParser;
 
-use super::convert::Dialect;
 use super::decoder::RecordDecoder;
 use super::encoder::{Encoder, Layout, RowWriter};
 use super::times::Times;
@@ -82,8 +81,7 @@ impl Json {
     }
 
     pub fn parser(&self, fields: &[Field]) -> JsonParser {
-        let dialect = if self.style.iso_timestamps { Dialect::JsonIso } else { Dialect::Json };
-        JsonParser::new(self.name, fields, dialect, self.fail_on_missing)
+        JsonParser::new(self.name, fields, self.fail_on_missing)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use super::frame::{past_punctuation, piece_end};
 use super::keys::{Next, Shape};
-use super::syntax::fractional;
 use crate::error::{Error, Result};
 use crate::format::column::Column;
 use crate::format::convert::Dialect;
@@ -10,12 +9,12 @@ use crate::format::decoder::{Flaws, Input, Parser};
 use crate::format::lines::{byte_order_mark, next_line};
 use crate::format::quick::Quick;
 use crate::message::{Detected, Sighting};
+use crate::text::parse_rounded;
 use crate::types::{Field, Kind};
 
 pub(in crate::format) struct JsonParser {
     format: &'static str,
     shape: Shape,
-    dialect: Dialect,
     fail_on_missing: bool,
     /// In a file whose records are not lines, what ends a line.
     multi_line: Option<u8>,
@@ -23,19 +22,14 @@ pub(in crate::format) struct JsonParser {
 }
 
 impl JsonParser {
-    pub(super) fn new(
-        format: &'static str,
-        fields: &[Field],
-        dialect: Dialect,
-        fail_on_missing: bool,
-    ) -> Self {
+    pub(super) fn new(format: &'static str, fields: &[Field], fail_on_missing: bool) -> Self {
         let shape = Shape::row(fields);
-        Self { format, shape, dialect, fail_on_missing, multi_line: None, scratch: Vec::new() }
+        Self { format, shape, fail_on_missing, multi_line: None, scratch: Vec::new() }
     }
 
     fn reader<'a>(&'a mut self, input: Input<'a>, flaws: &'a mut Flaws) -> (Reader<'a>, &'a mut Shape) {
-        let Self { shape, dialect, fail_on_missing, scratch, .. } = self;
-        (Reader { input, dialect: *dialect, fail_on_missing: *fail_on_missing, scratch, flaws }, shape)
+        let Self { shape, fail_on_missing, scratch, .. } = self;
+        (Reader { input, fail_on_missing: *fail_on_missing, scratch, flaws }, shape)
     }
 
     /// A record is an object, or what stands between two.
@@ -132,7 +126,6 @@ impl Parser for JsonParser {
 
 struct Reader<'a> {
     input: Input<'a>,
-    dialect: Dialect,
     fail_on_missing: bool,
     scratch: &'a mut Vec<u8>,
     flaws: &'a mut Flaws,
@@ -229,7 +222,7 @@ impl Reader<'_> {
     fn coerce(&mut self, at: usize, column: &mut Column) -> Result<usize> {
         let input = self.input;
         if let Some((text, end)) = input.plain_string(at)
-            && column.push_text(text, self.dialect).is_some()
+            && column.push_text(text, Dialect::Json).is_some()
         {
             return Ok(end);
         }
@@ -244,7 +237,7 @@ impl Reader<'_> {
                 self.scratch.clear();
                 input.string(at, self.scratch)?;
                 text = self.scratch;
-                column.push_text(text, self.dialect)
+                column.push_text(text, Dialect::Json)
             }
             b'[' | b'{' if column.kind.is_string() => {
                 input.respell(at, &mut column.bytes, self.scratch)?;
@@ -253,7 +246,7 @@ impl Reader<'_> {
             }
             b'[' | b'{' => None,
             _ if column.kind.is_binary() => None,
-            _ => column.push_text(text, self.dialect).or_else(|| push_truncated(column, text)),
+            _ => column.push_text(text, Dialect::Json).or_else(|| push_truncated(column, text)),
         };
         if pushed.is_none() {
             self.flaws.bad_value(column, text)?;
@@ -262,18 +255,19 @@ impl Reader<'_> {
     }
 }
 
+/// Cuts off the fraction of a number in a column of integers. The digits before the point stay exact.
 fn push_truncated(column: &mut Column, text: &[u8]) -> Option<()> {
-    let value = fractional(text)?;
-    let range = match column.kind {
-        Kind::Int => f64::from(i32::MIN)..=f64::from(i32::MAX),
-        Kind::BigInt => i64::MIN as f64..=i64::MAX as f64,
+    const SCALE: u8 = 19;
+    let (unscaled, rounded) = parse_rounded(text, 38, SCALE).ok()??;
+    let one = 10i128.pow(SCALE.into());
+    let whole = match column.kind {
+        Kind::Int => i32::try_from(unscaled / one).ok()?.into(),
+        Kind::BigInt => i64::try_from(unscaled / one).ok()?,
         _ => return None,
     };
-    range.contains(&value).then(|| column.push(value as i64))?;
-    if value.fract() != 0.0 {
+    column.push(whole);
+    if rounded || unscaled % one != 0 {
         column.lose(text, "without its fraction");
-    } else if value.abs() >= (1u64 << f64::MANTISSA_DIGITS) as f64 {
-        column.lose(text, "by way of a DOUBLE, which keeps about 16 digits");
     }
     Some(())
 }

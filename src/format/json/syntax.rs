@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::format::decoder::{Input, excerpt};
 use crate::format::lines::next_line;
 use crate::format::window::{Needles, WIDTH, Window, byte, digits};
-use crate::text::{parse_float, write_float, write_json_string};
+use crate::text::{parse_float, significant_digits, write_float, write_json_string};
 
 /// How deep arrays and objects may nest within a value.
 pub(super) const MAX_DEPTH: usize = 500;
@@ -219,9 +219,14 @@ impl<'a> Input<'a> {
             }
             _ => {
                 let word = &self.text[at..self.word(at)?];
-                match fractional(word).filter(|value| value.is_finite()) {
-                    Some(value) => write_float(out, value),
-                    None => out.extend_from_slice(word),
+                let start = out.len();
+                if let Some(value) = fractional(word).filter(|value| value.is_finite()) {
+                    write_float(out, value);
+                }
+                // A number that a double cannot hold stays as it was written.
+                if out.len() == start || significant_digits(&out[start..]).ne(significant_digits(word)) {
+                    out.truncate(start);
+                    out.extend_from_slice(word);
                 }
                 Ok(at + word.len())
             }
@@ -230,6 +235,6 @@ impl<'a> Input<'a> {
 }
 
 /// The value of a number that is written with a point or an exponent.
-pub(super) fn fractional(word: &[u8]) -> Option<f64> {
+fn fractional(word: &[u8]) -> Option<f64> {
     word.iter().any(|byte| b".eE".contains(byte)).then(|| parse_float(word))?
 }

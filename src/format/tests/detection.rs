@@ -118,13 +118,15 @@ fn an_option_wins_over_what_a_file_suggests() {
 #[test]
 fn a_header_that_does_not_fit_is_named() {
     let table = sales("csv", "");
-    assert_refused(&table, "\nid,price\n1,2\n", &["in, line 2", "column 'item_name'", "'csv.header'"]);
+    assert_refused(&table, "\nid,item,price\n1,x,2\n", &["in, line 2", "column 'item_name'", "'skip'"]);
+    assert!(!table.read("price,item,id\n1,x,2\n").unwrap_err().contains("'skip'"));
     assert_refused(&table, "1.5,x,1\n", &["cannot read '1.5' as INT"]);
     assert_refused(&table, "1.000,x,1\n", &["'csv.decimal-separator'"]);
     assert_refused(&table, "price,id,item_name,id\n", &["\"id\" twice"]);
     assert_refused(&table, "Sales\r\rprice,id,item_name\r1,2,x\r1,y,x\r", &["line 5: column 'id'"]);
     assert!(
-        warning(&sales("csv", "ignore-parse-errors=true"), "id,price\n1,2\n").contains("column 'item_name'")
+        warning(&sales("csv", "ignore-parse-errors=true"), "id,item,price\n1,x,2\n")
+            .contains("column 'item_name'")
     );
     assert!(warning(&table, "Sales\n\nid,item_name,price\n").starts_with("in, line 3: this is the header"));
     assert_eq!(warning(&table, "\nid,item_name,price\n"), "");
@@ -135,6 +137,41 @@ fn a_header_that_does_not_fit_is_named() {
     let texts = Table::new("csv", "", &[Kind::STRING, Kind::STRING]);
     assert!(warning(&texts, "a,town\nx,y\n").contains("does not name column 'b'"));
     assert!(warning(&texts, "\u{18}\u{4},\0y\0\n\0").contains("'UTF-16LE'"));
+}
+
+#[test]
+fn a_header_that_lacks_a_column_leaves_it_null() {
+    assert_eq!(sales("csv", "").rows("price;id\n2,5;1\n"), r#"{"id":1,"item_name":null,"price":2.5}"#);
+    assert_refused(&sales("csv", "fail-on-missing-columns=true"), "price,id\n2,1\n", &["column 'item_name'"]);
+    assert_refused(&sales("csv", ""), "id,price\n1,x,2\n", &["column 'item_name'"]);
+}
+
+#[test]
+fn a_header_is_no_row_even_if_only_texts_are_read() {
+    let texts = Table::new("csv", "", &[Kind::STRING, Kind::STRING, Kind::STRING]);
+    assert_eq!(texts.rows("a,town,c\nx,y,z\n"), r#"{"a":"x","b":"y","c":"z"}"#);
+    assert_refused(&texts, "c,town,a\nx,y,z\n", &["line 1", "column 'b'"]);
+    let items = Table { columns: vec![1], ..sales("csv", "") };
+    assert_refused(&items, "Nr;Ware;Preis\n1;x;1\n", &["line 1", "'csv.header' to 'skip'"]);
+}
+
+#[test]
+fn files_that_were_joined_lose_their_marks_and_headers() {
+    let table = named("csv", "", &[("name", Kind::STRING), ("town", Kind::STRING)]);
+    for file in [
+        "name,town\nname,x\nname,town\n\"a\nb\",town\n",
+        "\u{feff}name;town\r\nname;x\r\n\u{feff}\"Name\";\"Town\";\r\n\"a\nb\";town\r\n\u{feff}",
+        "\u{feff}name,x\n\u{feff}\"a\nb\",town\n",
+        ",town,name\n0,x,name\n,town,name\n0,town,\"a\nb\"\n",
+    ] {
+        for step in [1, 7, usize::MAX] {
+            let rows = table.read_by(file.as_bytes(), step).unwrap().rows;
+            assert_eq!(rows, [r#"{"name":"name","town":"x"}"#, r#"{"name":"a\nb","town":"town"}"#], "{file}");
+        }
+    }
+    assert_refused(&table, "name,town\na,b\ntown,name\nb,a\n", &["line 3", "another order"]);
+    assert_eq!(Table::new("csv", "", &[Kind::Int]).rows("a\n1\na\n2\n"), r#"{"a":1} {"a":2}"#);
+    assert_eq!(Table::new("csv", "", &[Kind::STRING]).rows("a\na\n\u{feff}a\nb\n"), r#"{"a":"a"} {"a":"b"}"#);
 }
 
 #[test]
@@ -166,6 +203,8 @@ fn a_number_or_a_date_with_two_readings_is_not_guessed() {
     assert_refused(&table(""), "1.234;2024-01-01\n", &["1.234 or 1234", "'csv.decimal-separator'"]);
     assert_refused(&table(""), "1.234;2024-01-01\n1,5;2024-01-01\n", &["line 1", "'csv.decimal-separator'"]);
     assert_refused(&table(""), "1.5;2024-01-01\n1,5;2024-01-01\n", &["line 2", "'csv.decimal-separator'"]);
+    let late_comma = "1.5,2024-01-01\n".repeat(20) + "\"1,5\",2024-01-01\n";
+    assert!(table("").read(late_comma).unwrap_err().ends_with("cannot read '1,5' as DECIMAL(9, 3)"));
     assert_refused(&table("decimal-separator=,"), "1.5;2024-01-01\n", &["cannot read '1.5'"]);
     assert_refused(&table(""), "1,01/02/2024\n", &["'csv.date-format.pattern'"]);
     assert_refused(

@@ -98,7 +98,7 @@ fn what_is_written_is_read_back() {
 fn csv_gives_the_same_rows_wherever_it_is_cut() {
     let pieces = [
         "x", "1", ",", ",", "\"", "\"", "\"\"", "\n", "\n", "\r", " ", "\\", "#", "§", "¢", "a,b\n", ";",
-        "b;a\r",
+        "b;a\r", "\u{feff}",
     ];
     let options = [
         "ignore-parse-errors=true ",

@@ -56,7 +56,7 @@ pub(super) const ALL: &[Builtin] = &[
         c.or_null().returns(
             Kind::Timestamp(3),
             rows!(try |text: &str, layout: &str| {
-                pattern.with(layout, |pattern| MILLIS.value(wall(pattern, text)?).ok())
+                pattern.with(layout, |pattern| MILLIS.value(instant_or_sql(pattern, text, Zone::UTC)?).ok())
             }),
         )
     }),
@@ -78,9 +78,9 @@ fn pattern(c: &Call, dialect: Dialect) -> Result<Compiled<Pattern>> {
     Compiled::new(c, 1, move |text| Pattern::new(text, dialect))
 }
 
-/// A text that does not fit the pattern may still be in SQL's own layout.
-fn wall(pattern: &Pattern, text: &str) -> Option<Timestamp> {
-    pattern.parse(text).map(|(wall, _)| wall).or_else(|| parse::timestamp(text.trim()))
+/// As [`instant`], but a text that does not fit the pattern may still be in SQL's own layout.
+fn instant_or_sql(pattern: &Pattern, text: &str, zone: Zone) -> Option<Timestamp> {
+    instant(pattern, text, zone).or_else(|| Some(to_instant(parse::timestamp(text.trim())?, zone)))
 }
 
 /// An offset in the text wins over `zone`.
@@ -142,7 +142,7 @@ fn unix_timestamp(c: Call) -> Result<Expr> {
     )
 }
 
-/// Without a zone the text is in UTC, and not in the local zone.
+/// Without an offset or a zone the text is in UTC, and not in the local zone.
 fn text_to_instant(c: Call) -> Result<Expr> {
     let c = c.default(1, DEFAULT_PATTERN).default(2, "UTC").or_null();
     let (pattern, zone) = (pattern(&c, Dialect::Strict)?, Compiled::new(&c, 2, Zone::parse)?);
@@ -150,8 +150,8 @@ fn text_to_instant(c: Call) -> Result<Expr> {
     c.returns(
         Kind::TimestampLtz(digits),
         rows!(try |text: &str, layout: &str, name: &str| {
-            let line = Timeline::Stamp(digits, zone.with(name, |&zone| zone)?);
-            pattern.with(layout, |pattern| line.truncated(wall(pattern, text)?).ok())
+            let (line, zone) = (Timeline::Stamp(digits, Zone::UTC), zone.with(name, |&zone| zone)?);
+            pattern.with(layout, |pattern| line.truncated(instant_or_sql(pattern, text, zone)?).ok())
         }),
     )
 }

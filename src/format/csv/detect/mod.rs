@@ -9,7 +9,7 @@ mod row;
 use row::{Row, is_typed};
 
 use super::Csv;
-use super::header::{Header, Names};
+use super::header::{Header, Names, width};
 use super::scan::{next_record, whole_record};
 use crate::error::{Error, Result};
 use crate::format::lines::{byte_order_mark, line_break, past_line_break};
@@ -111,19 +111,39 @@ impl<'a> Head<'a> {
             }
             for row in rows.iter().filter(|_| self.csv.header == Header::Auto) {
                 let names = Names::new(&row.trimmed, self.fields, data.is_some());
-                if let Some(header) = names.all().map_err(|error| error.within(self.place(at)))? {
-                    self.detected.header = Some(header);
-                    self.detected.warning = (titles > 0).then(|| {
-                        format!("{}: this is the header, and the lines above it were skipped", self.place(at))
-                    });
+                let misfit = || names.misfit().within(self.place(at));
+                let mut header = names.all().map_err(|error| error.within(self.place(at)))?;
+                let mut warning = (titles > 0).then(|| {
+                    format!("{}: this is the header, and the lines above it were skipped", self.place(at))
+                });
+                if header.is_none() && titles == 0 && self.late_header(row, next).is_none() {
+                    header = names.only().filter(|named| self.may_lack_columns(named.len(), row, next));
+                    // In a table of texts no value shows that the row is no data, so its names must.
+                    if header.is_none() && names.are_most() && names.are_in_place() && self.holds_values(row)
+                    {
+                        header = Some((0..self.fields.len()).map(Some).collect());
+                        warning = Some(format!(
+                            "{}: this header does not name every column, so cells are taken by position",
+                            self.place(at)
+                        ));
+                    }
+                }
+                if header.is_some() {
+                    (self.detected.header, self.detected.warning) = (header, warning);
+                    self.detected.header_cells = row.trimmed[..width(&row.trimmed)].to_vec();
                     return Ok(self.take_header(row, at));
                 }
-                let misfit = || names.misfit().within(self.place(at));
-                let could_be_data = || fitting.is_some_and(|row| self.holds_values(row));
                 if names.are_most() && str::from_utf8(line).is_ok() {
-                    doubt = doubt.or_else(|| Some((misfit(), could_be_data())));
-                } else if titles == 0 && (names.are_half() || (data.is_none() && self.holds_words(row))) {
-                    suspicion = suspicion.or_else(|| Some((misfit(), true)));
+                    // A row that has a cell for each column, and names most of them, is no data.
+                    let could_be_data =
+                        !self.holds_values(row) && fitting.is_some_and(|row| self.holds_values(row));
+                    doubt = doubt.or_else(|| Some((misfit(), could_be_data)));
+                } else if titles == 0 && suspicion.is_none() {
+                    let holds_words = data.is_none() && self.holds_words(row);
+                    suspicion = (holds_words || names.are_half()).then(|| (misfit(), true));
+                    if holds_words {
+                        self.detected.header_cells = row.trimmed[..width(&row.trimmed)].to_vec();
+                    }
                 }
             }
             if let Some(row) = data.filter(|row| !self.is_caption(row, next)) {

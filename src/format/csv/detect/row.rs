@@ -4,9 +4,10 @@ use super::Head;
 use crate::error::Error;
 use crate::format::csv::Csv;
 use crate::format::csv::cell::Lexer;
-use crate::format::csv::header::{Header, Names};
+use crate::format::csv::header::{Header, Names, width};
 use crate::format::regional::{date, number};
 use crate::format::times::time_of_day;
+use crate::text::parse_boolean;
 use crate::types::{Field, Kind};
 
 /// How many rows are asked whether the first one misleads.
@@ -46,6 +47,7 @@ impl Head<'_> {
         let is_value = |(cell, field): (&String, &Field)| match &field.ty.kind {
             _ if cell.is_empty() || self.csv.null_literal.as_ref() == Some(cell) => true,
             kind if kind.is_numeric() => number(cell, '.').or_else(|| number(cell, ',')).is_some(),
+            Kind::Boolean => parse_boolean(cell.as_bytes()).is_some(),
             Kind::Time(_) => time_of_day(cell.as_bytes()).is_some(),
             kind if is_typed(kind) => {
                 let spelling =
@@ -98,6 +100,12 @@ impl Head<'_> {
         let is_header = |row: Row| matches!(Names::new(&row.trimmed, self.fields, true).all(), Ok(Some(_)));
         let mut rows = self.ahead(next).take_while(|_| self.csv.header == Header::Auto);
         rows.find(|&at| self.row(at, &data.delimiter).is_some_and(is_header))
+    }
+
+    /// Whether a header of `count` cells, which lacks some columns, suits the table and the row at `next`.
+    pub(super) fn may_lack_columns(&self, count: usize, header: &Row, next: usize) -> bool {
+        !self.csv.fail_on_missing
+            && self.row(next, &header.delimiter).is_none_or(|below| width(&below.trimmed) <= count)
     }
 
     /// `Year,2024,` could be data, but not above a header.

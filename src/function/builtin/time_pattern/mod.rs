@@ -26,9 +26,7 @@ const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursd
 pub(super) enum Dialect {
     /// `DateTimeFormatter`.
     Strict,
-    /// The same, but a day that its month lacks is not taken for the month's last.
-    Exact,
-    /// `SimpleDateFormat`, which reads any number of digits, lets fields overflow and ignores what is left.
+    /// `SimpleDateFormat`, which reads any number of digits and ignores what is left.
     Lenient,
 }
 
@@ -54,7 +52,7 @@ impl Pattern {
                 Piece::Literal(_) => false,
             })
         }
-        let pattern = Self::new(text, Dialect::Exact)?;
+        let pattern = Self::new(text, Dialect::Strict)?;
         let has = |letters| has(&pattern.pieces, letters);
         let lack = match () {
             _ if !has("yuY") => "year (y)",

@@ -5,35 +5,18 @@ use crate::function::timeline::DAY;
 use crate::text::{Timestamp, days_from_civil, days_in_month};
 
 impl Pattern {
-    /// The wall-clock time, and its offset in seconds if the text has one.
+    /// The wall-clock time, and its offset in seconds if the text has one. A date or a time that does
+    /// not exist, such as 30 February, gives `None`, where Java would move it to one that does.
     pub fn parse(&self, text: &str) -> Option<(Timestamp, Option<i64>)> {
+        let lenient = self.dialect == Dialect::Lenient;
         let mut read = Reading { rest: text, year: 1970, month: 1, day: 1, ..Reading::default() };
-        read.pieces(&self.pieces, self.dialect == Dialect::Lenient)?;
-        let Reading { year, month, mut day, minute, second, nanos, .. } = read;
-        let hour = read.hour + if read.afternoon { 12 } else { 0 };
-        if self.dialect != Dialect::Lenient {
-            let date = (1..=12).contains(&month) && (1..=31).contains(&day);
-            (read.rest.is_empty()
-                && date
-                && minute < 60
-                && second < 60
-                && hour * 3600 + minute * 60 + second <= DAY)
-                .then_some(())?;
-            let last = days_in_month(year as i32, month as u32).into();
-            (day <= last || self.dialect == Dialect::Strict).then_some(())?;
-            day = day.min(last);
-        }
-        let first = days_from_civil(
-            (year + (month - 1).div_euclid(12)) as i32,
-            (month - 1).rem_euclid(12) as u32 + 1,
-            1,
-        );
-        let seconds = (first + day - 1 + read.later_days) * DAY
-            + hour * 3600
-            + minute * 60
-            + second
-            + nanos / 1_000_000_000;
-        Some((Timestamp { seconds, nanos: (nanos % 1_000_000_000) as u32 }, read.offset))
+        read.pieces(&self.pieces, lenient)?;
+        let Reading { minute, second, nanos, .. } = read;
+        let time = (read.hour + if read.afternoon { 12 } else { 0 }) * 3600 + minute * 60 + second;
+        // The lenient dialect takes a leap second for the start of the next minute.
+        let exists = minute < 60 && second < 60 + i64::from(lenient) && time <= DAY;
+        (exists && (lenient || read.rest.is_empty())).then_some(())?;
+        Some((Timestamp { seconds: read.days()? * DAY + time, nanos: nanos as u32 }, read.offset))
     }
 }
 
@@ -44,8 +27,7 @@ struct Reading<'a> {
     year: i64,
     month: i64,
     day: i64,
-    /// From a day of the year.
-    later_days: i64,
+    day_of_year: Option<i64>,
     hour: i64,
     afternoon: bool,
     minute: i64,
@@ -55,6 +37,15 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
+    /// The date in days since 1970, if the calendar has it.
+    fn days(&self) -> Option<i64> {
+        let (year, month, day) = (self.year as i32, self.month as u32, self.day as u32);
+        ((1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day)).then_some(())?;
+        let Some(day_of_year) = self.day_of_year else { return Some(days_from_civil(year, month, day)) };
+        let days = days_from_civil(year, 1, 1)..days_from_civil(year + 1, 1, 1);
+        Some(days.start + day_of_year - 1).filter(|day| days.contains(day))
+    }
+
     fn pieces(&mut self, pieces: &[Piece], lenient: bool) -> Option<()> {
         let has_hour_of_day = pieces.iter().any(|piece| matches!(piece, Piece::Field('H' | 'k', _)));
         for (index, piece) in pieces.iter().enumerate() {
@@ -87,13 +78,12 @@ impl Reading<'_> {
                         'y' | 'u' | 'Y' => self.year = value,
                         'M' | 'L' => self.month = value,
                         'd' => self.day = value,
-                        'D' => self.later_days = value - 1,
+                        'D' => self.day_of_year = Some(value),
                         'H' | 'K' => self.hour = value,
                         'h' => self.hour = if value == 12 { 0 } else { value },
-                        'k' => self.hour = value % 24,
+                        'k' => self.hour = if value == 24 { 0 } else { value },
                         'm' => self.minute = value,
                         's' => self.second = value,
-                        'S' if lenient => self.nanos = value * 1_000_000,
                         'S' => self.nanos = value * 10i64.pow(9 - digits as u32),
                         'n' => self.nanos = value,
                         _ => (),
@@ -127,6 +117,8 @@ impl Reading<'_> {
         let sign = self.word(&["-", "Z", "+"])? - 1;
         let hours = if sign == 0 { return Some(0) } else { self.number(2, 2)?.0 };
         self.rest = self.rest.strip_prefix(':').unwrap_or(self.rest);
-        Some(sign * (hours * 3600 + self.number(2, 2).map_or(0, |(minutes, _)| minutes * 60)))
+        let has_minutes = self.rest.starts_with(|c: char| c.is_ascii_digit());
+        let minutes = if has_minutes { self.number(2, 2)?.0 } else { 0 };
+        (hours <= 18 && minutes < 60).then_some(sign * (hours * 3600 + minutes * 60))
     }
 }
