@@ -7,7 +7,7 @@ use super::column::Column;
 use super::convert::Dialect;
 use super::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
 use super::encoder::{Encoder, Layout, RowWriter};
-use super::lines::next_line;
+use super::lines::{byte_order_mark, next_line};
 use super::{Format, cannot_hold, project};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
@@ -135,6 +135,10 @@ impl Parser for RawFormat {
             value = value.strip_suffix(b"\n").map_or(value, |line| line.strip_suffix(b"\r").unwrap_or(line));
         }
         if let Some(column) = rows.children.first_mut() {
+            // A byte-order mark is no part of a line of text. Joined files have one for each part.
+            if !input.is_message && self.charset == Charset::Utf8 && column.kind.is_string() {
+                value = &value[byte_order_mark(value)..];
+            }
             let word = |word: i64, byte: &u8| word << 8 | i64::from(*byte);
             match width(&column.kind) {
                 // Any other byte is text, so that a line such as `0` or `f` is not taken for true.

@@ -27,7 +27,7 @@ impl Region {
         if let Some(point) = self.point {
             return number(cell, point).ok_or(None);
         }
-        let advice = "set 'csv.decimal-separator' to ',' or to '.'";
+        let advice = "set 'csv.decimal-separator' to '.' for the first, or to ',' for the second";
         let commas = self.shown_point == Some(',');
         match (number(cell, '.'), number(cell, ',')) {
             (_, Some(comma)) if commas && (cell.contains(',') || !self.points_are_unclear) => Ok(comma),

@@ -87,7 +87,7 @@ impl Times {
     pub fn hint(&self, kind: &Kind, text: &[u8]) -> Option<String> {
         let (of, time) = match kind {
             Kind::Date => ("date", ""),
-            _ => kind.is_timestamp().then_some(("timestamp", " HH:mm:ss"))?,
+            _ => kind.is_timestamp().then_some(("timestamp", " HH:mm[:ss]"))?,
         };
         let (text, set) = (trim(text), format!("set '{}.{of}-format.pattern' to", self.format));
         if let Some((1..=12, 1..=12, _)) = Cursor(text).two_and_year() {

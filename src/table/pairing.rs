@@ -76,6 +76,7 @@ impl Decoder for Pairing {
         let columns = sides.filter_map(|side| Some(take(columns[side].next()?, &rows[side], None)));
         let batch = Batch::with_changes(columns.collect::<Result<_, _>>()?, changes);
         let remarks = [keys.remarks, values.remarks].concat();
-        Ok(Decoded { batch, origins, bad, remarks, sightings: values.sightings })
+        let sightings = keys.sightings.into_iter().chain(values.sightings).collect();
+        Ok(Decoded { batch, origins, bad, remarks, sightings })
     }
 }

@@ -169,6 +169,7 @@ fn files_that_were_joined_lose_their_marks_and_headers() {
             assert_eq!(rows, [r#"{"name":"name","town":"x"}"#, r#"{"name":"a\nb","town":"town"}"#], "{file}");
         }
     }
+    assert_eq!(Table::new("raw", "", &[Kind::STRING]).rows("\u{feff}x\n\u{feff}y"), r#"{"a":"x"} {"a":"y"}"#);
     assert_refused(&table, "name,town\na,b\ntown,name\nb,a\n", &["line 3", "another order"]);
     assert_eq!(Table::new("csv", "", &[Kind::Int]).rows("a\n1\na\n2\n"), r#"{"a":1} {"a":2}"#);
     assert_eq!(Table::new("csv", "", &[Kind::STRING]).rows("a\na\n\u{feff}a\nb\n"), r#"{"a":"a"} {"a":"b"}"#);
