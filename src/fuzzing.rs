@@ -137,7 +137,7 @@ pub fn sql(input: &[u8]) {
         p AS PROCTIME(), WATERMARK FOR ts AS ts) WITH ('connector' = 'datagen')";
     static ENVIRONMENT: LazyLock<TableEnvironment> = LazyLock::new(|| {
         let mut environment = TableEnvironment::new(TableConfig::default());
-        environment.prepare(TABLE).unwrap();
+        environment.plan(TABLE).unwrap();
         environment
     });
     if let Ok(Err(error)) = str::from_utf8(input).map(|script| ENVIRONMENT.explain(script)) {

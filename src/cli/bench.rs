@@ -114,7 +114,7 @@ fn measure(folder: &Path, shuffle: ScanShuffle) -> Result<Measurement> {
     let mut environment = TableEnvironment::default();
     environment.config_mut().set_scan_shuffle(shuffle);
     environment.session.folder = folder.to_owned();
-    let job = environment.prepare(SCRIPT)?.remove(0);
+    let job = environment.plan(SCRIPT)?.remove(0);
     let encoder = json_for_results(job.shape.as_ref().map_or(&[], |shape| &shape.fields));
 
     let start = Instant::now();

@@ -29,6 +29,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::console::Console;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Scope;
 use crate::secret::redacted;
 use crate::text::printable;
 
@@ -46,6 +47,8 @@ enum Command {
     Infer(infer::InferArgs),
     /// Run the tasks that jobs on other machines send. Needs EVENKEEL_SECRET
     Worker(worker::WorkerArgs),
+    /// Print EVENKEEL_SECRET, encrypted for the `worker --sealed-secret` that has printed this offer
+    Seal { offer: String },
     /// Measure evenkeel on this machine
     #[command(subcommand)]
     Bench(Bench),
@@ -66,13 +69,15 @@ pub fn main() -> ExitCode {
 
     let mut script = Script::default();
     let outcome = match command {
-        Command::Run(args) => args
-            .cluster
-            .cluster()
-            .and_then(|(cluster, _local_workers)| run::run(script.load(&args.script, cluster)?, &args)),
+        Command::Run(args) => args.cluster.cluster().and_then(|(cluster, _local_workers)| {
+            let (mut environment, mut jobs) = script.load(&args.script, cluster)?;
+            environment.find_state(&mut jobs, Scope::Script)?.iter().for_each(|notice| note(notice));
+            run::run(jobs, &args)
+        }),
         Command::Shell(args) => shell::shell(&args, &mut script),
         Command::Worker(args) => worker::serve(&args),
-        Command::Explain(args) => script.load(&args, None).and_then(|jobs| {
+        Command::Seal { offer } => worker::seal(&offer),
+        Command::Explain(args) => script.load(&args, None).and_then(|(_, jobs)| {
             let plans: Vec<String> = jobs.into_iter().map(|job| job.plan).collect();
             write_out(plans.join("\n").as_bytes())
         }),

@@ -41,9 +41,8 @@ impl Settings {
     pub fn environment(&self) -> Result<TableEnvironment> {
         let mut environment = TableEnvironment::default();
         for (key, value) in &self.pairs {
-            environment.config_mut().set(key, value).map_err(|error| error.within("--set"))?;
+            environment.session.pin(key, value).map_err(|error| error.within("--set"))?;
         }
-        environment.session.pinned = self.pairs.clone();
         Ok(environment)
     }
 }
@@ -72,17 +71,21 @@ struct Part {
 
 impl Script {
     /// Reads and plans the whole script, so that a mistake in its last line stops its first job.
-    pub fn load(&mut self, args: &ScriptArgs, cluster: Option<Cluster>) -> Result<Vec<Job>> {
+    pub fn load(
+        &mut self,
+        args: &ScriptArgs,
+        cluster: Option<Cluster>,
+    ) -> Result<(TableEnvironment, Vec<Job>)> {
         let mut environment = args.settings.environment()?;
         environment.cluster = cluster;
         let text = self.open(&args.file, &mut environment)?;
         self.extend(&text);
-        let jobs = environment.prepare(&text)?;
+        let jobs = environment.plan(&text)?;
         if jobs.is_empty() {
             warn(&format!("{} has no query and no INSERT, so there is nothing to run", args.file.display()));
         }
         warn_without_effect(jobs.iter().flat_map(|job| job.config.without_effect()));
-        Ok(jobs)
+        Ok((environment, jobs))
     }
 
     /// Begins the part of a file and returns its text. Relative paths now resolve against its folder.

@@ -1,6 +1,7 @@
 //! Stops queries halfway through their input and resumes them, which takes a hook in the readers.
 
 mod edits;
+mod jobs;
 #[path = "../../tests/integration/rows.rs"]
 mod rows;
 mod savepoints;

@@ -7,12 +7,14 @@ use std::thread::available_parallelism;
 
 use clap::value_parser;
 
-use super::write_out;
-use crate::cluster::{Cluster, SECRET_VARIABLE, Secret, Worker};
+use super::{warn, write_out};
+use crate::cluster::{self, Cluster, Recipient, SECRET_VARIABLE, Secret, Worker};
 use crate::error::{Error, Result};
 
 /// What a worker prints before its address, once it can be reached.
 const LISTENING: &str = "listening on ";
+/// What a worker prints before its offer, when it waits for a sealed secret.
+const AWAITING: &str = "seal the secret for ";
 
 #[derive(clap::Args)]
 pub(super) struct WorkerArgs {
@@ -22,7 +24,7 @@ pub(super) struct WorkerArgs {
     /// Threads for each job [default: the cores]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// Serve TLS, with this PEM certificate chain
+    /// Serve TLS with this PEM certificate chain, in place of a key that is derived from the secret
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The certificate's PEM key
@@ -31,15 +33,34 @@ pub(super) struct WorkerArgs {
     /// End when stdin does, so as not to outlive the process that holds its other end
     #[arg(long)]
     until_stdin_closes: bool,
+    /// Print an offer, and read the secret from stdin as `evenkeel seal` encrypts it for that offer
+    #[arg(long)]
+    sealed_secret: bool,
 }
 
 fn cores() -> usize {
     available_parallelism().map_or(1, usize::from)
 }
 
+fn receive_secret() -> Result<Secret> {
+    let (recipient, mut sealed) = (Recipient::new()?, String::new());
+    write_out(format!("{AWAITING}{}\n", recipient.offer).as_bytes())?;
+    io::stdin()
+        .read_line(&mut sealed)
+        .map_err(|error| Error::invalid(format!("cannot read stdin: {error}")))?;
+    recipient.open(&sealed)
+}
+
+/// `evenkeel seal`.
+pub(super) fn seal(offer: &str) -> Result<()> {
+    write_out(format!("{}\n", cluster::seal(&Secret::from_environment()?, offer)?).as_bytes())
+}
+
 pub(super) fn serve(args: &WorkerArgs) -> Result<()> {
     let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
-    let worker = Worker::new(Secret::from_environment()?, args.threads.map_or_else(cores, usize::from), tls)?;
+    let secret = if args.sealed_secret { receive_secret()? } else { Secret::from_environment()? };
+    let is_weak = secret.is_weak();
+    let worker = Worker::new(secret, args.threads.map_or_else(cores, usize::from), tls)?;
     // Each pair of tasks on two workers has a connection, which soon makes more than the usual 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
     // These threads do nothing but answer, so no job's work delays a reply.
@@ -50,7 +71,15 @@ pub(super) fn serve(args: &WorkerArgs) -> Result<()> {
             std::process::exit(0)
         });
     }
-    let listening = |address| _ = write_out(format!("{LISTENING}{address}\n").as_bytes());
+    let listening = |address, shows_key| {
+        if shows_key && is_weak {
+            warn(&format!(
+                "{SECRET_VARIABLE} is short, and whoever reaches this worker can test guesses of it; \
+                 make one with `openssl rand -hex 32`"
+            ));
+        }
+        _ = write_out(format!("{LISTENING}{address}\n").as_bytes());
+    };
     let outcome = runtime.block_on(worker.serve(&args.listen, listening));
     runtime.shutdown_background();
     outcome
@@ -64,7 +93,7 @@ pub(super) struct ClusterArgs {
     /// Run on the workers whose addresses are this file's lines, which may change meanwhile
     #[arg(long, value_name = "FILE", group = "cluster")]
     workers_file: Option<PathBuf>,
-    /// Trust workers with TLS by the PEM certificates in this file
+    /// Trust the workers at https:// addresses by the PEM certificates in this file
     #[arg(long, value_name = "FILE", requires = "cluster")]
     tls_ca: Option<PathBuf>,
     /// Start this many workers on this machine, which share its cores, and run on them

@@ -40,7 +40,7 @@ impl Cluster {
         let (members, cores) =
             threads(Some(1))?.block_on(self.muster(&config, storage.checkpoints.is_some()))?;
         config.suit_workers(cores)?;
-        recipe.settings = config.settings();
+        (recipe.settings, recipe.unfilled) = (config.settings(), config.unfilled.clone());
         let job = Job::new(plan(&config)?, config);
         job.metrics.cores.set(cores as u64);
         if let Some(scan) = job.graph.scans.iter().find(|scan| !scan.source.can_leave()) {
@@ -84,7 +84,7 @@ impl Cluster {
     async fn attempt(&self, lead: &Lead, assignment: &Assignment, from: &mut u64) -> Result<()> {
         let Job { config, metrics, .. } = &lead.job;
         let caller = Caller::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
-        let peers = assignment.workers.iter().map(|member| caller.peer(member)).collect();
+        let peers = assignment.workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?;
         let mail = Mail::new(&Uuid::new_v4().to_string(), peers);
         let body = serde_json::to_vec(assignment).map_err(|error| Error::invalid(error.to_string()));
         let body = Bytes::from(body.map_err(|error| error.within("cannot describe the job to its workers"))?);

@@ -1,4 +1,4 @@
-//! A worker's socket, with or without TLS.
+//! A worker's socket, and how each connection to it is secured.
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
@@ -10,21 +10,24 @@ use axum::serve::{Listener, ListenerExt};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use uuid::Uuid;
 
 use super::Secret;
-use super::routes::{Pass, router};
+use super::routes::{Channel, Pass, router};
 use super::task::Host;
 use crate::config::cryptography;
 use crate::error::{Error, Result};
 
 /// How long a connection has to show the secret. Those that were left open would use up all files.
 const PROBATION: Duration = Duration::from_secs(5);
+
+/// The first byte of a TLS connection, which no HTTP request starts with.
+const TLS_HANDSHAKE: u8 = 22;
 
 /// All tasks of a job connect at once. One that finds the queue full tries again a second later.
 const BACKLOG: u32 = 4096;
@@ -42,30 +45,36 @@ impl Worker {
         Ok(Self { secret, threads, tls: tls.map(|(chain, key)| acceptor(chain, key)).transpose()? })
     }
 
-    /// Serves for ever, on the caller's runtime. It tells `listening` its address as a job names it.
-    pub async fn serve(self, address: &str, listening: impl FnOnce(String)) -> Result<()> {
+    /// Serves for ever, on the caller's runtime. It tells `listening` its address as a job names it,
+    /// and whether other machines reach it by the key that is derived from the secret.
+    pub async fn serve(self, address: &str, listening: impl FnOnce(String, bool)) -> Result<()> {
         let cannot = |error: io::Error| format!("cannot listen on '{address}': {error}");
         let listener = bind(address).await.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidInput => Error::invalid(cannot(error)).hint("write host:port"),
             _ => Error::failed(cannot(error)),
         })?;
         let failed = |error| Error::failed(cannot(error));
-        let scheme = if self.tls.is_some() { "https://" } else { "" };
-        listening(format!("{scheme}{}", listener.local_addr().map_err(failed)?));
-
         let Self { secret, threads, tls } = self;
+        let bound = listener.local_addr().map_err(failed)?;
+        let shows_key = tls.is_none() && !is_loopback(bound);
+        if shows_key {
+            // Otherwise the first job would wait for them.
+            secret.keys()?;
+        }
+        listening(format!("{}{bound}", if tls.is_some() { "https://" } else { "" }), shows_key);
+
+        let door = Door { listener, secret: secret.clone(), tls, handshakes: JoinSet::new() };
         let routes =
             router(Host { instance: Uuid::new_v4().to_string(), secret, threads, tasks: Default::default() });
-        let (routes, door) = (routes.into_make_service_with_connect_info::<Pass>(), Door(listener));
-        let served = match tls {
-            Some(acceptor) => {
-                let tls = Tls { door, acceptor, handshakes: JoinSet::new() };
-                axum::serve(tls.tap_io(|stream| _ = stream.get_ref().0.set_nodelay(true)), routes).await
-            }
-            None => axum::serve(door.tap_io(|stream| _ = stream.set_nodelay(true)), routes).await,
-        };
-        served.map_err(failed)
+        // Only through `tap_io` does axum hand a listener's own kind of address to the routes.
+        axum::serve(door.tap_io(|_| ()), routes.into_make_service_with_connect_info::<Pass>())
+            .await
+            .map_err(failed)
     }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }
 
 async fn bind(address: &str) -> io::Result<TcpListener> {
@@ -94,56 +103,28 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-/// Closes each connection whose pass is not used in time.
-struct Door(TcpListener);
+trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl Door {
-    fn admit(stream: TcpStream) -> io::Result<(TcpStream, Pass)> {
-        let stream = stream.into_std()?;
-        let (socket, (pass, mut used)) = (stream.try_clone()?, watch::channel(()));
-        tokio::spawn(async move {
-            if tokio::time::timeout(PROBATION, used.changed()).await.is_err() {
-                _ = socket.shutdown(Shutdown::Both);
-            }
-        });
-        Ok((TcpStream::from_std(stream)?, pass))
-    }
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+struct Door {
+    listener: TcpListener,
+    secret: Secret,
+    /// For a worker with a certificate of its own, which serves nothing else.
+    tls: Option<TlsAcceptor>,
+    /// They run side by side, so that one which stalls keeps nobody else waiting.
+    handshakes: JoinSet<io::Result<(Box<dyn Connection>, Pass)>>,
 }
 
 impl Listener for Door {
-    type Io = TcpStream;
-    type Addr = Pass;
-
-    async fn accept(&mut self) -> (Self::Io, Pass) {
-        loop {
-            if let Ok(connection) = Self::admit(Listener::accept(&mut self.0).await.0) {
-                return connection;
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<Pass> {
-        Ok(Pass::default())
-    }
-}
-
-/// Handshakes run side by side, so that one which stalls keeps nobody else waiting.
-struct Tls {
-    door: Door,
-    acceptor: TlsAcceptor,
-    handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, Pass)>>,
-}
-
-impl Listener for Tls {
-    type Io = TlsStream<TcpStream>;
+    type Io = Box<dyn Connection>;
     type Addr = Pass;
 
     async fn accept(&mut self) -> (Self::Io, Pass) {
         loop {
             tokio::select! {
-                (stream, pass) = self.door.accept() => {
-                    let handshake = self.acceptor.accept(stream);
-                    self.handshakes.spawn(async move { Ok((handshake.await?, pass)) });
+                (stream, _) = Listener::accept(&mut self.listener) => {
+                    self.handshakes.spawn(admit(stream, self.secret.clone(), self.tls.clone()));
                 }
                 Some(ended) = self.handshakes.join_next() => {
                     if let Ok(Ok(connection)) = ended {
@@ -155,6 +136,34 @@ impl Listener for Tls {
     }
 
     fn local_addr(&self) -> io::Result<Pass> {
-        self.door.local_addr()
+        Ok(Pass::default())
     }
+}
+
+/// Secures a new connection, and closes it unless its pass is used in time.
+async fn admit(
+    stream: TcpStream,
+    secret: Secret,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<(Box<dyn Connection>, Pass)> {
+    let stream = stream.into_std()?;
+    let (socket, (used, mut awaited)) = (stream.try_clone()?, watch::channel(()));
+    tokio::spawn(async move {
+        if tokio::time::timeout(PROBATION, awaited.changed()).await.is_err() {
+            _ = socket.shutdown(Shutdown::Both);
+        }
+    });
+    let (stream, mut first) = (TcpStream::from_std(stream)?, [0]);
+    stream.set_nodelay(true)?;
+    stream.peek(&mut first).await?;
+    let (connection, channel): (Box<dyn Connection>, _) = match tls {
+        Some(acceptor) => (Box::new(acceptor.accept(stream).await?), Channel::Private),
+        None if first == [TLS_HANDSHAKE] => {
+            let keys = tokio::task::spawn_blocking(move || secret.keys()).await?.map_err(io::Error::other)?;
+            (Box::new(TlsAcceptor::from(keys.server).accept(stream).await?), Channel::Authenticated)
+        }
+        None if is_loopback(stream.peer_addr()?) => (Box::new(stream), Channel::Private),
+        None => (Box::new(stream), Channel::Exposed),
+    };
+    Ok((connection, Pass { channel, used }))
 }

@@ -7,6 +7,7 @@
 
 mod codec;
 mod coordinator;
+mod keys;
 mod listener;
 mod mail;
 mod peer;
@@ -14,11 +15,14 @@ mod protocol;
 mod recipe;
 mod roster;
 mod routes;
+mod sealing;
+mod secret;
 mod task;
 
 #[cfg(fuzzing)]
 pub(crate) use codec::{decode, encode};
 pub(crate) use listener::Worker;
-pub(crate) use protocol::{SECRET_VARIABLE, Secret};
 pub(crate) use recipe::Recipe;
 pub(crate) use roster::Cluster;
+pub(crate) use sealing::{Recipient, seal};
+pub(crate) use secret::{SECRET_VARIABLE, Secret};

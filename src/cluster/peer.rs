@@ -3,20 +3,24 @@
 use std::error::Error as _;
 use std::io;
 use std::marker::PhantomData;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use reqwest::header::AUTHORIZATION;
+use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Method, StatusCode};
+use rustls::ClientConfig;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::codec::{self, Portable};
-use super::protocol::{CHECKSUM, INSTANCE, Member, Secret, WAIT};
+use super::keys::WRONG_KEY;
+use super::protocol::{CHECKSUM, INSTANCE, Member, WAIT};
+use super::secret::{SECRET_VARIABLE, Secret};
 use crate::config::cryptography;
 use crate::error::{Error, Result};
 use crate::exchange::{Backoff, Location, Reply, Retry};
@@ -24,7 +28,9 @@ use crate::exchange::{Backoff, Location, Reply, Retry};
 /// One job's way to its workers.
 #[derive(Clone)]
 pub(super) struct Caller {
-    client: Client,
+    secret: Secret,
+    /// The certificates that workers with one of their own are trusted by.
+    trusted: Arc<[Certificate]>,
     /// Requests run here, so that no task's work delays them.
     io: Handle,
     /// How long a worker may be silent. A worker gives its coordinator as long.
@@ -32,8 +38,8 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    /// `authority` is the certificates that workers with TLS are trusted by, as PEM. A worker is
-    /// given the secret, so no public authority is trusted unless it is among them.
+    /// `authority` is the certificates that workers with one of their own are trusted by, as PEM.
+    /// Such a worker is given the token, so no public authority is trusted unless it is among them.
     pub fn new(secret: &Secret, authority: Option<&str>, patience: Duration) -> Result<Self> {
         cryptography();
         let mut trusted = Vec::new();
@@ -41,16 +47,47 @@ impl Caller {
             let found = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
             trusted = found.ok_or_else(|| Error::invalid("the file to trust holds no PEM certificate"))?;
         }
-        // The secret goes to the workers, and nowhere else.
-        let client = Client::builder().no_proxy().redirect(Policy::none()).tls_certs_only(trusted);
-        let headers = [(AUTHORIZATION, secret.0.clone())].into_iter().collect();
-        let client = client.default_headers(headers).read_timeout(WAIT + patience / 5).build();
-        Ok(Self { client: client.map_err(Fault::Network)?, io: Handle::current(), patience })
+        Ok(Self { secret: secret.clone(), trusted: trusted.into(), io: Handle::current(), patience })
     }
 
-    pub fn peer(&self, Member { url, instance }: &Member) -> Peer {
-        Peer { caller: self.clone(), url: url.as_str().into(), instance: instance.as_str().into() }
+    /// Only an address on loopback is spoken to in clear. A name never is, since it may resolve to any address.
+    pub fn peer(&self, Member { url, instance, is_forwarded }: &Member) -> Result<Peer> {
+        // The token goes to the worker, and nowhere else.
+        let client =
+            Client::builder().no_proxy().redirect(Policy::none()).read_timeout(WAIT + self.patience / 5);
+        let (client, base, token) = match url.strip_prefix("http://") {
+            Some(address) if *is_forwarded || !is_loopback(address) => {
+                let tls = ClientConfig::clone(&self.secret.keys()?.client);
+                // Without a port in the URL, the change of scheme would change the port too.
+                let port = if address.ends_with(']') || !address.contains(':') { ":80" } else { "" };
+                (client.tls_backend_preconfigured(tls), format!("https://{address}{port}"), None)
+            }
+            _ => (client.tls_certs_only(self.trusted.to_vec()), url.clone(), Some(self.secret.token.clone())),
+        };
+        Ok(Peer {
+            caller: self.clone(),
+            client: client.build().map_err(Fault::Network)?,
+            address: url.trim_start_matches("http://").into(),
+            url: base.into(),
+            token,
+            instance: instance.as_str().into(),
+        })
     }
+}
+
+fn is_loopback(address: &str) -> bool {
+    address.parse().is_ok_and(|address: SocketAddr| address.ip().to_canonical().is_loopback())
+}
+
+/// The failure of TLS that is behind an error, if there is one.
+fn tls_failure(error: &reqwest::Error) -> Option<&rustls::Error> {
+    // The `source` of an I/O error skips the error that it wraps.
+    let mut causes =
+        std::iter::successors(error.source(), |&cause| match cause.downcast_ref::<io::Error>() {
+            Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+            None => cause.source(),
+        });
+    causes.find_map(|cause| cause.downcast_ref())
 }
 
 pub(super) enum Fault {
@@ -64,7 +101,11 @@ pub(super) enum Fault {
 impl Fault {
     /// Whether asking again would give the same.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Refused(status, _) if status.is_client_error() && *status != StatusCode::BAD_REQUEST)
+        match self {
+            Self::Network(error) => tls_failure(error) == Some(&WRONG_KEY),
+            Self::Refused(status, _) => status.is_client_error() && *status != StatusCode::BAD_REQUEST,
+            Self::Foreign(_) => false,
+        }
     }
 
     /// Whether the worker's machine is there and its process is not.
@@ -79,10 +120,19 @@ impl Fault {
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         Self::failed(match fault {
-            Fault::Network(error) => {
-                let causes = std::iter::successors(error.source(), |&cause| cause.source());
-                causes.last().map_or_else(|| error.to_string(), ToString::to_string)
-            }
+            Fault::Network(error) => match tls_failure(&error) {
+                Some(failure) if *failure == WRONG_KEY => format!("it has another {SECRET_VARIABLE}"),
+                Some(failure @ (rustls::Error::AlertReceived(_) | rustls::Error::InvalidMessage(_))) => {
+                    format!(
+                        "{failure}; it must run the same release, and its address must start with https:// \
+                     if and only if it was given --tls-cert"
+                    )
+                }
+                _ => {
+                    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+                    causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+                }
+            },
             Fault::Refused(_, why) => why.trim().to_owned(),
             Fault::Foreign(status) => format!("its reply ({status}) is damaged, or is not this worker's"),
         })
@@ -92,14 +142,24 @@ impl From<Fault> for Error {
 #[derive(Clone)]
 pub(super) struct Peer {
     caller: Caller,
+    client: Client,
+    /// How the user names it, and where requests go.
+    address: Arc<str>,
     url: Arc<str>,
+    /// `None` where the handshake proves the secret.
+    token: Option<HeaderValue>,
     /// Empty until it is known.
     instance: Arc<str>,
 }
 
 impl Peer {
     pub fn address(&self) -> &str {
-        self.url.trim_start_matches("http://")
+        &self.address
+    }
+
+    /// If it is spoken to in clear, the same peer for requests that do not bear the token.
+    pub fn anonymous(&self) -> Option<Self> {
+        self.url.starts_with("http://").then(|| Self { token: None, ..self.clone() })
     }
 
     pub fn name(&self) -> String {
@@ -110,7 +170,8 @@ impl Peer {
     pub async fn ask(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes, Fault> {
         let route = path.split('?').next().unwrap_or(path);
         let checksum = |body: &Bytes| codec::checksum(route, std::slice::from_ref(body));
-        let request = self.caller.client.request(method, format!("{}{path}", self.url));
+        let request = self.client.request(method, format!("{}{path}", self.url));
+        let request = self.token.iter().fold(request, |request, token| request.header(AUTHORIZATION, token));
         let request = request.header(CHECKSUM, checksum(&body)).body(body);
         let mut reply = request.send().await.map_err(Fault::Network)?;
         let (status, headers) = (reply.status(), std::mem::take(reply.headers_mut()));

@@ -2,18 +2,13 @@
 
 use std::time::Duration;
 
-use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::Recipe;
-use crate::error::{Error, Result};
 use crate::metrics::Figures;
 
 /// All processes of a job must have the same: plans, hashes and pages change between releases.
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub(crate) const SECRET_VARIABLE: &str = "EVENKEEL_SECRET";
 
 pub(super) const INSTANCE: &str = "evenkeel-instance";
 pub(super) const CHECKSUM: &str = "evenkeel-checksum";
@@ -21,31 +16,6 @@ pub(super) const CHECKSUM: &str = "evenkeel-checksum";
 pub(super) const NOTES: &str = "notes";
 /// How long a request waits for its task, or for pages.
 pub(super) const WAIT: Duration = Duration::from_secs(1);
-
-/// The value of every request's `Authorization` header.
-#[derive(Clone)]
-pub(crate) struct Secret(pub(super) HeaderValue);
-
-impl Secret {
-    pub fn new(secret: &str) -> Result<Self> {
-        let value = HeaderValue::try_from(format!("Bearer {}", secret.trim())).ok();
-        let mut value = value.filter(|_| !secret.trim().is_empty()).ok_or_else(|| {
-            Error::invalid(format!("workers need a shared secret of one line in {SECRET_VARIABLE}"))
-                .hint("make one with `openssl rand -hex 32`, and set it for every worker and for the job")
-        })?;
-        value.set_sensitive(true);
-        Ok(Self(value))
-    }
-
-    pub fn from_environment() -> Result<Self> {
-        Self::new(&std::env::var(SECRET_VARIABLE).unwrap_or_default())
-    }
-
-    /// Compares digests, so that the time taken does not tell the secret's length either.
-    pub(super) fn admits(&self, header: &HeaderValue) -> bool {
-        Sha256::digest(&self.0)[..].ct_eq(&Sha256::digest(header)[..]).into()
-    }
-}
 
 /// What a worker says of itself.
 #[derive(Serialize, Deserialize)]
@@ -60,8 +30,12 @@ pub(super) struct Info {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Member {
+    /// `http://host:port`, or `https://host:port` if the worker has a certificate of its own.
     pub url: String,
     pub instance: String,
+    /// Whether its address is on loopback and leads off it, as a container's published port does.
+    #[serde(default)]
+    pub is_forwarded: bool,
 }
 
 /// Creates a worker's part of one attempt at a job.

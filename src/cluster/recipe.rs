@@ -10,6 +10,7 @@ use crate::config::{TableConfig, Variables};
 use crate::error::{Error, Result};
 use crate::plan::{self, Delivery};
 use crate::runtime::Job;
+use crate::secret;
 use crate::sql::Session;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub(crate) struct Recipe {
     pub folder: PathBuf,
     /// The settings as they stand at the job's statement.
     pub settings: Vec<(String, String)>,
+    /// How those values were written that hold a variable, so that messages can show that instead.
+    pub unfilled: BTreeMap<String, String>,
     /// The environment variables that the scripts name, as the coordinator has read them.
     pub variables: BTreeMap<String, String>,
     pub delivery: Delivery,
@@ -29,8 +32,9 @@ pub(crate) struct Recipe {
 
 impl Recipe {
     pub(super) fn config(&self) -> Result<TableConfig> {
+        self.unfilled.iter().for_each(|(value, written)| secret::remember(value, written));
         let mut config = TableConfig::default();
-        self.settings.iter().try_for_each(|(key, value)| config.set(key, value).map(drop))?;
+        self.settings.iter().try_for_each(|(key, value)| config.set_literal(key, value).map(drop))?;
         Ok(config)
     }
 

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::join_all;
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 
 use super::Secret;
-use super::peer::Caller;
+use super::peer::{Caller, Fault};
 use super::protocol::{Info, Member, VERSION};
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
@@ -23,7 +23,7 @@ pub(crate) struct Cluster {
     /// Where they are read from, if whoever supervises the workers keeps the list.
     file: Option<PathBuf>,
     pub(super) secret: Secret,
-    /// The certificates that workers with TLS are trusted by, as PEM.
+    /// The certificates that workers with one of their own are trusted by, as PEM.
     pub authority: Option<String>,
     /// Tells the user what becomes of a job while it runs.
     pub notify: fn(&str),
@@ -39,7 +39,7 @@ fn url(address: &str) -> Result<String> {
     origin.ok_or_else(|| {
         let address = address.rsplit_once('@').map_or(address.to_owned(), |(_, host)| format!("...@{host}"));
         Error::invalid(format!("'{address}' is not the address of a worker"))
-            .hint("write host:port, or https://host:port for one that serves TLS")
+            .hint("write host:port, or https://host:port for one with a certificate of its own")
     })
 }
 
@@ -91,12 +91,12 @@ impl Cluster {
             let (mut members, mut threads, mut silent) = (Vec::<Member>::new(), 0, Vec::new());
             let answers =
                 join_all(Vec::from_iter(self.urls.iter().map(|url| introduce(&caller, url, round)))).await;
-            for (url, answer) in self.urls.iter().zip(answers) {
+            for answer in answers {
                 match answer {
-                    Ok(info) if members.iter().any(|member| member.instance == info.instance) => {}
-                    Ok(info) => {
-                        threads += info.threads;
-                        members.push(Member { url: url.clone(), instance: info.instance });
+                    Ok((new, _)) if members.iter().any(|member| member.instance == new.instance) => {}
+                    Ok((member, own)) => {
+                        threads += own;
+                        members.push(member);
                     }
                     Err(error) if error.is_lost() => silent.push(error),
                     Err(error) => return Err(error),
@@ -116,16 +116,26 @@ impl Cluster {
     }
 }
 
-/// A worker that does not answer is lost. One that will never do is a plain failure.
-async fn introduce(caller: &Caller, url: &str, patience: Duration) -> Result<Info> {
-    let peer = caller.peer(&Member { url: url.to_owned(), instance: String::new() });
-    let info = match peer.insist((Method::GET, "/v1/info", Bytes::new()), patience, |_| false).await {
+/// A worker and its threads. One that does not answer is lost. One that will never do is a plain failure.
+async fn introduce(caller: &Caller, url: &str, patience: Duration) -> Result<(Member, usize)> {
+    let request = || (Method::GET, "/v1/info", Bytes::new());
+    let mut member = Member { url: url.to_owned(), instance: String::new(), is_forwarded: false };
+    // Only the worker can tell whether a connection to loopback has stayed there.
+    if let Some(peer) = caller.peer(&member)?.anonymous() {
+        match peer.insist(request(), patience, |_| false).await {
+            Err(Fault::Refused(StatusCode::UPGRADE_REQUIRED, _)) => member.is_forwarded = true,
+            Err(fault) if !fault.is_final() => return Err(peer.lost(fault)),
+            _ => {}
+        }
+    }
+    let peer = caller.peer(&member)?;
+    let info = match peer.insist(request(), patience, |_| false).await {
         Ok(body) => serde_json::from_slice(&body).map_err(|error| Error::failed(error.to_string())),
         Err(fault) if fault.is_final() => Err(fault.into()),
         Err(fault) => return Err(peer.lost(fault)),
     };
     let same_version = |info: Info| match info.version.as_str() {
-        VERSION => Ok(info),
+        VERSION => Ok((Member { instance: info.instance, ..member }, info.threads)),
         other => Err(Error::failed(format!("it is evenkeel {other}, and this is evenkeel {VERSION}"))
             .hint("run one version on all machines")),
     };

@@ -18,7 +18,8 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::codec::{self, Portable};
-use super::protocol::{self, Assignment, CHECKSUM, INSTANCE, Info, NOTES, SECRET_VARIABLE, VERSION, WAIT};
+use super::protocol::{self, Assignment, CHECKSUM, INSTANCE, Info, NOTES, VERSION, WAIT};
+use super::secret::SECRET_VARIABLE;
 use super::task::{Host, Task};
 use crate::exchange::OutputBuffer;
 
@@ -26,8 +27,25 @@ const BODY_LIMIT: usize = 64 << 20;
 /// What a request for pages gets if it does not say.
 const REPLY_BYTES: usize = 1 << 20;
 
-/// A connection's way to tell the listener that it has shown the secret.
-pub(super) type Pass = watch::Sender<()>;
+/// What is known of a connection.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Pass {
+    pub channel: Channel,
+    /// Tells the listener that it has shown the secret.
+    pub used: watch::Sender<()>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Channel {
+    /// It crosses a network in clear, so nothing may be said on it.
+    #[default]
+    Exposed,
+    /// Nobody else can read it, and each request has to bear the token.
+    Private,
+    /// Its handshake has proved that the other end has the secret.
+    Authenticated,
+}
+
 type Refusal = (StatusCode, String);
 type Answer = Result<Response, Refusal>;
 
@@ -65,14 +83,18 @@ async fn guard(
     next: Next,
 ) -> Response {
     let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let response = if !request.headers().get(AUTHORIZATION).is_some_and(|header| host.secret.admits(header)) {
+    let has_token = request.headers().get(AUTHORIZATION).is_some_and(|header| host.secret.admits(header));
+    let response = if pass.channel == Channel::Exposed {
+        refuse(StatusCode::UPGRADE_REQUIRED)("off loopback it takes only encrypted connections")
+            .into_response()
+    } else if pass.channel == Channel::Private && !has_token {
         let why = format!("it has another {SECRET_VARIABLE}, or was sent none");
         ([(WWW_AUTHENTICATE, "Bearer")], refuse(StatusCode::UNAUTHORIZED)(why)).into_response()
     } else if length.is_some_and(|length: usize| length > BODY_LIMIT) {
         refuse(StatusCode::PAYLOAD_TOO_LARGE)(format!("a request holds at most {BODY_LIMIT} bytes"))
             .into_response()
     } else {
-        pass.send_replace(());
+        pass.used.send_replace(());
         next.run(request).await
     };
     ([(INSTANCE, host.instance.as_str())], response).into_response()

@@ -14,9 +14,10 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::Secret;
 use super::mail::{self, Mail, Piece};
 use super::peer::Caller;
-use super::protocol::{Assignment, Secret, State, Status};
+use super::protocol::{Assignment, State, Status};
 use crate::error::{Error, Result};
 use crate::exchange::{Registry, Retry};
 use crate::metrics::JobMetrics;
@@ -68,7 +69,7 @@ impl Task {
     fn start(host: Host, id: String, here: usize, assignment: Assignment) -> Result<Arc<Self>> {
         let (patience, workers) = (assignment.recipe.config()?.error_duration.0, &assignment.workers);
         let caller = Caller::new(&host.secret, assignment.authority.as_deref(), patience)?;
-        let mail = Mail::new(&id, workers.iter().map(|member| caller.peer(member)).collect());
+        let mail = Mail::new(&id, workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?);
         let mut site = Site::new(here, workers.len(), Some(mail.clone()));
         let (inbox, pieces) = mpsc::unbounded();
         let task = Arc::new(Self {

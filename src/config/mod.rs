@@ -31,12 +31,15 @@ pub(crate) use variables::Variables;
 pub(crate) use zone::Zone;
 
 use crate::error::{Error, Result, near_miss};
+use crate::secret;
 
 /// The settings of the jobs that a [`TableEnvironment`](crate::TableEnvironment) plans.
 #[derive(Clone)]
 pub struct TableConfig {
     /// The text of every key that has been set.
     entries: BTreeMap<String, String>,
+    /// For each value that was filled in from the environment, how it was written.
+    pub(crate) unfilled: BTreeMap<String, String>,
     pub(crate) shuffle: ScanShuffle,
     pub(crate) parallelism: usize,
     pub(crate) decode_parallelism: Option<usize>,
@@ -78,6 +81,7 @@ impl Default for TableConfig {
     fn default() -> Self {
         Self {
             entries: BTreeMap::new(),
+            unfilled: BTreeMap::new(),
             shuffle: ScanShuffle::default(),
             parallelism: std::thread::available_parallelism().map_or(1, usize::from),
             decode_parallelism: None,
@@ -121,8 +125,23 @@ impl TableConfig {
         self.entries.get(key).map(String::as_str)
     }
 
-    /// Sets a key as `SET 'key' = 'value'` does. An unknown key or a wrong value is an error.
+    /// Sets a key as `SET 'key' = 'value'` does, so `${NAME}` is that environment variable, and `$${`
+    /// is a plain `${`. An unknown key, an unset variable or a wrong value is an error.
     pub fn set(&mut self, key: &str, value: &str) -> Result<&mut Self> {
+        self.set_from(key, value, &Variables::default())
+    }
+
+    pub(crate) fn set_from(&mut self, key: &str, text: &str, variables: &Variables) -> Result<&mut Self> {
+        Self::check_key(key)?;
+        let value = variables.fill(key, text).map_err(|error| error.within(format!("setting '{key}'")))?;
+        if value != text {
+            self.unfilled.insert(value.clone(), secret::shown(key, text));
+        }
+        self.set_literal(key, &value)
+    }
+
+    /// Sets a key to a value whose variables have been filled in.
+    pub(crate) fn set_literal(&mut self, key: &str, value: &str) -> Result<&mut Self> {
         Self::check_key(key)?;
         let blame = |error: Error| error.within(format!("setting '{key}'"));
         if let Some((_, set)) = KEYS.iter().find(|(name, _)| *name == key) {
@@ -161,9 +180,10 @@ impl TableConfig {
     /// Returns one key, or all of them, to its default.
     pub(crate) fn reset(&mut self, key: Option<&str>) -> Result<()> {
         key.map(Self::check_key).transpose()?;
-        let mut kept = std::mem::take(self).entries;
+        let Self { entries: mut kept, unfilled, .. } = std::mem::take(self);
+        self.unfilled = unfilled;
         kept.retain(|name, _| key.is_some_and(|key| key != name));
-        kept.iter().try_for_each(|(name, value)| self.set(name, value).map(drop))
+        kept.iter().try_for_each(|(name, value)| self.set_literal(name, value).map(drop))
     }
 
     /// Has a job start afresh, and take no checkpoint or savepoint.
@@ -177,6 +197,12 @@ impl TableConfig {
         ];
         let keys = Vec::from_iter(self.entries.keys().filter(|key| starts_with_any(key, &starts)).cloned());
         keys.iter().try_for_each(|key| self.reset(Some(key)))
+    }
+
+    /// The checkpoint directory as it is written, if that is with a variable.
+    pub(crate) fn unfilled_checkpoint_dir(&self) -> Option<Address> {
+        let value = self.get("execution.checkpointing.dir").or(self.get("state.checkpoints.dir"))?;
+        Address::parse(self.unfilled.get(value)?).ok()
     }
 
     /// A key that has jobs store their state or start from stored state, if one is set.

@@ -1,4 +1,4 @@
-//! `${NAME}` in the value of an option.
+//! `${NAME}` in the value of an option or a setting.
 
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use regex::Regex;
 
-use super::{Options, Setting};
+use super::Options;
 use crate::error::{Error, Result};
 use crate::secret;
 
@@ -33,25 +33,29 @@ impl Variables {
     }
 
     pub fn fill_all(&self, mut options: Options) -> Result<Options> {
-        options.iter_mut().try_for_each(|(key, setting)| self.fill(key, setting)).map(|()| options)
+        for (key, setting) in options.iter_mut() {
+            let filled = self.fill(key, &setting.text);
+            setting.text =
+                filled.map_err(|error| error.within(format!("option '{key}'")).at(setting.span))?;
+        }
+        Ok(options)
     }
 
-    pub fn fill(&self, key: &str, setting: &mut Setting) -> Result<()> {
+    /// The value of `key`, which is written as `text`.
+    pub fn fill(&self, key: &str, text: &str) -> Result<String> {
         let (mut filled, mut done, mut reads) = (String::new(), 0, false);
-        for found in REFERENCE.captures_iter(&setting.text) {
+        for found in REFERENCE.captures_iter(text) {
             let whole = found.get_match();
-            let value = found.get(1).map(|name| self.value(name.as_str())).transpose();
-            let value = value.map_err(|error| error.within(format!("option '{key}'")).at(setting.span))?;
+            let value = found.get(1).map(|name| self.value(name.as_str())).transpose()?;
             value.iter().for_each(|value| secret::remember(value, whole.as_str()));
-            filled.extend([&setting.text[done..whole.start()], value.as_deref().unwrap_or("${")]);
+            filled.extend([&text[done..whole.start()], value.as_deref().unwrap_or("${")]);
             (done, reads) = (whole.end(), reads || value.is_some());
         }
-        filled += &setting.text[done..];
+        filled += &text[done..];
         if reads {
-            secret::remember(&filled, &secret::shown(key, &setting.text));
+            secret::remember(&filled, &secret::shown(key, text));
         }
-        setting.text = filled;
-        Ok(())
+        Ok(filled)
     }
 
     fn value(&self, name: &str) -> Result<String> {
@@ -75,10 +79,7 @@ mod tests {
     #[test]
     fn only_a_name_in_braces_is_filled_in_and_only_from_what_was_given() {
         let variables = Variables::given([("A_1".to_owned(), "<${A_1}>".to_owned())].into());
-        let fill = |text: &str| {
-            let mut setting = Setting { text: text.to_owned(), ..Setting::default() };
-            variables.fill("key", &mut setting).map(|()| setting.text)
-        };
+        let fill = |text: &str| variables.fill("key", text);
         assert_eq!(fill("${A_1}/$${A_1}/${A_1}").unwrap(), "<${A_1}>/${A_1}/<${A_1}>");
         for plain in ["$dt $hour:00", "#{Name.first}", "${file:/etc/kafka:key}", "x${2}", "$$", "${A_1"] {
             assert_eq!(fill(plain).unwrap(), plain);

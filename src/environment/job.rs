@@ -1,13 +1,16 @@
 //! A statement that has been checked, and is ready to run.
 
+use std::path::Path;
+
 use super::analysis;
 use crate::cluster::{Cluster, Recipe};
-use crate::config::TableConfig;
+use crate::config::{Access, Address, TableConfig};
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{self, Delivery, Op, Query, Rel, Shape};
-use crate::runtime::{self, Execution, STACK_BYTES, Storage};
+use crate::plan::{self, Delivery, JobIdentity, Op, Query, Rel, Shape};
+use crate::runtime::{self, Execution, Request, STACK_BYTES, Storage};
 use crate::sql::{Showing, Work};
+use crate::storage::Location;
 use crate::types::{Field, Kind};
 
 pub(crate) struct Job {
@@ -25,6 +28,8 @@ pub(crate) struct Job {
     pub shape: Option<Shape>,
     /// A table that it writes to and that keeps its rows, if there is one.
     pub stores: Option<String>,
+    /// What its checkpoints know it by.
+    pub identity: JobIdentity,
     pub storage: Storage,
     /// The workers that it runs on, and how they come by its plan.
     pub(super) remote: Option<(Cluster, Recipe)>,
@@ -43,6 +48,7 @@ impl Job {
             }
             _ => None,
         });
+        let identity = JobIdentity::new(&queries, &graph);
         let (plan, mut shape) = (graph.to_string(), graph.result);
         let fields = vec![Field::new("result", Kind::STRING.not_null())];
         if explain || analyze {
@@ -64,6 +70,7 @@ impl Job {
             showing,
             shape,
             stores,
+            identity,
             storage: Storage::default(),
             remote: None,
         })
@@ -74,9 +81,18 @@ impl Job {
         !self.explains && self.showing.is_none()
     }
 
-    /// The names of the tables that it writes.
-    pub(super) fn targets(&self) -> Vec<String> {
-        self.queries.iter().filter_map(|query| Some(query.target.as_ref()?.table.name.clone())).collect()
+    /// Where its settings say that its state is. Relative paths start from `folder`.
+    pub(super) fn request(&self, folder: &Path) -> Request<'_> {
+        let Self { config, identity, stores, .. } = self;
+        let locate = |path: &Option<Address>| Some(Location::new(path.as_ref()?, folder, Access::of(config)));
+        Request {
+            identity,
+            keeps_rows: stores.is_some(),
+            directory: locate(&config.checkpoint_dir),
+            unfilled_directory: locate(&config.unfilled_checkpoint_dir()),
+            savepoints: locate(&config.savepoint_dir),
+            origin: locate(&config.recovery_path),
+        }
     }
 
     pub fn start(self, delivery: &Delivery) -> Result<Execution> {

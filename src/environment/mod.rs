@@ -18,12 +18,11 @@ use job::on_large_stack;
 pub use result::{Changes, TableResult};
 
 use crate::cluster::{Cluster, Recipe, Secret};
-use crate::config::{Access, Address, TableConfig};
+use crate::config::TableConfig;
 use crate::error::{Error, Result};
 use crate::plan::Delivery;
-use crate::runtime::Storage;
+use crate::runtime::{JobRegistry, Scope};
 use crate::sql::{Session, parse_type};
-use crate::storage::Location;
 
 /// Holds tables, views, functions and settings, and runs Flink SQL over them.
 ///
@@ -31,8 +30,8 @@ use crate::storage::Location;
 #[derive(Clone)]
 pub struct TableEnvironment {
     pub(crate) session: Session,
-    /// How many of its jobs have been given a folder for checkpoints.
-    checkpointed: usize,
+    /// Finds the checkpoints of its jobs.
+    pub(crate) registry: JobRegistry,
     pub(crate) cluster: Option<Cluster>,
     /// The scripts so far, from which a worker can make the same tables and views.
     scripts: Vec<Arc<str>>,
@@ -51,7 +50,7 @@ impl TableEnvironment {
     pub fn new(config: TableConfig) -> Self {
         Self {
             session: Session::new(config),
-            checkpointed: 0,
+            registry: JobRegistry::default(),
             cluster: None,
             scripts: Vec::new(),
             native: None,
@@ -70,7 +69,7 @@ impl TableEnvironment {
 
     /// Runs the jobs that follow on `evenkeel worker` processes, which all have `secret`. An address
     /// is `host:port`, or `https://host:port` for a worker that one of the PEM certificates in
-    /// `authority` vouches for.
+    /// `authority` vouches for. Off loopback all traffic is encrypted, with or without certificates.
     ///
     /// Streams and functions from Rust cannot leave this process, so an environment that has any
     /// refuses to run jobs on workers.
@@ -123,32 +122,44 @@ impl TableEnvironment {
     /// Each `INSERT` runs to its end before the next starts. The last statement may be a query, a
     /// `SHOW`, a `DESCRIBE` or an `EXPLAIN`, which starts when its result is first read. So does
     /// `EXPLAIN ANALYZE`, which then runs its job to the end, and gives its figures as one row of text.
+    ///
+    /// With `execution.checkpointing.dir`, the `INSERT`s of a call that has failed or was dropped
+    /// resume when they are given again. After a call that has succeeded, they run again from the start.
     pub async fn execute_sql(&mut self, script: &str) -> Result<TableResult> {
         let mut next = self.clone();
-        let mut jobs = next.prepare(script)?;
-        let query = jobs.pop_if(|job| job.shape.is_some());
-        if jobs.iter().any(|job| job.shape.is_some()) {
+        let mut jobs = next.plan(script)?;
+        if jobs.iter().rev().skip(1).any(|job| job.shape.is_some()) {
             return Err(Error::invalid("only the last statement can be a query")
                 .hint("run each query in a call of its own"));
         }
+        next.find_state(&mut jobs, Scope::Session)?;
         *self = next;
+        let query = jobs.pop_if(|job| job.shape.is_some());
         let mut metrics = Vec::new();
         for job in jobs {
             let mut execution = job.start(&Delivery::default())?;
             while execution.try_next().await?.is_some() {}
             metrics.push(execution.metrics.clone());
         }
+        self.registry.close();
         Ok(TableResult::new(query, metrics))
     }
 
     /// The stages and exchanges of each job in a script. It runs nothing and changes nothing.
     pub fn explain(&self, script: &str) -> Result<String> {
-        let plans: Vec<String> = self.clone().prepare(script)?.into_iter().map(|job| job.plan).collect();
+        let plans: Vec<String> = self.clone().plan(script)?.into_iter().map(|job| job.plan).collect();
         Ok(plans.join("\n"))
     }
 
-    /// Applies a script's definitions and settings, and plans its jobs.
+    /// Plans a script that no other follows, and finds the state of its jobs.
+    #[cfg(test)]
     pub(crate) fn prepare(&mut self, script: &str) -> Result<Vec<Job>> {
+        let mut jobs = self.plan(script)?;
+        self.find_state(&mut jobs, Scope::Script).map(|_| jobs)
+    }
+
+    /// Applies a script's definitions and settings, and plans its jobs.
+    pub(crate) fn plan(&mut self, script: &str) -> Result<Vec<Job>> {
         let mut jobs: Vec<Job> =
             on_large_stack(|| self.session.script(script)?.into_iter().map(Job::new).collect())?;
         self.scripts.push(script.into());
@@ -159,7 +170,6 @@ impl TableEnvironment {
                 .map(|cluster| self.recipe(number).map(|recipe| (cluster, recipe)))
                 .transpose()?;
         }
-        self.assign_storage(jobs.iter_mut().filter(|job| job.does_work()).collect());
         Ok(jobs)
     }
 
@@ -168,27 +178,14 @@ impl TableEnvironment {
         on_large_stack(|| self.session.relations())
     }
 
-    /// Tells the jobs of a script where their state is, and what they must know of each other.
-    fn assign_storage(&mut self, jobs: Vec<&mut Job>) {
-        let all = Vec::from_iter(jobs.iter().map(|job| (job.config.recovery_path.clone(), job.targets())));
-        for (place, Job { config, storage, .. }) in jobs.into_iter().enumerate() {
-            let path = |path: &Option<Address>| {
-                path.as_ref().map(|path| Location::new(path, &self.session.folder, Access::of(config)))
-            };
-            self.checkpointed += usize::from(config.checkpoint_dir.is_some());
-            let own = format!("job-{}", self.checkpointed);
-            *storage = Storage {
-                checkpoints: path(&config.checkpoint_dir).map(|folder| folder.join(own)),
-                savepoints: path(&config.savepoint_dir),
-                origin: path(&config.recovery_path),
-                place,
-                sharers: (0..all.len()).filter(|&job| all[job].0 == config.recovery_path).collect(),
-                others: (0..all.len())
-                    .filter(|&job| job != place)
-                    .flat_map(|job| all[job].1.clone())
-                    .collect(),
-            };
-        }
+    /// Gives planned jobs their checkpoints and savepoints. Returns what the user should be told of that.
+    pub(crate) fn find_state(&mut self, jobs: &mut [Job], scope: Scope) -> Result<Vec<String>> {
+        let jobs = Vec::from_iter(jobs.iter_mut().filter(|job| job.does_work()));
+        let requests = Vec::from_iter(jobs.iter().map(|job| job.request(&self.session.folder)));
+        // A bucket is asked by blocking calls, which the caller's executor may not allow on its threads.
+        let (storages, notices) = on_large_stack(|| self.registry.assign(&requests, scope))?;
+        jobs.into_iter().zip(storages).for_each(|(job, storage)| job.storage = storage);
+        Ok(notices)
     }
 
     /// How a worker comes by a job of the latest script.

@@ -13,6 +13,21 @@ use crate::table::Table;
 /// can tell two scans of one table apart. None of them holds a secret.
 const DESTINATION: &[&str] = &["connector", "path", "topic", "table-name", "sink.transactional-id-prefix"];
 const READING: &[&str] = &["format", "scan.", "source.", "fields.", "number-of-rows", "rows-per-second"];
+/// The options among those that change how a table is read, and not which of its records are.
+const TUNING: &[&str] = &[
+    "rows-per-second",
+    "scan.auto-commit",
+    "scan.batch-size",
+    "scan.dead-letter.",
+    "scan.decode-parallelism",
+    "scan.fetch-size",
+    "scan.parallelism",
+    "scan.shuffle",
+    "scan.topic-partition-discovery.",
+    "scan.watermark.",
+    "source.max-record-size",
+    "source.report-statistics",
+];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -59,19 +74,25 @@ pub(super) fn digest_set(parts: impl IntoIterator<Item = String>) -> String {
     digest(BTreeSet::from_iter(parts))
 }
 
-fn options(table: &Table, starts: &[&str]) -> String {
-    let options = table.options.iter().filter(|(key, _)| starts.iter().any(|start| key.starts_with(start)));
+fn options(table: &Table, starts: &[&str], except: &[&str]) -> String {
+    let is_among = |key: &str, starts: &[&str]| starts.iter().any(|start| key.starts_with(start));
+    let options = table.options.iter().filter(|(key, _)| is_among(key, starts) && !is_among(key, except));
     digest(options.flat_map(|(key, setting)| [key, &setting.text]))
+}
+
+/// A digest of the options that decide which records a scan of the table reads.
+pub(super) fn records_of(table: &Table) -> String {
+    options(table, &[DESTINATION, READING].concat(), TUNING)
 }
 
 impl Identity {
     pub(super) fn of_source(table: &Table) -> Self {
-        let options = options(table, &[DESTINATION, READING].concat());
+        let options = options(table, &[DESTINATION, READING].concat(), &[]);
         Self { meaning: digest([&table.name]), options, ..Self::default() }
     }
 
     pub(super) fn of_destination(table: &Table) -> Self {
-        Self { meaning: options(table, DESTINATION), ..Self::default() }
+        Self { meaning: options(table, DESTINATION, &[]), ..Self::default() }
     }
 }
 

@@ -8,6 +8,7 @@ mod explain;
 mod flow;
 mod graph;
 mod identity;
+mod job_identity;
 mod lineage;
 mod lower;
 mod prune;
@@ -16,5 +17,6 @@ mod rel;
 
 pub(crate) use graph::*;
 pub(crate) use identity::{Identity, Trace, digest};
+pub(crate) use job_identity::{JobIdentity, RESULT};
 pub(crate) use lower::{Delivery, plan};
 pub(crate) use rel::*;

@@ -37,7 +37,7 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-pub(crate) use checkpoint::Storage;
+pub(crate) use checkpoint::{JobRegistry, Request, Scope, Storage};
 pub(crate) use follow::follow;
 use futures::{FutureExt, Stream, stream};
 pub(crate) use job::Job;

@@ -9,7 +9,7 @@ use super::bind::{Binder, Budget};
 use super::catalog::{Catalog, Declared, Entry, View};
 use super::parse::{self, ColumnKind, ColumnSpec, CreateTable, Insert, Statement, Subject, TableName};
 use super::show::Shower;
-use crate::config::{Access, Options, TableConfig, Variables};
+use crate::config::{Options, TableConfig, Variables};
 use crate::connector::Streams;
 use crate::error::{Error, Result};
 use crate::function::Functions;
@@ -22,7 +22,7 @@ pub(crate) struct Session {
     pub functions: Functions,
     /// What a relative path in a new table is relative to.
     pub folder: PathBuf,
-    /// Settings that win over `SET` and `RESET`.
+    /// Settings that win over `SET` and `RESET`, with their variables filled in.
     pub pinned: Vec<(String, String)>,
     /// The line and the column at which a script starts, which in a shell is where the last one ended.
     pub origin: (usize, usize),
@@ -94,6 +94,13 @@ impl Session {
         self.create_table(name, true, table, Some(streams)).map(drop)
     }
 
+    /// Sets a key so that it wins over `SET` and `RESET`.
+    pub fn pin(&mut self, key: &str, text: &str) -> Result<()> {
+        let value = self.config.set_from(key, text, &self.catalog.variables)?.get(key);
+        self.pinned.extend(value.map(|value| (key.to_owned(), value.to_owned())));
+        Ok(())
+    }
+
     pub fn variables(&mut self) -> &mut Variables {
         &mut self.catalog.variables
     }
@@ -110,7 +117,7 @@ impl Session {
 
     /// Brings back what depends on the settings, which the owner may also have changed.
     fn settle(&mut self) -> Result<()> {
-        self.pinned.iter().try_for_each(|(key, value)| self.config.set(key, value).map(drop))?;
+        self.pinned.iter().try_for_each(|(key, value)| self.config.set_literal(key, value).map(drop))?;
         self.functions.zone = self.config.zone;
         Ok(())
     }
@@ -163,12 +170,10 @@ impl Session {
             Statement::Use(database) => {
                 database.iter().try_for_each(|name| self.catalog.use_database(name))?
             }
-            Statement::Set(key, mut setting) => {
+            Statement::Set(key, setting) => {
                 TableConfig::check_key(&key).map_err(|error| error.at(setting.key_span))?;
-                if Access::keys().any(|(name, _)| name == key) {
-                    self.catalog.variables.fill(&key, &mut setting)?;
-                }
-                self.config.set(&key, &setting.text).map_err(|error| error.at(setting.span))?;
+                let set = self.config.set_from(&key, &setting.text, &self.catalog.variables);
+                set.map_err(|error| error.at(setting.span))?;
             }
             Statement::Reset(None) => self.config.reset(None)?,
             Statement::Reset(Some((key, span))) => {

@@ -11,6 +11,7 @@ mod conformance;
 mod crash;
 mod files;
 mod input;
+mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "kafka")]

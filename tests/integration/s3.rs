@@ -8,6 +8,7 @@ use std::process::Command;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::binary::{Folder, Outcome, Running, evenkeel, eventually, restart};
+use crate::jobs;
 
 fn endpoint() -> String {
     format!("http://127.0.0.1:{}", std::env::var("S3_PORT").unwrap_or("8333".to_owned()))
@@ -301,4 +302,27 @@ fn workers_go_on_from_a_savepoint() {
     let flags = format!("--local-workers 2 --set execution.state-recovery.path={savepoint}");
     Outcome::of(&mut site.command(&script.replace(WATCHED, "").replace("256b", "1mb"), &flags)).lines();
     assert_eq!(site.rows(&(t + TOTALS)), totals(count));
+}
+
+#[test]
+#[ignore = "needs S3"]
+fn the_jobs_of_a_released_directory_are_found_in_a_bucket() {
+    let site = Site::new();
+    for (path, bytes) in jobs::released_files("backfill") {
+        // In a bucket a checkpoint's name ends with its owner, and the lock names both.
+        let (job, name) = path.split_once('/').unwrap();
+        let owner = if name == "published" { "" } else { "-first" };
+        site.put(&format!("state/{path}{owner}"), bytes);
+        if !owner.is_empty() {
+            site.put(&format!("state/{job}/lock"), format!("first {name}{owner}"));
+        }
+    }
+    let tables = jobs::TABLES.replace("'saved'", "'@/state'");
+    site.run(&format!("{tables} SELECT 1")).assert_error(0, &["no statement goes on from", "job-2"]);
+    site.run(&format!("{tables} {}", jobs::LIVE)).assert_error(0, &["resuming from", "job-2"]);
+    for _ in 0..2 {
+        site.run(&format!("{tables} {} {}", jobs::LIVE, jobs::BACKFILL))
+            .assert_error(0, &["nothing to do", "job-1"]);
+    }
+    assert_eq!(jobs::published(&site.folder), Vec::from_iter(10..=20));
 }

@@ -1,4 +1,4 @@
-//! `${NAME}` in the options of a table.
+//! `${NAME}` in the options of a table, and in settings.
 
 use crate::binary::{Folder, Outcome};
 
@@ -26,6 +26,7 @@ fn an_unset_variable_is_an_error_at_its_option() {
     for (statement, place) in [
         ("\nCREATE TABLE u (n INT) WITH ('password' = '${UNSET}')", "job.sql:4:43"),
         ("\nSET 's3.secret-key' = '${UNSET}'", "job.sql:4:23"),
+        ("\nSET 'execution.checkpointing.dir' = '${UNSET}'", "job.sql:4:37"),
     ] {
         run(&Folder::new(), statement, "run").assert_error(2, &["UNSET is not set", place, "'${UNSET}'"]);
     }
@@ -59,4 +60,38 @@ fn the_value_is_not_in_a_checkpoint() {
     let files = std::fs::read_dir(folder.path("state/job-1")).unwrap();
     let stored = Vec::from_iter(files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()));
     assert!(!stored.is_empty() && !String::from_utf8_lossy(&stored).contains("hush"));
+}
+
+#[test]
+fn a_variable_works_in_every_setting() {
+    let dir = "execution.checkpointing.dir";
+    let by_statement = (format!("SET '{dir}' = '${{PLACE}}/state';"), String::new());
+    for (statement, flag) in [by_statement, (String::new(), format!("--set {dir}=${{PLACE}}/state"))] {
+        for workers in ["", "--local-workers 1"] {
+            let folder = Folder::new();
+            folder.file("hush-hush/in", "1\n");
+            let script = format!(
+                "SET 'pipeline.name' = '$${{UNSET}}'; {statement} RESET 'parallelism.default'; SELECT n FROM t"
+            );
+            let words = format!("run --format csv {flag} {workers}");
+            assert_eq!(run(&folder, &script, &words).lines(), ["n", "1"]);
+            assert!(folder.path("hush-hush/state/job-1").is_dir() && !folder.path("${PLACE}").exists());
+            let again = run(&folder, &script, &words);
+            again.assert_error(0, &["nothing to do", "${PLACE}/state"]);
+            assert!(!again.stderr.contains("hush"));
+        }
+    }
+    run(&Folder::new(), "", "run --set pipeline.name=${UNSET}").assert_error(2, &["UNSET is not set"]);
+
+    let mut config = evenkeel::TableConfig::default();
+    config.set("pipeline.name", "$${A}/${PATH}").unwrap();
+    assert_eq!(config.get("pipeline.name"), Some(&*format!("${{A}}/{}", std::env::var("PATH").unwrap())));
+}
+
+#[test]
+fn checkpoints_under_the_name_of_a_variable_are_not_passed_over() {
+    let folder = Folder::new();
+    folder.file("hush-hush/in", "1\n").file("${PLACE}/state/job-1/lock", "");
+    run(&folder, "SET 'state.checkpoints.dir' = '${PLACE}/state'; SELECT n FROM t", "run")
+        .assert_error(2, &["really called", "${PLACE}/state"]);
 }

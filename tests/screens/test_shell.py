@@ -191,3 +191,22 @@ def test_history_outlives_the_shell_but_its_secrets_do_not(start, tmp_path):
     assert stat.S_IMODE(history.stat().st_mode) == 0o600
     assert "${KEY}" in history.read_text() and "hush" not in history.read_text()
     assert rows(enter(start(), UP, "1 row")) == [["answer"], ["42"]]
+
+
+def test_a_cancelled_insert_resumes_when_it_is_entered_again(start, tmp_path):
+    shell = start(
+        "SET 'execution.checkpointing.dir' = 'saved'; SET 'execution.checkpointing.interval' = '20 ms';"
+        "CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '20', 'partitions' = '1',"
+        " 'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '100');"
+        "CREATE TABLE o (n INT) WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'csv');"
+    )
+
+    def published():
+        return sorted(int(n) for part in tmp_path.glob("out/part-*") for n in part.read_text().split())
+
+    shell.send("INSERT INTO o SELECT n FROM t;\r")
+    shell.wait_for(lambda _: published())
+    shell.send(CTRL_C)
+    shell.wait_for(lambda text: "Cancelled." in text and at_prompt(text))
+    assert "resuming from" in enter(shell, "INSERT INTO o SELECT n FROM t;", "OK")
+    assert published() == list(range(1, 101))

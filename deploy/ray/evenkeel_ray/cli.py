@@ -29,7 +29,7 @@ def parse() -> tuple[argparse.Namespace, list[str]]:
     add("--workers", metavar="N", type=positive, help="how many [default: one for each node with CPUs]")
     add("--threads", metavar="N", type=positive, help="CPUs for each [default: its share of the least node]")
     add("--binary", metavar="FILE", default="evenkeel", help="evenkeel on every node [default: from PATH]")
-    add("--tls-cert", metavar="FILE", type=os.path.abspath, help="have the workers serve TLS with this chain")
+    add("--tls-cert", metavar="FILE", type=os.path.abspath, help="a certificate chain for the workers' TLS")
     add("--tls-key", metavar="FILE", type=os.path.abspath, help="the certificate's key")
     args, run_args = parser.parse_known_args()
     if not run_args:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import select
 import socket
 import struct
 import tempfile
@@ -38,6 +39,15 @@ def home(monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("HOME", "TMPDIR", "RAY_TMPDIR"):
             monkeypatch.setenv(name, folder)
-        # Without this file, Ray asks the metadata services of three clouds which one it is in.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         yield Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def proxy(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    """Stands for all other hosts, such as a cloud's metadata service. No test may ask it anything."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,127.0.0.2,localhost")
+        yield
+        assert not select.select([server], [], [], 0)[0], server.accept()[0].recv(200)

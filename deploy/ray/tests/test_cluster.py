@@ -10,12 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest.mock import patch
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
+import ray
+from ray._common import signature as signatures
 from ray.cluster_utils import Cluster
 
-from evenkeel_ray.driver import size
+from evenkeel_ray.driver import connect, size, supervise
 
 T = TypeVar("T")
 COMMAND = Path(sys.executable).with_name("evenkeel-ray")
@@ -111,8 +115,10 @@ def job(tmp_path: Path) -> Iterator[Job]:
 
 
 @pytest.fixture
-def cluster() -> Iterator[Any]:
+def cluster(home: Path) -> Iterator[Any]:
     """Two nodes, at two addresses. The command finds it by itself."""
+    # Without this file, a head that the command has not started asks which cloud it is in.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
     cluster = Cluster(shutdown_at_exit=False)
     cluster.add_node(num_cpus=2, include_dashboard=False, no_monitor=True)
     cluster.add_node(num_cpus=1, node_ip_address="127.0.0.2")
@@ -174,6 +180,8 @@ def test_a_killed_run_takes_its_local_cluster_along(job: Job, home: Path) -> Non
     job.catch_up()
     started = psutil.Process(job.run.pid).children(recursive=True)
     assert len(workers()) == 2
+    # That is the process which would ask the clouds' metadata services.
+    assert not any("dashboard.py" in " ".join(each.cmdline()) for each in started if is_alive(each))
     job.run.kill()
     assert job.end() == (-signal.SIGKILL, "")
     eventually(lambda: not any(map(is_alive, started)))
@@ -201,6 +209,26 @@ def test_a_worker_that_cannot_start_says_why(job: Job) -> None:
         and said.startswith("error: cannot start a worker on 127.0.0.1: ")
         and "missing.pem" in said
     )
+
+
+def test_the_secret_is_in_no_call_to_an_actor(cluster: Any) -> None:
+    sent: list[str] = []
+
+    def record(signature: Any, args: Any, kwargs: Any) -> Any:
+        sent.append(repr((args, kwargs)))
+        return flatten(signature, args, kwargs)
+
+    flatten, secret = signatures.flatten_args, "open sesame"
+    connect(cluster.address)
+    try:
+        with patch.object(signatures, "flatten_args", record):
+            lists = supervise(["evenkeel", "worker"], secret, 1, 1)
+            [address] = next(lists)
+        request = Request(f"http://{address}/v1/info", headers={"Authorization": f"Bearer {secret}"})
+        assert urlopen(request).status == 200
+    finally:
+        ray.shutdown()
+    assert len(sent) >= 3 and not any(secret in each or secret.encode().hex() in each for each in sent)
 
 
 def test_default_sizes_fit_the_nodes() -> None:

@@ -21,6 +21,7 @@ use super::script::{Script, Settings, warn_without_effect};
 use super::{interrupt, run, write_err, write_out};
 use crate::environment::TableEnvironment;
 use crate::error::{Error, Result};
+use crate::runtime::Scope;
 use crate::sql::{MAX_SCRIPT, check_size};
 
 const HELP: &str = "\
@@ -158,11 +159,18 @@ impl Shell<'_> {
     fn execute(&mut self, statement: &str) -> Result<()> {
         // On a copy, so that a `CREATE TABLE AS` whose query cannot be planned creates nothing.
         let mut next = self.environment.clone();
-        let jobs = next.prepare(statement)?;
+        let mut jobs = next.plan(statement)?;
+        next.find_state(&mut jobs, Scope::Session)?;
         self.environment = next;
         self.warn();
         let is_silent = jobs.iter().all(|job| job.shape.is_none());
-        run::run_all(jobs, self.print, &mut Default::default(), None)?;
+        let is_query = jobs.iter().all(|job| job.identity.is_select());
+        let outcome = run::run_all(jobs, self.print, &mut Default::default(), None);
+        // An `INSERT` that has failed or was cancelled stays open, so that it resumes when it is entered again.
+        if is_query || outcome.is_ok() && !interrupt::happened() {
+            self.environment.registry.close();
+        }
+        outcome?;
         if is_silent && self.confirms && !interrupt::happened() {
             write_err("OK");
         }

@@ -245,14 +245,6 @@ fn unclaimed_state_is_dropped_on_request_and_the_rest_is_kept() {
 }
 
 #[test]
-fn a_job_does_not_take_the_state_of_another_that_stood_in_its_place() {
-    let (first, second) = ("INSERT INTO a SELECT k, m FROM t", "INSERT INTO b SELECT k, n FROM t");
-    stops(&script(first), &script(&format!("{second}; {first}")), &["the job that writes 'a'"]);
-    let both = script(&format!("{first}; {second}"));
-    stops(&both, &script(second), &["job-1", "the sink 'b' is new"]);
-}
-
-#[test]
 fn a_checkpoint_of_version_1_allows_edits_once_it_has_been_resumed() {
     let (site, v1) = (Site::new(), format!("{}/tests/checkpoints/v1", env!("CARGO_MANIFEST_DIR")));
     let text =

@@ -53,11 +53,11 @@ impl Coordinator {
         let layout = Layout::of(graph)?;
         let store = storage.checkpoints.as_ref().map(Store::open).transpose()?;
         let Opening { checkpoint: mut stored, is_stored, place } = storage.open(store.as_ref(), &layout)?;
+        let (is_edited, is_signed) = storage.sign(&mut stored);
         let blame = |error: Error| place.iter().fold(error, Error::within);
         if stored.version == 1 {
             layout.identify(&mut stored);
         }
-        storage.check_owner(&stored, &layout).map_err(blame)?;
         let handover = Handover::new(graph, &layout, &stored, start);
         let (latest, mut notices) =
             handover.and_then(|handover| handover.conclude(config.drops_unclaimed)).map_err(blame)?;
@@ -79,6 +79,9 @@ impl Coordinator {
         // The sinks' ids follow from it, so it must be stored before anything is written under them.
         if let Some(store) = store.as_ref().filter(|_| !is_stored) {
             store.save(&stored)?;
+        } else if let Some(store) = store.as_ref().filter(|_| latest.finished && !is_signed) {
+            // A finished job takes no more checkpoints, so this is its only chance to say whose it is.
+            store.save(&latest)?;
         }
         for (name, committer) in &mut committers {
             committer.recover(latest.number, &latest.blobs(&latest.sinks[name].prepared)?)?;
@@ -93,6 +96,9 @@ impl Coordinator {
             (true, false) => format!("nothing to do: the job finished before {place}"),
             (false, true) if storage.origin.is_some() => {
                 format!("resuming from {place}, in place of 'execution.state-recovery.path'")
+            }
+            (false, _) if is_edited => {
+                format!("resuming from {place}; the job was edited, which applies to the rows that follow")
             }
             (false, _) => format!("resuming from {place}"),
         });

@@ -5,7 +5,7 @@
 //! a job that has been displaced completes no other, and publishes nothing more.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -21,12 +21,24 @@ pub(super) struct Fence {
     pub owner: String,
 }
 
+/// The owner and the checkpoint that the object names.
+fn fields(bytes: &[u8]) -> io::Result<(&str, &str)> {
+    let fields = str::from_utf8(bytes).ok().and_then(|text| text.split_once(' '));
+    fields.ok_or_else(|| io::Error::other("its 'lock' is damaged"))
+}
+
 impl Fence {
     /// Takes the folder over, and returns the name of its latest checkpoint.
     pub fn take(bucket: Arc<Bucket>, path: PathBuf) -> io::Result<(Self, Option<String>)> {
         let fence = Self { bucket, path, owner: Uuid::new_v4().simple().to_string() };
         let latest = fence.update(|_, latest| Ok(latest.to_owned()))?;
         Ok((fence, Some(latest).filter(|name| !name.is_empty())))
+    }
+
+    /// The name of the folder's latest checkpoint. The folder keeps its owner.
+    pub fn peek(bucket: &Bucket, path: &Path) -> io::Result<Option<String>> {
+        let Some((bytes, _)) = found(bucket.get(path))? else { return Ok(None) };
+        Ok(Some(fields(&bytes)?.1.to_owned()).filter(|name| !name.is_empty()))
     }
 
     pub fn advance(&self, checkpoint: &str) -> io::Result<()> {
@@ -39,8 +51,7 @@ impl Fence {
     fn update(&self, next: impl Fn(&str, &str) -> io::Result<String>) -> io::Result<String> {
         for _ in 0..ATTEMPTS {
             let (bytes, tag) = found(self.bucket.get(&self.path))?.unwrap_or((" ".into(), None));
-            let fields = str::from_utf8(&bytes).ok().and_then(|text| text.split_once(' '));
-            let (owner, latest) = fields.ok_or_else(|| io::Error::other("its 'lock' is damaged"))?;
+            let (owner, latest) = fields(&bytes)?;
             let latest = next(owner, latest)?;
             if self.bucket.swap(&self.path, tag, format!("{} {latest}", self.owner))? {
                 return Ok(latest);

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::matching::ScriptJob;
 use crate::error::{Error, Result};
 use crate::message::{Batch, Bookmark, Change};
 use crate::plan::Identity;
@@ -31,6 +32,9 @@ pub(super) struct Checkpoint {
     /// A UUID that the job has in all its runs, and its place among the jobs of its script.
     pub job: String,
     pub place: usize,
+    /// The jobs of that script, its own among them. It is empty before format 3.
+    #[serde(default)]
+    pub script: Arc<[ScriptJob]>,
     /// The name of the savepoint that the job was last started from.
     pub origin: Option<String>,
     pub number: u64,

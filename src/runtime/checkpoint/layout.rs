@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::file::{Checkpoint, SavedOperator, SavedScan, SavedSink};
 use crate::error::{Error, Result};
 use crate::message::{Batch, DAWN};
-use crate::plan::{Distribution, Graph, Identity, Trace, Work, digest};
+use crate::plan::{Distribution, Graph, Identity, RESULT, Trace, Work, digest};
 use crate::runtime::outlet::partition;
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ fn reach(graph: &Graph) -> Vec<BTreeSet<String>> {
         let edges = graph.edges.iter().filter(|edge| edge.from.stage == stage);
         sinks[stage] = match &plan.work {
             Work::Write(table, _) => [table.clone()].into(),
-            Work::Return => ["the result".to_owned()].into(),
+            Work::Return => [RESULT.to_owned()].into(),
             _ => edges.flat_map(|edge| sinks[edge.to].clone()).collect(),
         };
     }

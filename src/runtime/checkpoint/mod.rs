@@ -10,8 +10,12 @@ mod fence;
 mod file;
 mod handover;
 mod layout;
+mod matching;
+mod registry;
 mod storage;
 mod store;
 
 pub(super) use coordinator::Coordinator;
+pub(crate) use matching::Scope;
+pub(crate) use registry::{JobRegistry, Request};
 pub(crate) use storage::Storage;

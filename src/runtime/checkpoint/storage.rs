@@ -1,25 +1,30 @@
 //! Where a job keeps its state, and which of it the job starts from.
 
+use std::sync::Arc;
+
 use super::file::Checkpoint;
-use super::handover::misfit;
-use super::layout::{Layout, unnumbered};
+use super::layout::Layout;
+use super::matching::ScriptJob;
 use super::store::Store;
 use crate::error::{Error, Result};
 use crate::storage::Location;
 
+/// A [`JobRegistry`](super::JobRegistry) makes one for each job.
 #[derive(Clone, Default)]
 pub(crate) struct Storage {
     /// The job's own folder of checkpoints.
     pub checkpoints: Option<Location>,
+    /// Whether that folder held no state when it was given to the job.
+    pub(super) is_new: bool,
     /// The folder that gets a savepoint when it is stopped.
     pub savepoints: Option<Location>,
     /// A savepoint to start from.
     pub origin: Option<Location>,
-    /// Its place among the jobs of its script, and those of all that are given this `origin`.
-    pub place: usize,
-    pub sharers: Vec<usize>,
-    /// The tables that the script's other jobs write.
-    pub others: Vec<String>,
+    /// Whether `origin` is another job's, and this job had finished when it was taken.
+    pub(super) precedes_origin: bool,
+    /// The jobs of its script, and its place among them.
+    pub(super) script: Arc<[ScriptJob]>,
+    pub(super) place: usize,
 }
 
 pub(super) struct Opening {
@@ -46,6 +51,11 @@ impl Storage {
         if let Some(store) = store
             && let Some(mut checkpoint) = store.latest()?
         {
+            if self.is_new && !checkpoint.sinks.is_empty() && !self.has_written(&checkpoint) {
+                let place = store.place(checkpoint.number);
+                return Err(Error::failed(format!("another job has written {place} meanwhile"))
+                    .hint("give each script its own 'execution.checkpointing.dir'"));
+            }
             if store.is_published(checkpoint.number) {
                 checkpoint.forget_prepared();
             }
@@ -57,32 +67,34 @@ impl Storage {
         let is_spent = |file: &Location| origin.is_some_and(|origin| file.path.ends_with(origin));
         if let Some(path) = self.origin.as_ref().filter(|path| !is_spent(path)) {
             let place = format!("savepoint '{}'", path.name());
-            let choose = |savepoint| self.choose(own, savepoint, &place, layout);
-            own = Store::import(path).and_then(choose).map_err(|error| error.within(&place))?;
+            if self.precedes_origin {
+                let checkpoint = Checkpoint { finished: true, ..layout.blank(&new_job()) };
+                let own = own.filter(|own| own.place.is_some());
+                return Ok(own.unwrap_or(Opening { checkpoint, is_stored: false, place: Some(place) }));
+            }
+            let choose = |savepoint| Self::choose(own, savepoint, &place);
+            return Store::import(path).and_then(choose).map_err(|error| error.within(&place));
         }
-        let mut opening = own.unwrap_or(Opening { checkpoint: new_job(), is_stored: false, place: None });
-        opening.checkpoint.place = self.place;
-        Ok(opening)
+        Ok(own.unwrap_or(Opening { checkpoint: new_job(), is_stored: false, place: None }))
     }
 
-    fn choose(
-        &self,
-        own: Option<Opening>,
-        mut savepoint: Checkpoint,
-        place: &str,
-        layout: &Layout,
-    ) -> Result<Option<Opening>> {
-        let opening = |checkpoint| Opening { checkpoint, is_stored: false, place: Some(place.to_owned()) };
-        if self.sharers.len() > 1 && !self.sharers.contains(&savepoint.place) {
-            let message =
-                format!("it is of job {}, which is not among those that it is set for", savepoint.place + 1);
-            return Err(Error::invalid(message)
-                .hint("SET 'execution.state-recovery.path' before its job, and RESET it after"));
-        } else if self.sharers.len() > 1 && self.place != savepoint.place {
-            // Jobs run one after another, so the earlier ones had finished.
-            let finished = Checkpoint { finished: true, ..layout.blank(&new_job()) };
-            return Ok(own.or((self.place < savepoint.place).then(|| opening(finished))));
-        }
+    /// Whether the checkpoint was written by this job as it is now, without an edit since.
+    fn has_written(&self, checkpoint: &Checkpoint) -> bool {
+        let fingerprint = |job: &ScriptJob| job.identity.fingerprint();
+        checkpoint.script.get(checkpoint.place).map(fingerprint)
+            == self.script.get(self.place).map(fingerprint)
+    }
+
+    /// Marks a checkpoint as this job's. Returns whether it was known to be of the job before an
+    /// edit, and whether it bore the mark already.
+    pub(super) fn sign(&self, checkpoint: &mut Checkpoint) -> (bool, bool) {
+        let is_signed = self.has_written(checkpoint);
+        let is_edited = !is_signed && !checkpoint.script.is_empty();
+        (checkpoint.script, checkpoint.place) = (self.script.clone(), self.place);
+        (is_edited, is_signed)
+    }
+
+    fn choose(own: Option<Opening>, mut savepoint: Checkpoint, place: &str) -> Result<Opening> {
         let origin = Some(savepoint.name());
         if let Some(mut own) = own
             && let Some(later) = &own.place
@@ -95,7 +107,7 @@ impl Storage {
                     ));
             }
             own.checkpoint.origin = origin;
-            return Ok(Some(own));
+            return Ok(own);
         }
         for (name, sink) in &savepoint.sinks {
             if savepoint.has_rows(sink)? {
@@ -107,17 +119,7 @@ impl Storage {
         }
         // This is another job than the one that wrote it, so that their sinks never meet.
         savepoint.sinks.values_mut().for_each(|sink| sink.id.clear());
-        Ok(Some(opening(Checkpoint { job: new_job().job, origin, number: 0, ..savepoint })))
-    }
-
-    /// Refuses the state of a job that has moved in the script, as an edit of the sink would be taken.
-    pub(super) fn check_owner(&self, stored: &Checkpoint, layout: &Layout) -> Result<()> {
-        let tables = || stored.sinks.keys().map(|name| unnumbered(name));
-        let is_ours = |table: &str| layout.sinks.iter().any(|sink| sink.name == table);
-        match tables().find(|table| !is_ours(table) && self.others.iter().any(|other| other == table)) {
-            None => Ok(()),
-            Some(table) => Err(misfit(&format!("it is of the job that writes '{table}'"))
-                .hint("jobs are known by their order in the script, so add new ones at its end")),
-        }
+        let checkpoint = Checkpoint { job: new_job().job, origin, number: 0, ..savepoint };
+        Ok(Opening { checkpoint, is_stored: false, place: Some(place.to_owned()) })
     }
 }

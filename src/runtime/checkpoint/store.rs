@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::storage::{Location, found};
 
 const PREFIX: &str = "checkpoint-";
+const LOCK: &str = "lock";
 /// Holds the number of a checkpoint that all sinks have published.
 const PUBLISHED: &str = "published";
 /// A job that has just been killed or dropped may hold its lock a moment longer.
@@ -29,12 +30,27 @@ enum Guard {
         _file: File,
     },
     Fence(Fence),
+    /// The folder is only looked at.
+    None,
 }
 
 /// The number of a checkpoint, or of a draft of one.
 fn number(name: &str) -> Option<u64> {
     let rest = name.trim_start_matches('.').strip_prefix(PREFIX)?;
     rest.split(['-', '.', '#']).next()?.parse().ok()
+}
+
+/// The name of the latest checkpoint in a folder on the disk.
+fn newest(folder: &Location) -> io::Result<Option<String>> {
+    let is_whole = |name: &String| {
+        name.strip_prefix(PREFIX).is_some_and(|rest| rest.parse::<u64>().is_ok())
+            && !folder.path.join(name).is_dir()
+    };
+    Ok(folder.names()?.into_iter().filter(is_whole).max_by_key(|name| number(name)))
+}
+
+pub(super) fn unusable(folder: &Location) -> impl Fn(io::Error) -> Error + Copy {
+    move |error| Error::failed(format!("cannot use '{}' for checkpoints: {error}", folder.name()))
 }
 
 /// Nothing, if another job has it.
@@ -53,11 +69,9 @@ fn lock(path: &Path) -> io::Result<Option<File>> {
 
 impl Store {
     pub fn open(folder: &Location) -> Result<Self> {
-        let failed = |error: io::Error| {
-            Error::failed(format!("cannot use '{}' for checkpoints: {error}", folder.name()))
-        };
+        let failed = unusable(folder);
         folder.make_folder().map_err(failed)?;
-        let path = folder.path.join("lock");
+        let path = folder.path.join(LOCK);
         let (guard, latest) = if let Some(bucket) = &folder.bucket {
             let (fence, latest) = Fence::take(bucket.clone(), path).map_err(failed)?;
             // Only a large checkpoint is sent in parts, and one that is left takes room and no more.
@@ -68,14 +82,30 @@ impl Store {
                 failed(io::Error::other("another job is using it"))
                     .hint("stop that job, or give this one its own 'execution.checkpointing.dir'")
             })?;
-            let is_whole = |name: &String| {
-                name.strip_prefix(PREFIX).is_some_and(|rest| rest.parse::<u64>().is_ok())
-                    && !folder.path.join(name).is_dir()
-            };
-            let names = folder.names().map_err(failed)?.into_iter().filter(is_whole);
-            (Guard::Lock { _file }, names.max_by_key(|name| number(name)))
+            (Guard::Lock { _file }, newest(folder).map_err(failed)?)
         };
         Ok(Self { folder: folder.clone(), guard, latest })
+    }
+
+    /// Reads a folder's latest checkpoint without taking the folder from a job that may be using it.
+    pub fn peek(folder: &Location) -> Result<Option<Checkpoint>> {
+        let find = || match &folder.bucket {
+            Some(bucket) => Fence::peek(bucket, &folder.path.join(LOCK)),
+            None => newest(folder),
+        };
+        let mut latest = find().map_err(unusable(folder))?;
+        loop {
+            let store = Self { folder: folder.clone(), guard: Guard::None, latest };
+            let error = match store.latest() {
+                Err(error) => error,
+                checkpoint => return checkpoint,
+            };
+            // A running job removes each checkpoint once it has stored the next.
+            latest = find().map_err(unusable(folder))?;
+            if latest == store.latest {
+                return Err(error);
+            }
+        }
     }
 
     /// Makes sure of a folder for savepoints, before the job has any state to lose.

@@ -1,6 +1,7 @@
 //! The promise across processes: workers, their network and their deaths never change the answer.
 
 mod access;
+mod encryption;
 mod figures;
 mod network;
 mod recovery;

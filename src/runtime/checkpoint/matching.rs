@@ -1,0 +1,269 @@
+//! Which stored job each statement goes on from, when statements may have been added, removed,
+//! reordered or edited.
+//!
+//! An unedited statement finds its job by its fingerprint. Each of the others is paired with the
+//! unfinished job that is most like it, and where two are equally alike the script is refused.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::file::Checkpoint;
+use super::layout::unnumbered;
+use crate::error::{Error, Result};
+use crate::plan::JobIdentity;
+use crate::table::DEAD_LETTERS;
+
+/// How much is known of the statements that use a directory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    /// These are all of them, so a job that none of them continues was removed from the script.
+    Script,
+    /// More may follow, as in the shell and the library.
+    Session,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Progress {
+    Started,
+    /// It has no state yet.
+    Waiting,
+    Finished,
+}
+
+/// A job as the checkpoints of all jobs of its script list it, with its progress when the script began.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ScriptJob {
+    #[serde(flatten)]
+    pub identity: JobIdentity,
+    pub progress: Progress,
+}
+
+pub(super) struct Statement<'a> {
+    pub identity: &'a JobIdentity,
+    /// Where it stands, counted as [`StoredJob::position`] is.
+    pub position: usize,
+    /// Whether it writes to a table that keeps its rows.
+    pub keeps_rows: bool,
+}
+
+/// A job of an earlier run.
+pub(super) struct StoredJob {
+    /// The folder or the savepoint that tells of it, for messages.
+    pub place: String,
+    pub identity: JobIdentity,
+    pub progress: Progress,
+    /// The number of its folder, or its place in the script of a savepoint.
+    pub position: usize,
+    /// The fingerprints of statements that are known to be other jobs.
+    pub others: BTreeSet<String>,
+    /// Whether a script has run without it, or this session has started it. A statement that shares
+    /// only a source or only a sink with it is then no edit of it.
+    pub is_set_aside: bool,
+}
+
+impl StoredJob {
+    pub fn new(checkpoint: &Checkpoint, place: String, position: usize) -> Self {
+        let listed = checkpoint.script.get(checkpoint.place);
+        let identity = listed.map_or_else(|| identify(checkpoint), |job| job.identity.clone());
+        let progress = match (checkpoint.finished, checkpoint.sinks.is_empty()) {
+            (true, _) => Progress::Finished,
+            (false, true) => Progress::Waiting,
+            (false, false) => Progress::Started,
+        };
+        let others = checkpoint.script.iter().map(|job| job.identity.fingerprint()).collect();
+        Self { place, identity, progress, position, others, is_set_aside: false }
+    }
+}
+
+/// What the parts of a checkpoint from before format 3 tell of its job.
+fn identify(Checkpoint { scans, operators, sinks, .. }: &Checkpoint) -> JobIdentity {
+    let table = |name: &str, options: &String| (unnumbered(name).to_owned(), options.clone());
+    let sinks = sinks.iter().map(|(name, sink)| table(name, &sink.identity.meaning));
+    let mut job = JobIdentity {
+        sources: scans.iter().map(|(name, scan)| table(name, &scan.identity.options)).collect(),
+        sinks: sinks.filter(|(name, _)| !name.ends_with(DEAD_LETTERS)).collect(),
+        ..JobIdentity::default()
+    };
+    job.add_operators(operators.values().map(|operator| &operator.identity));
+    job
+}
+
+/// How like a stored job a statement is that lacks its fingerprint, from the most to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    /// Only the options of its tables differ.
+    SameQuery,
+    SourceAndSink,
+    /// The next three are for checkpoints from before format 3, which do not have their query.
+    OldSameParts,
+    OldSameNames,
+    OldSourceAndSink,
+    SourceOrSink,
+}
+
+fn likeness(statement: &Statement, stored: &StoredJob, scope: Scope) -> Option<Likeness> {
+    let (new, old) = (statement.identity, &stored.identity);
+    // A session asks many questions of one table, and few are edits of a query that was cancelled.
+    let is_query = scope == Scope::Session && (new.is_select() || old.is_select());
+    if is_query && (statement.position != stored.position || !new.shares_sink(old)) {
+        return None;
+    }
+    let is_old = old.query.is_empty();
+    if is_old && stored.progress != Progress::Waiting && new.has_table_names_of(old) {
+        let is_same = new.tables().eq(old.tables()) && new.operators == old.operators;
+        return Some(if is_same { Likeness::OldSameParts } else { Likeness::OldSameNames });
+    } else if stored.progress != Progress::Started || stored.others.contains(&new.fingerprint()) {
+        return None;
+    }
+    match (new.shares_source(old), new.shares_sink(old)) {
+        (true, true) if is_old => Some(Likeness::OldSourceAndSink),
+        (true, true) if new.query == old.query => Some(Likeness::SameQuery),
+        (true, true) => Some(Likeness::SourceAndSink),
+        (false, false) => None,
+        // Reading other tables repeats none of the job's rows, and its own statement may yet come.
+        (false, true) if scope == Scope::Session => None,
+        _ => (!stored.is_set_aside).then_some(Likeness::SourceOrSink),
+    }
+}
+
+/// For each statement, the index of the stored job that it goes on from.
+pub(super) fn pair(
+    statements: &[Statement],
+    stored: &[StoredJob],
+    scope: Scope,
+) -> Result<Vec<Option<usize>>> {
+    let mut pairing = Pairing { statements, stored, scope, partners: vec![None; statements.len()] };
+    pairing.pair_unedited();
+    let candidates = pairing.unpaired().into_iter();
+    let mut bids: Vec<_> = candidates
+        .filter_map(|(new, old)| Some((likeness(&statements[new], &stored[old], scope)?, new, old)))
+        .collect();
+    while let Some(best) = bids.iter().map(|bid| bid.0).min() {
+        let round = bids.extract_if(.., |bid| bid.0 == best).map(|(_, new, old)| (new, old));
+        pairing.pair_alike(best, &Vec::from_iter(round))?;
+        bids.retain(|&(_, new, old)| pairing.is_open(new, old));
+    }
+    pairing.check_finished()?;
+    Ok(pairing.partners)
+}
+
+struct Pairing<'a> {
+    statements: &'a [Statement<'a>],
+    stored: &'a [StoredJob],
+    scope: Scope,
+    partners: Vec<Option<usize>>,
+}
+
+impl Pairing<'_> {
+    fn is_open(&self, new: usize, old: usize) -> bool {
+        self.partners[new].is_none() && !self.partners.contains(&Some(old))
+    }
+
+    /// Each statement without a job, with each job without a statement.
+    fn unpaired(&self) -> Vec<(usize, usize)> {
+        let all =
+            (0..self.statements.len()).flat_map(|new| (0..self.stored.len()).map(move |old| (new, old)));
+        all.filter(|&(new, old)| self.is_open(new, old)).collect()
+    }
+
+    /// Of several runs of one statement the unfinished comes first, so that it is never the one left over.
+    fn pair_unedited(&mut self) {
+        let mut left = Vec::from_iter(self.stored.iter().map(|job| job.identity.fingerprint()).enumerate());
+        left.sort_by_key(|&(old, _)| (self.stored[old].progress, self.stored[old].position));
+        for (statement, partner) in self.statements.iter().zip(&mut self.partners) {
+            let fingerprint = statement.identity.fingerprint();
+            *partner = left.iter().position(|(_, stored)| *stored == fingerprint).map(|at| left.remove(at).0);
+        }
+    }
+
+    /// `bids` are the pairs of a statement and a job that have this `likeness`.
+    fn pair_alike(&mut self, likeness: Likeness, bids: &[(usize, usize)]) -> Result<()> {
+        let in_place = |new: usize, old: usize| self.statements[new].position == self.stored[old].position;
+        for &(new, old) in bids {
+            let rivals = Vec::from_iter(bids.iter().filter(|bid| bid.1 == old).map(|bid| bid.0));
+            let jobs = Vec::from_iter(bids.iter().filter(|bid| bid.0 == new).map(|bid| bid.1));
+            let (statement, job) = (self.statements[new].identity, &self.stored[old]);
+            if rivals.len() == 1 && jobs.len() == 1 {
+                if likeness == Likeness::SourceOrSink && self.scope == Scope::Session {
+                    return Err(unclear(statement, job).hint(
+                        "if it is that job, keep the name of its sink; if not, give it \
+                         another 'execution.checkpointing.dir', or remove the folder of a job that is given up",
+                    ));
+                }
+                self.partners[new] = Some(old);
+                continue;
+            }
+            // Older checkpoints tell such jobs apart only by their order, so no sign of a move may show.
+            let has_statement = |&old: &usize| rivals.iter().any(|&new| in_place(new, old));
+            let is_unmoved = match self.scope {
+                Scope::Script => jobs.iter().all(has_statement),
+                Scope::Session => jobs.iter().any(has_statement),
+            };
+            let may_wait = jobs.iter().any(|&old| self.stored[old].progress != Progress::Finished);
+            let is_old = matches!(likeness, Likeness::OldSameParts | Likeness::OldSameNames);
+            if !(is_old && is_unmoved && (rivals.len() <= jobs.len() || may_wait)) {
+                let rival = match (rivals.iter().find(|&&it| it != new), jobs.iter().find(|&&it| it != old)) {
+                    (_, Some(&other)) => format!("it is as like the job of {}", self.stored[other].place),
+                    (other, None) => {
+                        format!("another {} is as like it", self.statements[*other.unwrap_or(&new)].identity)
+                    }
+                };
+                return Err(Error::invalid(format!("{}: {rival}", unclear(statement, job))).hint(
+                    "run the script once as it was, and then add, remove or edit one such statement at a time",
+                ));
+            } else if in_place(new, old) {
+                self.partners[new] = Some(old);
+            }
+        }
+        Ok(())
+    }
+
+    /// A statement that is like a finished job may be an edit of it, and would repeat its rows if it
+    /// ran. It may also be another job, whose rows would be lost if it did not.
+    fn check_finished(&mut self) -> Result<()> {
+        let mut doubts = self.unpaired();
+        doubts.retain(|&(new, old)| {
+            let (Statement { identity, keeps_rows, .. }, job) = (&self.statements[new], &self.stored[old]);
+            job.progress == Progress::Finished
+                && *keeps_rows
+                && identity.shares_source(&job.identity)
+                && identity.shares_sink(&job.identity)
+                && !job.others.contains(&identity.fingerprint())
+        });
+        for &(new, old) in &doubts {
+            if self.is_open(new, old)
+                && self.has_moved(self.statements[new].identity, &self.stored[old].identity)
+            {
+                self.partners[new] = Some(old);
+            }
+        }
+        let Some(&(new, old)) = doubts.iter().find(|&&(new, old)| self.is_open(new, old)) else {
+            return Ok(());
+        };
+        Err(unclear(self.statements[new].identity, &self.stored[old]).hint(
+            "that job has finished, so no edit applies to it: remove the statement if its rows are written, \
+             or give it another 'execution.checkpointing.dir' to run it from the start",
+        ))
+    }
+
+    /// Whether a job differs from a finished one only in tables that have changed for a running job too.
+    fn has_moved(&self, new: &JobIdentity, old: &JobIdentity) -> bool {
+        let has = |job: &JobIdentity, table| job.tables().any(|own| own == table);
+        let pairs = self.statements.iter().zip(&self.partners);
+        let pairs =
+            pairs.filter_map(|(statement, partner)| Some((statement.identity, &self.stored[(*partner)?])));
+        let mut running = pairs.filter(|(_, job)| job.progress == Progress::Started);
+        new.query == old.query
+            && running.any(|(after, StoredJob { identity: before, .. })| {
+                old.tables().all(|table| has(new, table) || has(before, table) && !has(after, table))
+                    && new.tables().all(|table| has(old, table) || has(after, table))
+            })
+    }
+}
+
+fn unclear(statement: &JobIdentity, job: &StoredJob) -> Error {
+    let StoredJob { identity, place, .. } = job;
+    Error::invalid(format!("it is unclear whether the {statement} is the job of {place}, the {identity}"))
+}

@@ -1,0 +1,313 @@
+//! Gives each job of a script its folder of checkpoints, and a savepoint to the job that wrote it.
+//!
+//! A directory has a folder `job-N` for each job. The number means nothing: a job is found by what
+//! the folder's latest checkpoint says of it, and a new job takes the lowest number that is free.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::file::Checkpoint;
+use super::matching::{Progress, Scope, ScriptJob, Statement, StoredJob, pair};
+use super::storage::Storage;
+use super::store::{Store, unusable};
+use crate::error::{Error, Result};
+use crate::plan::JobIdentity;
+use crate::storage::{Location, found};
+
+/// An empty file in the folder of an unfinished job, while the script has no statement for that job.
+const UNUSED: &str = "unused";
+
+/// A job, and where its settings say that state is kept.
+pub(crate) struct Request<'a> {
+    pub identity: &'a JobIdentity,
+    /// Whether it writes to a table that keeps its rows.
+    pub keeps_rows: bool,
+    pub directory: Option<Location>,
+    /// The directory as it is written, if that is with a `${NAME}`.
+    pub unfilled_directory: Option<Location>,
+    pub savepoints: Option<Location>,
+    pub origin: Option<Location>,
+}
+
+/// What a session knows of the jobs that it has run.
+#[derive(Clone, Default)]
+pub(crate) struct JobRegistry {
+    /// How many jobs have been given a folder.
+    count: usize,
+    /// The folders that it has given out, and those of them that no later statement may resume.
+    given: BTreeSet<String>,
+    closed: BTreeSet<String>,
+    /// The `INSERT`s with checkpoints or savepoints that have succeeded.
+    finished: Vec<JobIdentity>,
+    /// The names of the savepoints that jobs have started from.
+    spent: BTreeSet<String>,
+    /// What the latest jobs were given.
+    latest: Vec<Storage>,
+}
+
+/// One name for all spellings of a location.
+fn key(location: &Location) -> String {
+    let absolute = std::path::absolute(&location.path).ok().filter(|_| location.bucket.is_none());
+    Location {
+        path: absolute.unwrap_or_else(|| location.path.clone()).components().collect(),
+        ..location.clone()
+    }
+    .name()
+}
+
+fn folder(directory: &Location, number: usize) -> Location {
+    directory.join(format!("job-{number}"))
+}
+
+fn folder_numbers(directory: &Location) -> Result<BTreeSet<usize>> {
+    let names = directory.names().map_err(unusable(directory))?;
+    Ok(names.iter().filter_map(|name| name.strip_prefix("job-")?.parse().ok()).collect())
+}
+
+/// Each location that some of the jobs have, with the indices of those jobs.
+fn group<'a>(locations: impl Iterator<Item = &'a Option<Location>>) -> Vec<(&'a Location, Vec<usize>)> {
+    let mut groups = BTreeMap::new();
+    for (job, location) in locations.enumerate() {
+        if let Some(location) = location {
+            groups.entry(key(location)).or_insert((location, Vec::new())).1.push(job);
+        }
+    }
+    groups.into_values().collect()
+}
+
+impl JobRegistry {
+    /// Finds each job's state, and returns it with what the user should be told. It blocks.
+    pub fn assign(&mut self, requests: &[Request], scope: Scope) -> Result<(Vec<Storage>, Vec<String>)> {
+        let mut jobs = Vec::new();
+        for request in requests {
+            self.count += usize::from(request.directory.is_some());
+            let Request { savepoints, origin, .. } = request;
+            let storage =
+                Storage { savepoints: savepoints.clone(), origin: origin.clone(), ..Storage::default() };
+            jobs.push(Job {
+                request,
+                number: self.count,
+                storage,
+                progress: Progress::Waiting,
+                origin: None,
+            });
+        }
+        let mut folders = Vec::new();
+        for (directory, members) in group(requests.iter().map(|request| &request.directory)) {
+            folders.extend(self.assign_folders(directory, &members, &mut jobs, scope)?);
+        }
+        for (origin, members) in group(requests.iter().map(|request| &request.origin)) {
+            self.assign_savepoint(origin, &members, &mut jobs, scope)?;
+        }
+        // Nothing is written until it is sure that no job is refused here.
+        let mut notices = Vec::new();
+        for (folder, job, is_used) in folders {
+            let mark = folder.join(UNUSED);
+            if is_used {
+                mark.remove().map_err(mark.cannot("remove"))?;
+            } else {
+                mark.write([]).map_err(mark.cannot("write"))?;
+                notices.push(format!("no statement goes on from '{}', the unfinished {job}", folder.name()));
+            }
+        }
+
+        // Whoever starts from a savepoint must learn from it what the session had done before.
+        let saves = requests.iter().any(|request| request.savepoints.is_some());
+        let earlier = if saves { &self.finished[..] } else { &[] };
+        let listed = earlier.iter().map(|identity| (identity, Progress::Finished));
+        let listed = listed.chain(jobs.iter().map(|job| (job.request.identity, job.progress)));
+        let script: Arc<[_]> =
+            listed.map(|(identity, progress)| ScriptJob { identity: identity.clone(), progress }).collect();
+        let placed = jobs.into_iter().zip(earlier.len()..);
+        self.latest =
+            placed.map(|(job, place)| Storage { script: script.clone(), place, ..job.storage }).collect();
+        Ok((self.latest.clone(), notices))
+    }
+
+    /// Has the same statements run as new jobs from now on. Until this is called, they resume the latest jobs.
+    pub fn close(&mut self) {
+        for Storage { checkpoints, savepoints, origin, precedes_origin, script, place, .. } in
+            self.latest.drain(..)
+        {
+            let identity = &script[place].identity;
+            self.closed.extend(checkpoints.as_ref().map(key));
+            let is_resumable = checkpoints.is_some() || savepoints.is_some();
+            self.finished.extend((is_resumable && !identity.is_select()).then(|| identity.clone()));
+            let origin = origin.filter(|_| !precedes_origin);
+            self.spent.extend(origin.and_then(|origin| Some(origin.path.file_name()?.to_str()?.to_owned())));
+        }
+    }
+
+    /// Returns the folders whose mark must change, each with its job and whether that is in use.
+    fn assign_folders(
+        &mut self,
+        directory: &Location,
+        members: &[usize],
+        jobs: &mut [Job],
+        scope: Scope,
+    ) -> Result<Vec<(Location, JobIdentity, bool)>> {
+        let numbers = folder_numbers(directory)?;
+        // The first release did not fill in variables here, and kept its checkpoints under their names.
+        if let Some(unfilled) =
+            jobs[members[0]].request.unfilled_directory.as_ref().filter(|_| numbers.is_empty())
+            && folder_numbers(unfilled).is_ok_and(|numbers| !numbers.is_empty())
+        {
+            return Err(Error::invalid(format!(
+                "a folder that is really called '{}' has checkpoints",
+                unfilled.name()
+            ))
+            .hint(
+                "move what it holds to the directory that the setting means, or remove it to start afresh",
+            ));
+        }
+        let (mut stored, mut origins, mut marks) = (Vec::new(), Vec::new(), Vec::new());
+        for number in numbers {
+            let folder = folder(directory, number);
+            if self.closed.contains(&key(&folder)) {
+                continue;
+            }
+            let Some(checkpoint) = Store::peek(&folder)? else { continue };
+            let mut job = StoredJob::new(&checkpoint, format!("'{}'", folder.name()), number);
+            let is_marked = job.progress == Progress::Started
+                && found(folder.join(UNUSED).stat()).map_err(unusable(&folder))?.is_some();
+            job.is_set_aside = is_marked || self.given.contains(&key(&folder));
+            job.others.extend(self.finished.iter().map(JobIdentity::fingerprint));
+            self.spent.extend(checkpoint.origin.clone());
+            stored.push(job);
+            origins.push(checkpoint.origin);
+            marks.push(is_marked);
+        }
+
+        let statements = Vec::from_iter(members.iter().map(|&job| jobs[job].statement(jobs[job].number)));
+        let partners = pair(&statements, &stored, scope)?;
+        let is_used = |old: usize| partners.contains(&Some(old));
+        let taken =
+            stored.iter().enumerate().filter(|&(old, job)| is_used(old) || job.progress != Progress::Waiting);
+        let taken = BTreeSet::from_iter(taken.map(|(_, job)| job.position));
+        let mut vacant = 0;
+        for (&member, partner) in members.iter().zip(&partners) {
+            let job = &mut jobs[member];
+            let number = if let Some(old) = *partner {
+                (job.progress, job.origin) = (stored[old].progress, origins[old].clone());
+                stored[old].position
+            } else {
+                vacant += 1;
+                while taken.contains(&vacant) || self.closed.contains(&key(&folder(directory, vacant))) {
+                    vacant += 1;
+                }
+                vacant
+            };
+            job.storage.is_new = job.progress == Progress::Waiting;
+            self.given.insert(key(job.storage.checkpoints.insert(folder(directory, number))));
+        }
+        let changes = stored.into_iter().enumerate().filter(|(old, job)| match is_used(*old) {
+            true => marks[*old],
+            false => scope == Scope::Script && job.progress == Progress::Started,
+        });
+        Ok(changes.map(|(old, job)| (folder(directory, job.position), job.identity, is_used(old))).collect())
+    }
+
+    /// Leaves `origin` only to the job that wrote it, and to those that had finished by then.
+    fn assign_savepoint(
+        &self,
+        origin: &Location,
+        members: &[usize],
+        jobs: &mut [Job],
+        scope: Scope,
+    ) -> Result<()> {
+        let place = format!("savepoint '{}'", origin.name());
+        let is_it = |name: &String| origin.path.ends_with(name);
+        let is_spent = self.spent.iter().any(is_it);
+        let mut members = members.to_vec();
+        for &member in &members {
+            let job = &mut jobs[member];
+            job.storage.origin.take_if(|_| !job.origin.as_ref().is_some_and(is_it));
+        }
+        // Once a job has started from the savepoint, checkpoints win, and the file may be removed.
+        members.retain(|&job| !is_spent || jobs[job].progress == Progress::Waiting);
+        if members.is_empty() || is_spent && found(origin.stat()).is_ok_and(|file| file.is_none()) {
+            return Ok(());
+        }
+        let savepoint = Store::import(origin).map_err(|error| error.within(&place))?;
+        let stored = listed_in(&savepoint, &place, is_spent);
+        let statements = Vec::from_iter(members.iter().map(|&job| jobs[job].statement(job)));
+        let mut partners = pair(&statements, &stored, Scope::Script)?;
+        if !is_spent && !partners.contains(&Some(0)) {
+            if partners == [None] {
+                // The handover says what does not fit.
+                partners = vec![Some(0)];
+            } else if scope == Scope::Script || partners.contains(&None) {
+                let writer = &stored[0].identity;
+                return Err(Error::invalid(format!(
+                    "{place}: it is of the {writer}, which it is not set for"
+                ))
+                .hint("SET 'execution.state-recovery.path' before its job, and RESET it after"));
+            }
+        }
+
+        let writer = partners.iter().position(|&partner| partner == Some(0)).map(|at| members[at]);
+        for (&member, partner) in members.iter().zip(partners) {
+            let job = &mut jobs[member];
+            // An older savepoint lists no jobs. If its own has not moved, those before it had finished.
+            let is_earlier = savepoint.script.is_empty() && writer.is_some_and(|writer| member < writer);
+            let progress = match partner {
+                Some(old) => stored[old].progress,
+                None if is_earlier && writer == Some(savepoint.place) => Progress::Finished,
+                None if is_earlier => Progress::Started,
+                None => Progress::Waiting,
+            };
+            if partner == Some(0) || progress == Progress::Finished {
+                (job.storage.origin, job.storage.precedes_origin) =
+                    (Some(origin.clone()), partner != Some(0));
+                if job.progress == Progress::Waiting {
+                    job.progress = progress;
+                }
+            } else if progress == Progress::Started && job.progress == Progress::Waiting {
+                let job = job.request.identity;
+                return Err(Error::invalid(format!("{place}: it does not tell how far the {job} had come"))
+                    .hint(
+                        "remove that statement if it had finished; to run it from the start, \
+                     RESET 'execution.state-recovery.path' for it",
+                    ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A job that is being given its state.
+struct Job<'a> {
+    request: &'a Request<'a>,
+    /// How many jobs of the session have a folder, up to and with this one.
+    number: usize,
+    storage: Storage,
+    progress: Progress,
+    /// The name of the savepoint that its checkpoints descend from.
+    origin: Option<String>,
+}
+
+impl<'a> Job<'a> {
+    fn statement(&self, position: usize) -> Statement<'a> {
+        Statement { identity: self.request.identity, position, keeps_rows: self.request.keeps_rows }
+    }
+}
+
+/// The job that wrote a savepoint, and then the other jobs of its script.
+fn listed_in(savepoint: &Checkpoint, place: &str, is_spent: bool) -> Vec<StoredJob> {
+    let mut writer = StoredJob::new(savepoint, place.to_owned(), savepoint.place);
+    if is_spent {
+        // Its edits go on from its checkpoints, so only the very same statement starts from it again.
+        writer.progress = Progress::Waiting;
+    }
+    let others = savepoint.script.iter().enumerate().filter(|(position, _)| *position != savepoint.place);
+    let others = others.map(|(position, ScriptJob { identity, progress })| StoredJob {
+        place: format!("statement {} in {place}", position + 1),
+        identity: identity.clone(),
+        // Jobs run one after another.
+        progress: if position < savepoint.place { Progress::Finished } else { *progress },
+        position,
+        others: BTreeSet::new(),
+        is_set_aside: true,
+    });
+    [writer].into_iter().chain(others).collect()
+}
