@@ -58,6 +58,7 @@ pub(crate) type Configure = fn(&Declaration, &mut OptionReader) -> Result<Connec
 
 /// What a connector is told of its table.
 pub(crate) struct Declaration<'a> {
+    pub name: &'a str,
     /// The physical columns.
     pub fields: &'a [Field],
     /// Indices into `fields`.
@@ -111,6 +112,11 @@ pub(crate) trait Input: Send + Sync {
     /// Lists the splits, each starting at its place in `saved` if it has one. Those that `saved`
     /// says are finished may be listed or not; they are never polled.
     fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits>;
+
+    /// The most splits that all readers together may have open, if each holds something scarce.
+    fn max_open_splits(&self) -> Option<usize> {
+        None
+    }
 
     /// Whether a job that resumes from a checkpoint can read on from its bookmarks.
     fn can_resume(&self) -> bool {

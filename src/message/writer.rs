@@ -1,16 +1,22 @@
 //! How rows leave a job: the writers of a sink, and what publishes their work.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
 use super::Batch;
 use crate::error::Result;
+use crate::metrics::JobMetrics;
 
 /// Takes rows out of the job. It must not block its thread.
 ///
 /// In a job with checkpoints it is told to `prepare`, and in one without to `finish`. It is dropped
 /// at any moment if the job fails or is cancelled.
 pub(crate) trait Writer: Send {
+    /// Called first, with the figures in which a writer counts the rows that it sets aside.
+    fn report_to(&mut self, _metrics: &Arc<JobMetrics>) {}
+
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>>;
 
     /// When it must be told to `flush`, unless rows come first.
@@ -37,6 +43,9 @@ pub(crate) trait Writer: Send {
 
 /// Publishes what all writers of one sink have prepared. It runs beside them, and may block.
 pub(crate) trait Committer: Send {
+    /// Called first, with the figures in which a committer counts the rows that it sets aside.
+    fn report_to(&mut self, _metrics: &Arc<JobMetrics>) {}
+
     /// Called once, before any writer is made, with the checkpoint that the job resumes from; a new
     /// job resumes from an empty checkpoint 0. It publishes what an earlier run had yet to publish
     /// of that checkpoint, and discards whatever that run wrote after it. `prepared` is empty if

@@ -49,6 +49,8 @@ enum Reason {
     Late(Vec<Timing>),
     /// Malformed records of this table.
     Bad(String),
+    /// Rows that this table's database has refused.
+    Refused(String),
     /// What was read of this table, in this respect, is not quite what was there.
     Remark(String, String),
     /// Completes "dropped 3 rows".
@@ -92,6 +94,11 @@ impl Losses {
 
     pub fn bad(&self, table: &str, rows: u64, example: (String, u64, String)) {
         self.lose(Loss { reason: Reason::Bad(table.to_owned()), rows, lateness: 0, example });
+    }
+
+    pub fn refused(&self, table: &str, rows: u64, example: String) {
+        let (reason, example) = (Reason::Refused(table.to_owned()), (String::new(), 0, example));
+        self.lose(Loss { reason, rows, lateness: 0, example });
     }
 
     pub fn remark(&self, table: &str, about: String, text: String) {
@@ -144,7 +151,7 @@ impl Losses {
         for loss in self.reasons.lock().iter() {
             totals[match loss.reason {
                 Reason::Late(_) => 0,
-                Reason::Bad(_) => 1,
+                Reason::Bad(_) | Reason::Refused(_) => 1,
                 _ => 2,
             }] += loss.rows;
         }
@@ -182,6 +189,10 @@ impl Loss {
                 let records = count(self.rows, "bad record");
                 let example = if quotes { format!(", such as {}", self.example.2) } else { String::new() };
                 format!("{records} of table '{table}' skipped or filled with NULLs{example}")
+            }
+            Reason::Refused(table) => {
+                let example = if quotes { format!("; {}", self.example.2) } else { String::new() };
+                format!("set aside {} that table '{table}' did not take{example}", count(self.rows, "row"))
             }
             Reason::Late(timing) => {
                 let tables: Vec<String> = timing.iter().map(|timing| format!("'{}'", timing.table)).collect();

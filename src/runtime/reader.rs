@@ -95,7 +95,11 @@ impl Reader {
             number: reading.progress.add_reader(reading.scan, reading.window),
             group: scan.aligned.then_some(scan.group),
             idle_timeout: source.idle_timeout,
-            side_by_side: if scan.aligned { OPEN_FILES.div_ceil(source.readers) } else { 1 },
+            side_by_side: if scan.aligned {
+                source.max_open_splits().unwrap_or(OPEN_FILES.div_ceil(source.readers))
+            } else {
+                1
+            },
             known: now.len(),
             open: VecDeque::new(),
             unopened: VecDeque::new(),

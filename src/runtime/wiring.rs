@@ -165,7 +165,8 @@ impl<'a> Wiring<'a> {
                 )
             }
             Work::Write(_, sink) => {
-                let writer = sink.writer(self.start.sinks.get(&stage).map(String::as_str))?;
+                let mut writer = sink.writer(self.start.sinks.get(&stage).map(String::as_str))?;
+                writer.report_to(&self.metrics);
                 self.sink(stage, index, metrics, writer)
             }
             Work::Return => {

@@ -70,7 +70,15 @@ impl Assembly {
                 let (fields, folder) = (&table.fields(&recorded), &table.folder);
                 let primary_key = &table.primary_key.iter().map(position).collect::<Result<Vec<_>>>()?;
                 let event_time = table.event_time().and_then(|column| position(&column).ok());
-                let table = Declaration { fields, partition_keys, primary_key, event_time, folder, config };
+                let table = Declaration {
+                    name: &table.name,
+                    fields,
+                    partition_keys,
+                    primary_key,
+                    event_time,
+                    folder,
+                    config,
+                };
                 (*name, configure(&table, options)?)
             }
         };

@@ -60,6 +60,7 @@ impl Source {
         let input =
             connector.input.ok_or_else(|| Error::invalid(format!("a '{name}' table cannot be read")))?;
         input.check()?;
+        let readers = input.max_open_splits().map_or(readers, |most| readers.min(most));
         if let Some(key) = config.state_key().filter(|_| !input.can_resume()) {
             return Err(Error::invalid("it cannot be read again after a crash, as checkpoints need")
                 .hint(format!("RESET '{key}'")));
@@ -142,6 +143,11 @@ impl Source {
     /// Lists the splits, when the job starts.
     pub fn splits(&self, saved: &Bookmarks) -> Result<Splits> {
         self.input.splits(&self.scan, saved).map_err(|error| self.table.blame(error))
+    }
+
+    /// The most splits that one reader may have open, if the connector limits them.
+    pub fn max_open_splits(&self) -> Option<usize> {
+        self.input.max_open_splits().map(|most| most / self.readers)
     }
 
     /// Whether another process can read it.

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_postgres::error::DbError;
 
 use crate::error::{Error, Result};
 
@@ -11,28 +12,43 @@ use crate::error::{Error, Result};
 pub(super) struct Failure {
     pub error: Error,
     pub is_passing: bool,
+    /// The server's report, if it blames the values of a row rather than the statement or itself.
+    pub refusal: Option<Box<DbError>>,
+}
+
+impl Failure {
+    pub fn passing(error: Error) -> Self {
+        Self { error, is_passing: true, refusal: None }
+    }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, is_passing: false }
+        Self { error, is_passing: false, refusal: None }
     }
 }
 
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
-        let Some(refusal) = error.as_db_error() else {
+        let Some(report) = error.as_db_error() else {
             let is_passing =
                 error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>());
             let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
-            return Self { error: Error::failed(format!("{error}{cause}")), is_passing };
+            return Self { error: Error::failed(format!("{error}{cause}")), is_passing, refusal: None };
         };
-        let detail = refusal.detail().map(|detail| format!(" ({detail})")).unwrap_or_default();
-        // A lost connection, a deadlock, too many clients, a lock, a shutdown, a former primary.
-        let passing = ["08", "40", "53300", "55P03", "57", "25006"];
+        let detail = report.detail().map(|detail| format!(" ({detail})")).unwrap_or_default();
+        let is_among = |classes: &[&str]| classes.iter().any(|class| report.code().code().starts_with(class));
+        // A lost connection, a deadlock, too many clients, a lock, a shutdown, a former primary, an idle session.
+        let is_passing = is_among(&["08", "40", "53300", "55P03", "57", "25006", "25P03"]);
+        // A key given twice, a bad value, a constraint, a view's check option, a value too large for an
+        // index, a trigger, and the malformed text of types such as `tsvector`. A trigger can also
+        // choose its own code, and a row security policy shares its code with a missing privilege.
+        let blames_row = is_among(&["21", "22", "23", "44", "54000", "P0", "42601"])
+            || matches!(report.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"));
         Self {
-            error: Error::failed(format!("{}{detail}", refusal.message())),
-            is_passing: passing.iter().any(|class| refusal.code().code().starts_with(class)),
+            error: Error::failed(format!("{}{detail}", report.message())),
+            is_passing,
+            refusal: (blames_row && !is_passing).then(|| Box::new(report.clone())),
         }
     }
 }
@@ -42,7 +58,6 @@ pub(super) async fn within<T>(
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let Some(limit) = limit else { return work.await };
-    timeout(limit, work).await.unwrap_or_else(|_| {
-        Err(Failure { error: Error::failed(format!("no answer within {limit:?}")), is_passing: true })
-    })
+    let late = |_| Err(Failure::passing(Error::failed(format!("no answer within {limit:?}"))));
+    timeout(limit, work).await.unwrap_or_else(late)
 }

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BinaryBuilder, BooleanArray, UInt32Array};
+use arrow::array::{AsArray, BooleanArray, UInt32Array};
 use arrow::compute::nullif;
 use futures::future::{BoxFuture, try_join_all};
 use futures::{FutureExt, TryStreamExt};
 use tokio::sync::Semaphore;
 use tokio_postgres::Client;
 
-use super::cells::{decode, pack, parameters};
+use super::cells::{as_json, parameters};
 use super::failure::Failure;
-use super::pool::Pool;
+use super::pool::{Pool, Purpose};
 use super::relation::{Relation, given};
+use super::rows::{Packed, decode};
 use crate::config::OptionReader;
 use crate::connector::Index;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Lookup, Lookups};
+use crate::message::{Batch, Decoded, Lookup, Lookups};
 use crate::types::Field;
 
 const KEYS_PER_STATEMENT: usize = 1024;
@@ -56,12 +57,16 @@ impl Finder {
         );
         let mut rows =
             std::pin::pin!(client.query_typed_raw(&statement, parameters(keys, &self.keys)).await?);
-        let (mut records, mut owners) = (BinaryBuilder::new(), Vec::new());
+        let (mut packed, mut owners) = (Packed::default(), Vec::new());
         while let Some(row) = rows.try_next().await? {
-            pack(&row, self.fields.len(), &mut records)?;
+            packed.push(&row, self.fields.len())?;
             owners.push((first as i64 + row.try_get::<_, i64>(self.fields.len())? - 1) as u32);
         }
-        let mut found = decode(&records.finish(), &self.fields)?;
+        let Decoded { batch: mut found, bad, .. } = decode(&packed.finish(), &self.fields)?;
+        if let Some(record) = bad.into_iter().next() {
+            let key = as_json(&keys.columns, &self.keys, owners[record.at.start] as usize - first)?;
+            return Err(record.fault.within(format!("a row with the key {key}")).into());
+        }
         found.columns.push(Arc::new(UInt32Array::from(owners)));
         Ok(found)
     }
@@ -72,10 +77,11 @@ impl Finder {
         let _turn = self.turns.acquire().await.map_err(Error::internal)?;
         let context = (self, keys);
         self.pool
-            .run(self.retries, &context, |(finder, keys), client, table| {
+            .run(Purpose::Read, self.retries, &context, |(finder, keys), client, table| {
                 finder.query(keys, first, client, table).boxed()
             })
             .await
+            .map_err(|failure| failure.error)
     }
 }
 

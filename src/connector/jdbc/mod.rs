@@ -1,13 +1,23 @@
 //! `jdbc`: a table of PostgreSQL, to scan, to look up and to write.
 //!
 //! No value is ever part of a statement's text. A column of them travels as one parameter, an array
-//! of text, and the server casts it. Rows come back in the binary form of their declared types.
+//! of text, and the server casts it. Rows come back in binary form.
+//!
+//! Nothing outlives a transaction, because a pooler such as PgBouncer may run the next one in another
+//! session. Settings are local to the transaction and statements are unnamed. Results have only built-in
+//! types, since the client library would prepare a named statement to ask about any other.
 
+mod catalog;
 mod cells;
+mod commit;
+mod dead_letter;
 mod failure;
 mod lookup;
 mod pool;
+mod position;
+mod refusal;
 mod relation;
+mod rows;
 mod sink;
 mod source;
 mod target;
@@ -36,4 +46,10 @@ pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Resu
         output: Some(Box::new(sink::Sink::new(&pool, table, options)?)),
         ..Connector::default()
     })
+}
+
+/// Waits, on a thread that may block, while the job's threads do the work.
+fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    futures::executor::block_on(tokio::spawn(work))
+        .map_err(|_| Error::failed("the job has been cancelled"))?
 }

@@ -1,15 +1,16 @@
-//! The connections to one table. Work that meets a passing failure is repeated on a new one.
+//! The connections to one table. Each piece of work is one transaction, which is repeated on a new
+//! connection if it meets a passing failure.
 
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture, try_join};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::Client;
-use tokio_postgres::types::Type;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::commit::TransactionId;
 use super::failure::{Failure, within};
 use super::relation::{Name, Relation};
 use super::url::Url;
@@ -21,10 +22,15 @@ use crate::secret::redacted;
 /// The pause before an attempt is repeated.
 const PAUSE: Duration = Duration::from_millis(250);
 
+/// The settings that decide how the server spells values, with their defaults. Every transaction sets
+/// them, so that a row's text, and a position that is a hash of it, do not depend on the session.
+pub(super) const SPELLING: [(&str, &str); 3] =
+    [("DateStyle", "ISO"), ("extra_float_digits", "1"), ("bytea_output", "hex")];
+
 pub(super) struct Pool {
     url: Url,
     table: Name,
-    zone: Zone,
+    pub zone: Zone,
     /// How long to wait for a server that has answered before.
     patience: Duration,
     tls: OnceCell<MakeRustlsConnect>,
@@ -33,6 +39,16 @@ pub(super) struct Pool {
 }
 
 type Attempt<'a, T> = BoxFuture<'a, Result<T, Failure>>;
+
+/// What a transaction is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Read,
+    /// Reading with several statements that must see the same rows.
+    ReadSnapshot,
+    /// Changing the table, which must not happen twice.
+    Write,
+}
 
 impl Pool {
     pub fn new(table: &Declaration, options: &mut OptionReader) -> Result<Self> {
@@ -62,31 +78,67 @@ impl Pool {
         redacted(&format!("'{}' in PostgreSQL at {}", self.table.written, self.url.name))
     }
 
-    /// Does `work` on a connection of its own, and after a passing failure up to `retries` times more.
-    /// If it fails or is abandoned, its connection is closed, which undoes an open transaction.
+    /// Does `work` in a transaction of its own, and after a passing failure up to `retries` times more.
+    /// If it is abandoned, its connection is closed, which undoes the transaction.
     pub async fn run<C: Sync, T>(
         &self,
+        purpose: Purpose,
         retries: u64,
         context: &C,
         work: impl for<'a> Fn(&'a C, &'a Client, &'a Relation) -> Attempt<'a, T>,
-    ) -> Result<T> {
+    ) -> Result<T, Failure> {
         let mut failures = 0;
         loop {
-            let (client, relation) = self.take().await?;
-            match self.timely(work(context, &client, relation)).await {
-                Ok(value) => {
-                    self.give_back(client);
-                    return Ok(value);
-                }
-                Err(Failure { error, is_passing: true }) if failures < retries => {
-                    tracing::warn!("{}: {error}; trying again", self.name());
-                }
-                Err(failure) => return Err(failure.error.within(self.name())),
+            let (client, relation) = self.begin(purpose, self.zone).await?;
+            let id = OptionFuture::from((purpose == Purpose::Write).then(|| TransactionId::of(&client)));
+            let attempt = try_join(async { id.await.transpose() }, work(context, &client, relation));
+            let (failure, doubt) = match self.timely(attempt).await {
+                Ok((id, value)) => match self.execute(&client, "COMMIT").await {
+                    Ok(()) => {
+                        self.give_back(client);
+                        return Ok(value);
+                    }
+                    Err(failure) => (failure, id.map(|id| (id, value))),
+                },
+                Err(failure) => (failure, None),
+            };
+            if failure.refusal.is_some() && self.execute(&client, "ROLLBACK").await.is_ok() {
+                self.give_back(client);
+            } else {
+                // What has broken one connection has most likely broken the others.
+                drop((client, std::mem::take(&mut *self.idle.lock())));
             }
-            // What has broken one connection has most likely broken the others.
-            drop((client, std::mem::take(&mut *self.idle.lock())));
+            if let Some((id, value)) = doubt.filter(|_| failure.is_passing)
+                && self.has_committed(&id).await?
+            {
+                return Ok(value);
+            }
+            if !failure.is_passing || failures == retries {
+                return Err(Failure { error: failure.error.within(self.name()), ..failure });
+            }
+            tracing::warn!("{}: {}; trying again", self.name(), failure.error);
             failures += 1;
             sleep(PAUSE * failures.min(20) as u32).await;
+        }
+    }
+
+    /// Asks what became of a transaction whose `COMMIT` got no reply, until the server can tell.
+    async fn has_committed(&self, id: &TransactionId) -> Result<bool> {
+        let start = Instant::now();
+        loop {
+            let (client, _) = self.begin(Purpose::Read, self.zone).await?;
+            let outcome = self.timely(id.has_committed(&client)).await;
+            if self.execute(&client, "ROLLBACK").await.is_ok() {
+                self.give_back(client);
+            }
+            match outcome {
+                Ok(has_committed) => return Ok(has_committed),
+                Err(failure) if failure.is_passing && start.elapsed() < self.patience => sleep(PAUSE).await,
+                Err(Failure { error, .. }) => {
+                    let doubt = format!("the reply to a commit was lost, and the outcome of {id} is unknown");
+                    return Err(error.within(doubt).within(self.name()));
+                }
+            }
         }
     }
 
@@ -95,18 +147,23 @@ impl Pool {
         within(self.url.socket_timeout, answer).await
     }
 
+    async fn execute(&self, client: &Client, statements: &str) -> Result<(), Failure> {
+        self.timely(async { Ok(client.batch_execute(statements).await?) }).await
+    }
+
+    /// Keeps a connection whose transaction has ended.
     pub fn give_back(&self, client: Client) {
         self.idle.lock().push(client);
     }
 
-    /// A connection, until it is given back. A server that has never answered gets one attempt, so that a wrong
-    /// address is told at once.
-    pub async fn take(&self) -> Result<(Client, &Relation)> {
+    /// A connection on which a transaction has begun in `zone`. A server that has never answered gets
+    /// one attempt, so that a wrong address is told at once.
+    pub async fn begin(&self, purpose: Purpose, zone: Zone) -> Result<(Client, &Relation)> {
         let start = Instant::now();
         loop {
-            match self.connect().await {
-                Ok(connected) => return Ok(connected),
-                Err(Failure { error, is_passing: true })
+            match self.try_begin(purpose, zone).await {
+                Ok(begun) => return Ok(begun),
+                Err(Failure { error, is_passing: true, .. })
                     if self.relation.initialized() && start.elapsed() < self.patience =>
                 {
                     tracing::warn!("{}: {error}; waiting for the server", self.name());
@@ -117,13 +174,18 @@ impl Pool {
         }
     }
 
-    async fn connect(&self) -> Result<(Client, &Relation), Failure> {
+    async fn try_begin(&self, purpose: Purpose, zone: Zone) -> Result<(Client, &Relation), Failure> {
         let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|client| !client.is_closed());
         let limit = self.url.connect_timeout * self.url.config.get_hosts().len() as u32;
         let client = match idle {
             Some(client) => client,
             None => within(Some(limit + PAUSE), self.open()).await?,
         };
+        let isolation = if purpose == Purpose::ReadSnapshot { "ISOLATION LEVEL REPEATABLE READ" } else { "" };
+        let path = self.url.search_path.as_deref().map(|path| set_locally("search_path", path));
+        let spelling: String = SPELLING.iter().map(|(name, value)| set_locally(name, value)).collect();
+        let begin = format!("BEGIN {isolation}; {}{}{spelling}", set_zone(zone), path.unwrap_or_default());
+        self.execute(&client, &begin).await?;
         let describe = || self.timely(Relation::describe(&client, &self.table));
         let relation = self.relation.get_or_try_init(describe).await?;
         Ok((client, relation))
@@ -133,14 +195,20 @@ impl Pool {
         let tls = self.tls.get_or_try_init(async || self.url.tls.connector()).await?;
         let (client, connection) = self.url.config.connect(tls.clone()).await?;
         tokio::spawn(connection);
-        // PostgreSQL takes 'GMT+8' to be west of Greenwich, and a plain number of hours to be east.
-        let zone = match self.zone {
-            Zone::Fixed(offset) => (offset as f64 / 3_600_000.0).to_string(),
-            named => named.to_string(),
-        };
-        let settings = "SELECT set_config('TimeZone', $1, false), \
-                        set_config('search_path', COALESCE($2, current_setting('search_path')), false)";
-        client.query_typed(settings, &[(&zone, Type::TEXT), (&self.url.search_path, Type::TEXT)]).await?;
         Ok(client)
     }
+}
+
+/// A statement that changes a setting until the transaction ends.
+fn set_locally(name: &str, value: &str) -> String {
+    format!("SELECT set_config('{name}', E'{}', true);", value.replace('\\', r"\\").replace('\'', "''"))
+}
+
+pub(super) fn set_zone(zone: Zone) -> String {
+    // PostgreSQL takes 'GMT+8' to be west of Greenwich, and a plain number of hours to be east.
+    let zone = match zone {
+        Zone::Fixed(offset) => (offset as f64 / 3_600_000.0).to_string(),
+        named => named.to_string(),
+    };
+    set_locally("TimeZone", &zone)
 }

@@ -4,8 +4,8 @@
 //! in the spelling that the server turns out to have.
 
 use tokio_postgres::Client;
-use tokio_postgres::types::{Kind as Shape, Type};
 
+use super::catalog::{self, Column};
 use super::cells::natural_type;
 use super::failure::Failure;
 use crate::error::{Error, Result};
@@ -52,76 +52,87 @@ impl Name {
 
 /// Statements call it `t`, and the rows that their parameters hold `v`.
 pub(super) struct Relation {
+    /// Quoted, and with its schema.
     pub name: String,
     columns: Vec<Column>,
 }
 
-struct Column {
-    name: String,
-    ty: Type,
-    /// The type as the server spells it, with its precision.
-    declared: String,
-}
+impl Column {
+    pub fn quoted(&self) -> String {
+        quote(&self.name)
+    }
 
-fn is_text(ty: &Type) -> bool {
-    matches!(ty.name(), "text" | "varchar" | "bpchar" | "name" | "citext")
-}
+    /// The name of its type or, if that is an array, of the elements' type.
+    pub fn scalar_type(&self) -> &str {
+        self.element_type.as_deref().unwrap_or(&self.type_name)
+    }
 
-fn type_name(ty: &Type) -> String {
-    format!("{}.{}", quote(ty.schema()), quote(ty.name()))
-}
+    fn is_text(&self) -> bool {
+        matches!(self.type_name.as_str(), "text" | "varchar" | "bpchar" | "name" | "citext")
+    }
 
-/// A quoted column of `t`, as the driver would give it for a string.
-fn text(column: &str, ty: &Type) -> String {
-    match ty.name() {
-        // A cast would take the padding off a `char`, and add a mask to a plain address.
-        _ if is_text(ty) => format!("t.{column}"),
-        "inet" => format!("abbrev(t.{column})"),
-        _ => format!("t.{column}::text"),
+    /// Whether strings that differ, such as in letter case, can be equal in it.
+    pub fn ignores_spelling(&self) -> bool {
+        self.type_name == "citext" || self.loose_collation.is_some()
+    }
+
+    /// Whether values of `kind` that differ are sure to differ in it too.
+    pub fn keeps_apart(&self, kind: &Kind) -> bool {
+        match self.type_name.as_str() {
+            "int2" | "int4" | "int8" => kind.is_integer(),
+            "text" => kind.is_string() && !self.ignores_spelling(),
+            _ => false,
+        }
+    }
+
+    /// The column of `t`, as the driver would give it for a string.
+    fn text(&self) -> String {
+        match self.type_name.as_str() {
+            // A cast would take the padding off a `char`, and add a mask to a plain address.
+            "bpchar" => format!("t.{}", self.quoted()),
+            "inet" => format!("abbrev(t.{})", self.quoted()),
+            _ => format!("t.{}::text", self.quoted()),
+        }
+    }
+
+    fn equals(&self, value: &str) -> String {
+        format!("t.{} {} {value}", self.quoted(), self.equality)
+    }
+
+    /// Whether its values keep their meaning in a declared type.
+    fn can_be_read_as(&self, kind: &Kind) -> bool {
+        let (ty, kind) = match (&self.element_type, kind) {
+            (Some(element), Kind::Array(declared)) => (element, &declared.kind),
+            _ => (&self.type_name, kind),
+        };
+        match (ty.as_str(), kind) {
+            ("int2" | "int4" | "int8", _) if kind.is_numeric() => true,
+            ("numeric" | "float4" | "float8", Kind::Decimal(..) | Kind::Float | Kind::Double)
+            | ("bool", Kind::Boolean)
+            | ("date", Kind::Date)
+            | ("time", Kind::Time(_))
+            | ("date" | "timestamp" | "timestamptz", Kind::Timestamp(_) | Kind::TimestampLtz(_))
+            | ("bytea", Kind::Binary(_) | Kind::VarBinary(_)) => true,
+            _ => kind.is_string(),
+        }
     }
 }
 
-/// Whether the server's cast of a column to a declared type keeps its meaning.
-fn can_read(ty: &Type, kind: &Kind) -> bool {
-    match (ty.kind(), ty.name(), kind) {
-        (Shape::Domain(base), ..) => can_read(base, kind),
-        (Shape::Array(element), _, Kind::Array(declared)) => can_read(element, &declared.kind),
-        (_, "int2" | "int4" | "int8", _) if kind.is_numeric() => true,
-        (_, "numeric" | "float4" | "float8", Kind::Decimal(..) | Kind::Float | Kind::Double)
-        | (_, "bool", Kind::Boolean)
-        | (_, "date", Kind::Date)
-        | (_, "time", Kind::Time(_))
-        | (_, "date" | "timestamp" | "timestamptz", Kind::Timestamp(_) | Kind::TimestampLtz(_))
-        | (_, "bytea", Kind::Binary(_) | Kind::VarBinary(_)) => true,
-        _ => kind.is_string(),
+/// The kind of a value or, for an array, of its elements, and what then follows a type's name.
+pub(super) fn scalar_kind(kind: &Kind) -> (&Kind, &'static str) {
+    match kind {
+        Kind::Array(element) => (&element.kind, "[]"),
+        _ => (kind, ""),
     }
 }
 
 impl Relation {
     pub async fn describe(client: &Client, table: &Name) -> Result<Self, Failure> {
-        let [exact, folded] = &table.quoted;
-        let is_folded = "SELECT to_regclass($1) IS NOT NULL";
-        let is_folded: bool = client.query_typed_one(is_folded, &[(folded, Type::TEXT)]).await?.try_get(0)?;
-        let name = if is_folded { folded } else { exact };
-        // Preparing a statement takes no right to read. A pooler keeps it only within a transaction.
-        client.batch_execute("BEGIN").await?;
-        let all = client.prepare(&format!("SELECT * FROM {name}")).await?;
-        let (types, modifiers): (Vec<u32>, Vec<i32>) =
-            all.columns().iter().map(|column| (column.type_().oid(), column.type_modifier())).unzip();
-        let spell = "SELECT format_type(t, m) FROM unnest($1, $2) WITH ORDINALITY AS v (t, m, n) ORDER BY n";
-        let spelt =
-            client.query_typed(spell, &[(&types, Type::OID_ARRAY), (&modifiers, Type::INT4_ARRAY)]).await?;
-        let mut columns = Vec::new();
-        for (column, row) in all.columns().iter().zip(spelt) {
-            let (name, ty) = (column.name().to_owned(), column.type_().clone());
-            columns.push(Column { name, ty, declared: row.try_get(0)? });
-        }
-        drop(all);
-        client.batch_execute("COMMIT").await?;
-        Ok(Self { name: name.clone(), columns })
+        let name = catalog::qualified_name(client, &table.quoted).await?;
+        Ok(Self { columns: catalog::columns(client, &name).await?, name })
     }
 
-    fn find(&self, name: &str) -> Result<&Column> {
+    pub fn column(&self, name: &str) -> Result<&Column> {
         let find = |name: &String| self.columns.iter().find(|column| column.name == *name);
         spellings(name).iter().find_map(find).ok_or_else(|| {
             let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
@@ -129,54 +140,71 @@ impl Relation {
         })
     }
 
-    /// A column's quoted name, and its type.
-    pub fn column(&self, name: &str) -> Result<(String, &Type)> {
-        self.find(name).map(|column| (quote(&column.name), &column.ty))
-    }
-
-    /// A column in the form that [`decode`](super::cells::decode) takes.
-    pub fn read(&self, Field { name, ty: declared }: &Field) -> Result<String> {
-        let ((column, ty), kind) = (self.column(name)?, &declared.kind);
-        if !can_read(ty, kind) {
+    /// A column in a form that [`decode`](super::rows::decode) takes. The server never narrows a number,
+    /// because one that does not fit would fail the whole query.
+    pub fn read(&self, Field { name, ty }: &Field) -> Result<String> {
+        let column = self.column(name)?;
+        if !column.can_be_read_as(&ty.kind) {
+            let (stored, declared) = (&column.type_name, &ty.kind);
             return Err(Error::failed(format!(
-                "the column '{name}' is {}, which cannot be read as {kind}",
-                ty.name()
+                "the column '{name}' is {stored}, which cannot be read as {declared}"
             )));
         }
-        let natural = natural_type(kind).unwrap_or_default().replace("numeric", "text");
-        Ok(if natural == "text" { text(&column, ty) } else { format!("t.{column}::{natural}") })
+        let (kind, brackets) = scalar_kind(&ty.kind);
+        let natural = natural_type(kind).unwrap_or_default();
+        let sent = match (column.scalar_type(), kind) {
+            (_, Kind::Decimal(..)) | ("numeric", Kind::Float | Kind::Double) => "text",
+            ("float8", Kind::Float) => "float8",
+            (stored, _) if kind.is_integer() => stored,
+            _ => &natural,
+        };
+        Ok(match (sent, brackets) {
+            ("text", "") => column.text(),
+            _ => format!("t.{}::{sent}{brackets}", column.quoted()),
+        })
     }
 
     /// A field of `v`, ready to be stored in its column. A string is read as the column's type.
     pub fn value(&self, index: usize, field: &Field) -> Result<String> {
         let natural = natural_type(&field.ty.kind).unwrap_or_default();
-        let ty = if natural.starts_with("text") { type_name(self.column(&field.name)?.1) } else { natural };
+        let ty = if natural.starts_with("text") { &self.column(&field.name)?.bare_type } else { &natural };
         Ok(format!("v.c{index}::{ty}"))
+    }
+
+    /// A field of `v` as its column would hold and compare it: rounded, and with the column's collation.
+    pub fn stored(&self, index: usize, field: &Field) -> Result<String> {
+        let (column, value) = (self.column(&field.name)?, self.value(index, field)?);
+        let (bare, sized) =
+            (format!("{value}::{}", column.bare_type), format!("{value}::{}", column.sized_type));
+        let stored = match column.type_name.as_str() {
+            // A cast would cut a long string down to another row's key. Storing it cuts off only spaces.
+            "varchar" => format!("CASE WHEN rtrim({sized}) = rtrim({bare}) THEN {sized} ELSE {bare} END"),
+            _ if column.is_text() => bare,
+            _ => sized,
+        };
+        let collation = column.loose_collation.as_ref().map(|name| format!(" COLLATE {name}"));
+        Ok(stored + &collation.unwrap_or_default())
     }
 
     /// The condition that `t` and `v` agree in `keys`. A string that is no value of its column's
     /// type matches nothing, where a cast would fail.
     pub fn matches(&self, keys: &[Field]) -> Result<String> {
         let equal = |(index, key): (usize, &Field)| {
-            let ((column, ty), value) = (self.column(&key.name)?, self.value(index, key)?);
-            let guarded = |form| format!("t.{column} = CASE WHEN v.c{index} ~* '^{form}$' THEN {value} END");
-            Ok(match ty.name() {
-                _ if is_text(ty) || !key.ty.kind.is_string() => format!("t.{column} = {value}"),
-                "uuid" => guarded("([0-9a-f]{4}-?){7}[0-9a-f]{4}"),
-                _ => format!("{} = v.c{index}", text(&column, ty)),
+            let (column, value) = (self.column(&key.name)?, self.value(index, key)?);
+            let guarded = |form| format!("CASE WHEN v.c{index} ~* '^{form}$' THEN {value} END");
+            Ok(match column.type_name.as_str() {
+                _ if column.is_text() || !key.ty.kind.is_string() => column.equals(&value),
+                "uuid" => column.equals(&guarded("([0-9a-f]{4}-?){7}[0-9a-f]{4}")),
+                _ => format!("{} = v.c{index}", column.text()),
             })
         };
         Ok(keys.iter().enumerate().map(equal).collect::<Result<Vec<_>>>()?.join(" AND "))
     }
 
-    /// The condition that `t` has the `keys` that storing `v` would give it, rounded as those would be.
+    /// The condition that `t` has the `keys` that storing `v` would give it.
     pub fn stores(&self, keys: &[Field]) -> Result<String> {
-        let equal = |(index, key): (usize, &Field)| {
-            let Column { name, ty, declared } = self.find(&key.name)?;
-            // A cast would cut a long string down to another row's key.
-            let stored = if is_text(ty) { &type_name(ty) } else { declared };
-            Ok(format!("t.{} = {}::{stored}", quote(name), self.value(index, key)?))
-        };
+        let equal =
+            |(index, key): (usize, &Field)| Ok(self.column(&key.name)?.equals(&self.stored(index, key)?));
         Ok(keys.iter().enumerate().map(equal).collect::<Result<Vec<_>>>()?.join(" AND "))
     }
 }

@@ -3,6 +3,8 @@
 //! After a crash, inserts come again and overwrite themselves. Updates need not: operators emit net
 //! changes, so a replay may never mention a row that the crashed run had written. So where a job can
 //! resume, its updates are stored in the checkpoint first, and reach the table only then.
+//!
+//! A writer thus gives a checkpoint either its updates, or the dead letters of the rows that it has flushed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,15 +12,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::cells::has_nul;
+use super::dead_letter::DeadLetters;
 use super::pool::Pool;
 use super::target::Target;
+use super::wait;
 use crate::config::OptionReader;
 use crate::connector::{Declaration, Output, Publish};
 use crate::error::{Error, Result};
 use crate::message::{Batch, Change, Committer, Writer};
-use crate::types::Field;
+use crate::metrics::JobMetrics;
 
 /// What a writer holds at most, whatever the options say.
 const BUFFER_BYTES: usize = 32 << 20;
@@ -42,6 +47,7 @@ impl Sink {
                 key: table.primary_key.to_vec(),
                 retries: options.get("sink.max-retries")?.unwrap_or(3),
                 updating: false,
+                dead_letters: DeadLetters::new(table, options)?,
             },
             max_rows: Some(max_rows).filter(|&rows| rows > 0),
             interval: Some(interval).filter(|interval| !interval.is_zero()),
@@ -51,6 +57,18 @@ impl Sink {
 
     fn defers(&self) -> bool {
         self.target.updating && self.can_resume
+    }
+
+    /// Returns the dead letters that the next checkpoint must publish. A job that cannot resume publishes
+    /// them at once, since the other rows are in the table by then.
+    async fn flush(self, batches: Vec<Batch>) -> Result<Vec<u8>> {
+        let letters = self.target.apply(&batches).await?;
+        let Some(folder) = self.target.dead_letters.filter(|_| !self.can_resume && !letters.is_empty())
+        else {
+            return Ok(letters);
+        };
+        let publish = move || folder.publish(&Uuid::new_v4().to_string(), vec![letters.into()]);
+        tokio::task::spawn_blocking(publish).await.map_err(Error::internal)?.map(|()| Vec::new())
     }
 }
 
@@ -72,17 +90,24 @@ impl Output for Sink {
 
     /// Refuses what no table could ever take, before a checkpoint promises to write it.
     fn prepare(&self, rows: &Batch) -> Result<Batch> {
-        match rows.columns.iter().zip(&*self.target.fields).find(|(column, _)| has_nul(column)) {
-            None => Ok(rows.clone()),
-            Some((_, Field { name, .. })) => {
-                let message = format!("a string for the column '{name}' holds a NUL, which no text can");
-                Err(Error::failed(message).within(self.target.pool.name()).hint("REPLACE each CHR(0) in it"))
+        let target = &self.target;
+        if target.dead_letters.is_none() && rows.columns.iter().any(has_nul) {
+            for row in 0..rows.len {
+                let Some(column) = rows.columns.iter().position(|column| has_nul(&column.slice(row, 1)))
+                else {
+                    continue;
+                };
+                let name = &target.fields[column].name;
+                let reason = format!("a string for the column '{name}' holds a NUL, which no text can");
+                return Err(target.refused(rows, row, reason)?.error().within(target.pool.name()));
             }
         }
+        Ok(rows.clone())
     }
 
     fn writer(&self, _: Publish, _: Option<&str>) -> Result<Box<dyn Writer>> {
         let target = self.target.clone();
+        target.dead_letters.as_ref().map(DeadLetters::make_folder).transpose()?;
         wait(async move { target.probe().await })?;
         Ok(Box::new(Buffer {
             sink: self.clone(),
@@ -92,32 +117,52 @@ impl Output for Sink {
             limit: BUFFER_BYTES,
             due: None,
             flushing: None,
+            letters: Vec::new(),
         }))
     }
 
-    fn committer(&self, _: Publish, _: &str) -> Result<Option<Box<dyn Committer>>> {
-        Ok(self.can_resume.then(|| Box::new(self.target.clone()) as _))
+    fn committer(&self, _: Publish, job: &str) -> Result<Option<Box<dyn Committer>>> {
+        let publisher = Publisher { target: self.target.clone(), job: job.to_owned() };
+        Ok(self.can_resume.then(|| Box::new(publisher) as _))
     }
 }
 
-/// Waits, on a thread that may block, while the job's threads do the work.
-fn wait(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    futures::executor::block_on(tokio::spawn(work))
-        .map_err(|_| Error::failed("the job has been cancelled"))?
+/// Writes a checkpoint's updates to the table, and its dead letters to their folder. Both can be repeated.
+struct Publisher {
+    target: Target,
+    job: String,
 }
 
-impl Committer for Target {
+impl Committer for Publisher {
+    fn report_to(&mut self, metrics: &Arc<JobMetrics>) {
+        self.target.dead_letters.iter_mut().for_each(|letters| letters.report_to(metrics));
+    }
+
     fn recover(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()> {
         self.commit(checkpoint, prepared)
     }
 
-    fn commit(&mut self, _: u64, prepared: &[Bytes]) -> Result<()> {
-        let stored = prepared.iter().filter(|stored| !stored.is_empty());
-        let (target, batches) =
-            (self.clone(), stored.map(|stored| self.load(stored)).collect::<Result<Vec<_>>>()?);
-        wait(async move { target.apply(&batches).await }).map_err(|error| {
-            error.hint("the next run writes these rows from the checkpoint; if the table refuses one, alter it first")
-        })
+    fn commit(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()> {
+        // Letters are lines of JSON, and no Arrow stream starts with a brace.
+        let (mut letters, updates): (Vec<Bytes>, Vec<Bytes>) =
+            prepared.iter().filter(|blob| !blob.is_empty()).cloned().partition(|blob| blob.starts_with(b"{"));
+        let target = self.target.clone();
+        let batches = updates.iter().map(|stored| target.load(stored)).collect::<Result<Vec<_>>>()?;
+        let refused = wait(async move { target.apply(&batches).await }).map_err(|error| {
+            error.hint(
+                "the next run writes these rows from the checkpoint; if the table refuses one, alter it first, \
+                 or set 'sink.dead-letter.path' to keep such rows aside",
+            )
+        })?;
+        letters.extend((!refused.is_empty()).then(|| refused.into()));
+        match &self.target.dead_letters {
+            _ if letters.is_empty() => Ok(()),
+            Some(folder) => folder.publish(&format!("{}-{checkpoint:010}", self.job), letters),
+            None => {
+                Err(Error::invalid(format!("the checkpoint has dead letters of {}", self.target.pool.name()))
+                    .hint("set 'sink.dead-letter.path' again"))
+            }
+        }
     }
 }
 
@@ -131,7 +176,9 @@ struct Buffer {
     due: Option<Instant>,
     /// A stop abandons the call that waits for a flush. That flush may have committed, so `finish`
     /// must see it to its end, and not begin it again.
-    flushing: Option<BoxFuture<'static, Result<()>>>,
+    flushing: Option<BoxFuture<'static, Result<Vec<u8>>>>,
+    /// The dead letters that wait for the next checkpoint.
+    letters: Vec<u8>,
 }
 
 impl Buffer {
@@ -142,6 +189,10 @@ impl Buffer {
 }
 
 impl Writer for Buffer {
+    fn report_to(&mut self, metrics: &Arc<JobMetrics>) {
+        self.sink.target.dead_letters.iter_mut().for_each(|letters| letters.report_to(metrics));
+    }
+
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             // A flush between the halves of an update would delete its row for a moment.
@@ -173,13 +224,13 @@ impl Writer for Buffer {
 
     fn flush(&mut self) -> BoxFuture<'_, Result<()>> {
         if self.flushing.is_none() {
-            let (target, batches) = (self.sink.target.clone(), self.take());
-            self.flushing = Some(Box::pin(async move { target.apply(&batches).await }));
+            self.flushing = Some(Box::pin(self.sink.clone().flush(self.take())));
         }
         Box::pin(async {
             let outcome = OptionFuture::from(self.flushing.as_mut()).await;
             self.flushing = None;
-            outcome.unwrap_or(Ok(()))
+            self.letters.extend(outcome.transpose()?.unwrap_or_default());
+            Ok(())
         })
     }
 
@@ -190,7 +241,7 @@ impl Writer for Buffer {
     fn prepare(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async {
             if !self.sink.defers() || self.batches.is_empty() {
-                return self.flush().await.map(|()| Vec::new());
+                return self.flush().await.map(|()| std::mem::take(&mut self.letters));
             }
             let (batches, target) = (self.take(), &self.sink.target);
             target.store(&target.net(&batches)?)

@@ -1,27 +1,32 @@
 //! Scans a table, with one streamed query for each range of `scan.partition.column`.
 //!
-//! A new query cannot continue an old one's snapshot. So a scan that may have to resume gives each
-//! row a *position*, which other rows do not affect, and reads in that order. A bookmark is the last
-//! position read, and a batch never ends between two rows of one position.
+//! A new query cannot continue an old one's snapshot. So a scan that may have to resume reads its rows
+//! in the order of their [`position`]. A bookmark holds the last position read, the number of rows up to
+//! there, and the time zone. A batch never ends between two rows of one position.
 
 use std::pin::Pin;
 use std::sync::Arc;
 
-use arrow::array::{ArrayBuilder, BinaryBuilder};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, RowStream};
+use tokio_postgres::{Client, RowStream, SimpleQueryStream};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cells::{decode, natural_type, pack};
+use super::cells::natural_type;
 use super::failure::Failure;
-use super::pool::Pool;
+use super::pool::{Pool, Purpose};
+use super::position::{self, position};
 use super::relation::Relation;
+use super::rows::{Packed, decode};
+use super::wait;
 use crate::config::{OptionReader, choose};
 use crate::connector::{Declaration, Input, Scan};
 use crate::error::{Error, Result};
-use crate::message::{Bookmark, Bookmarks, Content, Decoded, Decoder, Raw, Split, SplitInfo, Splits};
+use crate::message::{Bookmark, Bookmarks, Decoded, Decoder, Raw, Split, SplitInfo, Splits};
 use crate::types::Field;
+
+/// The most ranges that a scan reads at once, in all processes together. Each takes a connection, of
+/// which a server allows 100 by default, and PgBouncer 20.
+const CONNECTIONS: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Source {
@@ -104,50 +109,64 @@ impl Source {
         format!("{start}{:08x}", xxh3_64(order.iter().map(column).collect::<String>().as_bytes()) as u32)
     }
 
-    /// The query of a range, which reads on after a position. `$1` to `$3` stand for those.
+    /// The `FROM` and `WHERE` clauses that select the rows of a range.
+    fn rows(&self, table: &Relation, range: Option<Range>) -> Result<String> {
+        let mut condition = "TRUE".to_owned();
+        if let Some(((column, _), Range { from, to, is_last })) = self.partition.as_ref().zip(range) {
+            let (column, below) = (table.column(column)?.quoted(), if is_last { "<=" } else { "<" });
+            condition = format!("t.{column} >= '{from}'::int8 AND t.{column} {below} '{to}'::int8");
+        }
+        Ok(format!("FROM {} AS t WHERE {condition}", table.name))
+    }
+
+    /// The query of a range, which reads on `after` a bookmark.
     fn query(
         &self,
         table: &Relation,
         fields: &[Field],
         range: Option<Range>,
-        resumes: bool,
+        after: Bookmark,
     ) -> Result<String> {
         let mut columns = fields.iter().map(|field| table.read(field)).collect::<Result<Vec<_>>>()?;
-        let (mut condition, mut order) = ("TRUE".to_owned(), String::new());
-        if let Some(((column, _), range)) = self.partition.as_ref().zip(range) {
-            let (column, below) = (table.column(column)?.0, if range.is_last { "<=" } else { "<" });
-            condition = format!("t.{column} >= $1 AND t.{column} {below} $2");
-        }
-        if let Some(fields) = &self.order {
-            let key = fields.iter().map(|field| table.read(field)).collect::<Result<Vec<_>>>()?.join(", ");
-            let position = match &fields[..] {
-                [one] if one.ty.kind.is_integer() => key,
-                [one] if one.ty.kind.is_timestamp() => {
-                    format!("floor(extract(epoch FROM {key}) * 1000)::int8")
-                }
-                _ => format!("hashtextextended(ROW({key})::text, 0)"),
-            };
-            // NULLs are sorted last, and share the greatest position.
-            let position_or_last = format!("COALESCE({position}, {})", i64::MAX);
-            condition.extend(resumes.then(|| format!(" AND {position_or_last} > $3")));
-            order = format!(" ORDER BY {position}");
+        let mut rows = self.rows(table, range)?;
+        if let Some(order) = &self.order {
+            let position = position(table, order)?;
+            let position_or_last = position::or_last(&position);
+            rows.extend(
+                (after.mark > 0).then(|| format!(" AND {position_or_last} > {}", after.offset as i64)),
+            );
+            rows += &format!(" ORDER BY {position}");
             columns.push(position_or_last);
         }
-        Ok(format!("SELECT {} FROM {} AS t WHERE {condition}{order}", columns.join(", "), table.name))
+        Ok(format!("SELECT {} {rows}", columns.join(", ")))
     }
-}
 
-/// Starts a query that has a range's bounds and a bookmark's position as its parameters.
-async fn start(
-    client: &Client,
-    query: &str,
-    range: Option<Range>,
-    after: Bookmark,
-) -> Result<RowStream, Failure> {
-    let numbers = [range.map(|range| range.from), range.map(|range| range.to), Some(after.offset as i64)];
-    let parameters: Vec<_> =
-        numbers.iter().map(|number| (number as &(dyn ToSql + Sync), Type::INT8)).collect();
-    Ok(client.query_typed_raw(query, parameters).await?)
+    /// Where a range starts: at its `saved` bookmark, in the time zone in which the scan began.
+    fn start(&self, range: Option<Range>, saved: Bookmark) -> Result<Bookmark> {
+        if saved.digest != 0 {
+            return Ok(saved);
+        }
+        // Checkpoints of formats 1 and 2 do not name the zone.
+        if let Some(order) = self.order.clone().filter(|_| saved.mark > 0) {
+            let context = (self.clone(), order);
+            wait(async move {
+                let check = context.0.pool.run(
+                    Purpose::ReadSnapshot,
+                    3,
+                    &context,
+                    |(source, order), client, table| {
+                        async move {
+                            let (position, rows) = (position(table, order)?, source.rows(table, range)?);
+                            position::verify(client, &position, &rows, saved, source.pool.zone).await
+                        }
+                        .boxed()
+                    },
+                );
+                check.await.map_err(|failure| failure.error)
+            })?;
+        }
+        Ok(Bookmark { digest: position::zone_digest(self.pool.zone), ..saved })
+    }
 }
 
 impl Input for Source {
@@ -155,33 +174,37 @@ impl Input for Source {
         true
     }
 
+    fn max_open_splits(&self) -> Option<usize> {
+        Some(CONNECTIONS)
+    }
+
     fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits> {
         let ranges =
             self.partition.as_ref().map_or(vec![None], |(_, all)| all.iter().copied().map(Some).collect());
-        let split = |range: Option<Range>| {
-            let id = self.id(range, saved);
-            let start = saved.get(&id).copied().flatten().unwrap_or_default();
-            let reading = Reading::open(self.clone(), scan.clone(), range, start);
-            let batches = stream::once(reading).map_ok(|reading| stream::try_unfold(reading, Reading::next));
-            // With a size it waits for its turn, rather than take a connection at once.
-            Split {
-                id,
-                file: None,
-                start,
-                size: Some(0),
-                extent: Default::default(),
-                batches: batches.try_flatten().boxed(),
-            }
-        };
-        let now: Vec<Split> = ranges.into_iter().map(split).collect();
-        if now.iter().filter(|split| saved.contains_key(&split.id)).count() < saved.len() {
+        let ranges: Vec<_> = ranges.into_iter().map(|range| (self.id(range, saved), range)).collect();
+        if ranges.iter().filter(|(id, _)| saved.contains_key(id)).count() < saved.len() {
             return Err(Error::invalid("the checkpoint has read it in other ranges or in another order")
                 .hint(
                     "undo the edit of 'scan.partition.*', or of its key, its watermark or its columns; \
                  under another name, the table is read from its start",
                 ));
         }
-        Ok(Splits { now, later: None })
+        let source = Arc::new(self.clone());
+        let split = |(id, range): (String, Option<Range>)| {
+            let start = self.start(range, saved.get(&id).copied().flatten().unwrap_or_default())?;
+            let reading = Reading::open(source.clone(), scan.clone(), range, start);
+            let batches = stream::once(reading).map_ok(|reading| stream::try_unfold(reading, Reading::next));
+            // With a size it waits for its turn, rather than take a connection at once.
+            Ok(Split {
+                id,
+                start,
+                size: Some(0),
+                extent: Default::default(),
+                file: None,
+                batches: batches.try_flatten().boxed(),
+            })
+        };
+        Ok(Splits { now: ranges.into_iter().map(split).collect::<Result<_>>()?, later: None })
     }
 
     fn decoder(&self, fields: &[Field]) -> Option<Box<dyn Decoder>> {
@@ -190,26 +213,38 @@ impl Input for Source {
 }
 
 struct Reading {
-    source: Source,
+    source: Arc<Source>,
     scan: Scan,
     info: Arc<SplitInfo>,
-    /// `None` once all have come.
-    rows: Option<(Client, Pin<Box<RowStream>>)>,
-    records: BinaryBuilder,
-    /// The last position among the records, and how many rows have been read up to there.
+    /// `None` once all rows have come.
+    query: Option<Query>,
+    packed: Packed,
+    /// The last position among the packed rows, and how many rows have been read up to there.
     bookmark: Bookmark,
 }
 
+struct Query {
+    client: Client,
+    rows: Pin<Box<RowStream>>,
+    /// The reply to `COMMIT`, which is sent right behind the query. So the server never waits in an idle
+    /// transaction while the job takes its time over the last rows.
+    commit: Pin<Box<SimpleQueryStream>>,
+}
+
 impl Reading {
-    async fn open(source: Source, scan: Scan, range: Option<Range>, bookmark: Bookmark) -> Result<Self> {
+    async fn open(source: Arc<Source>, scan: Scan, range: Option<Range>, bookmark: Bookmark) -> Result<Self> {
         let info = Arc::new(SplitInfo::new(source.pool.name(), Vec::new()));
-        let (client, table) = source.pool.take().await?;
-        let rows = source.pool.timely(async {
-            start(&client, &source.query(table, &scan.fields, range, bookmark.mark > 0)?, range, bookmark)
-                .await
+        let zone =
+            position::zone(bookmark.digest, source.pool.zone).map_err(|error| error.within(&info.name))?;
+        let (client, table) = source.pool.begin(Purpose::Read, zone).await?;
+        let query = source.pool.timely(async {
+            let query = source.query(table, &scan.fields, range, bookmark)?;
+            let rows = Box::pin(client.query_typed_raw(&query, Vec::<(i64, _)>::new()).await?);
+            let commit = Box::pin(client.simple_query_raw("COMMIT").await?);
+            Ok(Query { client, rows, commit })
         });
-        let rows = Box::pin(rows.boxed().await.map_err(|failure| failure.error.within(&info.name))?);
-        Ok(Self { source, scan, info, rows: Some((client, rows)), records: BinaryBuilder::new(), bookmark })
+        let query = Some(query.boxed().await.map_err(|failure| failure.error.within(&info.name))?);
+        Ok(Self { source, scan, info, query, packed: Packed::default(), bookmark })
     }
 
     async fn next(mut self) -> Result<Option<(Raw, Self)>> {
@@ -219,33 +254,32 @@ impl Reading {
 
     async fn fill(&mut self) -> Result<Option<Raw>, Failure> {
         let (columns, is_ordered) = (self.scan.fields.len(), self.source.order.is_some());
-        while let Some((_, rows)) = &mut self.rows {
+        while let Some(Query { rows, .. }) = &mut self.query {
             let Some(row) = self.source.pool.timely(async { Ok(rows.try_next().await?) }).await? else {
                 break;
             };
             let position =
                 if is_ordered { row.try_get::<_, i64>(columns)? as u64 } else { self.bookmark.mark };
-            let is_full = self.size() >= self.scan.batch_size && position != self.bookmark.offset;
-            let raw = (is_full && !self.records.is_empty()).then(|| self.cut());
-            pack(&row, columns, &mut self.records)?;
-            self.bookmark = Bookmark::new(position, self.bookmark.mark + 1);
+            let is_full = self.packed.size() >= self.scan.batch_size && position != self.bookmark.offset;
+            let raw = (is_full && self.packed.rows > 0).then(|| self.cut());
+            self.packed.push(&row, columns)?;
+            (self.bookmark.offset, self.bookmark.mark) = (position, self.bookmark.mark + 1);
             if raw.is_some() {
                 return Ok(raw);
             }
         }
-        if let Some((client, _)) = self.rows.take() {
+        // All rows have come, so a failure from here on costs only the connection.
+        if let Some(Query { client, commit, .. }) = self.query.take()
+            && self.source.pool.timely(async { Ok(commit.try_collect::<Vec<_>>().await?) }).await.is_ok()
+        {
             self.source.pool.give_back(client);
         }
-        Ok((!self.records.is_empty()).then(|| self.cut()))
-    }
-
-    fn size(&self) -> usize {
-        self.records.values_slice().len() + size_of_val(self.records.offsets_slice())
+        Ok((self.packed.rows > 0).then(|| self.cut()))
     }
 
     fn cut(&mut self) -> Raw {
-        let (size, first) = (self.size(), self.bookmark.mark - self.records.len() as u64 + 1);
-        let content = Content::Records(self.records.finish());
+        let (size, first) = (self.packed.size(), self.bookmark.mark - self.packed.rows as u64 + 1);
+        let content = std::mem::take(&mut self.packed).finish();
         Raw { split: self.info.clone(), first, content, next: self.bookmark, size }
     }
 }
@@ -254,7 +288,6 @@ struct Rows(Vec<Field>);
 
 impl Decoder for Rows {
     fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
-        let records = raw.records().ok_or_else(|| Error::internal("PostgreSQL's rows are no records"))?;
-        Ok(decode(records, &self.0).map_err(|error| error.within(&raw.split.name))?.into())
+        decode(&raw.content, &self.0).map_err(|error| error.within(&raw.split.name))
     }
 }

@@ -1,5 +1,6 @@
 //! The table that a sink changes: the statements that do it, and the changes as a checkpoint keeps them.
 
+use std::future::ready;
 use std::io::Cursor;
 use std::sync::Arc;
 
@@ -7,12 +8,13 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use futures::FutureExt;
+use futures::{FutureExt, TryStreamExt};
 use tokio_postgres::Client;
 
 use super::cells::parameters;
+use super::dead_letter::DeadLetters;
 use super::failure::Failure;
-use super::pool::Pool;
+use super::pool::{Pool, Purpose};
 use super::relation::{Relation, given};
 use crate::error::{Error, Result};
 use crate::message::{Batch, Change};
@@ -29,26 +31,29 @@ pub(super) struct Target {
     pub retries: u64,
     /// Whether rows are deleted too.
     pub updating: bool,
+    pub dead_letters: Option<DeadLetters>,
 }
 
 impl Target {
-    fn key_fields(&self) -> Vec<Field> {
+    pub fn key_fields(&self) -> Vec<Field> {
         self.key.iter().map(|&column| self.fields[column].clone()).collect()
     }
 
     fn insert(&self, table: &Relation) -> Result<String> {
-        let names =
-            self.fields.iter().map(|field| Ok(table.column(&field.name)?.0)).collect::<Result<Vec<_>>>()?;
+        let columns =
+            self.fields.iter().map(|field| table.column(&field.name)).collect::<Result<Vec<_>>>()?;
+        let names: Vec<String> = columns.iter().map(|column| column.quoted()).collect();
         let values = self.fields.iter().enumerate().map(|(index, field)| table.value(index, field));
         let (values, rows) = (values.collect::<Result<Vec<_>>>()?.join(", "), given(names.len()));
         let insert = format!("INSERT INTO {} ({}) SELECT {values} FROM {rows}", table.name, names.join(", "));
         let key: Vec<&str> = self.key.iter().map(|&column| names[column].as_str()).collect();
-        let others = names.iter().filter(|name| !key.contains(&name.as_str()));
-        let others: Vec<String> = others.map(|name| format!("{name} = EXCLUDED.{name}")).collect();
-        Ok(match (key.join(", "), others.join(", ")) {
+        // A key takes the spelling of its last row, whether or not an earlier flush has stored another.
+        let updated = (0..names.len()).filter(|n| !self.key.contains(n) || columns[*n].ignores_spelling());
+        let updates: Vec<String> = updated.map(|n| format!("{0} = EXCLUDED.{0}", names[n])).collect();
+        Ok(match (key.join(", "), updates.join(", ")) {
             (key, _) if key.is_empty() => insert,
-            (key, others) if others.is_empty() => format!("{insert} ON CONFLICT ({key}) DO NOTHING"),
-            (key, others) => format!("{insert} ON CONFLICT ({key}) DO UPDATE SET {others}"),
+            (key, updates) if updates.is_empty() => format!("{insert} ON CONFLICT ({key}) DO NOTHING"),
+            (key, updates) => format!("{insert} ON CONFLICT ({key}) DO UPDATE SET {updates}"),
         })
     }
 
@@ -59,59 +64,106 @@ impl Target {
 
     /// Has the server plan the statements, which finds a wrong column, type, key or right.
     pub async fn probe(&self) -> Result<()> {
-        self.pool.run(0, self, |target, client, table| target.explain(client, table).boxed()).await
+        let probe = self
+            .pool
+            .run(Purpose::Read, 0, self, |target, client, table| target.explain(client, table).boxed());
+        probe.await.map_err(|failure| failure.error)
     }
 
     async fn explain(&self, client: &Client, table: &Relation) -> Result<(), Failure> {
         let none = Batch::new(RecordBatch::new_empty(arrow_schema(&self.fields)).columns().to_vec(), 0);
         let delete = self.updating.then(|| self.delete(table));
         for statement in [self.insert(table)].into_iter().chain(delete) {
-            client
-                .query_typed_raw(&format!("EXPLAIN {}", statement?), parameters(&none, &self.fields))
-                .await?;
+            execute(client, &format!("EXPLAIN {}", statement?), &none, &self.fields).await?;
         }
         Ok(())
     }
 
-    /// The last change of each key, since a statement may touch a row only once. They come in the
-    /// order of the keys, so that writers which share keys cannot deadlock.
-    pub fn net(&self, batches: &[Batch]) -> Result<Batch> {
-        let all = Batch::concat(batches)?;
+    /// The index of the last change of each key, since a statement may touch a row only once. They come
+    /// in the order of the keys, so that writers which share keys cannot deadlock.
+    pub fn last_changes(&self, changes: &Batch) -> Result<Vec<u32>> {
         if self.key.is_empty() {
-            return Ok(all);
+            return Ok((0..changes.len as u32).collect());
         }
         let codec = RowCodec::new(self.key.iter().map(|&column| self.fields[column].ty.arrow()))?;
-        let keys = codec.encode(&all.select(&self.key))?;
-        let mut last = Vec::from_iter((0..all.len as u32).rev());
+        let keys = codec.encode(&changes.select(&self.key))?;
+        let mut last = Vec::from_iter((0..changes.len as u32).rev());
         last.sort_by_key(|&row| keys.row(row as usize));
         last.dedup_by_key(|&mut row| keys.row(row as usize));
+        Ok(last)
+    }
+
+    /// The last change of each key, in the order in which they came. That order decides between keys
+    /// that only the server finds equal.
+    pub fn net(&self, batches: &[Batch]) -> Result<Batch> {
+        let all = Batch::concat(batches)?;
+        let mut last = self.last_changes(&all)?;
+        last.sort_unstable();
         all.take(&last)
     }
 
-    async fn transact(&self, changes: &Batch, client: &Client, table: &Relation) -> Result<(), Failure> {
-        let (added, gone): (Vec<u32>, Vec<u32>) =
-            (0..changes.len as u32).partition(|&row| changes.change(row as usize).adds());
-        client.batch_execute("BEGIN").await?;
-        for rows in gone.chunks(ROWS_PER_STATEMENT) {
-            let keys = Batch::new(changes.select(&self.key), changes.len).take(rows)?;
-            execute(client, &self.delete(table)?, &keys, &self.key_fields()).await?;
+    /// Of the `rows` of `keys`, the last of each group that the table would store under one key, as it
+    /// does with 'a' and 'A' in a `citext`, or with 1.01 and 1.02 in a `numeric(2, 1)`.
+    async fn last_for_server(
+        &self,
+        keys: &Batch,
+        mut rows: Vec<u32>,
+        client: &Client,
+        table: &Relation,
+    ) -> Result<Vec<u32>, Failure> {
+        let fields = self.key_fields();
+        let keeps_apart =
+            |key: &Field| table.column(&key.name).is_ok_and(|column| column.keeps_apart(&key.ty.kind));
+        if rows.len() < 2 || fields.iter().all(keeps_apart) {
+            return Ok(rows);
         }
-        for rows in added.chunks(ROWS_PER_STATEMENT) {
-            execute(client, &self.insert(table)?, &changes.take(rows)?, &self.fields).await?;
-        }
-        Ok(client.batch_execute("COMMIT").await?)
+        rows.sort_unstable();
+        let stored = fields.iter().enumerate().map(|(index, key)| table.stored(index, key));
+        let (stored, given) = (stored.collect::<Result<Vec<_>>>()?.join(", "), given(fields.len()));
+        let query = format!("SELECT max(v.n) FROM {given} GROUP BY {stored} ORDER BY {stored}");
+        let last = client.query_typed_raw(&query, parameters(&keys.take(&rows)?, &fields)).await?;
+        Ok(last
+            .and_then(|row| ready(row.try_get(0)))
+            .map_ok(|n: i64| rows[n as usize - 1])
+            .try_collect()
+            .await?)
     }
 
-    pub async fn apply(&self, batches: &[Batch]) -> Result<()> {
-        if batches.is_empty() {
-            return Ok(());
+    /// Writes the last change of each key. The deletes go first, so a row that the query still has is
+    /// not lost to the delete of a key that only the server finds equal to its own.
+    pub async fn write(&self, changes: &Batch, client: &Client, table: &Relation) -> Result<(), Failure> {
+        let (added, gone): (Vec<u32>, Vec<u32>) =
+            self.last_changes(changes)?.into_iter().partition(|&row| changes.change(row as usize).adds());
+        let keys = Batch::new(changes.select(&self.key), changes.len);
+        for rows in gone.chunks(ROWS_PER_STATEMENT) {
+            execute(client, &self.delete(table)?, &keys.take(rows)?, &self.key_fields()).await?;
         }
-        let context = (self, self.net(batches)?);
-        self.pool
-            .run(self.retries, &context, |(target, changes), client, table| {
-                target.transact(changes, client, table).boxed()
-            })
-            .await
+        for rows in self.last_for_server(&keys, added, client, table).await?.chunks(ROWS_PER_STATEMENT) {
+            execute(client, &self.insert(table)?, &changes.take(rows)?, &self.fields).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the changes in one transaction. Returns the dead letters of those that the server refused.
+    pub async fn apply(&self, batches: &[Batch]) -> Result<Vec<u8>> {
+        if batches.is_empty() {
+            return Ok(Vec::new());
+        }
+        let context = (self, Batch::concat(batches)?);
+        let whole =
+            self.pool.run(Purpose::Write, self.retries, &context, |(target, changes), client, table| {
+                target.write(changes, client, table).boxed()
+            });
+        match whole.await {
+            Err(Failure { refusal: Some(_), .. }) => {}
+            outcome => return outcome.map(|()| Vec::new()).map_err(|failure| failure.error),
+        }
+        let rest =
+            self.pool.run(Purpose::Write, self.retries, &context, |(target, changes), client, table| {
+                target.write_accepted(changes, client, table).boxed()
+            });
+        let refused = rest.await.map_err(|failure| failure.error)?;
+        Ok(self.dead_letters.as_ref().map(|letters| letters.encode(&refused)).unwrap_or_default())
     }
 
     /// An Arrow stream of the rows, each followed by whether it is added.

@@ -18,6 +18,9 @@ fn a_url_has_the_java_drivers_forms() {
     assert_eq!(full.config.get_hosts(), [Host::Tcp("a".into()), Host::Tcp("::1".into())]);
     assert_eq!((full.config.get_ports(), full.config.get_dbname()), (&[5432, 6432][..], Some("my db")));
     assert_eq!((full.config.get_password(), full.search_path.as_deref()), (Some(&b"p&w d"[..]), Some("s")));
+    let options = url(r"jdbc:postgresql:d?options=-c search_path=a,\ b -c work_mem=8MB").unwrap();
+    assert_eq!(options.search_path.as_deref(), Some("a, b"));
+    assert_eq!(options.config.get_options(), Some("-c work_mem=8MB"));
     assert_eq!(url("jdbc:postgresql:shop").unwrap().name, "localhost/shop");
     for (query, expected) in [
         ("", (SslMode::Prefer, Check::Nothing)),

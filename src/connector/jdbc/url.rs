@@ -1,9 +1,11 @@
 //! The URLs of PostgreSQL's JDBC driver. One may hold a password, so no error repeats it.
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 use tokio_postgres::Config;
 use tokio_postgres::config::{LoadBalanceHosts, TargetSessionAttrs};
 
@@ -59,6 +61,18 @@ fn decode(text: &str) -> String {
     percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
 }
 
+/// Takes `-c search_path=...` out of the server's `options`. A pooler may drop those, so the path is
+/// set in each transaction, as `currentSchema` is.
+fn take_search_path(options: &str) -> (String, Option<String>) {
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)(?:^|\s)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)").expect("the pattern is valid")
+    });
+    let unescape =
+        |text: &str| text.split(r"\\").map(|part| part.replace('\\', "")).collect::<Vec<_>>().join(r"\");
+    let path = SETTING.captures_iter(options).last().map(|found| unescape(&found[1]));
+    (SETTING.replace_all(options, "").trim().to_owned(), path)
+}
+
 fn malformed() -> Error {
     Error::invalid("it is not a URL such as 'jdbc:postgresql://host:5432/database'")
 }
@@ -105,7 +119,11 @@ impl Url {
     fn new(mut config: Config, name: String, parameters: &mut OptionReader, folder: &Path) -> Result<Self> {
         parameters.get::<String>("user")?.map(|user| config.user(user));
         parameters.get::<String>("password")?.map(|password| config.password(password));
-        parameters.get::<String>("options")?.map(|options| config.options(options));
+        let (options, search_path) =
+            take_search_path(&parameters.get::<String>("options")?.unwrap_or_default());
+        if !options.is_empty() {
+            config.options(options);
+        }
         config.application_name(parameters.get("ApplicationName")?.unwrap_or("evenkeel".to_owned()));
         let (writes, reads) = (TargetSessionAttrs::ReadWrite, TargetSessionAttrs::ReadOnly);
         let targets =
@@ -132,7 +150,8 @@ impl Url {
         let probe = Duration::from_secs(10);
         config.connect_timeout(connect_timeout).keepalives_idle(probe).keepalives_interval(probe);
         config.keepalives_retries(5).tcp_user_timeout(6 * probe);
-        let (tls, search_path) = (Tls::new(parameters, folder)?, parameters.get("currentSchema")?);
+        let (tls, search_path) =
+            (Tls::new(parameters, folder)?, parameters.get("currentSchema")?.or(search_path));
         config.ssl_mode(tls.mode);
         Ok(Self { config, tls, name, search_path, connect_timeout, socket_timeout })
     }

@@ -68,7 +68,8 @@ impl Coordinator {
             start.sinks.insert(*stage, saved.id.clone());
             start.watermarks.insert(*stage, saved.watermark);
             let Work::Write(_, sink) = &graph.stages[*stage].work else { continue };
-            if let Some(committer) = sink.committer(&saved.id)? {
+            if let Some(mut committer) = sink.committer(&saved.id)? {
+                committer.report_to(metrics);
                 committers.push((name.clone(), committer));
             } else if latest.has_rows(saved)? {
                 return Err(blame(unpublished(name, "which is no longer written exactly once")));

@@ -1,11 +1,18 @@
 //! `jdbc`. The ignored tests need the server of `scripts/servers start postgres`, and `--test-threads 1`.
 
+mod commits;
 mod connection;
+mod keys;
 mod lookup;
+mod pooler;
 mod recovery;
+mod refusals;
+mod scans;
 mod tables;
 
 use tokio_postgres::{NoTls, SimpleQueryMessage};
+
+use crate::binary::Folder;
 
 fn port() -> u16 {
     std::env::var("POSTGRES_PORT").map_or(5432, |port| port.parse().unwrap())
@@ -19,6 +26,25 @@ fn declare(head: &str, url: &str, table: &str, options: &str) -> String {
     )
 }
 
+/// The rows of some statements at a port, with a `|` between values.
+fn query(port: u16, statements: &str) -> Vec<String> {
+    let config = format!("host=127.0.0.1 port={port} user=tester password=tester-secret dbname=tests");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let messages = runtime.block_on(async {
+        let (client, connection) = tokio_postgres::connect(&config, NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client.simple_query(statements).await
+    });
+    let line = |message| {
+        let SimpleQueryMessage::Row(row) = message else { return None };
+        Some((0..row.len()).map(|column| row.get(column).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
+    };
+    messages.unwrap().into_iter().filter_map(line).collect()
+}
+
+/// Installs the type `public.citext`, in a schema that no test's search path has.
+const CITEXT: &str = "CREATE EXTENSION IF NOT EXISTS citext SCHEMA public";
+
 /// A test's own schema.
 struct Schema(String);
 
@@ -29,23 +55,9 @@ impl Schema {
         schema
     }
 
-    /// The rows of some statements, with a `|` between values.
+    /// The rows of some statements that run in this schema.
     fn sql(&self, statements: &str) -> Vec<String> {
-        let config =
-            format!("host=127.0.0.1 port={} user=tester password=tester-secret dbname=tests", port());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let messages = runtime.block_on(async {
-            let (client, connection) = tokio_postgres::connect(&config, NoTls).await.unwrap();
-            tokio::spawn(connection);
-            client
-                .simple_query(&format!("SET search_path = {}; SET TimeZone = UTC; {statements}", self.0))
-                .await
-        });
-        let line = |message| {
-            let SimpleQueryMessage::Row(row) = message else { return None };
-            Some((0..row.len()).map(|column| row.get(column).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
-        };
-        messages.unwrap().into_iter().filter_map(line).collect()
+        query(port(), &format!("SET search_path = {}; SET TimeZone = UTC; {statements}", self.0))
     }
 
     fn url(&self) -> String {
@@ -64,4 +76,27 @@ fn feed(columns: &str) -> String {
         "CREATE TABLE feed ({columns}) WITH ('connector' = 'filesystem', 'path' = 'feed', 'format' = 'csv', \
          'source.monitor-interval' = '50 ms');\n"
     )
+}
+
+/// A table of the CSV file `input.csv`.
+fn input(columns: &str) -> String {
+    format!(
+        "CREATE TABLE input ({columns}) WITH ('connector' = 'filesystem', 'path' = 'input.csv', 'format' = 'csv');\n"
+    )
+}
+
+fn checkpoints(interval: &str) -> String {
+    format!(
+        "SET 'execution.checkpointing.dir' = 'checkpoints'; SET 'execution.checkpointing.interval' = '{interval}';"
+    )
+}
+
+/// The published dead letters in the folder `letters`.
+fn letters(folder: &Folder) -> Vec<serde_json::Value> {
+    let files = std::fs::read_dir(folder.path("letters")).into_iter().flatten().map(Result::unwrap);
+    let files = files.filter(|file| !file.file_name().to_string_lossy().starts_with('.'));
+    let text: String = files.map(|file| std::fs::read_to_string(file.path()).unwrap()).collect();
+    let mut lines: Vec<&str> = text.lines().collect();
+    lines.sort_unstable();
+    lines.into_iter().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

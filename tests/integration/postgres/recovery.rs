@@ -1,13 +1,7 @@
 //! Jobs that are killed, and servers that are.
 
-use super::{Schema, feed};
+use super::{Schema, checkpoints, feed};
 use crate::binary::{Folder, Running, eventually, restart};
-
-fn checkpoints(interval: &str) -> String {
-    format!(
-        "SET 'execution.checkpointing.dir' = 'checkpoints'; SET 'execution.checkpointing.interval' = '{interval}';"
-    )
-}
 
 #[test]
 #[ignore = "needs PostgreSQL"]

@@ -1,6 +1,6 @@
 //! Scans and writes.
 
-use super::{Schema, declare, feed};
+use super::{Schema, declare, feed, letters};
 use crate::binary::{Folder, Running, eventually};
 
 /// A type of PostgreSQL, the declared type, a value, and how Flink's `json` format spells it.
@@ -67,19 +67,75 @@ fn a_value_that_does_not_fit_names_its_column() {
         ("'-infinity'::timestamp", "TIMESTAMP(3)", "beyond the range"),
         ("'infinity'::date", "DATE", "beyond the range"),
         ("128", "TINYINT", "beyond the range"),
+        ("3000000000", "INT", "3000000000 is beyond the range of INT"),
+        ("99.995", "DECIMAL(4, 2)", "99.995 is beyond the range"),
+        ("ARRAY[1, 100.5]", "ARRAY<DECIMAL(4, 2)>", "100.5 is beyond the range"),
+        ("1e300::float8", "FLOAT", "1e300 is beyond the range of FLOAT"),
+        ("1e39", "FLOAT", "beyond the range of FLOAT"),
+        ("ARRAY[-1e400]", "ARRAY<DOUBLE>", "beyond the range of DOUBLE"),
+        ("'2300-01-01'::timestamp", "TIMESTAMP(9)", "2300-01-01 00:00:00 is beyond the range"),
+        ("'1600-01-01 00:00+00'::timestamptz", "TIMESTAMP_LTZ(9)", "1600-01-01 00:00:00 is beyond the range"),
         ("'NaN'::numeric", "DECIMAL(4, 2)", "NaN is not"),
         ("1.5", "INT", "numeric, which cannot be read as INT"),
         ("ARRAY[[1], [2]]", "ARRAY<INT>", "2 dimensions"),
         ("NULL::int", "INT NOT NULL", "NOT NULL"),
     ] {
-        schema.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT {value} AS v"));
-        let script = schema.table(&format!("t (v {declared})"), "") + "SELECT v FROM t";
-        folder.run(&script, "").assert_error(1, &["column 'v'", words]);
+        schema.sql(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT 7 AS id, {value} AS v"));
+        let table = schema.table(&format!("t (id INT, v {declared})"), "");
+        folder.run(&format!("{table} SELECT v FROM t"), "").assert_error(1, &["column 'v'", words]);
+        let lookup = "SELECT v FROM (VALUES 7) k (n) JOIN t FOR SYSTEM_TIME AS OF PROCTIME() ON id = n";
+        folder.run(&(table + lookup), "").assert_error(1, &["column 'v'", words]);
     }
     schema.sql("CREATE TABLE short (v varchar(2))");
     folder
         .run(&(schema.table("short (v STRING)", "") + "INSERT INTO short VALUES 'abc'"), "")
         .assert_error(1, &["too long"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_with_a_value_that_does_not_fit_is_a_dead_letter_in_any_order_of_reading() {
+    let schema = Schema::new(
+        "CREATE TABLE t (id int8, d numeric, f float8, n numeric[], ts timestamp);
+         INSERT INTO t VALUES (1, 1.005, 1e-300, '{0.5,NaN}', '2024-01-01'), (2, 100, 0, '{}', '2024-01-01'),
+           (3, 0, 1e300, '{}', '2024-01-01'), (4, 0, 0, '{0,1e400}', '2024-01-01'), (5, 0, 0, '{}', 'infinity'),
+           (6000000000, 0, 0, '{}', '2024-01-01'), (7, 99.99, 'Infinity', '{1e-400}', '2024-01-01')",
+    );
+    for (settings, order) in [
+        (String::new(), ""),
+        (super::checkpoints("1 h"), ""),
+        (super::checkpoints("1 h"), ", PRIMARY KEY (id) NOT ENFORCED"),
+        (super::checkpoints("1 h"), ", WATERMARK FOR ts AS ts"),
+    ] {
+        let head = format!("t (id INT, d DECIMAL(4, 2), f FLOAT, n ARRAY<DOUBLE>, ts TIMESTAMP(3) {order})");
+        let script = settings
+            + &schema.table(&head, ", 'scan.dead-letter.path' = 'letters'")
+            + "SELECT id, d, f, n[1] AS n FROM t";
+        let folder = Folder::new();
+        let outcome = folder.run(&script, "--format csv");
+        assert_eq!(outcome.sorted(), ["1,1.01,0.0,0.5", "7,99.99,Infinity,0.0", "id,d,f,n"], "{order}");
+        let letters = letters(&folder);
+        let decimal =
+            letters.iter().find(|letter| letter["reason"].as_str().unwrap().starts_with("column 'd'"));
+        let record = r#"{"id":2,"d":"100","f":0.0,"n":[],"ts":"2024-01-01 00:00:00"}"#;
+        assert_eq!((letters.len(), decimal.unwrap()["record"].as_str()), (5, Some(record)));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_domain_is_read_and_written_as_its_base_type() {
+    let schema = Schema::new(
+        "CREATE DOMAIN price AS numeric(4, 1); CREATE DOMAIN cost AS price; CREATE DOMAIN tags AS varchar(3)[];
+         CREATE TABLE t (k cost PRIMARY KEY, gone int, prices cost[], tags tags); ALTER TABLE t DROP gone",
+    );
+    let head = "t (k DECIMAL(5, 2) PRIMARY KEY NOT ENFORCED, prices ARRAY<DOUBLE>, tags ARRAY<STRING>)";
+    let script = schema.table(head, "")
+        + "INSERT INTO t VALUES (1.01, ARRAY[1e0], ARRAY['a']), (1.02, ARRAY[2.5e0], ARRAY['b']); SELECT * FROM t";
+    assert_eq!(
+        Folder::new().run(&script, "--format json").lines(),
+        [r#"{"k":1.00,"prices":[2.5],"tags":["b"]}"#]
+    );
 }
 
 #[test]

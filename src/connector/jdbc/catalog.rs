@@ -1,0 +1,95 @@
+//! What the server's catalog says of a table.
+
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::failure::Failure;
+
+/// A column. All but `declared_type` look through domains, to the types that they are based on.
+pub(super) struct Column {
+    pub name: String,
+    /// The catalog's name of its type, such as `int4`.
+    pub type_name: String,
+    /// The same for its elements, if it is an array.
+    pub element_type: Option<String>,
+    /// Its type as a cast spells it, without a length or precision.
+    pub bare_type: String,
+    /// The same with them.
+    pub sized_type: String,
+    pub declared_type: String,
+    /// The operator `=`. That of an extension's type has its schema, which the search path may lack.
+    pub equality: String,
+    /// Its collation, if that finds some different strings equal.
+    pub loose_collation: Option<String>,
+}
+
+/// Follows each column's type through domains and arrays. A column has one row, and an array has a
+/// second for its elements. PostgreSQL 11 lacks `collisdeterministic`, so that is read through JSON.
+const COLUMNS: &str = "
+    WITH RECURSIVE step (number, depth, type, modifier) AS (
+        SELECT attnum, 0, atttypid, atttypmod FROM pg_attribute
+        WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT number, depth + 1, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, typtypmod
+        FROM step JOIN pg_type t ON t.oid = type WHERE typtype = 'd' OR typcategory = 'A')
+    SELECT attname::text, typname::text, format('%s.%I', typnamespace::regnamespace, typname),
+        format_type(type, modifier), format_type(atttypid, atttypmod),
+        COALESCE((SELECT format('OPERATOR(%s.=)', oprnamespace::regnamespace) FROM pg_operator
+                  WHERE oprname = '=' AND oprleft = type AND oprright = type AND oprnamespace = typnamespace
+                      AND oprnamespace <> 'pg_catalog'::regnamespace), '='),
+        (SELECT format('%s.%I', collnamespace::regnamespace, collname) FROM pg_collation c
+         WHERE c.oid = attcollation AND to_jsonb(c) ->> 'collisdeterministic' = 'false')
+    FROM step JOIN pg_type t ON t.oid = type JOIN pg_attribute ON attrelid = $1::regclass AND attnum = number
+    WHERE typtype <> 'd' ORDER BY number, depth";
+
+/// The quoted name, with its schema, of the table that is spelt `folded`, or else of the one spelt `exact`.
+pub(super) async fn qualified_name(
+    client: &Client,
+    [exact, folded]: &[String; 2],
+) -> Result<String, Failure> {
+    let query = "SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class \
+                 WHERE oid = (SELECT (CASE WHEN to_regclass($2) IS NULL THEN $1 ELSE $2 END)::regclass)";
+    Ok(client.query_typed_one(query, &[(exact, Type::TEXT), (folded, Type::TEXT)]).await?.try_get(0)?)
+}
+
+pub(super) async fn columns(client: &Client, table: &str) -> Result<Vec<Column>, Failure> {
+    let mut columns: Vec<Column> = Vec::new();
+    for row in client.query_typed(COLUMNS, &[(&table, Type::TEXT)]).await? {
+        let (name, type_name): (String, String) = (row.try_get(0)?, row.try_get(1)?);
+        match columns.last_mut().filter(|last| last.name == name) {
+            Some(array) => _ = array.element_type.get_or_insert(type_name),
+            None => columns.push(Column {
+                name,
+                type_name,
+                element_type: None,
+                bare_type: row.try_get(2)?,
+                sized_type: row.try_get(3)?,
+                declared_type: row.try_get(4)?,
+                equality: row.try_get(5)?,
+                loose_collation: row.try_get(6)?,
+            }),
+        }
+    }
+    Ok(columns)
+}
+
+/// The columns that a constraint or a unique index covers.
+pub(super) async fn constrained_columns(
+    client: &Client,
+    schema: &str,
+    table: &str,
+    constraint: &str,
+) -> Result<Vec<String>, Failure> {
+    let query = "
+        SELECT attname::text
+        FROM pg_namespace n JOIN pg_class t ON relnamespace = n.oid JOIN pg_attribute ON attrelid = t.oid
+        WHERE nspname = $1::name AND relname = $2::name AND attnum = ANY (COALESCE(
+            (SELECT conkey FROM pg_constraint WHERE conrelid = t.oid AND conname = $3::name),
+            (SELECT indkey::int2[] FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+             WHERE indrelid = t.oid AND i.relname = $3::name)))
+        ORDER BY attnum";
+    let rows = client
+        .query_typed(query, &[(&schema, Type::TEXT), (&table, Type::TEXT), (&constraint, Type::TEXT)])
+        .await?;
+    Ok(rows.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?)
+}

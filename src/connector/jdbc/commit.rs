@@ -1,0 +1,74 @@
+//! Finds out whether a transaction has committed, when the reply to its `COMMIT` was lost.
+//!
+//! `txid_current` and `txid_status` are the names that `pg_current_xact_id` and `pg_xact_status` have in
+//! every version from PostgreSQL 11 on.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use tokio_postgres::Client;
+use tokio_postgres::types::Type;
+
+use super::failure::Failure;
+use crate::error::Error;
+
+/// A transaction's number. After a crash or a failover, the server gives out anew the numbers that had
+/// not reached its log, so the two times tell whether either has happened since.
+pub(super) struct TransactionId {
+    number: i64,
+    server_start: SystemTime,
+    start: SystemTime,
+}
+
+impl TransactionId {
+    /// Of the transaction that `client` is in.
+    pub async fn of(client: &Client) -> Result<Self, Failure> {
+        let row =
+            client.query_typed_one("SELECT txid_current(), pg_postmaster_start_time(), now()", &[]).await?;
+        Ok(Self { number: row.try_get(0)?, server_start: row.try_get(1)?, start: row.try_get(2)? })
+    }
+
+    /// Asks on another connection. A passing failure means that it is too early to tell.
+    pub async fn has_committed(&self, client: &Client) -> Result<bool, Failure> {
+        // A recovery from a crash resets the statistics, even if the server's first process lives on.
+        let query = "SELECT pg_is_in_recovery(), pg_postmaster_start_time() <> $1 \
+                     OR COALESCE(pg_stat_get_bgwriter_stat_reset_time() > $2, false)";
+        let server = client
+            .query_typed_one(
+                query,
+                &[(&self.server_start, Type::TIMESTAMPTZ), (&self.start, Type::TIMESTAMPTZ)],
+            )
+            .await?;
+        let (is_standby, has_restarted): (bool, bool) = (server.try_get(0)?, server.try_get(1)?);
+        if is_standby {
+            return Err(Failure::passing(Error::failed("the server is a standby")));
+        }
+        // A recovery ends with a checkpoint, which holds the first number that the log did not know.
+        let is_logged = "SELECT $1 < (split_part(next_xid, ':', 1)::int8 << 32) + split_part(next_xid, ':', 2)::int8 \
+                         FROM pg_control_checkpoint()";
+        if has_restarted && !self.ask(client, is_logged).await?.try_get::<_, bool>(0)? {
+            return Ok(false);
+        }
+        match self.ask(client, "SELECT txid_status($1)").await?.try_get(0)? {
+            Some("committed") => Ok(true),
+            Some("aborted") => Ok(false),
+            _ => {
+                // If the `COMMIT` itself was lost, its session would wait for it, and keep its locks.
+                let end = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity \
+                           WHERE backend_xid::text = ($1 % 4294967296)::text AND state = 'idle in transaction'";
+                let cause = self.ask(client, end).await.err().map(|failure| failure.error);
+                Err(Failure::passing(cause.unwrap_or_else(|| Error::failed("it is still in progress"))))
+            }
+        }
+    }
+
+    async fn ask(&self, client: &Client, query: &str) -> Result<tokio_postgres::Row, Failure> {
+        Ok(client.query_typed_one(query, &[(&self.number, Type::INT8)]).await?)
+    }
+}
+
+impl fmt::Display for TransactionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "transaction {}", self.number)
+    }
+}

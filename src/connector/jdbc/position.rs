@@ -1,0 +1,115 @@
+//! The order in which a scan that may have to resume reads its rows.
+//!
+//! A row's *position* is a number that other rows do not affect. The time zone does affect it: it changes
+//! the text of a `timestamptz`, the conversion to and from a `timestamp`, and whatever a view computes
+//! from either. So a bookmark names its zone, and a scan stays in the zone in which it began.
+//!
+//! Checkpoints hold positions, so a row's position must be the same in every release.
+
+use tokio_postgres::Client;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::cells::natural_type;
+use super::failure::Failure;
+use super::pool::{SPELLING, set_zone};
+use super::relation::{Relation, scalar_kind};
+use crate::config::Zone;
+use crate::error::{Error, Result};
+use crate::message::Bookmark;
+use crate::types::{Field, Kind};
+
+const HOUR: i64 = 3_600_000;
+
+/// The expression for the position that the columns `order` give a row of `t`. It may be NULL.
+pub(super) fn position(table: &Relation, order: &[Field]) -> Result<String> {
+    let key = order.iter().map(|field| declared_value(table, field)).collect::<Result<Vec<_>>>()?.join(", ");
+    Ok(match order {
+        [one] if one.ty.kind.is_integer() => key,
+        [one] if one.ty.kind.is_timestamp() => {
+            format!("CASE WHEN isfinite({key}) THEN floor(extract(epoch FROM {key}) * 1000)::int8 END")
+        }
+        _ => format!("hashtextextended(ROW({key})::text, 0)"),
+    })
+}
+
+/// NULLs are sorted last, and share the greatest position.
+pub(super) fn or_last(position: &str) -> String {
+    format!("COALESCE({position}, {})", i64::MAX)
+}
+
+/// A column as it is read, except that a float is narrowed to its declared type. One that the server
+/// would refuse to narrow, because it would become infinite or zero, counts as NULL.
+fn declared_value(table: &Relation, field: &Field) -> Result<String> {
+    let (read, column) = (table.read(field)?, table.column(&field.name)?);
+    let (kind, brackets) = scalar_kind(&field.ty.kind);
+    let (zero, infinite) = match (column.scalar_type(), kind) {
+        ("float8" | "numeric", Kind::Float) => ("7.006492321624085e-46", "3.4028235677973366e38"),
+        ("numeric", Kind::Double) => ("2.4703282292062328e-324", "1.7976931348623158e308"),
+        _ => return Ok(read),
+    };
+    // Only 'NaN' and 'Infinity' are spelt with an n, and they can be narrowed.
+    let is_lost = |x: &str| {
+        format!("{x} <> 0 AND (abs({x}) <= {zero} OR abs({x}) >= {infinite}) AND {x}::text !~* 'n'")
+    };
+    let value = format!("t.{}", column.quoted());
+    let is_lost = match brackets {
+        "" => is_lost(&value),
+        _ => format!("EXISTS (SELECT FROM unnest({value}) AS e (x) WHERE {})", is_lost("e.x")),
+    };
+    let declared = natural_type(&field.ty.kind).unwrap_or_default();
+    Ok(format!("CASE WHEN {is_lost} THEN NULL ELSE {value}::{declared} END"))
+}
+
+/// How a bookmark names a zone.
+pub(super) fn zone_digest(zone: Zone) -> u64 {
+    xxh3_64(zone.to_string().as_bytes())
+}
+
+/// The zone that has a digest. It is most likely the job's `own`.
+pub(super) fn zone(digest: u64, own: Zone) -> Result<Zone> {
+    let fixed = (-24 * 60..=24 * 60).map(|minutes| Zone::Fixed(minutes * 60_000));
+    let mut zones =
+        [own].into_iter().chain(chrono_tz::TZ_VARIANTS.iter().copied().map(Zone::Named)).chain(fixed);
+    zones.find(|&zone| zone_digest(zone) == digest).ok_or_else(|| {
+        Error::failed("the checkpoint has read it in a time zone that this release does not know")
+    })
+}
+
+/// Makes sure that a bookmark that does not name its zone is right in the transaction's. `rows` are the
+/// `FROM` and `WHERE` clauses of its range.
+///
+/// It is right if the table still has as many rows up to its position as were read, the last of them
+/// exactly there. If the table has changed, it is right only where no setting affects the positions.
+pub(super) async fn verify(
+    client: &Client,
+    position: &str,
+    rows: &str,
+    bookmark: Bookmark,
+    zone: Zone,
+) -> Result<(), Failure> {
+    let (position, last, read) = (or_last(position), bookmark.offset as i64, bookmark.mark);
+    let query = format!(
+        "SELECT count(*) FILTER (WHERE p <= {last}) = {read} AND bool_or(p = {last}) IS TRUE, sum(p)::text \
+         FROM (SELECT {position} AS p {rows}) AS positions"
+    );
+    let here = client.query_typed_one(&query, &[]).await?;
+    if here.try_get(0)? {
+        return Ok(());
+    }
+    // Earlier releases left the spelling of values to the server's settings.
+    let defaults: String = SPELLING.iter().map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).collect();
+    for other in [Zone::Fixed(-12 * HOUR), Zone::Fixed(14 * HOUR)] {
+        client.batch_execute(&(set_zone(other) + &defaults)).await?;
+        let there = client.query_typed_one(&query, &[]).await?;
+        if there.try_get::<_, Option<&str>>(1)? != here.try_get(1)? {
+            let error = Error::invalid(format!(
+                "the checkpoint does not say in which time zone it was read, and its position does not fit the \
+                 table in {zone}"
+            ));
+            let hint = "SET 'table.local-time-zone' to the zone of the run that wrote the checkpoint; if the \
+                        table has changed since, finish the scan with the release that began it";
+            return Err(error.hint(hint).into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,320 @@
+//! Rows on their way from the server, in its binary forms. A row with a value that does not fit its
+//! declared type is a bad record.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::*;
+use chrono::DateTime;
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSql, Type};
+
+use super::cells::{CodecError, as_json};
+use crate::error::{Error, Result};
+use crate::message::{BadRecord, Batch, Content, Decoded};
+use crate::text::{Timestamp, parse_decimal};
+use crate::types::{self, Field, Kind, time_unit};
+
+/// PostgreSQL counts from 2000-01-01.
+const EPOCH_DAYS: i32 = 10_957;
+
+/// A value of any type, as the server sent it.
+struct Cell<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Cell<'a> {
+    fn from_sql(_: &Type, bytes: &'a [u8]) -> Result<Self, CodecError> {
+        Ok(Self(bytes))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// Rows that have yet to be decoded.
+#[derive(Default)]
+pub(super) struct Packed {
+    pub rows: usize,
+    /// The OID of each column's type.
+    types: Vec<u32>,
+    /// Row after row, each value behind its length, as the elements of an array are laid out.
+    cells: Vec<u8>,
+}
+
+impl Packed {
+    /// Adds a row's first `columns`.
+    pub fn push(&mut self, row: &Row, columns: usize) -> Result<()> {
+        if self.size() + row.raw_size_bytes() > i32::MAX as usize {
+            return Err(Error::failed("rows that must be read together hold more than 2 GB"));
+        }
+        if self.rows == 0 {
+            self.types = row.columns().iter().take(columns).map(|column| column.type_().oid()).collect();
+        }
+        for column in 0..columns {
+            let cell = row.try_get::<_, Option<Cell>>(column).map_err(Error::internal)?.map(|cell| cell.0);
+            self.cells.extend(cell.map_or(-1, |cell| cell.len() as i32).to_be_bytes());
+            self.cells.extend_from_slice(cell.unwrap_or_default());
+        }
+        self.rows += 1;
+        Ok(())
+    }
+
+    /// Rows without columns count too, so that their batches end.
+    pub fn size(&self) -> usize {
+        self.cells.len() + 4 * self.rows
+    }
+
+    /// The header holds the number of rows, and then the types.
+    pub fn finish(self) -> Content {
+        let header = [self.rows as u32].into_iter().chain(self.types).flat_map(u32::to_be_bytes);
+        Content::Blocks { header: header.collect(), blocks: self.cells.into() }
+    }
+}
+
+fn malformed() -> Error {
+    Error::failed("the server sent a value of another type").hint("has the table been altered?")
+}
+
+fn word(bytes: &mut &[u8]) -> Result<i32> {
+    fixed(bytes.split_off(..4).ok_or_else(malformed)?).map(i32::from_be_bytes)
+}
+
+fn next_cell<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
+    usize::try_from(word(bytes)?)
+        .ok()
+        .map(|length| bytes.split_off(..length).ok_or_else(malformed))
+        .transpose()
+}
+
+fn fixed<const N: usize>(cell: &[u8]) -> Result<[u8; N]> {
+    cell.try_into().map_err(|_| malformed())
+}
+
+/// A value that does not fit its declared type.
+struct Misfit {
+    /// Its text, for a dead letter.
+    value: Option<String>,
+    reason: String,
+}
+
+/// The misfits of a column, each with its row.
+type Misfits = Vec<(usize, Misfit)>;
+
+/// The outer error fails the job, and the inner one is the fault of one row.
+type Reading<T> = Result<Result<T, Misfit>>;
+
+fn beyond(value: impl ToString, kind: &Kind) -> Misfit {
+    let value = value.to_string();
+    Misfit { reason: format!("{value} is beyond the range of {kind}"), value: Some(value) }
+}
+
+/// Makes rows of what [`Packed::finish`] made. The bad records are in the order of their rows.
+pub(super) fn decode(content: &Content, fields: &[Field]) -> Result<Decoded> {
+    let Content::Blocks { header, blocks } = content else {
+        return Err(Error::internal("PostgreSQL's rows are not packed"));
+    };
+    let (mut header, mut rest) = (&header[..], &blocks[..]);
+    let rows = word(&mut header)? as usize;
+    let mut cells: Vec<_> = fields.iter().map(|_| Vec::with_capacity(rows)).collect();
+    for _ in 0..rows {
+        for column in &mut cells {
+            column.push(next_cell(&mut rest)?);
+        }
+    }
+    let (mut columns, mut faults) = (Vec::new(), Vec::new());
+    for (index, (field, cells)) in fields.iter().zip(&cells).enumerate() {
+        let (sent, mut misfits) = (if rows > 0 { word(&mut header)? as u32 } else { 0 }, Vec::new());
+        let decoded = column(cells, sent, &field.ty, &mut misfits);
+        columns.push(decoded.map_err(|error| error.within(format!("column '{}'", field.name)))?);
+        if !field.ty.nullable && columns[index].null_count() > 0 {
+            let null =
+                || Misfit { value: None, reason: "a value is NULL, and the column is NOT NULL".to_owned() };
+            misfits.extend((0..rows).filter(|&row| cells[row].is_none()).map(|row| (row, null())));
+        }
+        faults.extend(misfits.into_iter().map(|(row, misfit)| (row, index, misfit)));
+    }
+    let batch = Batch::new(columns, rows);
+    if faults.is_empty() { Ok(batch.into()) } else { without_bad_rows(&batch, fields, faults) }
+}
+
+/// Each of the `faults` has its row and its column.
+fn without_bad_rows(
+    batch: &Batch,
+    fields: &[Field],
+    mut faults: Vec<(usize, usize, Misfit)>,
+) -> Result<Decoded> {
+    faults.sort_by_key(|&(row, ..)| row);
+    let (mut bad, mut is_good) = (Vec::new(), vec![true; batch.len]);
+    for of_row in faults.chunk_by(|a, b| a.0 == b.0) {
+        let (row, first, Misfit { reason, .. }) = &of_row[0];
+        let (mut columns, mut shown) = (batch.take(&[*row as u32])?.columns, fields.to_vec());
+        for (_, column, misfit) in of_row {
+            columns[*column] = Arc::new(StringArray::from(vec![misfit.value.as_deref()]));
+            shown[*column].ty = Kind::STRING.nullable();
+        }
+        let mut record =
+            BadRecord::nth(*row, Error::failed(format!("column '{}': {reason}", fields[*first].name)));
+        record.values = Some(as_json(&columns, &shown, 0)?);
+        bad.push(record);
+        is_good[*row] = false;
+    }
+    let origins: Vec<u32> = (0..batch.len as u32).filter(|&row| is_good[row as usize]).collect();
+    let good = Decoded::from(batch.take(&origins)?);
+    Ok(Decoded { origins, bad, ..good })
+}
+
+/// Reads each cell. One that does not fit becomes NULL, and is added to `misfits`.
+fn each<'a, T, A: FromIterator<Option<T>>>(
+    cells: &[Option<&'a [u8]>],
+    misfits: &mut Misfits,
+    read: impl Fn(&'a [u8]) -> Reading<T>,
+) -> Result<A> {
+    let value = |(row, cell): (usize, &Option<&'a [u8]>)| {
+        let value = cell.map(&read).transpose()?;
+        Ok(value.and_then(|value| value.map_err(|misfit| misfits.push((row, misfit))).ok()))
+    };
+    cells.iter().enumerate().map(value).collect()
+}
+
+fn numbers<T: ArrowPrimitiveType>(
+    cells: &[Option<&[u8]>],
+    misfits: &mut Misfits,
+    read: impl Fn(&[u8]) -> Reading<T::Native>,
+) -> Result<ArrayRef> {
+    Ok(Arc::new(each::<_, PrimitiveArray<T>>(cells, misfits, read)?))
+}
+
+/// `sent` is the OID of the cells' type.
+fn column(cells: &[Option<&[u8]>], sent: u32, ty: &types::Type, misfits: &mut Misfits) -> Result<ArrayRef> {
+    let (kind, is_text) = (&ty.kind, sent == Type::TEXT.oid());
+    match *kind {
+        Kind::Boolean => Ok(Arc::new(each::<_, BooleanArray>(cells, misfits, |cell| Ok(Ok(cell == [1])))?)),
+        Kind::TinyInt => numbers::<Int8Type>(cells, misfits, |cell| integer(cell, kind)),
+        Kind::SmallInt => numbers::<Int16Type>(cells, misfits, |cell| integer(cell, kind)),
+        Kind::Int => numbers::<Int32Type>(cells, misfits, |cell| integer(cell, kind)),
+        Kind::BigInt => numbers::<Int64Type>(cells, misfits, |cell| integer(cell, kind)),
+        Kind::Float => {
+            numbers::<Float32Type>(cells, misfits, |cell| Ok(float(cell, is_text, kind)?.map(|x| x as f32)))
+        }
+        Kind::Double => numbers::<Float64Type>(cells, misfits, |cell| float(cell, is_text, kind)),
+        Kind::Decimal(precision, scale) => {
+            let values: PrimitiveArray<Decimal128Type> = each(cells, misfits, |cell| {
+                let text = || String::from_utf8_lossy(cell).into_owned();
+                Ok(match parse_decimal(cell, precision, scale) {
+                    Ok(value) => value.ok_or_else(|| beyond(text(), kind)),
+                    Err(_) => {
+                        Err(Misfit { reason: format!("{} is not a {kind}", text()), value: Some(text()) })
+                    }
+                })
+            })?;
+            Ok(Arc::new(values.with_data_type(ty.arrow())))
+        }
+        Kind::Char(_) | Kind::VarChar(_) => {
+            let read = |cell| str::from_utf8(cell).map(Ok).map_err(|_| malformed());
+            Ok(Arc::new(each::<_, StringArray>(cells, misfits, read)?))
+        }
+        Kind::Binary(_) | Kind::VarBinary(_) => {
+            Ok(Arc::new(each::<_, BinaryArray>(cells, misfits, |cell| Ok(Ok(cell)))?))
+        }
+        Kind::Date => numbers::<Date32Type>(cells, misfits, |cell| {
+            Ok(match i32::from_be_bytes(fixed(cell)?) {
+                i32::MIN => Err(beyond("-infinity", kind)),
+                days => days.checked_add(EPOCH_DAYS).ok_or_else(|| beyond("infinity", kind)),
+            })
+        }),
+        Kind::Time(precision) => numbers::<Time32MillisecondType>(cells, misfits, |cell| {
+            let millis = (cut(i64::from_be_bytes(fixed(cell)?), precision) / 1000) as i32;
+            Ok(if millis < 86_400_000 { Ok(millis) } else { Err(beyond("24:00:00", kind)) })
+        }),
+        Kind::Timestamp(precision) | Kind::TimestampLtz(precision) => {
+            let counts = numbers::<Int64Type>(cells, misfits, |cell| timestamp(cell, precision, kind))?;
+            Ok(cast(&counts, &ty.arrow())?)
+        }
+        Kind::Array(ref element) => list(cells, element, misfits),
+        _ => Err(Error::internal(format!("PostgreSQL has no {kind}"))),
+    }
+}
+
+fn integer<T: TryFrom<i64>>(cell: &[u8], kind: &Kind) -> Reading<T> {
+    let value = match cell.len() {
+        2 => i16::from_be_bytes(fixed(cell)?).into(),
+        4 => i32::from_be_bytes(fixed(cell)?).into(),
+        _ => i64::from_be_bytes(fixed(cell)?),
+    };
+    Ok(T::try_from(value).map_err(|_| beyond(value, kind)))
+}
+
+/// A `real`, a `double precision` or the text of a `numeric`. It fits unless it would become infinite.
+fn float(cell: &[u8], is_text: bool, kind: &Kind) -> Reading<f64> {
+    let is_single = matches!(kind, Kind::Float);
+    if is_text {
+        let text = str::from_utf8(cell).map_err(|_| malformed())?;
+        let value = if is_single { text.parse::<f32>().map(f64::from) } else { text.parse() };
+        let value = value.map_err(|_| malformed())?;
+        return Ok(if value.is_infinite() && !text.ends_with("Infinity") {
+            Err(beyond(text, kind))
+        } else {
+            Ok(value)
+        });
+    }
+    let value = match cell.len() {
+        4 => f32::from_be_bytes(fixed(cell)?).into(),
+        _ => f64::from_be_bytes(fixed(cell)?),
+    };
+    let overflows = is_single && value.is_finite() && (value as f32).is_infinite();
+    Ok(if overflows { Err(beyond(format!("{value:e}"), kind)) } else { Ok(value) })
+}
+
+/// Drops the digits of a number of microseconds that a precision lacks.
+fn cut(micros: i64, precision: u8) -> i64 {
+    micros.saturating_sub(micros.rem_euclid(10i64.pow(6 - u32::from(precision.min(6)))))
+}
+
+fn timestamp(cell: &[u8], precision: u8, kind: &Kind) -> Reading<i64> {
+    let micros = match i64::from_be_bytes(fixed(cell)?) {
+        i64::MIN => return Ok(Err(beyond("-infinity", kind))),
+        i64::MAX => return Ok(Err(beyond("infinity", kind))),
+        micros => micros.checked_add(i64::from(EPOCH_DAYS) * 86_400_000_000),
+    };
+    let count = micros.and_then(|micros| {
+        Timestamp::from_unit(cut(micros, precision), TimeUnit::Microsecond).to_unit(time_unit(precision))
+    });
+    Ok(count.ok_or_else(|| match micros.and_then(DateTime::from_timestamp_micros) {
+        Some(time) => beyond(time.naive_utc(), kind),
+        None => beyond("a year after 262000", kind),
+    }))
+}
+
+fn list(cells: &[Option<&[u8]>], element: &types::Type, misfits: &mut Misfits) -> Result<ArrayRef> {
+    let (mut elements, mut lengths, mut sent) = (Vec::new(), Vec::new(), 0);
+    for (row, cell) in cells.iter().enumerate() {
+        let before = elements.len();
+        if let Some(mut rest) = *cell {
+            let (dimensions, _flags) = (word(&mut rest)?, word(&mut rest)?);
+            sent = word(&mut rest)? as u32;
+            if dimensions > 1 {
+                misfits.push((
+                    row,
+                    Misfit { value: None, reason: format!("an array has {dimensions} dimensions") },
+                ));
+            } else if dimensions == 1 {
+                // Its length and its first index come before the elements.
+                rest = rest.get(8..).ok_or_else(malformed)?;
+                while !rest.is_empty() {
+                    elements.push(next_cell(&mut rest)?);
+                }
+            }
+        }
+        lengths.push(elements.len() - before);
+    }
+    let item = Arc::new(arrow::datatypes::Field::new_list_field(element.arrow(), true));
+    let (offsets, nulls) =
+        (OffsetBuffer::<i32>::from_lengths(lengths), cells.iter().map(Option::is_some).collect());
+    let mut of_elements = Vec::new();
+    let values = column(&elements, sent, element, &mut of_elements)?;
+    let row = |element: usize| offsets.partition_point(|&start| start as usize <= element) - 1;
+    misfits.extend(of_elements.into_iter().map(|(element, misfit)| (row(element), misfit)));
+    Ok(Arc::new(ListArray::try_new(item, offsets, values, Some(nulls))?))
+}
