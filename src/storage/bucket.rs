@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use object_store::aws::AmazonS3;
 use object_store::client::HttpError;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
-use object_store::path::Path as Key;
+use object_store::path::{Path as Key, PathPart};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload, UpdateVersion};
 use regex::Regex;
 use tokio::runtime::{Builder, Runtime};
@@ -20,6 +20,7 @@ use tokio::task::block_in_place;
 
 use super::Stat;
 use super::client::Client;
+use super::listing::decode;
 use crate::config::Access;
 use crate::secret::redacted;
 
@@ -39,8 +40,15 @@ pub(super) fn wait<T>(future: impl Future<Output = T>) -> io::Result<T> {
     network().map(|network| block_in_place(|| network.block_on(future)))
 }
 
+/// It is put together name by name, since the library parses no key that has `//` in it.
 pub(super) fn key(path: &Path) -> io::Result<Key> {
-    Key::parse(path.to_string_lossy()).map_err(io::Error::other)
+    let text = path.to_string_lossy();
+    let text = text.strip_prefix('/').unwrap_or(&text).trim_end_matches('/');
+    if text.starts_with('/') {
+        return Err(io::Error::other("a key that starts with a slash is not supported"));
+    }
+    text.split('/')
+        .try_fold(Key::ROOT, |key, name| Ok(key.join(PathPart::parse(name).map_err(io::Error::other)?)))
 }
 
 pub(crate) struct Bucket {
@@ -66,7 +74,11 @@ impl Bucket {
     {
         let (client, start) = (self.client()?, Instant::now());
         loop {
-            let outcome = request(&client.s3).await.map_err(|error| explain(&error, &client.server));
+            let outcome = request(&client.s3).await.map_err(|error| {
+                let (error, is_from_s3) = explain(&error, &client.server);
+                self.has_answered.fetch_or(is_from_s3, Ordering::Relaxed);
+                error
+            });
             match outcome {
                 Err(error) if error.kind() == ErrorKind::HostUnreachable => {
                     if !self.has_answered.load(Ordering::Relaxed) || start.elapsed() > PATIENCE {
@@ -100,17 +112,23 @@ impl Bucket {
     /// All objects below `folder`, in the order of their paths.
     pub fn list(&self, folder: &Path) -> io::Result<Vec<(PathBuf, Stat)>> {
         let prefix = key(folder)?;
-        let entry = |object: ObjectMeta| (Path::new("/").join(object.location.as_ref()), Stat::from(&object));
+        let entry = |object: ObjectMeta| {
+            (PathBuf::from(format!("/{}", decode(&object.location))), Stat::from(&object))
+        };
         let mut objects: Vec<_> = self.ask(|s3| s3.list(Some(&prefix)).map_ok(entry).try_collect())?;
-        objects.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        // Names that start with a dot are hidden, and a `Path` would not show the name that is a dot alone.
+        objects.retain(|(path, _)| !path.to_string_lossy().contains("/./"));
+        // Paths that differ only in doubled slashes compare equal, and stay in the server's order.
+        objects.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(objects)
     }
 
     pub(super) fn names(&self, folder: &Path) -> io::Result<Vec<String>> {
-        let prefix = key(folder)?;
-        let listing = self.ask(|s3| s3.list_with_delimiter(Some(&prefix)))?;
+        let (key, prefix) = (key(folder)?, prefix(folder)?);
+        let listing = self.ask(|s3| s3.list_with_delimiter(Some(&key)))?;
         let keys = listing.objects.iter().map(|object| &object.location).chain(&listing.common_prefixes);
-        Ok(keys.filter(|key| **key != prefix).filter_map(|key| key.filename().map(str::to_owned)).collect())
+        let name = |key| Some(decode(key).strip_prefix(&prefix)?.trim_end_matches('/').to_owned());
+        Ok(keys.filter_map(name).filter(|name| !name.is_empty()).collect())
     }
 
     pub(super) fn head(&self, path: &Path) -> io::Result<ObjectMeta> {
@@ -161,8 +179,9 @@ impl From<&ObjectMeta> for Stat {
 }
 
 /// Keeps only the code and the message of a server's answer, since the rest can hold the access key.
-/// The library has the status of most failures only in their text.
-fn explain(error: &object_store::Error, server: &str) -> io::Error {
+/// The library has the status of most failures only in their text. The flag is whether the answer
+/// has an error code, which shows that an S3 server is there.
+fn explain(error: &object_store::Error, server: &str) -> (io::Error, bool) {
     static ANSWER: LazyLock<Regex> = LazyLock::new(|| {
         let answer = r"(?s)(?:status code: |response: )(\d{3})?([\w ]*)(?:.*<Code>(\w*)</Code>)?(?:.*<Message>([^<]*))?";
         Regex::new(answer).expect("the pattern is valid")
@@ -170,17 +189,22 @@ fn explain(error: &object_store::Error, server: &str) -> io::Error {
     let causes: Vec<_> = std::iter::successors(Some(error as &dyn Error), |&error| error.source()).collect();
     let root = causes[causes.len() - 1].to_string();
     if causes.iter().any(|cause| cause.is::<HttpError>()) {
-        return io::Error::new(ErrorKind::HostUnreachable, format!("no answer from {server}: {root}"));
+        return (
+            io::Error::new(ErrorKind::HostUnreachable, format!("no answer from {server}: {root}")),
+            false,
+        );
     }
-    let Some(answer) = ANSWER.captures(&root) else { return io::Error::other(root) };
+    let Some(answer) = ANSWER.captures(&root) else { return (io::Error::other(root), false) };
     let [status, reason, code, message] =
         [1, 2, 3, 4].map(|at| answer.get(at).map_or("", |part| part.as_str()));
     let kind = match status.parse() {
         Ok(404) if code != "NoSuchBucket" => ErrorKind::NotFound,
         Ok(304 | 409 | 412) => ErrorKind::AlreadyExists,
+        // Amazon answers this when a connection has been idle for too long in the middle of a request.
+        Ok(400) if code == "RequestTimeout" => ErrorKind::HostUnreachable,
         Ok(408 | 429 | 500 | 502..) | Err(_) => ErrorKind::HostUnreachable,
         Ok(_) => ErrorKind::Other,
     };
     let cause = if code.is_empty() { format!("{status}{reason}") } else { format!("{code}: {message}") };
-    io::Error::new(kind, format!("{server} answered {cause}"))
+    (io::Error::new(kind, format!("{server} answered {cause}")), !code.is_empty())
 }

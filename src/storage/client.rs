@@ -2,14 +2,16 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
 use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
 use object_store::{Certificate, ClientOptions, RetryConfig, StaticCredentialProvider};
+use regex::Regex;
 use reqwest::Url;
 
+use super::listing::EncodingConnector;
 use crate::config::{Access, S3Key, cryptography};
 
 /// How long a server may be silent in the middle of a request.
@@ -34,6 +36,7 @@ impl Client {
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_client_options(options)
+            .with_http_connector(EncodingConnector)
             .with_retry(retry)
             .with_disable_bulk_delete(true);
         let setting = |key, variables: &[Key]| {
@@ -44,7 +47,11 @@ impl Client {
             text.map(check).transpose().map_err(blame)
         };
         let endpoint = setting(S3Key::Endpoint, &[Key::S3Endpoint, Key::Endpoint])?;
-        let region = setting(S3Key::Region, &[Key::Region])?.unwrap_or("us-east-1".to_owned());
+        let region = region(
+            setting(S3Key::Region, &[])?.as_deref(),
+            endpoint.as_deref(),
+            setting(S3Key::Region, &[Key::Region])?.as_deref(),
+        );
         let is_ours = access.get(S3Key::AccessKey).is_some();
         let token = setting(S3Key::SessionToken, if is_ours { &[] } else { &[Key::Token] })?;
         let keys = (
@@ -75,6 +82,20 @@ impl Client {
         let builder = builder.with_region(region).with_virtual_hosted_style_request(in_host);
         Ok(Self { s3: builder.with_config(Key::S3Endpoint, url).build()?, http, server })
     }
+}
+
+/// The region that requests are signed for. A regional endpoint of Amazon's takes no other than its own,
+/// so it wins over the variable, which may be meant for other services.
+fn region(setting: Option<&str>, endpoint: Option<&str>, variable: Option<&str>) -> String {
+    static REGIONAL: LazyLock<Regex> = LazyLock::new(|| {
+        let host =
+            r"^(?:\w+://)?(?:[\w-]+\.)*?s3[\w-]*?(?:\.dualstack)?[.-]((?:[a-z]{2}|eusc)(?:-[a-z]+)+-\d+)\.";
+        Regex::new(host).expect("the pattern is valid")
+    });
+    let endpoint = endpoint.unwrap_or_default().to_lowercase();
+    let own = REGIONAL.captures(&endpoint).and_then(|host| host.get(1)).map(|region| region.as_str());
+    let amazons = own.filter(|_| endpoint.contains(".amazonaws."));
+    setting.or(amazons).or(variable).or(own).unwrap_or("us-east-1").to_owned()
 }
 
 fn options() -> io::Result<ClientOptions> {
@@ -118,7 +139,33 @@ fn locate(server: &str, tls: bool, bucket: Option<&str>) -> Option<(String, bool
 
 #[cfg(test)]
 mod tests {
-    use super::locate;
+    use super::{locate, region};
+
+    #[test]
+    fn a_regional_endpoint_gives_the_region() {
+        for (endpoint, expected) in [
+            ("s3.eu-central-1.amazonaws.com", "eu-central-1"),
+            ("https://S3.AP-SOUTHEAST-2.amazonaws.com:443/", "ap-southeast-2"),
+            ("s3-us-west-2.amazonaws.com", "us-west-2"),
+            ("s3.dualstack.eu-west-1.amazonaws.com", "eu-west-1"),
+            ("s3-fips.dualstack.us-east-2.amazonaws.com", "us-east-2"),
+            ("s3-fips-us-gov-west-1.amazonaws.com", "us-gov-west-1"),
+            ("s3.cn-north-1.amazonaws.com.cn", "cn-north-1"),
+            ("https://bucket.vpce-1a2b-3c4d.s3.sa-east-1.vpce.amazonaws.com", "sa-east-1"),
+            ("s3.us-west-004.store.test", "us-west-004"),
+            ("s3.amazonaws.com", "us-east-1"),
+            ("s3-external-1.amazonaws.com", "us-east-1"),
+            ("s3-accelerate.amazonaws.com", "us-east-1"),
+            ("http://127.0.0.1:9000/s3.eu-west-1.x", "us-east-1"),
+        ] {
+            assert_eq!(region(None, Some(endpoint), None), expected, "{endpoint}");
+        }
+        let (amazon, other) = (Some("s3.eu-west-1.amazonaws.com"), Some("s3.eu-west-1.store.test"));
+        assert_eq!(region(Some("set"), amazon, Some("variable")), "set");
+        assert_eq!(region(None, amazon, Some("variable")), "eu-west-1");
+        assert_eq!(region(None, other, Some("variable")), "variable");
+        assert_eq!(region(None, None, Some("variable")), "variable");
+    }
 
     #[test]
     fn an_endpoint_is_a_host_or_a_url() {

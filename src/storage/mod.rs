@@ -5,6 +5,7 @@
 
 mod bucket;
 mod client;
+mod listing;
 mod object;
 mod upload;
 

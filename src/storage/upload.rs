@@ -3,20 +3,21 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::client::{HttpRequest, HttpRequestBody};
+use object_store::aws::AmazonS3;
+use object_store::client::{HttpClient, HttpError, HttpRequest, HttpRequestBody};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path as Key;
 use object_store::signer::{Method, SignedUrlOptions, Signer};
 use object_store::{PutMode, PutPayload};
-use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{Bucket, key, prefix, wait};
 use super::found;
+use super::listing::unescape;
 
 /// The least that S3 takes for any part but the last. Some servers want them all of one size.
 const PART: usize = 5 << 20;
@@ -121,11 +122,11 @@ impl Bucket {
     /// Aborts the uploads below `folder` whose file names begin with `start`.
     pub fn abort_all(&self, folder: &Path, start: &str) -> io::Result<()> {
         let mut query = vec![("uploads", String::new()), ("prefix", prefix(folder)?)];
-        let mut abandoned = Vec::new();
+        let (http, mut abandoned) = (&self.client()?.http, Vec::new());
         loop {
-            let page = wait(self.uploads(&query))??;
+            let page = self.ask(|s3| uploads(s3, http, &query))?;
             for upload in page.split("<Upload>").skip(1) {
-                let key = Key::parse(element(upload, "Key")).ok();
+                let key = key(Path::new(&format!("/{}", element(upload, "Key")))).ok();
                 let key = key.filter(|key| key.filename().is_some_and(|name| name.starts_with(start)));
                 abandoned.extend(key.map(|key| (key, element(upload, "UploadId"))));
             }
@@ -138,40 +139,29 @@ impl Bucket {
         }
         abandoned.iter().try_for_each(|(key, id)| found(self.ask(|s3| s3.abort_multipart(key, id))).map(drop))
     }
+}
 
-    /// A page of unfinished uploads, which the library cannot list.
-    async fn uploads(&self, query: &[(&str, String)]) -> io::Result<String> {
-        let (client, options) = (self.client()?, SignedUrlOptions::new().with_query(query.to_vec()));
-        let url = client
-            .s3
-            .signed_url_opts(Method::GET, &Key::default(), Duration::from_mins(15), &options)
-            .await?;
-        let mut request = HttpRequest::new(HttpRequestBody::empty());
-        *request.uri_mut() = url.as_str().parse().map_err(io::Error::other)?;
-        // The client's errors can quote the signed URL.
-        let silent = |_| io::Error::other(format!("no answer from {}", client.server));
-        let (head, body) = client.http.execute(request).await.map_err(silent)?.into_parts();
-        if !head.status.is_success() {
-            return Err(io::Error::other(format!("{} answered {}", client.server, head.status)));
-        }
-        Ok(String::from_utf8_lossy(&body.bytes().await.map_err(silent)?).into_owned())
+/// A page of unfinished uploads, which the library cannot list. It fails as the library's requests do.
+async fn uploads(s3: &AmazonS3, http: &HttpClient, query: &[(&str, String)]) -> object_store::Result<String> {
+    let failure = |source| object_store::Error::Generic { store: "S3", source };
+    let options = SignedUrlOptions::new().with_query(query.to_vec());
+    let url = s3.signed_url_opts(Method::GET, &Key::default(), Duration::from_mins(15), &options).await?;
+    let mut request = HttpRequest::new(HttpRequestBody::empty());
+    *request.uri_mut() = url.as_str().parse().map_err(|_| failure("the URL is too long".into()))?;
+    // The client's errors can quote the signed URL.
+    let silent =
+        |error: HttpError| failure(HttpError::new_boxed(error.kind(), "the request failed".into()).into());
+    let (head, body) = http.execute(request).await.map_err(silent)?.into_parts();
+    let text = String::from_utf8_lossy(&body.bytes().await.map_err(silent)?).into_owned();
+    if head.status.is_success() {
+        Ok(text)
+    } else {
+        Err(failure(format!("status code: {}: {text}", head.status).into()))
     }
 }
 
 /// The text of the first element of a name.
 fn element(xml: &str, name: &str) -> String {
-    static ENTITY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"&(#?\w+);").expect("the pattern is valid"));
     let text = xml.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split('<').next());
-    let character = |entity: &Captures| match &entity[1] {
-        "amp" => "&",
-        "lt" => "<",
-        "gt" => ">",
-        "quot" | "#34" => "\"",
-        "apos" | "#39" => "'",
-        _ => "",
-    };
-    ENTITY
-        .replace_all(text.unwrap_or_default(), |entity: &Captures| character(entity).to_owned())
-        .into_owned()
+    unescape(text.unwrap_or_default())
 }

@@ -28,6 +28,8 @@ mod postgres;
 mod rows;
 #[cfg(unix)]
 mod s3;
+#[cfg(unix)]
+mod s3_mock;
 mod shell;
 mod show;
 mod tuning;

@@ -15,7 +15,7 @@ fn endpoint() -> String {
 }
 
 /// Every command has an endpoint and keys, so none looks for them elsewhere.
-fn connect(mut command: Command) -> Command {
+pub fn connect(mut command: Command) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
         command.env_remove(name);
     }

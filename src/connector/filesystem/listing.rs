@@ -86,6 +86,11 @@ impl Files {
 
     /// The path below the table's folder, or the name of its one file, so that the table can move.
     fn id(root: &Path, path: &Path) -> String {
+        // In a bucket, `in//a` is another file than `in/a`, though a `Path` does not tell them apart.
+        let rest = path.to_str().and_then(|path| path.strip_prefix(root.to_str()?)?.strip_prefix('/'));
+        if let Some(id) = rest.filter(|rest| rest.starts_with('/')) {
+            return id.to_owned();
+        }
         let below = path.strip_prefix(root).ok().filter(|below| !below.as_os_str().is_empty());
         let id = below.map(Path::as_os_str).or(path.file_name()).unwrap_or_default();
         // Names that are not UTF-8 must stay apart.
