@@ -17,7 +17,7 @@ use crate::format::{Guess, Sheet, declared};
 use crate::message::{Content, Decoded, Raw};
 use crate::storage::Location;
 use crate::table::{Column, Origin, Source, Table};
-use crate::types::{Field, Kind};
+use crate::types::{Field, Kind, Type};
 
 #[derive(clap::Args)]
 pub(super) struct InferArgs {
@@ -58,7 +58,9 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
         splits.iter().filter(|split| split.size > Some(0)).map(|split| &*split.id).collect();
     let declared = files.first().and_then(|id| {
         // An id is a path below the folder that the table's path or its glob starts from, or the file's name.
-        let mut candidates = path.ancestors().map(|folder| place.join(folder.join(id)));
+        let mut candidates = path
+            .ancestors()
+            .map(|folder| place.join(format!("{}/{id}", folder.to_string_lossy().trim_end_matches('/'))));
         let (file, first) = candidates.find_map(|first| Some((first.open().ok()?, first)))?;
         Some(declared(file).map_err(|error| error.within(first.name())))
     });
@@ -67,7 +69,11 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
             for unfit in fields.extract_if(.., |field| field.ty.kind == Kind::Null) {
                 warn(&format!("column '{}' is left out, since SQL has no type for it", unfit.name));
             }
-            Draft { fields, ..base.with("format", format) }
+            let mut draft = Draft { fields, ..base.with("format", format) };
+            if format == "parquet" {
+                reach_all_years(&mut draft);
+            }
+            draft
         }
         None => text_table(&base)?,
     };
@@ -80,6 +86,47 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
     }
     draft.fields.extend(keys.iter().map(|key| string(key)));
     Ok(draft.sql(&keys))
+}
+
+/// An INT96 can hold years that nanoseconds do not reach, such as the 9999 that stands for "never".
+/// A column that has such a year is declared in microseconds.
+fn reach_all_years(draft: &mut Draft) {
+    let mut fields = std::mem::take(&mut draft.fields);
+    for field in &mut fields {
+        let coarse = in_microseconds(&field.ty);
+        if coarse == field.ty {
+            continue;
+        }
+        let mut has_bad = false;
+        // A file that cannot be read at all is for the job to name.
+        _ = Draft { fields: vec![field.clone()], ..draft.clone() }.decode(|_, decoded| {
+            has_bad |= !decoded.bad.is_empty();
+            Ok(())
+        });
+        if has_bad {
+            warn(&format!(
+                "column '{}' has years that nanoseconds do not reach, so it keeps microseconds",
+                field.name
+            ));
+            field.ty = coarse;
+        }
+    }
+    draft.fields = fields;
+}
+
+fn in_microseconds(ty: &Type) -> Type {
+    let inner = |ty: &Type| Box::new(in_microseconds(ty));
+    let kind = match &ty.kind {
+        Kind::Timestamp(9) => Kind::Timestamp(6),
+        Kind::TimestampLtz(9) => Kind::TimestampLtz(6),
+        Kind::Array(element) => Kind::Array(inner(element)),
+        Kind::Map(key, value) => Kind::Map(inner(key), inner(value)),
+        Kind::Row(fields) => Kind::Row(
+            fields.iter().map(|field| Field::new(&field.name, in_microseconds(&field.ty))).collect(),
+        ),
+        other => other.clone(),
+    };
+    Type { kind, nullable: ty.nullable }
 }
 
 fn string(name: &str) -> Field {

@@ -25,7 +25,11 @@ pub(super) fn read_long(input: &mut impl Read) -> io::Result<i64> {
 }
 
 pub(super) fn write_length(out: &mut Vec<u8>, length: usize) {
-    let mut bits = length << 1;
+    write_long(out, length as i64);
+}
+
+pub(super) fn write_long(out: &mut Vec<u8>, value: i64) {
+    let mut bits = ((value << 1) ^ (value >> 63)) as u64;
     while bits >= 0x80 {
         out.push(bits as u8 | 0x80);
         bits >>= 7;
@@ -39,7 +43,7 @@ pub(super) fn fault(cause: impl Display) -> Error {
     Error::failed(cause.to_string().chars().take(400).map(printable).collect::<String>())
 }
 
-/// Runs a library on bytes from outside. Both assert some things that only sound data holds to.
+/// Runs a library on bytes from outside. They assert some things that only sound data holds to.
 pub(super) fn distrusting<T>(place: impl Display, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(fault("the data is damaged").within(place)))
 }

@@ -127,12 +127,35 @@ impl Guess {
 /// The format and the columns of a file that declares them. A column of no type of ours is `NULL`.
 pub(crate) fn declared(mut file: Box<dyn Seekable>) -> Result<Option<(&'static str, Vec<Field>)>> {
     let mut magic = [0; 4];
-    let (format, schema) = match file.read_exact(&mut magic).and_then(|()| file.rewind()).map(|()| &magic) {
-        Ok(b"PAR1") => ("parquet", distrusting("footer", || super::parquet::declared(&*file))?),
-        Ok(b"Obj\x01") => ("avro", distrusting("header", || super::avro::declared(BufReader::new(file)))?),
-        _ => return Ok(None),
-    };
-    Ok(Some((format, fields(schema.fields()))))
+    Ok(match file.read_exact(&mut magic).and_then(|()| file.rewind()).map(|()| &magic) {
+        Ok(b"PAR1" | b"PARE") => {
+            Some(("parquet", fields(distrusting("footer", || super::parquet::declared(&*file))?.fields())))
+        }
+        Ok(b"Obj\x01") => {
+            Some(("avro", distrusting("header", || super::avro::declared(BufReader::new(file)))?))
+        }
+        _ => None,
+    })
+}
+
+/// The precision of a timestamp that is counted in `unit`.
+pub(super) fn digits(unit: TimeUnit) -> u8 {
+    match unit {
+        TimeUnit::Second | TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 6,
+        TimeUnit::Nanosecond => 9,
+    }
+}
+
+/// A precision above SQL's 38 is mostly a writer's way to set no limit, so 38 will do if it leaves
+/// 20 digits before the point.
+pub(super) fn decimal(precision: u64, scale: i64) -> Option<Kind> {
+    match (precision, scale) {
+        (_, ..0) => Some(WIDE),
+        (1..=38, ..=38) => Some(Kind::Decimal(precision.max(scale as u64) as u8, scale as u8)),
+        (_, ..=18) => Some(Kind::Decimal(38, scale as u8)),
+        _ => None,
+    }
 }
 
 fn fields(fields: &Fields) -> Vec<Field> {
@@ -148,24 +171,26 @@ fn kind(of: &DataType) -> Option<Kind> {
     Some(match of {
         Boolean => Kind::Boolean,
         Int8 | Int16 | Int32 | UInt8 | UInt16 => Kind::Int,
-        Int64 | UInt32 => Kind::BigInt,
+        Int64 | UInt32 | Duration(_) => Kind::BigInt,
         UInt64 => WIDE,
         Float16 | Float32 => Kind::Float,
         Float64 => Kind::Double,
-        &(Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale)) => {
-            Kind::Decimal(precision, scale.try_into().ok()?)
-        }
+        &(Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale)
+        | Decimal256(precision, scale)) => decimal(precision.into(), scale.into())?,
         Utf8 | LargeUtf8 | Utf8View | Null => Kind::STRING,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Kind::BYTES,
         Date32 | Date64 => Kind::Date,
         Time32(_) | Time64(_) => Kind::Time(3),
-        Timestamp(unit, zone) => {
-            // Nanoseconds do not reach the years that old files use for "never".
-            let digits = if matches!(unit, TimeUnit::Second | TimeUnit::Millisecond) { 3 } else { 6 };
-            if zone.is_some() { Kind::TimestampLtz(digits) } else { Kind::Timestamp(digits) }
-        }
+        Timestamp(unit, Some(_)) => Kind::TimestampLtz(digits(*unit)),
+        Timestamp(unit, None) => Kind::Timestamp(digits(*unit)),
         Dictionary(_, values) => kind(values)?,
-        List(element) | LargeList(element) | FixedSizeList(element, _) => Kind::Array(inner(element)?),
+        List(element)
+        | LargeList(element)
+        | FixedSizeList(element, _)
+        | ListView(element)
+        | LargeListView(element) => Kind::Array(inner(element)?),
         Map(entry, _) if let Struct(pair) = entry.data_type() => {
             Kind::Map(inner(pair.first()?)?, inner(pair.last()?)?)
         }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::UInt32Array;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast, cast_with_options, take_record_batch};
-use arrow::datatypes::{DataType, Field as ArrowField, Int64Type, TimeUnit};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{DataType, Field as ArrowField, Fields};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use super::{BadRecord, Batch, Decoded};
+use super::{BadRecord, Batch, Decoded, Sighting, namesake};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind};
 
@@ -18,69 +18,106 @@ type Leaf<'a> = &'a dyn Fn(&ArrayRef, &ArrowField) -> Result<ArrayRef, ArrowErro
 
 pub(crate) struct Fit<'a> {
     /// Whether the data may be older or newer than the table, as a file's may. Then a missing field
-    /// is NULL, a further one is dropped, and a bare number or bytes can stand for a time or a string.
+    /// is NULL, a further one is dropped, a name may differ in letter case, and a bare number or bytes
+    /// can stand for a time or a string.
     pub stored: bool,
     pub leaf: Leaf<'a>,
+}
+
+/// A batch that has a bad record is searched in runs of this many rows, and only a bad run row by row.
+const RUN: usize = 64;
+
+fn names(fields: &Fields) -> Vec<&str> {
+    fields.iter().map(|field| field.name().as_str()).collect()
 }
 
 impl Fit<'_> {
     /// A row whose value does not fit is a bad record. An error, which names `place`, is one of types.
     pub fn rows(&self, rows: &RecordBatch, fields: &[Field], place: &str) -> Result<Decoded> {
+        self.check(rows.schema_ref().fields(), fields, fields).map_err(|error| error.within(place))?;
+        self.values(rows, fields, &|row| Ok(as_json(row))).map_err(|error| error.within(place))
+    }
+
+    /// Checks that data with the fields `found` can fill the columns `read`, which are among those
+    /// `declared`, and says which of them it has.
+    pub fn check(&self, found: &Fields, declared: &[Field], read: &[Field]) -> Result<Vec<Sighting>> {
+        let (mut sightings, names) = (Vec::new(), names(found));
+        for Field { name, ty } in read {
+            let field = self.find(name, declared, &names).map(|at| found[at].data_type());
+            sightings.push(Sighting::among(name.clone(), name, field.is_some(), &names));
+            let fault = match field {
+                Some(from) if self.means(from, &ty.kind, name, &mut sightings) => continue,
+                Some(from) => format!("the data has {from} where the table has {ty}"),
+                None if !self.stored => format!("a batch has no such column, only: {}", names.join(", ")),
+                None if ty.nullable => continue,
+                None => "the data has no such column, and it is NOT NULL".to_owned(),
+            };
+            return Err(Error::failed(fault).within(format!("column '{name}'")));
+        }
+        Ok(sightings)
+    }
+
+    /// Converts rows whose types have passed the [check](Self::check). `show` spells a bad one for its
+    /// dead letter.
+    pub fn values(
+        &self,
+        rows: &RecordBatch,
+        fields: &[Field],
+        show: &dyn Fn(&RecordBatch) -> Result<String>,
+    ) -> Result<Decoded> {
         if let Ok(batch) = self.all(rows, fields) {
             return Ok(batch.into());
         }
-        let some =
-            |some: &[u32]| self.all(&take_record_batch(rows, &UInt32Array::from(some.to_vec()))?, fields);
-        some(&[]).map_err(|error| error.within(place))?;
+        // A slice would still hold the items of every row's arrays.
+        let take = |some: &[u32]| take_record_batch(rows, &UInt32Array::from(some.to_vec()));
         let (mut origins, mut bad) = (Vec::new(), Vec::new());
-        for row in 0..rows.num_rows() {
-            match some(&[row as u32]) {
-                Ok(_) => origins.push(row as u32),
-                Err(fault) => {
-                    bad.push(BadRecord { values: Some(as_json(rows, row)), ..BadRecord::nth(row, fault) })
+        for run in Vec::from_iter(0..rows.num_rows() as u32).chunks(RUN) {
+            if self.all(&take(run)?, fields).is_ok() {
+                origins.extend(run);
+                continue;
+            }
+            for &index in run {
+                let row = take(&[index])?;
+                match self.all(&row, fields) {
+                    Ok(_) => origins.push(index),
+                    Err(fault) => bad.push(BadRecord {
+                        values: Some(show(&row)?),
+                        ..BadRecord::nth(index as usize, fault)
+                    }),
                 }
             }
         }
-        let batch = some(&origins).map_err(|error| error.within(place))?;
+        let batch = self.all(&take(&origins)?, fields)?;
         Ok(Decoded { origins, bad, ..batch.into() })
     }
 
-    pub fn all(&self, rows: &RecordBatch, fields: &[Field]) -> Result<Batch> {
-        let column = |field: &Field| {
-            self.column(rows, field).map_err(|error| error.within(format!("column '{}'", field.name)))
+    fn find(&self, name: &str, columns: &[Field], found: &[&str]) -> Option<usize> {
+        namesake(name, columns, found).filter(|&at| self.stored || found[at] == name)
+    }
+
+    fn all(&self, rows: &RecordBatch, fields: &[Field]) -> Result<Batch> {
+        let names = names(rows.schema_ref().fields());
+        let column = |Field { name, ty }: &Field| {
+            let values = match self.find(name, fields, &names).map(|at| rows.column(at)) {
+                None => Ok(new_null_array(&ty.arrow(), rows.num_rows())),
+                Some(column) if !ty.nullable && column.logical_null_count() > 0 => {
+                    Err("the data has a NULL, and the column is NOT NULL".to_owned())
+                }
+                Some(column) => reshape(column, &ArrowField::new(name, ty.arrow(), true), self.leaf)
+                    .map_err(|error| format!("a value does not fit {ty}: {error}")),
+            };
+            values.map_err(|fault| Error::failed(format!("column '{name}': {fault}")))
         };
         Ok(Batch::new(fields.iter().map(column).collect::<Result<_>>()?, rows.num_rows()))
     }
 
-    fn column(&self, rows: &RecordBatch, Field { name, ty }: &Field) -> Result<ArrayRef> {
-        let Some(column) = rows.column_by_name(name) else {
-            return match (self.stored, ty.nullable) {
-                (true, true) => Ok(new_null_array(&ty.arrow(), rows.num_rows())),
-                (true, false) => Err(Error::failed("the data has no such column, and it is NOT NULL")),
-                (false, _) => {
-                    let names: Vec<&str> = rows.schema_ref().fields().iter().map(|f| &**f.name()).collect();
-                    Err(Error::failed(format!("a batch has no such column, only: {}", names.join(", "))))
-                }
-            };
-        };
-        if !self.means(column.data_type(), &ty.kind) {
-            return Err(Error::failed(format!(
-                "the data has {} where the table has {ty}",
-                column.data_type()
-            )));
-        }
-        if !ty.nullable && column.logical_null_count() > 0 {
-            return Err(Error::failed("the data has a NULL, and the column is NOT NULL"));
-        }
-        reshape(column, &ArrowField::new(name, ty.arrow(), true), self.leaf)
-            .map_err(|error| Error::failed(format!("a value does not fit {ty}: {error}")))
-    }
-
     /// Whether Arrow's cast keeps the meaning. It would as well read a count as a time, or drop a fraction.
-    fn means(&self, from: &DataType, to: &Kind) -> bool {
+    /// The fields of rows within the column at `path` are added to `sightings`.
+    fn means(&self, from: &DataType, to: &Kind, path: &str, sightings: &mut Vec<Sighting>) -> bool {
         use DataType as D;
-        let entries = |pair: &DataType, key: &Kind, value: &Kind| match pair {
-            D::Struct(pair) => self.means(pair[0].data_type(), key) && self.means(pair[1].data_type(), value),
+        let mut inner = |from: &DataType, to: &Kind| self.means(from, to, path, sightings);
+        let mut entries = |pair: &DataType, key: &Kind, value: &Kind| match pair {
+            D::Struct(pair) => inner(pair[0].data_type(), key) && inner(pair[1].data_type(), value),
             _ => false,
         };
         match (from, to) {
@@ -96,35 +133,39 @@ impl Fit<'_> {
             | (D::Timestamp(..) | D::Time64(_), Kind::BigInt)
             | (D::Binary, Kind::Char(_) | Kind::VarChar(_))
             | (D::Utf8, Kind::Binary(_) | Kind::VarBinary(_)) => self.stored,
-            (D::Dictionary(_, values), _) => self.means(values, to),
+            (D::Dictionary(_, values), _) => inner(values, to),
             (D::Timestamp(..), _) => to.is_timestamp(),
             (D::Utf8 | D::LargeUtf8 | D::Utf8View, _) => to.is_string(),
             (D::Binary | D::LargeBinary | D::BinaryView | D::FixedSizeBinary(_), _) => to.is_binary(),
             (D::List(item) | D::LargeList(item) | D::FixedSizeList(item, _), Kind::Array(element)) => {
-                self.means(item.data_type(), &element.kind)
+                inner(item.data_type(), &element.kind)
             }
             (D::Map(pair, _), Kind::Map(key, value)) => entries(pair.data_type(), &key.kind, &value.kind),
             (D::Map(pair, _), Kind::Multiset(element)) => {
                 entries(pair.data_type(), &element.kind, &Kind::Int)
             }
             (D::Struct(given), Kind::Row(fields)) => {
-                let same = |field: &Field| match given.find(&field.name) {
-                    Some((_, given)) => self.means(given.data_type(), &field.ty.kind),
-                    None => self.stored && field.ty.nullable,
+                let names = names(given);
+                let same = |Field { name, ty }: &Field| {
+                    let (path, found) = (format!("{path}.{name}"), self.find(name, fields, &names));
+                    sightings.push(Sighting::among(path.clone(), name, found.is_some(), &names));
+                    match found {
+                        Some(at) => self.means(given[at].data_type(), &ty.kind, &path, sightings),
+                        None => self.stored && ty.nullable,
+                    }
                 };
                 (self.stored || given.len() == fields.len()) && fields.iter().all(same)
             }
+            (D::Decimal128(_, 0) | D::Decimal256(_, 0), _) => to.is_numeric(),
             _ => from.is_numeric() && to.is_numeric() && (from.is_integer() || !to.is_integer()),
         }
     }
 }
 
-/// Each value is a string, since the row has no types that the table knows.
-fn as_json(rows: &RecordBatch, row: usize) -> String {
+/// A batch's one row. Each value is a string, since the row has no types that the table knows.
+pub(crate) fn as_json(rows: &RecordBatch) -> String {
     let value = |column: &ArrayRef| {
-        column
-            .is_valid(row)
-            .then(|| array_value_to_string(column, row).unwrap_or_else(|error| error.to_string()))
+        column.is_valid(0).then(|| array_value_to_string(column, 0).unwrap_or_else(|error| error.to_string()))
     };
     let names = rows.schema_ref().fields().iter().map(|field| field.name().clone());
     serde_json::Value::from_iter(names.zip(rows.columns().iter().map(value))).to_string()
@@ -134,9 +175,10 @@ fn as_json(rows: &RecordBatch, row: usize) -> String {
 pub(crate) fn reshape(from: &ArrayRef, to: &ArrowField, leaf: Leaf) -> Result<ArrayRef, ArrowError> {
     let nulls = from.nulls().cloned();
     Ok(match (from.data_type(), to.data_type()) {
-        (DataType::Struct(_), DataType::Struct(fields)) => {
-            let children = fields.iter().map(|field| match from.as_struct().column_by_name(field.name()) {
-                Some(child) => reshape(child, field, leaf),
+        (DataType::Struct(given), DataType::Struct(fields)) => {
+            let (wanted, given) = (names(fields), names(given));
+            let children = fields.iter().map(|field| match namesake(field.name(), &wanted, &given) {
+                Some(at) => reshape(from.as_struct().column(at), field, leaf),
                 None => Ok(new_null_array(field.data_type(), from.len())),
             });
             let children = children.collect::<Result<_, _>>()?;
@@ -155,26 +197,4 @@ pub(crate) fn reshape(from: &ArrayRef, to: &ArrowField, leaf: Leaf) -> Result<Ar
         }
         _ => leaf(from, to)?,
     })
-}
-
-/// The plain [`Leaf`]: a cast that fails on a value that does not fit.
-pub(crate) fn convert(from: &ArrayRef, to: &ArrowField) -> Result<ArrayRef, ArrowError> {
-    if let (DataType::Timestamp(fine, _), DataType::Timestamp(coarse, _)) = (from.data_type(), to.data_type())
-        && fine > coarse
-    {
-        // Arrow would round a time before 1970 up.
-        let (counts, factor) = (cast(from, &DataType::Int64)?, per_second(*fine) / per_second(*coarse));
-        let counts = counts.as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| n.div_euclid(factor));
-        return cast(&counts, to.data_type());
-    }
-    cast_with_options(from, to.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
-}
-
-pub(crate) fn per_second(unit: TimeUnit) -> i64 {
-    match unit {
-        TimeUnit::Second => 1,
-        TimeUnit::Millisecond => 1_000,
-        TimeUnit::Microsecond => 1_000_000,
-        TimeUnit::Nanosecond => 1_000_000_000,
-    }
 }

@@ -5,12 +5,14 @@
 
 mod bad;
 mod batch;
+mod cast;
 mod container;
 mod detected;
 mod file;
 mod fit;
 mod framer;
 mod lookup;
+mod names;
 pub(crate) mod portable;
 mod raw;
 mod writer;
@@ -18,12 +20,14 @@ mod writer;
 pub(crate) use bad::{BadRecord, Part, Remark, Sighting};
 pub(crate) use batch::Batch;
 pub use batch::Change;
+pub(crate) use cast::{convert, counts, millis_of_day, per_second, timestamp_out_of_range};
 pub(crate) use container::{Container, Packer, Pieces, Seekable};
 pub(crate) use detected::Detected;
 pub(crate) use file::SplitFile;
-pub(crate) use fit::{Fit, convert, per_second, reshape};
+pub(crate) use fit::{Fit, as_json, reshape};
 pub(crate) use framer::Framer;
 pub(crate) use lookup::{Lookup, Lookups};
+pub(crate) use names::namesake;
 pub(crate) use raw::{
     Bookmark, Bookmarks, Content, Decoded, Decoder, Messages, Raw, Split, SplitInfo, Splits,
 };

@@ -7,6 +7,7 @@ mod binary;
 mod checkpoints;
 mod cli;
 mod conformance;
+mod containers;
 #[cfg(unix)]
 mod crash;
 mod files;

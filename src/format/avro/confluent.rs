@@ -1,24 +1,23 @@
 //! The `avro-confluent` format: a zero byte, the id of the writer's schema in a registry, and a record.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use arrow::array::{Array, BinaryArray, new_empty_array};
-use arrow::compute::interleave;
-use indexmap::map::{Entry, IndexMap};
 use serde_json::Value;
 
-use super::read::{Datums, FIT, sift};
-use super::registry::{Registry, Subject};
+use super::read::RowBuilder;
+use super::registry::{Answer, Registry, Subject};
+use super::resolve::{Resolved, Target};
 use super::schema;
+use super::types::Types;
 use super::write::Rows;
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
 use crate::format::{Encoder, Format, project};
-use crate::message::{Batch, Container, Decoded, Decoder, Raw};
+use crate::message::{Container, Decoded, Decoder, Raw};
 use crate::types::Field;
 
-#[derive(Clone)]
 pub(in crate::format) struct Confluent {
     registry: Arc<Registry>,
     subject: Option<String>,
@@ -50,13 +49,23 @@ impl Format for Confluent {
     }
 
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
-        // What could not be written with a schema cannot be read with it either.
-        Rows::new(self.schema(fields)?, fields, None)?;
+        // A table whose columns Avro cannot hold, or that the given schema cannot fill, is refused now.
+        let own = schema::derive(fields, true)?;
+        let whole = Target { declared: fields.to_vec(), read: fields.to_vec(), schema: None };
+        let unfit = |error: Error| Error::invalid(format!("the schema does not fit the table: {error}"));
+        let sightings = whole.resolve_schema(self.schema.as_ref().unwrap_or(&own)).map_err(unfit)?.sightings;
+        let is_filled = |name: &str| sightings.iter().any(|other| other.seen && other.column == name);
+        if let Some(lacking) =
+            sightings.iter().find(|sighting| !sighting.seen && !is_filled(&sighting.column))
+        {
+            return Err(unfit(Error::invalid(format!("only the table has '{}'", lacking.column))));
+        }
+        let target = Target { read: project(fields, columns), schema: self.schema.clone(), ..whole };
         Ok(Box::new(Messages {
-            format: self.clone(),
-            fields: project(fields, columns),
+            rows: RowBuilder::new(&target.read),
+            registry: self.registry.clone(),
+            target,
             known: HashMap::new(),
-            outage: None,
         }))
     }
 
@@ -69,65 +78,59 @@ impl Format for Confluent {
 }
 
 struct Messages {
-    format: Confluent,
-    fields: Vec<Field>,
-    known: HashMap<u32, Datums>,
-    /// Why the registry cannot be asked, which is no message's fault.
-    outage: Option<Error>,
+    registry: Arc<Registry>,
+    target: Target,
+    rows: RowBuilder,
+    /// The schemas that the registry has. An error is why the table cannot read that schema's messages.
+    known: HashMap<u32, Result<Resolved>>,
 }
 
-impl Messages {
-    fn datums(&mut self, id: u32) -> Result<Datums> {
-        let answer = self.outage.clone().map_or_else(|| self.format.registry.schema(id), Err);
-        let text = answer.inspect_err(|error| self.outage = Some(error.clone()))??;
-        schema::parse(&text)
-            .and_then(|writer| Datums::new(writer, self.format.schema.as_ref(), &self.fields))
-            .map_err(|error| error.within(format!("schema {id}")))
-    }
-
-    /// Each schema's records are decoded apart, and then put back in order.
-    fn read(&mut self, messages: &BinaryArray) -> Result<Batch> {
-        // Those in use are out of `known`, so that a fault leaves no half rows there.
-        let (mut used, mut order) = (IndexMap::new(), Vec::with_capacity(messages.len()));
-        for message in messages.iter().flatten() {
-            let Some((&[0, id @ ..], mut record)) = message.split_first_chunk::<5>() else {
-                return Err(Error::failed("the message does not start with a zero byte and a schema's id")
-                    .hint("for Avro without a registry, use the format 'avro'"));
-            };
-            let id = u32::from_be_bytes(id);
-            let entry = used.entry(id);
-            let part = entry.index();
-            let (datums, count) = match entry {
-                Entry::Occupied(used) => used.into_mut(),
-                Entry::Vacant(new) => {
-                    new.insert((self.known.remove(&id).map_or_else(|| self.datums(id), Ok)?, 0))
-                }
-            };
-            datums.push(&mut record)?;
-            order.push((part, *count));
-            *count += 1;
-        }
-        let mut parts = Vec::new();
-        for (id, (mut datums, _)) in used {
-            let rows = datums.finish()?;
-            self.known.insert(id, datums);
-            parts.push(FIT.all(&rows, &self.fields)?);
-        }
-        let column = |(index, field): (usize, &Field)| match &parts[..] {
-            [] => Ok(new_empty_array(&field.ty.arrow())),
-            [only] => Ok(only.columns[index].clone()),
-            _ => {
-                interleave(&parts.iter().map(|part| part.columns[index].as_ref()).collect::<Vec<_>>(), &order)
-            }
-        };
-        Ok(Batch::new(self.fields.iter().enumerate().map(column).collect::<Result<_, _>>()?, order.len()))
-    }
+/// The outer error fails the job. The inner one is that the registry does not have the schema.
+fn fetch(registry: &Registry, target: &Target, id: u32) -> Answer<Result<Resolved>> {
+    let place = |error: Error| error.within(format!("schema {id}"));
+    let schemas = match registry.schema(id)? {
+        Ok(schemas) => schemas,
+        Err(unknown) => return Ok(Err(unknown)),
+    };
+    let mut types = Types::default();
+    // The last is the schema itself, which uses the names that those before it define.
+    let root = schemas.iter().try_fold(0, |_, text| types.add(&schema::parse(text)?)).map_err(place)?;
+    Ok(Ok(target.resolve(types, root).map_err(place)))
 }
 
 impl Decoder for Messages {
     fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
         let messages = raw.records().ok_or_else(|| Error::internal("Avro was given no records"))?;
-        let decoded = sift(messages, |messages| self.read(messages));
-        self.outage.take().map_or(decoded, |error| Err(error.within(&raw.split.name)))
+        // An id may be given to a schema later, so that it is unknown holds only for this batch.
+        let mut unknown = HashMap::<u32, Error>::new();
+        let decoded = self.rows.build(|rows| {
+            for (index, message) in messages.iter().enumerate() {
+                let Some(message) = message else { continue };
+                let Some((&[0, id @ ..], record)) = message.split_first_chunk::<5>() else {
+                    let fault =
+                        Error::failed("the message does not start with a zero byte and a schema's id");
+                    rows.refuse(index, fault.hint("for Avro without a registry, use the format 'avro'"));
+                    continue;
+                };
+                let id = u32::from_be_bytes(id);
+                let schema = match self.known.entry(id) {
+                    Entry::Occupied(known) => known.into_mut().as_ref(),
+                    Entry::Vacant(_) if unknown.contains_key(&id) => Err(&unknown[&id]),
+                    Entry::Vacant(new) => match fetch(&self.registry, &self.target, id)? {
+                        Ok(mut schema) => {
+                            schema.iter_mut().for_each(|schema| rows.meet(schema));
+                            new.insert(schema).as_ref()
+                        }
+                        Err(fault) => Err(&*unknown.entry(id).or_insert(fault)),
+                    },
+                };
+                match schema {
+                    Ok(schema) => rows.add_message(index, schema, record),
+                    Err(fault) => rows.refuse(index, fault.clone()),
+                }
+            }
+            Ok(())
+        });
+        decoded.map_err(|error| error.within(&raw.split.name))
     }
 }

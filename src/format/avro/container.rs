@@ -13,7 +13,8 @@ use bytes::Bytes;
 use flate2::Crc;
 use uuid::Uuid;
 
-use super::read::Datums;
+use super::read::RowBuilder;
+use super::resolve::Resolved;
 use crate::error::{Error, Result};
 use crate::format::Encoder;
 use crate::format::binary::{distrusting, fault, read_long, write_length};
@@ -204,8 +205,14 @@ fn copy_block(file: &mut impl BufRead, marker: &[u8; 16], out: &mut Vec<u8>) -> 
     })
 }
 
-/// Pushes the records of blocks that [`copy_block`] copied.
-pub(super) fn unpack(raw: &Raw, mut blocks: &[u8], codec: Codec, datums: &mut Datums) -> Result<()> {
+/// Reads the records of blocks that [`copy_block`] copied.
+pub(super) fn unpack(
+    raw: &Raw,
+    mut blocks: &[u8],
+    codec: Codec,
+    schema: &Resolved,
+    rows: &mut RowBuilder,
+) -> Result<()> {
     let place =
         |record: u64| move |error: Error| error.within(format!("{}, record {record}", raw.split.name));
     let mut first = raw.first;
@@ -215,9 +222,11 @@ pub(super) fn unpack(raw: &Raw, mut blocks: &[u8], codec: Codec, datums: &mut Da
         if count as usize > block.len().max(EMPTY_RECORDS) {
             return Err(place(first)(Error::failed("a block claims more records than it has bytes")));
         }
-        let (mut bytes, end) = (&block[..], first + count as u64);
-        (first..end).try_for_each(|record| datums.push(&mut bytes).map_err(place(record)))?;
-        if !bytes.is_empty() {
+        let (mut at, end) = (0, first + count as u64);
+        for record in first..end {
+            at = rows.add_record((record - raw.first) as usize, schema, &block, at).map_err(place(record))?;
+        }
+        if at < block.len() {
             return Err(place(first)(Error::failed("a block holds more than its records")));
         }
         (blocks, first) = (rest, end);

@@ -1,31 +1,36 @@
 //! The `avro` format: container files, and bare messages whose schema is the table's.
+//!
+//! A writer's schema is parsed into `types`, and `resolve` matches those with the table's columns once.
+//! The plan that results reads each `value` straight into its column. Writing is left to `arrow-avro`.
 
 mod confluent;
 mod container;
-mod flat;
-mod hollow;
+mod infer;
 mod read;
 mod registry;
+mod resolve;
+mod scalar;
 mod schema;
+mod types;
+mod value;
+mod wire;
 mod write;
 
 use std::io::BufRead;
 use std::sync::Arc;
 
-use arrow::array::BinaryArray;
-use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 pub(super) use confluent::Confluent;
 use container::{Blocks, CODECS, Codec, Header};
-use read::{Datums, FIT, sift};
-use serde_json::Value;
+use read::RowBuilder;
+use resolve::{Resolved, Target};
+use types::Types;
 use write::Rows;
 
-use super::binary::distrusting;
 use super::{Encoder, Format, project};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
-use crate::message::{Batch, Container, Content, Decoded, Decoder, Raw};
+use crate::message::{Container, Content, Decoded, Decoder, Raw};
 use crate::types::Field;
 
 pub(super) struct Avro {
@@ -59,9 +64,9 @@ impl Format for Avro {
     }
 
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
-        let (schema, fields) = (schema::derive(fields, self.legacy)?, project(fields, columns));
-        let messages = Some(Datums::new(schema.clone(), None, &fields)?);
-        Ok(Box::new(AvroDecoder { fields, schema, messages, file: None }))
+        let target = Target { declared: fields.to_vec(), read: project(fields, columns), schema: None };
+        let messages = target.resolve_schema(&schema::derive(fields, self.legacy)?)?;
+        Ok(Box::new(AvroDecoder { rows: RowBuilder::new(&target.read), target, messages, file: None }))
     }
 
     fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
@@ -70,52 +75,48 @@ impl Format for Avro {
 }
 
 struct AvroDecoder {
-    fields: Vec<Field>,
-    schema: Value,
-    /// `None` after a fault, which leaves half a row in it.
-    messages: Option<Datums>,
+    target: Target,
+    rows: RowBuilder,
+    /// The table's own schema, which messages have.
+    messages: Resolved,
     /// The last header that was met, and what it says.
-    file: Option<(Bytes, Codec, Datums)>,
+    file: Option<(Bytes, Codec, Resolved)>,
 }
 
 impl AvroDecoder {
-    fn messages(&mut self, messages: &BinaryArray) -> Result<Batch> {
-        let fresh = || Datums::new(self.schema.clone(), None, &self.fields);
-        let mut datums = self.messages.take().map_or_else(fresh, Ok)?;
-        messages.iter().flatten().try_for_each(|mut message| datums.push(&mut message))?;
-        let rows = datums.finish()?;
-        self.messages = Some(datums);
-        FIT.all(&rows, &self.fields)
-    }
-
-    fn blocks(&mut self, raw: &Raw, header: &Bytes, blocks: &[u8], place: &str) -> Result<Decoded> {
-        let (_, codec, datums) = match self.file.take() {
+    fn blocks(&mut self, raw: &Raw, header: &Bytes, blocks: &[u8]) -> Result<Decoded> {
+        let (_, codec, schema) = match self.file.take() {
             Some(file) if file.0 == header => self.file.insert(file),
             _ => {
                 let place = |error: Error| error.within(format!("{}, header", raw.split.name));
                 let Header { schema, codec, .. } = Header::read(&header[..]).map_err(place)?;
-                let datums =
-                    schema::parse(&schema).and_then(|schema| Datums::new(schema, None, &self.fields));
-                self.file.insert((header.clone(), codec, datums.map_err(place)?))
+                let schema = schema::parse(&schema).and_then(|schema| self.target.resolve_schema(&schema));
+                self.file.insert((header.clone(), codec, schema.map_err(place)?))
             }
         };
-        container::unpack(raw, blocks, *codec, datums)?;
-        FIT.rows(&datums.finish().map_err(|error| error.within(place))?, &self.fields, place)
+        self.rows.meet(schema);
+        self.rows.build(|rows| container::unpack(raw, blocks, *codec, schema, rows))
     }
 }
 
 impl Decoder for AvroDecoder {
     fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
         if let Content::Blocks { header, blocks } = &raw.content {
-            let place = format!("{} or after", raw.place(0));
-            return distrusting(&place, || self.blocks(raw, header, blocks, &place));
+            return self.blocks(raw, header, blocks);
         }
         let messages = raw.records().ok_or_else(|| Error::internal("Avro was given no records"))?;
-        sift(messages, |messages| self.messages(messages))
+        self.rows.build(|rows| {
+            for (index, message) in messages.iter().enumerate() {
+                message.into_iter().for_each(|message| rows.add_message(index, &self.messages, message));
+            }
+            Ok(())
+        })
     }
 }
 
 /// The columns that a container file declares.
-pub(super) fn declared(file: impl BufRead) -> Result<SchemaRef> {
-    Ok(Datums::keeping(schema::parse(&Header::read(file)?.schema)?, None, |_| true)?.schema())
+pub(super) fn declared(file: impl BufRead) -> Result<Vec<Field>> {
+    let mut types = Types::default();
+    let root = types.add(&schema::parse(&Header::read(file)?.schema)?)?;
+    infer::columns(&types, root)
 }

@@ -1,6 +1,6 @@
 //! A client of Confluent's schema registry. It asks nothing until a record needs it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,8 @@ use reqwest::blocking::Client;
 use reqwest::header::HeaderValue;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Identity, Method, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
@@ -23,6 +25,10 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Before each round of the servers, in milliseconds.
 const PAUSES: [u64; 3] = [0, 200, 1000];
+/// The registry's own code for an id that it does not have. A 404 without it may come from a proxy.
+const SCHEMA_NOT_FOUND: u64 = 40403;
+/// How many references may lead from a message's schema to another.
+const REFERENCE_DEPTH: usize = 100;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 struct Server {
@@ -31,14 +37,35 @@ struct Server {
     authorization: Option<HeaderValue>,
 }
 
-/// The outer error is that the registry cannot be asked, and the inner one that it says no.
-type Answer<T> = Result<Result<T>>;
+/// The outer error fails the job. The inner one is that the registry has no Avro schema with a message's id.
+pub(super) type Answer<T> = Result<Result<T>>;
+
+/// A schema as the registry gives it.
+#[derive(Deserialize)]
+struct Registered {
+    schema: String,
+    #[serde(rename = "schemaType")]
+    schema_type: Option<String>,
+    references: Option<Vec<Reference>>,
+}
+
+/// Where a type is defined that another schema uses by name.
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+struct Reference {
+    subject: String,
+    version: i64,
+}
+
+#[derive(Deserialize)]
+struct Created {
+    id: u32,
+}
 
 pub(super) struct Registry {
     servers: Vec<Server>,
     stores: Stores,
     /// A failure is kept too, so that the job's other tasks do not each wait for their own.
-    schemas: Mutex<HashMap<u32, Answer<String>>>,
+    schemas: Mutex<HashMap<u32, Result<Vec<String>>>>,
 }
 
 impl Registry {
@@ -63,25 +90,66 @@ impl Registry {
         Ok(Self { servers, stores: Stores::new("avro-confluent", options)?, schemas: Mutex::default() })
     }
 
-    pub fn schema(&self, id: u32) -> Answer<String> {
-        let fetch = || {
-            self.ask(Method::GET, &format!("schemas/ids/{id}"), "", &format!("fetch schema {id}"), |answer| {
-                let is_avro = answer["schemaType"].as_str().is_none_or(|kind| kind == "AVRO");
-                answer["schema"].as_str().filter(|_| is_avro).map(str::to_owned)
-            })
-        };
-        block_in_place(|| self.schemas.lock().entry(id).or_insert_with(fetch).clone())
+    /// The schemas that the one with this id refers to, each after those that it needs, and then that one.
+    pub fn schema(&self, id: u32) -> Answer<Vec<String>> {
+        block_in_place(|| {
+            let mut schemas = self.schemas.lock();
+            if let Some(known) = schemas.get(&id) {
+                return known.clone().map(Ok);
+            }
+            let outcome = match self.fetch(id) {
+                Ok(Err(unknown)) => return Ok(Err(unknown)),
+                outcome => outcome.flatten(),
+            };
+            schemas.entry(id).or_insert(outcome).clone().map(Ok)
+        })
     }
 
-    /// Tries each server in turn, and again, until one accepts or refuses.
-    fn ask<T>(
+    fn fetch(&self, id: u32) -> Answer<Vec<String>> {
+        let answer =
+            self.ask(Method::GET, &format!("schemas/ids/{id}"), "", &format!("fetch schema {id}"))?;
+        match answer {
+            Ok(Registered { schema_type: Some(other), .. }) if other != "AVRO" => {
+                Ok(Err(fault(format!("schema {id} is {other}, and not Avro"))))
+            }
+            Ok(schema) => {
+                let mut all = Vec::new();
+                let gathered = self.gather(schema, &mut HashSet::new(), &mut all, 0);
+                gathered.map(|()| Ok(all)).map_err(|error| error.within(format!("schema {id}")))
+            }
+            Err(unknown) => Ok(Err(unknown)),
+        }
+    }
+
+    /// Adds to `all` the schemas that `schema` refers to and that have not been `met`, and then `schema`.
+    fn gather(
         &self,
-        method: Method,
-        path: &str,
-        body: &str,
-        verb: &str,
-        read: fn(&Value) -> Option<T>,
-    ) -> Answer<T> {
+        schema: Registered,
+        met: &mut HashSet<Reference>,
+        all: &mut Vec<String>,
+        depth: usize,
+    ) -> Result<()> {
+        if depth > REFERENCE_DEPTH {
+            return Err(Error::failed(format!("its references are nested more than {REFERENCE_DEPTH} deep")));
+        }
+        for reference in schema.references.unwrap_or_default() {
+            if met.insert(reference.clone()) {
+                let Reference { subject, version } = reference;
+                // A version that has been soft-deleted still defines the types of old messages.
+                let path = format!(
+                    "subjects/{}/versions/{version}?deleted=true",
+                    utf8_percent_encode(&subject, RESERVED)
+                );
+                let verb = format!("fetch version {version} of '{}'", subject.escape_debug());
+                self.gather(self.ask(Method::GET, &path, "", &verb)??, met, all, depth + 1)?;
+            }
+        }
+        all.push(schema.schema);
+        Ok(())
+    }
+
+    /// Tries each server in turn, and again, until a registry accepts or refuses.
+    fn ask<T: DeserializeOwned>(&self, method: Method, path: &str, body: &str, verb: &str) -> Answer<T> {
         let client = self.client().map_err(|error| error.within("the schema registry"))?;
         let (start, mut failure) = (Instant::now(), Error::internal("a registry without a server"));
         for pause in PAUSES {
@@ -91,9 +159,10 @@ impl Registry {
                     fault(cause).within(format!("cannot {verb} at the schema registry {}", server.url))
                 };
                 failure = match server.send(&client, method.clone(), path, body) {
-                    Ok((200, answer)) => {
-                        return Ok(read(&answer).ok_or_else(|| fail("the answer is not about Avro".into())));
-                    }
+                    Ok((200, answer)) => match serde_json::from_value(answer) {
+                        Ok(answer) => return Ok(Ok(answer)),
+                        Err(_) => fail("its answer is not a schema registry's".to_owned()),
+                    },
                     // What a server says of credentials may repeat them.
                     Ok((status @ (401 | 403), _)) => {
                         return Err(fail(format!("access is denied ({status})"))
@@ -102,7 +171,13 @@ impl Registry {
                     Ok((status @ (408 | 429 | 500..), _)) => fail(format!("it answers {status}")),
                     Ok((status, answer)) => {
                         let message = answer["message"].as_str().unwrap_or("no reason given");
-                        return Ok(Err(fail(format!("it answers {status}: {message}"))));
+                        let refusal = fail(format!("it answers {status}: {message}"));
+                        match answer["error_code"].as_u64() {
+                            Some(SCHEMA_NOT_FOUND) if status == 404 => return Ok(Err(refusal)),
+                            Some(_) if status != 404 => return Err(refusal),
+                            // Something may stand between here and the registry, so the others are asked.
+                            _ => refusal,
+                        }
                     }
                     Err(error) => fail(cause(&error)),
                 };
@@ -190,9 +265,7 @@ impl Subject {
             let path = format!("subjects/{}/versions", utf8_percent_encode(&self.name, RESERVED));
             let (body, verb) =
                 (json!({"schema": self.schema}), format!("register a schema for '{}'", self.name));
-            self.registry.ask(Method::POST, &path, &body.to_string(), &verb, |answer| {
-                answer["id"].as_u64()?.try_into().ok()
-            })?
+            self.registry.ask(Method::POST, &path, &body.to_string(), &verb)?.map(|Created { id }| id)
         };
         let id = self.id.get().unwrap_or_else(|| block_in_place(|| self.id.get_or_init(register))).clone()?;
         Ok([&[0][..], &id.to_be_bytes()].concat())

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch, StringArray, StructArray};
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow_avro::schema::{AVRO_ENUM_SYMBOLS_METADATA_KEY, SCHEMA_METADATA_KEY};
+use arrow_avro::reader::{DecoderMode, ReaderBuilder};
+use arrow_avro::schema::{
+    AVRO_ENUM_SYMBOLS_METADATA_KEY, AvroSchema, Fingerprint, FingerprintAlgorithm, SCHEMA_METADATA_KEY,
+    SchemaStore,
+};
 use arrow_avro::writer::format::AvroBinaryFormat;
 use arrow_avro::writer::{EncodedRows, WriterBuilder};
 use serde_json::Value;
 
-use super::read::Datums;
 use super::registry::Subject;
 use super::schema::for_arrow;
 use crate::error::{Error, Result};
@@ -32,8 +35,9 @@ pub(super) struct Rows {
 impl Rows {
     pub fn new(schema: Value, fields: &[Field], subject: Option<Subject>) -> Result<Self> {
         let unfit = |error: Error| Error::invalid(format!("the schema does not fit the table: {error}"));
-        let types = Datums::keeping(schema.clone(), None, |_| true).map_err(unfit)?.schema();
-        let metadata = HashMap::from([(SCHEMA_METADATA_KEY.to_owned(), for_arrow(schema))]);
+        let schema = for_arrow(schema);
+        let types = arrow_types(schema.clone()).map_err(|error| unfit(fault(error)))?;
+        let metadata = HashMap::from([(SCHEMA_METADATA_KEY.to_owned(), schema)]);
         let target = Arc::new(Schema::new_with_metadata(types.fields().clone(), metadata));
         let table = arrow_schema(fields).fields().clone();
         holds(&DataType::Struct(target.fields().clone()), &DataType::Struct(table.clone())).map_err(unfit)?;
@@ -63,6 +67,15 @@ impl Layout for Rows {
             Ok(())
         })
     }
+}
+
+/// The library tells a schema's Arrow types only through a decoder.
+fn arrow_types(schema: String) -> Result<SchemaRef, ArrowError> {
+    let mut store = SchemaStore::new_with_type(FingerprintAlgorithm::Id);
+    store.set(Fingerprint::Id(0), AvroSchema::new(schema))?;
+    let builder =
+        ReaderBuilder::new().with_writer_schema_store(store).with_decoder_mode(DecoderMode::UnframedDatum);
+    Ok(builder.build_decoder()?.schema())
 }
 
 /// Checks that writing a column as the schema's type loses nothing.

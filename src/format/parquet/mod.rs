@@ -1,7 +1,9 @@
 //! The `parquet` format, for files.
 
+mod footer;
 mod pages;
 mod read;
+mod thrift;
 mod time;
 mod write;
 
@@ -9,9 +11,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StructArray};
 use arrow::datatypes::TimeUnit;
+pub(super) use footer::declared;
 use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
-pub(super) use read::declared;
 
 use super::{Encoder, Format, cannot_hold, project};
 use crate::config::{MemorySize, OptionReader, Zone, choose};
@@ -21,7 +23,8 @@ use crate::types::{Field, Kind, arrow_schema};
 
 #[derive(Clone)]
 pub(super) struct Parquet {
-    /// A file holds the instant at which this zone's clocks show the value.
+    /// A file holds the instant at which this zone's clocks show the value. It is UTC unless
+    /// `parquet.utc-timezone` asks for Flink's way, which is the machine's zone.
     zone: Zone,
     /// Of the timestamps that are written. Without one they are INT96.
     unit: Option<TimeUnit>,
@@ -36,6 +39,7 @@ impl Parquet {
             ("SNAPPY", Compression::SNAPPY),
             ("GZIP", Compression::GZIP(Default::default())),
             ("ZSTD", Compression::ZSTD(Default::default())),
+            ("BROTLI", Compression::BROTLI(Default::default())),
             ("LZ4", Compression::LZ4),
             ("LZ4_RAW", Compression::LZ4_RAW),
         ];
@@ -47,7 +51,7 @@ impl Parquet {
         let codec = options.get_with("parquet.compression", |text| choose("compression", text, &codecs))?;
         let unit = options.get_with("parquet.timestamp.time.unit", |text| choose("unit", text, &units))?;
         let int64 = options.get("parquet.write.int64.timestamp")?.unwrap_or(false);
-        let utc = options.get("parquet.utc-timezone")?.unwrap_or(false);
+        let utc = options.get("parquet.utc-timezone")?.unwrap_or(true);
         let dictionary = options.get("parquet.enable.dictionary")?.unwrap_or(true);
         // This only tunes Flink's reader.
         options.get::<u64>("parquet.batch-size")?;
@@ -90,15 +94,11 @@ impl Format for Parquet {
         if let Some(field) = fields.iter().find(|field| !holds(&field.ty.kind)) {
             return Err(cannot_hold("parquet", field));
         }
-        Ok(Some(Arc::new(Files {
-            format: self.clone(),
-            fields: fields.to_vec(),
-            read: project(fields, columns),
-        })))
+        Ok(Some(Arc::new(Files { format: self.clone(), columns: Columns::new(fields, columns) })))
     }
 
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
-        Ok(Box::new(read::GroupDecoder::new(project(fields, columns), self.zone)))
+        Ok(Box::new(read::GroupDecoder::new(Columns::new(fields, columns), self.zone)))
     }
 
     fn encoder(&self, _: &[Field]) -> Result<Encoder> {
@@ -106,11 +106,21 @@ impl Format for Parquet {
     }
 }
 
-struct Files {
-    format: Parquet,
-    fields: Vec<Field>,
+struct Columns {
+    declared: Vec<Field>,
     /// Those that the job reads.
     read: Vec<Field>,
+}
+
+impl Columns {
+    fn new(fields: &[Field], columns: &[usize]) -> Self {
+        Self { declared: fields.to_vec(), read: project(fields, columns) }
+    }
+}
+
+struct Files {
+    format: Parquet,
+    columns: Columns,
 }
 
 impl Container for Files {
@@ -121,16 +131,16 @@ impl Container for Files {
         start: Bookmark,
         _: usize,
     ) -> Result<Pieces> {
-        read::open(file, split, start, &self.read)
+        read::open(file, split, start, &self.columns)
     }
 
     fn records(&self, rows: &Batch) -> Result<ArrayRef> {
-        let fields = arrow_schema(&self.fields).fields().clone();
+        let fields = arrow_schema(&self.columns.declared).fields().clone();
         let rows = StructArray::try_new_with_length(fields, rows.columns.clone(), None, rows.len)?;
         time::to_file(&(Arc::new(rows) as ArrayRef), self.format.zone, self.format.unit)
     }
 
     fn create(&self) -> Result<Box<dyn Packer>> {
-        Ok(Box::new(write::GroupPacker::new(&self.format, &self.fields)?))
+        Ok(Box::new(write::GroupPacker::new(&self.format, &self.columns.declared)?))
     }
 }

@@ -4,162 +4,64 @@
 //! large group makes several batches, which share its bytes. A bookmark is the number of rows before it.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::Type as Physical;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::{pages, time};
+use super::footer::{Footer, append, read_footer, start};
+use super::{Columns, pages, time};
 use crate::config::Zone;
 use crate::error::{Error, Result};
 use crate::format::binary::{distrusting, fault};
-use crate::message::{Bookmark, Content, Decoded, Decoder, Fit, Pieces, Raw, Seekable, SplitInfo};
-use crate::types::{Field, arrow_schema};
+use crate::message::{Bookmark, Content, Decoded, Decoder, Fit, Pieces, Raw, Seekable, SplitInfo, as_json};
 
 /// The most rows in a batch, and about the most bytes. Each batch decodes the dictionaries anew.
 const BATCH_ROWS: u64 = 1 << 17;
 const BATCH_BYTES: u64 = 8 << 20;
 
-struct Footer {
-    bytes: Bytes,
-    metadata: ArrowReaderMetadata,
-    needed: ProjectionMask,
-    /// The number of rows up to each group's end.
-    ends: Vec<u64>,
-}
-
-impl Footer {
-    fn new(bytes: Bytes, fields: &[Field]) -> Result<Self, ParquetError> {
-        let file = Arc::new(ParquetMetaDataReader::decode_metadata(&bytes)?);
-        let plain = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let mut metadata = ArrowReaderMetadata::try_new(file.clone(), plain)?;
-        let schema = file.file_metadata().schema_descr();
-        let mut is_int96 = schema.columns().iter().map(|column| column.physical_type() == Physical::INT96);
-        if is_int96.clone().any(|is| is) {
-            // They would be read as nanoseconds, which end in 2262.
-            let table = arrow_schema(fields);
-            let mut leaf = |found: &DataType, declared: Option<&DataType>| match (is_int96.next(), declared) {
-                (Some(true), Some(DataType::Timestamp(unit, _))) => DataType::Timestamp(*unit, None),
-                (Some(true), _) => DataType::Timestamp(TimeUnit::Microsecond, None),
-                _ => found.clone(),
-            };
-            let hints = metadata.schema().fields().iter().map(|field| {
-                time::retype(
-                    field,
-                    table.field_with_name(field.name()).ok().map(ArrowField::data_type),
-                    &mut leaf,
-                )
-            });
-            let hints =
-                ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(hints.collect::<Vec<_>>())));
-            metadata = ArrowReaderMetadata::try_new(file.clone(), hints)?;
+/// Adds a column of one row group to `bytes`.
+fn fetch(file: &dyn Seekable, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let held = bytes.len();
+    append(file, start(chunk), chunk.compressed_size() as u64, bytes)?;
+    match &bytes[held..] {
+        pages if pages::are_plausible(pages, chunk.uncompressed_size()) => Ok(()),
+        pages if pages::are_encrypted(pages) => {
+            Err(io::Error::other("it is encrypted, and Parquet's encryption is not supported"))
         }
-        let roots = schema.root_schema().get_fields().iter().enumerate();
-        let roots = roots.filter(|(_, root)| fields.iter().any(|field| field.name == root.name()));
-        let needed = ProjectionMask::roots(schema, roots.map(|(index, _)| index));
-        let ends: Vec<u64> = (file.row_groups().iter())
-            .scan(0u64, |end, group| {
-                *end = end.saturating_add(group.num_rows() as u64);
-                Some(*end)
-            })
-            .collect();
-        if i64::try_from(*ends.last().unwrap_or(&0)) != Ok(file.file_metadata().num_rows()) {
-            return Err(ParquetError::General("the row groups do not add up to the file".to_owned()));
-        }
-        Ok(Self { bytes, metadata, needed, ends })
+        _ => Err(io::Error::other("a page is damaged")),
     }
-
-    fn parse(bytes: Bytes, fields: &[Field], name: &str) -> Result<Self> {
-        let place = format!("{name}, footer");
-        distrusting(&place, || Self::new(bytes, fields).map_err(|error| fault(error).within(&place)))
-    }
-
-    /// The index and the rows of the group that holds a row.
-    fn group(&self, row: u64) -> Option<(usize, &RowGroupMetaData, Range<u64>)> {
-        let index = self.ends.partition_point(|&end| end <= row);
-        let (end, group) = (*self.ends.get(index)?, self.metadata.metadata().row_group(index));
-        Some((index, group, end - group.num_rows() as u64..end))
-    }
-
-    fn chunks<'a>(&'a self, group: &'a RowGroupMetaData) -> impl Iterator<Item = &'a ColumnChunkMetaData> {
-        let leaves = group.columns().iter().enumerate();
-        leaves.filter(|(leaf, _)| self.needed.leaf_included(*leaf)).map(|(_, chunk)| chunk)
-    }
-}
-
-/// Where a column starts in its file.
-fn start(chunk: &ColumnChunkMetaData) -> u64 {
-    chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64
-}
-
-/// It allocates no more than the file holds, whatever `length` is.
-fn append(file: &dyn Seekable, at: u64, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
-    if at.saturating_add(length) > file.size()? {
-        return Err(io::Error::other("it lies beyond the file's end"));
-    }
-    file.append(at..at + length, out)
-}
-
-fn read_footer(file: &dyn Seekable) -> io::Result<Bytes> {
-    let (end, mut tail, mut footer) = (file.size()?.saturating_sub(8), Vec::new(), Vec::new());
-    append(file, end, end.min(8), &mut tail)?;
-    let [a, b, c, d, b'P', b'A', b'R', b'1'] = tail[..] else {
-        return Err(io::Error::other("the file is cut short, encrypted, or not Parquet"));
-    };
-    let length = u32::from_le_bytes([a, b, c, d]).into();
-    append(file, end.saturating_sub(length), length, &mut footer).map(|()| footer.into())
-}
-
-/// The columns that a file declares.
-pub(in crate::format) fn declared(file: &dyn Seekable) -> Result<SchemaRef> {
-    let footer = ParquetMetaDataReader::decode_metadata(&read_footer(file).map_err(fault)?).map_err(fault)?;
-    Ok(ArrowReaderMetadata::try_new(Arc::new(footer), Default::default()).map_err(fault)?.schema().clone())
 }
 
 pub(super) fn open(
     file: Box<dyn Seekable>,
     split: Arc<SplitInfo>,
     mut at: Bookmark,
-    fields: &[Field],
+    columns: &Columns,
 ) -> Result<Pieces> {
     let footer =
         read_footer(&*file).map_err(|error| fault(error).within(format!("{}, footer", split.name)))?;
-    let footer = Footer::parse(footer, fields, &split.name)?;
-    if at.offset > *footer.ends.last().unwrap_or(&0) {
+    let footer = Footer::parse(footer, columns, &split.name)?;
+    if at.offset > footer.rows() {
         return Err(Error::failed("it has fewer rows than the checkpoint has read").within(&split.name));
     }
     let mut rest_of_group: Option<Bytes> = None;
     Ok(Box::new(move || {
         let Some((index, group, rows)) = footer.group(at.offset) else { return Ok(None) };
-        let fetch = |mut bytes: Vec<u8>, chunk: &ColumnChunkMetaData| {
-            let held = bytes.len();
-            let sound =
-                append(&*file, start(chunk), chunk.compressed_size() as u64, &mut bytes).and_then(|()| {
-                    let sound = pages::are_plausible(&bytes[held..], chunk.uncompressed_size());
-                    sound.then_some(bytes).ok_or_else(|| io::Error::other("a page is damaged"))
-                });
-            let column = chunk.column_path().string();
-            sound.map_err(|error| {
-                fault(format!("column '{column}': {error}")).within(format!(
-                    "{}, row group {}",
-                    split.name,
-                    index + 1
-                ))
+        let add = |mut bytes: Vec<u8>, chunk: &ColumnChunkMetaData| {
+            fetch(&*file, chunk, &mut bytes).map(|()| bytes).map_err(|error| {
+                let (name, column) = (&split.name, chunk.column_path().string());
+                fault(format!("column '{column}': {error}"))
+                    .within(format!("{name}, row group {}", index + 1))
             })
         };
         let blocks = match rest_of_group.take() {
             Some(blocks) => blocks,
-            None => footer.chunks(group).try_fold(Vec::new(), fetch)?.into(),
+            None => footer.chunks(group).try_fold(Vec::new(), add)?.into(),
         };
         // A value takes a word or so, however well it was encoded.
         let size =
@@ -210,15 +112,15 @@ impl ChunkReader for Fetched {
 }
 
 pub(super) struct GroupDecoder {
-    fields: Vec<Field>,
+    columns: Columns,
     zone: Zone,
     /// The last that was met.
     footer: Option<Footer>,
 }
 
 impl GroupDecoder {
-    pub fn new(fields: Vec<Field>, zone: Zone) -> Self {
-        Self { fields, zone, footer: None }
+    pub fn new(columns: Columns, zone: Zone) -> Self {
+        Self { columns, zone, footer: None }
     }
 }
 
@@ -227,9 +129,16 @@ impl Decoder for GroupDecoder {
         let Content::Blocks { header, blocks } = &raw.content else {
             return Err(Error::internal("no row group"));
         };
+        let leaf = |from: &_, to: &_| time::from_file(from, to, self.zone);
+        let (fit, mut sightings) = (Fit { stored: true, leaf: &leaf }, Vec::new());
         let footer = match self.footer.take() {
             Some(footer) if footer.bytes == header => self.footer.insert(footer),
-            _ => self.footer.insert(Footer::parse(header.clone(), &self.fields, &raw.split.name)?),
+            _ => {
+                let footer = Footer::parse(header.clone(), &self.columns, &raw.split.name)?;
+                let checked = fit.check(&footer.fields, &self.columns.declared, &self.columns.read);
+                sightings = checked.map_err(|error| error.within(format!("{}, footer", raw.split.name)))?;
+                self.footer.insert(footer)
+            }
         };
         let wanted = raw.first - 1..raw.next.offset;
         let (index, group, rows) =
@@ -251,10 +160,12 @@ impl Decoder for GroupDecoder {
             let batch = reader.build()?.next().transpose()?.filter(|batch| batch.num_rows() == count);
             batch.ok_or_else(|| ParquetError::EOF("it has fewer rows than the footer says".to_owned()))
         };
-        let leaf = |from: &_, to: &_| time::from_file(from, to, self.zone);
+        let show = |row: &RecordBatch| Ok(as_json(&time::legible(row, &footer.fields)?));
         distrusting(&place, || {
             let rows = read().map_err(|error| fault(error).within(&place))?;
-            Fit { stored: true, leaf: &leaf }.rows(&rows, &self.fields, &place)
+            let decoded =
+                fit.values(&rows, &self.columns.read, &show).map_err(|error| error.within(&place))?;
+            Ok(Decoded { sightings, ..decoded })
         })
     }
 }

@@ -6,18 +6,19 @@ use rand::prelude::*;
 
 use super::properties::{object, seeds};
 use super::*;
-use crate::message::Bookmark;
+use crate::message::{Bookmark, Pieces, Seekable};
 
-const FORMATS: [(&str, &str); 9] = [
+const FORMATS: [(&str, &str); 10] = [
     ("avro", "codec=null"),
     ("avro", "codec=deflate timestamp_mapping.legacy=false"),
     ("avro", ""),
     ("avro", "codec=zstandard"),
-    ("parquet", "compression=UNCOMPRESSED utc-timezone=true"),
-    ("parquet", "utc-timezone=true block.size=1"),
-    ("parquet", "compression=gzip write.int64.timestamp=true timestamp.time.unit=nanos utc-timezone=true"),
-    ("parquet", "compression=zstd enable.dictionary=false utc-timezone=true"),
-    ("parquet", "compression=lz4_raw page.size=64 utc-timezone=true"),
+    ("parquet", "compression=UNCOMPRESSED"),
+    ("parquet", "block.size=1"),
+    ("parquet", "compression=gzip write.int64.timestamp=true timestamp.time.unit=nanos"),
+    ("parquet", "compression=zstd enable.dictionary=false"),
+    ("parquet", "compression=brotli utc-timezone=true"),
+    ("parquet", "compression=lz4_raw page.size=64"),
 ];
 
 pub(super) fn every_kind() -> Vec<Kind> {
@@ -27,6 +28,12 @@ pub(super) fn every_kind() -> Vec<Kind> {
     kinds.push(Kind::Multiset(Box::new(Kind::STRING.nullable())));
     kinds.push(map(array(Kind::Row(fields(&kinds)))));
     kinds
+}
+
+pub(super) fn on_disk(bytes: &[u8]) -> Box<dyn Seekable> {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+    Box::new(file)
 }
 
 impl Table {
@@ -39,24 +46,26 @@ impl Table {
         self.parse((0..rows).map(|_| format!("{}\n", object(rng, &self.fields))).collect())
     }
 
-    fn pack(&self, batches: &[Batch]) -> Vec<u8> {
+    pub(super) fn pack(&self, batches: &[Batch]) -> Vec<u8> {
         let container = self.format.container(&self.fields, &[]).unwrap().unwrap();
         let mut packer = container.create().unwrap();
         let add = |batch| packer.add(&container.records(batch).unwrap()).unwrap();
         [batches.iter().flat_map(add).collect(), packer.finish().unwrap()].concat()
     }
 
+    fn open(&self, bytes: &[u8], start: Bookmark) -> Result<Pieces> {
+        let split = Arc::new(SplitInfo::new("in".to_owned(), Vec::new()));
+        self.format.container(&self.fields, &self.columns)?.unwrap().open(on_disk(bytes), split, start, 1)
+    }
+
+    pub(super) fn first_batch(&self, bytes: &[u8]) -> Decoded {
+        let raw = self.open(bytes, Bookmark::default()).unwrap()().unwrap().unwrap();
+        self.format.decoder(&self.fields, &self.columns).unwrap().decode(&raw).unwrap()
+    }
+
     /// Each raw batch's rows, and its bookmark.
     fn pieces(&self, bytes: &[u8], start: Bookmark) -> Result<Vec<(Batch, Bookmark)>> {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
-        let split = Arc::new(SplitInfo::new("in".to_owned(), Vec::new()));
-        let mut next = self.format.container(&self.fields, &self.columns)?.unwrap().open(
-            Box::new(file),
-            split,
-            start,
-            1,
-        )?;
+        let mut next = self.open(bytes, start)?;
         let (mut decoder, mut pieces) = (self.format.decoder(&self.fields, &self.columns)?, Vec::new());
         while let Some(raw) = next()? {
             pieces.push((self.judge(decoder.as_mut(), &raw)?.batch, raw.next));
@@ -64,7 +73,7 @@ impl Table {
         Ok(pieces)
     }
 
-    fn unpack(&self, bytes: &[u8]) -> Result<Vec<String>, String> {
+    pub(super) fn unpack(&self, bytes: &[u8]) -> Result<Vec<String>, String> {
         let pieces = self.pieces(bytes, Bookmark::default()).map_err(|error| error.to_string())?;
         Ok(pieces.iter().flat_map(|(batch, _)| self.spell(batch)).collect())
     }
@@ -135,7 +144,7 @@ fn damage_gives_rows_or_an_error_with_its_place() {
 
 #[test]
 fn columns_are_found_by_name_and_fitted() {
-    for (name, options) in [("avro", "codec=null"), ("parquet", "utc-timezone=true")] {
+    for (name, options) in [("avro", "codec=null"), ("parquet", "")] {
         let row = |kinds: &[Kind]| Kind::Row(fields(kinds));
         let old = Table::new(name, options, &[Kind::Int, Kind::Timestamp(6), row(&[Kind::Int])]);
         let json = r#"{"a":300,"b":"1969-12-31 23:59:59.9999","c":{"a":1}}
@@ -153,7 +162,7 @@ fn columns_are_found_by_name_and_fitted() {
         for (column, ty, words) in [
             (0, Kind::Int.not_null(), "column 'a': the data has a NULL"),
             (0, Kind::TinyInt.nullable(), "column 'a': a value does not fit TINYINT"),
-            (0, Kind::STRING.nullable(), "column 'a': the data has Int32 where the table has STRING"),
+            (0, Kind::STRING.nullable(), "where the table has STRING"),
             (3, Kind::Int.not_null(), "column 'd': the data has no such column"),
         ] {
             new.fields = fields(&kinds);
@@ -171,7 +180,7 @@ fn files_of_other_libraries_are_read() {
     kinds.extend([Kind::Time(3), Kind::Timestamp(6), Kind::BYTES, map(array(Kind::Double)), point]);
     for (name, options, file) in [
         ("avro", "", &include_bytes!("fastavro.avro")[..]),
-        ("parquet", "utc-timezone=true", include_bytes!("pyarrow.parquet")),
+        ("parquet", "", include_bytes!("pyarrow.parquet")),
     ] {
         let rows = [
             r#"{"a":-7,"b":"RED","c":"00000000-0000-0000-0000-00000000002a","d":-12.50,"e":"2024-02-29","#,

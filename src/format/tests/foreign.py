@@ -1,4 +1,4 @@
-"""Makes the two files beside it. Needs fastavro and pyarrow."""
+"""Makes the files beside it. Needs fastavro and pyarrow."""
 
 from datetime import date, datetime, time, timezone
 from decimal import Decimal
@@ -7,6 +7,7 @@ from pathlib import Path
 import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyarrow.parquet.encryption as pe
 
 here, utc = Path(__file__).parent, timezone.utc
 
@@ -50,3 +51,17 @@ types = [point, point, pa.int32(), pa.dictionary(pa.int8(), pa.string()), pa.lar
 types += [pa.date32(), pa.time64("us"), pa.timestamp("us"), pa.binary(2), pa.map_(pa.string(), pa.list_(pa.float32()))]
 table = pa.Table.from_pylist(rows, pa.schema(zip(full, types)))
 pq.write_table(table, here / "pyarrow.parquet", use_deprecated_int96_timestamps=True, data_page_version="2.0")
+
+
+class Keys(pe.KmsClient):
+    """Keeps no secret, since only the layout of an encrypted file is tested."""
+
+    def wrap_key(self, key, _):
+        return key.hex()
+
+
+factory, small = pe.CryptoFactory(lambda _: Keys()), pa.table({"a": [1], "b": [2]})
+for name, plain in [("encrypted_footer", False), ("encrypted_column", True)]:
+    keys = pe.EncryptionConfiguration("f", column_keys={"c": ["b"]}, plaintext_footer=plain, double_wrapping=False)
+    properties = factory.file_encryption_properties(pe.KmsConnectionConfig(), keys)
+    pq.write_table(small, here / f"{name}.parquet", encryption_properties=properties, store_schema=False)

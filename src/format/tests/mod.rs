@@ -7,10 +7,12 @@ use crate::config::{Options, Setting};
 use crate::message::{Batch, Content, Decoded, Raw, SplitInfo};
 use crate::types::Kind;
 
+mod avro;
 mod containers;
 mod detection;
 mod examples;
 mod framing;
+mod parquet;
 mod properties;
 mod registry;
 mod values;

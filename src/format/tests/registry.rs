@@ -12,7 +12,14 @@ use super::containers::every_kind;
 use super::properties::seeds;
 use super::*;
 
-/// A schema's id is its place in `schemas`. Gives the URL, and each request with its authorization.
+/// What the registry says of a schema. One that has the key `references` is given with them.
+fn registered(mut schema: Value) -> Value {
+    let references = schema.as_object_mut().and_then(|schema| schema.remove("references"));
+    json!({"schema": schema.to_string(), "references": references})
+}
+
+/// A schema's id, and its version under the subject `a/b`, are its place in `schemas`. Gives the URL, and
+/// each request with its authorization. Under the path `/proxy` it is no registry.
 fn registry(mut schemas: Vec<Value>) -> (String, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, requests) =
@@ -32,10 +39,19 @@ fn registry(mut schemas: Vec<Value>) -> (String, Arc<Mutex<Vec<String>>>) {
                 _ if header("authorization: ").contains("hunter2") => {
                     (401, json!({"message": "not hunter2"}))
                 }
+                _ if let Some(rest) = request.strip_prefix("GET /proxy/") => {
+                    (rest[..3].parse().unwrap(), json!({"error_code": 404, "message": "no route"}))
+                }
                 Some(id) => match schemas.get(id.parse::<usize>().unwrap()) {
-                    Some(schema) => (200, json!({"schema": schema.to_string()})),
-                    None => (404, json!({"message": "Schema not found"})),
+                    Some(schema) => (200, registered(schema.clone())),
+                    None => (404, json!({"error_code": 40403, "message": "Schema not found"})),
                 },
+                None if let Some(version) = request.strip_prefix("GET /subjects/a%2Fb/versions/") => {
+                    match schemas.get(version.trim_end_matches("?deleted=true").parse::<usize>().unwrap()) {
+                        Some(schema) => (200, registered(schema.clone())),
+                        None => (404, json!({"error_code": 40402, "message": "Version not found"})),
+                    }
+                }
                 None => {
                     let body: Value = serde_json::from_slice(&body).unwrap();
                     schemas.push(body["schema"].as_str().unwrap().parse().unwrap());
@@ -96,6 +112,73 @@ fn versions_of_a_schema_are_read_by_name_and_in_order() {
         let rows = lenient.receive(&[messages[1], Some(message), messages[1]]);
         assert_eq!(rows.unwrap(), r#"{"a":2,"b":"z"} {"a":2,"b":"z"}"#);
     }
+}
+
+#[test]
+fn references_are_followed_and_a_broken_one_fails_the_job() {
+    let referring = |mut schema: Value, versions: &[u8]| {
+        let reference = |version| json!({"name": "any", "subject": "a/b", "version": version});
+        schema["references"] = versions.iter().map(reference).collect();
+        schema
+    };
+    let colour = json!({"type": "enum", "name": "n.Colour", "symbols": ["RED", "BLUE"]});
+    let paint = json!({"type": "record", "name": "n.Paint", "fields": [{"name": "a", "type": "Colour"}]});
+    let event = record(json!([{"name": "a", "type": "n.Paint"}, {"name": "b", "type": "n.Colour"}]));
+    let (url, requests) = registry(vec![
+        colour,
+        referring(paint, &[0]),
+        referring(event.clone(), &[1, 0]),
+        referring(event, &[9]),
+    ]);
+    let kinds = [Kind::Row(fields(&[Kind::STRING])), Kind::STRING];
+    let table = Table { ignores: true, ..Table::new("avro-confluent", &format!("url={url}"), &kinds) };
+    assert_eq!(table.receive(&[Some(b"\0\0\0\0\x02\x02\x00")]).unwrap(), r#"{"a":{"a":"BLUE"},"b":"RED"}"#);
+    assert_eq!(requests.lock().len(), 3);
+    assert!(table.receive(&[Some(b"\0\0\0\0\x03\x02\x00")]).unwrap_err().contains("version 9 of 'a/b'"));
+}
+
+#[test]
+fn only_the_registry_can_say_that_a_schema_is_unknown() {
+    let (url, requests) = registry(Vec::new());
+    let table = |url: String| Table {
+        ignores: true,
+        ..Table::new("avro-confluent", &format!("url={url} subject=s"), &[Kind::Int])
+    };
+    let messages = [Some(&b"\0\0\0\0\0\x02\x02"[..]); 3];
+    let direct = table(url.clone());
+    assert_eq!((direct.receive(&messages).unwrap(), requests.lock().len()), (String::new(), 1));
+    // The id that was unknown is now given to a schema.
+    direct.format.encoder(&direct.fields).unwrap().messages(&direct.parse("{}".to_owned())).unwrap();
+    assert_eq!(direct.receive(&messages[..1]).unwrap(), r#"{"a":1}"#);
+    for (status, words) in
+        [(404, "it answers 404"), (400, "it answers 400"), (200, "not a schema registry's")]
+    {
+        assert!(
+            table(format!("{url}/proxy/{status}")).receive(&messages).unwrap_err().contains(words),
+            "{status}"
+        );
+    }
+    assert_eq!(table(format!("{url}/proxy/404,{url}")).receive(&messages[..1]).unwrap(), r#"{"a":1}"#);
+}
+
+#[test]
+fn a_given_schema_brings_its_aliases_and_defaults() {
+    let colour =
+        |symbols: &[&str]| json!({"type": "enum", "name": "Colour", "symbols": symbols, "default": "RED"});
+    let (url, _) = registry(vec![record(
+        json!([{"name": "old", "type": "int"}, {"name": "b", "type": colour(&["PINK"])}]),
+    )]);
+    let own = record(json!([
+        {"name": "a", "type": ["long", "double"], "aliases": ["old"]},
+        {"name": "b", "type": colour(&["RED"])},
+        {"name": "c", "type": {"type": "map", "values": {"type": "array", "items": ["null", "int"]}}, "default": {"k": [-1, null]}},
+    ]));
+    let kinds = [Kind::Double, Kind::STRING, map(array(Kind::Int))];
+    let table = Table::new("avro-confluent", &format!("url={url} schema={own}"), &kinds);
+    assert_eq!(
+        table.receive(&[Some(b"\0\0\0\0\0\x02\0")]).unwrap(),
+        r#"{"a":1.0,"b":"RED","c":{"k":[-1,null]}}"#
+    );
 }
 
 #[test]
@@ -188,7 +271,7 @@ fn tls_checks_the_registry_and_shows_it_the_clients_certificate() {
 }
 
 #[test]
-fn array_items_that_take_no_bytes_are_bounded_whether_or_not_they_are_read() {
+fn array_items_that_take_no_bytes_are_bounded() {
     let nothing = json!({"type": "record", "name": "n.Nothing", "fields": [{"name": "x", "type": "null"}]});
     let schema = |items: Value| {
         let arrays = json!({"type": "map", "values": ["null", {"type": "array", "items": items}]});
@@ -197,12 +280,14 @@ fn array_items_that_take_no_bytes_are_bounded_whether_or_not_they_are_read() {
         )
     };
     let (url, _) = registry(vec![schema(json!("null")), schema(json!("n.Nothing"))]);
-    let table = Table::new("avro-confluent", &format!("url={url}"), &[Kind::Int]);
+    let mut table = Table::new("avro-confluent", &format!("url={url}"), &[Kind::Int]);
+    table.fields.push(Field::new("x", map(array(Kind::Row(fields(&[Kind::Int])))).nullable()));
+    table.columns.push(1);
     for id in [0, 1] {
         let read = |count: &[u8]| {
             table.receive(&[Some(&[&[0, 0, 0, 0, id], &b"\x02\x02k\x02"[..], count, b"\0\0\x0e"].concat())])
         };
-        assert_eq!(read(b"\x06").unwrap(), r#"{"a":7}"#);
+        assert!(read(b"\x06").unwrap().starts_with(r#"{"a":7,"x":{"k":["#));
         assert!(read(b"\xfe\xff\xff\xff\x0f").unwrap_err().contains("items that take no bytes"));
     }
 }

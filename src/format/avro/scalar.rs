@@ -1,0 +1,378 @@
+//! Avro's types that have no parts: how each is encoded, what it means, and which columns can hold it.
+
+use std::fmt;
+
+use arrow::datatypes::{TimeUnit, i256};
+use chrono::DateTime;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::wire::{fixed, long, sized};
+use crate::format::column::Column;
+use crate::message::per_second;
+use crate::text::{Timestamp, parse_date, parse_decimal};
+use crate::types::{Kind, time_unit};
+
+const MILLIS_IN_DAY: i64 = 86_400_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Scalar {
+    pub encoding: Encoding,
+    pub meaning: Meaning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Encoding {
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Bytes,
+    String,
+    Fixed(usize),
+    /// A record of an `int` and `bytes`, which are a decimal's scale and its digits.
+    ScaleAndBytes,
+}
+
+/// What a logical type, or a name that Kafka Connect left in the schema, says of a value.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Meaning {
+    Plain,
+    /// This and the two below are counts or, in a string, ISO 8601.
+    Date,
+    Time(TimeUnit),
+    Timestamp {
+        unit: TimeUnit,
+        is_instant: bool,
+    },
+    Decimal {
+        precision: u64,
+        scale: i32,
+    },
+    /// Each value has a scale of its own.
+    VariableDecimal,
+    Uuid,
+}
+
+/// A value as it is encoded.
+#[derive(Clone, Copy)]
+pub(super) enum Datum<'a> {
+    Boolean(bool),
+    Integer(i64),
+    Float(f64),
+    Bytes(&'a [u8]),
+    /// The digits, in two's complement, and the scale.
+    Scaled(&'a [u8], i64),
+}
+
+/// The specification has a reader ignore a logical type that is unknown or invalid.
+fn logical_type(schema: &Value, encoding: Encoding) -> Option<Meaning> {
+    use Encoding::{Bytes, Fixed, Int, Long};
+    let name = schema["logicalType"].as_str()?;
+    Some(match (name, encoding) {
+        ("date", Int) => Meaning::Date,
+        ("time-millis", Int) => Meaning::Time(TimeUnit::Millisecond),
+        ("time-micros", Long) => Meaning::Time(TimeUnit::Microsecond),
+        ("uuid", Fixed(16)) => Meaning::Uuid,
+        ("big-decimal", Bytes) => Meaning::VariableDecimal,
+        ("decimal", Bytes | Fixed(_)) => {
+            let (precision, scale) =
+                (schema["precision"].as_u64()?, schema.get("scale").map_or(Some(0), Value::as_u64)?);
+            let room = match encoding {
+                Fixed(size) => ((8.0 * size as f64 - 1.0) * std::f64::consts::LOG10_2) as u64,
+                _ => u64::MAX,
+            };
+            ((1..=room).contains(&precision) && scale <= precision).then_some(())?;
+            Meaning::Decimal { precision, scale: scale.try_into().ok()? }
+        }
+        (_, Long) => {
+            let local = name.strip_prefix("local-");
+            let unit = match local.unwrap_or(name) {
+                "timestamp-millis" => TimeUnit::Millisecond,
+                "timestamp-micros" => TimeUnit::Microsecond,
+                "timestamp-nanos" => TimeUnit::Nanosecond,
+                _ => return None,
+            };
+            Meaning::Timestamp { unit, is_instant: local.is_none() }
+        }
+        _ => return None,
+    })
+}
+
+/// Debezium gives its units only by these names.
+fn connect_type(schema: &Value, encoding: Encoding) -> Option<Meaning> {
+    use Encoding::{Bytes, Int, Long, String};
+    let name = schema["connect.name"].as_str()?;
+    let name =
+        name.strip_prefix("io.debezium.time.").or(name.strip_prefix("org.apache.kafka.connect.data."))?;
+    let local = |unit| Meaning::Timestamp { unit, is_instant: false };
+    Some(match (name, encoding) {
+        ("Date", Int) | ("IsoDate", String) => Meaning::Date,
+        ("Time", Int) | ("ZonedTime" | "IsoTime", String) => Meaning::Time(TimeUnit::Millisecond),
+        ("MicroTime", Long) => Meaning::Time(TimeUnit::Microsecond),
+        ("NanoTime", Long) => Meaning::Time(TimeUnit::Nanosecond),
+        ("Timestamp", Long) => local(TimeUnit::Millisecond),
+        ("MicroTimestamp", Long) | ("IsoTimestamp", String) => local(TimeUnit::Microsecond),
+        ("NanoTimestamp", Long) => local(TimeUnit::Nanosecond),
+        ("ZonedTimestamp", String) => Meaning::Timestamp { unit: TimeUnit::Microsecond, is_instant: true },
+        ("Decimal", Bytes) => {
+            let parameter = |name: &str| schema["connect.parameters"][name].as_str();
+            let precision = parameter("connect.decimal.precision").and_then(|text| text.parse().ok());
+            Meaning::Decimal { precision: precision.unwrap_or(38), scale: parameter("scale")?.parse().ok()? }
+        }
+        _ => return None,
+    })
+}
+
+impl Scalar {
+    pub const STRING: Self = Self { encoding: Encoding::String, meaning: Meaning::Plain };
+
+    pub fn new(encoding: Encoding, schema: &Value) -> Self {
+        let meaning = logical_type(schema, encoding).or_else(|| connect_type(schema, encoding));
+        Self { encoding, meaning: meaning.unwrap_or(Meaning::Plain) }
+    }
+
+    /// Whether a column of this kind keeps the meaning of those values that fit it.
+    pub fn suits(self, kind: &Kind) -> bool {
+        use Encoding::{Boolean, Bytes, Double, Fixed, Float, Int, Long, String};
+        let by_meaning = match self.meaning {
+            Meaning::Plain => match self.encoding {
+                Int => matches!(kind, Kind::Date | Kind::Time(_)),
+                Long => kind.is_timestamp(),
+                Bytes => kind.is_string(),
+                _ => false,
+            },
+            Meaning::Date => *kind == Kind::Date,
+            Meaning::Time(_) => matches!(kind, Kind::Time(_)),
+            Meaning::Timestamp { .. } => kind.is_timestamp(),
+            Meaning::Decimal { scale: ..=0, .. } => kind.is_numeric(),
+            Meaning::Decimal { .. } | Meaning::VariableDecimal => kind.is_numeric() && !kind.is_integer(),
+            Meaning::Uuid => kind.is_string(),
+        };
+        by_meaning
+            || match self.encoding {
+                Boolean => *kind == Kind::Boolean,
+                Int | Long => kind.is_numeric(),
+                Float | Double => kind.is_numeric() && !kind.is_integer(),
+                String => kind.is_string() || kind.is_binary(),
+                Bytes | Fixed(_) => kind.is_binary(),
+                Encoding::ScaleAndBytes => false,
+            }
+    }
+
+    /// `None` if the data is damaged.
+    #[inline]
+    pub fn read(self, data: &[u8], at: usize) -> Option<(Datum<'_>, usize)> {
+        let bytes = |(bytes, end)| (Datum::Bytes(bytes), end);
+        Some(match self.encoding {
+            Encoding::Boolean => (Datum::Boolean(*data.get(at).filter(|&&byte| byte < 2)? == 1), at + 1),
+            Encoding::Int | Encoding::Long => {
+                let (value, end) = long(data, at)?;
+                (self.encoding == Encoding::Long || i32::try_from(value).is_ok()).then_some(())?;
+                (Datum::Integer(value), end)
+            }
+            Encoding::Float => {
+                (Datum::Float(f32::from_le_bytes(*data.get(at..)?.first_chunk()?).into()), at + 4)
+            }
+            Encoding::Double => (Datum::Float(f64::from_le_bytes(*data.get(at..)?.first_chunk()?)), at + 8),
+            Encoding::Bytes | Encoding::String => bytes(sized(data, at)?),
+            Encoding::Fixed(size) => bytes(fixed(data, at, size)?),
+            Encoding::ScaleAndBytes => {
+                let (scale, start) = long(data, at)?;
+                let (digits, end) = sized(data, start)?;
+                (Datum::Scaled(digits, scale), end)
+            }
+        })
+    }
+
+    /// If an integer goes into a column by a multiplication alone: the least and the greatest that
+    /// does, and the factor.
+    pub fn integer_range(self, kind: &Kind) -> Option<(i64, i64, i64)> {
+        let (min, max, factor) = match (kind, self.meaning) {
+            (Kind::TinyInt, _) => (i8::MIN.into(), i8::MAX.into(), 1),
+            (Kind::SmallInt, _) => (i16::MIN.into(), i16::MAX.into(), 1),
+            (Kind::Int | Kind::Date, _) => (i32::MIN.into(), i32::MAX.into(), 1),
+            (Kind::BigInt, _) | (Kind::Timestamp(_) | Kind::TimestampLtz(_), Meaning::Plain) => {
+                (i64::MIN, i64::MAX, 1)
+            }
+            (Kind::Time(_), Meaning::Plain | Meaning::Time(TimeUnit::Millisecond)) => {
+                (0, MILLIS_IN_DAY - 1, 1)
+            }
+            (&(Kind::Timestamp(digits) | Kind::TimestampLtz(digits)), Meaning::Timestamp { unit, .. }) => {
+                let factor = per_second(time_unit(digits)) / per_second(unit);
+                (i64::MIN.checked_div(factor)?, i64::MAX / factor, factor)
+            }
+            _ => return None,
+        };
+        match self.encoding {
+            Encoding::Int => Some((min.max(i32::MIN.into()), max.min(i32::MAX.into()), factor)),
+            Encoding::Long => Some((min, max, factor)),
+            _ => None,
+        }
+    }
+
+    /// Adds a value to a column that the type [suits](Self::suits). `None` if the value does not fit.
+    pub fn push(self, datum: Datum, column: &mut Column) -> Option<()> {
+        let word = match (&column.kind, datum) {
+            (_, Datum::Boolean(value)) => value.into(),
+            (kind, Datum::Bytes(bytes)) if kind.is_string() || kind.is_binary() => {
+                if kind.is_string() && self.meaning == Meaning::Uuid {
+                    column.bytes.extend(Uuid::from_slice(bytes).ok()?.to_string().bytes());
+                } else if kind.is_binary() || simdutf8::basic::from_utf8(bytes).is_ok() {
+                    column.bytes.extend_from_slice(bytes);
+                } else {
+                    return None;
+                }
+                column.bytes.len() as i64
+            }
+            (&Kind::Decimal(precision, scale), _) => {
+                column.push_decimal(self.decimal(datum, precision, scale)?);
+                return Some(());
+            }
+            (Kind::Float, Datum::Integer(value)) => (value as f32).to_bits().into(),
+            (Kind::Float, _) => {
+                let wide = self.double(datum)?;
+                Some(wide as f32).filter(|value| value.is_finite() == wide.is_finite())?.to_bits().into()
+            }
+            (Kind::Double, _) => self.double(datum)?.to_bits() as i64,
+            (Kind::Date, Datum::Bytes(text)) => parse_date(text.strip_suffix(b"Z").unwrap_or(text))?.into(),
+            (Kind::Time(_), Datum::Bytes(text)) => {
+                let time = iso_8601(&[b"1970-01-01T", text].concat())?;
+                time.to_unit(TimeUnit::Millisecond)?.rem_euclid(MILLIS_IN_DAY)
+            }
+            (Kind::Time(_), Datum::Integer(count)) => {
+                let unit = if let Meaning::Time(unit) = self.meaning { unit } else { TimeUnit::Millisecond };
+                crate::message::millis_of_day(count, unit)?.into()
+            }
+            (&(Kind::Timestamp(digits) | Kind::TimestampLtz(digits)), _) => {
+                self.timestamp(datum, time_unit(digits))?
+            }
+            (Kind::TinyInt, _) => i8::try_from(self.integer(datum)?).ok()?.into(),
+            (Kind::SmallInt, _) => i16::try_from(self.integer(datum)?).ok()?.into(),
+            (Kind::Int | Kind::Date, _) => i32::try_from(self.integer(datum)?).ok()?.into(),
+            _ => self.integer(datum)?,
+        };
+        column.push(word);
+        Some(())
+    }
+
+    /// The value as an error or a dead letter shows it.
+    pub fn show(self, datum: Datum) -> String {
+        let mut text = Vec::new();
+        match (datum, self.meaning) {
+            (Datum::Boolean(value), _) => return value.to_string(),
+            (Datum::Float(value), _) if self.encoding == Encoding::Float => {
+                return format!("{:?}", value as f32);
+            }
+            (Datum::Float(value), _) => return format!("{value:?}"),
+            (Datum::Integer(count), Meaning::Timestamp { unit, .. }) => {
+                Timestamp::from_unit(count, unit).write(&mut text, b' ', 0);
+            }
+            (Datum::Integer(days), Meaning::Date) => {
+                Timestamp { seconds: days * 86_400, nanos: 0 }.write(&mut text, b' ', 0);
+                text.truncate(text.len() - " 00:00:00".len());
+            }
+            (Datum::Integer(value), _) => return value.to_string(),
+            _ if let Some((unscaled, scale)) = self.digits(datum) => return spell_decimal(unscaled, scale),
+            (Datum::Bytes(bytes), _) if self.encoding == Encoding::String => text.extend(bytes),
+            (Datum::Bytes(bytes) | Datum::Scaled(bytes, _), _) => return hex::encode(bytes),
+        }
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
+    /// An exact number's unscaled value, and its scale.
+    fn digits(self, datum: Datum) -> Option<(i256, i64)> {
+        let (bytes, scale) = match (datum, self.meaning) {
+            (Datum::Integer(value), _) => return Some((value.into(), 0)),
+            (Datum::Scaled(bytes, scale), _) => (bytes, scale),
+            (Datum::Bytes(bytes), Meaning::Decimal { scale, .. }) => (bytes, scale.into()),
+            (Datum::Bytes(both), Meaning::VariableDecimal) => {
+                let (bytes, end) = sized(both, 0)?;
+                (bytes, long(both, end).filter(|&(_, end)| end == both.len())?.0)
+            }
+            _ => return None,
+        };
+        let sign = if bytes.first().is_some_and(|&byte| byte >= 0x80) { 0xff } else { 0 };
+        let ((padding, bytes), mut wide) = (bytes.split_at(bytes.len().saturating_sub(32)), [sign; 32]);
+        wide[32 - bytes.len()..].copy_from_slice(bytes);
+        let fits = padding.iter().all(|&byte| byte == sign) && (wide[0] ^ sign) < 0x80;
+        fits.then(|| (i256::from_be_bytes(wide), scale))
+    }
+
+    fn decimal(self, datum: Datum, precision: u8, scale: u8) -> Option<i128> {
+        let unscaled = match datum {
+            Datum::Float(value) if value.is_finite() => (value * 10f64.powi(scale.into())).round() as i128,
+            _ => match self.digits(datum)? {
+                (unscaled, own) if own == i64::from(scale) => unscaled.to_i128()?,
+                (unscaled, own) => {
+                    parse_decimal(spell_decimal(unscaled, own).as_bytes(), precision, scale).ok()??
+                }
+            },
+        };
+        (unscaled.unsigned_abs() < 10u128.pow(precision.into())).then_some(unscaled)
+    }
+
+    fn integer(self, datum: Datum) -> Option<i64> {
+        match datum {
+            Datum::Integer(value) => Some(value),
+            _ => self.decimal(datum, 19, 0)?.try_into().ok(),
+        }
+    }
+
+    fn double(self, datum: Datum) -> Option<f64> {
+        match datum {
+            Datum::Float(value) => Some(value),
+            Datum::Integer(value) => Some(value as f64),
+            _ => {
+                let (unscaled, scale) = self.digits(datum)?;
+                spell_decimal(unscaled, scale).parse().ok().filter(|value: &f64| value.is_finite())
+            }
+        }
+    }
+
+    /// A count without a unit is taken to be in the column's.
+    fn timestamp(self, datum: Datum, wanted: TimeUnit) -> Option<i64> {
+        match (datum, self.meaning) {
+            (Datum::Integer(count), Meaning::Timestamp { unit, .. }) if unit != wanted => {
+                Timestamp::from_unit(count, unit).to_unit(wanted)
+            }
+            (Datum::Bytes(text), _) => iso_8601(text)?.to_unit(wanted),
+            _ => self.integer(datum),
+        }
+    }
+}
+
+/// A timestamp with an offset, as its time in UTC.
+fn iso_8601(text: &[u8]) -> Option<Timestamp> {
+    let time = DateTime::parse_from_rfc3339(str::from_utf8(text).ok()?).ok()?;
+    Some(Timestamp { seconds: time.timestamp(), nanos: time.timestamp_subsec_nanos() })
+}
+
+fn spell_decimal(unscaled: i256, scale: i64) -> String {
+    let (sign, digits) =
+        (if unscaled.is_negative() { "-" } else { "" }, unscaled.to_string().replace('-', ""));
+    match usize::try_from(scale) {
+        Ok(0) => format!("{sign}{digits}"),
+        Ok(scale @ ..=76) => {
+            let digits = format!("{digits:0>width$}", width = scale + 1);
+            let (whole, fraction) = digits.split_at(digits.len() - scale);
+            format!("{sign}{whole}.{fraction}")
+        }
+        _ => format!("{sign}{digits}E{}", scale.saturating_neg()),
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.meaning {
+            Meaning::Plain => f.write_str(&format!("{:?}", self.encoding).to_lowercase()),
+            Meaning::Date => f.write_str("date"),
+            Meaning::Time(_) => f.write_str("time"),
+            Meaning::Timestamp { .. } => f.write_str("timestamp"),
+            Meaning::Decimal { precision, scale } => write!(f, "decimal({precision}, {scale})"),
+            Meaning::VariableDecimal => f.write_str("decimal"),
+            Meaning::Uuid => f.write_str("uuid"),
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! The types that Avro schemas define, as a graph in which a name can lead back to its own record.
+
+use std::collections::HashMap;
+use std::ops::Index;
+
+use serde_json::Value;
+use smallvec::{SmallVec, smallvec};
+
+use super::scalar::{Encoding, Meaning, Scalar};
+use super::wire::{block, choice, sized};
+use crate::error::{Error, Result};
+use crate::format::binary::{fault, write_length, write_long};
+
+/// How deep a value may be nested before it is taken for damage.
+const DEEPEST: usize = 1 << 22;
+
+/// A type's place in its [`Types`].
+pub(super) type Id = usize;
+
+pub(super) enum Node {
+    Null,
+    Scalar(Scalar),
+    Enum {
+        symbols: Vec<String>,
+        default: Option<String>,
+    },
+    Array(Id),
+    Map(Id),
+    Union(Vec<Id>),
+    /// The name is without its namespace.
+    Record {
+        name: String,
+        fields: Vec<RecordField>,
+    },
+}
+
+pub(super) struct RecordField {
+    pub name: String,
+    pub ty: Id,
+    pub aliases: Vec<String>,
+    pub default: Option<Value>,
+}
+
+#[derive(Default)]
+pub(super) struct Types {
+    nodes: Vec<Node>,
+    /// For each node, whether its values take no bytes.
+    empty: Vec<bool>,
+    /// By their full names. A later definition takes the place of an earlier one.
+    named: HashMap<String, Id>,
+}
+
+impl Index<Id> for Types {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+fn strings(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+fn qualify(name: &str, namespace: &str) -> String {
+    if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
+}
+
+impl Types {
+    /// Adds a schema, which may use the names that earlier ones define.
+    pub fn add(&mut self, schema: &Value) -> Result<Id> {
+        let root = self.parse(schema, "").and_then(|root| self.find_empty().map(|()| root));
+        root.map_err(|error| error.within("cannot use the schema"))
+    }
+
+    fn parse(&mut self, schema: &Value, namespace: &str) -> Result<Id> {
+        let scalar = |encoding| Node::Scalar(Scalar::new(encoding, schema));
+        let lacks = |what: &str| Error::failed(format!("a type lacks its '{what}'"));
+        let node = match schema.as_str().or(schema["type"].as_str()) {
+            Some("null") => Node::Null,
+            Some("boolean") => scalar(Encoding::Boolean),
+            Some("int") => scalar(Encoding::Int),
+            Some("long") => scalar(Encoding::Long),
+            Some("float") => scalar(Encoding::Float),
+            Some("double") => scalar(Encoding::Double),
+            Some("bytes") => scalar(Encoding::Bytes),
+            Some("string") => scalar(Encoding::String),
+            Some("array") if schema.is_object() => Node::Array(self.parse(&schema["items"], namespace)?),
+            Some("map") if schema.is_object() => Node::Map(self.parse(&schema["values"], namespace)?),
+            Some(kind @ ("fixed" | "enum" | "record" | "error")) if schema.is_object() => {
+                let name = schema["name"].as_str().ok_or_else(|| lacks("name"))?;
+                let name = qualify(name, schema["namespace"].as_str().unwrap_or(namespace));
+                // The name is defined first, since a record's fields may use it.
+                let id = self.nodes.len();
+                self.nodes.push(Node::Null);
+                self.named.insert(name.clone(), id);
+                self.nodes[id] = match kind {
+                    "fixed" => scalar(Encoding::Fixed(
+                        schema["size"].as_u64().ok_or_else(|| lacks("size"))? as usize
+                    )),
+                    "enum" => Node::Enum {
+                        symbols: strings(&schema["symbols"]),
+                        default: schema["default"].as_str().map(str::to_owned),
+                    },
+                    _ => self.record(&name, schema["fields"].as_array().ok_or_else(|| lacks("fields"))?)?,
+                };
+                return Ok(id);
+            }
+            Some(name) => {
+                let id = self.named.get(&qualify(name, namespace)).or(self.named.get(name));
+                return id.copied().ok_or_else(|| fault(format!("it does not define the type '{name}'")));
+            }
+            None if schema.is_object() => return self.parse(&schema["type"], namespace),
+            None => {
+                let branches = schema.as_array().ok_or_else(|| lacks("type"))?.iter();
+                Node::Union(branches.map(|branch| self.parse(branch, namespace)).collect::<Result<_>>()?)
+            }
+        };
+        self.nodes.push(node);
+        Ok(self.nodes.len() - 1)
+    }
+
+    fn record(&mut self, full_name: &str, fields: &[Value]) -> Result<Node> {
+        let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", full_name));
+        let field = |field: &Value| {
+            Ok(RecordField {
+                name: field["name"].as_str().ok_or_else(|| Error::failed("a field has no name"))?.to_owned(),
+                ty: self.parse(&field["type"], namespace)?,
+                aliases: strings(&field["aliases"]),
+                default: field.get("default").cloned(),
+            })
+        };
+        Ok(Node::Record { name: name.to_owned(), fields: fields.iter().map(field).collect::<Result<_>>()? })
+    }
+
+    /// A record is judged once all its fields are, so one that is left over must hold itself.
+    fn find_empty(&mut self) -> Result<()> {
+        let mut empty: Vec<Option<bool>> = self.empty.iter().copied().map(Some).collect();
+        empty.resize(self.nodes.len(), None);
+        let mut open: Vec<Id> = (self.empty.len()..self.nodes.len()).rev().collect();
+        while !open.is_empty() {
+            let before = open.len();
+            open.retain(|&id| {
+                empty[id] = match &self.nodes[id] {
+                    Node::Null | Node::Scalar(Scalar { encoding: Encoding::Fixed(0), .. }) => Some(true),
+                    Node::Record { fields, .. } => {
+                        fields.iter().try_fold(true, |all, field| Some(all & empty[field.ty]?))
+                    }
+                    _ => Some(false),
+                };
+                empty[id].is_none()
+            });
+            if open.len() == before {
+                return Err(Error::failed("a record always holds itself, so its values have no end"));
+            }
+            open.reverse();
+        }
+        self.empty = empty.into_iter().flatten().collect();
+        Ok(())
+    }
+
+    /// Whether the type's values take no bytes, as those of `null` do.
+    pub fn is_empty(&self, id: Id) -> bool {
+        self.empty[id]
+    }
+
+    /// The branches of a union, or else the type alone.
+    pub fn branches(&self, id: Id) -> Vec<Id> {
+        if let Node::Union(branches) = &self[id] { branches.clone() } else { vec![id] }
+    }
+
+    /// The type as a scalar. Debezium writes a `NUMERIC` that has no declared scale as a record.
+    pub fn scalar(&self, id: Id) -> Option<Scalar> {
+        let is = |field: &RecordField, wanted| matches!(self[field.ty], Node::Scalar(own) if own.encoding == wanted);
+        match &self[id] {
+            Node::Scalar(scalar) => Some(*scalar),
+            Node::Record { name, fields } if name == "VariableScaleDecimal" => {
+                matches!(&fields[..], [scale, value] if is(scale, Encoding::Int) && is(value, Encoding::Bytes))
+                    .then_some(Scalar { encoding: Encoding::ScaleAndBytes, meaning: Meaning::VariableDecimal })
+            }
+            _ => None,
+        }
+    }
+
+    /// How an error names a type.
+    pub fn name(&self, id: Id) -> String {
+        match &self[id] {
+            Node::Null => "null".to_owned(),
+            Node::Scalar(scalar) => scalar.to_string(),
+            Node::Enum { .. } => "an enum".to_owned(),
+            Node::Array(_) => "an array".to_owned(),
+            Node::Map(_) => "a map".to_owned(),
+            Node::Union(_) => "a union".to_owned(),
+            Node::Record { name, .. } => format!("the record '{}'", name.escape_debug()),
+        }
+    }
+
+    /// Where the value at `at` ends, or `None` if it is damaged. It keeps a stack of its own, since
+    /// the values of a recursive type can be nested deeper than a thread's stack allows.
+    pub fn skip(&self, id: Id, data: &[u8], mut at: usize) -> Option<usize> {
+        // The number is a record's next field, or the items that are left in a collection's block.
+        let mut stack: SmallVec<[(Id, u64); 16]> = smallvec![(id, 0)];
+        while let Some((id, progress)) = stack.pop() {
+            match &self[id] {
+                Node::Scalar(scalar) => at = scalar.read(data, at)?.1,
+                Node::Enum { symbols, .. } => at = choice(data, at, symbols)?.1,
+                Node::Union(branches) => {
+                    let (&branch, start) = choice(data, at, branches)?;
+                    stack.push((branch, 0));
+                    at = start;
+                }
+                Node::Record { fields, .. } if !self.empty[id] => {
+                    stack.extend((progress + 1 < fields.len() as u64).then_some((id, progress + 1)));
+                    stack.push((fields[progress as usize].ty, 0));
+                }
+                Node::Null | Node::Record { .. } => {}
+                node @ &(Node::Array(item) | Node::Map(item)) => {
+                    let is_map = matches!(node, Node::Map(_));
+                    if progress > 0 {
+                        at = if is_map { sized(data, at)?.1 } else { at };
+                        stack.extend([(id, progress - 1), (item, 0)]);
+                    } else {
+                        let (count, start) = block(data, at)?;
+                        stack.extend(
+                            (count > 0).then_some((id, if is_map || !self.empty[item] { count } else { 0 })),
+                        );
+                        at = start;
+                    }
+                }
+            }
+            (at <= data.len() && stack.len() <= DEEPEST).then_some(())?;
+        }
+        Some(at)
+    }
+
+    /// Encodes a field's default, so that it can be read like any other value. `None` if it is not of
+    /// the type, or is nested more than `depth` deep, as one that leads back to itself is.
+    pub fn encode(&self, id: Id, value: &Value, depth: u8) -> Option<Vec<u8>> {
+        fn write_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+            write_length(out, bytes.len());
+            out.extend(bytes);
+        }
+        // Bytes are written as a string of the first 256 characters.
+        let bytes = || value.as_str()?.chars().map(|c| u8::try_from(c).ok()).collect::<Option<Vec<_>>>();
+        let (mut out, depth) = (Vec::new(), depth.checked_sub(1)?);
+        match &self[id] {
+            Node::Null => value.as_null()?,
+            Node::Scalar(scalar) => match scalar.encoding {
+                Encoding::Boolean => out.push(value.as_bool()?.into()),
+                Encoding::Int | Encoding::Long => write_long(&mut out, value.as_i64()?),
+                Encoding::Float => out.extend((value.as_f64()? as f32).to_le_bytes()),
+                Encoding::Double => out.extend(value.as_f64()?.to_le_bytes()),
+                Encoding::String => write_sized(&mut out, value.as_str()?.as_bytes()),
+                Encoding::Fixed(size) => out = bytes().filter(|bytes| bytes.len() == size)?,
+                Encoding::Bytes | Encoding::ScaleAndBytes => write_sized(&mut out, &bytes()?),
+            },
+            Node::Enum { symbols, .. } => {
+                write_length(&mut out, symbols.iter().position(|symbol| value == symbol)?)
+            }
+            Node::Union(branches) => {
+                let encoded = |(index, &branch)| Some((index, self.encode(branch, value, depth)?));
+                let (index, bytes) = branches.iter().enumerate().find_map(encoded)?;
+                write_length(&mut out, index);
+                out.extend(bytes);
+            }
+            Node::Array(item) => {
+                for value in value.as_array()? {
+                    write_length(&mut out, 1);
+                    out.extend(self.encode(*item, value, depth)?);
+                }
+                write_length(&mut out, 0);
+            }
+            Node::Map(item) => {
+                for (key, value) in value.as_object()? {
+                    write_length(&mut out, 1);
+                    write_sized(&mut out, key.as_bytes());
+                    out.extend(self.encode(*item, value, depth)?);
+                }
+                write_length(&mut out, 0);
+            }
+            Node::Record { fields, .. } => {
+                for field in fields {
+                    let own = value.as_object()?.get(&field.name).or(field.default.as_ref());
+                    out.extend(self.encode(field.ty, own?, depth)?);
+                }
+            }
+        }
+        Some(out)
+    }
+}
