@@ -21,6 +21,9 @@ type Tables = BTreeSet<(String, String)>;
 pub(crate) struct JobIdentity {
     /// A digest of what its queries compute. It is empty for a checkpoint from before format 3.
     pub query: String,
+    /// A digest of which rows its queries select, whatever columns they compute from them.
+    #[serde(skip)]
+    pub selection: String,
     pub sources: Tables,
     /// Dead letters are left out, since all jobs that read one table share them.
     pub sinks: Tables,
@@ -43,7 +46,7 @@ impl JobIdentity {
                 job.sources.insert((table.name.clone(), records_of(table)));
             }
         }
-        let mut meanings = Vec::new();
+        let (mut meanings, mut selections) = (Vec::new(), Vec::new());
         for Query { rel, target } in queries {
             let sink = match target.as_ref().map(|target| &target.table) {
                 Some(table) => (table.name.clone(), Identity::of_destination(table).meaning),
@@ -52,11 +55,12 @@ impl JobIdentity {
             let Lineage { rows, filters, columns } = Lineage::of(rel);
             let columns = digest(columns.iter().map(|column| &column.meaning));
             meanings.push(digest([&sink.0, &rows, &filters, &columns]));
+            selections.push(digest([&rows, &filters]));
             job.sinks.insert(sink);
         }
         let operators = graph.stages.iter().filter(|stage| matches!(stage.work, Work::Compute));
         job.add_operators(operators.map(|stage| &stage.identity));
-        Self { query: digest_set(meanings), ..job }
+        Self { query: digest_set(meanings), selection: digest_set(selections), ..job }
     }
 
     pub fn add_operators<'a>(&mut self, operators: impl Iterator<Item = &'a Identity>) {

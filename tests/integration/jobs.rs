@@ -136,6 +136,9 @@ fn a_failed_insert_resumes_when_it_is_mended_in_this_session_or_a_later_one() {
                 error.contains("unclear whether the INSERT into 'void'") && error.contains("job-1"),
                 "{error}"
             );
+        } else {
+            let error = block_on(environment.execute_sql(LOW)).unwrap_err().to_string();
+            assert!(error.contains("selects other rows") && error.contains("job-1"), "{error}");
         }
         block_on(environment.execute_sql(LIVE)).unwrap();
         assert_eq!(published(&folder), Vec::from_iter(1..=20));

@@ -61,6 +61,8 @@ pub(super) struct StoredJob {
     /// Whether a script has run without it, or this session has started it. A statement that shares
     /// only a source or only a sink with it is then no edit of it.
     pub is_set_aside: bool,
+    /// The statement by which this session has last started it.
+    pub started_as: Option<JobIdentity>,
 }
 
 impl StoredJob {
@@ -73,7 +75,7 @@ impl StoredJob {
             (false, false) => Progress::Started,
         };
         let others = checkpoint.script.iter().map(|job| job.identity.fingerprint()).collect();
-        Self { place, identity, progress, position, others, is_set_aside: false }
+        Self { place, identity, progress, position, others, is_set_aside: false, started_as: None }
     }
 }
 
@@ -190,6 +192,16 @@ impl Pairing<'_> {
                     return Err(unclear(statement, job).hint(
                         "if it is that job, keep the name of its sink; if not, give it \
                          another 'execution.checkpointing.dir', or remove the folder of a job that is given up",
+                    ));
+                }
+                // After a failure, a session may as well go on to the next day's rows as mend its filter.
+                let reads_other_rows = |before: &JobIdentity| {
+                    before.selection != statement.selection || before.sources != statement.sources
+                };
+                if job.started_as.as_ref().is_some_and(reads_other_rows) {
+                    return Err(unclear(statement, job).hint(
+                        "it selects other rows: if it is an edit of that job, give it to a new session; \
+                         if not, give it another 'execution.checkpointing.dir'",
                     ));
                 }
                 self.partners[new] = Some(old);

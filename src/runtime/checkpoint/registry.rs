@@ -34,8 +34,9 @@ pub(crate) struct Request<'a> {
 pub(crate) struct JobRegistry {
     /// How many jobs have been given a folder.
     count: usize,
-    /// The folders that it has given out, and those of them that no later statement may resume.
-    given: BTreeSet<String>,
+    /// The folders that it has given out, each with the job that got it last.
+    given: BTreeMap<String, JobIdentity>,
+    /// Those of them that no later statement may resume.
     closed: BTreeSet<String>,
     /// The `INSERT`s with checkpoints or savepoints that have succeeded.
     finished: Vec<JobIdentity>,
@@ -170,7 +171,8 @@ impl JobRegistry {
             let mut job = StoredJob::new(&checkpoint, format!("'{}'", folder.name()), number);
             let is_marked = job.progress == Progress::Started
                 && found(folder.join(UNUSED).stat()).map_err(unusable(&folder))?.is_some();
-            job.is_set_aside = is_marked || self.given.contains(&key(&folder));
+            job.started_as = self.given.get(&key(&folder)).cloned();
+            job.is_set_aside = is_marked || job.started_as.is_some();
             job.others.extend(self.finished.iter().map(JobIdentity::fingerprint));
             self.spent.extend(checkpoint.origin.clone());
             stored.push(job);
@@ -198,7 +200,8 @@ impl JobRegistry {
                 vacant
             };
             job.storage.is_new = job.progress == Progress::Waiting;
-            self.given.insert(key(job.storage.checkpoints.insert(folder(directory, number))));
+            let own = job.storage.checkpoints.insert(folder(directory, number));
+            self.given.insert(key(own), job.request.identity.clone());
         }
         let changes = stored.into_iter().enumerate().filter(|(old, job)| match is_used(*old) {
             true => marks[*old],
@@ -308,6 +311,7 @@ fn listed_in(savepoint: &Checkpoint, place: &str, is_spent: bool) -> Vec<StoredJ
         position,
         others: BTreeSet::new(),
         is_set_aside: true,
+        started_as: None,
     });
     [writer].into_iter().chain(others).collect()
 }
