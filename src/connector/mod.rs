@@ -24,7 +24,9 @@ pub(crate) use streams::Streams;
 use crate::config::{OptionReader, TableConfig, Zone};
 use crate::error::Result;
 use crate::function::{Evaluator, Expr, Functions};
-use crate::message::{Batch, Bookmarks, Committer, Container, Decoder, Framer, Lookups, Splits, Writer};
+use crate::message::{
+    Batch, Bookmarks, Committer, Container, Decoder, FileStates, Framer, Lookups, Splits, Writer,
+};
 use crate::types::{Field, Kind, Type};
 
 pub(crate) const CONNECTORS: &[(&str, Configure)] = &[
@@ -116,6 +118,12 @@ pub(crate) trait Input: Send + Sync {
     /// The most splits that all readers together may have open, if each holds something scarce.
     fn max_open_splits(&self) -> Option<usize> {
         None
+    }
+
+    /// Takes the place of `splits` for a connector that also keeps the state of its files. It lists a
+    /// finished file only if that has changed.
+    fn resume(&self, scan: &Scan, saved: &Bookmarks, _files: &FileStates) -> Result<Splits> {
+        self.splits(scan, saved)
     }
 
     /// Whether a job that resumes from a checkpoint can read on from its bookmarks.

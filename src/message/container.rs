@@ -32,6 +32,16 @@ impl Seekable for File {
     }
 }
 
+impl Seekable for Arc<File> {
+    fn size(&self) -> io::Result<u64> {
+        File::size(self)
+    }
+
+    fn append(&self, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
+        File::append(self, range, out)
+    }
+}
+
 /// Gives a file's next raw batch, until there is none.
 pub(crate) type Pieces = Box<dyn FnMut() -> Result<Option<Raw>> + Send>;
 

@@ -23,6 +23,11 @@ pub(crate) trait Framer: Send {
     /// `bytes` starts at a record boundary. After a 0 it is called with the same bytes and more.
     fn cut(&mut self, bytes: &[u8]) -> usize;
 
+    /// Whether `line` is a whole record though it has no line end, because nothing could continue it.
+    fn is_whole(&self, _line: &[u8]) -> bool {
+        false
+    }
+
     /// Takes the place of `cut` at the end of the file. A decoder cannot tell the last batch from the
     /// others, so if the file stops too soon, what shows that is appended.
     fn finish(&mut self, _bytes: &mut Vec<u8>) {}

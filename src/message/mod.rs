@@ -23,7 +23,7 @@ pub use batch::Change;
 pub(crate) use cast::{convert, counts, millis_of_day, per_second, timestamp_out_of_range};
 pub(crate) use container::{Container, Packer, Pieces, Seekable};
 pub(crate) use detected::Detected;
-pub(crate) use file::SplitFile;
+pub(crate) use file::{FileState, FileStates, Remainder, SplitFile, Whereabouts};
 pub(crate) use fit::{Fit, as_json, reshape};
 pub(crate) use framer::Framer;
 pub(crate) use lookup::{Lookup, Lookups};

@@ -43,8 +43,14 @@ impl Tally {
     }
 
     fn add(&mut self, number: usize, metrics: &SplitMetrics, done: bool) {
-        let split = metrics.snapshot(done);
+        let mut split = metrics.snapshot(done);
         self.sum(1, done.into(), &split);
+        // A file that has grown is still one split.
+        if let Some((_, before)) = self.heaviest.extract_if(.., |(other, _)| *other == number).next() {
+            split.bytes_read += before.bytes_read;
+            split.position += before.position;
+            split.size = split.size.zip(before.size).map(|(more, size)| size + more);
+        }
         let place = self.heaviest.partition_point(|(_, other)| weight(other) <= weight(&split));
         if place < Scan::SHOWN {
             self.heaviest.insert(place, (number, Split { name: metrics.name(), ..split }));
@@ -106,6 +112,8 @@ struct State {
     /// The splits of this process, by number, and those of them that have ended.
     open: BTreeMap<usize, Arc<SplitMetrics>>,
     ended: Tally,
+    /// How often one of those has gone on.
+    reopened: usize,
     /// By worker.
     reported: BTreeMap<String, Tally>,
 }
@@ -114,7 +122,7 @@ impl State {
     fn own(&self) -> Tally {
         let mut tally = self.ended.clone();
         self.open.iter().for_each(|(&number, split)| tally.add(number, split, false));
-        tally
+        Tally { count: tally.count - self.reopened, done: tally.done - self.reopened, ..tally }
     }
 
     fn all(&self) -> Tally {
@@ -148,6 +156,15 @@ impl ScanMetrics {
     pub fn open(&self, number: usize, id: &str, extent: Extent, offset: u64) -> Arc<SplitMetrics> {
         let split = Arc::new(SplitMetrics::new(id.to_owned(), extent, offset));
         self.state.lock().open.insert(number, split.clone());
+        split
+    }
+
+    /// A split that had ended goes on, with an `extent` that covers only what is new.
+    pub fn reopen(&self, number: usize, id: &str, extent: Extent, offset: u64) -> Arc<SplitMetrics> {
+        let (split, mut state) =
+            (Arc::new(SplitMetrics::new(id.to_owned(), extent, offset)), self.state.lock());
+        state.open.insert(number, split.clone());
+        state.reopened += 1;
         split
     }
 

@@ -83,8 +83,8 @@ impl Lead {
         let mut splits = Vec::new();
         for (index, scan) in graph.scans.iter().enumerate() {
             let saved = coordinator.as_ref().map(|coordinator| coordinator.saved(index));
-            let (bookmarks, watermarks) = saved.unwrap_or_default();
-            let (listing, found) = Listing::new(scan, bookmarks, &watermarks)?;
+            let host = |reader| site.host(graph.reading(index), reader);
+            let (listing, found) = Listing::new(scan, saved.unwrap_or_default(), host)?;
             metrics.scans[index].begin(listing.finished(), listing.splits.len());
             start.listings.push(listing);
             splits.push(found);

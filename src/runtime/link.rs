@@ -1,11 +1,13 @@
 //! What tasks and the coordinator say to each other about checkpoints.
 
+use std::collections::BTreeMap;
+
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
 use crate::error::Result;
-use crate::message::{Batch, Bookmark};
+use crate::message::{Batch, Bookmark, FileState};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Barrier {
@@ -20,10 +22,10 @@ pub(crate) struct Barrier {
 pub(crate) enum Report {
     Read {
         scan: usize,
-        /// The number, the id and the bookmark of each unfinished split.
-        open: Vec<(usize, String, Bookmark)>,
-        /// The ids of the splits that have ended since the last report.
-        finished: Vec<String>,
+        /// The number, the id and the bookmark of each unfinished split, and its state if it is a file.
+        open: Vec<(usize, String, Bookmark, Option<FileState>)>,
+        /// The splits that have ended since the last report, by id. A file may be open again.
+        finished: BTreeMap<String, Option<FileState>>,
     },
     Task(TaskState),
     /// Apart from any barrier: a sink's task has had its last row.

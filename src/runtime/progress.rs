@@ -99,6 +99,11 @@ impl Progress {
         splits.push(split);
     }
 
+    /// A split that had ended goes on.
+    pub fn reopen(&self, id: SplitId, metrics: Weak<SplitMetrics>) {
+        self.state.lock().splits[id.0][id.1].metrics = metrics;
+    }
+
     /// Whether the reader's window has room. If not, it is woken when that may have changed.
     pub fn has_room(&self, reader: usize, context: &Context<'_>) -> bool {
         let readers = &mut self.state.lock().readers;
@@ -160,6 +165,9 @@ impl Progress {
             }
             state.update(id, &self.site, |split| {
                 split.released += 1;
+                if split.watermarks[LEAD - 1] == END {
+                    split.watermarks = [DAWN; LEAD];
+                }
                 split.watermarks.rotate_left(1);
                 split.watermarks[LEAD - 1] = watermark;
             });

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::future::BoxFuture;
+use futures::stream::{BoxStream, FuturesUnordered};
+use futures::{FutureExt, StreamExt};
 use tokio::time::{Sleep, sleep};
 
 use super::link::{Barrier, Link, Report};
@@ -17,7 +18,7 @@ use super::progress::{Progress, Window};
 use super::start::Dealt;
 use crate::error::Result;
 use crate::exchange::Page as _;
-use crate::message::{Bookmark, DAWN, END, Split, Splits};
+use crate::message::{Bookmark, DAWN, END, FileState, Split, Splits};
 use crate::metrics::{JobMetrics, SplitMetrics, Timer};
 use crate::plan::Scan;
 
@@ -58,8 +59,11 @@ struct Rota {
     open: VecDeque<Cursor>,
     /// Splits that wait for another to end.
     unopened: VecDeque<Cursor>,
-    /// The ids of those that have ended since the last barrier.
-    finished: Vec<String>,
+    /// Those that have ended since the last barrier, by id.
+    finished: BTreeMap<String, Option<FileState>>,
+    /// The watched files that have ended. When one changes, it goes on under its number, and its
+    /// pages under their next sequence number, so its rows stay in order. They cost nothing until then.
+    resting: FuturesUnordered<BoxFuture<'static, Option<(Split, usize, u64)>>>,
     later: Option<BoxStream<'static, Result<Vec<Split>>>>,
 }
 
@@ -103,7 +107,8 @@ impl Reader {
             known: now.len(),
             open: VecDeque::new(),
             unopened: VecDeque::new(),
-            finished: Vec::new(),
+            finished: BTreeMap::new(),
+            resting: FuturesUnordered::new(),
             later: later.take_if(|_| index == 0),
         };
         let mut rotas: BTreeMap<usize, Rota> =
@@ -124,7 +129,8 @@ impl Reader {
         if self.stopped {
             return Ok(None);
         }
-        let more = !self.splits.open.is_empty() || self.splits.later.is_some();
+        let Rota { open, resting, later, .. } = &self.splits;
+        let more = !open.is_empty() || !resting.is_empty() || later.is_some();
         tokio::select! {
             biased;
             Some(barrier) = self.link.trigger() => Ok(Some(self.checkpoint(barrier))),
@@ -138,7 +144,7 @@ impl Reader {
         let open = open
             .iter()
             .chain(&*unopened)
-            .map(|cursor| (cursor.number, cursor.split.id.clone(), cursor.bookmark));
+            .map(|cursor| (cursor.number, cursor.split.id.clone(), cursor.bookmark, cursor.file()));
         self.link.report(Report::Read {
             scan: reading.scan,
             open: open.collect(),
@@ -154,13 +160,33 @@ impl Rota {
         let Reading { scan, consumers, progress, metrics, .. } = &self.reading;
         let metrics = metrics.scans[*scan].open(number, &split.id, split.extent.clone(), split.start.offset);
         progress.add_split((*scan, number), self.number, *consumers, self.group, Arc::downgrade(&metrics));
+        self.enqueue(split, (number, 0), resumed, metrics);
+    }
+
+    /// Goes on with a file that had ended.
+    fn reopen(&mut self, split: Split, number: usize, sequence: u64) {
+        let Reading { scan, progress, metrics, .. } = &self.reading;
+        let metrics =
+            metrics.scans[*scan].reopen(number, &split.id, split.extent.clone(), split.start.offset);
+        progress.reopen((*scan, number), Arc::downgrade(&metrics));
+        // An empty first page has the watermark wait for it again, before any other file moves that on.
+        self.enqueue(split, (number, sequence), Some(DAWN), metrics);
+    }
+
+    fn enqueue(
+        &mut self,
+        split: Split,
+        (number, sequence): (usize, u64),
+        resumed: Option<i64>,
+        metrics: Arc<SplitMetrics>,
+    ) {
         let can_wait = split.size.is_some() && self.open.len() >= self.side_by_side;
         let queue = if can_wait { &mut self.unopened } else { &mut self.open };
         queue.push_back(Cursor {
             bookmark: split.start,
             split,
             number,
-            sequence: 0,
+            sequence,
             resumed,
             silence: Silence::None,
             metrics,
@@ -180,6 +206,11 @@ impl Rota {
     }
 
     fn discover(&mut self, context: &mut Context<'_>) -> Result<()> {
+        while let Poll::Ready(Some(changed)) = self.resting.poll_next_unpin(context) {
+            if let Some((split, number, sequence)) = changed {
+                self.reopen(split, number, sequence);
+            }
+        }
         while let Some(Poll::Ready(Some(found))) =
             self.later.as_mut().map(|later| later.poll_next_unpin(context))
         {
@@ -218,7 +249,12 @@ impl Rota {
                 if !matches!(page.event, Event::Failed(_)) {
                     metrics.scans[*scan].close(cursor.number);
                 }
-                self.finished.push(cursor.split.id);
+                self.finished.insert(cursor.split.id.clone(), cursor.file());
+                let Cursor { split, number, sequence, .. } = cursor;
+                let sequel = split.file.and_then(|file| file.sequel);
+                if let Some(sequel) = sequel.filter(|_| !matches!(page.event, Event::Failed(_))) {
+                    self.resting.push(sequel.map(move |split| Some((split.ok()?, number, sequence))).boxed());
+                }
                 self.open.extend(self.unopened.pop_front());
             } else {
                 self.open.push_back(cursor);
@@ -230,6 +266,10 @@ impl Rota {
 }
 
 impl Cursor {
+    fn file(&self) -> Option<FileState> {
+        self.split.file.as_ref().map(|file| file.state.lock().clone())
+    }
+
     fn poll(&mut self, context: &mut Context<'_>, idle_timeout: Option<Duration>) -> Option<Event> {
         if let Some(watermark) = self.resumed.take() {
             return Some(Event::watermark(watermark));

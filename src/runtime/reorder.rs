@@ -30,7 +30,9 @@ struct Lanes {
 struct Lane {
     next: u64,
     early: BTreeMap<u64, Event>,
+    /// Its last watermark before any end. A watched file goes on from there when it has grown.
     watermark: i64,
+    has_ended: bool,
 }
 
 /// A page whose turn has come.
@@ -60,7 +62,7 @@ impl Reorderer {
     pub fn widen(&mut self, input: usize, lanes: usize) {
         let Lanes { lanes: known, unfinished, .. } = &mut self.inputs[input];
         for lane in known.len()..lanes {
-            known.push(Lane { next: 0, early: BTreeMap::new(), watermark: DAWN });
+            known.push(Lane { next: 0, early: BTreeMap::new(), watermark: DAWN, has_ended: false });
             self.active.insert((DAWN, (input, lane)));
             *unfinished += 1;
         }
@@ -80,23 +82,26 @@ impl Reorderer {
         lane.next += 1;
         self.active.remove(&(before, id));
         self.idle.remove(&(before, id));
+        let mut ends = lane.has_ended && input.rest.is_none();
         let among = if matches!(event, Event::Idle) { &mut self.idle } else { &mut self.active };
         let batches = match event {
             Event::Rows { mut batches, watermark } => {
                 batches.iter_mut().for_each(|batch| batch.floor = before.max(self.watermark));
-                lane.watermark = before.max(watermark);
+                ends |= watermark == END;
+                lane.watermark = if ends { before } else { before.max(watermark) };
                 Ok(batches)
             }
             Event::Idle => Ok(Vec::new()),
             Event::Failed(error) => Err(error),
             Event::Raw(_) | Event::Barrier(_) => Err(Error::internal("a page without rows was put in order")),
         };
-        let watermark = lane.watermark;
-        if watermark != END {
+        let watermark = if ends { END } else { lane.watermark };
+        input.unfinished = input.unfinished + usize::from(lane.has_ended) - usize::from(ends);
+        lane.has_ended = ends;
+        if !ends {
             among.insert((watermark, id));
             input.rest = input.rest.map(|rest| rest.max(watermark));
-        } else if before != END {
-            input.unfinished -= 1;
+        } else if lane.early.is_empty() {
             // An emptied map keeps its last node.
             lane.early = BTreeMap::new();
         }
@@ -182,5 +187,18 @@ mod tests {
         assert_eq!(reorderer.watermark(), 30);
         feed(&mut reorderer, 1, 1, Event::watermark(END));
         assert_eq!(reorderer.watermark(), 100);
+    }
+
+    #[test]
+    fn a_watched_file_that_grows_goes_on_in_order_and_is_waited_for_again() {
+        let mut reorderer = Reorderer::new(&[(2, true)], DAWN);
+        feed(&mut reorderer, 0, 0, rows(1, 50));
+        feed(&mut reorderer, 1, 0, rows(1, 10));
+        assert_eq!(feed(&mut reorderer, 0, 2, rows(2, 60)), []);
+        assert_eq!(feed(&mut reorderer, 0, 1, Event::watermark(END)), [(2, 50)]);
+        feed(&mut reorderer, 1, 1, rows(1, 90));
+        assert_eq!(reorderer.watermark(), 60);
+        feed(&mut reorderer, 0, 3, Event::watermark(END));
+        assert_eq!(reorderer.watermark(), 90);
     }
 }

@@ -3,7 +3,7 @@
 use futures::{StreamExt, future, stream};
 use tokio::sync::watch;
 
-use crate::message::{Split, Splits};
+use crate::message::{Remainder, Split, Splits};
 
 /// Makes each split fall silent after half of its batches, unless it has only one. `reading` counts
 /// the splits that have yet to get there.
@@ -14,11 +14,14 @@ pub(super) fn halfway(splits: Splits, reading: Option<&watch::Sender<usize>>) ->
 
 fn stall(split: Split, reading: &watch::Sender<usize>) -> Split {
     reading.send_modify(|splits| *splits += 1);
-    let reading = reading.clone();
+    let (reading, state) = (reading.clone(), split.file.as_ref().map(|file| file.state.clone()));
     let batches = stream::once(async move {
         let mut batches: Vec<_> = split.batches.collect().await;
         let stalls = batches.len() > 1;
         batches.truncate(batches.len().div_ceil(2));
+        if let Some(state) = state.filter(|_| stalls) {
+            state.lock().remainder = Remainder::Unread;
+        }
         let end = stream::once(async move {
             reading.send_modify(|splits| *splits -= 1);
             if stalls { future::pending().await } else { None }

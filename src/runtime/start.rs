@@ -1,12 +1,14 @@
 //! What an attempt at a job starts from. The coordinator settles it, for all processes alike.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use futures::{StreamExt, future, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmarks, DAWN, Splits};
+use crate::message::{Batch, Bookmarks, DAWN, FileState, FileStates, Split, SplitFile, Splits};
 use crate::plan::Scan;
 
 /// A task's part of the state: nodes, each with some of its tables.
@@ -26,10 +28,19 @@ pub(crate) struct Start {
     pub(super) state: BTreeMap<(usize, usize), Share>,
 }
 
+/// What a checkpoint holds of a scan's splits, by their ids.
+#[derive(Default)]
+pub(super) struct Saved {
+    pub bookmarks: Bookmarks,
+    pub files: FileStates,
+    pub watermarks: HashMap<String, i64>,
+}
+
 /// The unfinished splits of a scan, which are numbered by their place here.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Listing {
     saved: Bookmarks,
+    files: FileStates,
     pub splits: Vec<Dealt>,
     /// Whether more may be found. The scan's first reader takes those; the shuffle spreads their work.
     pub grows: bool,
@@ -45,9 +56,11 @@ pub(super) struct Dealt {
 
 impl Listing {
     /// Lists a scan's splits, and deals them to its readers: the largest first, each to the least loaded.
-    pub fn new(scan: &Scan, saved: Bookmarks, watermarks: &HashMap<String, i64>) -> Result<(Self, Splits)> {
-        let (mut splits, mut unseen) = (scan.source.splits(&saved)?, saved.clone());
-        splits.now.retain(|split| unseen.remove(&split.id) != Some(None));
+    /// `host` gives the process of a reader.
+    pub fn new(scan: &Scan, saved: Saved, host: impl Fn(usize) -> usize) -> Result<(Self, Splits)> {
+        let Saved { bookmarks: saved, files, watermarks } = saved;
+        let (mut splits, mut unseen) = (scan.source.resume(&saved, &files)?, saved.clone());
+        splits.now.retain(|split| unseen.remove(&split.id) != Some(None) || split.file.is_some());
         if let Some((id, _)) = unseen.iter().find(|(_, bookmark)| bookmark.is_some()) {
             let message = format!("table '{}': '{id}' is gone, and was not read to its end", scan.table);
             return Err(Error::failed(message)
@@ -60,7 +73,10 @@ impl Listing {
         by_size.sort_by_key(|&split| std::cmp::Reverse(now[split].size));
         let (mut loads, mut readers) = (vec![0; scan.source.readers], vec![0; now.len()]);
         for split in by_size {
-            readers[split] = (0..loads.len()).min_by_key(|&reader| loads[reader]).unwrap_or(0);
+            // A file that may grow is read in the process that watches the table.
+            let is_followed = now[split].file.as_ref().is_some_and(|file| file.sequel.is_some());
+            let able = (0..loads.len()).filter(|&reader| !is_followed || host(reader) == host(0));
+            readers[split] = able.min_by_key(|&reader| loads[reader]).unwrap_or(0);
             loads[readers[split]] += now[split].size.unwrap_or(0) + 1;
         }
         let dealt = now.iter().zip(readers).map(|(split, reader)| Dealt {
@@ -68,27 +84,46 @@ impl Listing {
             reader,
             watermark: watermarks.get(&split.id).copied().unwrap_or(DAWN),
         });
-        Ok((Self { saved, splits: dealt.collect(), grows: splits.later.is_some() }, splits))
+        Ok((Self { saved, files, splits: dealt.collect(), grows: splits.later.is_some() }, splits))
     }
 
     /// How many splits had been read to their end before.
     pub fn finished(&self) -> usize {
-        self.saved.values().filter(|bookmark| bookmark.is_none()).count()
+        let changed = self.splits.iter().filter(|split| self.has_ended(&split.id)).count();
+        self.saved.values().filter(|bookmark| bookmark.is_none()).count() - changed
+    }
+
+    fn has_ended(&self, id: &str) -> bool {
+        self.saved.get(id) == Some(&None)
     }
 
     /// The same splits, as another process finds them. Those that are new count as found later.
     pub fn find(&self, scan: &Scan) -> Result<Splits> {
-        let Splits { now, later } = scan.source.splits(&self.saved)?;
+        let Splits { now, later } = scan.source.resume(&self.saved, &self.files)?;
         let mut found: BTreeMap<_, _> = now.into_iter().map(|split| (split.id.clone(), split)).collect();
         let now = self.splits.iter().map(|Dealt { id, .. }| {
-            found.remove(id).ok_or_else(|| {
+            // A file that has ended can look changed from one machine, and unchanged from another.
+            let unchanged = || Some(ended(id, self.files.get(id).filter(|_| self.has_ended(id))?));
+            found.remove(id).or_else(unchanged).ok_or_else(|| {
                 Error::failed(format!("table '{}': the worker does not find '{id}'", scan.table))
                     .hint("every worker must see the table's files at the same path")
             })
         });
         let now = now.collect::<Result<_>>()?;
-        found.retain(|id, _| self.saved.get(id) != Some(&None));
+        found.retain(|id, split| !self.has_ended(id) || split.file.is_some());
         let new = stream::once(future::ready(Ok(found.into_values().collect())));
         Ok(Splits { now, later: later.map(|later| new.chain(later).boxed()) })
+    }
+}
+
+/// A split that leaves a finished file as the checkpoint has it.
+fn ended(id: &str, state: &FileState) -> Split {
+    Split {
+        id: id.to_owned(),
+        start: state.end.unwrap_or_default(),
+        file: Some(Box::new(SplitFile { state: Arc::new(Mutex::new(state.clone())), sequel: None })),
+        size: Some(0),
+        extent: Default::default(),
+        batches: stream::empty().boxed(),
     }
 }

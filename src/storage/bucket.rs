@@ -174,7 +174,12 @@ pub(super) fn prefix(folder: &Path) -> io::Result<String> {
 
 impl From<&ObjectMeta> for Stat {
     fn from(object: &ObjectMeta) -> Self {
-        Self { size: Some(object.size), modified: Some(object.last_modified.into()) }
+        // Some servers quote a tag in a header and not in a listing.
+        let tag = object.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned());
+        let tag = tag.unwrap_or_else(|| format!("{} {}", object.location, object.last_modified.timestamp()));
+        let version = xxhash_rust::xxh3::xxh3_64_with_seed(tag.as_bytes(), object.size);
+        let modified = Some(object.last_modified.into());
+        Self { size: Some(object.size), modified, changed: None, identity: version, version }
     }
 }
 

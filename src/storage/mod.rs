@@ -13,11 +13,12 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use bucket::Bucket;
 use bytes::Bytes;
 pub(crate) use upload::{Receipt, Upload};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::{Access, Address};
 use crate::error::Error;
@@ -36,11 +37,31 @@ pub(crate) struct Stat {
     /// A pipe or a device has none.
     pub size: Option<u64>,
     pub modified: Option<SystemTime>,
+    /// When it was last written to or renamed, where the system tells that.
+    pub changed: Option<SystemTime>,
+    /// A digest that a rename leaves as it is: of a file's inode and birth, or of an object's tag.
+    pub identity: u64,
+    /// A digest that every write changes.
+    pub version: u64,
 }
 
 impl From<Metadata> for Stat {
     fn from(file: Metadata) -> Self {
-        Self { size: file.is_file().then_some(file.len()), modified: file.modified().ok() }
+        #[cfg(unix)]
+        let (inode, changed) = {
+            use std::os::unix::fs::MetadataExt;
+            let age = std::time::Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+            (file.ino(), UNIX_EPOCH.checked_add(age))
+        };
+        #[cfg(not(unix))]
+        let (inode, changed) = (0, None);
+        let (size, modified) = (file.is_file().then_some(file.len()), file.modified().ok());
+        let [birth, written, touched] = [file.created().ok(), modified, changed].map(|time| {
+            time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map_or(0, |age| age.as_nanos() as u64)
+        });
+        let facts = [inode, birth, file.len(), written, touched].map(u64::to_le_bytes);
+        let (identity, version) = (xxh3_64(facts[..2].as_flattened()), xxh3_64(facts.as_flattened()));
+        Self { size, modified, changed, identity, version }
     }
 }
 
@@ -90,10 +111,19 @@ impl Location {
     }
 
     pub fn open(&self) -> io::Result<Box<dyn Seekable>> {
-        Ok(match &self.bucket {
-            Some(bucket) => Box::new(object::Object::open(bucket, &self.path)?),
-            None => Box::new(File::open(&self.path)?),
-        })
+        self.open_version().map(|(file, _)| file)
+    }
+
+    /// Also tells which version of the file was opened.
+    pub fn open_version(&self) -> io::Result<(Box<dyn Seekable>, Stat)> {
+        if let Some(bucket) = &self.bucket {
+            let object = object::Object::open(bucket, &self.path)?;
+            let stat = Stat::from(&object.meta);
+            return Ok((Box::new(object), stat));
+        }
+        let file = File::open(&self.path)?;
+        let stat = file.metadata()?.into();
+        Ok((Box::new(file), stat))
     }
 
     pub fn read(&self) -> io::Result<Bytes> {

@@ -18,7 +18,7 @@ const LARGEST_RANGE: u64 = 4 << 20;
 
 pub(super) struct Object {
     bucket: Arc<Bucket>,
-    meta: ObjectMeta,
+    pub meta: ObjectMeta,
     position: u64,
     /// What has come from `position` on, and the range after that, which is on its way.
     held: Bytes,

@@ -14,7 +14,7 @@ use crate::connector::{Constant, Input, Scan};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::function::{Expr, Functions};
-use crate::message::{Bookmarks, Decoder, Splits};
+use crate::message::{Bookmarks, Decoder, FileStates, Splits};
 use crate::types::Kind;
 
 /// Making one checks every option and opens nothing.
@@ -142,7 +142,12 @@ impl Source {
 
     /// Lists the splits, when the job starts.
     pub fn splits(&self, saved: &Bookmarks) -> Result<Splits> {
-        self.input.splits(&self.scan, saved).map_err(|error| self.table.blame(error))
+        self.resume(saved, &FileStates::new())
+    }
+
+    /// The same, where a checkpoint also holds the state of the table's files.
+    pub fn resume(&self, saved: &Bookmarks, files: &FileStates) -> Result<Splits> {
+        self.input.resume(&self.scan, saved, files).map_err(|error| self.table.blame(error))
     }
 
     /// The most splits that one reader may have open, if the connector limits them.

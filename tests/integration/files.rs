@@ -70,7 +70,7 @@ fn a_watched_folder_gives_each_file_once_though_the_job_is_killed_and_moved() {
     let source = table("source", "(n INT)", &format!("{CSV}, 'source.monitor-interval' = '5 ms'"));
     let copy = format!("{source} {} INSERT INTO sink SELECT * FROM source", table("sink", "(n INT)", CSV));
     for n in [0, 2, 4] {
-        folder.file(&format!("source/{n}"), n.to_string());
+        folder.file(&format!("source/{n}"), format!("{n}\n"));
         let mut job = Running::start(&folder, &format!("{CHECKPOINTS} {copy}"));
         job.until(|| published(&folder).contains(&n));
         folder.file("source/.new", (n + 1).to_string());

@@ -10,6 +10,8 @@ mod conformance;
 mod containers;
 #[cfg(unix)]
 mod crash;
+#[cfg(unix)]
+mod file_changes;
 mod files;
 mod input;
 mod jobs;

@@ -326,3 +326,37 @@ fn the_jobs_of_a_released_directory_are_found_in_a_bucket() {
     }
     assert_eq!(jobs::published(&site.folder), Vec::from_iter(10..=20));
 }
+
+#[test]
+#[ignore = "needs S3"]
+fn a_watched_object_is_followed_as_it_grows_and_named_when_it_is_replaced() {
+    let (site, t) = (Site::new(), table("t (n BIGINT)", "@/t", "json", ""));
+    let script = checkpoints("50 ms")
+        + &table("feed (n BIGINT)", "@/feed", "csv", WATCHED)
+        + &t
+        + "INSERT INTO t TABLE feed";
+    let has = |count| {
+        eventually(|| !site.keys("t").is_empty() && site.rows(&(t.clone() + TOTALS)) == totals(count))
+    };
+    let job = site.start(&script, "log");
+    site.put("feed/a", "1\n2");
+    has(2);
+    site.put("feed/a", "1\n2\n3\n");
+    has(3);
+    site.put("feed/a", "1\n2\n3\n4\n0");
+    has(4);
+    drop(job);
+
+    site.put("feed/a.1", "1\n2\n3\n4\n05\n");
+    site.put("feed/a", "6\n");
+    let mut job = site.start(&script, "log");
+    has(6);
+    curl(&["--request", "DELETE"], &format!("/{}/feed/a.1", site.name));
+    site.put("feed/b", "7\n");
+    has(7);
+    site.put("feed/a", "8\n");
+    eventually(|| job.0.try_wait().unwrap().is_some());
+    assert!(site.log("log").contains(&site.url("'@/feed/a' was replaced")), "{}", site.log("log"));
+    site.run(&script).assert_error(1, &[&site.url("'@/feed/a' was replaced")]);
+    has(7);
+}

@@ -1,6 +1,8 @@
-//! Finds a table's files. Each is a split.
+//! Finds a table's files, which its [`History`] makes splits of.
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -8,13 +10,16 @@ use datafusion_common::ScalarValue;
 use fancy_regex::Regex;
 use futures::{StreamExt, stream};
 
+use super::history::{Found, History};
 use super::reader::Reading;
-use super::walk::{self, normalize};
-use super::{Partitioning, STDIN, is_stdin};
+
+use super::walk::{self, normalize, shown};
+use super::{Partitioning, STDIN, is_stdin, pass};
 use crate::config::{OptionReader, Value};
 use crate::connector::{Constant, Declaration, Input, Scan};
 use crate::error::{Error, Result};
-use crate::message::{Bookmark, Bookmarks, Split, SplitInfo, Splits};
+use crate::message::{Bookmark, Bookmarks, FileStates, Split, SplitInfo, Splits, Whereabouts};
+use crate::metrics::Extent;
 use crate::storage::{Location, Stat};
 use crate::types::Kind;
 
@@ -31,11 +36,11 @@ static STDIN_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 #[derive(Clone)]
 pub(super) struct Files {
     path: Location,
-    reading: Reading,
+    pub reading: Reading,
     partitioning: Partitioning,
     /// What the whole of a file's absolute path must match.
     pattern: Option<Regex>,
-    /// How long to wait before looking for new files, if the table is watched.
+    /// How long to wait between looks at its files, if the table is watched.
     interval: Option<Duration>,
     /// The setting that needs it to be read again.
     state_key: Option<&'static str>,
@@ -56,7 +61,8 @@ impl Files {
             Duration::ZERO => Err(Error::invalid("the interval must be above 0")),
             interval => Ok(interval),
         })?;
-        let (reading, state_key) = (Reading::new(options)?, table.config.state_key());
+        let state_key = table.config.state_key();
+        let reading = Reading::new(options, state_key.is_some() || interval.is_some())?;
         Ok(Self { path, reading, partitioning, pattern, interval, state_key })
     }
 
@@ -64,24 +70,60 @@ impl Files {
         if STDIN_IS_TAKEN.swap(true, Ordering::Relaxed) {
             return Err(Error::invalid("the standard input can be read only once").hint("save it to a file"));
         }
-        let info = self.info("stdin".to_owned(), scan, &self.path.path, Stat::default())?;
-        self.reading.split(info.name.clone(), Bookmark::default(), self.path.clone(), None, info, scan)
+        self.pipe("stdin".to_owned(), self.path.clone(), Stat::default(), &Arc::new(scan.clone()))
     }
 
-    /// The files that `known` does not have as finished. It has them so from then on.
-    fn list(&self, scan: &Scan, known: &mut Bookmarks) -> Result<Vec<Split>> {
+    /// The split of the standard input, a pipe or a device.
+    pub fn pipe(&self, id: String, location: Location, stat: Stat, scan: &Arc<Scan>) -> Result<Split> {
+        let info = self.info(&location, stat, scan)?;
+        if let Some(key) = self.state_key {
+            let message =
+                format!("'{}' is a pipe or a device, which cannot be read again after a crash", info.name);
+            return Err(Error::invalid(message).hint(format!("read a file, or RESET '{key}'")));
+        }
+        if scan.container.is_some() {
+            return Err(Error::unsupported("this format in a pipe")
+                .hint("save it to a file")
+                .within(&info.name));
+        }
+        let batches = pass::pipe(self.reading, location, info, scan.clone());
+        Ok(Split {
+            id,
+            start: Bookmark::default(),
+            file: None,
+            size: None,
+            extent: Extent::default(),
+            batches,
+        })
+    }
+
+    /// The folder that the paths of the table's files are relative to, and those files.
+    /// `ids` are those of the files that were met before.
+    pub fn list(&self, may_be_gone: bool, ids: &HashSet<String>) -> Result<(Location, Vec<Found>)> {
         let (root, globs) = walk::part(&self.path)?;
-        let (files, mut splits) = (walk::files(&root, &globs, !self.bounded())?, Vec::new());
-        if files.is_empty() && !globs.is_empty() && self.bounded() {
+        let may_be_absent = may_be_gone || !self.bounded() && root.bucket.is_some();
+        let (listed, mut files) = (walk::files(&root, &globs, may_be_absent)?, Vec::new());
+        if listed.is_empty() && !globs.is_empty() && self.bounded() && !may_be_gone {
             return Err(Error::failed(format!("no file matches '{}'", shown(&self.path).name())));
         }
-        for (path, stat) in files {
-            let id = Self::id(&root.path, &path);
-            if let Some(start) = known.insert(id.clone(), None).unwrap_or(Some(Bookmark::default())) {
-                splits.extend(self.split(scan, id, start, Location { path, ..root.clone() }, stat)?);
+        let is_file = match &listed[..] {
+            [(path, _)] => *path == root.path,
+            [] => globs.is_empty() && ids.contains(&Self::id(&root.path, &root.path)) && !root.path.is_dir(),
+            _ => false,
+        };
+        for (path, stat) in listed {
+            let is_match = |pattern: &Regex| pattern.is_match(&*normalize(&path).to_string_lossy());
+            let matches = self.pattern.as_ref().map_or(Ok(true), is_match);
+            if matches.map_err(|error| Error::failed(format!("'source.path.regex-pattern': {error}")))? {
+                let (id, location) =
+                    (Self::id(&root.path, &path), Location { path, bucket: root.bucket.clone() });
+                files.push(Found::new(id, location, stat, Whereabouts::InTable));
             }
         }
-        Ok(splits)
+        let parent = root.path.parent().filter(|_| is_file);
+        let folder =
+            parent.map_or(&*root.path, |path| if path == Path::new("") { Path::new(".") } else { path });
+        Ok((Location { path: folder.to_owned(), bucket: root.bucket.clone() }, files))
     }
 
     /// The path below the table's folder, or the name of its one file, so that the table can move.
@@ -97,31 +139,11 @@ impl Files {
         id.to_str().map_or_else(|| id.as_encoded_bytes().escape_ascii().to_string(), str::to_owned)
     }
 
-    /// Nothing, if the pattern leaves the file out.
-    fn split(
-        &self,
-        scan: &Scan,
-        id: String,
-        start: Bookmark,
-        file: Location,
-        stat: Stat,
-    ) -> Result<Option<Split>> {
-        let shown = shown(&file);
-        let (name, path) = (shown.name(), shown.path.to_string_lossy());
-        let matches = self.pattern.as_ref().map_or(Ok(true), |pattern| pattern.is_match(&*path));
-        if !matches.map_err(|error| Error::failed(format!("'source.path.regex-pattern': {error}")))? {
-            return Ok(None);
-        }
-        if let Some(key) = self.state_key.filter(|_| stat.size.is_none()) {
-            let message = format!("'{name}' is a pipe or a device, which cannot be read again after a crash");
-            return Err(Error::invalid(message).hint(format!("read a file, or RESET '{key}'")));
-        }
-        let info = self.info(name, scan, &shown.path, stat)?;
-        self.reading.split(id, start, file, stat.size, info, scan).map(Some)
-    }
-
-    fn info(&self, name: String, scan: &Scan, path: &Path, stat: Stat) -> Result<SplitInfo> {
-        let value = |(index, constant): &(usize, _)| Ok((*index, self.constant(constant, path, stat)?));
+    pub fn info(&self, file: &Location, stat: Stat, scan: &Scan) -> Result<SplitInfo> {
+        let shown = shown(file);
+        let name = if is_stdin(file) { "stdin".to_owned() } else { shown.name() };
+        let value =
+            |(index, constant): &(usize, _)| Ok((*index, self.constant(constant, &shown.path, stat)?));
         Ok(SplitInfo::new(name, scan.constants.iter().map(value).collect::<Result<_>>()?))
     }
 
@@ -144,10 +166,6 @@ impl Files {
     }
 }
 
-fn shown(file: &Location) -> Location {
-    Location { path: normalize(&file.path), ..file.clone() }
-}
-
 impl Input for Files {
     fn bounded(&self) -> bool {
         self.interval.is_none()
@@ -168,16 +186,22 @@ impl Input for Files {
     }
 
     fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits> {
+        self.resume(scan, saved, &FileStates::new())
+    }
+
+    fn resume(&self, scan: &Scan, saved: &Bookmarks, files: &FileStates) -> Result<Splits> {
         if is_stdin(&self.path) {
             return Ok(Splits { now: vec![self.stdin(scan)?], later: None });
         }
-        let mut known = saved.clone();
-        let now = self.list(scan, &mut known)?;
+        if scan.container.is_some() && self.reading.charset.is_some() {
+            return Err(Error::invalid("this format is not text").hint("remove 'source.charset'"));
+        }
+        let mut history = History::new(self.clone(), scan, saved, files);
+        let now = history.look()?;
         let watch = |interval| {
-            let state = (self.clone(), scan.clone(), known);
-            stream::try_unfold(state, move |(files, scan, mut known)| async move {
+            stream::try_unfold(history, move |mut history| async move {
                 tokio::time::sleep(interval).await;
-                let look = move || Ok(Some((files.list(&scan, &mut known)?, (files, scan, known))));
+                let look = move || Ok(Some((history.look()?, history)));
                 tokio::task::spawn_blocking(look).await.map_err(Error::internal)?
             })
             .boxed()

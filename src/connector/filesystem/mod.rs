@@ -2,12 +2,17 @@
 
 mod commit;
 mod content;
+mod digest;
 mod folder;
+mod handle;
+mod history;
 mod listing;
 mod part;
 mod partition;
+mod pass;
 mod reader;
 mod success;
+
 mod tracked;
 mod walk;
 mod writer;

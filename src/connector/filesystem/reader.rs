@@ -1,30 +1,23 @@
-//! Cuts one file into raw batches.
+//! Cuts one text file into raw batches.
 //!
-//! A regular file is read on the task's own thread, since a copy from the page cache is CPU work
-//! like any other. Another thread takes what may be slow: a pipe or a device, and the way to a
-//! bookmark.
-//!
-//! A bookmark holds the number of bytes of [`content`] before it, and the number of lines. What is
-//! detected is in no bookmark: each run settles it from the same head of the file. A format with a
-//! container cuts its files itself, and has bookmarks of its own.
+//! A bookmark holds the number of bytes of [`content`] before it, the number of lines, and their
+//! [`digest`]. What is detected is in no bookmark: each run settles it from the head of the file.
 
-use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, Cursor, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use encoding_rs::Encoding;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::content::{self, Stream};
-use super::tracked::Tracked;
-use super::{cannot, is_stdin};
+use super::handle::Handle;
+use super::{cannot, digest};
 use crate::config::{MemorySize, OptionReader, Value};
 use crate::connector::{RECORD_LIMIT, Scan};
 use crate::error::{Error, Result};
-use crate::message::{Bookmark, Content, Framer, Raw, Split, SplitInfo};
-use crate::metrics::{Counter, Extent};
-use crate::storage::Location;
+use crate::message::{Bookmark, Content, Framer, Raw, SplitInfo};
+use crate::metrics::Counter;
 
 /// What a pipe holds, and so the most that one read of it gives.
 const PIPE_SIZE: usize = 64 << 10;
@@ -33,112 +26,137 @@ const PIPE_SIZE: usize = 64 << 10;
 const HEAD: usize = 64 << 10;
 const LONGEST_HEAD: usize = 1 << 20;
 
+/// How much of a file's start is kept to recognize it by.
+pub(super) const KNOWN_HEAD: usize = 4 << 10;
+
 /// How a table's files of text are read.
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
-    charset: Option<&'static Encoding>,
+    pub charset: Option<&'static Encoding>,
     record_limit: usize,
+    /// Whether bookmarks get a digest. A job that reads each file in one go has no use for it.
+    pub digests: bool,
+}
+
+/// What to make of the end of a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Ending {
+    /// Whether a last line that has no line end is a record.
+    pub takes_last_line: bool,
+    /// Whether a file that stops too soon is damaged. If not, the rest is yet to be written.
+    pub is_final: bool,
+}
+
+impl Ending {
+    pub const WHOLE: Self = Self { takes_last_line: true, is_final: true };
+}
+
+pub(super) enum Origin<'a> {
+    /// A regular file, and how many of its bytes may be read.
+    File(&'a Handle, u64),
+    Pipe(Stream, &'a Path),
 }
 
 impl Reading {
-    pub fn new(options: &mut OptionReader) -> Result<Self> {
+    pub fn new(options: &mut OptionReader, digests: bool) -> Result<Self> {
         let limit = options.get_with("source.max-record-size", |text| match MemorySize::parse(text)?.0 {
             bytes if bytes > 1 << 30 => Err(Error::invalid("the most is '1gb'")),
             bytes => Ok(bytes),
         })?;
         let charset = options.get_with("source.charset", content::charset)?;
-        Ok(Self { charset, record_limit: limit.unwrap_or(RECORD_LIMIT) })
-    }
-
-    /// `size` is that of a regular file.
-    pub fn split(
-        self,
-        id: String,
-        start: Bookmark,
-        path: Location,
-        size: Option<u64>,
-        info: SplitInfo,
-        scan: &Scan,
-    ) -> Result<Split> {
-        let extent = Extent { range: size.map(|size| 0..size), ..Extent::default() };
-        let position = extent.position.clone();
-        if let Some(container) = scan.container.clone().filter(|_| size != Some(0)) {
-            if size.is_none() {
-                return Err(Error::unsupported("this format in a pipe")
-                    .hint("save it to a file")
-                    .within(&info.name));
-            }
-            if self.charset.is_some() {
-                return Err(Error::invalid("this format is not text").hint("remove 'source.charset'"));
-            }
-            let (info, batch_size) = (Arc::new(info), scan.batch_size);
-            let pieces = stream::once(async move {
-                let file = path.open().map_err(cannot("read", Path::new(&info.name)))?;
-                let mut next = container.open(Box::new(Tracked(file, position)), info, start, batch_size)?;
-                Ok::<_, Error>(stream::iter(std::iter::from_fn(move || next().transpose())))
-            });
-            return Ok(Split { id, start, file: None, size, extent, batches: pieces.try_flatten().boxed() });
-        }
-        let framer = scan.framer.clone().ok_or_else(|| Error::internal("files without a format"))?;
-        // No batch is longer than a record may be, or a record that is too long could hide in it.
-        let batch_size = scan.batch_size.min(self.record_limit + 1);
-        let open = move || self.open((&path, size, &position), info, framer(), start, batch_size);
-        let batches = stream::once(run(size.is_some() && start.offset == 0, open)).map_ok(move |reader| {
-            stream::try_unfold(reader, move |mut reader| {
-                run(size.is_some(), move || Ok(reader.next()?.map(|raw| (raw, reader))))
-            })
-        });
-        let size = size.map(|size| size.saturating_sub(start.offset));
-        Ok(Split { id, start, file: None, size, extent, batches: batches.try_flatten().boxed() })
+        Ok(Self { charset, record_limit: limit.unwrap_or(RECORD_LIMIT), digests })
     }
 
     /// Has the framer settle how the file is written, and goes to its first record from `start` on.
-    fn open(
+    /// `None` if too little of the file has been written for that.
+    pub fn open(
         self,
-        (path, size, position): (&Location, Option<u64>, &Arc<Counter>),
+        origin: Origin,
+        (start, ending): (Bookmark, Ending),
         mut info: SplitInfo,
-        mut framer: Box<dyn Framer>,
-        start: Bookmark,
-        batch_size: usize,
-    ) -> Result<Reader> {
+        scan: &Scan,
+        position: &Arc<Counter>,
+    ) -> Result<Option<Reader>> {
+        let mut framer = scan.framer.as_ref().ok_or_else(|| Error::internal("files without a format"))?();
         let name = PathBuf::from(&info.name);
         let failed = &cannot("read", &name);
-        let file: Stream =
-            if is_stdin(path) { Box::new(io::stdin()) } else { path.open().map_err(failed)? };
-        let (stream, plain) =
-            content::open(file, &path.path, framer.is_text(), self.charset, position).map_err(failed)?;
-        let expected = size.filter(|_| plain);
-        let mut source = Source { stream, regular: size.is_some(), expected, ended: false };
+        let (stream, path, file): (Stream, _, _) = match origin {
+            Origin::File(file, limit) => (
+                Box::new(file.reader().map_err(failed)?.take(limit)),
+                &*file.location.path,
+                Some((file, limit)),
+            ),
+            Origin::Pipe(stream, path) => (stream, path, None),
+        };
+        let (stream, is_plain) = match content::open(stream, path, framer.is_text(), self.charset, position) {
+            Err(error) if is_premature(&error, ending) => return Ok(None),
+            content => content.map_err(failed)?,
+        };
+        let plain = file.filter(|_| is_plain);
+        let expected = plain.map(|(file, _)| file.size());
+        let mut source =
+            Source { stream, regular: file.is_some(), ending, expected, ended: false, is_cut_short: false };
 
         let mut head = Vec::new();
         let first = loop {
             let target = (2 * head.len()).clamp(HEAD, LONGEST_HEAD);
             source.fill(&mut head, target).map_err(failed)?;
-            if let Some(first) =
-                framer.settle(&head, source.ended || head.len() >= LONGEST_HEAD, &mut info)?
-            {
-                break first;
+            let (shown, last) = match source.ended && !ending.takes_last_line {
+                true => written_part(&*framer, &head),
+                false => (&head[..], source.ended || head.len() >= LONGEST_HEAD),
+            };
+            match framer.settle(shown, last, &mut info)? {
+                Some(first) => break first,
+                None if source.ended => return Ok(None),
+                None => {}
             }
         };
-        let lines = memchr::memchr_iter(info.detected.line_end(), &head[..first]).count() as u64;
-        let at = if start.offset > first as u64 { start } else { Bookmark::new(first as u64, lines) };
-        source.go_to(at.offset, head, expected.map(|size| (path, size))).map_err(failed)?;
-        let (info, record_limit) = (Arc::new(info), self.record_limit);
-        Ok(Reader { source, info, framer, batch_size, record_limit, tail: Vec::new(), at })
+        let known_head = head[..if self.digests { head.len().min(KNOWN_HEAD) } else { 0 }].to_vec();
+        let (line_end, mut at) = (info.detected.line_end(), start);
+        if start.offset <= first as u64 {
+            at = Bookmark { digest: if self.digests { digest::EMPTY } else { 0 }, ..Bookmark::default() };
+            digest::advance(&mut at, &head[..first], line_end);
+        }
+        let must_measure = self.digests && digest::crc(at).is_none();
+        source.go_to(&mut at, head, plain, must_measure.then_some(line_end)).map_err(failed)?;
+        // No batch is longer than a record may be, or a record that is too long could hide in it.
+        let (record_limit, batch_size) = (self.record_limit, scan.batch_size.min(self.record_limit + 1));
+        let info = Arc::new(info);
+        let mut reader =
+            Reader { source, info, framer, batch_size, record_limit, tail: Vec::new(), at, known_head };
+        if digest::is_unterminated(at) {
+            reader.pass_line_end().map_err(failed)?;
+        }
+        Ok(Some(reader))
     }
 }
 
-async fn run<T: Send + 'static>(quick: bool, step: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    if quick { step() } else { tokio::task::spawn_blocking(step).await.map_err(Error::internal)? }
+/// What a framer may judge of a file that is still being written, and whether it must make do with that.
+fn written_part<'a>(framer: &dyn Framer, head: &'a [u8]) -> (&'a [u8], bool) {
+    let lines = &head[..memchr::memrchr2(b'\n', b'\r', head).map_or(0, |at| at + 1)];
+    match framer.is_whole(head) {
+        true => (head, true),
+        // Blank lines and an opening bracket do not show how a file is written.
+        false if lines.iter().all(|byte| b"{[ \t\r\n\xef\xbb\xbf".contains(byte)) => (head, false),
+        false => (lines, true),
+    }
+}
+
+/// Whether a compressed stream has stopped where more of it may yet be written.
+fn is_premature(error: &io::Error, ending: Ending) -> bool {
+    !ending.is_final && error.kind() == ErrorKind::UnexpectedEof
 }
 
 /// A file's content, as it is being read.
 struct Source {
     stream: Stream,
     regular: bool,
+    ending: Ending,
     /// How many bytes the next read can expect, so that a small file gets a small buffer.
     expected: Option<u64>,
     ended: bool,
+    /// Whether it ended in the middle of a compressed stream.
+    is_cut_short: bool,
 }
 
 impl Source {
@@ -150,7 +168,12 @@ impl Source {
         let wanted = self.expected.take().map_or(room, |bytes| room.min(bytes + 1)) as usize;
         if self.regular {
             buffer.reserve_exact(wanted);
-            self.ended = (&mut self.stream).take(wanted as u64).read_to_end(buffer)? < wanted;
+            match (&mut self.stream).take(wanted as u64).read_to_end(buffer) {
+                Err(error) if is_premature(&error, self.ending) => {
+                    (self.stream, self.ended, self.is_cut_short) = (Box::new(io::empty()), true, true);
+                }
+                read => self.ended = read? < wanted,
+            }
         } else {
             buffer.resize(held + wanted.min(PIPE_SIZE), 0);
             let read = self.stream.read(&mut buffer[held..])?;
@@ -160,34 +183,51 @@ impl Source {
         Ok(())
     }
 
-    /// `head` is all that has been read. `plain` is the file and its size, if it allows a seek.
-    fn go_to(&mut self, offset: u64, head: Vec<u8>, plain: Option<(&Location, u64)>) -> io::Result<()> {
-        let rest = std::mem::replace(&mut self.stream, Box::new(io::empty()));
+    /// `head` is all that has been read. `plain` is the file and its limit, if it allows a seek.
+    /// A bookmark that is to get a digest on the way comes with the byte that ends its lines.
+    fn go_to(
+        &mut self,
+        at: &mut Bookmark,
+        head: Vec<u8>,
+        plain: Option<(&Handle, u64)>,
+        measure_by: Option<u8>,
+    ) -> io::Result<()> {
+        let (offset, rest) = (at.offset, std::mem::replace(&mut self.stream, Box::new(io::empty())));
         let length = match plain {
-            Some((path, _)) if offset > head.len() as u64 => {
-                let mut file = path.open()?;
-                let length = file.size()?;
-                file.seek(SeekFrom::Start(offset))?;
-                self.stream = file;
-                length
+            Some((file, limit)) if offset > head.len() as u64 && measure_by.is_none() => {
+                let mut reader = file.reader()?;
+                reader.seek(SeekFrom::Start(offset))?;
+                self.stream = Box::new(reader.take(limit.saturating_sub(offset)));
+                file.size()
             }
             _ => {
                 // A terminal that has ended would be waited for anew.
                 let head = Cursor::new(head);
                 self.stream = if self.ended { Box::new(head) } else { Box::new(head.chain(rest)) };
-                io::copy(&mut (&mut self.stream).take(offset), &mut io::sink())?
+                let mut before = (&mut self.stream).take(offset);
+                match measure_by {
+                    None => io::copy(&mut before, &mut io::sink())?,
+                    Some(line_end) => {
+                        let found = digest::measure(before, line_end)?;
+                        if found.offset == offset && found.mark != at.mark {
+                            return Err(io::Error::other("it is not the file that the checkpoint has read"));
+                        }
+                        at.digest = digest::crc(found).map_or(0, |crc| digest::EMPTY | u64::from(crc));
+                        found.offset
+                    }
+                }
             }
         };
         if length < offset {
             let cause = format!("it has {length} bytes, and the checkpoint has read {offset} bytes of it");
             return Err(io::Error::other(cause));
         }
-        (self.expected, self.ended) = (plain.map(|(_, size)| size.saturating_sub(offset)), false);
+        (self.expected, self.ended) = (plain.map(|(file, _)| file.size().saturating_sub(offset)), false);
         Ok(())
     }
 }
 
-struct Reader {
+pub(super) struct Reader {
     source: Source,
     info: Arc<SplitInfo>,
     framer: Box<dyn Framer>,
@@ -197,24 +237,81 @@ struct Reader {
     tail: Vec<u8>,
     /// Where the next batch starts.
     at: Bookmark,
+    /// The first bytes of the content, if bookmarks get digests.
+    pub known_head: Vec<u8>,
 }
 
 impl Reader {
-    fn next(&mut self) -> Result<Option<Raw>> {
-        let mut buffer = std::mem::take(&mut self.tail);
+    pub fn next(&mut self) -> Result<Option<Raw>> {
         while !self.source.ended {
             // A record that outgrows the batch doubles the buffer, so that it is copied in linear time.
-            let target = self.batch_size.max((2 * buffer.len()).min(self.record_limit + 1));
-            self.source.fill(&mut buffer, target).map_err(cannot("read", Path::new(&self.info.name)))?;
-            let cut = if self.source.ended { buffer.len() } else { self.framer.cut(&buffer) };
-            if cut > 0 {
-                return Ok(Some(self.emit(buffer, cut)));
+            let target = self.batch_size.max((2 * self.tail.len()).min(self.record_limit + 1));
+            self.source.fill(&mut self.tail, target).map_err(cannot("read", Path::new(&self.info.name)))?;
+            let raw = if self.source.ended {
+                self.last()
+            } else {
+                let cut = self.framer.cut(&self.tail);
+                self.emit(cut, false)
+            };
+            if raw.is_some() {
+                return Ok(raw);
             }
-            if buffer.len() > self.record_limit {
+            if self.tail.len() > self.record_limit {
                 return Err(self.too_long());
             }
         }
         Ok(None)
+    }
+
+    /// Whether no batch is left, for now.
+    pub fn has_ended(&self) -> bool {
+        self.source.ended
+    }
+
+    /// Whether it has stopped before something that is not whole yet.
+    pub fn holds_back(&self) -> bool {
+        !self.tail.is_empty() || self.source.is_cut_short
+    }
+
+    /// Goes past the line end that must follow a record which was read without one.
+    fn pass_line_end(&mut self) -> io::Result<()> {
+        while self.tail.len() < 2 && !self.source.ended {
+            self.source.fill(&mut self.tail, 2)?;
+        }
+        let line_end = self.info.detected.line_end();
+        let length = match self.tail[..] {
+            [b'\r', b'\n', ..] => 2,
+            [first, ..] if first == line_end => 1,
+            [] | [b'\r'] => return Ok(()),
+            _ => {
+                let line = self.at.mark + 1;
+                let cause = format!("its line {line} was read as its last, and has been continued since");
+                return Err(io::Error::other(cause));
+            }
+        };
+        digest::advance(&mut self.at, &self.tail[..length], line_end);
+        self.tail.drain(..length);
+        self.source.ended = false;
+        Ok(())
+    }
+
+    /// The batch at the end of the file.
+    fn last(&mut self) -> Option<Raw> {
+        let (line_end, length) = (self.info.detected.line_end(), self.tail.len());
+        let takes_all = self.source.ending.takes_last_line;
+        if *self.tail.last()? == line_end && takes_all {
+            return self.emit(length, true);
+        }
+        // Where lines end in a CR alone, a framer takes the last one only if it sees that no LF follows.
+        self.tail.extend((line_end == b'\r' && self.tail.ends_with(b"\r")).then_some(b' '));
+        let cut = self.framer.cut(&self.tail).min(length);
+        self.tail.truncate(length);
+        let is_whole = cut == length || self.framer.is_whole(&self.tail[cut..]);
+        let mut raw = self.emit(if is_whole || takes_all { length } else { cut }, takes_all)?;
+        if takes_all && !is_whole {
+            digest::mark_unterminated(&mut raw.next);
+        }
+        Some(raw)
     }
 
     fn too_long(&self) -> Error {
@@ -227,24 +324,28 @@ impl Reader {
             .hint("check the file's format and that each quote in it is closed, or raise 'source.max-record-size'")
     }
 
-    fn emit(&mut self, mut buffer: Vec<u8>, cut: usize) -> Raw {
-        self.tail = buffer[cut..].to_vec();
+    /// Makes a batch of the first `cut` bytes of the tail, unless that is none.
+    fn emit(&mut self, cut: usize, ends_file: bool) -> Option<Raw> {
+        if cut == 0 {
+            return None;
+        }
+        let rest = self.tail[cut..].to_vec();
+        let mut buffer = std::mem::replace(&mut self.tail, rest);
         buffer.truncate(cut);
         let first = self.at.mark + 1;
-        self.at.offset += cut as u64;
-        self.at.mark += memchr::memchr_iter(self.info.detected.line_end(), &buffer).count() as u64;
-        if self.source.ended {
+        digest::advance(&mut self.at, &buffer, self.info.detected.line_end());
+        if ends_file {
             self.framer.finish(&mut buffer);
         }
         if cut < buffer.capacity() / 2 {
             buffer.shrink_to_fit();
         }
-        Raw {
+        Some(Raw {
             split: self.info.clone(),
             first,
             next: self.at,
             size: buffer.capacity(),
             content: Content::Text(Bytes::from(buffer)),
-        }
+        })
     }
 }

@@ -34,16 +34,21 @@ pub(super) fn part(place: &Location) -> Result<(Location, Vec<Pattern>)> {
 }
 
 /// In the order of their names. A file that `globs` match in several ways comes as often.
-/// A bucket has no empty folders, so a table that is `watched` may start from none.
-pub(super) fn files(root: &Location, globs: &[Pattern], watched: bool) -> Result<Vec<(PathBuf, Stat)>> {
+/// A `root` that does not exist is an error, unless it `may_be_absent`.
+pub(super) fn files(root: &Location, globs: &[Pattern], may_be_absent: bool) -> Result<Vec<(PathBuf, Stat)>> {
     let Some(bucket) = &root.bucket else {
         let mut walk = Walk::default();
-        return walk.visit(&root.path, globs).map(|()| walk.files);
+        return match walk.visit(&root.path, globs) {
+            Err(_) if may_be_absent && matches!(found(root.stat()), Ok(None)) => Ok(Vec::new()),
+            // It was missing for a moment, as a file is while it is rotated.
+            Err(_) if may_be_absent => files(root, globs, false),
+            outcome => outcome.map(|()| walk.files),
+        };
     };
     let mut objects = bucket.list(&root.path).map_err(root.cannot("read"))?;
     if objects.is_empty() && globs.is_empty() && root.path.parent().is_some() {
         let file = found(root.stat()).map_err(root.cannot("read"))?;
-        if file.is_none() && !watched {
+        if file.is_none() && !may_be_absent {
             return Err(root.cannot("read")(io::Error::other("the bucket has no such file or folder")));
         }
         objects.extend(file.map(|file| (root.path.clone(), file)));
@@ -116,6 +121,11 @@ fn below<'a>(name: &OsStr, globs: &'a [Pattern]) -> Vec<&'a [Pattern]> {
             Vec::from_iter((asked_for && glob.matches(&name.to_string_lossy())).then_some(rest))
         }
     }
+}
+
+/// A file as messages and metadata name it.
+pub(super) fn shown(file: &Location) -> Location {
+    Location { path: normalize(&file.path), ..file.clone() }
 }
 
 /// The path as Flink shows it: absolute and without `..`. Links make that unfit for opening.

@@ -201,6 +201,13 @@ impl Framer for JsonFramer {
         cut
     }
 
+    fn is_whole(&self, line: &[u8]) -> bool {
+        let line = line.trim_ascii();
+        self.multi_line != Some(true)
+            && line.starts_with(b"{")
+            && Scan::new(0, b'\n').run(line) == Some(line.len())
+    }
+
     /// No other batch ends in an opening bracket.
     fn finish(&mut self, bytes: &mut Vec<u8>) {
         if self.multi_line == Some(true) {

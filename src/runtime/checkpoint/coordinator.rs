@@ -1,6 +1,6 @@
 //! Resumes a job from its latest checkpoint, and takes the next ones.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::metrics::CheckpointMetrics;
 use crate::plan::{Graph, Stage, Work};
 use crate::runtime::job::Job;
 use crate::runtime::link::{Barrier, Hub, Link, Report};
-use crate::runtime::start::Start;
+use crate::runtime::start::{Saved, Start};
 use crate::storage::Location;
 
 pub(in crate::runtime) struct Coordinator {
@@ -121,10 +121,22 @@ impl Coordinator {
         self.hub.link()
     }
 
-    /// How far a scan's splits have been read, and their watermarks there.
-    pub fn saved(&self, scan: usize) -> (Bookmarks, HashMap<String, i64>) {
-        let splits = self.latest.scans[&self.layout.scans[scan].name].splits.iter();
-        splits.map(|(id, split)| ((id.clone(), split.bookmark), (id.clone(), split.watermark))).unzip()
+    /// What the latest checkpoint holds of a scan's splits.
+    pub fn saved(&self, scan: usize) -> Saved {
+        let splits = self.splits(scan);
+        Saved {
+            bookmarks: self.bookmarks(scan),
+            files: splits.iter().filter_map(|(id, split)| Some((id.clone(), split.file.clone()?))).collect(),
+            watermarks: splits.iter().map(|(id, split)| (id.clone(), split.watermark)).collect(),
+        }
+    }
+
+    fn splits(&self, scan: usize) -> &BTreeMap<String, SavedSplit> {
+        &self.latest.scans[&self.layout.scans[scan].name].splits
+    }
+
+    fn bookmarks(&self, scan: usize) -> Bookmarks {
+        self.splits(scan).iter().map(|(id, split)| (id.clone(), split.bookmark)).collect()
     }
 
     /// Takes a checkpoint each `interval`, and a last one when the job ends or is `stopped`.
@@ -203,7 +215,7 @@ impl Coordinator {
             .scans
             .iter()
             .enumerate()
-            .for_each(|(index, scan)| scan.source.checkpointed(&self.saved(index).0));
+            .for_each(|(index, scan)| scan.source.checkpointed(&self.bookmarks(index)));
         // A savepoint comes after the commit, so no job that starts from it has anything to publish.
         if let Some((folder, path)) = self.savepoint.as_ref().filter(|_| last && !finished) {
             self.latest.forget_prepared();
@@ -229,14 +241,14 @@ impl Coordinator {
             let Some(SavedScan { splits, .. }) = latest.scans.get_mut(&layout.scans[scan].name) else {
                 continue;
             };
-            splits
-                .extend(finished.into_iter().map(|id| (id, SavedSplit { bookmark: None, watermark: DAWN })));
-            for (number, id, bookmark) in open {
-                let split = splits.entry(id).or_insert(SavedSplit { bookmark: None, watermark: DAWN });
+            let ended = |file| SavedSplit { bookmark: None, watermark: DAWN, file };
+            splits.extend(finished.into_iter().map(|(id, file)| (id, ended(file))));
+            for (number, id, bookmark, file) in open {
+                let split = splits.entry(id).or_insert(ended(None));
                 // A split that has not been opened since the job resumed keeps the watermark it had.
                 split.watermark =
                     split.watermark.max(watermarks.get(&(scan, number)).copied().unwrap_or(DAWN));
-                split.bookmark = Some(bookmark);
+                (split.bookmark, split.file) = (Some(bookmark), file);
             }
         }
 

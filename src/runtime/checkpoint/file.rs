@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::matching::ScriptJob;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmark, Change};
+use crate::message::{Batch, Bookmark, Change, FileState};
 use crate::plan::Identity;
 
 const MAGIC: &[u8; 8] = b"EVENKEEL";
@@ -54,11 +54,13 @@ pub(super) struct SavedScan {
     pub splits: BTreeMap<String, SavedSplit>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSplit {
     /// `None` once it has ended.
     pub bookmark: Option<Bookmark>,
     pub watermark: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileState>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

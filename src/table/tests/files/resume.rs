@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::message::{Bookmark, Bookmarks, Split};
+use crate::message::{Bookmark, Bookmarks, Split, Whereabouts};
 
 async fn drain(source: &Source, saved: &Bookmarks) -> Result<Vec<Raw>> {
     let splits = source.splits(saved)?.now;
@@ -79,17 +79,82 @@ fn checkpoints_refuse_a_pipe() {
 }
 
 #[tokio::test]
-async fn a_watched_folder_gives_each_file_once() {
-    let folder = folder(&[("t/done", b"1\n"), ("t/half", b"2\n3\n")]);
+async fn a_watched_folder_gives_each_file_once_and_may_be_deleted() {
+    let folder = folder(&[("t/half", b"2\n3\n")]);
     let source = source(&csv(&folder, "n INT", "source.monitor-interval=1ms")).unwrap();
     let half = Bookmark::new(2, 1);
-    let splits = source.splits(&[("done".to_owned(), None), ("half".to_owned(), Some(half))].into()).unwrap();
+    let mut splits =
+        source.splits(&[("done".to_owned(), None), ("half".to_owned(), Some(half))].into()).unwrap();
     assert_eq!((ids(&splits.now), splits.now[0].start, source.bounded), (vec!["half"], half, false));
+    let rest: Vec<_> = splits.now[0].batches.by_ref().try_collect().await.unwrap();
+    assert_eq!(decode(&source, &rest), [["3"]]);
     let mut later = splits.later.unwrap();
-    for (name, found) in [("new", &["new"][..]), (".hidden", &[]), ("done", &[]), ("new", &[])] {
+    for (name, found) in [("new", &["new"][..]), (".hidden", &[])] {
         fs::write(folder.path().join("t").join(name), "4\n5\n6\n").unwrap();
         assert_eq!(ids(&later.next().await.unwrap().unwrap()), found);
     }
     fs::remove_dir_all(folder.path().join("t")).unwrap();
-    assert_fails(later.next().await.unwrap(), "cannot read");
+    assert!(later.next().await.unwrap().unwrap().is_empty());
+    let sequel = splits.now.remove(0).file.unwrap().sequel.unwrap().await.unwrap();
+    assert_eq!(sequel.file.unwrap().state.lock().whereabouts, Whereabouts::Gone);
+}
+
+/// Reads the first batch of the table's one file, lets `change` have the file, and reads on.
+async fn read_while(name: &str, bytes: &[u8], change: impl FnOnce(&Path)) -> Result<usize> {
+    let folder = folder(&[(&format!("t/{name}"), bytes)]);
+    let source = source(&csv(&folder, "n INT", "scan.batch-size=1kb")).unwrap();
+    let mut batches = source.splits(&Bookmarks::new())?.now.remove(0).batches;
+    let mut all = vec![batches.next().await.unwrap()?];
+    change(&folder.path().join("t").join(name));
+    all.extend(batches.try_collect::<Vec<_>>().await?);
+    Ok(decode(&source, &all).len())
+}
+
+#[tokio::test]
+async fn a_file_that_changes_while_it_is_read_gives_one_version_or_is_named() {
+    let lines = |from: u32, count: u32| (from..from + count).map(|n| format!("{n}\n")).collect::<String>();
+    let old = lines(100_000, 100_000);
+    for (name, pack) in [("a.csv", (|text| text.into()) as fn(&str) -> Vec<u8>), ("a.gz", gzip)] {
+        let words = format!("{name}': it was truncated, rewritten or replaced");
+        for new in [String::new(), lines(100_000, 90_000), lines(500_000, 100_000), lines(99_999, 100_005)] {
+            let rewrite = |path: &Path| fs::write(path, pack(&new)).unwrap();
+            assert_fails(read_while(name, &pack(&old), rewrite).await, &words);
+        }
+        let replace =
+            |path: &Path| fs::remove_file(path).and_then(|()| fs::write(path, pack("1\n"))).unwrap();
+        assert_eq!(read_while(name, &pack(&old), replace).await.unwrap(), 100_000);
+        let append = |text| {
+            move |path: &Path| {
+                fs::File::options().append(true).open(path).unwrap().write_all(&pack(text)).unwrap()
+            }
+        };
+        assert_eq!(read_while(name, &pack(&old), append("1\n")).await.unwrap(), 100_001);
+        assert_fails(read_while(name, &pack(&old), append("1\n2")).await, "its last line is not whole");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_changes_before_its_turn_is_named() {
+    let folder = folder(&[("t/a", b"1\n2\n")]);
+    let source = source(&csv(&folder, "n INT", "")).unwrap();
+    let mut batches = source.splits(&Bookmarks::new()).unwrap().now.remove(0).batches;
+    fs::write(folder.path().join("t/a"), "1\n").unwrap();
+    assert_fails(batches.next().await.unwrap(), "a': it was truncated");
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_knows_files_by_name_only_follows_them_from_then_on() {
+    let folder = folder(&[("t/done.gz", &gzip("1\n2\n")), ("t/other", b"10\n20\n")]);
+    let source = source(&csv(&folder, "n INT", "source.monitor-interval=1ms")).unwrap();
+    let saved = [("done.gz".to_owned(), None), ("other".to_owned(), Some(Bookmark::new(4, 2)))].into();
+    let mut splits = source.splits(&saved).unwrap();
+    assert!(splits.now[0].batches.next().await.is_none());
+    assert_fails(splits.now[1].batches.next().await.unwrap(), "not the file that the checkpoint has read");
+
+    let mut file = fs::File::options().append(true).open(folder.path().join("t/done.gz")).unwrap();
+    file.write_all(&gzip("3\n")).unwrap();
+    splits.later.unwrap().next().await.unwrap().unwrap();
+    let sequel = splits.now.remove(0).file.unwrap().sequel.unwrap().await.unwrap();
+    let rest: Vec<_> = sequel.batches.try_collect().await.unwrap();
+    assert_eq!((decode(&source, &rest), rest[0].first), (vec![vec!["3".to_owned()]], 3));
 }

@@ -1,0 +1,63 @@
+//! What the digest of a bookmark says about a text file.
+//!
+//! It holds the CRC-32 of all the content before the bookmark. Unlike a stronger hash, a CRC can be
+//! continued from its value, so a file that has not changed is not read again when a job resumes.
+
+use std::io::{self, Read, Write};
+
+use crc32fast::Hasher;
+
+use crate::message::Bookmark;
+
+/// Set if the low 32 bits are the CRC.
+const HAS_CRC: u64 = 1 << 32;
+/// Set if the last record was taken for whole though no line end followed it.
+const UNTERMINATED: u64 = 1 << 33;
+
+/// The digest of no content at all.
+pub(super) const EMPTY: u64 = HAS_CRC;
+
+pub(super) fn crc(bookmark: Bookmark) -> Option<u32> {
+    (bookmark.digest & HAS_CRC != 0).then_some(bookmark.digest as u32)
+}
+
+pub(super) fn is_unterminated(bookmark: Bookmark) -> bool {
+    bookmark.digest & UNTERMINATED != 0
+}
+
+pub(super) fn mark_unterminated(bookmark: &mut Bookmark) {
+    bookmark.digest |= UNTERMINATED;
+}
+
+/// Moves a bookmark past `bytes`. One that has no CRC gets none.
+pub(super) fn advance(bookmark: &mut Bookmark, bytes: &[u8], line_end: u8) {
+    bookmark.offset += bytes.len() as u64;
+    bookmark.mark += memchr::memchr_iter(line_end, bytes).count() as u64;
+    bookmark.digest = crc(*bookmark).map_or(0, |crc| {
+        let mut hasher = Hasher::new_with_initial(crc);
+        hasher.update(bytes);
+        HAS_CRC | u64::from(hasher.finalize())
+    });
+}
+
+/// The bookmark at the end of `content`.
+pub(super) fn measure(mut content: impl Read, line_end: u8) -> io::Result<Bookmark> {
+    struct Measure(Bookmark, u8);
+
+    impl Write for Measure {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            advance(&mut self.0, bytes, self.1);
+            if !matches!(bytes.last(), Some(b'\n' | b'\r')) {
+                mark_unterminated(&mut self.0);
+            }
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut measure = Measure(Bookmark { digest: EMPTY, ..Bookmark::default() }, line_end);
+    io::copy(&mut content, &mut measure).map(|_| measure.0)
+}

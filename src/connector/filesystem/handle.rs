@@ -1,0 +1,107 @@
+//! One file, opened so that a change to it cannot go unnoticed.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::message::{FileState, Seekable};
+use crate::storage::{Location, Stat};
+
+/// How many bytes of a file's start, and of its end, make a sample.
+const SAMPLE: u64 = 16 << 10;
+
+#[derive(Clone)]
+pub(super) struct Handle {
+    pub location: Location,
+    /// On the disk it stays the same file, whatever happens to its name.
+    pub file: Option<Arc<File>>,
+    pub stat: Stat,
+}
+
+impl Handle {
+    /// Opens a regular file. An object is taken to be as it was `listed`, and [`Self::reader`] checks that.
+    pub fn open(location: &Location, listed: Stat) -> io::Result<Self> {
+        match location.bucket {
+            Some(_) => Ok(Self { location: location.clone(), file: None, stat: listed }),
+            None => Self::of(location, Arc::new(File::open(&location.path)?)),
+        }
+    }
+
+    /// A file that is open already, and was last seen at `location`.
+    pub fn of(location: &Location, file: Arc<File>) -> io::Result<Self> {
+        Ok(Self { location: location.clone(), stat: file.metadata()?.into(), file: Some(file) })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.stat.size.unwrap_or(0)
+    }
+
+    /// Reads from the start. On the disk, that ends the use of any earlier reader.
+    pub fn reader(&self) -> io::Result<Box<dyn Seekable>> {
+        if let Some(mut file) = self.file.clone() {
+            return file.rewind().map(|()| Box::new(file) as _);
+        }
+        match self.location.open_version()? {
+            (object, stat) if stat.version == self.stat.version => Ok(object),
+            _ => Err(changed()),
+        }
+    }
+
+    /// A digest of the start and the end of the first `size` bytes. Appending leaves it as it is,
+    /// and any edit that moves a byte changes it.
+    pub fn sample(&self, size: u64) -> io::Result<u64> {
+        let ranges = [0..size.min(SAMPLE), size.saturating_sub(SAMPLE).max(SAMPLE)..size];
+        let (mut ranges, mut bytes) = (ranges.into_iter().filter(|range| !range.is_empty()), Vec::new());
+        if let Some(mut file) = self.file.as_deref() {
+            let position = file.stream_position()?;
+            bytes.reserve(size.min(2 * SAMPLE) as usize);
+            for range in ranges {
+                file.seek(SeekFrom::Start(range.start))?;
+                file.take(range.end - range.start).read_to_end(&mut bytes)?;
+            }
+            file.seek(SeekFrom::Start(position))?;
+        } else {
+            let object = self.reader()?;
+            ranges.try_for_each(|range| object.append(range, &mut bytes))?;
+        }
+        Ok(xxh3_64(&bytes).max(1))
+    }
+
+    /// Whether it starts with the bytes that `state` has a sample of.
+    pub fn has_sample(&self, state: &FileState) -> io::Result<bool> {
+        Ok(state.sample != 0 && self.size() >= state.size && self.sample(state.size)? == state.sample)
+    }
+
+    /// Fails if a file on the disk no longer has its `sample`. If it has only grown or been
+    /// touched, the handle and the sample are brought up to date. A bucket checks each request itself.
+    pub fn check(&mut self, sample: &mut u64) -> io::Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        let (now, size) = (Stat::from(file.metadata()?), self.size());
+        if now.version != self.stat.version {
+            let renewed = self.sample(now.size.unwrap_or(0))?;
+            if now.size < self.stat.size || self.sample(size)? != *sample {
+                return Err(changed());
+            }
+            (self.stat, *sample) = (now, renewed);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn changed() -> io::Error {
+    io::Error::other("it was truncated, rewritten or replaced while the job was reading it")
+}
+
+/// Notes in `state` how the file looks now.
+pub(super) fn describe(state: &mut FileState, stat: Stat) {
+    (state.size, state.modified) = (stat.size.unwrap_or(0), nanoseconds(stat));
+    (state.identity, state.version) = (stat.identity, stat.version);
+}
+
+/// When it was last written to.
+pub(super) fn nanoseconds(stat: Stat) -> u64 {
+    let age = stat.modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    age.map_or(0, |age| age.as_nanos() as u64)
+}

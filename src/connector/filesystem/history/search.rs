@@ -1,0 +1,255 @@
+//! Finds the files of a table's history among those that are there now.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::survey::{Found, Survey, Unclaimed, log_of, stems};
+use super::{History, Update, has_read};
+use crate::connector::filesystem::handle::{Handle, nanoseconds};
+use crate::connector::filesystem::walk::shown;
+use crate::error::{Error, Result};
+use crate::message::{FileState, Remainder, Whereabouts};
+
+/// After this many files were not found, a look stops comparing each missing file with all others.
+const SEARCHES: usize = 64;
+
+impl History {
+    /// Claims the files that are where they were, and returns the entries of the others.
+    pub(super) fn find_in_place(
+        &self,
+        survey: &mut Survey,
+        busy: &[bool],
+        updates: &mut Vec<Update>,
+    ) -> Result<Vec<(usize, FileState)>> {
+        let mut missing = Vec::new();
+        for (index, entry) in self.entries.iter().enumerate() {
+            let state = entry.state.lock();
+            if state.whereabouts == Whereabouts::BesideTable {
+                survey.add_beside(state.path.clone());
+            } else if state.whereabouts == Whereabouts::Gone && state.remainder != Remainder::Unread {
+                updates.extend(entry.is_open.then(|| Update(index, state.clone(), None, None)));
+                continue;
+            }
+            let found = survey.at(&state.path).filter(|&at| survey.files[at].stat.identity == state.identity);
+            let has_waited = found.is_some_and(|at| entry.has_waited(&state, survey.files[at].stat));
+            let is_due = entry.is_open || has_waited || state.remainder == Remainder::Unread;
+            match found.map(|at| &mut survey.files[at]) {
+                Some(file) if busy[index] || file.stat.version == state.version && !is_due => {
+                    file.is_claimed = true;
+                }
+                None if busy[index] => {}
+                _ => {
+                    let old = state.clone();
+                    drop(state);
+                    match claim(survey, &old, found.into_iter())? {
+                        Some((at, mut state)) => {
+                            state.remainder = if has_waited { Remainder::Unread } else { state.remainder };
+                            updates.push(Update(index, state, Some(at), None));
+                        }
+                        None => missing.push((index, old)),
+                    }
+                }
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Looks for files that were renamed, copied, compressed or deleted. Returns what is wrong if
+    /// one cannot be accounted for.
+    pub(super) fn find_elsewhere(
+        &self,
+        survey: &mut Survey,
+        missing: Vec<(usize, FileState)>,
+        updates: &mut Vec<Update>,
+    ) -> Result<Option<Error>> {
+        if missing.is_empty() {
+            return Ok(None);
+        }
+        survey.add_neighbors(&Vec::from_iter(missing.iter().map(|(_, state)| state)));
+        let reading = self.entries.iter().filter(|entry| entry.is_reading.load(Ordering::Acquire));
+        let reading: HashSet<u64> = reading.map(|entry| entry.state.lock().identity).collect();
+        if survey.folder.bucket.is_none() {
+            survey.files.iter_mut().for_each(|file| file.is_claimed |= reading.contains(&file.stat.identity));
+        }
+        let Unclaimed { all, by_identity, by_time, by_stem } = survey.unclaimed();
+
+        let wanted: HashSet<u64> = missing.iter().map(|(_, state)| state.identity).collect();
+        let mut lost = Vec::new();
+        for (index, state) in missing {
+            let renamed = by_identity.get(&state.identity).copied();
+            // An editor renames the old file and writes a longer one in its place, which is then the
+            // one to follow. A log that has grown under its new name is still the log.
+            let has_grown = |&at: &usize| survey.files[at].stat.size > Some(state.size) || !has_read(&state);
+            let is_enough = |&at: &usize| {
+                has_read(&state) || self.is_first_look || survey.files[at].stat.size >= Some(state.size)
+            };
+            let others = |&at: &usize| !wanted.contains(&survey.files[at].stat.identity);
+            let in_place = survey.at(&state.path).filter(is_enough).filter(others);
+            let candidates = [renamed.filter(has_grown), in_place, renamed.filter(|at| !has_grown(at))];
+            match claim(survey, &state, candidates.into_iter().flatten())? {
+                Some((at, state)) => updates.push(Update(index, state, Some(at), None)),
+                None => lost.push((index, state)),
+            }
+        }
+
+        let mut unfound = Vec::new();
+        for (index, state) in lost {
+            // A file that merely starts like a deleted one is a new file, so a copy must show where it
+            // comes from: by its time, by its name, or by the original's having been emptied.
+            let related = [by_time.get(&state.modified), by_stem.get(&state.path)];
+            let mut candidates: Vec<usize> = related.into_iter().flatten().flatten().copied().collect();
+            let is_younger = |at: usize| nanoseconds(survey.files[at].stat) >= state.modified;
+            if !has_read(&state) {
+                // Any file holds what was read of this one, so only the name of a rotated file counts.
+                candidates.retain(|&at| {
+                    let path = &survey.files[at].path;
+                    is_younger(at)
+                        && stems(path).any(|stem| stem == state.path)
+                        && log_of(path) == log_of(&state.path)
+                });
+                candidates.sort_by_key(|&at| survey.files[at].stat.modified);
+            } else if survey.at(&state.path).is_some() && unfound.len() < SEARCHES {
+                candidates.extend(all.iter().filter(|&&at| is_younger(at)));
+            }
+            match claim(survey, &state, candidates.into_iter())? {
+                Some((at, state)) => updates.push(Update(index, state, Some(at), None)),
+                None => unfound.push((index, state)),
+            }
+        }
+
+        Ok(self.account_for(survey, unfound, updates))
+    }
+
+    /// Notes the files that are nowhere in the survey as gone, unless that could lose or repeat rows.
+    fn account_for(
+        &self,
+        survey: &Survey,
+        unfound: Vec<(usize, FileState)>,
+        updates: &mut Vec<Update>,
+    ) -> Option<Error> {
+        for (index, state) in unfound {
+            let name = shown(&survey.folder.join(&state.path)).name();
+            let (state, file) = self
+                .follow_open(survey, index, &state)
+                .map_or((state, None), |(state, file)| (state, Some(file)));
+            let is_in_table = |file: &Found| file.whereabouts == Whereabouts::InTable;
+            let successor = survey.at(&state.path).map(|at| &survey.files[at]);
+            if successor.is_some_and(|file| is_in_table(file) && !file.is_claimed)
+                && !file.as_deref().is_some_and(has_name)
+            {
+                let message = format!(
+                    "'{name}' was replaced, rewritten or truncated, and what was read of it is in no other file"
+                );
+                let hint = match state.remainder {
+                    Remainder::Unread => {
+                        "put the old file back, or use another 'execution.checkpointing.dir' to start afresh"
+                    }
+                    _ => "put the old file back, or give the new one another name to have all of it read",
+                };
+                return Some(Error::failed(message).hint(hint));
+            }
+            // In a file that was written in one go, a last line without a line end may well be a row.
+            let may_hold_row =
+                state.remainder == Remainder::Incomplete && !state.has_grown && !self.is_first_look;
+            if state.remainder == Remainder::Unread && file.is_none()
+                || may_hold_row && !file.as_deref().is_some_and(has_name)
+            {
+                let error = Error::failed(format!("'{name}' is gone, and was not read to its end"));
+                return Some(
+                    error.hint("put it back, or use another 'execution.checkpointing.dir' to start afresh"),
+                );
+            }
+            if state.remainder == Remainder::Incomplete {
+                tracing::warn!("'{name}' is gone, and ended with an incomplete record");
+            }
+            updates.push(Update(index, FileState { whereabouts: Whereabouts::Gone, ..state }, None, file));
+        }
+        None
+    }
+
+    /// The state of a file that has left the table, if it is still open and holds what was read.
+    fn follow_open(
+        &self,
+        survey: &Survey,
+        index: usize,
+        state: &FileState,
+    ) -> Option<(FileState, Arc<File>)> {
+        let file = self.recent.0.lock().iter().find(|kept| kept.entry == index)?.file.clone();
+        let handle = Handle::of(&survey.folder.join(&state.path), file.clone()).ok()?;
+        Some((survey.verify(&handle, state).ok()??, file))
+    }
+
+    /// Follows the files that were gone: those that are back, and those that grow where they went.
+    pub(super) fn find_returned(
+        &self,
+        survey: &mut Survey,
+        busy: &[bool],
+        updates: &mut Vec<Update>,
+    ) -> Result<()> {
+        let updated: HashSet<usize> = updates.iter().map(|update| update.0).collect();
+        let gone = |index: usize| {
+            let state = self.entries[index].state.lock();
+            (state.whereabouts == Whereabouts::Gone && !busy[index] && !updated.contains(&index))
+                .then_some(state)
+        };
+        let mut returned = HashSet::new();
+        let Unclaimed { all, by_identity, .. } = survey.unclaimed();
+        for index in (0..if all.is_empty() { 0 } else { self.entries.len() }).rev() {
+            let Some(state) = gone(index) else { continue };
+            // In a bucket, any later object with the same content has the same identity.
+            let renamed =
+                by_identity.get(&state.identity).copied().filter(|_| survey.folder.bucket.is_none());
+            let candidates = renamed.into_iter().chain(survey.at(&state.path).filter(|_| has_read(&state)));
+            if let Some((at, state)) = claim(survey, &state, candidates)? {
+                returned.insert(index);
+                updates.push(Update(index, state, Some(at), None));
+            }
+        }
+        let recent = self.recent.0.lock().clone();
+        for kept in
+            recent.into_iter().filter(|kept| kept.entry < busy.len() && !returned.contains(&kept.entry))
+        {
+            let Some(old) = gone(kept.entry).map(|state| state.clone()) else { continue };
+            match self.follow_open(survey, kept.entry, &old) {
+                Some((state, file)) if state.remainder == Remainder::Unread => {
+                    updates.push(Update(kept.entry, state, None, Some(file)));
+                }
+                Some((state, file)) if has_name(&file) => {
+                    let entry = &self.entries[kept.entry];
+                    if file.metadata().is_ok_and(|now| entry.has_waited(&state, now.into())) {
+                        let state = FileState { remainder: Remainder::Unread, ..state };
+                        updates.push(Update(kept.entry, state, None, Some(file)));
+                    }
+                }
+                // A deleted file takes room on the disk for as long as it is open.
+                _ => self.recent.0.lock().retain(|other| other.entry != kept.entry),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Claims the first of the `candidates` that is the file of `state`.
+fn claim(
+    survey: &mut Survey,
+    state: &FileState,
+    candidates: impl Iterator<Item = usize>,
+) -> Result<Option<(usize, FileState)>> {
+    for at in candidates {
+        if let Some(state) = survey.compare(at, state)? {
+            survey.files[at].is_claimed = true;
+            return Ok(Some((at, state)));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether an open file was moved, rather than deleted or replaced.
+fn has_name(file: &File) -> bool {
+    #[cfg(unix)]
+    return file.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::nlink(&file) > 0);
+    #[cfg(not(unix))]
+    false
+}
