@@ -1,8 +1,8 @@
 //! Bytes to rows, and back.
 //!
 //! Every text format is decoded by one loop, in `decoder`, which lists the bad records. A
-//! format brings a parser, which reads one record straight into `column`s. Avro and
-//! Parquet are decoded by their libraries, but for flat Avro records, and then fitted to the table.
+//! format brings a parser, which reads one record straight into `column`s. Avro is read into the
+//! same columns by a loop of its own. Parquet is decoded by its library, and then fitted to the table.
 
 mod avro;
 mod binary;

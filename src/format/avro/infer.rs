@@ -1,6 +1,7 @@
 //! The columns that hold the records of a schema.
 
-use super::scalar::{Encoding, Meaning, Scalar};
+use super::meaning::Meaning;
+use super::scalar::{Encoding, Scalar};
 use super::types::{Id, Node, Types};
 use crate::error::{Error, Result};
 use crate::format::guess::{decimal, digits};

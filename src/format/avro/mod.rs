@@ -6,6 +6,7 @@
 mod confluent;
 mod container;
 mod infer;
+mod meaning;
 mod read;
 mod registry;
 mod resolve;

@@ -7,7 +7,8 @@ use std::mem::discriminant;
 
 use serde_json::Value;
 
-use super::scalar::{Meaning, Scalar};
+use super::meaning::Meaning;
+use super::scalar::Scalar;
 use super::types::{Id, Node, RecordField, Types};
 use super::value::{Missing, Plan, Step, ValueReader};
 use crate::error::{Error, Result};

@@ -6,7 +6,8 @@ use std::ops::Index;
 use serde_json::Value;
 use smallvec::{SmallVec, smallvec};
 
-use super::scalar::{Encoding, Meaning, Scalar};
+use super::meaning::Meaning;
+use super::scalar::{Encoding, Scalar};
 use super::wire::{block, choice, sized};
 use crate::error::{Error, Result};
 use crate::format::binary::{fault, write_length, write_long};

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::scalar::{Encoding, Meaning, Scalar};
+use super::meaning::Meaning;
+use super::scalar::{Encoding, Scalar};
 use super::types::{Id, Node, Types};
 use super::wire::{block, choice, long, sized};
 use crate::error::Error;
