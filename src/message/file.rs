@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bookmark, Split};
 
-/// Checkpoints store this, so its fields are part of their format.
+/// Checkpoints store this, so its fields and their order are part of their format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FileState {
     /// Its path below the table's folder. That follows a rename, and the id of its split does not.

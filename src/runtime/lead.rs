@@ -82,7 +82,7 @@ impl Lead {
 
         let mut splits = Vec::new();
         for (index, scan) in graph.scans.iter().enumerate() {
-            let saved = coordinator.as_ref().map(|coordinator| coordinator.saved(index));
+            let saved = coordinator.as_ref().map(|coordinator| coordinator.saved(index)).transpose()?;
             let host = |reader| site.host(graph.reading(index), reader);
             let (listing, found) = Listing::new(scan, saved.unwrap_or_default(), host)?;
             metrics.scans[index].begin(listing.finished(), listing.splits.len());

@@ -9,14 +9,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::file::{Checkpoint, SavedScan, SavedSplit, encode_table};
+use super::file::{Checkpoint, SavedFile, SavedScan, SavedSplit, encode_table};
 use super::handover::{Handover, unpublished};
 use super::layout::{Layout, Part};
 use super::storage::{Opening, Storage};
 use super::store::Store;
 use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
-use crate::message::{Bookmarks, Committer, DAWN};
+use crate::message::{Bookmarks, Committer, DAWN, FileState};
 use crate::metrics::CheckpointMetrics;
 use crate::plan::{Graph, Stage, Work};
 use crate::runtime::job::Job;
@@ -122,13 +122,14 @@ impl Coordinator {
     }
 
     /// What the latest checkpoint holds of a scan's splits.
-    pub fn saved(&self, scan: usize) -> Saved {
+    pub fn saved(&self, scan: usize) -> Result<Saved> {
         let splits = self.splits(scan);
-        Saved {
+        let files = splits.iter().filter_map(|(id, split)| Some((id, split.file.as_ref()?)));
+        Ok(Saved {
             bookmarks: self.bookmarks(scan),
-            files: splits.iter().filter_map(|(id, split)| Some((id.clone(), split.file.clone()?))).collect(),
+            files: files.map(|(id, file)| Ok((id.clone(), file.state()?))).collect::<Result<_>>()?,
             watermarks: splits.iter().map(|(id, split)| (id.clone(), split.watermark)).collect(),
-        }
+        })
     }
 
     fn splits(&self, scan: usize) -> &BTreeMap<String, SavedSplit> {
@@ -242,13 +243,16 @@ impl Coordinator {
                 continue;
             };
             let ended = |file| SavedSplit { bookmark: None, watermark: DAWN, file };
-            splits.extend(finished.into_iter().map(|(id, file)| (id, ended(file))));
+            let save = |file: Option<FileState>| file.as_ref().map(SavedFile::new).transpose();
+            for (id, file) in finished {
+                splits.insert(id, ended(save(file)?));
+            }
             for (number, id, bookmark, file) in open {
                 let split = splits.entry(id).or_insert(ended(None));
                 // A split that has not been opened since the job resumed keeps the watermark it had.
                 split.watermark =
                     split.watermark.max(watermarks.get(&(scan, number)).copied().unwrap_or(DAWN));
-                (split.bookmark, split.file) = (Some(bookmark), file);
+                (split.bookmark, split.file) = (Some(bookmark), save(file)?);
             }
         }
 

@@ -9,6 +9,7 @@ use arrow::array::{AsArray, RecordBatch, UInt8Array};
 use arrow::datatypes::UInt8Type;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,7 +61,23 @@ pub(super) struct SavedSplit {
     pub bookmark: Option<Bookmark>,
     pub watermark: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<FileState>,
+    pub file: Option<SavedFile>,
+}
+
+/// A [`FileState`] in postcard and Base64. A table may have very many finished files, and in this
+/// form each is small, and is encoded once rather than for every checkpoint.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SavedFile(String);
+
+impl SavedFile {
+    pub fn new(state: &FileState) -> Result<Self> {
+        let bytes = postcard::to_extend(state, Vec::new()).map_err(Error::internal)?;
+        Ok(Self(BASE64_STANDARD.encode(bytes)))
+    }
+
+    pub fn state(&self) -> Result<FileState> {
+        postcard::from_bytes(&BASE64_STANDARD.decode(&self.0).map_err(damaged)?).map_err(damaged)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -171,7 +171,7 @@ impl History {
     fn split(&mut self, survey: &Survey, Update(index, state, found, file): Update) -> Result<Option<Split>> {
         let (found, old) = (found.map(|at| &survey.files[at]), self.entries[index].state.lock().clone());
 
-        let location = found.map_or_else(|| survey.folder.join(&state.path), |found| found.location.clone());
+        let location = found.map_or_else(|| survey.locate(&state.path), |found| found.location.clone());
         let stat = match (found, &file) {
             (Some(found), _) => Stat { version: state.version, ..found.stat },
             (None, file) => {

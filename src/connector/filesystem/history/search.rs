@@ -130,7 +130,7 @@ impl History {
         updates: &mut Vec<Update>,
     ) -> Option<Error> {
         for (index, state) in unfound {
-            let name = shown(&survey.folder.join(&state.path)).name();
+            let name = shown(&survey.locate(&state.path)).name();
             let (state, file) = self
                 .follow_open(survey, index, &state)
                 .map_or((state, None), |(state, file)| (state, Some(file)));
@@ -177,7 +177,7 @@ impl History {
         state: &FileState,
     ) -> Option<(FileState, Arc<File>)> {
         let file = self.recent.0.lock().iter().find(|kept| kept.entry == index)?.file.clone();
-        let handle = Handle::of(&survey.folder.join(&state.path), file.clone()).ok()?;
+        let handle = Handle::of(&survey.locate(&state.path), file.clone()).ok()?;
         Some((survey.verify(&handle, state).ok()??, file))
     }
 

@@ -89,6 +89,13 @@ impl<'a> Survey<'a> {
         });
     }
 
+    /// It is joined as text, since in a bucket a path may start with a slash.
+    pub fn locate(&self, path: &str) -> Location {
+        let mut whole = self.folder.path.join("").into_os_string();
+        whole.push(path);
+        Location { path: whole.into(), bucket: self.folder.bucket.clone() }
+    }
+
     pub fn at(&self, path: &str) -> Option<usize> {
         self.by_path.get(path).copied()
     }
@@ -96,7 +103,7 @@ impl<'a> Survey<'a> {
     /// Adds a regular file that the table leaves out, if there is one.
     pub fn add_beside(&mut self, path: String) {
         if self.at(&path).is_none() {
-            let location = self.folder.join(&path);
+            let location = self.locate(&path);
             if let Some(stat) = location.stat().ok().filter(|stat| stat.size.is_some()) {
                 self.add(Found::new(path, location, stat, Whereabouts::BesideTable));
             }
