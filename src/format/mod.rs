@@ -63,6 +63,17 @@ pub(crate) trait Format: Send + Sync {
     /// `fields`, in any order. Fields that the format cannot hold are refused.
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>>;
 
+    /// A decoder of changes that are applied by a primary key, of which it decodes the `key` among its
+    /// `columns`. It adds the columns of [`crate::message::change_event`].
+    fn keyed_decoder(
+        &self,
+        _fields: &[Field],
+        _columns: &[usize],
+        _key: &[usize],
+    ) -> Result<Box<dyn Decoder>> {
+        Err(Error::internal(format!("the {} format holds no changes", self.name())))
+    }
+
     /// Fields that the format cannot hold are refused.
     fn encoder(&self, fields: &[Field]) -> Result<Encoder>;
 }

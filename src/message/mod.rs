@@ -6,6 +6,7 @@
 mod bad;
 mod batch;
 mod cast;
+pub(crate) mod change_event;
 mod container;
 mod detected;
 mod file;

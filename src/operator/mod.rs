@@ -6,9 +6,11 @@
 
 mod accumulator;
 mod aggregate;
+mod by_key;
 mod calc;
 mod calendar;
 mod clock;
+mod early;
 #[cfg(test)]
 pub(crate) mod harness;
 mod join;
@@ -27,9 +29,11 @@ mod watermark;
 mod window;
 
 pub(crate) use aggregate::{Aggregation, GroupAggregate, PreAggregate};
+pub(crate) use by_key::ApplyByKey;
 pub(crate) use calc::Calc;
 pub(crate) use calendar::Calendar;
 pub(crate) use clock::Clock;
+pub(crate) use early::{EarlyRetractions, RetractingInput};
 pub(crate) use join::{
     IntervalJoin, JoinKind, JoinSide, LookupJoin, Matching, Recall, RegularJoin, TemporalJoin,
 };
@@ -128,6 +132,8 @@ pub(crate) struct Output {
     pub dropped_because: &'static str,
     /// Retractions that were dropped because their row had never come, or had expired.
     pub stray_retractions: u64,
+    /// Which rows of its input those were.
+    pub strays: Vec<u32>,
 }
 
 impl Output {
@@ -135,6 +141,12 @@ impl Output {
         if batch.len > 0 {
             self.batches.push(batch);
         }
+    }
+
+    /// Counts a row of the input that retracts a row which the operator does not have.
+    pub fn stray(&mut self, row: usize) {
+        self.stray_retractions += 1;
+        self.strays.push(row as u32);
     }
 
     /// Counts rows that were dropped, with the words that complete "dropped 3 rows".

@@ -121,7 +121,7 @@ impl Operator for Materializer {
             } else if let Some(id) = equals.groups.pop(encoded.row(row)) {
                 rows.remove(id);
             } else {
-                out.stray_retractions += 1;
+                out.stray(row);
             }
         }
         rows.sweep()

@@ -66,7 +66,7 @@ impl Operator for Upserter {
                 self.rows.remove(id);
                 (id, is_latest)
             } else {
-                out.stray_retractions += 1;
+                out.stray(row);
                 continue;
             };
             if is_latest && seen.insert(key) {

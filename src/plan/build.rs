@@ -44,7 +44,14 @@ impl Graph {
             gathered.absorb(&flow);
             for &from in &flow.taps {
                 let (distribution, fields) = (distribution.clone(), flow.fields.clone());
-                self.edges.push(Edge { from, to: tap.stage, port, distribution, fields });
+                self.edges.push(Edge {
+                    from,
+                    to: tap.stage,
+                    port,
+                    distribution,
+                    fields,
+                    updating: flow.updating,
+                });
             }
         }
         if matches!(self.stages[tap.stage].work, Work::Compute) {

@@ -1,5 +1,6 @@
 //! A relation while it is being lowered: where its rows are, and what is known about them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::lineage::Lineage;
@@ -18,6 +19,11 @@ pub(super) struct Flow {
     pub roles: Vec<Role>,
     /// Whether rows can be retracted.
     pub updating: bool,
+    /// Digests of the conditions that its rows have met while they could be retracted. If one of them
+    /// changed, a row and its retraction could meet different fates.
+    pub update_filters: BTreeSet<String>,
+    /// Whether such a condition, or a column that was computed meanwhile, depends on the time zone.
+    pub updates_in_zone: bool,
     /// Columns that no two rows of the result agree in, if any are known.
     pub key: Option<Vec<usize>>,
     /// The order in which the final rows should be shown.
@@ -78,6 +84,8 @@ impl Flow {
             roles: vec![Role::Plain; fields.len()],
             fields,
             updating: false,
+            update_filters: BTreeSet::new(),
+            updates_in_zone: false,
             key: None,
             order: Vec::new(),
             scans: Vec::new(),
@@ -114,6 +122,8 @@ impl Flow {
         add(&mut self.scans, &other.scans);
         add(&mut self.timing, &other.timing);
         self.updating |= other.updating;
+        self.updates_in_zone |= other.updates_in_zone;
+        self.update_filters.extend(other.update_filters.iter().cloned());
     }
 
     /// Makes plain all the columns that watermarks spoke of.

@@ -105,6 +105,8 @@ pub(crate) struct Edge {
     pub port: usize,
     pub distribution: Distribution,
     pub fields: Vec<Field>,
+    /// Whether its rows can be retractions.
+    pub updating: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -28,6 +28,13 @@ const TUNING: &[&str] = &[
     "source.max-record-size",
     "source.report-statistics",
 ];
+/// The options that choose which of a change stream's events are read.
+const EVENT_FILTERS: &[&str] = &[
+    "canal-json.database.include",
+    "canal-json.table.include",
+    "value.canal-json.database.include",
+    "value.canal-json.table.include",
+];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -41,6 +48,12 @@ pub(crate) struct Identity {
     pub tables: Vec<Vec<Trace>>,
     /// Whether it takes retractions.
     pub retracts: bool,
+    /// A digest of those filters before it that retractions pass through. Format 2 does not have it.
+    #[serde(default)]
+    pub update_filters: Option<String>,
+    /// The time zone, if it decides what its retractions hold or which of them reach it.
+    #[serde(default)]
+    pub update_zone: Option<String>,
     /// Whether its state is of no use without its sink.
     pub of_sink: bool,
 }
@@ -62,6 +75,10 @@ pub(super) struct State {
     /// A condition that decides what it emits, and not what it keeps.
     pub filter: String,
     pub of_sink: bool,
+    /// If it keeps the whole rows of its inputs, the column at which they start in each one's table.
+    pub row_starts: Vec<usize>,
+    /// The column of its input that says how many rows in a run one retraction takes back.
+    pub run_length: Option<usize>,
 }
 
 pub(crate) fn digest(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
@@ -85,7 +102,19 @@ pub(super) fn records_of(table: &Table) -> String {
     options(table, &[DESTINATION, READING].concat(), TUNING)
 }
 
+pub(super) fn event_filters(table: &Table) -> String {
+    options(table, EVENT_FILTERS, &[])
+}
+
 impl Identity {
+    /// The one column of a last table, if the operator can be added to a running job without harm to the
+    /// operators after it. It must then be given a row in that table.
+    pub(super) const STARTED_MIDWAY: &str = "started midway";
+
+    pub fn can_start_midway(&self) -> bool {
+        self.tables.last() == Some(&Trace::own(&[Self::STARTED_MIDWAY]))
+    }
+
     pub(super) fn of_source(table: &Table) -> Self {
         let options = options(table, &[DESTINATION, READING].concat(), &[]);
         Self { meaning: digest([&table.name]), options, ..Self::default() }

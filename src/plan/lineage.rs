@@ -210,7 +210,7 @@ impl Lineage {
 impl State {
     /// One table of whole rows, behind the `key` that they are found by.
     pub fn keyed(input: &Lineage, key: &[usize]) -> Self {
-        Self::new([input.set(key)], [input.behind(key)])
+        Self { row_starts: vec![key.len()], ..Self::new([input.set(key)], [input.behind(key)]) }
     }
 }
 

@@ -16,6 +16,7 @@ mod printout;
 mod screen;
 mod sink;
 mod source;
+mod split_order;
 #[cfg(test)]
 mod tests;
 

@@ -8,13 +8,14 @@ use super::decoder::{Filler, WithConstants};
 use super::key::Key;
 use super::pairing::Pairing;
 use super::screen::Screen;
+use super::split_order::{MODIFIED, WithSplitOrder};
 use super::{Origin, Table};
 use crate::config::{ScanShuffle, TableConfig};
 use crate::connector::{Constant, Input, Scan};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::function::{Expr, Functions};
-use crate::message::{Bookmarks, Decoder, FileStates, Splits};
+use crate::message::{Bookmarks, Decoder, FileStates, Splits, change_event};
 use crate::types::Kind;
 
 /// Making one checks every option and opens nothing.
@@ -30,6 +31,11 @@ pub(crate) struct Source {
     pub updating: bool,
     /// Whether each row replaces that of its primary key, and a delete has only the key.
     pub upsert: bool,
+    /// Whether it is a change stream with a primary key. Its decoders then add the columns of
+    /// [`change_event`], and a retraction may have only the key.
+    pub by_key: bool,
+    /// Whether its splits are files.
+    pub is_files: bool,
     /// The connector and the format, for `EXPLAIN`.
     pub connector: &'static str,
     pub format: &'static str,
@@ -96,6 +102,10 @@ impl Source {
             None => None,
         };
         let updating = upsert || format.as_ref().is_some_and(|format| format.updating());
+        let by_key = updating && !upsert && !table.primary_key.is_empty();
+        if by_key && connector.files && !input.bounded() {
+            constants.push((MODIFIED, Constant::Metadata("file.modification-time")));
+        }
         let dead_letters = table.dead_letters()?;
         let decoded: Vec<usize> = columns.iter().copied().filter(is_stored).collect();
         let fields = table.fields(&decoded);
@@ -108,7 +118,7 @@ impl Source {
                 sets_aside: dead_letters.is_some(),
                 time: event_time(table, columns).filter(|_| !config.batch_mode),
                 updating,
-                upsert,
+                upsert: upsert || by_key,
             },
             dead_letters,
             shuffle: assembly.shuffle,
@@ -119,6 +129,8 @@ impl Source {
             bounded: input.bounded(),
             upsert,
             updating,
+            by_key,
+            is_files: connector.files,
             connector: name,
             format: format.as_ref().map_or("rows", |format| format.name()),
             table: table.clone(),
@@ -165,6 +177,21 @@ impl Source {
         self.input.checkpointed(bookmarks);
     }
 
+    /// Whether it is read in a format whose records are changes. Its splits may then retract each other's rows.
+    pub fn is_change_stream(&self) -> bool {
+        self.updating && !self.upsert
+    }
+
+    /// The columns that its format decodes, by their index in the table.
+    pub fn formatted(&self) -> Vec<usize> {
+        let is_in_key = |column| self.upsert && self.key.iter().any(|key| key.columns.contains(column));
+        self.decoded
+            .iter()
+            .filter(|column| self.recorded.contains(column) && !is_in_key(column))
+            .copied()
+            .collect()
+    }
+
     /// Makes exactly the columns that were asked for, metadata and partition values included.
     pub fn decoder(&self) -> Result<Box<dyn Decoder>> {
         let records = match &self.codec {
@@ -173,15 +200,21 @@ impl Source {
                     let position = self.key.as_ref()?.columns.iter().position(|other| other == column);
                     position.filter(|_| self.upsert || !self.recorded.contains(column))
                 };
-                let in_value = |column: &usize| {
-                    self.recorded.binary_search(column).ok().filter(|_| in_key(column).is_none())
+                let (fields, formatted) = (self.table.fields(&self.recorded), self.formatted());
+                let columns = positions(&formatted, &self.recorded);
+                let mut in_key: Vec<_> = self.decoded.iter().map(in_key).collect();
+                let values = if self.by_key {
+                    in_key.extend([None; change_event::SPLIT]);
+                    format.keyed_decoder(
+                        &fields,
+                        &columns,
+                        &positions(&self.table.primary_key, &formatted),
+                    )?
+                } else {
+                    format.decoder(&fields, &columns)?
                 };
-                let columns: Vec<usize> = self.decoded.iter().filter_map(in_value).collect();
-                let values = format.decoder(&self.table.fields(&self.recorded), &columns)?;
                 match &self.key {
-                    Some(key) => {
-                        Box::new(Pairing::new(values, key, self.decoded.iter().map(in_key).collect())?)
-                    }
+                    Some(key) => Box::new(Pairing::new(values, key, in_key)?),
                     None => values,
                 }
             }
@@ -190,8 +223,18 @@ impl Source {
                 decoder.ok_or_else(|| Error::internal("a source without a decoder"))?
             }
         };
-        Ok(Box::new(WithConstants::new(records, &self.fillers)?))
+        let rows = Box::new(WithConstants::new(records, &self.fillers)?);
+        if !self.by_key {
+            return Ok(rows);
+        }
+        let path = self.table.options.get("path").map(|path| self.table.folder.join(&path.text));
+        Ok(Box::new(WithSplitOrder::new(rows, path.as_deref())))
     }
+}
+
+/// Where those of `columns` are that are `among` some others.
+fn positions(columns: &[usize], among: &[usize]) -> Vec<usize> {
+    columns.iter().filter_map(|column| among.iter().position(|other| other == column)).collect()
 }
 
 /// The name of the table's event time, and its value over the decoded `columns`.

@@ -4,6 +4,7 @@ mod analyze;
 mod architecture;
 mod bad_records;
 mod binary;
+mod change_streams;
 mod checkpoints;
 mod cli;
 mod conformance;

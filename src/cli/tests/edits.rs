@@ -71,6 +71,43 @@ fn a_filter_may_be_added_changed_or_removed() {
     resumes(&[JOIN], &[("m < 6", "m < 6 AND m + p > 402")], "a: x 403, x 405");
 }
 
+/// Sums the sums of `k`, which update.
+const TOTAL: &str =
+    "a SELECT 'all', SUM(s) FROM (SELECT k, SUM(m) AS s FROM t WHERE m <> 1 GROUP BY k) WHERE s < 5";
+
+#[test]
+fn a_filter_over_updates_may_not_change_before_state() {
+    let words = ["'GroupAggregate(SUM(", "a filter over updates"];
+    for edit in [("s < 5", "s < 50"), ("s < 5", "s < 2"), ("WHERE s < 5", "")] {
+        refuses(&[TOTAL], &[edit], &words);
+    }
+    stops(&job(&[TOTAL]), &format!("{IGNORE} {}", job(&[&TOTAL.replace("s < 5", "s < 50")])), &words);
+    let joined = "a SELECT 'all', SUM(s) FROM (SELECT k, SUM(m) AS s FROM t GROUP BY k) g JOIN u ON g.k = u.k AND s < p";
+    refuses(&[joined], &[("s < p", "s > p")], &words);
+    // The first filter meets only inserts, and no state follows the last.
+    let wide = TOTAL.replace("s < 5", "s < 50");
+    resumes(&[&wide], &[("m <> 1", "m <> 5")], "a: all 30");
+    resumes(&[&wide], &[("s < 50", "s < 50 HAVING SUM(s) > 0")], "a: all 35");
+}
+
+#[test]
+fn the_time_zone_of_an_expression_over_updates_may_not_change() {
+    let zoned =
+        |zone: &str, insert: &str| format!("SET 'table.local-time-zone' = '{zone}'; {}", job(&[insert]));
+    let by_time = "a SELECT FROM_UNIXTIME(s), COUNT(*) FROM (SELECT SUM(m) AS s FROM t GROUP BY k) GROUP BY FROM_UNIXTIME(s)";
+    stops(&zoned("UTC", by_time), &zoned("Asia/Tokyo", by_time), &["time zone"]);
+    let wide = TOTAL.replace("s < 5", "s < 50");
+    goes_on(&zoned("UTC", &wide), &zoned("Asia/Tokyo", &wide), "a: all 35");
+}
+
+#[test]
+fn a_new_operator_may_not_meet_the_retractions_of_older_rows() {
+    let total = "b SELECT 'all', SUM(s) FROM (SELECT k, SUM(m) AS s FROM t GROUP BY k)";
+    stops(&job(&[SUMS]), &job(&[SUMS, total]), &["'GroupAggregate(SUM(", "never saw"]);
+    // Behind an operator that is new as well, it sees every row that is retracted.
+    goes_on(&job(&[SUMS]), &job(&[SUMS, &total.replace("BY k", "BY k, n")]), "a: x 16, y 20; b: all 26");
+}
+
 #[test]
 fn a_projection_may_compute_anything_from_what_is_kept() {
     assert_eq!(resumes(&[SUMS], &[("k, SUM(m)", "UPPER(k), 2 * SUM(m)")], "a: X 32, Y 40"), "");

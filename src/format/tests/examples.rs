@@ -130,7 +130,7 @@ fn debezium_changes() {
         Table::new("debezium-json", "schema-include=true", &[Kind::Int]).rows(wrapped),
         r#"+I{"a":1}"#
     );
-    assert!(table.read(wrapped).unwrap().first_bad.unwrap().contains("schema-include"));
+    assert_eq!(table.rows(wrapped), r#"+I{"a":1}"#);
 }
 
 #[test]

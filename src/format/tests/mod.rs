@@ -8,6 +8,7 @@ use crate::message::{Batch, Content, Decoded, Raw, SplitInfo};
 use crate::types::Kind;
 
 mod avro;
+mod changes;
 mod containers;
 mod detection;
 mod examples;

@@ -91,6 +91,10 @@ impl Accumulator for Distinct {
         self.inner.clear(groups);
     }
 
+    fn is_empty(&self, group: u32) -> bool {
+        self.groups.latest(group).is_none()
+    }
+
     fn size(&self) -> usize {
         self.pairs.size() + occupied(&self.counts) + self.groups.size() + self.inner.size()
     }

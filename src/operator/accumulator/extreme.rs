@@ -62,6 +62,10 @@ impl<T: ArrowPrimitiveType, const MAX: bool> Accumulator for Extreme<T, MAX> {
         groups.iter().for_each(|&group| self.best[group as usize] = None);
     }
 
+    fn is_empty(&self, group: u32) -> bool {
+        self.best[group as usize].is_none()
+    }
+
     fn size(&self) -> usize {
         occupied(&self.best)
     }

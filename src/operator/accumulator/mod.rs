@@ -68,6 +68,9 @@ trait Accumulator: Send {
 
     fn clear(&mut self, groups: &[u32]);
 
+    /// Whether all that was added to a group has been retracted, and nothing else has.
+    fn is_empty(&self, group: u32) -> bool;
+
     fn size(&self) -> usize;
 }
 
@@ -129,6 +132,12 @@ impl Accumulators {
     /// The rows added to a group, less those retracted.
     pub fn rows(&self, group: u32) -> i64 {
         self.rows.get(group)
+    }
+
+    /// Whether a group can be forgotten. One without rows cannot if an update has come before the row
+    /// that it changes.
+    pub fn is_empty(&self, group: u32) -> bool {
+        self.rows.is_empty(group) && self.calls.iter().all(|call| call.accumulator.is_empty(group))
     }
 
     pub fn resize(&mut self, groups: usize) {

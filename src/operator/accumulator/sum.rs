@@ -16,6 +16,9 @@ pub(super) trait Sum: Copy + Default + Send + 'static {
     /// `sign` is 1 or -1.
     fn add(&mut self, other: Self, sign: i64);
 
+    /// Whether its terms have cancelled.
+    fn is_zero(self) -> bool;
+
     /// `scale` is that of decimal terms.
     fn columns(sums: impl Iterator<Item = Self> + Clone, scale: i8) -> Vec<ArrayRef>;
 
@@ -39,6 +42,10 @@ impl Sum for i64 {
 
     fn add(&mut self, other: Self, sign: i64) {
         *self = self.wrapping_add(other.wrapping_mul(sign));
+    }
+
+    fn is_zero(self) -> bool {
+        self == 0
     }
 
     fn columns(sums: impl Iterator<Item = Self> + Clone, _: i8) -> Vec<ArrayRef> {
@@ -76,6 +83,10 @@ impl Sum for DecimalSum {
     fn add(&mut self, other: Self, sign: i64) {
         self.high += other.high * i128::from(sign);
         self.low += other.low * i128::from(sign);
+    }
+
+    fn is_zero(self) -> bool {
+        self.value() == i256::ZERO
     }
 
     fn columns(sums: impl Iterator<Item = Self> + Clone, scale: i8) -> Vec<ArrayRef> {
@@ -141,6 +152,13 @@ impl Sum for FloatSum {
         self.error += (a - (self.sum - rounded)) + (b - rounded) + other.error * sign as f64;
         self.plus_infinite += other.plus_infinite * sign;
         self.minus_infinite += other.minus_infinite * sign;
+    }
+
+    /// Terms that cancel leave a rounding error in `sum`, and nearly its opposite in `error`. A sum that
+    /// has overflowed cannot recover, so it may as well start afresh.
+    fn is_zero(self) -> bool {
+        let is_cancelled = !self.sum.is_finite() || (self.sum + self.error).abs() <= 1e-9 * self.sum.abs();
+        is_cancelled && self.plus_infinite == 0 && self.minus_infinite == 0
     }
 
     fn columns(sums: impl Iterator<Item = Self> + Clone, _: i8) -> Vec<ArrayRef> {
@@ -209,6 +227,10 @@ impl Sum for Moments {
     fn add(&mut self, other: Self, sign: i64) {
         self.terms.add(other.terms, sign);
         self.squares.add(other.squares, sign);
+    }
+
+    fn is_zero(self) -> bool {
+        self.terms.is_zero() && self.squares.is_zero()
     }
 
     fn columns(sums: impl Iterator<Item = Self> + Clone, scale: i8) -> Vec<ArrayRef> {

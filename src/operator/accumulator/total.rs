@@ -53,6 +53,10 @@ impl Accumulator for Counter {
         groups.iter().for_each(|&group| self.0[group as usize] = 0);
     }
 
+    fn is_empty(&self, group: u32) -> bool {
+        self.get(group) == 0
+    }
+
     fn size(&self) -> usize {
         occupied(&self.0)
     }
@@ -115,6 +119,11 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for To
 
     fn clear(&mut self, groups: &[u32]) {
         groups.iter().for_each(|&group| self.groups[group as usize] = Default::default());
+    }
+
+    fn is_empty(&self, group: u32) -> bool {
+        let (count, sum) = self.groups[group as usize];
+        count == 0 && sum.is_zero()
     }
 
     fn size(&self) -> usize {

@@ -90,6 +90,10 @@ impl<C: Collection> Accumulator for Values<C> {
         }
     }
 
+    fn is_empty(&self, group: u32) -> bool {
+        self.groups[group as usize].len() == 0
+    }
+
     fn size(&self) -> usize {
         let Usage { filled, entries, seen, long_bytes } = self.usage;
         occupied(&self.groups) + filled * C::COST.0 + entries * (C::COST.1 + long_bytes / seen.max(1))

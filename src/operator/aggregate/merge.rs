@@ -96,7 +96,7 @@ impl Merger {
                 None => _ = self.emitted.take(id),
             }
         }
-        self.forget(&ids.iter().copied().filter(|&id| self.accumulators.rows(id) == 0).collect::<Vec<_>>());
+        self.forget(&ids.iter().copied().filter(|&id| self.accumulators.is_empty(id)).collect::<Vec<_>>());
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use crate::state::{Keys, RowCodec};
 /// Emits its rows in their order, each followed by the `added` columns of each of its matches.
 ///
 /// It keeps no state, so it cannot know what a retraction's row once met. If rows are `updating`,
-/// it pads the retractions and adds the column by which [`Recall`](super::Recall) completes them.
+/// it pads the rows without a match, and adds the column by which [`Recall`](super::Recall) completes them.
 #[derive(Clone)]
 pub(crate) struct LookupJoin {
     pub table: Lookups,
@@ -126,10 +126,10 @@ impl Joiner {
         for row in range {
             let count = ours[next..].iter().take_while(|&&other| other == row).count();
             matches.extend((next..next + count).map(|pair| Some(pair as u32)));
-            if count == 0 && (self.join.outer || !rows.change(row as usize).adds()) {
+            if count == 0 && (self.join.outer || self.join.updating) {
                 matches.push(None);
             }
-            counts.resize(matches.len(), count.max(1) as i32);
+            counts.resize(matches.len(), count.max(self.join.outer.into()) as i32);
             picks.resize(matches.len(), row);
             next += count;
         }
@@ -211,7 +211,8 @@ mod tests {
             let mut join =
                 LookupJoin { table, keys, residual: None, added, outer, updating: true }.build().unwrap();
             let recall = Recall { types: vec![Int64, Int64, Int64, Int32], identity: vec![0, 1], ttl: None };
-            let (mut recall, mut expected) = (Driver::new(recall).keyed_by(&[0, 1]), Vec::<Vec<Row>>::new());
+            let (mut recall, mut expected) =
+                (Driver::new(recall).keyed_by(&[0, 1]), Vec::<(Row, Vec<Row>)>::new());
             let log = changelog(rng, &[4, 3], 100, true);
             for (version, piece) in (1..).zip(cut(rng, &log)) {
                 let mut out = Output::default();
@@ -229,14 +230,15 @@ mod tests {
                     if !change.adds() {
                         _ = expected
                             .iter()
-                            .rposition(|rows| rows[0][..2] == *row)
+                            .rposition(|(left, _)| left == row)
                             .map(|last| expected.remove(last));
-                    } else if !met.is_empty() {
-                        expected.push(met.into_iter().map(|value| [&row[..], &[value]].concat()).collect());
+                    } else {
+                        let joined = met.into_iter().map(|value| [&row[..], &[value]].concat());
+                        expected.push((row.clone(), joined.collect()));
                     }
                 }
             }
-            recall.expect_result(expected.concat());
+            recall.expect_result(expected.into_iter().flat_map(|(_, joined)| joined).collect());
         });
     }
 }

@@ -11,7 +11,8 @@ use crate::operator::{Blueprint, Operator, Output};
 use crate::state::{Expiry, Groups, RowCodec, RowStore, grown, occupied};
 
 /// Follows a [`LookupJoin`](super::LookupJoin) of updates, and takes off its last column, which
-/// says how many rows the same left row gave. Those come one after another.
+/// says how many rows the same left row gave. Those come one after another. A row that met
+/// nothing in an inner join says 0. It is kept, so that its retraction is not taken for an early one.
 #[derive(Clone, Debug)]
 pub(crate) struct Recall {
     pub types: Vec<DataType>,
@@ -56,14 +57,14 @@ impl Operator for Recaller {
                 *grown(&mut self.counts, id, 0) = counts.value(row);
                 self.by_identity.insert(identity, id);
                 self.expiry.touch(id);
-                ids.push(id);
-            } else {
-                // A row that met nothing in an inner join has left nothing to retract.
-                let count = self.by_identity.latest(identity).map_or(0, |id| self.counts[id as usize]);
-                for id in (0..count).map_while(|_| self.by_identity.pop(identity)) {
+                ids.extend((counts.value(row) > 0).then_some(id));
+            } else if let Some(count) = self.by_identity.latest(identity).map(|id| self.counts[id as usize]) {
+                for id in (0..count.max(1)).map_while(|_| self.by_identity.pop(identity)) {
                     self.rows.remove(id);
-                    ids.push(id);
+                    ids.extend((count > 0).then_some(id));
                 }
+            } else {
+                out.stray(row);
             }
             changes.resize(ids.len(), batch.change(row));
         }

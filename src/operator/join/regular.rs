@@ -78,7 +78,7 @@ impl Operator for Joiner {
                 pairs.rows[port].remove(id);
                 (id, key.is_some() && own.by_key.remove(id))
             } else {
-                out.stray_retractions += 1;
+                out.stray(row);
                 continue;
             };
             let key = key.filter(|_| port == 0 || only || !pairs.one_decides());

@@ -75,7 +75,7 @@ impl Reviser {
             {
                 self.retracted[id as usize] = true;
             } else {
-                out.stray_retractions += 1;
+                out.stray(row);
             }
         }
         self.rows.sweep()?;

@@ -184,7 +184,7 @@ impl Standings {
             self.rows.remove(id);
             return true;
         }
-        out.stray_retractions += 1;
+        out.stray(row);
         false
     }
 

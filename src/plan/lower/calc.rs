@@ -5,10 +5,20 @@ use crate::error::Result;
 use crate::function::Expr;
 use crate::operator::{Calc, Unnest, Values};
 use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::State;
+use crate::plan::identity::{State, digest};
 use crate::plan::lineage::Lineage;
 use crate::plan::{Op, Rel, Work};
 use crate::types::{Field, Kind};
+
+/// Whether an expression computes with an instant, or reads one from a local time.
+fn may_use_zone(expr: &Expr) -> bool {
+    let Some((name, args)) = expr.as_call() else { return false };
+    let is_instant = |expr: &Expr| matches!(expr.ty.kind, Kind::TimestampLtz(_));
+    matches!(name, "FROM_UNIXTIME" | "UNIX_TIMESTAMP")
+        || args.iter().any(|arg| {
+            is_instant(arg) || (is_instant(expr) && !arg.ty.kind.is_numeric()) || may_use_zone(arg)
+        })
+}
 
 impl Planner<'_> {
     /// A projection, a filter, or the one on top of the other.
@@ -27,7 +37,12 @@ impl Planner<'_> {
             Op::Over { .. } => self.top_n(input, &mut terms, &used).map_err(|error| error.at(input.span))?,
             _ => None,
         };
-        let flow = ranked.map_or_else(|| self.lower(input), Ok)?;
+        let mut flow = ranked.map_or_else(|| self.lower(input), Ok)?;
+        flow.updates_in_zone |= flow.updating && projections.iter().flatten().chain(&terms).any(may_use_zone);
+        if flow.updating && !terms.is_empty() {
+            let lineage = Lineage::of(input);
+            flow.update_filters.insert(digest([&lineage.rows, &lineage.terms(&terms)]));
+        }
         Ok(self.calc(flow, terms, projections, rel.fields.clone()))
     }
 

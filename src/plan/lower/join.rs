@@ -69,6 +69,7 @@ impl Planner<'_> {
         manner.extend(broadcast.map(|port| [", left side broadcast", ", right side broadcast"][port]));
         detail += &manner;
         state.terms.push(manner);
+        state.row_starts = matching.sides.iter().map(|side| side.keys.len()).collect();
         if kind != JoinKind::Inner {
             // It has counted each row's matches.
             state.terms.push(state.filter.clone());

@@ -110,7 +110,12 @@ impl Planner<'_> {
                 Recall { types: flow.types(), identity: identity.clone(), ttl: self.config.state_ttl };
             let pairs = Lineage::of(rel);
             let table = [pairs.behind(&identity), Trace::own(&["matches"])].concat();
-            let state = State { filter: pairs.filters, ..State::new([pairs.rows], [table]) };
+            let state = State {
+                filter: pairs.filters,
+                row_starts: vec![identity.len()],
+                run_length: Some(flow.fields.len() - 1),
+                ..State::new([pairs.rows], [table])
+            };
             flow = self.exchange(
                 vec![(flow, Distribution::Hash(identity))],
                 Step::new("Recall", detail, recall),

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use tables::Tables;
 
 use super::flow::{Flow, Role, Step};
-use super::identity::{State, digest};
+use super::identity::{State, digest, digest_set};
 use super::lineage::Lineage;
 use super::prune::prune;
 use super::push_down::push_down;
@@ -30,7 +30,7 @@ use super::{Distribution, Graph, Identity, Op, Query, Rel, Work};
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
 use crate::function::Functions;
-use crate::operator::Clock;
+use crate::operator::{Clock, EarlyRetractions, RetractingInput};
 use crate::table::Printout;
 
 /// How the caller of a `SELECT` wants its rows.
@@ -103,7 +103,11 @@ impl Planner<'_> {
             }
         };
         let flow = flow.map_err(|error| error.at(rel.span))?;
-        let flow = Flow { fields: rel.fields.clone(), lineage: Lineage::of(rel), ..flow };
+        let mut flow = Flow { fields: rel.fields.clone(), lineage: Lineage::of(rel), ..flow };
+        if !flow.updating {
+            flow.update_filters.clear();
+            flow.updates_in_zone = false;
+        }
         self.lowered.push((rel.clone(), flow.clone()));
         Ok(flow)
     }
@@ -117,14 +121,49 @@ impl Planner<'_> {
     /// Runs an operator in a new stage, with each of `inputs` on the port of its position.
     ///
     /// The flow that it returns still describes the first input, and updates if any input does.
-    fn exchange(&mut self, inputs: Vec<(Flow, Distribution)>, step: Step, state: State) -> Flow {
+    fn exchange(&mut self, inputs: Vec<(Flow, Distribution)>, step: Step, mut state: State) -> Flow {
+        let step = self.keeping_early_retractions(&inputs, step, &mut state);
+        // A join's condition decides which pairs it retracts.
+        let pairs_update = inputs.len() > 1 && inputs.iter().any(|(flow, _)| flow.updating);
+        let filter = pairs_update.then(|| state.filter.clone());
         let identity = self.identify(step.name, &Vec::from_iter(inputs.iter().map(|(flow, _)| flow)), state);
-        let flow = self.graph.gather(inputs, Work::Compute, self.config.parallelism, identity);
+        let mut flow = self.graph.gather(inputs, Work::Compute, self.config.parallelism, identity);
+        flow.update_filters.extend(filter);
         self.graph.chain(flow, step)
     }
 
+    /// Behind a change stream, lets an operator that keeps whole rows take a retraction before its row.
+    fn keeping_early_retractions(
+        &self,
+        inputs: &[(Flow, Distribution)],
+        step: Step,
+        state: &mut State,
+    ) -> Step {
+        let is_change_stream = |&scan: &usize| self.graph.scans[scan].source.is_change_stream();
+        let may_be_early =
+            inputs.iter().any(|(flow, _)| flow.updating && flow.scans.iter().any(is_change_stream));
+        if !may_be_early || state.row_starts.is_empty() {
+            return step;
+        }
+        let mut ports = Vec::new();
+        for (port, (flow, distribution)) in inputs.iter().enumerate() {
+            let key = if let Distribution::Hash(key) = distribution { key.clone() } else { Vec::new() };
+            let row = &state.tables[port][state.row_starts[port]..][..flow.fields.len()];
+            let table = key.iter().map(|&column| &row[column]).chain(row).cloned().collect();
+            state.tables.push(table);
+            let identity = match state.run_length {
+                // The lookup has not filled in the retraction's other columns.
+                Some(_) => key.clone(),
+                None => flow.identity().unwrap_or_default(),
+            };
+            ports.push(RetractingInput { types: flow.types(), key, identity, run_length: state.run_length });
+        }
+        let keeper = EarlyRetractions { inner: step.blueprint, inputs: ports, ttl: self.config.state_ttl };
+        Step { blueprint: Arc::new(keeper), ..step }
+    }
+
     fn identify(&self, operator: &str, inputs: &[&Flow], state: State) -> Identity {
-        let State { terms, tables, filter, of_sink } = state;
+        let State { terms, tables, filter, of_sink, .. } = state;
         let kind = format!("{operator} {}", self.config.batch_mode);
         let rows = inputs.iter().map(|flow| format!("{} {}", flow.lineage.rows, flow.updating));
         let scans = inputs.iter().flat_map(|flow| &flow.scans);
@@ -135,6 +174,8 @@ impl Planner<'_> {
             sinks: Default::default(),
             tables,
             retracts: inputs.iter().any(|flow| flow.updating),
+            update_filters: Some(digest(inputs.iter().map(|flow| digest_set(flow.update_filters.clone())))),
+            update_zone: inputs.iter().any(|flow| flow.updates_in_zone).then(|| self.config.zone.to_string()),
             of_sink,
         }
     }

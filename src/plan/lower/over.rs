@@ -116,7 +116,7 @@ fn state(over: &Over, pace: Pace, inputs: &Inputs, flow: &Flow) -> State {
     let (rows, calls) = (flow.lineage.columns.clone(), inputs.traces(flow));
     let frames = flow.lineage.frames(&inputs.key_columns(), &over.order, over.frame);
     if pace == Pace::Revised {
-        return State::new([frames], [[rows, calls].concat()]);
+        return State { row_starts: vec![0], ..State::new([frames], [[rows, calls].concat()]) };
     }
     let partials = calls.into_iter().zip(&over.calls).filter(|(_, call)| over.accumulates(call));
     let mut partitions = [&rows[..over.keys], &Trace::own(&["count", "peers", "emitted", "rows"])].concat();

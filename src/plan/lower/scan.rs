@@ -7,12 +7,14 @@ use super::Planner;
 use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
 use crate::function::Expr;
+use crate::message::change_event;
 use crate::metrics::Timing;
-use crate::operator::{Normalize, RowWatermark, Watermark};
+use crate::operator::{ApplyByKey, Normalize, RowWatermark, Watermark};
 use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::State;
-use crate::plan::{Distribution, Identity, Rel, Scan, Work};
-use crate::table::{Column, Sink, Source, Table};
+use crate::plan::identity::{State, event_filters};
+use crate::plan::lineage::Lineage;
+use crate::plan::{Distribution, Identity, Op, Rel, Scan, Trace, Work};
+use crate::table::{Column, Origin, Sink, Source, Table};
 
 impl Planner<'_> {
     pub(super) fn scan(&mut self, table: &Arc<Table>, columns: &[usize]) -> Result<Flow> {
@@ -45,7 +47,10 @@ impl Planner<'_> {
             self.graph.add_stage(Work::Decode(scan), source.decoders, identity)
         };
         let fields: Vec<_> = columns.iter().map(|&column| table.columns[column].field()).collect();
-        let flow = Flow { updating: source.updating, scans: vec![scan], ..Flow::new(tap, fields.clone()) };
+        let decoded: Vec<usize> = columns.iter().copied().collect();
+        let mut flow =
+            Flow { updating: source.updating, scans: vec![scan], ..Flow::new(tap, fields.clone()) };
+        flow.update_filters.extend(source.updating.then(|| event_filters(table)));
         if let Some(letters) = &source.dead_letters {
             let sink = Sink::new(letters, None, source.bounded, false, config)?;
             let encode =
@@ -68,7 +73,57 @@ impl Planner<'_> {
             aligned: false,
             group: scan,
         });
-        Ok(flow)
+        Ok(if self.graph.scans[scan].source.by_key { self.apply_by_key(flow, table, &decoded) } else { flow })
+    }
+
+    /// Completes the events of a change stream with a primary key, before any column is computed from
+    /// them. `decoded` are the flow's columns, by their index in the table.
+    fn apply_by_key(&mut self, flow: Flow, table: &Arc<Table>, decoded: &[usize]) -> Flow {
+        let among = |columns: &[usize]| -> Vec<usize> {
+            columns.iter().map(|&column| decoded.partition_point(|&other| other < column)).collect()
+        };
+        let (source, fields) = (&self.graph.scans[flow.scans[0]].source, flow.fields.clone());
+        let watermark = table.watermark.as_ref().filter(|_| !self.config.batch_mode);
+        let key = among(&table.primary_key);
+        let apply = ApplyByKey {
+            table: table.name.clone(),
+            fields: fields.clone(),
+            key: key.clone(),
+            recorded: among(&source.formatted()),
+            keeps_history: watermark.is_some() && self.tables.meet_event_time,
+            is_files: source.is_files,
+            bounded: source.bounded,
+            repeats: self.config.cdc_duplicates,
+            ttl: self.config.state_ttl,
+        };
+        let step = Step::new("ApplyByKey", flow.row() + &flow.arrangement(&key, &[]), apply);
+        let op = Op::Scan { table: table.clone(), columns: decoded.to_vec() };
+        let lineage = Lineage::of(&Rel { op, inputs: Vec::new(), fields: fields.clone(), span: table.span });
+        let tables = [
+            [lineage.pick(&key), Trace::own(ApplyByKey::KEY_COLUMNS)].concat(),
+            [lineage.columns.clone(), Trace::own(ApplyByKey::ROW_COLUMNS)].concat(),
+            Trace::own(&[Identity::STARTED_MIDWAY]),
+        ];
+        let state = State::new([lineage.set(&key)], tables);
+
+        let mut events = Flow { lineage, ..flow.reshape([&fields[..], &change_event::fields()].concat()) };
+        // A watermark belongs to its split, so it is computed before the splits meet.
+        if let Some((time, expr)) = watermark {
+            let stored = |column: usize| match &table.columns[column].origin {
+                Origin::Computed(expr) => expr.among(decoded),
+                _ => Expr::column(column, table.columns[column].ty.clone()).among(decoded),
+            };
+            let (column, exprs) = (events.fields.len(), [events.columns(), vec![stored(*time)]].concat());
+            let (name, expr) = (
+                format!("{}.{}", table.name, table.columns[*time].name),
+                expr.substitute(&|column, _| stored(column)),
+            );
+            let detail = expr.display(&fields).to_string();
+            let watermark = Watermark { column, name, expr, tombstones: true, exact: true };
+            events = self.project(events, exprs);
+            events = self.chain(events, Step::new("Watermark", detail, watermark));
+        }
+        self.exchange(vec![(events, Distribution::SINGLE)], step, state).reshape(fields)
     }
 
     pub(super) fn watermark(&mut self, rel: &Rel, column: usize, expr: &Expr) -> Result<Flow> {
@@ -83,13 +138,15 @@ impl Planner<'_> {
             _ => (expr.as_column() == Some(column)).then_some(0),
         };
         let scan = &self.graph.scans[flow.scans[0]];
-        let (table, tombstones) = (scan.table.clone(), scan.source.upsert);
+        let (table, tombstones, by_key) = (scan.table.clone(), scan.source.upsert, scan.source.by_key);
         let detail = expr.display(&flow.fields).to_string();
         let name = format!("{table}.{}", flow.fields[column].name);
         flow.timing = vec![Timing { table, delay }];
         let watermark =
             Watermark { column, name: name.clone(), expr: expr.clone(), tombstones, exact: shown.is_some() };
-        let mut flow = self.chain(flow, Step::new("Watermark", detail, watermark));
+        if !by_key {
+            flow = self.chain(flow, Step::new("Watermark", detail, watermark));
+        }
         let Some(shown) = shown else { return Ok(flow) };
         if flow.updating && !tombstones {
             return Err(Error::unsupported("CURRENT_WATERMARK on a change stream")
@@ -116,7 +173,7 @@ impl Planner<'_> {
     fn normalize(&mut self, flow: Flow, key: &[usize]) -> Flow {
         let normalize = Normalize { types: flow.types(), key: key.to_vec(), ttl: self.config.state_ttl };
         let step = Step::new("Normalize", flow.row() + &flow.arrangement(key, &[]), normalize);
-        let state = State::keyed(&flow.lineage, key);
+        let state = State { row_starts: Vec::new(), ..State::keyed(&flow.lineage, key) };
         self.exchange(vec![(flow, Distribution::Hash(key.to_vec()))], step, state)
     }
 }

@@ -76,7 +76,7 @@ impl Planner<'_> {
             Materialize { types: flow.types(), identity, key: key.clone(), order },
         );
         // It keeps every row, so its key and its order may change.
-        let state = State::new([], [flow.lineage.behind(&key)]);
+        let state = State { row_starts: vec![key.len()], ..State::new([], [flow.lineage.behind(&key)]) };
         Flow { updating: false, ..self.exchange(vec![(flow, Distribution::Hash(key))], step, state) }
     }
 }

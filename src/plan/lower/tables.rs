@@ -8,7 +8,11 @@ use crate::plan::{Op, Rel};
 use crate::table::Table;
 
 #[derive(Default)]
-pub(super) struct Tables(Vec<Shared>);
+pub(super) struct Tables {
+    shared: Vec<Shared>,
+    /// Whether any query has a window or a temporal join.
+    pub meet_event_time: bool,
+}
 
 pub(super) struct Shared {
     table: Arc<Table>,
@@ -22,6 +26,7 @@ impl Tables {
         let mut rels: Vec<&Rel> = rels.iter().collect();
         while let Some(rel) = rels.pop() {
             rels.extend(&rel.inputs);
+            tables.meet_event_time |= matches!(rel.op, Op::Window { .. } | Op::TemporalJoin { .. });
             if let Op::Scan { table, columns } = &rel.op {
                 tables.entry(table).columns.extend(columns);
             }
@@ -30,10 +35,10 @@ impl Tables {
     }
 
     pub fn entry(&mut self, table: &Arc<Table>) -> &mut Shared {
-        let index = self.0.iter().position(|shared| shared.table == *table).unwrap_or_else(|| {
-            self.0.push(Shared { table: table.clone(), columns: BTreeSet::new(), flow: None });
-            self.0.len() - 1
+        let index = self.shared.iter().position(|shared| shared.table == *table).unwrap_or_else(|| {
+            self.shared.push(Shared { table: table.clone(), columns: BTreeSet::new(), flow: None });
+            self.shared.len() - 1
         });
-        &mut self.0[index]
+        &mut self.shared[index]
     }
 }

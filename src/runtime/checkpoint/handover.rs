@@ -7,7 +7,7 @@ use super::file::{Checkpoint, SavedOperator, SavedSink, decode_table};
 use super::layout::{Layout, Part, unnumbered};
 use crate::error::{Error, Result};
 use crate::message::{Batch, END};
-use crate::plan::{Graph, Trace};
+use crate::plan::{Graph, Identity, Trace};
 use crate::runtime::start::Start;
 use crate::table::DEAD_LETTERS;
 
@@ -19,6 +19,10 @@ pub(super) struct Handover<'a> {
     latest: Checkpoint,
     /// The stages that start afresh, or whose rows come from one that does.
     fresh: BTreeSet<usize>,
+    /// The stages that may retract rows which they emitted before the checkpoint.
+    continued: BTreeSet<usize>,
+    /// The operators that would start empty and be sent such retractions.
+    exposed: Vec<String>,
     /// The state that nothing takes, and what is new, in words.
     orphans: Vec<String>,
     novelties: Vec<String>,
@@ -43,7 +47,9 @@ impl<'a> Handover<'a> {
         start: &mut Start,
     ) -> Result<Self> {
         let (latest, (fresh, orphans, novelties, remarks)) = (layout.blank(stored), Default::default());
-        let mut handover = Self { graph, layout, stored, latest, fresh, orphans, novelties, remarks };
+        let (continued, exposed) = Default::default();
+        let mut handover =
+            Self { graph, layout, stored, latest, fresh, continued, exposed, orphans, novelties, remarks };
         handover.scans();
         handover.operators(start)?;
         handover.sinks()?;
@@ -52,7 +58,7 @@ impl<'a> Handover<'a> {
 
     /// The checkpoint to go on from and what to tell the user, unless state would be lost unasked.
     pub fn conclude(self, drops_orphans: bool) -> Result<(Checkpoint, Vec<String>)> {
-        let Self { stored, latest, orphans, novelties, remarks, .. } = self;
+        let Self { stored, latest, exposed, orphans, novelties, remarks, .. } = self;
         let afresh = "use another 'execution.checkpointing.dir' to start afresh";
         if stored.sinks.is_empty() {
             return Ok((latest, Vec::new()));
@@ -63,6 +69,14 @@ impl<'a> Handover<'a> {
                 }
                 None => Ok((latest, Vec::new())),
             };
+        } else if !exposed.is_empty() {
+            let risk = |name| {
+                format!(
+                    "the operator '{name}' would start empty, and be told to retract rows that it never saw"
+                )
+            };
+            let reasons: Vec<String> = orphans.into_iter().chain(exposed.iter().map(risk)).collect();
+            return Err(misfit(&reasons.join("; ")).hint(format!("undo the edit, or {afresh}")));
         } else if !orphans.is_empty() && !drops_orphans {
             let key = "execution.state-recovery.ignore-unclaimed-state";
             let mut hint = format!("undo the edit, or SET '{key}' = 'true' to drop that state");
@@ -81,6 +95,7 @@ impl<'a> Handover<'a> {
         for (Part { name, stage, .. }, claim) in self.layout.scans.iter().zip(&claims) {
             if let Some((scan, old)) = self.latest.scans.get_mut(name).zip(*claim) {
                 scan.splits = self.stored.scans[old].splits.clone();
+                self.continued.extend((!scan.splits.is_empty()).then_some(*stage));
             } else {
                 self.fresh.insert(*stage);
                 self.novelties.push(format!("the source '{name}' is new, and is read from its start"));
@@ -98,8 +113,13 @@ impl<'a> Handover<'a> {
         let mut obstacles = Vec::new();
         for (part, claim) in parts.iter().zip(&mut claims) {
             let (Part { name, stage, identity, .. }, is_stateful) = (part, !part.identity.tables.is_empty());
-            let mut inputs = self.graph.edges.iter().filter(|edge| edge.to == *stage);
-            let follows_fresh = inputs.any(|edge| self.fresh.contains(&edge.from.stage));
+            let inputs = || self.graph.edges.iter().filter(|edge| edge.to == *stage);
+            let follows_fresh = inputs().any(|edge| self.fresh.contains(&edge.from.stage));
+            let meets_old_rows =
+                inputs().any(|edge| edge.updating && self.continued.contains(&edge.from.stage));
+            if meets_old_rows && !is_stateful {
+                self.continued.insert(*stage);
+            }
             if let Some(old) = *claim {
                 let obstacle = match follows_fresh {
                     true => {
@@ -107,18 +127,29 @@ impl<'a> Handover<'a> {
                     }
                     false => self.restore(part, &saved[old], start)?,
                 };
-                let Some(obstacle) = obstacle else { continue };
+                let Some(obstacle) = obstacle else {
+                    self.continued.extend(is_stateful.then_some(*stage));
+                    continue;
+                };
                 obstacles.push((old, obstacle));
                 *claim = None;
+            }
+            if identity.can_start_midway() && !follows_fresh {
+                if meets_old_rows {
+                    self.give(part, vec![part.tables_midway()], start)?;
+                    self.continued.insert(*stage);
+                }
+                continue;
             }
             if is_stateful || follows_fresh {
                 self.fresh.insert(*stage);
             }
             if is_stateful {
-                let risk = ", so it may be told to retract rows that it has not seen";
-                let risk = if identity.retracts { risk } else { "" };
                 self.novelties
-                    .push(format!("the operator '{name}' starts empty, from where its sources are{risk}"));
+                    .push(format!("the operator '{name}' starts empty, from where its sources are"));
+                if meets_old_rows && !self.is_upsert_of_new_sink(part) {
+                    self.exposed.push(name.clone());
+                }
             }
         }
 
@@ -137,8 +168,27 @@ impl<'a> Handover<'a> {
         Ok(())
     }
 
+    /// A new sink gets only the changes from here on, so its upserts may ignore the retractions of older
+    /// rows. Those behind a change stream cannot: they have a second table, in which these would wait.
+    fn is_upsert_of_new_sink(&self, Part { identity, .. }: &Part) -> bool {
+        let is_new = |name: &String| !self.stored.sinks.contains_key(name);
+        identity.of_sink && identity.tables.len() == 1 && identity.sinks.iter().all(is_new)
+    }
+
+    fn give(&self, part: &Part, old_tasks: Vec<Vec<Batch>>, start: &mut Start) -> Result<()> {
+        for (task, share) in part.deal(self.graph, old_tasks)?.into_iter().enumerate() {
+            let share = share.into_iter().map(|tables| (part.node, tables)).collect();
+            start.state.insert((part.stage, task), share);
+        }
+        Ok(())
+    }
+
     /// Returns what is in the way, if anything is.
     fn restore(&mut self, part: &Part, saved: &SavedOperator, start: &mut Start) -> Result<Option<String>> {
+        if let Some(risk) = retraction_risk(&saved.identity, &part.identity).filter(|_| !self.stored.finished)
+        {
+            return Ok(Some(risk.to_owned()));
+        }
         let mut old_tasks = Vec::new();
         for blobs in &saved.tasks {
             let tables = self.stored.blobs(blobs)?;
@@ -150,19 +200,13 @@ impl<'a> Handover<'a> {
                 }
             }
         }
-        for (task, share) in part.deal(self.graph, old_tasks)?.into_iter().enumerate() {
-            start
-                .state
-                .insert((part.stage, task), share.into_iter().map(|tables| (part.node, tables)).collect());
-        }
+        self.give(part, old_tasks, start)?;
         start.watermarks.insert(part.stage, saved.watermark);
         self.latest.operators.entry(part.name.clone()).and_modify(|new| new.watermark = saved.watermark);
         if saved.identity.filters != part.identity.filters && !part.identity.tables.is_empty() {
-            let risk = ", so a retraction may miss a row that it has, or name one that it has not";
-            let (name, risk) = (&part.name, if part.identity.retracts { risk } else { "" });
-            self.remarks.push(format!(
-                "the operator '{name}' keeps the state that it built under other filters{risk}"
-            ));
+            let name = &part.name;
+            self.remarks
+                .push(format!("the operator '{name}' keeps the state that it built under other filters"));
         }
         Ok(None)
     }
@@ -205,6 +249,24 @@ impl<'a> Handover<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// Why a retraction may no longer meet the fate of its row on the way to an operator, if it may not.
+fn retraction_risk(old: &Identity, new: &Identity) -> Option<&'static str> {
+    match &old.update_filters {
+        _ if !new.retracts || new.tables.is_empty() => None,
+        _ if old.update_zone.as_ref().zip(new.update_zone.as_ref()).is_some_and(|(old, new)| old != new) => {
+            Some("the time zone of an expression over updates has changed before it")
+        }
+        Some(_) if old.update_filters != new.update_filters => {
+            Some("a filter over updates has changed before it")
+        }
+        None if old.filters != new.filters => Some(
+            "a filter has changed before it, and an earlier release did not record whether that filter is over \
+             updates (to find out, run the old script once before the edit)",
+        ),
+        _ => None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use arrow::array::{ArrayRef, new_empty_array};
+use arrow::array::{ArrayRef, new_empty_array, new_null_array};
 use arrow::datatypes::DataType;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -144,7 +144,8 @@ impl Layout {
 impl Part {
     /// A column that it needs, and that is missing from rows that another operator has stored.
     pub fn lacks(&self, saved: &SavedOperator) -> Option<&Trace> {
-        let tables = self.identity.tables.iter().enumerate();
+        // A table that an earlier release did not have is empty.
+        let tables = self.identity.tables.iter().take(saved.identity.tables.len()).enumerate();
         tables.filter(|(table, _)| saved.rows.get(*table) != Some(&0)).find_map(|(table, columns)| {
             let stored = || saved.identity.tables.get(table).into_iter().flatten();
             columns.iter().find(|column| stored().all(|old| old.meaning != column.meaning))
@@ -172,16 +173,26 @@ impl Part {
         self.types.iter().enumerate().map(table).collect()
     }
 
+    /// The tables of an operator that [can start midway](Identity::can_start_midway), and does.
+    pub fn tables_midway(&self) -> Vec<Batch> {
+        let table = |(index, types): (usize, &Vec<DataType>)| {
+            let len = usize::from(index + 1 == self.types.len());
+            Batch::new(types.iter().map(|ty| new_null_array(ty, len)).collect(), len)
+        };
+        self.types.iter().enumerate().map(table).collect()
+    }
+
     /// For each task of its stage, its share of each old task's tables.
     pub fn deal(&self, graph: &Graph, old_tasks: Vec<Vec<Batch>>) -> Result<Vec<Vec<Vec<Batch>>>> {
         let tasks = graph.stages[self.stage].parallelism;
         let inputs = || graph.edges.iter().filter(|edge| edge.to == self.stage);
+        let ports = inputs().map(|edge| edge.port + 1).max().unwrap_or(1);
         let mut shares = vec![Vec::new(); tasks];
         for (old, tables) in old_tasks.into_iter().enumerate() {
             let mut dealt = vec![Vec::new(); tasks];
-            for (port, table) in tables.iter().enumerate() {
-                // The ports of a keyed stage are hashed alike. Otherwise each has one table.
-                let input = inputs().find(|edge| edge.port == port).or_else(|| inputs().next());
+            for (index, table) in tables.iter().enumerate() {
+                // The tables belong to the ports in turn.
+                let input = inputs().find(|edge| edge.port == index % ports);
                 let whole = |gets: &dyn Fn(usize) -> bool| -> Vec<Vec<u32>> {
                     (0..tasks)
                         .map(|task| if gets(task) { (0..table.len as u32).collect() } else { Vec::new() })

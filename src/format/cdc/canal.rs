@@ -1,0 +1,158 @@
+//! Canal's envelope, which holds all the rows that one statement changed.
+
+use fancy_regex::Regex;
+
+use super::changes::{Changes, NEW, OLD, OPERATION, Pick, TIME, lacks, of_new_rows, text, time};
+use super::truncated;
+use super::units::{Unit, Units};
+use crate::config::OptionReader;
+use crate::error::{Error, Result};
+use crate::format::column::Column;
+use crate::format::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
+use crate::format::json::{Json, JsonParser};
+use crate::message::{Batch, Change, Decoder, Detected, Sighting};
+use crate::types::{Field, Kind};
+
+/// Canal itself lists the columns' types. Flink and evenkeel, which also write this format, do not.
+const TYPES: usize = TIME + 1;
+
+/// The types of the events that change no row.
+const WITHOUT_ROWS: [&[u8]; 11] = [
+    b"CREATE",
+    b"ALTER",
+    b"ERASE",
+    b"RENAME",
+    b"CINDEX",
+    b"DINDEX",
+    b"QUERY",
+    b"GTID",
+    b"XACOMMIT",
+    b"XAROLLBACK",
+    b"MHEARTBEAT",
+];
+
+#[derive(Clone)]
+pub(super) struct Canal {
+    /// Each is a field of the envelope, and what it must match.
+    filters: Vec<(&'static str, Regex)>,
+}
+
+impl Canal {
+    pub fn new(options: &mut OptionReader) -> Result<Self> {
+        let whole = |text: &str| {
+            Regex::new(&format!("^(?:{text})$"))
+                .map_err(|error| Error::invalid(format!("'{text}' is not a regular expression: {error}")))
+        };
+        let mut filters = Vec::new();
+        for name in ["database", "table"] {
+            let regex = options.get_with(&format!("canal-json.{name}.include"), whole)?;
+            filters.extend(regex.map(|regex| (name, regex)));
+        }
+        Ok(Self { filters })
+    }
+
+    pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
+        let changes = Changes::new(row, key, &json.times, Kind::is_binary);
+        let rows = Kind::Array(Box::new(changes.image(row).nullable()));
+        let fields = [
+            ("data", rows.clone()),
+            ("old", rows),
+            ("type", Kind::STRING),
+            ("ts", Kind::STRING),
+            ("mysqlType", Kind::Row(Vec::new())),
+        ];
+        let fields = fields.into_iter().chain(self.filters.iter().map(|(name, _)| (*name, Kind::STRING)));
+        let fields: Vec<Field> = fields.map(|(name, kind)| Field::new(name, kind.nullable())).collect();
+        let units = [None, Some(Unit::Latin1)]
+            .map(|unit| row.iter().map(|_| Units { unit, children: Vec::new() }).collect());
+        let parser = CanalParser { canal: self.clone(), json: json.parser(&fields), changes, units };
+        RecordDecoder::boxed(parser, fields, json.ignore_errors, &json.times)
+    }
+}
+
+struct CanalParser {
+    canal: Canal,
+    json: JsonParser,
+    changes: Changes,
+    /// For an envelope without the columns' types, and for one with them.
+    units: [Vec<Units>; 2],
+}
+
+impl CanalParser {
+    fn event(&mut self, envelope: &mut Column, row: usize, flaws: &mut Flaws) -> Result<()> {
+        let units = &self.units[usize::from(!envelope.children[TYPES].is_null(row))];
+        for image in [NEW, OLD] {
+            let rows = &mut envelope.children[image];
+            for row in rows.range(row) {
+                let place = (image, &mut rows.children[0].children[..], row);
+                self.changes.convert(place, units, |_| false, &[], flaws)?;
+            }
+        }
+        for ((_, regex), column) in self.canal.filters.iter().zip(&envelope.children[TYPES + 1..]) {
+            let name = String::from_utf8_lossy(text(column, row));
+            if !regex.is_match(&*name).map_err(|error| Error::failed(error.to_string()))? {
+                return Ok(());
+            }
+        }
+        let operation = text(&envelope.children[OPERATION], row);
+        let change = match operation {
+            b"INSERT" => Change::Insert,
+            b"UPDATE" => Change::UpdateAfter,
+            b"DELETE" => Change::Delete,
+            b"TRUNCATE" => return Err(truncated()),
+            _ if WITHOUT_ROWS.contains(&operation) => return Ok(()),
+            _ => return Err(Error::failed(format!("unknown 'type' {}", excerpt(operation)))),
+        };
+        let (data, old, time) = (&envelope.children[NEW], &envelope.children[OLD], time(envelope, row));
+        if data.is_null(row) {
+            return Err(lacks(operation, data));
+        }
+        for (new, before) in data.range(row).zip(old.range(row).start..) {
+            if data.children[0].is_null(new) {
+                return Err(lacks(operation, data));
+            }
+            self.changes.check_key(&data.children[0].children, new)?;
+            let has_old = old.range(row).contains(&before) && !old.children[0].is_null(before);
+            if change == Change::UpdateAfter && has_old {
+                // The old image holds only the columns that changed.
+                let columns = old.children[0].children.iter().enumerate();
+                let others = columns.filter(|(_, old)| !old.is_absent(before)).map(|(index, _)| index);
+                let pick = Pick::new(Change::UpdateBefore, NEW, [new, before], time);
+                self.changes.picks.push(Pick { others: others.collect(), ..pick });
+            } else if change == Change::UpdateAfter && self.changes.key.is_none() {
+                return Err(lacks(operation, old).hint("declare the table's PRIMARY KEY"));
+            }
+            self.changes.picks.push(Pick::new(change, NEW, [new, before], time));
+        }
+        Ok(())
+    }
+}
+
+impl Parser for CanalParser {
+    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+        let (first, mark) = (rows.len(), self.changes.mark());
+        let end = self.json.record(input, start, rows, flaws)?;
+        let events = (first..rows.len()).try_for_each(|row| self.event(rows, row, flaws));
+        events.inspect_err(|_| self.changes.roll_back(mark)).map(|()| end)
+    }
+
+    fn skip(&self, text: &[u8], start: usize) -> usize {
+        self.json.skip(text, start)
+    }
+
+    fn begin(&mut self, detected: &Detected) {
+        self.json.begin(detected);
+    }
+
+    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
+        of_new_rows(self.json.sightings(rows), "data.")
+    }
+
+    fn count(&self, _: &Column) -> usize {
+        self.changes.picks.len()
+    }
+
+    fn finish(&mut self, rows: &Column) -> Result<Batch> {
+        self.changes.finish([NEW, OLD].map(|image| &rows.children[image].children[0].children[..]))
+    }
+}

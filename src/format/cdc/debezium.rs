@@ -1,0 +1,348 @@
+//! Debezium's envelope, alone or as the `payload` beside its `schema`.
+
+use super::changes::{Changes, NEW, OLD, OPERATION, Pick, lacks, of_new_rows, text, time};
+use super::placeholder::Placeholder;
+use super::schema::{Schemas, UnitOptions};
+use super::truncated;
+use super::units::has_unit;
+use crate::config::OptionReader;
+use crate::error::{Error, Result};
+use crate::format::column::Column;
+use crate::format::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
+use crate::format::json::{Json, JsonParser};
+use crate::message::{Batch, Change, Decoder, Detected, Sighting};
+use crate::text::parse_float;
+use crate::types::{Field, Kind};
+
+const WITH_SCHEMA: &str = "debezium-json.schema-include";
+const PLACEHOLDER: &str = "debezium-json.unavailable-value-placeholder";
+const NEEDS_KEY: &str =
+    "declare the table's PRIMARY KEY, or on PostgreSQL give the table REPLICA IDENTITY FULL";
+
+#[derive(Clone)]
+pub(super) struct Debezium {
+    /// Whether to look for a `payload` also in a record that starts with another member.
+    with_schema: bool,
+    /// Whether the user vouches that no old row holds only its key.
+    has_full_old_rows: bool,
+    placeholder: Placeholder,
+    units: UnitOptions,
+}
+
+impl Debezium {
+    pub fn new(options: &mut OptionReader) -> Result<Self> {
+        let placeholder = options.get_with(PLACEHOLDER, |text| match text {
+            "" => Err(Error::invalid("it must not be empty")),
+            _ => Ok(Placeholder::new(text)),
+        })?;
+        Ok(Self {
+            with_schema: options.get(WITH_SCHEMA)?.unwrap_or(false),
+            has_full_old_rows: options.get("debezium-json.full-old-rows")?.unwrap_or(false),
+            placeholder: placeholder.unwrap_or_else(|| Placeholder::new("__debezium_unavailable_value")),
+            units: UnitOptions::new(options)?,
+        })
+    }
+
+    /// An option that is set, and that a writer cannot follow.
+    pub fn reading_option(&self) -> Option<String> {
+        self.with_schema.then(|| WITH_SCHEMA.to_owned()).or(self.units.first_key())
+    }
+
+    pub fn check(&self, fields: &[Field]) -> Result<()> {
+        self.units.check(fields)
+    }
+
+    pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
+        // An array of integers may be the placeholder.
+        let waits =
+            |kind: &Kind| has_unit(kind) || matches!(kind, Kind::Array(item) if item.kind.is_integer());
+        let changes = Changes::new(row, key, &json.times, waits);
+        let image = changes.image(row);
+        let fields =
+            [("after", image.clone()), ("before", image), ("op", Kind::STRING), ("ts_ms", Kind::STRING)];
+        let fields = fields.map(|(name, kind)| Field::new(name, kind.nullable())).to_vec();
+        let parser = DebeziumParser {
+            debezium: self.clone(),
+            json: json.parser(&fields),
+            payloads: json.parser(&fields),
+            schemas: Schemas::new(&self.units, row),
+            key_names: key.into_iter().flatten().map(|&column| row[column].name.clone()).collect(),
+            changes,
+            multi_line: false,
+        };
+        RecordDecoder::boxed(parser, fields, json.ignore_errors, &json.times)
+    }
+}
+
+struct DebeziumParser {
+    debezium: Debezium,
+    /// One reads whole records, and the other the envelopes within them.
+    json: JsonParser,
+    payloads: JsonParser,
+    schemas: Schemas,
+    key_names: Vec<String>,
+    changes: Changes,
+    multi_line: bool,
+}
+
+impl DebeziumParser {
+    /// Whether the record at `start` needs [`Self::wrapped`]: it has a schema, or is a tombstone.
+    #[inline]
+    fn is_wrapped(&self, input: Input, start: usize) -> bool {
+        let in_file_of_objects = self.multi_line && !input.is_message;
+        let input = Input { is_message: input.is_message || self.multi_line, ..input };
+        let mut at = if in_file_of_objects { start } else { input.space(start) };
+        if input.byte(at) == b'[' && !in_file_of_objects {
+            at = input.space(at + 1);
+        }
+        let starts_with = |name: &[u8]| input.text[input.space(at + 1)..].starts_with(name);
+        match input.byte(at) {
+            b'{' => self.debezium.with_schema || starts_with(b"\"schema\"") || starts_with(b"\"payload\""),
+            first => first == b'n' && input.text[at..].starts_with(b"null"),
+        }
+    }
+
+    fn wrapped(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+        let end = if input.is_message { input.text.len() } else { self.json.skip(input.text, start) };
+        let input = Input { text: &input.text[..end], is_message: true };
+        let at = input.space(start);
+        let rest = match input.byte(at) {
+            b'[' => input.items(at, |at| self.wrapper(input, at, rows, flaws))?,
+            _ => self.wrapper(input, at, rows, flaws)?,
+        };
+        if !matches!(input.text[rest..].trim_ascii(), b"" | b",") {
+            flaws.tolerate(|| input.expected("the end of the record", input.space(rest)))?;
+        }
+        Ok(end)
+    }
+
+    /// Reads the object at `start`, which holds a `schema` and a `payload` in either order.
+    fn wrapper(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+        match input.byte(start) {
+            b'{' => self.schemas.select_none(),
+            b'n' => return input.skip(start),
+            _ => return Err(input.expected("an object", start)),
+        }
+        let mut payload = None;
+        let end = input.items(start, |at| {
+            let value = input.key(at, None)?;
+            match input.plain_string(at) {
+                Some((b"schema", _)) => self.schemas.select(input, value),
+                Some((b"payload", _)) => input.skip(value).inspect(|&end| payload = Some(value..end)),
+                _ => input.skip(value),
+            }
+        })?;
+        let envelope = Input { text: &input.text[payload.unwrap_or(start..end)], is_message: true };
+        if envelope.text != b"null" {
+            let first = rows.len();
+            self.payloads.record(envelope, 0, rows, flaws)?;
+            self.events(envelope, first, rows, flaws)?;
+        }
+        Ok(end)
+    }
+
+    /// Picks the changes from the envelopes that `record` has just added to `rows`.
+    fn events(&mut self, record: Input, first: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<()> {
+        let start = record.space(0);
+        if record.byte(start) != b'[' || rows.len() == first {
+            return (first..rows.len()).try_for_each(|row| self.event(record, start, rows, row, flaws));
+        }
+        let mut row = first;
+        let event = |at| {
+            if record.byte(at) == b'{' {
+                self.event(record, at, rows, row, flaws)?;
+                row += 1;
+            }
+            record.skip(at)
+        };
+        record.items(start, event).map(drop)
+    }
+
+    /// The envelope that starts at `at` has been read into one row of `rows`.
+    fn event(
+        &mut self,
+        record: Input,
+        at: usize,
+        rows: &mut Column,
+        row: usize,
+        flaws: &mut Flaws,
+    ) -> Result<()> {
+        let placeholder = &self.debezium.placeholder;
+        for image in [NEW, OLD] {
+            if rows.children[image].is_null(row) {
+                self.changes.push_null(image);
+                continue;
+            }
+            let place = (image, &mut rows.children[image].children[..], row);
+            let is_missing = |column: &Column| placeholder.is_in(column, row);
+            self.changes.convert(place, self.schemas.units(), is_missing, record.text, flaws)?;
+        }
+        let operation = text(&rows.children[OPERATION], row);
+        let (old, new) = match operation {
+            b"c" | b"r" => (None, Some(Change::Insert)),
+            b"u" => (Some(Change::UpdateBefore), Some(Change::UpdateAfter)),
+            b"d" => (Some(Change::Delete), None),
+            b"m" => return Ok(()),
+            b"t" => return Err(truncated()),
+            b"" => return without_operation(record, at),
+            _ => return Err(Error::failed(format!("unknown 'op' {}", excerpt(operation)))),
+        };
+        let (after, before, time) = (&rows.children[NEW], &rows.children[OLD], time(rows, row));
+        let is_keyed = self.changes.key.is_some();
+        let placeholders = |image: &Column| -> Vec<usize> {
+            (0..image.children.len())
+                .filter(|&column| placeholder.is_in(&image.children[column], row))
+                .collect()
+        };
+        let unavailable = |image: &Column, column: usize| {
+            let name = &image.children[column].name;
+            Error::failed(format!("column '{name}': Debezium has left out a large value that did not change"))
+                .hint(NEEDS_KEY)
+        };
+
+        if let Some(change) = old {
+            let missing = placeholders(before);
+            if !is_keyed && before.is_null(row) {
+                return Err(lacks(operation, before).hint(NEEDS_KEY));
+            } else if let Some(&column) = missing.first().filter(|_| !is_keyed) {
+                return Err(unavailable(before, column));
+            } else if change == Change::Delete {
+                // Its key may be in the key of its message, and then it needs no old row at all.
+                self.changes.check_key(&before.children, row)?;
+            }
+            if change == Change::Delete
+                || (!before.is_null(row) && self.changes.has_key(&before.children, row))
+            {
+                let is_sparse = is_keyed && (!missing.is_empty() || self.may_hold_only_key(record, at));
+                self.changes.picks.push(Pick { is_sparse, ..Pick::new(change, OLD, [row; 2], time) });
+            }
+        }
+        if let Some(change) = new {
+            if after.is_null(row) {
+                return Err(lacks(operation, after));
+            }
+            self.changes.check_key(&after.children, row)?;
+            // A large value is neither NULL nor empty, so an old row with such a one lacks it too.
+            let is_in_old_row = |&column: &usize| {
+                let value = &before.children[column];
+                old.is_some() && !value.range(row).is_empty() && !placeholder.is_in(value, row)
+            };
+            let (others, unchanged): (Vec<_>, Vec<_>) =
+                placeholders(after).into_iter().partition(is_in_old_row);
+            if let Some(&column) = unchanged.first().filter(|_| !is_keyed) {
+                return Err(unavailable(after, column));
+            }
+            let pick = Pick::new(change, NEW, [row; 2], time);
+            self.changes.picks.push(Pick { others, unchanged, is_snapshot: operation == b"r", ..pick });
+        }
+        Ok(())
+    }
+
+    /// Whether the old row of the envelope at `at` may hold only its key. For PostgreSQL, Debezium then
+    /// fills the other columns with NULL or, if they are `NOT NULL`, with the zero of their type.
+    fn may_hold_only_key(&self, record: Input, at: usize) -> bool {
+        let find =
+            |at, wanted: &[u8]| members(record, at).find(|(name, _)| *name == wanted).map(|(_, at)| at);
+        let is_zero = |at: usize| match record.skip(at).map(|end| &record.text[at..end]) {
+            Ok(b"null" | b"false" | b"\"\"" | b"[]" | b"{}" | b"\"AA==\"" | b"\"{}\"") | Err(_) => true,
+            Ok([b'"', text @ .., b'"']) => {
+                text.starts_with(b"1970-01-01") || text.iter().all(|byte| b"0-.:Z".contains(byte))
+            }
+            Ok(text) => parse_float(text) == Some(0.0_f64),
+        };
+        let Some(before) = find(at, b"before").filter(|&before| record.byte(before) == b'{') else {
+            return true;
+        };
+        let is_key = |name: &[u8]| self.key_names.iter().any(|key| key.as_bytes() == name);
+        let connector = || record.plain_string(find(find(at, b"source")?, b"connector")?);
+        !self.debezium.has_full_old_rows
+            && members(record, before).all(|(name, value)| is_key(name) || is_zero(value))
+            && connector().is_none_or(|(name, _)| name == b"postgresql")
+    }
+}
+
+/// The name of each member of the well-formed object at `at`, and where its value starts.
+fn members<'a>(input: Input<'a>, at: usize) -> impl Iterator<Item = (&'a [u8], usize)> {
+    let mut last = None;
+    std::iter::from_fn(move || {
+        let (more, name) = match last {
+            None if input.byte(at) == b'{' => input.step(at, true, b'}').ok()?,
+            None => return None,
+            Some(value) => input.step(input.skip(value).ok()?, false, b'}').ok()?,
+        };
+        let value = more.then(|| input.key(name, None).ok())??;
+        last = Some(value);
+        Some((input.plain_string(name).map_or(&[][..], |(name, _)| name), value))
+    })
+}
+
+/// Passes over a heartbeat, a schema change or the bounds of a transaction. Any other object without
+/// an `op` may be a row that is not in an envelope, and must not be lost.
+#[cold]
+fn without_operation(record: Input, at: usize) -> Result<()> {
+    let members: Vec<_> = members(record, at).collect();
+    let has = |wanted: &[u8]| members.iter().any(|(name, _)| *name == wanted);
+    let string = |wanted: &[u8]| {
+        let (_, at) = members.iter().find(|(name, _)| *name == wanted)?;
+        record.text.get(at + 1..).filter(|_| record.byte(*at) == b'"')
+    };
+    let is_heartbeat =
+        has(b"ts_ms") && members.iter().all(|(name, _)| matches!(*name, b"ts_ms" | b"ts_us" | b"ts_ns"));
+    let is_schema_change = has(b"tableChanges") || (has(b"ddl") && (has(b"source") || has(b"databaseName")));
+    let is_of_transaction = |name: &[u8]| {
+        matches!(name, b"status" | b"id" | b"event_count" | b"data_collections") || name.starts_with(b"ts_")
+    };
+    let is_transaction = members.iter().all(|(name, _)| is_of_transaction(name))
+        && string(b"status")
+            .is_some_and(|status| status.starts_with(b"BEGIN\"") || status.starts_with(b"END\""));
+    let statement = string(b"ddl").and_then(|ddl| ddl.trim_ascii_start().get(..8));
+    if is_schema_change && statement.is_some_and(|word| word.eq_ignore_ascii_case(b"TRUNCATE")) {
+        Err(truncated())
+    } else if is_heartbeat || is_schema_change || is_transaction {
+        Ok(())
+    } else if has(b"payload") {
+        Err(Error::failed("the record has no 'op'").hint(format!("set '{WITH_SCHEMA}' = 'true'")))
+    } else {
+        Err(Error::failed("the record has no 'op'")
+            .hint("read rows that have no envelope with the 'json' format"))
+    }
+}
+
+impl Parser for DebeziumParser {
+    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+        let (first, mark) = (rows.len(), self.changes.mark());
+        let end = if self.is_wrapped(input, start) {
+            self.wrapped(input, start, rows, flaws)
+        } else {
+            self.schemas.select_none();
+            self.json.record(input, start, rows, flaws).and_then(|end| {
+                let record = Input { text: &input.text[start..end], is_message: true };
+                self.events(record, first, rows, flaws).map(|()| end)
+            })
+        };
+        end.inspect_err(|_| self.changes.roll_back(mark))
+    }
+
+    fn skip(&self, text: &[u8], start: usize) -> usize {
+        self.json.skip(text, start)
+    }
+
+    fn begin(&mut self, detected: &Detected) {
+        self.multi_line = detected.multi_line;
+        self.json.begin(detected);
+    }
+
+    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
+        let mut sightings = self.json.sightings(rows);
+        sightings.extend(self.payloads.sightings(rows));
+        of_new_rows(sightings, "after.")
+    }
+
+    fn count(&self, _: &Column) -> usize {
+        self.changes.picks.len()
+    }
+
+    fn finish(&mut self, rows: &Column) -> Result<Batch> {
+        self.changes.finish([NEW, OLD].map(|image| &rows.children[image].children[..]))
+    }
+}

@@ -1,0 +1,55 @@
+//! What Debezium writes for a large value that an update did not change, and that the database left out.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use md5::{Digest, Md5};
+
+use super::changes::text;
+use crate::format::column::Column;
+use crate::text::parse_float;
+use crate::types::Kind;
+
+#[derive(Clone)]
+pub(super) struct Placeholder {
+    bytes: Vec<u8>,
+    /// Its spellings as one string: as it is, in Base64, as a UUID, as an `hstore` in JSON, and as an
+    /// array that is read into a `STRING`.
+    spellings: Vec<String>,
+    /// A bit for the length of each, modulo 128, which rules out most values.
+    lengths: u128,
+}
+
+impl Placeholder {
+    pub fn new(text: &str) -> Self {
+        let uuid = uuid::Builder::from_md5_bytes(Md5::digest(text).into()).into_uuid().to_string();
+        let mut spellings = vec![text.to_owned(), BASE64_STANDARD.encode(text), uuid];
+        let arrays: Vec<String> = spellings.iter().map(|one| serde_json::json!([one]).to_string()).collect();
+        spellings.extend(arrays);
+        spellings.push(serde_json::json!(text.as_bytes()).to_string());
+        spellings.push(serde_json::json!({ text: text }).to_string());
+        let lengths = spellings.iter().fold(0, |lengths, spelling| lengths | 1 << (spelling.len() % 128));
+        Self { bytes: text.into(), spellings, lengths }
+    }
+
+    #[inline]
+    pub fn is_in(&self, column: &Column, row: usize) -> bool {
+        match &column.kind {
+            Kind::Char(_) | Kind::VarChar(_) | Kind::Binary(_) | Kind::VarBinary(_) => {
+                let value = text(column, row);
+                self.lengths >> (value.len() % 128) & 1 == 1
+                    && self.spellings.iter().any(|spelling| spelling.as_bytes() == value)
+            }
+            Kind::Array(_) | Kind::Map(..) => self.is_in_collection(column, row),
+            _ => false,
+        }
+    }
+
+    /// An array of numbers, which is read as text, has one for each of the placeholder's bytes.
+    fn is_in_collection(&self, column: &Column, row: usize) -> bool {
+        let (items, rows) = (&column.children[0], column.range(row));
+        let is_byte = |(row, &byte): (usize, &u8)| parse_float(text(items, row)) == Some(f64::from(byte));
+        (rows.len() == 1 && self.is_in(items, rows.start))
+            || (rows.len() == self.bytes.len()
+                && items.kind.is_string()
+                && rows.zip(&self.bytes).all(is_byte))
+    }
+}

@@ -1,0 +1,48 @@
+//! Rows to envelopes.
+
+use super::Envelope;
+use crate::error::{Error, Result};
+use crate::format::encoder::{Encoder, Layout, RowWriter};
+use crate::format::json::Json;
+use crate::message::Batch;
+use crate::text::JsonWriter;
+use crate::types::Field;
+
+pub(super) fn encoder(json: &Json, envelope: &Envelope, fields: &[Field]) -> Result<Encoder> {
+    let wrappers = match envelope {
+        Envelope::Debezium(debezium) if let Some(option) = debezium.reading_option() => {
+            return Err(Error::unsupported(format!("writing with '{option}'")));
+        }
+        Envelope::Debezium(_) if json.style.omit_nulls => {
+            [(r#"{"before":"#, r#","op":"d"}"#), (r#"{"after":"#, r#","op":"c"}"#)]
+        }
+        Envelope::Debezium(_) => {
+            [(r#"{"before":"#, r#","after":null,"op":"d"}"#), (r#"{"before":null,"after":"#, r#","op":"c"}"#)]
+        }
+        Envelope::Canal(_) => {
+            [(r#"{"data":["#, r#"],"type":"DELETE"}"#), (r#"{"data":["#, r#"],"type":"INSERT"}"#)]
+        }
+    };
+    Ok(Encoder::new(Changes { json: json.clone(), fields: fields.to_vec(), wrappers }))
+}
+
+/// Writes an update as Flink does: as a delete, and then an insert.
+struct Changes {
+    json: Json,
+    fields: Vec<Field>,
+    /// What stands before and after a row that leaves, and a row that enters.
+    wrappers: [(&'static str, &'static str); 2],
+}
+
+impl Layout for Changes {
+    fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a> {
+        let object = JsonWriter::object(&batch.columns, &self.fields, &self.json.style);
+        Box::new(move |out, row| {
+            let (before, after) = self.wrappers[usize::from(batch.change(row).adds())];
+            out.extend_from_slice(before.as_bytes());
+            object.write(out, row)?;
+            out.extend_from_slice(after.as_bytes());
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! What is known of one key of a change stream. It does not depend on the order in which splits are read.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::history::History;
+use crate::error::Result;
+use crate::message::DAWN;
+use crate::message::change_event::SPLIT_NAME;
+use crate::state::RowCodec;
+
+/// A row, encoded.
+pub(super) type Row = Arc<[u8]>;
+
+/// Old rows that never match would make a balance grow for good.
+const LONGEST_BALANCE: usize = 256;
+
+/// Orders the events of different splits. Within a split, the later event is always the newer.
+#[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(super) struct Version {
+    /// [`DAWN`] if the event has no time.
+    pub time: i64,
+    /// Whether it is a change, which is newer than a snapshot row.
+    pub is_change: bool,
+    pub split: Arc<[u8]>,
+}
+
+impl Version {
+    /// Whether it is from the same split as an event that came `earlier`. A watched file that grows has
+    /// a later time of writing each time that it is read on.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.split >= earlier.split && self.split.get(SPLIT_NAME..) == earlier.split.get(SPLIT_NAME..)
+    }
+}
+
+/// An insert, an update or a delete of one key.
+pub(super) struct Event {
+    pub is_insert: bool,
+    /// The old row, unless the event lacks it or it may hold only the key.
+    pub old: Option<Row>,
+    pub new: Option<Row>,
+    /// The columns of `new` that hold no value, because theirs did not change.
+    pub unchanged: Vec<usize>,
+    pub version: Version,
+    /// The watermark of its split before it.
+    pub watermark: i64,
+}
+
+pub(super) struct Entry {
+    /// The row after the newest event, which is `None` after a delete, and that event's place.
+    pub newest: Option<Row>,
+    pub version: Version,
+    pub history: History,
+    /// The columns that `newest` has from an older event, each with that event if it has come.
+    pub inherited: Vec<(usize, Option<Version>)>,
+    /// How often each row was added, less how often it was retracted. Events without times have no
+    /// certain order, but if all have their old rows, what is left of them is right in any order.
+    pub balance: Option<SmallVec<[(Row, i64); 1]>>,
+    /// Whether any of the events was an insert.
+    pub was_inserted: bool,
+    /// Whether the first was, and all were in one split.
+    pub is_contained: bool,
+}
+
+/// `row`, with some columns from `donor`.
+pub(super) fn splice(codec: &RowCodec, row: &Row, donor: &Row, columns: &[usize]) -> Result<Row> {
+    if columns.is_empty() {
+        return Ok(row.clone());
+    }
+    let both = codec.decode([&**row, &**donor])?;
+    let picked = both.iter().enumerate().map(|(index, both)| both.slice(columns.contains(&index).into(), 1));
+    Ok(codec.encode(&picked.collect::<Vec<_>>())?.row(0).into())
+}
+
+impl Entry {
+    /// The entry of a key before its `first` event is applied.
+    pub fn new(first: &Event, keeps_balance: bool) -> Self {
+        Self {
+            newest: None,
+            version: first.version.clone(),
+            history: History::default(),
+            inherited: Vec::new(),
+            balance: keeps_balance.then(SmallVec::new),
+            was_inserted: false,
+            is_contained: first.is_insert,
+        }
+    }
+
+    pub fn is_same_split(&self, event: &Event) -> bool {
+        event.version.continues(&self.version)
+    }
+
+    /// Whether no event so far is newer than this one.
+    pub fn precedes(&self, event: &Event) -> bool {
+        self.is_same_split(event) || event.version > self.version
+    }
+
+    /// A column of the newest row whose value no event has given yet.
+    pub fn unknown_column(&self) -> Option<usize> {
+        self.inherited.iter().find(|(_, source)| source.is_none()).map(|(column, _)| *column)
+    }
+
+    /// The row that the key has.
+    pub fn row(&self) -> Option<&Row> {
+        match self.balance.as_deref() {
+            Some([(row, 1)]) => Some(row),
+            Some([]) if self.was_inserted => None,
+            _ => self.newest.as_ref().filter(|_| self.unknown_column().is_none()),
+        }
+    }
+
+    pub fn apply(&mut self, event: &Event, codec: &RowCodec) -> Result<()> {
+        self.was_inserted |= event.is_insert;
+        self.is_contained &= self.is_same_split(event);
+        self.settle_balance(event);
+        if self.precedes(event) { self.replace(event, codec) } else { self.inherit(event, codec) }
+    }
+
+    fn settle_balance(&mut self, event: &Event) {
+        let times = [self.version.time, event.version.time];
+        let has_order = times[0] != times[1] && !times.contains(&DAWN);
+        if has_order || !event.unchanged.is_empty() || (event.old.is_none() && !event.is_insert) {
+            self.balance = None;
+        }
+        for (row, weight) in [(&event.old, -1), (&event.new, 1)] {
+            row.iter().for_each(|row| self.weigh(row, weight));
+        }
+        // If anything is left after the key's row was deleted, then an insert was repeated.
+        let is_deleted = self.is_contained && event.new.is_none() && event.old == self.newest;
+        self.balance.take_if(|rows| rows.len() > LONGEST_BALANCE || (is_deleted && !rows.is_empty()));
+    }
+
+    pub fn weigh(&mut self, row: &Row, weight: i64) {
+        let Some(balance) = &mut self.balance else { return };
+        match balance.iter().position(|(other, _)| other == row) {
+            Some(index) if balance[index].1 == -weight => drop(balance.swap_remove(index)),
+            Some(index) => balance[index].1 += weight,
+            None => balance.push((row.clone(), weight)),
+        }
+    }
+
+    fn replace(&mut self, event: &Event, codec: &RowCodec) -> Result<()> {
+        let source = |column: usize| match self.inherited.iter().find(|(other, _)| *other == column) {
+            Some((_, source)) => source.clone(),
+            None => self.newest.as_ref().map(|_| self.version.clone()),
+        };
+        self.inherited = event.unchanged.iter().map(|&column| (column, source(column))).collect();
+        self.newest = match (&event.new, &self.newest) {
+            (Some(new), Some(old)) => Some(splice(codec, new, old, &event.unchanged)?),
+            (new, _) => new.clone(),
+        };
+        // The version never falls, or it would matter when another split's event came.
+        if event.version > self.version {
+            self.version = event.version.clone();
+        }
+        Ok(())
+    }
+
+    /// An older event may have the values that the newest one left out.
+    fn inherit(&mut self, event: &Event, codec: &RowCodec) -> Result<()> {
+        let (Some(newest), Some(older)) = (&self.newest, &event.new) else { return Ok(()) };
+        let mut columns = Vec::new();
+        for (column, source) in &mut self.inherited {
+            let is_nearer = |source: &Version| event.version.continues(source) || *source < event.version;
+            if !event.unchanged.contains(column) && source.as_ref().is_none_or(is_nearer) {
+                *source = Some(event.version.clone());
+                columns.push(*column);
+            }
+        }
+        self.newest = Some(splice(codec, newest, older, &columns)?);
+        Ok(())
+    }
+
+    /// About the bytes that it has allocated.
+    pub fn size(&self) -> usize {
+        let is_shared = |row: &Row| self.newest.as_ref().is_some_and(|newest| Arc::ptr_eq(newest, row));
+        let others = self.balance.iter().flatten().map(|(row, _)| row).filter(|row| !is_shared(row));
+        let rows: usize =
+            self.newest.iter().chain(others).map(|row| row.len() + 2 * size_of::<usize>()).sum();
+        rows + self.history.size() + size_of_val(&self.inherited[..])
+    }
+}

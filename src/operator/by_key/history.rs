@@ -1,0 +1,114 @@
+//! The recent events of one key, which windows and temporal joins need when splits are read side by side.
+//!
+//! A window counts a row whose retraction is late. In whatever order the splits are read, a row is
+//! therefore added under the watermark of its own event, and retracted under the least watermark of
+//! any newer event of its key. When that falls, the row is added again and retracted again.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Event, Row, Version};
+use crate::message::{Change, END};
+
+/// A change to emit, and its watermark.
+pub(super) type Emission = (Change, Row, i64);
+
+/// From the oldest event to the newest, each with its row.
+#[derive(Default)]
+pub(super) struct History {
+    pub events: VecDeque<(Row, Record)>,
+    row_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    version: Version,
+    is_delete: bool,
+    /// Whether its row has been added and retracted. That of a delete never is, nor one that lacks a value.
+    is_retracted: bool,
+    watermark: i64,
+    /// The least watermark of the newer events.
+    least_newer: i64,
+}
+
+impl Record {
+    /// A retraction is late whenever its row was.
+    fn retracted_at(&self) -> i64 {
+        self.watermark.max(self.least_newer)
+    }
+}
+
+impl History {
+    /// The watermark of the newest event.
+    pub fn watermark(&self) -> Option<i64> {
+        self.events.back().map(|(_, record)| record.watermark)
+    }
+
+    pub fn size(&self) -> usize {
+        self.row_bytes + self.events.capacity() * size_of::<(Row, Record)>()
+    }
+
+    pub fn insert(&mut self, index: usize, row: Row, record: Record) {
+        self.row_bytes += row.len();
+        self.events.insert(index, (row, record));
+    }
+
+    /// Forgets the events that no later one can affect, since none will come under a lower watermark.
+    pub fn prune(&mut self, watermark: i64) {
+        while let Some((row, _)) = self.events.pop_front_if(|(_, record)| record.least_newer <= watermark) {
+            self.row_bytes -= row.len();
+        }
+    }
+
+    /// Takes an event and the row that it came with. Returns what to emit of outdated rows. If the event
+    /// `is_newest`, the caller retracts the key's `current` row, and adds the event's.
+    pub fn add(
+        &mut self,
+        event: &Event,
+        given: Row,
+        is_newest: bool,
+        current: Option<&Row>,
+    ) -> Vec<Emission> {
+        let is_older = |(_, record): &(Row, Record)| {
+            event.version.continues(&record.version) || record.version < event.version
+        };
+        let len = self.events.len();
+        let place =
+            if is_newest { len } else { self.events.iter().rposition(is_older).map_or(0, |at| at + 1) };
+        let next = self.events.get(place).map(|(_, next)| next);
+        let record = Record {
+            version: event.version.clone(),
+            is_delete: event.new.is_none(),
+            is_retracted: !is_newest && event.new.is_some() && event.unchanged.is_empty(),
+            watermark: event.watermark,
+            least_newer: next.map_or(END, |next| next.watermark.min(next.least_newer)),
+        };
+        self.insert(place, given, record);
+
+        let mut emitted = Vec::new();
+        for index in (0..=place).rev() {
+            let is_deleted = self.events.get(index + 1).is_some_and(|(_, next)| next.is_delete);
+            let (row, record) = &mut self.events[index];
+            let added_at = if index == place { record.watermark } else { record.retracted_at() };
+            // A temporal join must hear of a delete, even if that changes no watermark.
+            let is_news = index == place || (index + 1 == place && is_deleted);
+            if index < place {
+                if record.least_newer <= event.watermark && !is_news {
+                    break;
+                }
+                record.least_newer = record.least_newer.min(event.watermark);
+            }
+            if record.is_retracted && (is_news || record.retracted_at() < added_at) {
+                let retraction = if is_deleted { Change::Delete } else { Change::UpdateBefore };
+                emitted.push((Change::Insert, row.clone(), added_at));
+                emitted.push((retraction, row.clone(), record.retracted_at()));
+            }
+            if let Some(current) = current.filter(|_| is_newest && index + 1 == place) {
+                self.row_bytes = self.row_bytes + current.len() - row.len();
+                (*row, record.is_retracted) = (current.clone(), true);
+            }
+        }
+        emitted
+    }
+}

@@ -1,0 +1,325 @@
+//! Applies the events of a change stream by its primary key, and emits a changelog that is complete
+//! and in order: each retraction is the whole of a row that was emitted before.
+//!
+//! An event may lack its old row or some unchanged values, and may overtake an older event in another
+//! split. It runs as one task, so that what follows still sees each split's events in their order.
+
+mod entry;
+mod history;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::Int64Type;
+use arrow::util::display::array_value_to_string;
+
+use self::entry::{Entry, Event, Row, Version, splice};
+use self::history::Emission;
+use super::{Blueprint, Operator, Output};
+use crate::error::{Error, Result};
+use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, TIME, UNCHANGED};
+use crate::message::{Batch, Change, DAWN, END};
+use crate::state::{Expiry, Keys, RowCodec, occupied};
+use crate::types::Field;
+
+/// Its input has the `fields`, and then the columns of [`crate::message::change_event`].
+#[derive(Clone)]
+pub(crate) struct ApplyByKey {
+    pub table: String,
+    pub fields: Vec<Field>,
+    pub key: Vec<usize>,
+    /// The columns that the format decodes.
+    pub recorded: Vec<usize>,
+    /// Whether a window or a temporal join may follow. They need every version of a row, also one that
+    /// was out of date when it came, and the watermark of its split.
+    pub keeps_history: bool,
+    /// Whether the table is made of files. Unlike partitions, any of them can hold any key.
+    pub is_files: bool,
+    pub bounded: bool,
+    /// Whether events may be repeated. A [`Normalize`](super::Normalize) then follows.
+    pub repeats: bool,
+    /// Only deleted keys expire. Without its row, a key's next change would be applied wrongly.
+    pub ttl: Option<Duration>,
+}
+
+struct Applier {
+    plan: ApplyByKey,
+    key_codec: RowCodec,
+    row_codec: RowCodec,
+    keys: Keys,
+    /// By key.
+    entries: Vec<Option<Entry>>,
+    entry_bytes: usize,
+    expiry: Expiry,
+    /// Whether it was added to a job that had read some of the table. It then lacks rows that the
+    /// operators after it have.
+    started_midway: bool,
+    /// The split of the last event, whose bytes the entries share.
+    split: Arc<[u8]>,
+    watermark: i64,
+    emitted: Vec<Emission>,
+}
+
+impl Blueprint for ApplyByKey {
+    fn build(&self) -> Result<Box<dyn Operator>> {
+        let types: Vec<_> = self.fields.iter().map(|field| field.ty.arrow()).collect();
+        Ok(Box::new(Applier {
+            plan: self.clone(),
+            key_codec: RowCodec::of(&types, &self.key)?,
+            row_codec: RowCodec::new(types)?,
+            keys: Keys::default(),
+            entries: Vec::new(),
+            entry_bytes: 0,
+            expiry: Expiry::new(self.ttl),
+            started_midway: false,
+            split: Arc::default(),
+            watermark: DAWN,
+            emitted: Vec::new(),
+        }))
+    }
+}
+
+impl Applier {
+    /// `given` is the row that the event came with.
+    fn apply(&mut self, key: &[u8], event: Event, given: &[u8]) -> Result<()> {
+        let (id, is_new) = self.keys.insert(key);
+        let stored = grown_entry(&mut self.entries, id).take();
+        self.entry_bytes -= stored.as_ref().map_or(0, Entry::size);
+        let keeps_balance = !self.plan.repeats && !self.plan.keeps_history && !self.started_midway;
+        let mut entry = stored.unwrap_or_else(|| Entry::new(&event, keeps_balance));
+        if self.started_midway {
+            self.pass_on(key, &mut entry, is_new, event, given)?;
+        } else {
+            self.update(key, &mut entry, &event, given)?;
+        }
+        // A deleted key is remembered as long as another split may hold an older row of it.
+        let is_deleted = entry.newest.is_none() && entry.row().is_none();
+        if is_deleted && entry.is_contained && !self.plan.is_files && !self.plan.repeats {
+            self.keys.remove(id);
+        } else {
+            self.put(id, entry);
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, id: u32, entry: Entry) {
+        self.expiry.touch(id);
+        self.entry_bytes += entry.size();
+        *grown_entry(&mut self.entries, id) = Some(entry);
+    }
+
+    fn update(&mut self, key: &[u8], entry: &mut Entry, event: &Event, given: &[u8]) -> Result<()> {
+        let (old, is_newest) = (entry.row().cloned(), entry.precedes(event));
+        let added_at = entry.history.watermark().unwrap_or(event.watermark);
+        if self.plan.keeps_history {
+            entry.history.prune(self.watermark);
+            let row = event.new.clone().unwrap_or_else(|| given.into());
+            let outdated = entry.history.add(event, row, is_newest, old.as_ref());
+            // The key's row makes way meanwhile, so that the key never has two.
+            let current = old.as_ref().filter(|_| !outdated.is_empty());
+            self.emitted.extend(current.map(|row| (Change::UpdateBefore, row.clone(), added_at)));
+            self.emitted.extend(outdated);
+            self.emitted.extend(current.map(|row| (Change::UpdateAfter, row.clone(), added_at)));
+        }
+        entry.apply(event, &self.row_codec)?;
+        if let Some(column) = entry.unknown_column().filter(|_| !self.plan.is_files && !self.plan.bounded) {
+            return Err(self.unknown_value(key, column));
+        }
+        let new = entry.row().cloned();
+        if old != new || (is_newest && (!event.is_insert || self.plan.keeps_history)) {
+            let watermark = if is_newest { event.watermark } else { added_at };
+            self.emit(old, new, [watermark.max(added_at), watermark]);
+        }
+        Ok(())
+    }
+
+    /// Takes the watermarks of the retraction and of the new row.
+    fn emit(&mut self, old: Option<Row>, new: Option<Row>, [retracted_at, added_at]: [i64; 2]) {
+        let (retract, add) = match old.is_some() && new.is_some() {
+            true => (Change::UpdateBefore, Change::UpdateAfter),
+            false => (Change::Delete, Change::Insert),
+        };
+        self.emitted.extend(old.map(|row| (retract, row, retracted_at)));
+        self.emitted.extend(new.map(|row| (add, row, added_at)));
+    }
+
+    /// After a start midway, an event with its old row is passed on as it is. Any other is completed
+    /// from the row that its key has had since the start, and fails the job if there is none.
+    fn pass_on(
+        &mut self,
+        key: &[u8],
+        entry: &mut Entry,
+        is_new: bool,
+        mut event: Event,
+        given: &[u8],
+    ) -> Result<()> {
+        let is_newest = entry.precedes(&event);
+        let is_known = is_newest && !is_new;
+        let old = match &event.old {
+            _ if is_known && entry.is_same_split(&event) && event.version.time != DAWN => {
+                entry.newest.clone()
+            }
+            _ if event.is_insert => None,
+            Some(old) => Some(old.clone()),
+            None if is_known => entry.newest.clone(),
+            // The operator that follows has each key's row, and needs only the key.
+            None if self.plan.repeats => event.new.is_none().then(|| given.into()),
+            None => return Err(self.unknown_row(key)),
+        };
+        if let (Some(new), Some(&column)) = (&event.new, event.unchanged.first()) {
+            let known =
+                entry.newest.as_ref().filter(|_| is_known).ok_or_else(|| self.unknown_value(key, column))?;
+            event.new = Some(splice(&self.row_codec, new, known, &std::mem::take(&mut event.unchanged))?);
+        }
+        self.emit(old, event.new.clone(), [event.watermark; 2]);
+        if !is_newest {
+            // A sink that keeps the last row of each key must end with the newest one.
+            match &entry.newest {
+                Some(newest) => self.emit(Some(newest.clone()), Some(newest.clone()), [event.watermark; 2]),
+                None => {
+                    self.emit(None, event.new.clone(), [event.watermark; 2]);
+                    self.emit(event.new.clone(), None, [event.watermark; 2]);
+                }
+            }
+        }
+        entry.apply(&event, &self.row_codec)
+    }
+
+    /// Such as `table 'orders', key id = 7`.
+    fn place(&self, key: &[u8]) -> String {
+        let values = self.key_codec.decode([key]).unwrap_or_default();
+        let pairs = self.plan.key.iter().zip(values).map(|(&column, value)| {
+            format!(
+                "{} = {}",
+                self.plan.fields[column].name,
+                array_value_to_string(&value, 0).unwrap_or_default()
+            )
+        });
+        format!("table '{}', key {}", self.plan.table, pairs.collect::<Vec<_>>().join(", "))
+    }
+
+    fn unknown_value(&self, key: &[u8], column: usize) -> Error {
+        let name = &self.plan.fields[column].name;
+        let message =
+            format!("Debezium has left out the unchanged value of '{name}', and no earlier event has it");
+        Error::failed(message).within(self.place(key)).hint(
+            "start the job afresh from a snapshot of the table, or on PostgreSQL give the table REPLICA IDENTITY FULL",
+        )
+    }
+
+    fn unknown_row(&self, key: &[u8]) -> Error {
+        let message = "the change lacks its old row, which was read before the job began to keep rows by key";
+        Error::failed(message).within(self.place(key)).hint(
+            "use another 'execution.checkpointing.dir' to read the table from its snapshot; or, if the old row \
+             is complete and only consists of NULLs and zeros, set 'debezium-json.full-old-rows' = 'true'",
+        )
+    }
+}
+
+fn grown_entry(entries: &mut Vec<Option<Entry>>, id: u32) -> &mut Option<Entry> {
+    entries.resize_with(entries.len().max(id as usize + 1), || None);
+    &mut entries[id as usize]
+}
+
+impl Operator for Applier {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+        let (columns, facts) = batch.columns.split_at(self.plan.fields.len());
+        let keys = self.key_codec.encode(&batch.select(&self.plan.key))?;
+        let rows = self.row_codec.encode(columns)?;
+        let times = facts[TIME].as_primitive::<Int64Type>();
+        let [is_snapshot, is_sparse] = [IS_SNAPSHOT, IS_SPARSE].map(|fact| facts[fact].as_boolean());
+        let [unchanged, splits] = [UNCHANGED, SPLIT].map(|fact| facts[fact].as_binary::<i32>());
+        // If only the key is read, then no old row is lacking anything.
+        let is_all_key = self.plan.key.len() == columns.len();
+        for row in 0..batch.len {
+            let change = batch.change(row);
+            // The two halves of an update are one event, unless it changes the key.
+            let is_pair = |first: usize| {
+                batch.change(first) == Change::UpdateBefore
+                    && first + 1 < batch.len
+                    && batch.change(first + 1) == Change::UpdateAfter
+            };
+            if is_pair(row) && keys.row(row) == keys.row(row + 1) {
+                continue;
+            }
+            let before = row.checked_sub(1).filter(|&before| is_pair(before));
+            let is_insert =
+                change == Change::Insert || before.is_some_and(|before| keys.row(before) != keys.row(row));
+            let old = match before {
+                _ if is_insert => None,
+                _ if is_all_key => Some(row),
+                None if change.adds() => None,
+                _ => Some(before.unwrap_or(row)).filter(|&old| !is_sparse.value(old)),
+            };
+            if *self.split != *splits.value(row) {
+                self.split = splits.value(row).into();
+            }
+            let column = |bytes: &[u8; 4]| self.plan.recorded[u32::from_le_bytes(*bytes) as usize];
+            let event = Event {
+                is_insert,
+                old: old.map(|old| rows.row(old).into()),
+                new: change.adds().then(|| rows.row(row).into()),
+                unchanged: unchanged.value(row).as_chunks().0.iter().map(column).collect(),
+                version: Version {
+                    time: if times.is_valid(row) { times.value(row) } else { DAWN },
+                    is_change: !is_snapshot.value(row),
+                    split: self.split.clone(),
+                },
+                watermark: batch.watermark(row),
+            };
+            self.apply(keys.row(row), event, rows.row(row))?;
+        }
+        let columns = self.row_codec.decode(self.emitted.iter().map(|(_, row, _)| &**row))?;
+        let (changes, watermarks) =
+            self.emitted.drain(..).map(|(change, _, watermark)| (change, watermark)).unzip();
+        // The next exchange no longer knows the split, and windows behind it still judge by it.
+        let watermarks = self.plan.keeps_history.then_some(watermarks);
+        out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) });
+        Ok(())
+    }
+
+    fn advance(&mut self, watermark: i64, _: &mut Output) -> Result<i64> {
+        self.watermark = watermark;
+        if watermark < END {
+            return Ok(watermark);
+        }
+        let unknown =
+            |id: u32| Some((self.keys.key(id), self.entries[id as usize].as_ref()?.unknown_column()?));
+        self.keys
+            .ids()
+            .filter_map(unknown)
+            .min()
+            .map_or(Ok(END), |(key, column)| Err(self.unknown_value(key, column)))
+    }
+
+    fn needs_ticks(&self) -> bool {
+        self.expiry.is_on()
+    }
+
+    fn tick(&mut self, now: i64, _: &mut Output) -> Result<()> {
+        for id in self.expiry.tick(now) {
+            let is_deleted = |entry: &mut Entry| entry.newest.is_none() && entry.row().is_none();
+            if let Some(entry) = self.entries[id as usize].take_if(is_deleted) {
+                self.entry_bytes -= entry.size();
+                self.keys.remove(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn state_bytes(&self) -> usize {
+        self.keys.size() + occupied(&self.entries) + self.entry_bytes + self.expiry.size()
+    }
+
+    fn snapshot(&mut self) -> Result<Vec<Batch>> {
+        self.tables()
+    }
+
+    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
+        self.load(&tables)
+    }
+}

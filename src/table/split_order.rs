@@ -1,0 +1,70 @@
+//! Tells each event of a change stream which split it is from, so that events can be put in order.
+
+use std::ops::Range;
+use std::path::{Component, MAIN_SEPARATOR, Path};
+use std::sync::Arc;
+
+use arrow::array::BinaryArray;
+use datafusion_common::ScalarValue;
+
+use crate::error::Result;
+use crate::message::{Decoded, Decoder, Raw};
+
+/// The index, which no column has, under which a watched file tells when it was written.
+pub(super) const MODIFIED: usize = usize::MAX;
+
+/// Appends [`crate::message::change_event::SPLIT`]. Watched files sort by when they were written, and
+/// then like all other splits by name.
+pub(super) struct WithSplitOrder {
+    records: Box<dyn Decoder>,
+    /// The last folder that is named in the table's path, between separators.
+    folder: Option<String>,
+}
+
+impl WithSplitOrder {
+    pub fn new(records: Box<dyn Decoder>, path: Option<&Path>) -> Self {
+        let parts = path.into_iter().flat_map(Path::components);
+        let names = parts.filter(|part| matches!(part, Component::Normal(_)));
+        let names = names.map(|part| part.as_os_str().to_string_lossy());
+        let folder = names.take_while(|name| !name.contains(['*', '?', '[', '{'])).last();
+        Self { records, folder: folder.map(|name| format!("{MAIN_SEPARATOR}{name}{MAIN_SEPARATOR}")) }
+    }
+
+    /// A file's name below the table's folder, which stays the same when the table is moved.
+    fn short_name(&self, name: &str) -> String {
+        let Some(folder) = &self.folder else { return name.to_owned() };
+        let name = format!("{MAIN_SEPARATOR}{name}");
+        let below = name.rsplit_once(folder.as_str()).or(name.rsplit_once(MAIN_SEPARATOR));
+        below.map_or(&*name, |(_, below)| below).to_owned()
+    }
+}
+
+/// Bytes that sort as names do, with numbers by their value: `part-9` comes before `part-10`.
+fn sort_key(modified: i64, name: &str) -> Vec<u8> {
+    let mut key = modified.max(0).to_be_bytes().to_vec();
+    for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            key.extend([b'0', run.len().min(255) as u8]);
+        }
+        key.extend(run);
+    }
+    key
+}
+
+impl Decoder for WithSplitOrder {
+    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
+        let mut decoded = self.records.decode(raw)?;
+        let modified = match raw.split.constants.iter().find(|(index, _)| *index == MODIFIED) {
+            Some(&(_, ScalarValue::TimestampMillisecond(Some(time), _))) => time,
+            _ => 0,
+        };
+        let key = sort_key(modified, &self.short_name(&raw.split.name));
+        let keys = BinaryArray::from_iter_values(std::iter::repeat_n(&key, decoded.batch.len));
+        decoded.batch.columns.push(Arc::new(keys));
+        Ok(decoded)
+    }
+
+    fn extents(&mut self, raw: &Raw) -> Result<Vec<Range<usize>>> {
+        self.records.extents(raw)
+    }
+}
