@@ -20,9 +20,11 @@ const FLAT: &str = "ROW<a INT, b STRING, c TIMESTAMP(3), d DECIMAL(9, 2), e DOUB
 const RARE: &str =
     "ROW<a BOOLEAN, b BYTES, c TIMESTAMP_LTZ(9), d TIME(0), e ARRAY<BIGINT>, f ROW<a FLOAT, b STRING>>";
 const NESTED: &str = "ROW<a MAP<STRING, ARRAY<ROW<a INT, b STRING>>>, b STRING, c MULTISET<STRING>>";
+const PROTO: &str = "ROW<i32 INT, u64 BIGINT, `text` STRING, color STRING, `at` TIMESTAMP(9), numbers ARRAY<INT>,
+    by_name MAP<STRING, ROW<id INT>>, `next` ROW<`text` STRING, points ARRAY<ROW<id INT>>>, point ROW<id INT>>";
 
 /// A format, its options and its columns. The first byte of an input picks one, counting from `a`.
-const TABLES: [(&str, &[(&str, &str)], &str); 14] = [
+const TABLES: [(&str, &[(&str, &str)], &str); 15] = [
     ("json", &[], FLAT),
     ("json", &[("ignore-parse-errors", "true"), ("timestamp-format.pattern", "epoch-seconds")], RARE),
     ("json", &[("ignore-parse-errors", "true")], NESTED),
@@ -37,6 +39,7 @@ const TABLES: [(&str, &[(&str, &str)], &str); 14] = [
     ("raw", &[("charset", "UTF-16")], "ROW<a STRING>"),
     ("raw", &[], "ROW<a INT>"),
     ("avro", &[], FLAT),
+    ("protobuf", &[("schema-file", "kinds.proto"), ("message-class-name", "kinds.All")], PROTO),
 ];
 
 struct Table {
@@ -55,7 +58,9 @@ impl Table {
         let setting = |text: &str| Setting { text: text.to_owned(), ..Setting::default() };
         let options: Options =
             options.iter().map(|(key, text)| (format!("{name}.{key}"), setting(text))).collect();
-        let format = format::by_name(name, &mut OptionReader::new(&options), None, Zone::UTC).unwrap();
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/format/tests").as_ref();
+        let format =
+            format::by_name(name, &mut OptionReader::new(&options), None, Zone::UTC, folder).unwrap();
         let Kind::Row(fields) = parse_type(row).unwrap().kind else { unreachable!("each is a ROW") };
         Self { format, fields }
     }
@@ -112,7 +117,7 @@ fn raw(split: &Arc<SplitInfo>, before: usize, content: Content) -> Raw {
 /// A file gives the same rows and bad records wherever it is cut. The second byte says how often.
 pub fn framers(input: &[u8]) {
     let Some((table, [step, file @ ..])) = Table::pick(input) else { return };
-    if table.format.name() != "avro" {
+    if !matches!(table.format.name(), "avro" | "protobuf") {
         assert_eq!(table.read(file, usize::from(step % 48) + 1).ok(), table.read(file, file.len()).ok());
     }
 }

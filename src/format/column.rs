@@ -6,9 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, BinaryArray, BooleanArray, MapArray, StringArray, StructArray,
-};
+use arrow::array::{ArrayData, ArrayRef, BinaryArray, BooleanArray, MapArray, StringArray, StructArray};
 use arrow::array::{AsArray, BooleanBufferBuilder, ListArray, NullArray, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::filter;
@@ -175,7 +173,7 @@ impl Column {
             DataType::List(field) => {
                 Arc::new(ListArray::try_new(field.clone(), self.offsets()?, children[0].clone(), nulls)?)
             }
-            DataType::Map(field, _) => map(field, self.offsets()?, children, nulls)?,
+            DataType::Map(field, _) => map(field, self.offsets()?, &self.children[0], children, nulls)?,
             DataType::Struct(fields) => {
                 Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, self.len())?)
             }
@@ -213,17 +211,22 @@ impl Column {
 fn map(
     field: &FieldRef,
     offsets: OffsetBuffer<i32>,
+    keys: &Column,
     pair: Vec<ArrayRef>,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
-    let keys = pair[0].as_string::<i32>();
+    let has_bytes = keys.kind.is_string() || keys.kind.is_binary();
+    let key = |entry: usize| match has_bytes {
+        true => (0, &keys.bytes[keys.range(entry)]),
+        false => (keys.decimals.get(entry).copied().unwrap_or(keys.words[entry].into()), &[][..]),
+    };
     let (mut keep, mut order) = (vec![true; keys.len()], Vec::new());
     let offsets = OffsetBuffer::from_lengths(offsets.windows(2).map(|ends| {
         let entries = ends[0] as usize..ends[1] as usize;
         order.clear();
         order.extend(entries.clone());
-        order.sort_by_key(|&entry| keys.value(entry));
-        order.windows(2).for_each(|two| keep[two[0]] = keys.value(two[0]) != keys.value(two[1]));
+        order.sort_by_key(|&entry| key(entry));
+        order.windows(2).for_each(|two| keep[two[0]] = key(two[0]) != key(two[1]));
         entries.filter(|&entry| keep[entry]).count()
     }));
     let DataType::Struct(fields) = field.data_type() else { unreachable!("a map's entries are pairs") };

@@ -16,6 +16,7 @@ mod guess;
 mod json;
 mod lines;
 mod parquet;
+mod protobuf;
 mod quick;
 mod raw;
 mod regional;
@@ -24,6 +25,7 @@ mod tests;
 mod times;
 mod window;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use csv::{Sheet, csv_for_results};
@@ -80,11 +82,13 @@ pub(crate) trait Format: Send + Sync {
 
 /// Finds a format, and takes all of its options: those for reading and those for writing.
 /// `subject` is what a schema is registered under, unless an option says so. `zone` is the session's.
+/// `folder` is what a path in an option is relative to.
 pub(crate) fn by_name(
     name: &str,
     options: &mut OptionReader,
     subject: Option<String>,
     zone: Zone,
+    folder: &Path,
 ) -> Result<Arc<dyn Format>> {
     Ok(match name {
         "json" => Arc::new(json::Json::new(options, zone)?),
@@ -95,11 +99,22 @@ pub(crate) fn by_name(
         "avro" => Arc::new(avro::Avro::new(options)?),
         "avro-confluent" => Arc::new(avro::Confluent::new(options, subject)?),
         "parquet" => Arc::new(parquet::Parquet::new(options)?),
+        "protobuf" => Arc::new(protobuf::Protobuf::new(options, folder)?),
         _ => {
             return Err(Error::unknown(
                 "format",
                 name,
-                ["json", "csv", "raw", "debezium-json", "canal-json", "avro", "avro-confluent", "parquet"],
+                [
+                    "json",
+                    "csv",
+                    "raw",
+                    "debezium-json",
+                    "canal-json",
+                    "avro",
+                    "avro-confluent",
+                    "parquet",
+                    "protobuf",
+                ],
             ));
         }
     })

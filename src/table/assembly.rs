@@ -154,7 +154,7 @@ impl Table {
                 true => Ok(format),
                 false => Err(Error::invalid(format!("the {name} format holds files, not messages"))),
             };
-            format::by_name(&name, options, subject, zone)
+            format::by_name(&name, options, subject, zone, &self.folder)
                 .and_then(suited)
                 .map_err(|error| error.at(self.options[&format!("{prefix}format")].span))
         })

@@ -15,6 +15,7 @@ mod examples;
 mod framing;
 mod parquet;
 mod properties;
+mod protobuf;
 mod registry;
 mod values;
 
@@ -46,7 +47,7 @@ fn format(name: &str, options: &str) -> Result<Arc<dyn Format>> {
         .map(|(key, text)| (format!("{name}.{key}"), Setting { text: text.to_owned(), ..Setting::default() }))
         .collect();
     let mut reader = OptionReader::new(&options);
-    let format = by_name(name, &mut reader, None, Zone::UTC)?;
+    let format = by_name(name, &mut reader, None, Zone::UTC, Path::new("src/format/tests"))?;
     reader.finish().map(|()| format)
 }
 

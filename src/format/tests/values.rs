@@ -9,7 +9,8 @@ fn read(options: &[(&str, &str)], kind: &Kind, text: &str) -> Result<(String, St
             let setting = |text: &str| Setting { text: text.to_owned(), ..Setting::default() };
             let options: Options =
                 options.iter().map(|(key, text)| (format!("{name}.{key}"), setting(text))).collect();
-            let format = by_name(name, &mut OptionReader::new(&options), None, Zone::Fixed(3_600_000));
+            let format =
+                by_name(name, &mut OptionReader::new(&options), None, Zone::Fixed(3_600_000), Path::new(""));
             let format = format.map_err(|error| error.to_string().replace(name, "F"))?;
             let table = Table { format, ..Table::new(name, "", std::slice::from_ref(kind)) };
             remarked(&table, record).map_err(|error| error.replace(name, "F"))

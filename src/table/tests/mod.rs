@@ -127,6 +127,10 @@ fn a_wrong_option_is_named_with_its_place() {
                 .to_owned(),
             "holds messages",
         ),
+        (
+            "connector=filesystem; path=in; format=protobuf; protobuf.message-class-name=Order".to_owned(),
+            "the protobuf format holds messages",
+        ),
         ("connector=print".to_owned(), "cannot be read"),
         ("connector=datagen; format=json".to_owned(), "unknown option 'format'"),
     ] {
