@@ -15,6 +15,7 @@ use arrow::error::ArrowError;
 
 use super::quick::Quick;
 use super::times::Times;
+use super::units::Unit;
 use crate::error::Result;
 use crate::message::Remark;
 use crate::types::Kind;
@@ -25,6 +26,8 @@ const RETAINED_BYTES: usize = 4 << 20;
 pub(super) struct Column {
     pub kind: Kind,
     pub quick: Quick,
+    /// How a change format spells its values in the current record, if not as JSON does.
+    pub unit: Option<Unit>,
     /// One for each row: the bits of its value, or where it ends in `bytes` or in `children`.
     words: Vec<i64>,
     /// Strings and binaries. What is appended here becomes a value by [`Column::close_bytes`].
@@ -61,7 +64,21 @@ impl Column {
         let (words, bytes, decimals, nulls, absent, loss) = Default::default();
         let data_type = kind.clone().nullable().arrow();
         let (kind, quick, times) = (kind.clone(), Quick::new(kind, times), times.clone());
-        Self { kind, quick, words, bytes, decimals, children, nulls, absent, name, data_type, times, loss }
+        Self {
+            kind,
+            quick,
+            unit: None,
+            words,
+            bytes,
+            decimals,
+            children,
+            nulls,
+            absent,
+            name,
+            data_type,
+            times,
+            loss,
+        }
     }
 
     #[inline]
@@ -104,6 +121,15 @@ impl Column {
     pub fn push_absent(&mut self) {
         self.absent.push(self.len());
         self.push_null();
+    }
+
+    /// The value of an integer or a float.
+    pub fn number(&self, row: usize) -> Option<f64> {
+        match self.kind {
+            Kind::Float => Some(f32::from_bits(self.words[row] as u32).into()),
+            Kind::Double => Some(f64::from_bits(self.words[row] as u64)),
+            _ => self.kind.is_integer().then(|| self.words[row] as f64),
+        }
     }
 
     pub fn is_null(&self, row: usize) -> bool {

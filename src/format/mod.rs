@@ -23,6 +23,7 @@ mod regional;
 #[cfg(test)]
 mod tests;
 mod times;
+mod units;
 mod window;
 
 use std::path::Path;

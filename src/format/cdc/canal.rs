@@ -4,17 +4,14 @@ use fancy_regex::Regex;
 
 use super::changes::{Changes, NEW, OLD, OPERATION, Pick, TIME, lacks, of_new_rows, text, time};
 use super::truncated;
-use super::units::{Unit, Units};
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
 use crate::format::column::Column;
 use crate::format::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
 use crate::format::json::{Json, JsonParser};
+use crate::format::units::Unit;
 use crate::message::{Batch, Change, Decoder, Detected, Sighting};
 use crate::types::{Field, Kind};
-
-/// Canal itself lists the columns' types. Flink and evenkeel, which also write this format, do not.
-const TYPES: usize = TIME + 1;
 
 /// The types of the events that change no row.
 const WITHOUT_ROWS: [&[u8]; 11] = [
@@ -52,20 +49,17 @@ impl Canal {
     }
 
     pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
-        let changes = Changes::new(row, key, &json.times, Kind::is_binary);
-        let rows = Kind::Array(Box::new(changes.image(row).nullable()));
-        let fields = [
-            ("data", rows.clone()),
-            ("old", rows),
-            ("type", Kind::STRING),
-            ("ts", Kind::STRING),
-            ("mysqlType", Kind::Row(Vec::new())),
-        ];
+        let rows = Kind::Array(Box::new(Kind::Row(row.to_vec()).nullable()));
+        let fields = [("data", rows.clone()), ("old", rows), ("type", Kind::STRING), ("ts", Kind::STRING)];
         let fields = fields.into_iter().chain(self.filters.iter().map(|(name, _)| (*name, Kind::STRING)));
         let fields: Vec<Field> = fields.map(|(name, kind)| Field::new(name, kind.nullable())).collect();
-        let units = [None, Some(Unit::Latin1)]
-            .map(|unit| row.iter().map(|_| Units { unit, children: Vec::new() }).collect());
-        let parser = CanalParser { canal: self.clone(), json: json.parser(&fields), changes, units };
+        let binaries = (0..row.len()).filter(|&column| row[column].ty.kind.is_binary()).collect();
+        let parser = CanalParser {
+            canal: self.clone(),
+            json: json.parser(&fields),
+            changes: Changes::new(key),
+            binaries,
+        };
         RecordDecoder::boxed(parser, fields, json.ignore_errors, &json.times)
     }
 }
@@ -74,21 +68,23 @@ struct CanalParser {
     canal: Canal,
     json: JsonParser,
     changes: Changes,
-    /// For an envelope without the columns' types, and for one with them.
-    units: [Vec<Units>; 2],
+    /// The columns of bytes.
+    binaries: Vec<usize>,
 }
 
 impl CanalParser {
-    fn event(&mut self, envelope: &mut Column, row: usize, flaws: &mut Flaws) -> Result<()> {
-        let units = &self.units[usize::from(!envelope.children[TYPES].is_null(row))];
+    /// Canal writes a character for each byte, and lists the columns' types. Flink and evenkeel, which
+    /// also write this format, use Base64 and list none.
+    fn assign_units(&self, record: &[u8], envelope: &mut Column) {
+        let unit = memchr::memmem::find(record, b"\"mysqlType\"").map(|_| Unit::Latin1);
         for image in [NEW, OLD] {
-            let rows = &mut envelope.children[image];
-            for row in rows.range(row) {
-                let place = (image, &mut rows.children[0].children[..], row);
-                self.changes.convert(place, units, |_| false, &[], flaws)?;
-            }
+            let columns = &mut envelope.children[image].children[0].children;
+            self.binaries.iter().for_each(|&column| columns[column].unit = unit);
         }
-        for ((_, regex), column) in self.canal.filters.iter().zip(&envelope.children[TYPES + 1..]) {
+    }
+
+    fn event(&mut self, envelope: &Column, row: usize) -> Result<()> {
+        for ((_, regex), column) in self.canal.filters.iter().zip(&envelope.children[TIME + 1..]) {
             let name = String::from_utf8_lossy(text(column, row));
             if !regex.is_match(&*name).map_err(|error| Error::failed(error.to_string()))? {
                 return Ok(());
@@ -130,10 +126,14 @@ impl CanalParser {
 
 impl Parser for CanalParser {
     fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
-        let (first, mark) = (rows.len(), self.changes.mark());
+        let (first, picked) = (rows.len(), self.changes.picks.len());
+        if !self.binaries.is_empty() {
+            let end = if input.is_message { input.text.len() } else { self.json.skip(input.text, start) };
+            self.assign_units(&input.text[start..end], rows);
+        }
         let end = self.json.record(input, start, rows, flaws)?;
-        let events = (first..rows.len()).try_for_each(|row| self.event(rows, row, flaws));
-        events.inspect_err(|_| self.changes.roll_back(mark)).map(|()| end)
+        let events = (first..rows.len()).try_for_each(|row| self.event(rows, row));
+        events.inspect_err(|_| self.changes.picks.truncate(picked)).map(|()| end)
     }
 
     fn skip(&self, text: &[u8], start: usize) -> usize {

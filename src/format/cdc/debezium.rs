@@ -4,7 +4,6 @@ use super::changes::{Changes, NEW, OLD, OPERATION, Pick, lacks, of_new_rows, tex
 use super::placeholder::Placeholder;
 use super::schema::{Schemas, UnitOptions};
 use super::truncated;
-use super::units::has_unit;
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
 use crate::format::column::Column;
@@ -53,11 +52,7 @@ impl Debezium {
     }
 
     pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
-        // An array of integers may be the placeholder.
-        let waits =
-            |kind: &Kind| has_unit(kind) || matches!(kind, Kind::Array(item) if item.kind.is_integer());
-        let changes = Changes::new(row, key, &json.times, waits);
-        let image = changes.image(row);
+        let (changes, image) = (Changes::new(key), Kind::Row(row.to_vec()));
         let fields =
             [("after", image.clone()), ("before", image), ("op", Kind::STRING), ("ts_ms", Kind::STRING)];
         let fields = fields.map(|(name, kind)| Field::new(name, kind.nullable())).to_vec();
@@ -135,22 +130,23 @@ impl DebeziumParser {
         let envelope = Input { text: &input.text[payload.unwrap_or(start..end)], is_message: true };
         if envelope.text != b"null" {
             let first = rows.len();
+            self.schemas.assign(rows);
             self.payloads.record(envelope, 0, rows, flaws)?;
-            self.events(envelope, first, rows, flaws)?;
+            self.events(envelope, first, rows)?;
         }
         Ok(end)
     }
 
     /// Picks the changes from the envelopes that `record` has just added to `rows`.
-    fn events(&mut self, record: Input, first: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<()> {
+    fn events(&mut self, record: Input, first: usize, rows: &Column) -> Result<()> {
         let start = record.space(0);
         if record.byte(start) != b'[' || rows.len() == first {
-            return (first..rows.len()).try_for_each(|row| self.event(record, start, rows, row, flaws));
+            return (first..rows.len()).try_for_each(|row| self.event(record, start, rows, row));
         }
         let mut row = first;
         let event = |at| {
             if record.byte(at) == b'{' {
-                self.event(record, at, rows, row, flaws)?;
+                self.event(record, at, rows, row)?;
                 row += 1;
             }
             record.skip(at)
@@ -159,24 +155,8 @@ impl DebeziumParser {
     }
 
     /// The envelope that starts at `at` has been read into one row of `rows`.
-    fn event(
-        &mut self,
-        record: Input,
-        at: usize,
-        rows: &mut Column,
-        row: usize,
-        flaws: &mut Flaws,
-    ) -> Result<()> {
+    fn event(&mut self, record: Input, at: usize, rows: &Column, row: usize) -> Result<()> {
         let placeholder = &self.debezium.placeholder;
-        for image in [NEW, OLD] {
-            if rows.children[image].is_null(row) {
-                self.changes.push_null(image);
-                continue;
-            }
-            let place = (image, &mut rows.children[image].children[..], row);
-            let is_missing = |column: &Column| placeholder.is_in(column, row);
-            self.changes.convert(place, self.schemas.units(), is_missing, record.text, flaws)?;
-        }
         let operation = text(&rows.children[OPERATION], row);
         let (old, new) = match operation {
             b"c" | b"r" => (None, Some(Change::Insert)),
@@ -310,17 +290,18 @@ fn without_operation(record: Input, at: usize) -> Result<()> {
 
 impl Parser for DebeziumParser {
     fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
-        let (first, mark) = (rows.len(), self.changes.mark());
+        let (first, picked) = (rows.len(), self.changes.picks.len());
         let end = if self.is_wrapped(input, start) {
             self.wrapped(input, start, rows, flaws)
         } else {
             self.schemas.select_none();
+            self.schemas.assign(rows);
             self.json.record(input, start, rows, flaws).and_then(|end| {
                 let record = Input { text: &input.text[start..end], is_message: true };
-                self.events(record, first, rows, flaws).map(|()| end)
+                self.events(record, first, rows).map(|()| end)
             })
         };
-        end.inspect_err(|_| self.changes.roll_back(mark))
+        end.inspect_err(|_| self.changes.picks.truncate(picked))
     }
 
     fn skip(&self, text: &[u8], start: usize) -> usize {

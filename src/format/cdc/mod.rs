@@ -8,7 +8,6 @@ mod changes;
 mod debezium;
 mod placeholder;
 mod schema;
-mod units;
 mod write;
 
 use self::canal::Canal;

@@ -43,13 +43,15 @@ impl Placeholder {
         }
     }
 
-    /// An array of numbers, which is read as text, has one for each of the placeholder's bytes.
+    /// An array of numbers has one for each of the placeholder's bytes.
     fn is_in_collection(&self, column: &Column, row: usize) -> bool {
         let (items, rows) = (&column.children[0], column.range(row));
-        let is_byte = |(row, &byte): (usize, &u8)| parse_float(text(items, row)) == Some(f64::from(byte));
+        let number = |row| match items.kind.is_string() {
+            true => parse_float(text(items, row)),
+            false => items.number(row),
+        };
+        let is_byte = |(row, &byte): (usize, &u8)| number(row) == Some(f64::from(byte));
         (rows.len() == 1 && self.is_in(items, rows.start))
-            || (rows.len() == self.bytes.len()
-                && items.kind.is_string()
-                && rows.zip(&self.bytes).all(is_byte))
+            || (rows.len() == self.bytes.len() && rows.zip(&self.bytes).all(is_byte))
     }
 }

@@ -5,15 +5,31 @@ use std::collections::BTreeMap;
 use arrow::datatypes::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
 use serde_json::Value;
 
-use super::units::{Unit, Units, is_fractional, is_temporal};
+use super::changes::{NEW, OLD};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
+use crate::format::column::Column;
 use crate::format::decoder::Input;
+use crate::format::units::{Unit, is_fractional, is_temporal};
 use crate::types::{Field, Kind};
 
 const PREFIX: &str = "debezium-json.fields.";
 /// A topic has few schemas at a time, such as one for its table and one for heartbeats.
 const CACHED_SCHEMAS: usize = 16;
+
+/// The unit of a column, and those of the columns within it.
+#[derive(Default)]
+struct Units {
+    unit: Option<Unit>,
+    children: Vec<Units>,
+}
+
+fn assign(units: &[Units], columns: &mut [Column]) {
+    for (units, column) in units.iter().zip(columns) {
+        column.unit = units.unit;
+        assign(&units.children, &mut column.children);
+    }
+}
 
 /// The units that the options give, by the name of their column, such as `address.since`.
 #[derive(Clone)]
@@ -105,7 +121,8 @@ impl UnitOptions {
             (Unit::Epoch(unit), Kind::Time(_)) => Unit::TimeOfDay(unit),
             _ => unit,
         });
-        Units { unit: named_unit(schema).or(given), children }
+        let unit = named_unit(schema).or(given).unwrap_or(Unit::Unnamed);
+        Units { unit: (is_temporal(kind) || is_fractional(kind)).then_some(unit), children }
     }
 }
 
@@ -146,17 +163,24 @@ pub(super) struct Schemas {
     /// The first is for the messages that have no schema.
     known: Vec<(Vec<u8>, Vec<Units>)>,
     current: usize,
+    /// The one whose units the columns have.
+    assigned: Option<usize>,
 }
 
 impl Schemas {
     pub fn new(options: &UnitOptions, row: &[Field]) -> Self {
         let known = vec![(b"null".to_vec(), options.of_fields("", row, &Value::Null))];
-        Self { options: options.clone(), row: row.to_vec(), known, current: 0 }
+        Self { options: options.clone(), row: row.to_vec(), known, current: 0, assigned: None }
     }
 
-    /// The units of the row's columns, under the schema that was selected last.
-    pub fn units(&self) -> &[Units] {
-        &self.known[self.current].1
+    /// Gives the columns of an envelope's two images their units, under the schema that was selected last.
+    #[inline]
+    pub fn assign(&mut self, envelope: &mut Column) {
+        if self.assigned.replace(self.current) != Some(self.current) {
+            for image in [NEW, OLD] {
+                assign(&self.known[self.current].1, &mut envelope.children[image].children);
+            }
+        }
     }
 
     pub fn select_none(&mut self) {
@@ -178,7 +202,7 @@ impl Schemas {
             if self.known.len() > CACHED_SCHEMAS {
                 self.known.remove(1);
             }
-            self.current = self.known.len();
+            (self.current, self.assigned) = (self.known.len(), None);
             self.known.push((text.to_vec(), units));
         }
         Ok(at + text.len())

@@ -8,6 +8,7 @@ use crate::format::convert::Dialect;
 use crate::format::decoder::{Flaws, Input, Parser};
 use crate::format::lines::{byte_order_mark, next_line};
 use crate::format::quick::Quick;
+use crate::format::units::push_in_unit;
 use crate::message::{Detected, Sighting};
 use crate::text::parse_rounded;
 use crate::types::{Field, Kind};
@@ -221,6 +222,13 @@ impl Reader<'_> {
     /// Makes a scalar of any value, if its text can be read as one.
     fn coerce(&mut self, at: usize, column: &mut Column) -> Result<usize> {
         let input = self.input;
+        if let Some(unit) = column.unit.filter(|_| input.byte(at) != b'n') {
+            let is_string = input.byte(at) == b'"';
+            self.scratch.clear();
+            let end = if is_string { input.string(at, self.scratch)? } else { input.skip(at)? };
+            let text = if is_string { &self.scratch[..] } else { &input.text[at..end] };
+            return push_in_unit(column, unit, text, is_string, self.flaws).map(|()| end);
+        }
         if let Some((text, end)) = input.plain_string(at)
             && column.push_text(text, Dialect::Json).is_some()
         {

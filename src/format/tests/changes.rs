@@ -66,7 +66,7 @@ fn times_and_decimals_follow_the_names_in_the_schema() {
         (named("MicroTime"), json!(-1), Kind::Time(0)),
         (named("MicroTimestamp"), json!(i64::MAX), Kind::Timestamp(6)),
     ] {
-        assert!(value("", kind, &described(schema, written)).contains("column 'a': cannot read"));
+        assert!(value("", kind, &described(schema, written)).contains("column 'after.a': cannot read"));
     }
 }
 

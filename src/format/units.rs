@@ -1,0 +1,173 @@
+//! Values that only a unit or a scale gives a meaning: counts of time, and decimals as bytes.
+//!
+//! A change format sets a column's unit before each record. The JSON reader comes here only for a value
+//! that it cannot read on its quick paths.
+
+use arrow::datatypes::{TimeUnit, i256};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+
+use super::column::Column;
+use super::convert::Dialect;
+use super::decoder::{Flaws, excerpt};
+use super::times::{DAY, Spelling};
+use crate::error::{Error, Result};
+use crate::text::{Timestamp, days_from_civil, parse_decimal, parse_integer};
+use crate::types::{Kind, time_unit};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unit {
+    /// A time or a decimal of Debezium's, for which neither a schema nor an option gives a unit.
+    Unnamed,
+    /// Counts since 1970.
+    Days,
+    Epoch(TimeUnit),
+    /// A count since midnight.
+    TimeOfDay(TimeUnit),
+    /// A decimal of this scale, whose unscaled value is in Base64, as a big-endian two's complement.
+    Scale(i32),
+    /// Bytes, with one character for each.
+    Latin1,
+}
+
+pub(super) fn is_temporal(kind: &Kind) -> bool {
+    matches!(kind, Kind::Date | Kind::Time(_)) || kind.is_timestamp()
+}
+
+pub(super) fn is_fractional(kind: &Kind) -> bool {
+    matches!(kind, Kind::Decimal(..) | Kind::Float | Kind::Double)
+}
+
+/// Pushes the text of a JSON string if `is_string`, or else of any other value but `null`.
+pub(super) fn push_in_unit(
+    column: &mut Column,
+    unit: Unit,
+    text: &[u8],
+    is_string: bool,
+    flaws: &mut Flaws,
+) -> Result<()> {
+    let pushed = if is_temporal(&column.kind) {
+        push_time(column, unit, text)
+    } else {
+        push_other(column, unit, text, is_string)
+    };
+    pushed.map_or_else(|| refuse(column, text, unit, flaws), Ok)
+}
+
+fn push_time(column: &mut Column, unit: Unit, text: &[u8]) -> Option<()> {
+    // Debezium's dates are days in all of its modes, so they need no schema.
+    let is_days = |count: i64| {
+        let is_patterned = matches!(column.times.date, Spelling::Pattern(_));
+        column.kind == Kind::Date && !is_patterned && is_in_calendar(count)
+    };
+    match parse_integer(text) {
+        Some(count) if unit != Unit::Unnamed => push_count(column, text, count, unit),
+        Some(count) if is_days(count) => push_count(column, text, count, Unit::Days),
+        // Under 'time.precision.mode' = 'isostring', a date ends in Z.
+        _ if let [date @ .., b'Z'] = text
+            && date.len() == 10 =>
+        {
+            column.push_text(date, Dialect::Json)
+        }
+        _ => column.push_text(text, Dialect::Json),
+    }
+}
+
+fn push_other(column: &mut Column, unit: Unit, text: &[u8], is_string: bool) -> Option<()> {
+    #[derive(Deserialize)]
+    struct VariableScaleDecimal {
+        scale: i32,
+        value: String,
+    }
+    match unit {
+        Unit::Latin1 => {
+            let bytes =
+                str::from_utf8(text).ok().filter(|_| is_string)?.chars().map(|c| u8::try_from(c).ok());
+            column.bytes.extend(bytes.collect::<Option<Vec<u8>>>()?);
+            column.close_bytes();
+            Some(())
+        }
+        // Kafka Connect can also write a decimal as a number, under the same schema.
+        Unit::Scale(scale) if is_string => push_unscaled(column, text, scale),
+        _ if text.starts_with(b"{") => {
+            let VariableScaleDecimal { scale, value } = serde_json::from_slice(text).ok()?;
+            push_unscaled(column, value.as_bytes(), scale)
+        }
+        _ => column.push_text(text, Dialect::Json),
+    }
+}
+
+fn is_in_calendar(days: i64) -> bool {
+    (days_from_civil(0, 1, 1)..days_from_civil(10_000, 1, 1)).contains(&days)
+}
+
+fn push_count(column: &mut Column, text: &[u8], count: i64, unit: Unit) -> Option<()> {
+    let time = match unit {
+        Unit::Days => Timestamp { seconds: count.checked_mul(DAY)?, nanos: 0 },
+        Unit::Epoch(unit) | Unit::TimeOfDay(unit) => Timestamp::from_unit(count, unit),
+        Unit::Unnamed | Unit::Scale(_) | Unit::Latin1 => return None,
+    };
+    let in_unit = |time: Timestamp, unit| Some((time.to_unit(unit)?, time.is_finer_than(unit)));
+    let (word, is_cut) = match (&column.kind, unit) {
+        (Kind::Time(_), Unit::TimeOfDay(_)) if (0..=DAY).contains(&time.seconds) => {
+            in_unit(Timestamp { seconds: time.seconds % DAY, ..time }, TimeUnit::Millisecond)?
+        }
+        (_, Unit::TimeOfDay(_)) => return None,
+        _ if !is_in_calendar(time.seconds.div_euclid(DAY)) => return None,
+        (Kind::Date, _) => (time.seconds.div_euclid(DAY), time.seconds % DAY != 0 || time.nanos > 0),
+        (&(Kind::Timestamp(precision) | Kind::TimestampLtz(precision)), _) => {
+            in_unit(time, time_unit(precision))?
+        }
+        _ => return None,
+    };
+    if is_cut {
+        column.lose(
+            text,
+            if column.kind == Kind::Date { "without its time" } else { "without its last digits" },
+        );
+    }
+    column.push(word);
+    Some(())
+}
+
+fn push_unscaled(column: &mut Column, base64: &[u8], scale: i32) -> Option<()> {
+    let bytes = BASE64_STANDARD.decode(base64).ok()?;
+    let mut extended = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 32];
+    extended[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
+    let text = format!("{}E{}", i256::from_be_bytes(extended), -i64::from(scale));
+    column.push_text(text.as_bytes(), Dialect::Json)
+}
+
+/// Reports a value that cannot be read, and names the option if it only lacks its unit.
+#[cold]
+fn refuse(column: &mut Column, text: &[u8], unit: Unit, flaws: &mut Flaws) -> Result<()> {
+    let Column { name, kind, .. } = &*column;
+    // The name starts with that of its image.
+    let option =
+        format!("set 'debezium-json.fields.{}", name.split_once('.').map_or(&**name, |(_, rest)| rest));
+    let (why, hint) = match unit {
+        Unit::Unnamed if is_temporal(kind) && parse_integer(text).is_some() => (
+            "no schema gives its unit",
+            format!(
+                "{option}.unit' to what the number counts: 'days', 'seconds', 'millis', 'micros' or 'nanos'"
+            ),
+        ),
+        Unit::Unnamed
+            if is_fractional(kind)
+                && parse_decimal(text, 38, 0).is_err()
+                && BASE64_STANDARD.decode(text).is_ok_and(|bytes| !bytes.is_empty()) =>
+        {
+            let hint = format!(
+                "{option}.scale' to the column's scale in the database, or give Debezium 'decimal.handling.mode' = 'string'"
+            );
+            ("no schema gives its scale", hint)
+        }
+        _ => return flaws.bad_value(column, text),
+    };
+    flaws.tolerate(|| {
+        Error::failed(format!("column '{name}': cannot read {} as {kind}, since {why}", excerpt(text)))
+            .hint(hint)
+    })?;
+    column.push_null();
+    Ok(())
+}
