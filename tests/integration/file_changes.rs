@@ -263,6 +263,15 @@ fn a_log_that_is_rotated_out_of_the_table_twice_between_runs_loses_nothing() {
     job.folder.file("in/a.log.1.gz", gzip("2\n")).file("in/a.log.md5", "9\n").file("in/a.log", "3\n");
     job.start();
     job.expect(0..4);
+    job.stop();
+
+    // The inode of the known file goes on to the one that is never seen in the table.
+    job.rename("in/a.log.2", "in/a.log.4");
+    job.rename("in/a.log.1.gz", "in/a.log.3.gz");
+    job.folder.file("in/a.log.2", "3\n4\n").file("in/a.log", "5\n");
+    job.rename("in/a.log", "in/a.log.1");
+    job.start();
+    job.expect(0..6);
 }
 
 #[test]

@@ -17,7 +17,7 @@ impl History {
     /// Gives the new files their entries.
     pub(super) fn adopt(&mut self, survey: &Survey, busy: &[bool], updates: &mut Vec<Update>) {
         let is_new = |file: &Found| !file.is_claimed && file.whereabouts == Whereabouts::InTable;
-        let mut new = missed_generations(survey, updates);
+        let mut new = missed_generations(survey, updates, &self.ids);
         new.extend((0..survey.files.len()).filter(|&at| is_new(&survey.files[at])));
         let is_watched = !self.table.bounded();
         let waiting = match is_watched && !new.is_empty() {
@@ -79,6 +79,11 @@ impl History {
             }
         }
         for Update(index, state, ..) in updates {
+            // A file that was found in a copy has left its inode to whatever is written there next.
+            identities.remove(&self.entries[*index].state.lock().identity);
+            identities.insert(state.identity, *index);
+            // The survey may still show the original of a file that has just been compressed.
+            names.insert(uncompressed(&state.path).to_owned());
             by_path.insert(state.path.clone(), *index);
             if state.remainder == Remainder::Unread && !self.is_first_look {
                 names.insert(self.entries[*index].state.lock().path.clone());
@@ -108,17 +113,15 @@ impl History {
 
 /// The files that came and left the table since the last look, oldest first. If the table is `*.log`
 /// and a known file has become `a.log.2`, a younger `a.log.1` must have been `a.log` in between.
-fn missed_generations(survey: &Survey, updates: &[Update]) -> Vec<usize> {
-    let mut youngest: HashMap<&str, u64> = HashMap::new();
+fn missed_generations(survey: &Survey, updates: &[Update], ids: &HashSet<String>) -> Vec<usize> {
+    let mut oldest: HashMap<&str, u64> = HashMap::new();
     for Update(_, state, ..) in
         updates.iter().filter(|update| update.1.whereabouts == Whereabouts::BesideTable)
     {
-        let time = youngest.entry(log_of(&state.path)).or_default();
-        *time = state.modified.max(*time);
+        let time = oldest.entry(log_of(&state.path)).or_insert(u64::MAX);
+        *time = state.modified.min(*time);
     }
-    youngest.retain(|log, _| {
-        survey.at(log).is_some_and(|at| survey.files[at].whereabouts == Whereabouts::InTable)
-    });
+    oldest.retain(|&log, _| ids.contains(log));
     let is_missed = |file: &Found| {
         let plain = uncompressed(&file.path);
         let is_being_compressed = plain != file.path && survey.at(plain).is_some();
@@ -126,7 +129,7 @@ fn missed_generations(survey: &Survey, updates: &[Update]) -> Vec<usize> {
             && !file.is_claimed
             && !is_being_compressed
             && plain != log_of(plain)
-            && youngest.get(log_of(plain)).is_some_and(|&time| nanoseconds(file.stat) >= time)
+            && oldest.get(log_of(plain)).is_some_and(|&time| nanoseconds(file.stat) >= time)
     };
     let mut missed = Vec::from_iter((0..survey.files.len()).filter(|&at| is_missed(&survey.files[at])));
     missed.sort_by_key(|&at| survey.files[at].stat.modified);
