@@ -142,9 +142,13 @@ impl History {
                 });
                 self.adopt(&survey, &busy, &mut updates);
             }
-            Some(error) if self.is_first_look => return Err(error),
             Some(error) if self.in_doubt.get_or_insert_with(Instant::now).elapsed() > DOUBT => {
                 return Err(error);
+            }
+            // A job cannot start before it knows where it stands.
+            Some(_) if self.is_first_look => {
+                std::thread::sleep(DOUBT / 4);
+                return self.look();
             }
             Some(_) => return Ok(Vec::new()),
         }
