@@ -172,3 +172,9 @@ pub fn pages(input: &[u8]) {
         }
     }
 }
+
+/// What a Kafka broker sends for a partition is read or refused, wherever it is cut into pieces.
+#[cfg(feature = "kafka")]
+pub fn batches(input: &[u8]) {
+    _ = crate::connector::read_batches(input);
+}

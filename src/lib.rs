@@ -18,7 +18,10 @@
 //!    there, and pulled by the task that writes it out.
 
 #![warn(missing_docs)]
+// Workers, the shell's lookups and the dashboard's figures are reached only from the command line.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod cluster;
@@ -33,6 +36,9 @@ mod function;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(all(test, feature = "kafka"))]
+#[path = "../tests/integration/kafka/mock.rs"]
+mod kafka_mock;
 mod message;
 mod metrics;
 mod operator;

@@ -52,9 +52,9 @@ fn run(script: &Path, checkpoints: &Path, (tasks, shuffle): (usize, &str), until
         .set("table.exec.scan.shuffle", shuffle)?;
     let text = fs::read_to_string(script).unwrap();
     #[cfg(feature = "kafka")]
-    let cluster = text.contains(BROKERS).then(|| rdkafka::mocking::MockCluster::new(1).unwrap());
+    let cluster = text.contains(BROKERS).then(|| crate::kafka_mock::Mock::new(1));
     #[cfg(feature = "kafka")]
-    let text = cluster.iter().fold(text, |text, cluster| text.replace(BROKERS, &cluster.bootstrap_servers()));
+    let text = cluster.iter().fold(text, |text, cluster| text.replace(BROKERS, &cluster.address));
 
     let mut jobs = environment.prepare(&text)?.into_iter();
     let mut first = jobs.next().unwrap();

@@ -25,7 +25,9 @@ pub(crate) use memory::available_memory;
 pub(crate) use options::{OptionReader, Options, Setting};
 pub use shuffle::ScanShuffle;
 pub(crate) use stores::Stores;
-pub(crate) use tls::cryptography;
+#[cfg(feature = "kafka")]
+pub(crate) use stores::{decrypt_pem, with_public_key};
+pub(crate) use tls::{Verification, client_tls, cryptography};
 pub(crate) use value::{MemorySize, Parallelism, Value, choose};
 pub(crate) use variables::Variables;
 pub(crate) use zone::Zone;

@@ -2,6 +2,13 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Buf;
+use p12_keystore::Pkcs12Archive;
+use pkcs8::der::asn1::AnyRef;
+use pkcs8::der::{Decode, Encode};
+use pkcs8::{EncryptedPrivateKeyInfoRef, PrivateKeyInfoRef};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use sec1::EcPrivateKey;
 use sha1::{Digest, Sha1};
 
 use super::OptionReader;
@@ -39,6 +46,13 @@ impl Stores {
         Ok(Self { trust: store("truststore", false)?, key: store("keystore", true)? })
     }
 
+    /// Only a trust store, if there is a `path`.
+    #[cfg(feature = "kafka")]
+    pub fn trusting(path: Option<String>, password: Option<String>) -> Self {
+        let password = password.unwrap_or_default();
+        Self { trust: path.map(|path| Store { path, password, key_password: None, keyed: false }), key: None }
+    }
+
     /// The certificates to trust in place of the system's.
     pub fn roots(&self) -> Result<Option<String>> {
         self.trust.as_ref().map(Store::read).transpose()
@@ -46,7 +60,7 @@ impl Stores {
 
     /// The client's key, and its chain of certificates.
     pub fn identity(&self) -> Result<Option<String>> {
-        self.key.as_ref().map(Store::read).transpose()
+        self.key.as_ref().map(|store| store.read().map(with_public_key)).transpose()
     }
 }
 
@@ -56,9 +70,10 @@ impl Store {
         let fail = |cause| Error::invalid(format!("cannot read the {kind} store {}: {cause}", self.path));
         let bytes = std::fs::read(&self.path).map_err(|error| fail(error.to_string()))?;
         let text = match bytes.strip_prefix(&JKS) {
-            Some(entries) => self.jks(entries),
+            Some(entries) => self.jks(entries).filter(|_| self.opens_jks(&bytes)),
             None if memchr::memmem::find(&bytes, b"-----BEGIN ").is_some() => {
-                Some(String::from_utf8_lossy(&bytes).into_owned())
+                let text = String::from_utf8_lossy(&bytes).into_owned();
+                if self.keyed { decrypt_pem(text, self.key_password()) } else { Some(text) }
             }
             None => self.pkcs12(&bytes),
         };
@@ -69,7 +84,20 @@ impl Store {
         }
     }
 
-    /// Only keys are encrypted, so a trust store needs no password. Of several keys, the first counts.
+    fn key_password(&self) -> &str {
+        self.key_password.as_ref().unwrap_or(&self.password)
+    }
+
+    /// A JKS file ends in a digest of its password and its content. As in Java, it is checked only if
+    /// a password is given, since certificates are not encrypted.
+    fn opens_jks(&self, file: &[u8]) -> bool {
+        let digest =
+            |content| Sha1::digest([&utf16(&self.password), &b"Mighty Aphrodite"[..], content].concat());
+        self.password.is_empty()
+            || file.split_last_chunk::<20>().is_some_and(|(content, end)| digest(content) == *end)
+    }
+
+    /// Of several keys, the first counts.
     fn jks(&self, mut bytes: &[u8]) -> Option<String> {
         const HAS_KEY: u32 = 1;
         let (bytes, mut all) = (&mut bytes, String::new());
@@ -81,29 +109,52 @@ impl Store {
             let certificate = |_| field(bytes, 2).and(field(bytes, 4)).map(|der| pem(CERTIFICATE, der));
             let chain = (0..count).map(certificate).collect::<Option<String>>()?;
             if let Some(key) = key.filter(|_| self.keyed) {
-                let password = self.key_password.as_ref().unwrap_or(&self.password);
-                return Some(pem(KEY, &decrypt(key, password)?) + &chain);
+                return Some(pem(KEY, &decrypt(key, self.key_password())?) + &chain);
             }
             all += &chain;
         }
         Some(all)
     }
 
-    #[cfg(feature = "kafka")]
+    /// The key's own certificate comes first.
     fn pkcs12(&self, bytes: &[u8]) -> Option<String> {
-        // Before 2021, Java encrypted certificates with RC2, which OpenSSL keeps apart.
-        let _legacy = openssl::provider::Provider::try_load(None, "legacy", true);
-        let store = openssl::pkcs12::Pkcs12::from_der(bytes).ok()?.parse2(&self.password).ok()?;
-        let key = store.pkey.filter(|_| self.keyed).map(|key| key.private_key_to_pem_pkcs8());
-        let chain = store.cert.into_iter().chain(store.ca.into_iter().flatten()).map(|one| one.to_pem());
-        key.into_iter().chain(chain).map(|pem| String::from_utf8(pem.ok()?).ok()).collect()
+        let Pkcs12Archive { keys, mut certs, .. } = Pkcs12Archive::from_pkcs12(bytes, &self.password).ok()?;
+        let key = keys.first().filter(|_| self.keyed);
+        let id = key.and_then(|key| key.local_key_id.as_ref()).map(|id| &id.0);
+        certs.sort_by_key(|bag| bag.local_key_id.as_ref() != id);
+        let chain = certs.iter().map(|bag| pem(CERTIFICATE, bag.cert.as_der()));
+        Some(key.map(|key| pem(KEY, key.key.as_der())).into_iter().chain(chain).collect())
     }
+}
 
-    /// OpenSSL comes with librdkafka.
-    #[cfg(not(feature = "kafka"))]
-    fn pkcs12(&self, _: &[u8]) -> Option<String> {
-        None
-    }
+/// Decrypts the key in a PEM text, if it is encrypted by PKCS8. `None` if the password is wrong.
+pub(crate) fn decrypt_pem(text: String, password: &str) -> Option<String> {
+    let Some((before, rest)) = text.split_once("-----BEGIN ENCRYPTED PRIVATE KEY-----") else {
+        return Some(text);
+    };
+    let (sealed, after) = rest.split_once("-----END ENCRYPTED PRIVATE KEY-----")?;
+    let sealed = BASE64_STANDARD.decode(String::from_iter(sealed.split_whitespace())).ok()?;
+    let key = EncryptedPrivateKeyInfoRef::from_der(&sealed).ok()?.decrypt(password).ok()?;
+    Some(format!("{before}{}{after}", pem(KEY, key.as_bytes())))
+}
+
+/// Java writes an elliptic-curve key without its public half, which the TLS library needs. This takes that
+/// from the key's certificate. Any other PEM text stays as it is.
+pub(crate) fn with_public_key(identity: String) -> String {
+    let complete = || {
+        let stored = PrivatePkcs8KeyDer::from_pem_slice(identity.as_bytes()).ok()?;
+        let info = PrivateKeyInfoRef::from_der(stored.secret_pkcs8_der()).ok()?;
+        let key = EcPrivateKey::from_der(info.private_key.as_bytes())
+            .ok()
+            .filter(|key| key.public_key.is_none())?;
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(identity.as_bytes()).flatten().collect();
+        let (_, own) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
+        let key = EcPrivateKey { public_key: Some(&own.public_key().subject_public_key.data), ..key }
+            .to_der()
+            .ok()?;
+        Some(chain.iter().fold(pem("EC PRIVATE KEY", &key), |text, der| text + &pem(CERTIFICATE, der)))
+    };
+    complete().unwrap_or(identity)
 }
 
 fn pem(label: &str, der: &[u8]) -> String {
@@ -117,21 +168,16 @@ fn field<'a>(bytes: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
     bytes.split_off(..length as usize)
 }
 
-/// The content of the next value in DER.
-fn content<'a>(der: &mut &'a [u8]) -> Option<&'a [u8]> {
-    match der.try_get_u16().ok()? as u8 {
-        length @ ..0x80 => der.split_off(..usize::from(length)),
-        width => field(der, usize::from(width & 3)),
-    }
+fn utf16(password: &str) -> Vec<u8> {
+    password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 
 /// JKS masks a key with a chain of hashes, and keeps it between their salt and its checksum.
-fn decrypt(mut entry: &[u8], password: &str) -> Option<Vec<u8>> {
-    let entry = &mut content(&mut entry)?;
-    let (_algorithm, sealed) = (content(entry)?, content(entry)?);
-    let (salt, rest) = sealed.split_first_chunk::<20>()?;
+fn decrypt(entry: &[u8], password: &str) -> Option<Vec<u8>> {
+    let [_algorithm, sealed] = Vec::<AnyRef>::from_der(entry).ok()?[..] else { return None };
+    let (salt, rest) = sealed.value().split_first_chunk::<20>()?;
     let (masked, checksum) = rest.split_last_chunk::<20>()?;
-    let password: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let password = utf16(password);
     let hash = |bytes: &[u8]| -> [u8; 20] { Sha1::digest([&password, bytes].concat()).into() };
     let mask = std::iter::successors(Some(hash(salt)), |last| Some(hash(last))).flatten();
     let key: Vec<u8> = masked.iter().zip(mask).map(|(byte, mask)| byte ^ mask).collect();

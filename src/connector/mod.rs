@@ -19,13 +19,15 @@ use std::sync::Arc;
 
 pub(crate) use absent::refusal;
 use arrow::array::{ArrayRef, AsArray, StringArray};
+#[cfg(all(fuzzing, feature = "kafka"))]
+pub(crate) use kafka::read_batches;
 pub(crate) use streams::Streams;
 
 use crate::config::{OptionReader, TableConfig, Zone};
 use crate::error::Result;
 use crate::function::{Evaluator, Expr, Functions};
 use crate::message::{
-    Batch, Bookmarks, Committer, Container, Decoder, FileStates, Framer, Lookups, Splits, Writer,
+    Batch, Bookmarks, Committer, Container, Decoder, FileStates, Framer, Lookups, Splits, Unpacker, Writer,
 };
 use crate::types::{Field, Kind, Type};
 
@@ -138,6 +140,11 @@ pub(crate) trait Input: Send + Sync {
 
     /// Hears how far a stored checkpoint has read. It must not block, and a failure is no error.
     fn checkpointed(&self, _bookmarks: &Bookmarks) {}
+
+    /// Given if its raw batches must be opened before a format can read their records.
+    fn unpacker(&self, _scan: &Scan) -> Option<Box<dyn Unpacker>> {
+        None
+    }
 
     /// Makes some of the physical columns, unless that is left to a format.
     fn decoder(&self, _fields: &[Field]) -> Option<Box<dyn Decoder>> {

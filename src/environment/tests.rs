@@ -105,28 +105,22 @@ fn an_endless_job_shows_its_watermarks_and_checkpoints() {
 #[cfg(feature = "kafka")]
 #[test]
 fn the_lag_of_a_topic_grows_while_the_job_is_held_back() {
-    use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-
-    let cluster = rdkafka::mocking::MockCluster::new(1).unwrap();
-    cluster.create_topic("in", 2, 1).unwrap();
-    let servers = cluster.bootstrap_servers();
-    let producer: BaseProducer =
-        rdkafka::ClientConfig::new().set("bootstrap.servers", &servers).create().unwrap();
-    let send = |count| {
-        (0..count)
-            .for_each(|_| producer.send(BaseRecord::<(), _>::to("in").partition(1).payload("7")).unwrap());
-        producer.flush(Duration::from_secs(120)).unwrap();
-    };
+    let brokers = crate::kafka_mock::Mock::new(2);
+    let servers = &brokers.address;
+    let send = |count| brokers.produce("in", (0..count).map(|_| (1, None, Some("7".to_owned()))));
     send(10);
     let script = format!(
         "CREATE TABLE t (n INT) WITH ('connector' = 'kafka', 'topic' = 'in', 'format' = 'csv',
-         'properties.bootstrap.servers' = '{servers}', 'scan.startup.mode' = 'earliest-offset'); SELECT n FROM t"
+         'properties.bootstrap.servers' = '{servers}', 'scan.startup.mode' = 'earliest-offset', 'properties.max.partition.fetch.bytes' = '500'); SELECT n FROM t"
     );
     let execution = start(Path::new(""), &script);
-    once(&execution, |job| job.scans[0].total.bytes_read == 10 && job.scans[0].total.lag == Some(0));
-    send(20_000);
-    // Each message is one byte.
-    let job = once(&execution, |job| job.scans[0].total.lag == Some(20_010 - job.scans[0].total.bytes_read));
+    once(&execution, |job| job.scans[0].total.bytes_read > 0 && job.scans[0].total.lag == Some(0));
+    // Every batch has ten messages, and the same size.
+    let batch = execution.metrics.snapshot().scans[0].total.bytes_read;
+    send(200_000);
+    let job = once(&execution, |job| {
+        job.scans[0].total.lag == Some(200_010 - job.scans[0].total.bytes_read / batch * 10)
+    });
     let lags = Vec::from_iter(job.scans[0].splits.iter().map(|split| (&*split.name, split.lag > Some(0))));
     assert_eq!(lags, [("in-0", false), ("in-1", true)]);
 }

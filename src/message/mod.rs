@@ -30,7 +30,7 @@ pub(crate) use framer::Framer;
 pub(crate) use lookup::{Lookup, Lookups};
 pub(crate) use names::namesake;
 pub(crate) use raw::{
-    Bookmark, Bookmarks, Content, Decoded, Decoder, Messages, Raw, Split, SplitInfo, Splits,
+    Bookmark, Bookmarks, Content, Decoded, Decoder, Messages, Raw, Split, SplitInfo, Splits, Unpacker,
 };
 pub(crate) use writer::{Committer, Writer};
 

@@ -80,7 +80,7 @@ impl SplitInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Raw {
     pub split: Arc<SplitInfo>,
-    /// The number of the first line or record, counted from 1.
+    /// The number of the first line or record, counted from 1, or the offset of the first message.
     pub first: u64,
     pub content: Content,
     /// Where the split's next batch starts.
@@ -102,7 +102,9 @@ pub(crate) enum Content {
     },
     /// Messages, one record each.
     Records(#[serde(with = "portable")] BinaryArray),
-    /// Records as a broker holds them.
+    /// Kafka's record batches, as a broker sent them. Only the offsets from `first` up to `next` count.
+    RecordBatches(#[serde(with = "portable")] Bytes),
+    /// What an [`Unpacker`] has found in those.
     Messages(Box<Messages>),
     /// Rows that need only be fitted to the table's columns.
     Rows(#[serde(with = "portable")] RecordBatch),
@@ -157,6 +159,12 @@ impl Raw {
         };
         format!("{}, {unit} {}", self.split.name, self.number(at))
     }
+}
+
+/// Takes records out of a connector's own packing, so that a [`Decoder`] can read them. It runs in the
+/// decoder's task, after the scan shuffle.
+pub(crate) trait Unpacker: Send {
+    fn unpack(&mut self, raw: Raw) -> Result<Raw>;
 }
 
 /// Turns raw batches into rows. It gets any split's batches in any order, and its rows never

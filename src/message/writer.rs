@@ -28,6 +28,12 @@ pub(crate) trait Writer: Send {
         Box::pin(async { Ok(()) })
     }
 
+    /// The bytes that it keeps in memory until the next checkpoint. If they are many, the job waits,
+    /// and that checkpoint is taken early.
+    fn held(&self) -> usize {
+        0
+    }
+
     /// Publishes what was written, once the whole job has succeeded.
     fn finish(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })

@@ -24,7 +24,7 @@ use scan::{ScanMetrics, Tally};
 use serde::{Deserialize, Serialize};
 pub(crate) use snapshot::Snapshot;
 use snapshot::{Diagnosis, Scan, Stage, State, Task};
-pub(crate) use split::{Extent, SplitMetrics};
+pub(crate) use split::{Backlog, Extent, SplitMetrics};
 pub(crate) use task::TaskMetrics;
 
 pub(crate) struct JobMetrics {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::counter::{Counter, Watermark};
 use super::snapshot::Split;
@@ -16,6 +17,18 @@ pub(crate) struct Extent {
     pub position: Arc<Counter>,
     /// How many records wait from an offset on. It must not block.
     pub lag: Option<Arc<dyn Fn(u64) -> u64 + Send + Sync>>,
+    /// Given by a source that can be silent while records wait, as a slow server is. It must not block.
+    pub backlog: Option<Arc<dyn Fn() -> Backlog + Send + Sync>>,
+}
+
+/// Whether records wait for a split that is silent. If they may, it is not idle.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Backlog {
+    Possible,
+    /// The source has said that it had nothing more at this time.
+    EmptyAt(Instant),
+    /// The split no longer exists, so it is idle whatever the table's timeout.
+    Gone,
 }
 
 pub(crate) struct SplitMetrics {

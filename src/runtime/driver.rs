@@ -16,6 +16,9 @@ use crate::message::{DAWN, END, Writer};
 const TICK: Duration = Duration::from_millis(25);
 /// The most pages to take before results and watermarks must go out.
 const PAGES_PER_FLUSH: usize = 16;
+/// How much a writer may hold before it asks for a checkpoint. If the job's state is larger, it may hold
+/// as much as that, so that early checkpoints cost no more than the output does.
+const HELD_BYTES: usize = 32 << 20;
 
 pub(super) struct ComputeTask {
     inlet: Inlet,
@@ -126,8 +129,14 @@ impl ComputeTask {
 
 /// Hands rows to a writer: up to their end or, in a job with checkpoints, up to the last barrier.
 pub(super) async fn write(mut inlet: Inlet, writer: &mut dyn Writer) -> Result<()> {
-    let mut ended = false;
+    let (mut ended, mut link) = (false, inlet.pages.link.clone());
+    let (mut allowance, mut expects_barrier) = (HELD_BYTES, false);
     loop {
+        // Once the checkpoint has begun, the rows ahead of its barrier must be taken in any case.
+        if !expects_barrier && writer.held() > allowance && link.report(Report::Full) {
+            inlet.metrics.blocked.waiting(link.trigger()).await;
+            expects_barrier = true;
+        }
         if !ended && inlet.reorderer.watermark() == END {
             ended = true;
             if !inlet.pages.link.report(Report::Ended) {
@@ -151,6 +160,8 @@ pub(super) async fn write(mut inlet: Inlet, writer: &mut dyn Writer) -> Result<(
             }
             Some(Delivery::Barrier(barrier)) => {
                 let prepared = inlet.metrics.blocked.waiting(writer.prepare(barrier.last)).await?;
+                (allowance, expects_barrier) = (HELD_BYTES.max(barrier.state_bytes), false);
+                link.catch_up();
                 inlet.report(TaskState { prepared, ..TaskState::default() });
                 if barrier.last {
                     return Ok(());

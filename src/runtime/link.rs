@@ -15,6 +15,8 @@ pub(crate) struct Barrier {
     pub last: bool,
     /// False if nobody will resume from this checkpoint.
     pub saves_state: bool,
+    /// The bytes of operator state in the checkpoint before it.
+    pub state_bytes: usize,
 }
 
 /// Every reader, and every task behind an exchange of rows, reports once for each barrier.
@@ -30,6 +32,8 @@ pub(crate) enum Report {
     Task(TaskState),
     /// Apart from any barrier: a sink's task has had its last row.
     Ended,
+    /// Apart from any barrier: a sink's task holds so much that it waits for the next checkpoint.
+    Full,
     /// Before its task's report: shows the rows that a sink of the coordinator has held back.
     #[serde(skip)]
     Held(BoxFuture<'static, Result<()>>),
@@ -78,6 +82,11 @@ impl Link {
         let (triggers, _) = self.0.as_mut()?;
         triggers.changed().await.ok()?;
         Some(*triggers.borrow_and_update())
+    }
+
+    /// Marks the latest barrier as seen, so that `trigger` waits for the one after it.
+    pub fn catch_up(&mut self) {
+        self.0.iter_mut().for_each(|(triggers, _)| triggers.mark_unchanged());
     }
 
     /// Whether anyone listens.

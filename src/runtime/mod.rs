@@ -13,6 +13,7 @@ mod crew;
 mod driver;
 mod follow;
 mod held;
+mod idle;
 mod inlet;
 mod job;
 mod lead;

@@ -57,7 +57,9 @@ impl Event {
     /// The bytes that were read, which can be fewer than those that a raw batch keeps alive.
     pub fn bytes_read(&self) -> u64 {
         (match self {
-            Self::Raw(Raw { content: Content::Text(bytes), .. }) => bytes.len(),
+            Self::Raw(Raw { content: Content::Text(bytes) | Content::RecordBatches(bytes), .. }) => {
+                bytes.len()
+            }
             Self::Raw(raw) => raw.records().map_or(raw.size, |records| records.value_data().len()),
             other => other.payload(),
         }) as u64
@@ -81,7 +83,9 @@ impl exchange::Page for Page {
     fn bulk(&mut self) -> Option<&mut Bytes> {
         match &mut self.event {
             Event::Raw(Raw {
-                content: Content::Text(bytes) | Content::Blocks { blocks: bytes, .. }, ..
+                content:
+                    Content::Text(bytes) | Content::RecordBatches(bytes) | Content::Blocks { blocks: bytes, .. },
+                ..
             }) => Some(bytes),
             _ => None,
         }

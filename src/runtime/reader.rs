@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -10,8 +9,8 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
-use tokio::time::{Sleep, sleep};
 
+use super::idle::Idleness;
 use super::link::{Barrier, Link, Report};
 use super::page::{Event, Page, Position};
 use super::progress::{Progress, Window};
@@ -74,14 +73,8 @@ struct Cursor {
     bookmark: Bookmark,
     /// The watermark that it had at the checkpoint, which is its first page.
     resumed: Option<i64>,
-    silence: Silence,
+    idleness: Idleness,
     metrics: Arc<SplitMetrics>,
-}
-
-enum Silence {
-    None,
-    Until(Pin<Box<Sleep>>),
-    Idle,
 }
 
 impl Reader {
@@ -188,7 +181,7 @@ impl Rota {
             number,
             sequence,
             resumed,
-            silence: Silence::None,
+            idleness: Idleness::Active,
             metrics,
         });
     }
@@ -229,7 +222,7 @@ impl Rota {
             let id = (*scan, cursor.number);
             let event = if progress.is_ahead(id, context) {
                 // A split that is held back is not idle.
-                cursor.silence = Silence::None;
+                cursor.idleness = Idleness::Active;
                 None
             } else {
                 let event = cursor.poll(context, self.idle_timeout);
@@ -275,7 +268,7 @@ impl Cursor {
             return Some(Event::watermark(watermark));
         }
         if let Poll::Ready(next) = self.split.batches.poll_next_unpin(context) {
-            self.silence = Silence::None;
+            self.idleness = Idleness::Active;
             let event = next.map_or(Event::watermark(END), |raw| raw.map_or_else(Event::Failed, Event::Raw));
             if let Event::Raw(raw) = &event {
                 self.bookmark = raw.next;
@@ -283,13 +276,6 @@ impl Cursor {
             }
             return Some(event);
         }
-        if let (Silence::None, Some(timeout)) = (&self.silence, idle_timeout) {
-            self.silence = Silence::Until(Box::pin(sleep(timeout)));
-        }
-        let Silence::Until(deadline) = &mut self.silence else { return None };
-        deadline.as_mut().poll(context).is_ready().then(|| {
-            self.silence = Silence::Idle;
-            Event::Idle
-        })
+        self.idleness.becomes_idle(&self.split, idle_timeout, context).then_some(Event::Idle)
     }
 }

@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::replay::Replay;
 use crate::error::{Error, Result};
 use crate::exchange::{OutputBuffer, Route};
-use crate::message::{Decoded, Decoder, Raw, Remark, Sighting};
+use crate::message::{Decoded, Decoder, Raw, Remark, Sighting, Unpacker};
 use crate::metrics::{JobMetrics, TaskMetrics};
 use crate::table::Screen;
 
@@ -45,6 +45,7 @@ pub(super) enum RawInput {
 pub(super) struct DecodeTask {
     pub input: RawInput,
     pub table: String,
+    pub unpacker: Option<Box<dyn Unpacker>>,
     pub decoder: Box<dyn Decoder>,
     pub screen: Screen,
     pub chain: Chain,
@@ -66,7 +67,7 @@ impl DecodeTask {
             self.metrics.bytes_in.add(event.bytes_read());
             // Anything but rows goes to every outlet alike.
             let notice = match event {
-                Event::Raw(raw) => self.decode(&raw).await.err().map(Event::Failed),
+                Event::Raw(raw) => self.unpack_and_decode(raw).await.err().map(Event::Failed),
                 other => Some(other),
             };
             for (outlet, outbox) in self.outlets.iter().zip(&mut self.chain.outboxes) {
@@ -78,6 +79,13 @@ impl DecodeTask {
         }
         self.outlets.iter().for_each(Outlet::finish);
         Ok(())
+    }
+
+    async fn unpack_and_decode(&mut self, mut raw: Raw) -> Result<()> {
+        if let Some(unpacker) = &mut self.unpacker {
+            raw = unpacker.unpack(raw)?;
+        }
+        self.decode(&raw).await
     }
 
     async fn next(&mut self) -> Result<Option<Page>> {

@@ -148,10 +148,22 @@ impl<'a> Wiring<'a> {
                     (scan.table.clone(), scan.source.decoder()?, self.metrics.clone());
                 let (screen, replay) =
                     (scan.source.screen.clone(), Replay::new(&self.graph.stages[stage].nodes));
+                let unpacker = scan.source.unpacker();
                 Task::Inner(
-                    DecodeTask { input, table, decoder, screen, chain, replay, outlets, metrics, job }
-                        .run()
-                        .boxed(),
+                    DecodeTask {
+                        input,
+                        table,
+                        unpacker,
+                        decoder,
+                        screen,
+                        chain,
+                        replay,
+                        outlets,
+                        metrics,
+                        job,
+                    }
+                    .run()
+                    .boxed(),
                 )
             }
             Work::Compute => {
@@ -166,7 +178,7 @@ impl<'a> Wiring<'a> {
             }
             Work::Write(_, sink) => {
                 let mut writer = sink.writer(self.start.sinks.get(&stage).map(String::as_str))?;
-                writer.report_to(&self.metrics);
+                writer.report_to(self.metrics);
                 self.sink(stage, index, metrics, writer)
             }
             Work::Return => {

@@ -15,7 +15,7 @@ use crate::connector::{Constant, Input, Scan};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::function::{Expr, Functions};
-use crate::message::{Bookmarks, Decoder, FileStates, Splits, change_event};
+use crate::message::{Bookmarks, Decoder, FileStates, Splits, Unpacker, change_event};
 use crate::types::Kind;
 
 /// Making one checks every option and opens nothing.
@@ -190,6 +190,10 @@ impl Source {
             .filter(|column| self.recorded.contains(column) && !is_in_key(column))
             .copied()
             .collect()
+    }
+
+    pub fn unpacker(&self) -> Option<Box<dyn Unpacker>> {
+        self.input.unpacker(&self.scan)
     }
 
     /// Makes exactly the columns that were asked for, metadata and partition values included.

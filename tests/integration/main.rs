@@ -18,10 +18,6 @@ mod input;
 mod jobs;
 #[cfg(feature = "kafka")]
 mod kafka;
-#[cfg(feature = "kafka")]
-mod kafka_client;
-#[cfg(feature = "kafka")]
-mod kafka_mock;
 mod library;
 mod manual;
 mod memory;

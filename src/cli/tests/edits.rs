@@ -165,11 +165,11 @@ fn a_sink_may_be_changed_added_or_removed() {
 #[cfg(feature = "kafka")]
 #[test]
 fn the_state_of_an_upsert_goes_with_its_sink() {
-    let cluster = rdkafka::mocking::MockCluster::new(1).unwrap();
+    let cluster = crate::kafka_mock::Mock::new(1);
     let table = format!(
         "CREATE TABLE c (k STRING, v BIGINT PRIMARY KEY NOT ENFORCED) WITH ('connector' = 'upsert-kafka',
         'topic' = 'c', 'properties.bootstrap.servers' = '{}', 'key.format' = 'json', 'value.format' = 'json');",
-        cluster.bootstrap_servers()
+        cluster.address
     );
     let before = table + &job(&[&SUMS.replace("a SELECT", "c SELECT")]);
     goes_on(&before, &job(&[SUMS]), "a: x 16, y 20");

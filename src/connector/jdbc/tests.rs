@@ -4,8 +4,8 @@ use tokio_postgres::config::{Host, SslMode};
 
 use super::relation::Name;
 use super::source::ranges;
-use super::tls::Check;
 use super::url::Url;
+use crate::config::Verification;
 
 fn url(text: &str) -> crate::error::Result<Url> {
     Url::parse(text, Path::new(""))
@@ -23,11 +23,14 @@ fn a_url_has_the_java_drivers_forms() {
     assert_eq!(options.config.get_options(), Some("-c work_mem=8MB"));
     assert_eq!(url("jdbc:postgresql:shop").unwrap().name, "localhost/shop");
     for (query, expected) in [
-        ("", (SslMode::Prefer, Check::Nothing)),
-        ("useSSL=false&serverTimezone=UTC&autosave=always", (SslMode::Prefer, Check::Nothing)),
-        ("ssl", (SslMode::Require, Check::IssuerAndHost)),
-        ("ssl=true&sslmode=verify-ca", (SslMode::Require, Check::Issuer)),
-        ("ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory", (SslMode::Require, Check::Nothing)),
+        ("", (SslMode::Prefer, Verification::Nothing)),
+        ("useSSL=false&serverTimezone=UTC&autosave=always", (SslMode::Prefer, Verification::Nothing)),
+        ("ssl", (SslMode::Require, Verification::IssuerAndHost)),
+        ("ssl=true&sslmode=verify-ca", (SslMode::Require, Verification::Issuer)),
+        (
+            "ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory",
+            (SslMode::Require, Verification::Nothing),
+        ),
     ] {
         let tls = url(&format!("jdbc:postgresql://h/d?{query}")).unwrap().tls;
         assert_eq!((tls.mode, tls.check), expected, "{query}");

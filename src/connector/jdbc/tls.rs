@@ -1,32 +1,18 @@
 //! `sslmode` and its companions, as PostgreSQL's JDBC driver has them.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::config::{OptionReader, Value, choose};
+use crate::config::{OptionReader, Value, Verification, choose, client_tls};
 use crate::error::{Error, Result};
-
-/// What is verified of the server's certificate.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Check {
-    Nothing,
-    Issuer,
-    IssuerAndHost,
-}
 
 pub(super) struct Tls {
     pub mode: SslMode,
-    pub check: Check,
+    pub check: Verification,
     /// Without a file, the system's roots are trusted.
     roots: Option<PathBuf>,
     /// The client's certificate and key.
@@ -35,13 +21,14 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn new(parameters: &mut OptionReader, folder: &Path) -> Result<Self> {
-        let (plain, full) = ((SslMode::Prefer, Check::Nothing), (SslMode::Require, Check::IssuerAndHost));
+        let (plain, full) =
+            ((SslMode::Prefer, Verification::Nothing), (SslMode::Require, Verification::IssuerAndHost));
         let modes = [
-            ("disable", (SslMode::Disable, Check::Nothing)),
+            ("disable", (SslMode::Disable, Verification::Nothing)),
             ("allow", plain),
             ("prefer", plain),
-            ("require", (SslMode::Require, Check::Nothing)),
-            ("verify-ca", (SslMode::Require, Check::Issuer)),
+            ("require", (SslMode::Require, Verification::Nothing)),
+            ("verify-ca", (SslMode::Require, Verification::Issuer)),
             ("verify-full", full),
         ];
         let ssl =
@@ -59,7 +46,7 @@ impl Tls {
         parameters.get_with("sslfactory", |class| {
             match class.strip_prefix("org.postgresql.ssl.") {
                 Some("LibPQFactory") => {}
-                Some("NonValidatingFactory") => check = Check::Nothing,
+                Some("NonValidatingFactory") => check = Verification::Nothing,
                 Some("DefaultJavaSSLFactory") => roots = None,
                 _ => {
                     return Err(
@@ -74,39 +61,14 @@ impl Tls {
 
     /// Reads the files.
     pub fn connector(&self) -> Result<MakeRustlsConnect> {
-        #[allow(deprecated, reason = "the other provider is a second C library to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut verifier =
-            Verifier { check: self.check, provider: provider.clone(), chain: None, roots: Vec::new() };
-        match (self.check, &self.roots) {
-            (Check::Nothing, _) => {}
-            (_, Some(path)) => {
-                verifier.roots = certificates(path)?;
-                let mut store = RootCertStore::empty();
-                store.add_parsable_certificates(verifier.roots.clone());
-                let chain =
-                    WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone()).build();
-                verifier.chain = Some(chain.map_err(|error| unreadable(path, error))?);
-            }
-            (_, None) => {
-                let system = rustls_platform_verifier::Verifier::new(provider.clone());
-                verifier.chain = Some(Arc::new(system.map_err(|error| Error::failed(error.to_string()))?));
-            }
-        }
-        let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let config =
-            config.map_err(Error::internal)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(MakeRustlsConnect::new(match &self.identity {
-            None => config.with_no_client_auth(),
-            Some((certificate, path)) => {
-                let bytes = std::fs::read(path).map_err(|error| unreadable(path, error))?;
-                let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
-                let key = key.map_err(|_| unreadable(path, "it is no unencrypted key in PEM or DER"))?;
-                config
-                    .with_client_auth_cert(certificates(certificate)?, key)
-                    .map_err(|error| unreadable(path, error))?
-            }
-        }))
+        let roots = self.roots.as_deref().filter(|_| self.check != Verification::Nothing).map(certificates);
+        let identity = self.identity.as_ref().map(|(certificate, path)| -> Result<_> {
+            let bytes = std::fs::read(path).map_err(|error| unreadable(path, error))?;
+            let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
+            let key = key.map_err(|_| unreadable(path, "it is no unencrypted key in PEM or DER"))?;
+            Ok((certificates(certificate)?, key))
+        });
+        client_tls(self.check, roots.transpose()?, identity.transpose()?).map(MakeRustlsConnect::new)
     }
 }
 
@@ -120,75 +82,4 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&bytes).collect();
     let found = found.map_err(|error| unreadable(path, error))?;
     Ok(if found.is_empty() { vec![bytes.into()] } else { found })
-}
-
-#[derive(Debug)]
-struct Verifier {
-    check: Check,
-    provider: Arc<CryptoProvider>,
-    /// `None` if nothing is checked.
-    chain: Option<Arc<dyn ServerCertVerifier>>,
-    roots: Vec<CertificateDer<'static>>,
-}
-
-type Verdict<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer,
-        intermediates: &[CertificateDer],
-        host: &ServerName,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
-        use CertificateError::{NotValidForName, NotValidForNameContext, Other};
-        use rustls::Error::InvalidCertificate;
-        let verified = Ok(ServerCertVerified::assertion());
-        let Some(chain) = &self.chain else { return verified };
-        let verdict = match chain.verify_server_cert(certificate, intermediates, host, ocsp, now) {
-            // A self-signed server's certificate is its own root, a role that the web's rules forbid it.
-            Err(InvalidCertificate(Other(_))) if self.roots.contains(certificate) => {
-                verify_server_name(&ParsedCertificate::try_from(certificate)?, host)
-            }
-            verdict => verdict.map(drop),
-        };
-        match verdict {
-            // The host is checked last, so all else holds.
-            Err(InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
-                if self.check == Check::Issuer =>
-            {
-                verified
-            }
-            verdict => verdict.and(verified),
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        let verify = |chain: &Arc<dyn ServerCertVerifier>| {
-            chain.verify_tls12_signature(message, certificate, signature)
-        };
-        self.chain.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
-        let verify = |chain: &Arc<dyn ServerCertVerifier>| {
-            chain.verify_tls13_signature(message, certificate, signature)
-        };
-        self.chain.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
-    }
 }

@@ -1,20 +1,21 @@
-//! `kafka` and `upsert-kafka`, through librdkafka, with the options of Flink's connector.
+//! `kafka` and `upsert-kafka`, with the options of Flink's connector.
+//!
+//! The unit of work is Kafka's own record `batch`. The `source` sends batches through the scan shuffle
+//! unopened, and the `sink` has them built by the stage that made the rows. So all that is done for each
+//! message is spread over every core, however hot one partition is. Both talk to brokers through `client`.
 
-mod cluster;
-mod ends;
-mod exactly_once;
-mod offsets;
-mod partition;
-mod properties;
-mod sender;
+mod batch;
+mod client;
 mod sink;
 mod source;
 
 use fancy_regex::Regex;
 
-use self::cluster::Cluster;
+use self::client::Properties;
 use self::sink::Sink;
 use self::source::Source;
+#[cfg(fuzzing)]
+pub(crate) use self::source::fuzzing::read_batches;
 use super::{Connector, Declaration, Keying};
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
@@ -29,12 +30,12 @@ pub(super) fn upsert(table: &Declaration, options: &mut OptionReader) -> Result<
 }
 
 fn configure(table: &Declaration, options: &mut OptionReader, keying: Keying) -> Result<Connector> {
-    let cluster = Cluster::new(options)?;
+    let properties = Properties::new(options)?;
     let topics = Topics::new(options)?;
     let checkpoints = table.config.checkpoint_dir.is_some();
     Ok(Connector {
-        output: Some(Box::new(Sink::new(&cluster, &topics, keying, checkpoints, options)?)),
-        input: Some(Box::new(Source::new(cluster, topics, keying, checkpoints, options)?)),
+        output: Some(Box::new(Sink::new(properties.clone(), &topics, keying, checkpoints, options)?)),
+        input: Some(Box::new(Source::new(properties, topics, keying, checkpoints, options)?)),
         formatted: true,
         keying: Some(keying),
         ..Connector::default()
@@ -75,6 +76,13 @@ impl Topics {
             }
             (None, Some(pattern)) => Ok(pattern),
             _ => Err(Error::invalid("exactly one of the options 'topic' and 'topic-pattern' is needed")),
+        }
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        match self {
+            Self::Named(names) => names.iter().any(|other| other == name),
+            Self::Pattern(_, regex) => regex.is_match(name).unwrap_or(false),
         }
     }
 }

@@ -16,7 +16,7 @@ use super::storage::{Opening, Storage};
 use super::store::Store;
 use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
-use crate::message::{Bookmarks, Committer, DAWN, FileState};
+use crate::message::{Batch, Bookmarks, Committer, DAWN, FileState};
 use crate::metrics::CheckpointMetrics;
 use crate::plan::{Graph, Stage, Work};
 use crate::runtime::job::Job;
@@ -34,6 +34,8 @@ pub(in crate::runtime) struct Coordinator {
     latest: Checkpoint,
     /// By the name of their sink.
     committers: Vec<(String, Box<dyn Committer>)>,
+    /// The size of the operators' tables in the latest checkpoint.
+    state_bytes: usize,
     hub: Hub,
     metrics: CheckpointMetrics,
     /// It comes after the store, so the next attempt finds the folder's lock free.
@@ -106,7 +108,21 @@ impl Coordinator {
         notices.splice(..0, opening);
         let (graph, hub, metrics) = (graph.clone(), Hub::default(), metrics.checkpoints.expect());
         let savepoint = storage.savepoints.clone().map(|folder| (folder, savepoint.clone()));
-        Ok((Self { graph, layout, store, savepoint, latest, committers, hub, metrics, _turn: turn }, notices))
+        Ok((
+            Self {
+                graph,
+                layout,
+                store,
+                savepoint,
+                latest,
+                committers,
+                state_bytes: 0,
+                hub,
+                metrics,
+                _turn: turn,
+            },
+            notices,
+        ))
     }
 
     pub fn number(&self) -> u64 {
@@ -157,7 +173,10 @@ impl Coordinator {
         loop {
             while writing > 0 {
                 tokio::select! {
-                    _ = self.hub.reports.recv() => writing -= 1,
+                    report = self.hub.reports.recv() => match report {
+                        Some(Report::Full) => break,
+                        _ => writing -= 1,
+                    },
                     _ = stopped.wait_for(|&stopped| stopped) => break,
                     () = sleep_until(due) => break,
                 }
@@ -166,13 +185,15 @@ impl Coordinator {
             let pending = self.metrics.begin();
             let last = finished || *stopped.borrow();
             let is_kept = self.store.is_some() || last && self.savepoint.is_some();
-            self.hub.triggers.send_replace(Barrier { last, saves_state: is_kept && !finished });
-            let (mut reports, mut held) = (Vec::new(), Vec::new());
+            let (saves_state, state_bytes) = (is_kept && !finished, self.state_bytes);
+            self.hub.triggers.send_replace(Barrier { last, saves_state, state_bytes });
+            let (mut reports, mut held, mut is_full) = (Vec::new(), Vec::new(), false);
             while reports.len() < reporters
                 && let Some(report) = self.hub.reports.recv().await
             {
                 match report {
                     Report::Ended => writing -= 1,
+                    Report::Full => is_full = true,
                     Report::Held(rows) => held.push(rows),
                     _ => reports.push(report),
                 }
@@ -193,8 +214,8 @@ impl Coordinator {
             if last {
                 return Ok(());
             }
-            // However slow checkpoints are, the job gets some time between them.
-            due = (started + interval).max(Instant::now() + interval / 2);
+            // However slow checkpoints are, the job gets some time between them, unless it waits for one.
+            due = if is_full { started } else { (started + interval).max(Instant::now() + interval / 2) };
         }
     }
 
@@ -232,10 +253,11 @@ impl Coordinator {
             match report {
                 Report::Task(task) => tasks.push(task),
                 Report::Read { scan, open, finished } => reads.push((scan, open, finished)),
-                Report::Ended | Report::Held(_) => {}
+                Report::Ended | Report::Full | Report::Held(_) => {}
             }
         }
         tasks.sort_by_key(|task| task.index);
+        self.state_bytes = tasks.iter().flat_map(|task| task.tables.iter().flatten()).map(Batch::size).sum();
 
         let watermarks: HashMap<_, _> = tasks.iter().flat_map(|task| task.splits.iter().copied()).collect();
         for (scan, open, finished) in reads {

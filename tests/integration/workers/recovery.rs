@@ -128,9 +128,7 @@ fn the_memory_of_a_dead_coordinators_job_goes_back_to_the_system() {
 #[cfg(feature = "kafka")]
 #[test]
 fn kafka_is_copied_once_though_a_worker_dies() {
-    let cluster = rdkafka::mocking::MockCluster::new(1).unwrap();
-    ["in", "out"].iter().for_each(|topic| cluster.create_topic(topic, 3, 1).unwrap());
-    let brokers = crate::kafka_client::Brokers(cluster.bootstrap_servers());
+    let brokers = crate::kafka::mock::Mock::new(3);
     let produce = |numbers: std::ops::Range<i32>| {
         brokers.produce("in", numbers.map(|n| (n % 3, None, Some(n.to_string()))));
     };

@@ -1,38 +1,18 @@
-//! Kafka tables, against librdkafka's mock of a cluster.
+//! What Kafka tables read and write, against the mock.
 
-use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
-use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
 
-use crate::binary::{Folder, Outcome, PATIENCE, Running, eventually};
-use crate::kafka_client::{Brokers, Message};
+use super::mock::{Mock, record, table};
+use super::{BOUNDED, CHECKPOINTS, messages, numbers, run};
+use crate::binary::{Folder, Running, eventually};
 
-const BOUNDED: &str = "'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'";
 const UPSERT: &str = "'key.format' = 'csv', 'value.format' = 'csv', 'value.fields-include' = 'EXCEPT_KEY', \
     'scan.bounded.mode' = 'latest-offset'";
 
-/// A cluster with the topics `in` and `out`.
-fn cluster(partitions: i32) -> (MockCluster<'static, DefaultProducerContext>, Brokers) {
-    let cluster = MockCluster::new(1).unwrap();
-    ["in", "out"].iter().for_each(|topic| cluster.create_topic(topic, partitions, 1).unwrap());
-    let brokers = Brokers(cluster.bootstrap_servers());
-    (cluster, brokers)
-}
-
-/// Messages of partition 0, in which an empty key or value stands for none.
-fn messages(pairs: &[(&str, &str)]) -> Vec<Message> {
-    let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    pairs.iter().map(|(key, value)| (0, some(key), some(value))).collect()
-}
-
-fn run(script: String) -> Outcome {
-    Folder::new().run(&script, "--format csv")
-}
-
 #[test]
 fn rows_stay_with_their_keys_and_metadata_when_a_message_gives_none_or_several() {
-    let (_cluster, brokers) = cluster(2);
+    let brokers = Mock::new(2);
     let sent = [
         (r#"{"id":1}"#, r#"[{"v":10},{"v":11}]"#),
         (r#"{"id":2}"#, ""),
@@ -65,7 +45,7 @@ fn rows_stay_with_their_keys_and_metadata_when_a_message_gives_none_or_several()
 
 #[test]
 fn offsets_choose_what_is_read() {
-    let (_cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     brokers.produce("in", messages(&[("", "0"), ("", "1"), ("", "2"), ("", "3")]));
     let select = |options: &str| {
         run(brokers.table("t (n INT)", "kafka", "in", &format!("'format' = 'csv', {options}"))
@@ -89,7 +69,7 @@ fn offsets_choose_what_is_read() {
 
 #[test]
 fn a_group_hears_where_a_bounded_job_ended() {
-    let (_cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     let options = "'format' = 'csv', 'properties.group.id' = 'g', 'properties.auto.offset.reset' = 'earliest', \
         'scan.bounded.mode' = 'latest-offset'";
     let table = brokers.table("t (n INT)", "kafka", "in", options);
@@ -102,18 +82,19 @@ fn a_group_hears_where_a_bounded_job_ended() {
 
 #[test]
 fn a_write_that_the_broker_refuses_fails_the_job_and_is_made_by_the_next_run() {
-    let (cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     let (folder, table) = (Folder::new(), brokers.table("o (n INT)", "kafka", "out", "'format' = 'csv'"));
     let script = format!("SET 'execution.checkpointing.dir' = 'state'; {table} INSERT INTO o VALUES (1)");
-    cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
+    brokers.cluster().refusals.insert(ApiKey::Produce as i16, ResponseError::MessageTooLarge);
     folder.run(&script, "").assert_error(1, &["cannot write to the topic 'out'", "too large"]);
+    brokers.cluster().refusals.clear();
     folder.run(&script, "").lines();
     assert_eq!(brokers.consume("out"), messages(&[("", "1")]));
 }
 
 #[test]
 fn keys_go_to_javas_partitions_and_metadata_comes_back() {
-    let (_cluster, brokers) = cluster(7);
+    let brokers = Mock::new(7);
     let head = "t (k STRING, v STRING, at TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', headers MAP<STRING, STRING> METADATA)";
     let options = format!(
         "{BOUNDED}, 'key.format' = 'raw', 'key.fields' = 'k', 'value.format' = 'raw', 'value.fields-include' = 'EXCEPT_KEY'"
@@ -136,7 +117,7 @@ fn keys_go_to_javas_partitions_and_metadata_comes_back() {
 
 #[test]
 fn upserts_are_normalized_before_they_are_filtered() {
-    let (_cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     brokers
         .produce("in", messages(&[("1", "10"), ("2", "20"), ("1", "99"), ("3", "30"), ("2", ""), ("4", "")]));
     let head = "t (k INT, v BIGINT NOT NULL, at AS TO_TIMESTAMP_LTZ(v, 3), WATERMARK FOR at AS at, PRIMARY KEY (k) NOT ENFORCED)";
@@ -152,7 +133,7 @@ fn an_upsert_sink_gets_a_tombstone_only_for_a_key_without_a_row() {
         ("SELECT k, v FROM t WHERE v < 8", &messages(&[("1", "7"), ("2", "7"), ("2", "")])),
         ("SELECT v, k FROM t", &messages(&[("7", "1"), ("7", "2"), ("7", "1"), ("8", "2"), ("8", "")])),
     ] {
-        let (_cluster, brokers) = cluster(1);
+        let brokers = Mock::new(1);
         let table = |name: &str| {
             brokers.table(
                 &format!("{name} (k INT, v INT, PRIMARY KEY (k) NOT ENFORCED)"),
@@ -179,7 +160,7 @@ fn an_upsert_sink_gets_a_tombstone_only_for_a_key_without_a_row() {
 
 #[test]
 fn a_cluster_that_does_not_answer_is_named() {
-    let (cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     brokers.produce("in", messages(&[("", "1")]));
     let options = "'format' = 'csv', 'scan.startup.mode' = 'earliest-offset', 'properties.default.api.timeout.ms' = '3000'";
     let tables = brokers.table("t (n INT)", "kafka", "in", options)
@@ -187,14 +168,14 @@ fn a_cluster_that_does_not_answer_is_named() {
     std::thread::scope(|scope| {
         let running = scope.spawn(|| run(format!("{tables} INSERT INTO o SELECT * FROM t")));
         eventually(|| !brokers.consume("out").is_empty());
-        cluster.broker_down(1).unwrap();
+        brokers.cluster().is_down = true;
         let starting = ["SELECT * FROM t", "INSERT INTO o VALUES (1)"]
             .map(|job| tables.clone() + job)
             .map(|script| scope.spawn(|| run(script)));
-        running.join().unwrap().assert_error(1, &[&brokers.0, "no broker answers"]);
-        starting
-            .into_iter()
-            .for_each(|job| job.join().unwrap().assert_error(1, &[&brokers.0, "cannot look up the topic"]));
+        running.join().unwrap().assert_error(1, &[&brokers.address, "cannot read topic 'in', partition 0"]);
+        starting.into_iter().for_each(|job| {
+            job.join().unwrap().assert_error(1, &[&brokers.address, "cannot look up the topic"])
+        });
     });
 }
 
@@ -233,15 +214,26 @@ fn wrong_options_are_refused_without_a_cluster_and_without_showing_secrets() {
             "kafka",
             "'format' = 'json', 'properties.basic.auth.user.info' = 'me:hush'",
             insert,
-            "no equivalent",
+            "unknown option 'properties.basic.auth.user.info'",
+        ),
+        (
+            "kafka",
+            "'format' = 'json', 'properties.security.protocol' = 'SASL_SSL'",
+            insert,
+            "GSSAPI is not supported",
+        ),
+        ("kafka", "'format' = 'json', 'properties.linger.ms' = 'soon'", insert, "'properties.linger.ms'"),
+        (
+            "kafka",
+            "'format' = 'json', 'properties.lingr.ms' = '5'",
+            insert,
+            "did you mean 'properties.linger.ms'",
         ),
         ("upsert-kafka", "'key.format' = 'json', 'value.format' = 'json'", insert, "PRIMARY KEY"),
     ] {
         let options = format!("'properties.sasl.password' = 'hush', {options}");
-        let outcome = run(Brokers("127.0.0.1:1".to_owned())
-            .table("t (n INT)", connector, "t", &options)
-            .replace(", '", ",\n'")
-            + job);
+        let outcome =
+            run(table("127.0.0.1:1", "t (n INT)", connector, "t", &options).replace(", '", ",\n'") + job);
         outcome.assert_error(2, &[words]);
         assert!(!outcome.stderr.contains("hush"), "{}", outcome.stderr);
     }
@@ -249,7 +241,7 @@ fn wrong_options_are_refused_without_a_cluster_and_without_showing_secrets() {
 
 #[test]
 fn avro_keys_and_values_are_read_back_and_a_subject_is_named_after_its_topic() {
-    let (_cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     let head = "t (id INT, v STRING, PRIMARY KEY (id) NOT ENFORCED)";
     let table = |options: &str| brokers.table(head, "upsert-kafka", "out", options);
     let insert = "INSERT INTO t VALUES (1, 'a'), (2, 'b')";
@@ -268,7 +260,7 @@ fn avro_keys_and_values_are_read_back_and_a_subject_is_named_after_its_topic() {
 
 #[test]
 fn a_topic_that_appears_between_two_runs_is_read_from_its_start() {
-    let (cluster, brokers) = cluster(1);
+    let brokers = Mock::new(1);
     let input = brokers.table(
         "t (n INT)",
         "kafka",
@@ -276,8 +268,7 @@ fn a_topic_that_appears_between_two_runs_is_read_from_its_start() {
         "'format' = 'csv', 'scan.startup.mode' = 'latest-offset'",
     );
     let script = format!(
-        "SET 'execution.checkpointing.dir' = 'state'; SET 'execution.checkpointing.interval' = '20 ms'; \
-         {} {} INSERT INTO o SELECT * FROM t",
+        "{CHECKPOINTS} {} {} INSERT INTO o SELECT * FROM t",
         input.replace("'topic'", "'topic-pattern'"),
         brokers.table("o (n INT)", "kafka", "out", "'format' = 'csv'")
     );
@@ -292,7 +283,7 @@ fn a_topic_that_appears_between_two_runs_is_read_from_its_start() {
     };
     eventually(|| names().any(|name| *name >= *"checkpoint-0000000003" && name != "lock"));
     drop(job);
-    cluster.create_topic("new", 1, 1).unwrap();
+    brokers.create("new", 1);
     brokers.produce("new", messages(&[("", "1")]));
     let _job = Running::new(folder.command(&script, "run"));
     eventually(|| brokers.consume("out") == messages(&[("", "1")]));
@@ -300,14 +291,63 @@ fn a_topic_that_appears_between_two_runs_is_read_from_its_start() {
 
 #[test]
 fn a_header_whose_name_is_not_text_is_named() {
-    let (_cluster, brokers) = cluster(1);
-    let (producer, name): (BaseProducer, _) = (brokers.config().create().unwrap(), vec![0xff]);
-    // SAFETY: the library only copies the name's bytes.
-    let header = Header { key: unsafe { str::from_utf8_unchecked(&name) }, value: Some("") };
-    let record = BaseRecord::<str, str>::to("in").payload("1").headers(OwnedHeaders::new().insert(header));
-    producer.send(record).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    let brokers = Mock::new(1);
+    let mut record = record(0, None, Some("1".to_owned()));
+    record.headers.insert("?".into(), None);
+    brokers.append("in", 0, &[record]);
+    brokers
+        .with_log("in", 0, |log| *log.batches[0].1.iter_mut().rfind(|byte| **byte == b'?').unwrap() = 0xff);
     let head = "t (n INT, headers MAP<STRING, BYTES> METADATA)";
-    run(brokers.table(head, "kafka", "in", &format!("'format' = 'csv', {BOUNDED}")) + "SELECT * FROM t")
-        .assert_error(1, &["topic 'in', partition 0, offset 0: the name of a header is not UTF-8"]);
+    run(brokers.table(
+        head,
+        "kafka",
+        "in",
+        &format!("'format' = 'csv', 'properties.check.crcs' = 'false', {BOUNDED}"),
+    ) + "SELECT * FROM t")
+    .assert_error(1, &["topic 'in', partition 0, offset 0: the name of a header is not UTF-8"]);
+}
+
+#[test]
+fn a_partition_that_specific_offsets_leave_out_starts_at_the_groups_offset() {
+    let brokers = Mock::new(3);
+    (0..3).for_each(|partition| {
+        brokers.produce("in", numbers(partition, 10 * partition as u32..10 * partition as u32 + 3))
+    });
+    brokers
+        .cluster()
+        .offsets
+        .extend([0, 1].map(|partition| (("g".to_owned(), "in".to_owned(), partition), (2, None))));
+    let options = "'format' = 'csv', 'properties.group.id' = 'g', 'scan.bounded.mode' = 'latest-offset', \
+        'scan.startup.mode' = 'specific-offsets', 'scan.startup.specific-offsets' = 'partition:0,offset:1'";
+    let rows = run(brokers.table("t (n INT)", "kafka", "in", options) + "SELECT * FROM t");
+    assert_eq!(rows.sorted(), ["1", "12", "2", "20", "21", "22", "n"]);
+}
+
+#[test]
+fn every_property_in_the_manual_is_taken_and_small_fetches_give_the_same_rows() {
+    let brokers = Mock::new(3);
+    (0..3).for_each(|partition| brokers.produce("in", numbers(partition, 0..100)));
+    let properties = "client.id=me client.rack=r client.dns.lookup=use_all_dns_ips connections.max.idle.ms=-1 \
+        metadata.max.age.ms=0 reconnect.backoff.ms=5000 reconnect.backoff.max.ms=1 retry.backoff.ms=0 \
+        request.timeout.ms=99999999999 send.buffer.bytes=-1 receive.buffer.bytes=65536 security.protocol=plaintext \
+        ssl.enabled.protocols=TLSv1.2,TLSv1.3 sasl.kerberos.service.name=kafka zookeeper.connect=unused:2181 \
+        fetch.min.bytes=0 fetch.max.bytes=1 max.partition.fetch.bytes=200 queued.max.messages.kbytes=1 \
+        group.id=g enable.auto.commit=true auto.commit.interval.ms=10 acks=1 retries=0 linger.ms=2 batch.size=0 \
+        buffer.memory=2048 max.in.flight.requests.per.connection=9 max.request.size=500";
+    let options = properties.split(' ').map(|pair| format!(", 'properties.{}'", pair.replace('=', "' = '")));
+    let options = format!("'format' = 'csv', {BOUNDED}{}", String::from_iter(options));
+    let tables = brokers.table("t (n INT)", "kafka", "in", &options)
+        + &brokers.table("o (n INT)", "kafka", "out", &options);
+    run(tables + "INSERT INTO o SELECT n FROM t").lines();
+    assert_eq!(super::values(brokers.consume("out")), Vec::from_iter((0..300).map(|n| n / 3)));
+    assert_eq!(brokers.cluster().offsets[&("g".to_owned(), "in".to_owned(), 2)].0, 100);
+}
+
+#[test]
+fn a_failing_expression_names_its_offset() {
+    let brokers = Mock::new(1);
+    brokers.produce("in", numbers(0, 0..30));
+    let table = brokers.table("t (n INT)", "kafka", "in", &format!("'format' = 'csv', {BOUNDED}"));
+    run(table + "SELECT 1 / (n - 17) FROM t")
+        .assert_error(1, &["topic 'in', partition 0, offset 17", "division by zero"]);
 }

@@ -2,15 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rdkafka::consumer::Consumer as _;
-use rdkafka::{Offset, TopicPartitionList};
-
-use super::cluster::{Cluster, Consumer};
 use crate::config::{OptionReader, Value, choose};
+use crate::connector::kafka::client::{Client, EARLIEST, LATEST, PartitionId};
 use crate::error::{Error, Result};
-
-/// A topic, and the number of one of its partitions.
-pub(super) type PartitionId = (String, i32);
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Position {
@@ -49,46 +43,29 @@ impl Position {
         Ok(mode.flatten())
     }
 
-    /// Its offset in each of `partitions`, where it names one.
+    /// Its offset in each of the sorted `partitions` in which it names one.
     pub fn resolve(
         &self,
-        cluster: &Cluster,
-        consumer: &Consumer,
+        client: &Client,
         partitions: &[PartitionId],
-    ) -> Result<Vec<Option<i64>>> {
-        let Some((topic, _)) = partitions.first() else { return Ok(Vec::new()) };
-        let query = match self {
-            Self::Specific(offsets) => {
-                return Ok(partitions.iter().map(|(_, number)| offsets.get(number).copied()).collect());
+        group: Option<&str>,
+        read_committed: bool,
+    ) -> Result<BTreeMap<PartitionId, i64>> {
+        let at = |time| client.list_offsets(partitions, time, read_committed);
+        match (self, group.filter(|_| !partitions.is_empty())) {
+            (Self::Earliest, _) => at(EARLIEST),
+            (Self::Latest, _) => at(LATEST),
+            // The ends come first, so that a message which arrives meanwhile is not passed over.
+            (Self::Timestamp(millis), _) => Ok(at(LATEST)?.into_iter().chain(at(*millis)?).collect()),
+            (Self::Group, Some(group)) => {
+                let offsets = client.group_offsets(group, partitions)?;
+                Ok(offsets.into_iter().map(|(id, (offset, _))| (id, offset)).collect())
             }
-            Self::Earliest => Offset::Beginning,
-            Self::Latest => Offset::End,
-            Self::Group => Offset::Invalid,
-            Self::Timestamp(millis) => Offset::Offset(*millis),
-        };
-        let mut offsets: Vec<Option<i64>> =
-            cluster.ask(consumer.client(), format!("look up the offsets of '{topic}'"), |timeout| {
-                let mut list = TopicPartitionList::new();
-                partitions
-                    .iter()
-                    .try_for_each(|(topic, number)| list.add_partition(topic, *number).set_offset(query))?;
-                let list = match self {
-                    Self::Group => consumer.committed_offsets(list, timeout)?,
-                    _ => consumer.offsets_for_times(list, timeout)?,
-                };
-                let entries = list.elements();
-                entries
-                    .iter()
-                    .map(|entry| {
-                        entry.error().map(|()| entry.offset().to_raw().filter(|&offset| offset >= 0))
-                    })
-                    .collect()
-            })?;
-        if matches!(self, Self::Timestamp(_)) && offsets.contains(&None) {
-            let ends = Self::Latest.resolve(cluster, consumer, partitions)?;
-            offsets.iter_mut().zip(ends).for_each(|(offset, end)| *offset = offset.or(end));
+            (Self::Group, None) => Ok(BTreeMap::new()),
+            (Self::Specific(offsets), _) => {
+                Ok(partitions.iter().filter_map(|id| Some((id.clone(), *offsets.get(&id.index)?))).collect())
+            }
         }
-        Ok(offsets)
     }
 }
 

@@ -1,18 +1,15 @@
-//! Stdout and stderr, and a status line that stays below whatever is written to them.
+//! The line of progress that the command line draws on stderr.
 //!
-//! Everything that the process prints goes through [`Console`], so the line never runs into it.
+//! It is taken away while anything else is written to the terminal, and then drawn again below that.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, TermLike};
 use parking_lot::Mutex;
 
 /// Whoever writes to a terminal holds it.
 static STATUS: Mutex<Status> = Mutex::new(Status::Off);
-/// How many lines above the status make way for whatever is written to the terminal next.
-static SKETCHED: AtomicUsize = AtomicUsize::new(0);
 
 /// The reader of a pipe may write to the same terminal, at a time that cannot be known.
 static STDOUT_IS_PIPE: LazyLock<bool> = LazyLock::new(|| {
@@ -25,56 +22,18 @@ enum Status {
     Shown(ProgressBar),
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Console {
-    Out,
-    Err,
-}
-
-impl Console {
-    pub fn is_terminal(self) -> bool {
-        match self {
-            Self::Out => io::stdout().is_terminal(),
-            Self::Err => io::stderr().is_terminal(),
-        }
-    }
-
-    /// Writes whole lines.
-    pub fn print(self, lines: &[u8]) -> io::Result<()> {
-        self.sketch(lines, 0)
-    }
-
-    /// Writes whole lines, of which a terminal keeps the last `height` only until the next write.
-    pub fn sketch(self, lines: &[u8], height: usize) -> io::Result<()> {
-        let write = |lines: &[u8]| match self {
-            Self::Out => io::stdout().write_all(lines).and_then(|()| io::stdout().flush()),
-            Self::Err => io::stderr().write_all(lines),
-        };
-        if self.is_terminal() {
-            let status = STATUS.lock();
-            let erase = || match SKETCHED.swap(height, Ordering::Relaxed) {
-                0 => write(lines),
-                up => write(&[format!("\r\x1b[{up}A\x1b[J").as_bytes(), lines].concat()),
-            };
-            return match &*status {
-                Status::Shown(bar) => bar.suspend(erase),
-                _ => erase(),
-            };
-        }
-        if matches!(self, Self::Out) && *STDOUT_IS_PIPE && !lines.is_empty() {
-            end_status();
-        }
-        write(lines)
+/// Calls `write` while the line is off the terminal.
+pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
+    match &*STATUS.lock() {
+        Status::Shown(bar) => bar.suspend(write),
+        _ => write(),
     }
 }
 
-impl Write for Console {
-    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
-        self.print(lines).map(|()| lines.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+/// Called before rows are written to a stdout that is not a terminal.
+pub(super) fn yield_to_pipe() {
+    if *STDOUT_IS_PIPE {
+        end_status();
     }
 }
 

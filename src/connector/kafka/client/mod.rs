@@ -1,0 +1,188 @@
+//! A Kafka client that hands over whole record batches, and takes them.
+//!
+//! Ready-made clients unpack every message before they hand it over, which would put most of a job's
+//! work before the scan shuffle. This one never joins a consumer group, so it stays small: it finds
+//! brokers, logs in, and repeats what may succeed later. The messages of the protocol come from the
+//! `kafka-protocol` crate. Every call blocks, so the source and the sink make them off the job's threads.
+
+mod api;
+mod connection;
+mod login;
+mod metadata;
+mod msk;
+mod oauth;
+mod offsets;
+mod properties;
+mod sasl;
+mod tls;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+pub(super) use api::{Fault, Request, text};
+pub(super) use connection::Connection;
+use kafka_protocol::messages::FindCoordinatorRequest;
+pub(super) use metadata::{Metadata, PartitionId, by_topic};
+pub(super) use offsets::{EARLIEST, LATEST};
+use parking_lot::Mutex;
+pub(super) use properties::{Address, Properties, millis, number};
+
+use crate::error::{Error, Result};
+use crate::secret::redacted;
+
+/// How long the cluster may be out of reach when a job starts, and while it runs.
+const AT_THE_START: Duration = Duration::from_secs(15);
+const WHILE_RUNNING: Duration = Duration::from_secs(120);
+
+/// What a broker can coordinate.
+#[derive(Clone, Copy)]
+pub(super) enum Coordinated {
+    Group = 0,
+    Transactions = 1,
+}
+
+pub(super) struct Client {
+    pub properties: Properties,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    /// The connections that no request is using.
+    idle: Mutex<Vec<Connection>>,
+    /// Whom to ask about the cluster. A broker that does not answer goes to the end.
+    seeds: Mutex<Vec<Address>>,
+    /// The brokers in the latest metadata, by id.
+    brokers: Mutex<BTreeMap<i32, Address>>,
+    /// Whether the job has got past its start, after which silence may be a restart of the cluster.
+    running: AtomicBool,
+}
+
+impl Client {
+    /// Reads the trust and key stores, and connects to nothing yet.
+    pub fn new(properties: &Properties) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            tls: properties.tls.as_ref().map(tls::Tls::config).transpose()?,
+            seeds: Mutex::new(properties.bootstrap.clone()),
+            properties: properties.clone(),
+            idle: Mutex::default(),
+            brokers: Mutex::default(),
+            running: AtomicBool::new(false),
+        }))
+    }
+
+    pub fn set_running(&self) {
+        self.running.store(true, Ordering::Relaxed);
+    }
+
+    /// How long a request is repeated before the job fails.
+    pub fn api_timeout(&self) -> Duration {
+        let usual = if self.running.load(Ordering::Relaxed) { WHILE_RUNNING } else { AT_THE_START };
+        self.properties.api_timeout.unwrap_or(usual)
+    }
+
+    /// A connection that is logged in, and waits for an answer `extra` longer than the request timeout.
+    pub fn connect(&self, address: &Address, extra: Duration) -> Result<Connection, Fault> {
+        let mut idle = self.idle.lock();
+        idle.retain(|connection| {
+            connection.last_used.elapsed() < self.properties.max_idle
+                && connection.expires.is_none_or(|expires| Instant::now() < expires)
+        });
+        let found = idle.iter().position(|connection| connection.address == *address);
+        let found = found.map(|index| idle.swap_remove(index));
+        drop(idle);
+        let connection =
+            found.map_or_else(|| self.open(address), Ok).map_err(|fault| self.lost(address, fault))?;
+        connection.set_timeout(self.properties.request_timeout.min(self.api_timeout()) + extra)?;
+        Ok(connection)
+    }
+
+    fn open(&self, address: &Address) -> Result<Connection, Fault> {
+        let mut connection = Connection::open(address, &self.properties, self.tls.as_ref())?;
+        if let Some(login) = &self.properties.login {
+            sasl::log_in(&mut connection, login)?;
+        }
+        Ok(connection)
+    }
+
+    /// Sends a request, whose answer is then due from [`Self::receive`].
+    pub fn send(&self, connection: &mut Connection, request: impl Request) -> Result<(), Fault> {
+        connection.send(request).map_err(|fault| self.lost(&connection.address, fault))
+    }
+
+    pub fn receive<R: Request>(&self, mut connection: Connection) -> Result<R::Response, Fault> {
+        let response = connection.receive::<R>().map_err(|fault| self.lost(&connection.address, fault))?;
+        self.idle.lock().push(connection);
+        Ok(response)
+    }
+
+    pub fn call<R: Request>(&self, address: &Address, request: R) -> Result<R::Response, Fault> {
+        let mut connection = self.connect(address, Duration::ZERO)?;
+        self.send(&mut connection, request)?;
+        self.receive::<R>(connection)
+    }
+
+    /// For a request that any broker can answer.
+    pub fn call_any<R: Request>(&self, request: R) -> Result<R::Response, Fault> {
+        let address = self.seeds.lock()[0].clone();
+        self.call(&address, request)
+    }
+
+    /// Gives up the connections to a broker, since the others have probably broken too.
+    fn lost(&self, address: &Address, fault: Fault) -> Fault {
+        self.idle.lock().retain(|connection| connection.address != *address);
+        self.seeds.lock().sort_by_key(|other| other == address);
+        let fault = fault.at(format!("broker {address}"));
+        tracing::warn!("Kafka: {}", redacted(&fault.to_string()));
+        fault
+    }
+
+    pub fn broker(&self, id: i32) -> Option<Address> {
+        self.brokers.lock().get(&id).cloned()
+    }
+
+    pub fn coordinator(&self, of: Coordinated, name: &str) -> Result<Address, Fault> {
+        let request = FindCoordinatorRequest::default().with_key(text(name)).with_key_type(of as i8);
+        let found = self.call_any(request)?;
+        Fault::check(found.error_code)?;
+        Ok(Address { host: found.host.to_string(), port: found.port as u16 })
+    }
+
+    /// Repeats `attempt` until it succeeds, fails for good, or has taken the API timeout.
+    pub fn retry<T>(&self, what: impl Display, mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T> {
+        let (start, mut failures) = (Instant::now(), 0);
+        loop {
+            let has_untried_server = failures as usize + 1 < self.properties.bootstrap.len();
+            match attempt() {
+                Ok(answer) => return Ok(answer),
+                Err(fault)
+                    if fault.is_retriable()
+                        && (start.elapsed() < self.api_timeout() || has_untried_server) =>
+                {
+                    self.back_off(&fault, failures);
+                    failures += 1;
+                }
+                Err(fault) => return Err(self.blame(format!("cannot {what}"), &fault)),
+            }
+        }
+    }
+
+    /// Pauses after a fault, the longer the more `failures` came before it. A fault that lasts may be due
+    /// to a broker whose metadata is out of date, so another one is asked next.
+    pub fn back_off(&self, fault: &Fault, failures: u32) {
+        if failures >= 2 && matches!(fault, Fault::Code(_)) {
+            self.seeds.lock().rotate_left(1);
+        }
+        std::thread::sleep(self.properties.backoff(fault, failures));
+    }
+
+    pub fn blame(&self, what: impl Display, fault: &Fault) -> Error {
+        let servers = Vec::from_iter(self.properties.bootstrap.iter().map(Address::to_string)).join(",");
+        let error = Error::failed(format!("Kafka at {servers}: {what}: {fault}"));
+        match fault {
+            Fault::Connection(_) if !self.running.load(Ordering::Relaxed) => {
+                error.hint("check 'properties.bootstrap.servers' and 'properties.security.protocol'")
+            }
+            _ => error,
+        }
+    }
+}
