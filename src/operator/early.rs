@@ -16,6 +16,8 @@ use crate::error::Result;
 use crate::message::{Batch, END};
 use crate::state::RowCodec;
 
+type EncodedRow = Box<[u8]>;
+
 /// Its snapshot is that of `inner`, and then a table of waiting retractions for each input.
 pub(crate) struct EarlyRetractions {
     /// It must report the rows that it does not find with [`Output::stray`].
@@ -40,7 +42,7 @@ struct Waiting {
     identity_codec: RowCodec,
     row_codec: RowCodec,
     /// By identity: the retraction's row, and how often it has come.
-    rows: HashMap<Box<[u8]>, (Box<[u8]>, usize)>,
+    rows: HashMap<EncodedRow, (EncodedRow, usize)>,
     bytes: usize,
 }
 
