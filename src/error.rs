@@ -73,7 +73,7 @@ impl Error {
     pub(crate) fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
         let error = Self::invalid(format!("unknown {what} '{name}'"));
         let known: Vec<S> = known.into_iter().collect();
-        match near_miss(name, &known) {
+        match closest_match(name, &known) {
             Some(near) => error.hint(format!("did you mean '{}'?", near.as_ref())),
             None if (1..=8).contains(&known.len()) => {
                 let names: Vec<&str> = known.iter().map(S::as_ref).collect();
@@ -89,28 +89,28 @@ impl Error {
     }
 
     /// Whoever read the standard output has gone, as `head` does. It ends the job, and is nobody's fault.
-    pub(crate) fn closed() -> Self {
+    pub(crate) fn stdout_closed() -> Self {
         let mut error = Self::failed("the output was closed");
         error.0.closed = true;
         error
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
+    pub(crate) fn is_stdout_closed(&self) -> bool {
         self.0.closed
     }
 
     /// Says that this attempt at the job is lost, and that a new one may succeed.
-    pub(crate) fn anew(mut self) -> Self {
+    pub(crate) fn retryable(mut self) -> Self {
         self.0.lost = true;
         self
     }
 
     /// Says that this is why `peer` has been given up, unless the error tells of a loss already.
-    pub(crate) fn lost(self, peer: &str) -> Self {
-        if self.is_lost() { self } else { self.within(format!("lost {peer}")).anew() }
+    pub(crate) fn peer_lost(self, peer: &str) -> Self {
+        if self.is_retryable() { self } else { self.context(format!("lost {peer}")).retryable() }
     }
 
-    pub(crate) fn is_lost(&self) -> bool {
+    pub(crate) fn is_retryable(&self) -> bool {
         self.0.lost
     }
 
@@ -134,7 +134,7 @@ impl Error {
     }
 
     /// Puts a place in the data, or the thing that was being done, in front of the message.
-    pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
+    pub(crate) fn context(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{}: {}", redacted(&place.to_string()), self.0.message);
         self
     }
@@ -151,7 +151,7 @@ impl Error {
 }
 
 /// The one of `known` that `name` is most like, if a slip of the fingers could be all that parts them.
-pub(crate) fn near_miss<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+pub(crate) fn closest_match<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     let lower = name.to_lowercase();
     let distance = |other: &S| strsim::damerau_levenshtein(&lower, &other.as_ref().to_lowercase());
     known.into_iter().min_by_key(distance).filter(|near| distance(near) <= name.len().div_ceil(4).min(4))

@@ -6,13 +6,13 @@ use arrow::array::BinaryArray;
 use datafusion_common::ScalarValue;
 
 use crate::cluster;
-use crate::config::{OptionReader, Options, Setting, TableConfig, Zone};
+use crate::config::{OptionReader, OptionValue, Options, TableConfig, Zone};
 use crate::environment::TableEnvironment;
 use crate::error::{Error, ErrorKind, Result};
-use crate::exchange::Reply;
+use crate::exchange::PageReply;
 use crate::format::{self, Format};
-use crate::message::{Content, Decoded, Decoder, Raw, SplitInfo};
-use crate::runtime::{Event, Page};
+use crate::message::{DecodedBatch, Decoder, RawBatch, RawContent, SplitInfo};
+use crate::runtime::{Page, PageEvent};
 use crate::sql::parse_type;
 use crate::types::{Field, Kind};
 
@@ -42,20 +42,20 @@ const TABLES: [(&str, &[(&str, &str)], &str); 15] = [
     ("protobuf", &[("schema-file", "kinds.proto"), ("message-class-name", "kinds.All")], PROTO),
 ];
 
-struct Table {
+struct FuzzTable {
     format: Arc<dyn Format>,
     fields: Vec<Field>,
 }
 
-impl Table {
+impl FuzzTable {
     fn pick(input: &[u8]) -> Option<(&'static Self, &[u8])> {
-        static ALL: LazyLock<[Table; TABLES.len()]> = LazyLock::new(|| TABLES.map(Table::new));
+        static ALL: LazyLock<[FuzzTable; TABLES.len()]> = LazyLock::new(|| TABLES.map(FuzzTable::new));
         let (first, rest) = input.split_first()?;
         Some((&ALL[usize::from(first.wrapping_sub(b'a')) % ALL.len()], rest))
     }
 
     fn new((name, options, row): (&str, &[(&str, &str)], &str)) -> Self {
-        let setting = |text: &str| Setting { text: text.to_owned(), ..Setting::default() };
+        let setting = |text: &str| OptionValue { text: text.to_owned(), ..OptionValue::default() };
         let options: Options =
             options.iter().map(|(key, text)| (format!("{name}.{key}"), setting(text))).collect();
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/format/tests").as_ref();
@@ -70,23 +70,23 @@ impl Table {
     }
 
     /// Adds the rows of `raw`, and then its bad records, to those that were found before.
-    fn decode(&self, decoder: &mut dyn Decoder, raw: &Raw, found: &mut [Vec<String>; 2]) {
-        let Decoded { batch, bad, .. } = decoder.decode(raw).unwrap();
+    fn decode(&self, decoder: &mut dyn Decoder, raw: &RawBatch, found: &mut [Vec<String>; 2]) {
+        let DecodedBatch { batch, bad_records: bad, .. } = decoder.decode(raw).unwrap();
         batch.columns.iter().for_each(|column| column.to_data().validate_full().unwrap());
-        if let Content::Text(_) = raw.content {
-            assert_eq!(decoder.extents(raw).unwrap().len(), batch.len);
+        if let RawContent::Text(_) = raw.content {
+            assert_eq!(decoder.record_ranges(raw).unwrap().len(), batch.len);
         }
         let rows = format::json_for_results(&self.fields).messages(&batch).unwrap();
         found[0].extend(
             (0..batch.len).map(|row| format!("{}{}", batch.change(row), rows.value(row).escape_ascii())),
         );
-        found[1].extend(bad.iter().map(|record| raw.place(record.at.start)));
+        found[1].extend(bad.iter().map(|record| raw.describe_record(record.at.start)));
     }
 
     /// Reads a file as a reader would that gets `step` more bytes at a time.
     fn read(&self, file: &[u8], step: usize) -> Result<[Vec<String>; 2]> {
         let (mut framer, mut split) = (self.format.framer(&self.fields), split());
-        let mut start = framer.settle(file, true, &mut split)?.expect("the head is the last");
+        let mut start = framer.detect_layout(file, true, &mut split)?.expect("the head is the last");
         let (split, mut decoder, mut found) = (Arc::new(split), self.decoder(), Default::default());
         let mut end = start;
         while start < file.len() {
@@ -98,7 +98,7 @@ impl Table {
             }
             if !text.is_empty() {
                 let lines = memchr::memchr_iter(split.detected.line_end(), &file[..start]).count();
-                self.decode(decoder.as_mut(), &raw(&split, lines, Content::Text(text.into())), &mut found);
+                self.decode(decoder.as_mut(), &raw(&split, lines, RawContent::Text(text.into())), &mut found);
             }
             start = cut;
         }
@@ -110,13 +110,13 @@ fn split() -> SplitInfo {
     SplitInfo::new("in".to_owned(), Vec::new())
 }
 
-fn raw(split: &Arc<SplitInfo>, before: usize, content: Content) -> Raw {
-    Raw { split: split.clone(), first: before as u64 + 1, content, next: Default::default(), size: 0 }
+fn raw(split: &Arc<SplitInfo>, before: usize, content: RawContent) -> RawBatch {
+    RawBatch { split: split.clone(), first: before as u64 + 1, content, next: Default::default(), size: 0 }
 }
 
 /// A file gives the same rows and bad records wherever it is cut. The second byte says how often.
 pub fn framers(input: &[u8]) {
-    let Some((table, [step, file @ ..])) = Table::pick(input) else { return };
+    let Some((table, [step, file @ ..])) = FuzzTable::pick(input) else { return };
     if !matches!(table.format.name(), "avro" | "protobuf") {
         assert_eq!(table.read(file, usize::from(step % 48) + 1).ok(), table.read(file, file.len()).ok());
     }
@@ -124,13 +124,13 @@ pub fn framers(input: &[u8]) {
 
 /// Messages, which end at each `|`, give together what each gives alone.
 pub fn decoders(input: &[u8]) {
-    let Some((table, rest)) = Table::pick(input) else { return };
+    let Some((table, rest)) = FuzzTable::pick(input) else { return };
     let messages = BinaryArray::from_iter_values(rest.split(|&byte| byte == b'|'));
     let (split, mut decoder) = (Arc::new(split()), table.decoder());
     let (mut together, mut alone) = Default::default();
-    table.decode(decoder.as_mut(), &raw(&split, 0, Content::Records(messages.clone())), &mut together);
+    table.decode(decoder.as_mut(), &raw(&split, 0, RawContent::Records(messages.clone())), &mut together);
     for index in 0..messages.iter().len() {
-        let message = Content::Records(messages.slice(index, 1));
+        let message = RawContent::Records(messages.slice(index, 1));
         table.decode(decoder.as_mut(), &raw(&split, index, message), &mut alone);
     }
     assert_eq!(together, alone);
@@ -154,13 +154,14 @@ pub fn sql(input: &[u8]) {
 pub fn pages(input: &[u8]) {
     static SOUND: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let split = Arc::new(SplitInfo { constants: vec![(1, ScalarValue::from("x"))], ..split() });
-        let text = raw(&split, 0, Content::Text(r#"{"a":{"k":[{"a":1}]},"b":"x"}"#.into()));
-        let batches = vec![Table::new(TABLES[2]).decoder().decode(&text).unwrap().batch];
-        let records = raw(&split, 0, Content::Records(vec![Some(&b"x"[..]), None].into()));
-        let rows = Event::Rows { batches, watermark: 1 };
-        let events = [Event::Raw(text), Event::Raw(records), rows, Event::Failed(Error::failed("x"))];
+        let text = raw(&split, 0, RawContent::Text(r#"{"a":{"k":[{"a":1}]},"b":"x"}"#.into()));
+        let batches = vec![FuzzTable::new(TABLES[2]).decoder().decode(&text).unwrap().batch];
+        let records = raw(&split, 0, RawContent::Records(vec![Some(&b"x"[..]), None].into()));
+        let rows = PageEvent::Rows { batches, watermark: 1 };
+        let events =
+            [PageEvent::Raw(text), PageEvent::Raw(records), rows, PageEvent::Failed(Error::failed("x"))];
         let pages = events.map(|event| Page { position: None, event }).into();
-        cluster::encode(Reply { pages, next_token: 0, complete: false }).unwrap().concat()
+        cluster::encode(PageReply { pages, next_token: 0, complete: false }).unwrap().concat()
     });
     let mut body = SOUND.clone();
     for &[low, high, byte] in input.as_chunks().0 {

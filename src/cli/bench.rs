@@ -14,7 +14,7 @@ use crate::config::{ScanShuffle, TableConfig};
 use crate::environment::TableEnvironment;
 use crate::error::{Error, Result};
 use crate::format::json_for_results;
-use crate::plan::Delivery;
+use crate::plan::ResultDelivery;
 
 const RUNS: usize = 3;
 const BAR_WIDTH: f64 = 20.0;
@@ -52,7 +52,7 @@ struct Measurement {
 pub(super) fn skew(args: &SkewArgs) -> Result<()> {
     let SkewArgs { hot, partitions, rows } = *args;
     let cores = TableConfig::default().parallelism;
-    interrupt::stops(|| (), interrupt::Ending::Abrupt)?;
+    interrupt::on_interrupt(|| (), interrupt::StopAction::Abrupt)?;
     if cfg!(debug_assertions) {
         write_err("warning: this is a debug build; measure with `cargo run --release`");
     }
@@ -88,7 +88,7 @@ fn write_log(folder: &Path, args: &SkewArgs, hot: Option<f64>) -> io::Result<()>
     let create = |part| File::create(folder.join(format!("part-{part}.json"))).map(BufWriter::new);
     let mut files = (0..args.partitions).map(create).collect::<io::Result<Vec<_>>>()?;
     let (mut values, mut dealer) = (SmallRng::seed_from_u64(1), SmallRng::seed_from_u64(2));
-    for row in (0..args.rows).take_while(|_| !interrupt::happened()) {
+    for row in (0..args.rows).take_while(|_| !interrupt::was_interrupted()) {
         let file = match hot {
             Some(hot) if dealer.random_bool(hot) => 0,
             _ => dealer.random_range(usize::from(hot.is_some())..files.len()),
@@ -108,8 +108,8 @@ fn write_log(folder: &Path, args: &SkewArgs, hot: Option<f64>) -> io::Result<()>
 }
 
 fn measure(folder: &Path, shuffle: ScanShuffle) -> Result<Measurement> {
-    if interrupt::happened() {
-        return Err(Error::closed());
+    if interrupt::was_interrupted() {
+        return Err(Error::stdout_closed());
     }
     let mut environment = TableEnvironment::default();
     environment.config_mut().set_scan_shuffle(shuffle);
@@ -118,7 +118,7 @@ fn measure(folder: &Path, shuffle: ScanShuffle) -> Result<Measurement> {
     let encoder = json_for_results(job.shape.as_ref().map_or(&[], |shape| &shape.fields));
 
     let start = Instant::now();
-    let execution = job.start(&Delivery { final_rows: true, lines: None })?;
+    let execution = job.start(&ResultDelivery { final_rows: true, lines: None })?;
     let metrics = execution.metrics.clone();
     let batches = block_on_stream(execution).collect::<Result<Vec<_>>>()?;
     let seconds = start.elapsed().as_secs_f64();

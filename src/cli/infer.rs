@@ -11,12 +11,12 @@ use bytes::Bytes;
 use futures::executor::block_on_stream;
 
 use super::warn;
-use crate::config::{Access, Address, Setting, TableConfig, Value};
+use crate::config::{ConfigValue, OptionValue, S3Access, StorageAddress, TableConfig};
 use crate::error::{Error, Result};
-use crate::format::{Guess, Sheet, declared};
-use crate::message::{Content, Decoded, Raw};
-use crate::storage::Location;
-use crate::table::{Column, Origin, Source, Table};
+use crate::format::{CsvLayout, InferredType, declared};
+use crate::message::{DecodedBatch, RawBatch, RawContent};
+use crate::storage::FileLocation;
+use crate::table::{ColumnDefinition, ColumnOrigin, TableDefinition, TableSource};
 use crate::types::{Field, Kind, Type};
 
 #[derive(clap::Args)]
@@ -30,27 +30,27 @@ pub(super) struct InferArgs {
 
 /// A table in the making.
 #[derive(Clone)]
-struct Draft {
+struct InferredTable {
     name: String,
     fields: Vec<Field>,
     options: Vec<(String, String)>,
 }
 
 pub(super) fn infer(args: &InferArgs) -> Result<String> {
-    let address = Address::parse(&args.path.to_string_lossy())?;
-    let mut place = Location::new(&address, Path::new(""), Access::default());
+    let address = StorageAddress::parse(&args.path.to_string_lossy())?;
+    let mut place = FileLocation::new(&address, Path::new(""), S3Access::default());
     place.path = std::path::absolute(&place.path).map_err(|error| Error::invalid(error.to_string()))?;
     let (path, text) = (&place.path, &place.name());
     if args.path.to_str().and(path.to_str()).is_none() {
         return Err(Error::invalid("a path that is not UTF-8 cannot stand in SQL"));
     }
-    let base = Draft { name: table_name(path), fields: vec![string("line")], options: Vec::new() };
+    let base = InferredTable { name: table_name(path), fields: vec![string("line")], options: Vec::new() };
     let mut base = base.with("connector", "filesystem").with("path", text);
     if let Some(charset) = &args.charset {
         base = base.with("source.charset", charset);
     }
 
-    let splits = base.with("format", "json").source()?.splits(&Default::default())?.now;
+    let splits = base.with("format", "json").source()?.splits(&Default::default())?.initial;
     if splits.iter().any(|split| split.size.is_none()) {
         return Err(Error::invalid("a pipe can be read only once").hint("save it to a file"));
     }
@@ -62,14 +62,14 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
             .ancestors()
             .map(|folder| place.join(format!("{}/{id}", folder.to_string_lossy().trim_end_matches('/'))));
         let (file, first) = candidates.find_map(|first| Some((first.open().ok()?, first)))?;
-        Some(declared(file).map_err(|error| error.within(first.name())))
+        Some(declared(file).map_err(|error| error.context(first.name())))
     });
     let mut draft = match declared.transpose()?.flatten() {
         Some((format, mut fields)) => {
             for unfit in fields.extract_if(.., |field| field.ty.kind == Kind::Null) {
                 warn(&format!("column '{}' is left out, since SQL has no type for it", unfit.name));
             }
-            let mut draft = Draft { fields, ..base.with("format", format) };
+            let mut draft = InferredTable { fields, ..base.with("format", format) };
             if format == "parquet" {
                 reach_all_years(&mut draft);
             }
@@ -90,7 +90,7 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
 
 /// An INT96 can hold years that nanoseconds do not reach, such as the 9999 that stands for "never".
 /// A column that has such a year is declared in microseconds.
-fn reach_all_years(draft: &mut Draft) {
+fn reach_all_years(draft: &mut InferredTable) {
     let mut fields = std::mem::take(&mut draft.fields);
     for field in &mut fields {
         let coarse = in_microseconds(&field.ty);
@@ -99,8 +99,8 @@ fn reach_all_years(draft: &mut Draft) {
         }
         let mut has_bad = false;
         // A file that cannot be read at all is for the job to name.
-        _ = Draft { fields: vec![field.clone()], ..draft.clone() }.decode(|_, decoded| {
-            has_bad |= !decoded.bad.is_empty();
+        _ = InferredTable { fields: vec![field.clone()], ..draft.clone() }.decode(|_, decoded| {
+            has_bad |= !decoded.bad_records.is_empty();
             Ok(())
         });
         if has_bad {
@@ -151,7 +151,7 @@ fn partition_keys<'a>(files: &[&'a str]) -> Vec<&'a str> {
     files.first().map(keys).filter(|first| files.iter().all(|file| keys(file) == *first)).unwrap_or_default()
 }
 
-fn text_table(base: &Draft) -> Result<Draft> {
+fn text_table(base: &InferredTable) -> Result<InferredTable> {
     let json = base.with("format", "json");
     let start = json.first_text()?.map(|(text, _)| text).unwrap_or_default();
     let is_json = match start.trim_ascii_start() {
@@ -164,14 +164,18 @@ fn text_table(base: &Draft) -> Result<Draft> {
     }
     let mut first_bad = None;
     draft.decode(|raw, decoded| {
-        if let Content::Text(text) = &raw.content
+        if let RawContent::Text(text) = &raw.content
             && let Err(fault) = str::from_utf8(text)
         {
-            let error = Error::failed("the text is not UTF-8").within(raw.place(fault.valid_up_to()));
+            let error =
+                Error::failed("the text is not UTF-8").context(raw.describe_record(fault.valid_up_to()));
             return Err(error.hint("name its encoding, as in --charset windows-1252"));
         }
         first_bad = first_bad.take().or_else(|| {
-            decoded.bad.first().map(|bad| format!("{}: {}", raw.place(bad.at.start), bad.fault.parts().0))
+            decoded
+                .bad_records
+                .first()
+                .map(|bad| format!("{}: {}", raw.describe_record(bad.at.start), bad.error.parts().0))
         });
         Ok(())
     })?;
@@ -180,23 +184,23 @@ fn text_table(base: &Draft) -> Result<Draft> {
     Ok(draft.with(&format!("{format}.ignore-parse-errors"), "true"))
 }
 
-fn json_table(draft: Draft) -> Result<Draft> {
-    let mut row = Guess::Unknown;
+fn json_table(draft: InferredTable) -> Result<InferredTable> {
+    let mut row = InferredType::Unknown;
     for raw in draft.source().and_then(|source| raws(&source))? {
-        if let Raw { content: Content::Text(text), split, .. } = raw? {
+        if let RawBatch { content: RawContent::Text(text), split, .. } = raw? {
             row.add_json(&text, &split.detected);
         }
     }
     let fields = if let Kind::Row(fields) = row.kind(false) { fields } else { Vec::new() };
-    Ok(Draft { fields, ..draft })
+    Ok(InferredTable { fields, ..draft })
 }
 
-fn csv_table(base: &Draft) -> Result<Draft> {
+fn csv_table(base: &InferredTable) -> Result<InferredTable> {
     let mut draft = base.with("format", "csv");
     let Some((text, raw)) = draft.with("csv.header", "none").first_text()? else {
-        return Ok(Draft { fields: Vec::new(), ..draft });
+        return Ok(InferredTable { fields: Vec::new(), ..draft });
     };
-    let Sheet { names, delimiter, header } = Sheet::guess(&text, &raw.split.detected);
+    let CsvLayout { names, delimiter, header } = CsvLayout::guess(&text, &raw.split.detected);
     draft.fields = names.iter().map(|name| string(name)).collect();
     if names.is_empty() {
         return Ok(draft);
@@ -205,21 +209,21 @@ fn csv_table(base: &Draft) -> Result<Draft> {
     if header != "auto" {
         draft = draft.with("csv.header", header).with("csv.field-delimiter", &delimiter.replace('\t', "\\t"));
     }
-    let mut guesses = vec![Guess::Unknown; names.len()];
+    let mut guesses = vec![InferredType::Unknown; names.len()];
     draft.decode(|_, decoded| {
         for (guess, cells) in guesses.iter_mut().zip(&decoded.batch.columns) {
             cells.as_string::<i32>().iter().flatten().for_each(|cell| guess.add_cell(cell));
         }
         Ok(())
     })?;
-    let points = guesses.contains(&Guess::Scalar(Kind::Double));
-    let commas = guesses.contains(&Guess::Commas(true)) && !points;
+    let points = guesses.contains(&InferredType::Scalar(Kind::Double));
+    let commas = guesses.contains(&InferredType::Commas(true)) && !points;
     draft.fields.iter_mut().zip(&guesses).for_each(|(field, guess)| field.ty.kind = guess.kind(commas));
     if header != "none" && draft.fields.iter().all(|field| field.ty.kind.is_string()) {
         warn("the first row is taken for a header; if it is data, set 'csv.header' = 'none'");
     }
     // Flink's reading of an empty cell would be FALSE.
-    if guesses.contains(&Guess::Scalar(Kind::Boolean)) {
+    if guesses.contains(&InferredType::Scalar(Kind::Boolean)) {
         draft = draft.with("csv.empty-string-as-null", "true");
     }
     // Between semicolons, `1.234` is not read unless something says how.
@@ -227,21 +231,25 @@ fn csv_table(base: &Draft) -> Result<Draft> {
     Ok(point.into_iter().fold(draft, |draft, point| draft.with("csv.decimal-separator", point)))
 }
 
-fn raws(source: &Source) -> Result<impl Iterator<Item = Result<Raw>> + use<>> {
-    Ok(source.splits(&Default::default())?.now.into_iter().flat_map(|split| block_on_stream(split.batches)))
+fn raws(source: &TableSource) -> Result<impl Iterator<Item = Result<RawBatch>> + use<>> {
+    Ok(source
+        .splits(&Default::default())?
+        .initial
+        .into_iter()
+        .flat_map(|split| block_on_stream(split.batches)))
 }
 
-impl Draft {
+impl InferredTable {
     fn with(&self, key: &str, value: &str) -> Self {
         let mut draft = self.clone();
         draft.options.push((key.to_owned(), value.to_owned()));
         draft
     }
 
-    fn source(&self) -> Result<Source> {
-        let column = |Field { name, ty }| Column { name, ty, origin: Origin::Physical };
-        let option = |(key, text)| (key, Setting { text, ..Setting::default() });
-        let table = Table {
+    fn source(&self) -> Result<TableSource> {
+        let column = |Field { name, ty }| ColumnDefinition { name, ty, origin: ColumnOrigin::Physical };
+        let option = |(key, text)| (key, OptionValue { text, ..OptionValue::default() });
+        let table = TableDefinition {
             name: self.name.clone(),
             span: Default::default(),
             columns: self.fields.iter().cloned().map(column).collect(),
@@ -252,19 +260,19 @@ impl Draft {
             folder: PathBuf::new(),
             streams: None,
         };
-        Source::new(&Arc::new(table), &Vec::from_iter(0..self.fields.len()), &TableConfig::default())
+        TableSource::new(&Arc::new(table), &Vec::from_iter(0..self.fields.len()), &TableConfig::default())
     }
 
     /// The first batch that is not blank.
-    fn first_text(&self) -> Result<Option<(Bytes, Raw)>> {
-        let text = |raw: Raw| match &raw.content {
-            Content::Text(text) if !text.trim_ascii().is_empty() => Some((text.clone(), raw)),
+    fn first_text(&self) -> Result<Option<(Bytes, RawBatch)>> {
+        let text = |raw: RawBatch| match &raw.content {
+            RawContent::Text(text) if !text.trim_ascii().is_empty() => Some((text.clone(), raw)),
             _ => None,
         };
         raws(&self.source()?)?.find_map(|raw| raw.map(text).transpose()).transpose()
     }
 
-    fn decode(&self, mut take: impl FnMut(&Raw, Decoded) -> Result<()>) -> Result<()> {
+    fn decode(&self, mut take: impl FnMut(&RawBatch, DecodedBatch) -> Result<()>) -> Result<()> {
         let source = self.source()?;
         let mut decoder = source.decoder()?;
         raws(&source)?.try_for_each(|raw| raw.and_then(|raw| take(&raw, decoder.decode(&raw)?)))

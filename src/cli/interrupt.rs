@@ -18,50 +18,50 @@ const CTRL_C: u8 = 130;
 /// Once a signal has come: 128 and its number, and when.
 static STATUS: Mutex<Option<(u8, Instant)>> = Mutex::new(None);
 static IN_SHELL: AtomicBool = AtomicBool::new(false);
-static JOB: Mutex<Option<Stoppable>> = Mutex::new(None);
+static JOB: Mutex<Option<InterruptState>> = Mutex::new(None);
 
-struct Stoppable {
+struct InterruptState {
     stop: Box<dyn Fn() + Send>,
-    ending: Ending,
+    ending: StopAction,
 }
 
 /// What a job has left to do once it is stopped.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum StopAction {
     Abrupt,
     Report,
     /// A checkpoint or a savepoint, from which it can resume.
     Checkpoint,
 }
 
-fn ends_with(ending: Ending) -> bool {
+fn ends_with(ending: StopAction) -> bool {
     JOB.lock().as_ref().is_some_and(|job| job.ending == ending)
 }
 
-pub(super) fn happened() -> bool {
+pub(super) fn was_interrupted() -> bool {
     STATUS.lock().is_some()
 }
 
 /// The exit status that a signal calls for. To stop a job that can resume is no failure.
 pub(super) fn status() -> Option<u8> {
     let status = STATUS.lock().map(|(status, _)| status);
-    status.filter(|_| !ends_with(Ending::Checkpoint))
+    status.filter(|_| !ends_with(StopAction::Checkpoint))
 }
 
 /// Forgets the last job and its Ctrl-C, and has the next one spare the process. False after `kill`.
-pub(super) fn carry_on() -> Result<bool> {
+pub(super) fn reset() -> Result<bool> {
     IN_SHELL.store(true, Ordering::Relaxed);
     STATUS.lock().take_if(|(status, _)| *status == CTRL_C);
-    if happened() { Ok(false) } else { stops(|| (), Ending::Abrupt).map(|()| true) }
+    if was_interrupted() { Ok(false) } else { on_interrupt(|| (), StopAction::Abrupt).map(|()| true) }
 }
 
 /// Has Ctrl-C call `stop`, in place of whatever it was to call before. A second one ends the process.
-pub(super) fn stops(stop: impl Fn() + Send + 'static, ending: Ending) -> Result<()> {
+pub(super) fn on_interrupt(stop: impl Fn() + Send + 'static, ending: StopAction) -> Result<()> {
     let mut slot = JOB.lock();
-    if happened() {
+    if was_interrupted() {
         stop();
     }
-    if slot.replace(Stoppable { stop: Box::new(stop), ending }).is_some() {
+    if slot.replace(InterruptState { stop: Box::new(stop), ending }).is_some() {
         return Ok(());
     }
     let failed = |error| Error::failed(format!("cannot listen for Ctrl-C: {error}"));
@@ -74,7 +74,7 @@ pub(super) fn stops(stop: impl Fn() + Send + 'static, ending: Ending) -> Result<
             if code == CTRL_C && IN_SHELL.load(Ordering::Relaxed) && since.elapsed() < PATIENCE {
                 continue;
             }
-            let grace = if ends_with(Ending::Abrupt) { GRACE } else { Duration::MAX };
+            let grace = if ends_with(StopAction::Abrupt) { GRACE } else { Duration::MAX };
             _ = tokio::time::timeout(grace, signals.next()).await;
             std::process::exit(code.into());
         }

@@ -7,13 +7,13 @@ use futures::{Stream, TryStreamExt};
 use terminal_size::{Height, Width, terminal_size};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::table::{Table, cut};
+use super::table::{TablePrinter, cut};
 use super::{unwritten, write_out};
 use crate::config::Zone;
 use crate::console::Console;
 use crate::error::Result;
 use crate::message::Batch;
-use crate::plan::Shape;
+use crate::plan::ResultShape;
 use crate::state::RowCodec;
 
 /// The lines of a frame that are not rows: the header, the rules and the count.
@@ -23,8 +23,8 @@ const BELOW: usize = 3;
 const FRAME_TIME: Duration = Duration::from_millis(100);
 const BATCH_ROWS: usize = 4096;
 
-pub(super) struct Live {
-    shape: Shape,
+pub(super) struct LiveView {
+    shape: ResultShape,
     zone: Zone,
     /// Those of `ORDER BY`, and then all that tell rows apart, so that an updated row keeps its place.
     key: (Vec<usize>, RowCodec),
@@ -33,15 +33,15 @@ pub(super) struct Live {
     rows: BTreeMap<Vec<u8>, Vec<Box<[u8]>>>,
     count: usize,
     /// It keeps the widths from frame to frame.
-    table: Table,
+    table: TablePrinter,
 }
 
-impl Live {
-    pub fn new(shape: &Shape, zone: Zone) -> Result<Self> {
+impl LiveView {
+    pub fn new(shape: &ResultShape, zone: Zone) -> Result<Self> {
         let types = Vec::from_iter(shape.fields.iter().map(|field| field.ty.arrow()));
-        let identity = shape.identity.clone().unwrap_or_default();
-        let order = shape.order.iter().take_while(|key| identity.contains(&key.column));
-        let rest = identity.iter().map(|&column| (column, Default::default()));
+        let retraction_key = shape.retraction_key.clone().unwrap_or_default();
+        let order = shape.order.iter().take_while(|key| retraction_key.contains(&key.column));
+        let rest = retraction_key.iter().map(|&column| (column, Default::default()));
         let key = Vec::from_iter(order.map(|key| (key.column, key.options)).chain(rest));
         let sorted = RowCodec::sorted(key.iter().map(|&(column, options)| (types[column].clone(), options)))?;
         Ok(Self {
@@ -49,7 +49,7 @@ impl Live {
             codec: RowCodec::new(types)?,
             rows: BTreeMap::new(),
             count: 0,
-            table: Table::new(shape.fields.clone(), zone),
+            table: TablePrinter::new(shape.fields.clone(), zone),
             shape: shape.clone(),
             zone,
         })
@@ -64,7 +64,7 @@ impl Live {
                 biased;
                 _ = frames.tick() => {
                     let frame = self.frame("updating")?;
-                    Console::Out.sketch(frame.as_bytes(), frame.lines().count()).map_err(unwritten)?;
+                    Console::Out.print_transient(frame.as_bytes(), frame.lines().count()).map_err(unwritten)?;
                 }
                 batch = batches.try_next() => match batch? {
                     Some(batch) if batch.len == 0 => {}
@@ -124,7 +124,7 @@ impl Live {
         if !complete {
             return write_out(self.frame("incomplete")?.as_bytes());
         }
-        let mut table = Table::new(self.shape.fields.clone(), self.zone);
+        let mut table = TablePrinter::new(self.shape.fields.clone(), self.zone);
         Vec::from_iter(self.all())
             .chunks(BATCH_ROWS)
             .try_for_each(|rows| table.print(&self.decode(rows)?))?;

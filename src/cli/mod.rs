@@ -29,7 +29,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::console::Console;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::Scope;
+use crate::runtime::MatchScope;
 use crate::secret::redacted;
 use crate::text::printable;
 
@@ -71,7 +71,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => args.cluster.cluster().and_then(|(cluster, _local_workers)| {
             let (mut environment, mut jobs) = script.load(&args.script, cluster)?;
-            environment.find_state(&mut jobs, Scope::Script)?.iter().for_each(|notice| note(notice));
+            environment.find_state(&mut jobs, MatchScope::Script)?.iter().for_each(|notice| note(notice));
             run::run(jobs, &args)
         }),
         Command::Shell(args) => shell::shell(&args, &mut script),
@@ -91,7 +91,7 @@ pub fn main() -> ExitCode {
     };
     match (interrupt::status(), outcome) {
         (Some(status), _) => ExitCode::from(status),
-        (None, Err(error)) if !error.is_closed() => {
+        (None, Err(error)) if !error.is_stdout_closed() => {
             script.report(&error);
             ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
         }
@@ -105,7 +105,7 @@ fn write_out(bytes: &[u8]) -> Result<()> {
 
 fn unwritten(error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::BrokenPipe => Error::closed(),
+        io::ErrorKind::BrokenPipe => Error::stdout_closed(),
         _ => Error::failed(format!("cannot write to stdout: {error}")),
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use arrow::array::{AsArray, BinaryArray};
 use futures::{Stream, TryStreamExt};
 
-use super::live::Live;
-use super::table::Table;
+use super::live::LiveView;
+use super::table::TablePrinter;
 use super::write_out;
 use crate::config::{TableConfig, Zone};
 use crate::error::{Error, Result};
 use crate::message::Batch;
-use crate::plan::{Delivery, Shape};
+use crate::plan::{ResultDelivery, ResultShape};
 use crate::table::Printout;
 use crate::text::escape_controls;
 
@@ -19,7 +19,7 @@ use crate::text::escape_controls;
 const SAMPLING: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Format {
+pub(super) enum ResultFormat {
     /// Aligned columns, for people
     Table,
     /// A header, then a line for each row
@@ -32,7 +32,7 @@ pub(super) enum Format {
 pub(super) struct PrintArgs {
     /// How to print the rows of a query
     #[arg(long, value_enum, default_value = "table")]
-    pub format: Format,
+    pub format: ResultFormat,
     /// Print every change with its kind, and not only the final rows
     #[arg(long)]
     pub changelog: bool,
@@ -42,11 +42,11 @@ pub(super) struct PrintArgs {
 }
 
 impl PrintArgs {
-    pub fn printer(self, shape: &Shape, config: &TableConfig) -> Result<(Printer, Delivery)> {
+    pub fn printer(self, shape: &ResultShape, config: &TableConfig) -> Result<(Printer, ResultDelivery)> {
         // A job that resumes would not send again the rows that it sent before.
         let (redraws, zone) = (self.redraws && config.state_key().is_none(), config.zone);
-        if redraws && shape.updating && !self.changelog && matches!(self.format, Format::Table) {
-            return Ok((Printer::Live(Live::new(shape, zone)?.into()), Delivery::default()));
+        if redraws && shape.updating && !self.changelog && matches!(self.format, ResultFormat::Table) {
+            return Ok((Printer::Live(LiveView::new(shape, zone)?.into()), ResultDelivery::default()));
         }
         Printer::new(self.format, shape, self.changelog, zone)
     }
@@ -54,28 +54,34 @@ impl PrintArgs {
 
 pub(super) enum Printer {
     Table {
-        table: Table,
+        table: TablePrinter,
         printout: Printout,
     },
     /// Lines that the job has encoded, and the header if it is still to be printed.
     Lines(Option<BinaryArray>),
     /// The one cell of `EXPLAIN ANALYZE` or `SHOW CREATE`, in its lines.
     Text,
-    Live(Box<Live>),
+    Live(Box<LiveView>),
 }
 
 impl Printer {
     /// A printer, and how it wants the job to deliver its rows.
-    pub fn new(format: Format, shape: &Shape, changelog: bool, zone: Zone) -> Result<(Self, Delivery)> {
+    pub fn new(
+        format: ResultFormat,
+        shape: &ResultShape,
+        changelog: bool,
+        zone: Zone,
+    ) -> Result<(Self, ResultDelivery)> {
         let with_op = changelog || (shape.updating && !shape.bounded);
-        let printout = Printout { csv: matches!(format, Format::Csv), with_op };
+        let printout = Printout { csv: matches!(format, ResultFormat::Csv), with_op };
         let (printer, lines) = match format {
-            Format::Table => {
-                (Self::Table { table: Table::new(printout.fields(&shape.fields), zone), printout }, None)
-            }
+            ResultFormat::Table => (
+                Self::Table { table: TablePrinter::new(printout.fields(&shape.fields), zone), printout },
+                None,
+            ),
             _ => (Self::Lines(printout.header(&shape.fields)?), Some(printout)),
         };
-        Ok((printer, Delivery { final_rows: !with_op, lines }))
+        Ok((printer, ResultDelivery { final_rows: !with_op, lines }))
     }
 
     pub fn print_all(&mut self, mut batches: impl Stream<Item = Result<Batch>> + Unpin) -> Result<()> {

@@ -12,9 +12,9 @@ use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::interrupt;
 use crate::console::{self, Console};
-use crate::metrics::snapshot::Scan;
-use crate::metrics::units::{bytes, rough};
-use crate::metrics::{JobMetrics, Snapshot};
+use crate::metrics::snapshot::ScanSnapshot;
+use crate::metrics::units::{abbreviated, bytes};
+use crate::metrics::{JobMetrics, JobSnapshot};
 
 const TICK: Duration = Duration::from_millis(200);
 /// A job that ends within this many ticks shows nothing.
@@ -25,9 +25,9 @@ const BAR_WIDTH: usize = 20;
 const STEPS: u64 = 1000;
 
 /// Shows a job's progress until it is dropped, below all that is written through [`Console`].
-pub(super) struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
+pub(super) struct ProgressLine(Option<(Sender<()>, JoinHandle<()>)>);
 
-impl Progress {
+impl ProgressLine {
     /// It does nothing unless stderr is a terminal that can redraw a line.
     pub fn show(metrics: &Arc<JobMetrics>) -> Self {
         if !Console::Err.is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
@@ -40,7 +40,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         if let Some((running, thread)) = self.0.take() {
             drop(running);
@@ -50,16 +50,16 @@ impl Drop for Progress {
 }
 
 fn follow(metrics: &JobMetrics, ended: &Receiver<()>) {
-    let mut samples = VecDeque::from([Sample::of(&metrics.snapshot())]);
+    let mut samples = VecDeque::from([RateSample::of(&metrics.snapshot())]);
     // After a signal the process may end at any moment.
-    while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) && !interrupt::happened() {
+    while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) && !interrupt::was_interrupted() {
         let job = metrics.snapshot();
         // Somebody is typing the input on that very line.
         let mut splits = job.scans.iter().flat_map(|scan| &scan.splits);
         if splits.any(|split| split.name == "stdin") && io::stdin().is_terminal() {
             break;
         }
-        let now = Sample::of(&job);
+        let now = RateSample::of(&job);
         if samples.len() >= DELAY {
             console::draw_status(|bar| draw(bar, now.done, describe(&job, &samples[0])));
         }
@@ -92,7 +92,7 @@ fn draw(bar: &ProgressBar, done: Option<f64>, mut text: String) {
 
 /// What a rate is the change of.
 #[derive(Clone, Copy, Default)]
-struct Sample {
+struct RateSample {
     seconds: f64,
     rows: u64,
     bytes: u64,
@@ -100,9 +100,9 @@ struct Sample {
     done: Option<f64>,
 }
 
-impl Sample {
-    fn of(job: &Snapshot) -> Self {
-        let done = |Scan { bounded, total, .. }: &Scan| match total.size {
+impl RateSample {
+    fn of(job: &JobSnapshot) -> Self {
+        let done = |ScanSnapshot { bounded, total, .. }: &ScanSnapshot| match total.size {
             _ if !bounded => None,
             _ if total.done => Some(1.0),
             Some(0) => Some(1.0),
@@ -120,8 +120,8 @@ impl Sample {
 }
 
 /// The most telling comes first, since a narrow terminal has no room for the rest.
-fn describe(job: &Snapshot, before: &Sample) -> String {
-    let now = Sample::of(job);
+fn describe(job: &JobSnapshot, before: &RateSample) -> String {
+    let now = RateSample::of(job);
     let seconds = (now.seconds - before.seconds).max(0.001);
     let rate = |now: u64, before: u64| now.saturating_sub(before) as f64 / seconds;
     let mut parts = Vec::from_iter(now.done.and_then(|done| {
@@ -129,28 +129,28 @@ fn describe(job: &Snapshot, before: &Sample) -> String {
         let left = (1.0 - done) * seconds / (done - before.done.unwrap_or(0.0));
         Some(format!("{:#} left", HumanDuration(Duration::try_from_secs_f64(left.ceil()).ok()?)))
     }));
-    parts.push(format!("{} rows/s", rough(rate(now.rows, before.rows))));
+    parts.push(format!("{} rows/s", abbreviated(rate(now.rows, before.rows))));
     parts.push(format!("{}/s", bytes(rate(now.bytes, before.bytes))));
     if job.scans.iter().any(|scan| !scan.bounded) {
         parts.extend(lag(job).map(|lag| format!("lag {lag}")));
         parts.extend(watermark(job).map(|time| format!("watermark {time}")));
     }
-    parts.push(format!("{} rows so far", rough(now.rows as f64)));
+    parts.push(format!("{} rows so far", abbreviated(now.rows as f64)));
     parts.join(", ")
 }
 
 /// In records where the source counts them, or else in the bytes of a watched folder's unread files.
-fn lag(job: &Snapshot) -> Option<String> {
+fn lag(job: &JobSnapshot) -> Option<String> {
     let totals = || job.scans.iter().filter(|scan| !scan.bounded).map(|scan| &scan.total);
     let records = totals().filter_map(|total| total.lag).reduce(u64::saturating_add);
     let unread = totals().filter_map(|total| Some(total.size?.saturating_sub(total.position)));
     records
-        .map(|records| format!("{} rows", rough(records as f64)))
+        .map(|records| format!("{} rows", abbreviated(records as f64)))
         .or_else(|| unread.reduce(u64::saturating_add).map(|unread| bytes(unread as f64)))
 }
 
 /// That of the task which is furthest behind.
-fn watermark(job: &Snapshot) -> Option<String> {
+fn watermark(job: &JobSnapshot) -> Option<String> {
     let least = job.stages.iter().flat_map(|stage| &stage.tasks).filter_map(|task| task.watermark).min()?;
     Some(DateTime::from_timestamp_millis(least)?.format("%Y-%m-%d %H:%M:%S").to_string())
 }
@@ -158,39 +158,44 @@ fn watermark(job: &Snapshot) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::metrics::snapshot::{Split, Stage, Task};
+    use crate::metrics::snapshot::{SplitSnapshot, StageSnapshot, TaskSnapshot};
 
     /// Two seconds into a job that has decoded 3,000 rows.
-    fn job(bounded: bool, total: Split) -> Snapshot {
-        let task = Task { rows_in: 3_000, watermark: Some(86_401_000), ..Task::default() };
-        Snapshot {
+    fn job(bounded: bool, total: SplitSnapshot) -> JobSnapshot {
+        let task = TaskSnapshot { rows_in: 3_000, watermark: Some(86_401_000), ..TaskSnapshot::default() };
+        JobSnapshot {
             elapsed_seconds: 2.0,
-            stages: vec![Stage { tasks: vec![task], ..Stage::default() }],
-            scans: vec![Scan { bounded, total: Split { bytes_read: 4_000_000, ..total }, ..Scan::default() }],
-            ..Snapshot::default()
+            stages: vec![StageSnapshot { tasks: vec![task], ..StageSnapshot::default() }],
+            scans: vec![ScanSnapshot {
+                bounded,
+                total: SplitSnapshot { bytes_read: 4_000_000, ..total },
+                ..ScanSnapshot::default()
+            }],
+            ..JobSnapshot::default()
         }
     }
 
     #[test]
     fn bounded_input_has_a_time_left_if_its_size_is_known_and_it_moves() {
-        let quarter = job(true, Split { position: 25, size: Some(100), ..Split::default() });
-        assert_eq!(Sample::of(&quarter).done, Some(0.25));
+        let quarter = job(true, SplitSnapshot { position: 25, size: Some(100), ..SplitSnapshot::default() });
+        assert_eq!(RateSample::of(&quarter).done, Some(0.25));
         assert_eq!(
-            describe(&quarter, &Sample::default()),
+            describe(&quarter, &RateSample::default()),
             "6s left, 1.50k rows/s, 2.00 MB/s, 3.00k rows so far"
         );
-        assert_eq!(describe(&quarter, &Sample::of(&quarter)), "0 rows/s, 0 B/s, 3.00k rows so far");
-        assert_eq!(Sample::of(&job(true, Split::default())).done, None);
+        assert_eq!(describe(&quarter, &RateSample::of(&quarter)), "0 rows/s, 0 B/s, 3.00k rows so far");
+        assert_eq!(RateSample::of(&job(true, SplitSnapshot::default())).done, None);
     }
 
     #[test]
     fn endless_input_has_a_lag_and_a_watermark() {
-        let topic = job(false, Split { lag: Some(12), ..Split::default() });
+        let topic = job(false, SplitSnapshot { lag: Some(12), ..SplitSnapshot::default() });
         assert_eq!(
-            describe(&topic, &Sample::default()),
+            describe(&topic, &RateSample::default()),
             "1.50k rows/s, 2.00 MB/s, lag 12 rows, watermark 1970-01-02 00:00:01, 3.00k rows so far"
         );
-        let folder = job(false, Split { position: 500, size: Some(2_000), ..Split::default() });
-        assert_eq!((Sample::of(&folder).done, lag(&folder)), (None, Some("1.50 kB".to_owned())));
+        let folder =
+            job(false, SplitSnapshot { position: 500, size: Some(2_000), ..SplitSnapshot::default() });
+        assert_eq!((RateSample::of(&folder).done, lag(&folder)), (None, Some("1.50 kB".to_owned())));
     }
 }

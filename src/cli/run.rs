@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use futures::executor::block_on_stream;
 
-use super::interrupt::Ending;
-use super::print::{Format, PrintArgs, Printer};
-use super::progress::Progress;
+use super::interrupt::StopAction;
+use super::print::{PrintArgs, Printer, ResultFormat};
+use super::progress::ProgressLine;
 use super::script::ScriptArgs;
-use super::totals::Totals;
+use super::totals::ScriptTotals;
 use super::ui::Dashboard;
 use super::worker::ClusterArgs;
 use super::{interrupt, note, warn, write_out};
-use crate::environment::Job;
+use crate::environment::PreparedJob;
 use crate::error::{Error, Result};
 use crate::metrics::JobMetrics;
-use crate::plan::Delivery;
-use crate::sql::Showing;
+use crate::plan::ResultDelivery;
+use crate::sql::ShowOutput;
 
 /// How often a job that goes on losing rows says so.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -40,14 +40,14 @@ pub(super) struct RunArgs {
     pub cluster: ClusterArgs,
 }
 
-pub(super) fn run(jobs: Vec<Job>, args: &RunArgs) -> Result<()> {
-    let save = |metrics: &Totals| {
+pub(super) fn run(jobs: Vec<PreparedJob>, args: &RunArgs) -> Result<()> {
+    let save = |metrics: &ScriptTotals| {
         let Some(path) = &args.metrics else { return Ok(()) };
         let json = serde_json::to_string_pretty(metrics).map_err(Error::internal)? + "\n";
         std::fs::write(path, json)
             .map_err(|error| Error::invalid(format!("cannot write {}: {error}", path.display())))
     };
-    let mut total = Totals::default();
+    let mut total = ScriptTotals::default();
     // A file that cannot be written should not come to light only after a long job.
     save(&total)?;
     let count = jobs.iter().filter(|job| !job.explains).count();
@@ -57,18 +57,18 @@ pub(super) fn run(jobs: Vec<Job>, args: &RunArgs) -> Result<()> {
 }
 
 pub(super) fn run_all(
-    jobs: Vec<Job>,
+    jobs: Vec<PreparedJob>,
     args: PrintArgs,
-    total: &mut Totals,
+    total: &mut ScriptTotals,
     ui: Option<&Dashboard>,
 ) -> Result<()> {
     let stores: Vec<Option<String>> = jobs.iter().map(|job| job.stores.clone()).collect();
-    jobs.into_iter().enumerate().take_while(|_| !interrupt::happened()).try_for_each(|(index, job)| {
+    jobs.into_iter().enumerate().take_while(|_| !interrupt::was_interrupted()).try_for_each(|(index, job)| {
         let outcome =
             if job.explains { write_out(job.plan.as_bytes()) } else { run_job(job, args, total, ui) };
         // Whoever leaves early wants no more output, but must not think that the rest was done.
         outcome.map_err(|error| match stores[index..].iter().flatten().next() {
-            Some(table) if error.is_closed() => {
+            Some(table) if error.is_stdout_closed() => {
                 Error::failed(format!("the output was closed before table '{table}' was written"))
             }
             _ => error,
@@ -76,10 +76,15 @@ pub(super) fn run_all(
     })
 }
 
-fn run_job(job: Job, args: PrintArgs, total: &mut Totals, ui: Option<&Dashboard>) -> Result<()> {
-    let is_text = matches!((job.showing, args.format), (Some(Showing::Text), Format::Table));
+fn run_job(
+    job: PreparedJob,
+    args: PrintArgs,
+    total: &mut ScriptTotals,
+    ui: Option<&Dashboard>,
+) -> Result<()> {
+    let is_text = matches!((job.showing, args.format), (Some(ShowOutput::Text), ResultFormat::Table));
     let (mut printer, delivery) = match &job.shape {
-        _ if job.analyzes || is_text => (Some(Printer::Text), Delivery::default()),
+        _ if job.analyzes || is_text => (Some(Printer::Text), ResultDelivery::default()),
         Some(shape) => {
             let (mut printer, delivery) = args.printer(shape, &job.config)?;
             if let (Printer::Table { table, .. }, Some(_)) = (&mut printer, job.showing) {
@@ -87,7 +92,7 @@ fn run_job(job: Job, args: PrintArgs, total: &mut Totals, ui: Option<&Dashboard>
             }
             (Some(printer), delivery)
         }
-        None => (None, Delivery::default()),
+        None => (None, ResultDelivery::default()),
     };
     let (resumable, is_checkpointed) = (job.storage.is_resumable(), job.storage.checkpoints.is_some());
     if !is_checkpointed && job.config.checkpoint_interval.is_some() {
@@ -96,28 +101,28 @@ fn run_job(job: Job, args: PrintArgs, total: &mut Totals, ui: Option<&Dashboard>
         );
     }
     let ending = match (resumable, job.analyzes) {
-        (true, _) => Ending::Checkpoint,
-        (_, true) => Ending::Report,
-        _ => Ending::Abrupt,
+        (true, _) => StopAction::Checkpoint,
+        (_, true) => StopAction::Report,
+        _ => StopAction::Abrupt,
     };
     let execution = job.start(&delivery)?;
-    interrupt::stops(execution.stopper(), ending)?;
+    interrupt::on_interrupt(execution.stop_handle(), ending)?;
     execution.notices.iter().for_each(|notice| note(notice));
     let (metrics, savepoint) = (execution.metrics.clone(), execution.savepoint.clone());
     ui.inspect(|ui| ui.follow(&metrics));
     let outcome = with_warnings(&metrics, || {
-        let _progress = Progress::show(&metrics);
+        let _progress = ProgressLine::show(&metrics);
         let Some(printer) = &mut printer else {
             return block_on_stream(execution).try_for_each(|batch| batch.map(drop));
         };
         let outcome = printer.print_all(execution);
-        let complete = outcome.is_ok() && !interrupt::happened();
+        let complete = outcome.is_ok() && !interrupt::was_interrupted();
         outcome.and(printer.finish(complete))
     });
     if let Some(path) = savepoint.get() {
         note(&format!("stopped with the savepoint {}", path.display()));
     }
-    if is_checkpointed && outcome.is_ok() && interrupt::happened() {
+    if is_checkpointed && outcome.is_ok() && interrupt::was_interrupted() {
         note("stopped at a checkpoint; run the script again to go on");
     }
     total.add(&metrics);

@@ -9,7 +9,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::{warn, write_err};
 use crate::cluster::Cluster;
-use crate::environment::{Job, TableEnvironment};
+use crate::environment::{PreparedJob, TableEnvironment};
 use crate::error::{Error, Result};
 use crate::secret;
 use crate::sql::{MAX_SCRIPT, check_size};
@@ -21,11 +21,11 @@ pub(super) struct ScriptArgs {
     #[arg(value_name = "FILE.sql")]
     pub file: PathBuf,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingArgs,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Settings {
+pub(super) struct SettingArgs {
     /// Set a key, over any SET in the script
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
     pairs: Vec<(String, String)>,
@@ -36,12 +36,12 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
-impl Settings {
+impl SettingArgs {
     /// One in which they win over any `SET`.
     pub fn environment(&self) -> Result<TableEnvironment> {
         let mut environment = TableEnvironment::default();
         for (key, value) in &self.pairs {
-            environment.session.pin(key, value).map_err(|error| error.within("--set"))?;
+            environment.session.pin(key, value).map_err(|error| error.context("--set"))?;
         }
         Ok(environment)
     }
@@ -58,12 +58,12 @@ pub(super) fn warn_without_effect<'k>(keys: impl Iterator<Item = &'k str>) {
 /// text, so a place in an error tells which of them it is in.
 #[derive(Default)]
 pub(super) struct Script {
-    parts: Vec<Part>,
+    parts: Vec<ScriptFragment>,
     /// The line and the column after the last part.
     end: (usize, usize),
 }
 
-struct Part {
+struct ScriptFragment {
     path: String,
     first_line: usize,
     text: String,
@@ -75,7 +75,7 @@ impl Script {
         &mut self,
         args: &ScriptArgs,
         cluster: Option<Cluster>,
-    ) -> Result<(TableEnvironment, Vec<Job>)> {
+    ) -> Result<(TableEnvironment, Vec<PreparedJob>)> {
         let mut environment = args.settings.environment()?;
         environment.cluster = cluster;
         let text = self.open(&args.file, &mut environment)?;
@@ -84,7 +84,7 @@ impl Script {
         if jobs.is_empty() {
             warn(&format!("{} has no query and no INSERT, so there is nothing to run", args.file.display()));
         }
-        warn_without_effect(jobs.iter().flat_map(|job| job.config.without_effect()));
+        warn_without_effect(jobs.iter().flat_map(|job| job.config.ignored_keys()));
         Ok((environment, jobs))
     }
 
@@ -94,7 +94,7 @@ impl Script {
         File::open(file)
             .and_then(|file| file.take(MAX_SCRIPT as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Error::invalid(format!("cannot read {path}: {error}")))?;
-        check_size(bytes.len()).map_err(|error| error.within(&path))?;
+        check_size(bytes.len()).map_err(|error| error.context(&path))?;
         let text = str::from_utf8(&bytes).map_err(|error| {
             let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
             Error::invalid(format!("{path}, line {line}: the text is not UTF-8"))
@@ -109,7 +109,11 @@ impl Script {
 
     pub fn begin(&mut self, path: &str) {
         self.end = (self.end.0 + 1, 1);
-        self.parts.push(Part { path: path.to_owned(), first_line: self.end.0, text: String::new() });
+        self.parts.push(ScriptFragment {
+            path: path.to_owned(),
+            first_line: self.end.0,
+            text: String::new(),
+        });
     }
 
     /// Adds to the last part, and returns the line and the column at which `text` starts.
@@ -156,7 +160,7 @@ impl Script {
     }
 }
 
-impl Part {
+impl ScriptFragment {
     fn offset(&self, (line, column): (usize, usize)) -> usize {
         let start: usize =
             self.text.split_inclusive('\n').take(line.saturating_sub(self.first_line)).map(str::len).sum();

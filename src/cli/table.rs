@@ -5,7 +5,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use super::write_out;
 use crate::config::Zone;
 use crate::error::Result;
-use crate::function::spell;
+use crate::function::cast_to_string;
 use crate::message::Batch;
 use crate::text::printable;
 use crate::types::Field;
@@ -16,7 +16,7 @@ const SAMPLE: usize = 1000;
 const WIDEST: usize = 80;
 const NARROWEST: usize = 8;
 
-pub(super) struct Table {
+pub(super) struct TablePrinter {
     fields: Vec<Field>,
     zone: Zone,
     /// What stands for NULL.
@@ -28,7 +28,7 @@ pub(super) struct Table {
     rows: usize,
 }
 
-impl Table {
+impl TablePrinter {
     pub fn new(fields: Vec<Field>, zone: Zone) -> Self {
         Self { fields, zone, null: "<NULL>", sampling: true, held: Vec::new(), widths: Vec::new(), rows: 0 }
     }
@@ -36,7 +36,7 @@ impl Table {
     fn cells(&self, batch: &Batch) -> Result<Vec<Vec<String>>> {
         let mut rows = vec![Vec::new(); batch.len];
         for (column, field) in batch.columns.iter().zip(&self.fields) {
-            for (row, cell) in rows.iter_mut().zip(&spell(column, &field.ty.kind, self.zone)?) {
+            for (row, cell) in rows.iter_mut().zip(&cast_to_string(column, &field.ty.kind, self.zone)?) {
                 row.push(printable(cell.unwrap_or(self.null)).into_owned());
             }
         }

@@ -16,11 +16,11 @@ use rows::same_rows;
 use tempfile::tempdir;
 use tokio::sync::watch;
 
-use super::print::{Format, Printer};
+use super::print::{Printer, ResultFormat};
 use crate::config::TableConfig;
-use crate::environment::{Job, TableEnvironment};
+use crate::environment::{PreparedJob, TableEnvironment};
 use crate::error::Result;
-use crate::plan::Delivery;
+use crate::plan::ResultDelivery;
 
 const SHUFFLES: [&str; 6] = ["adaptive", "rebalance", "rescale", "shuffle", "global", "forward"];
 /// Stands in a script for the address of an empty mock of Kafka.
@@ -58,7 +58,8 @@ fn run(script: &Path, checkpoints: &Path, (tasks, shuffle): (usize, &str), until
 
     let mut jobs = environment.prepare(&text)?.into_iter();
     let mut first = jobs.next().unwrap();
-    first.storage.checkpoints = Some(crate::storage::Location { bucket: None, path: checkpoints.to_owned() });
+    first.storage.checkpoints =
+        Some(crate::storage::FileLocation { bucket: None, path: checkpoints.to_owned() });
     let inserts = first.shape.is_none();
     let mut run = execute(first, until)?;
     if inserts && until == Until::TheEnd {
@@ -67,13 +68,13 @@ fn run(script: &Path, checkpoints: &Path, (tasks, shuffle): (usize, &str), until
     Ok(run)
 }
 
-fn execute(mut job: Job, until: Until) -> Result<Run> {
+fn execute(mut job: PreparedJob, until: Until) -> Result<Run> {
     let (reading, mut readers) = watch::channel(0);
     job.config.stall = (until == Until::Halfway).then(|| reading.clone());
-    let printed = |shape| Printer::new(Format::Json, shape, false, job.config.zone).unwrap().1;
-    let delivery = job.shape.as_ref().map_or_else(Delivery::default, printed);
+    let printed = |shape| Printer::new(ResultFormat::Json, shape, false, job.config.zone).unwrap().1;
+    let delivery = job.shape.as_ref().map_or_else(ResultDelivery::default, printed);
     let execution = job.start(&delivery)?;
-    let (metrics, stop) = (execution.metrics.clone(), execution.stopper());
+    let (metrics, stop) = (execution.metrics.clone(), execution.stop_handle());
     let (notices, savepoint) = (execution.notices.clone(), execution.savepoint.clone());
     let stopping = async {
         if until == Until::Halfway {

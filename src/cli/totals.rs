@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use crate::metrics::JobMetrics;
-use crate::metrics::snapshot::{Stage, Task};
+use crate::metrics::snapshot::{StageSnapshot, TaskSnapshot};
 
 /// The figures of all jobs of a script.
 #[derive(Default, Serialize)]
-pub(super) struct Totals {
+pub(super) struct ScriptTotals {
     stages: Vec<StageTotals>,
     late_rows: u64,
     bad_records: u64,
@@ -30,17 +30,17 @@ struct TaskTotals {
     blocked_ms: f64,
 }
 
-impl Totals {
+impl ScriptTotals {
     pub fn add(&mut self, metrics: &JobMetrics) {
         let millis = |seconds: f64| (seconds * 1e6).round() / 1e3;
-        let task = |task: &Task| TaskTotals {
+        let task = |task: &TaskSnapshot| TaskTotals {
             bytes_in: task.bytes_in,
             rows_out: task.rows_out,
             busy_ms: millis(task.busy_seconds),
             blocked_ms: millis(task.blocked_seconds),
         };
         let job = metrics.snapshot();
-        for Stage { name, operators, tasks, .. } in job.stages {
+        for StageSnapshot { name, operators, tasks, .. } in job.stages {
             self.stages.push(StageTotals { name, operators, tasks: tasks.iter().map(task).collect() });
         }
         self.late_rows += job.late_rows;

@@ -8,7 +8,7 @@ use std::thread::available_parallelism;
 use clap::value_parser;
 
 use super::{warn, write_out};
-use crate::cluster::{self, Cluster, Recipient, SECRET_VARIABLE, Secret, Worker};
+use crate::cluster::{self, Cluster, SECRET_VARIABLE, Secret, SecretRecipient, Worker};
 use crate::error::{Error, Result};
 
 /// What a worker prints before its address, once it can be reached.
@@ -43,7 +43,7 @@ fn cores() -> usize {
 }
 
 fn receive_secret() -> Result<Secret> {
-    let (recipient, mut sealed) = (Recipient::new()?, String::new());
+    let (recipient, mut sealed) = (SecretRecipient::new()?, String::new());
     write_out(format!("{AWAITING}{}\n", recipient.offer).as_bytes())?;
     io::stdin()
         .read_line(&mut sealed)
@@ -102,9 +102,9 @@ pub(super) struct ClusterArgs {
 }
 
 /// A worker that ends with this process, however that ends.
-pub(super) struct Local(Child);
+pub(super) struct LocalWorker(Child);
 
-impl Drop for Local {
+impl Drop for LocalWorker {
     fn drop(&mut self) {
         // One that is frozen would not notice that its stdin has closed.
         _ = self.0.kill().and_then(|()| self.0.wait());
@@ -113,16 +113,16 @@ impl Drop for Local {
 
 impl ClusterArgs {
     /// The workers to run on, if any, and those of them that it has started.
-    pub fn cluster(&self) -> Result<(Option<Cluster>, Vec<Local>)> {
+    pub fn cluster(&self) -> Result<(Option<Cluster>, Vec<LocalWorker>)> {
         let (mut cluster, locals) = match (self.local_workers, &self.workers_file) {
             (Some(count), _) => {
                 let secret = hex::encode(rand::random::<[u8; 32]>());
                 let failed = |error| Error::failed(format!("cannot start a worker: {error}"));
                 let threads = (cores() / usize::from(count)).max(1);
                 let locals =
-                    (0..count).map(|_| Local::start(&secret, threads)).collect::<io::Result<Vec<_>>>();
+                    (0..count).map(|_| LocalWorker::start(&secret, threads)).collect::<io::Result<Vec<_>>>();
                 let mut locals = locals.map_err(failed)?;
-                let addresses = locals.iter_mut().map(Local::address).collect::<io::Result<Vec<_>>>();
+                let addresses = locals.iter_mut().map(LocalWorker::address).collect::<io::Result<Vec<_>>>();
                 (Cluster::new(&addresses.map_err(failed)?, Secret::new(&secret)?)?, locals)
             }
             (_, Some(file)) => (Cluster::listed_in(file.clone(), Secret::from_environment()?)?, Vec::new()),
@@ -138,7 +138,7 @@ impl ClusterArgs {
     }
 }
 
-impl Local {
+impl LocalWorker {
     fn start(secret: &str, threads: usize) -> io::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args([

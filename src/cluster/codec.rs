@@ -11,12 +11,12 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::error::{Error, Result};
-use crate::exchange::{Page, Reply};
+use crate::exchange::{ExchangePage, PageReply};
 
 /// A page that can cross the network.
-pub(crate) trait Portable: Page + Serialize + DeserializeOwned {}
+pub(crate) trait WirePage: ExchangePage + Serialize + DeserializeOwned {}
 
-impl<P: Page + Serialize + DeserializeOwned> Portable for P {}
+impl<P: ExchangePage + Serialize + DeserializeOwned> WirePage for P {}
 
 /// It covers the request's path, so that the reply to another request never passes for this one's.
 pub(super) fn checksum(path: &str, body: &[Bytes]) -> String {
@@ -39,14 +39,14 @@ fn malformed() -> Error {
 }
 
 /// The body, in pieces.
-pub(crate) fn encode<P: Portable>(Reply { mut pages, complete, .. }: Reply<P>) -> Result<Vec<Bytes>> {
+pub(crate) fn encode<P: WirePage>(PageReply { mut pages, complete, .. }: PageReply<P>) -> Result<Vec<Bytes>> {
     let bulk: Vec<Bytes> = pages.iter_mut().filter_map(P::bulk).map(mem::take).collect();
     let head = pack(&(complete, pages, Vec::from_iter(bulk.iter().map(Bytes::len))))?;
     Ok([Bytes::copy_from_slice(&(head.len() as u64).to_le_bytes()), head].into_iter().chain(bulk).collect())
 }
 
 /// `token` is that of the body's first page.
-pub(crate) fn decode<P: Portable>(token: u64, mut body: Bytes) -> Result<Reply<P>> {
+pub(crate) fn decode<P: WirePage>(token: u64, mut body: Bytes) -> Result<PageReply<P>> {
     let length = body.try_get_u64_le().map_err(|_| malformed())?;
     let mut next = |length: u64| {
         (length <= body.len() as u64).then(|| body.split_to(length as usize)).ok_or_else(malformed)
@@ -55,5 +55,5 @@ pub(crate) fn decode<P: Portable>(token: u64, mut body: Bytes) -> Result<Reply<P
     for (bulk, length) in pages.iter_mut().filter_map(P::bulk).zip(lengths) {
         *bulk = next(length)?;
     }
-    Ok(Reply { next_token: token.saturating_add(pages.len() as u64), pages, complete })
+    Ok(PageReply { next_token: token.saturating_add(pages.len() as u64), pages, complete })
 }

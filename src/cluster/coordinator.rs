@@ -10,16 +10,16 @@ use futures::{StreamExt, stream};
 use reqwest::Method;
 use uuid::Uuid;
 
-use super::mail::Mail;
-use super::peer::{Caller, Peer};
-use super::protocol::{Assignment, Status, VERSION};
-use super::{Cluster, Recipe};
+use super::mailbox::Mailbox;
+use super::peer::{Peer, WorkerClient};
+use super::protocol::{TaskAssignment, VERSION, WorkerTaskStatus};
+use super::{Cluster, JobSpec};
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
-use crate::exchange::Retry;
+use crate::exchange::RetryPolicy;
 use crate::metrics::JobMetrics;
-use crate::plan::Graph;
-use crate::runtime::{COORDINATOR, Execution, Job, Lead, Site, Storage, threads};
+use crate::plan::JobGraph;
+use crate::runtime::{COORDINATOR, Execution, JobMaster, JobStorage, Placement, PlannedJob, threads};
 
 /// How often each worker is asked for its status, within the time that it may be silent.
 const HEARTBEATS: u32 = 20;
@@ -29,120 +29,133 @@ const FRESH: Duration = Duration::from_millis(500);
 const ATTEMPTS: usize = 10;
 
 impl Cluster {
-    /// `plan` makes what `recipe` does. It blocks.
+    /// `plan` makes what `job_spec` does. It blocks.
     pub fn start(
         mut self,
-        mut recipe: Recipe,
+        mut job_spec: JobSpec,
         mut config: TableConfig,
-        storage: Storage,
-        plan: impl FnOnce(&TableConfig) -> Result<Graph>,
+        storage: JobStorage,
+        plan: impl FnOnce(&TableConfig) -> Result<JobGraph>,
     ) -> Result<Execution> {
         let (members, cores) =
-            threads(Some(1))?.block_on(self.muster(&config, storage.checkpoints.is_some()))?;
-        config.suit_workers(cores)?;
-        (recipe.settings, recipe.unfilled) = (config.settings(), config.unfilled.clone());
-        let job = Job::new(plan(&config)?, config);
+            threads(Some(1))?.block_on(self.probe_workers(&config, storage.checkpoints.is_some()))?;
+        config.apply_worker_defaults(cores)?;
+        (job_spec.settings, job_spec.unfilled) = (config.settings(), config.unfilled.clone());
+        let job = PlannedJob::new(plan(&config)?, config);
         job.metrics.cores.set(cores as u64);
-        if let Some(scan) = job.graph.scans.iter().find(|scan| !scan.source.can_leave()) {
+        if let Some(scan) = job.graph.scans.iter().find(|scan| !scan.source.can_run_on_workers()) {
             return Err(Error::invalid(format!("table '{}' can be read only by this process", scan.table))
                 .hint("run the job without workers"));
         }
-        let assignment = Assignment {
+        let assignment = TaskAssignment {
             version: VERSION.to_owned(),
             workers: members,
             authority: self.authority.clone(),
-            recipe,
+            job_spec,
             plan: job.graph.to_string(),
         };
-        Execution::led_by(job, storage, |lead| Ok(self.lead(lead, assignment)))
+        Execution::start_with(job, storage, |job_master| Ok(self.job_master(job_master, assignment)))
     }
 
-    async fn lead(mut self, lead: Lead, mut assignment: Assignment) -> Result<()> {
+    async fn job_master(mut self, job_master: JobMaster, mut assignment: TaskAssignment) -> Result<()> {
         let (mut from, mut attempts) = (0, 0);
         loop {
             let before = from;
-            let error = match self.attempt(&lead, &assignment, &mut from).await {
-                Err(error) if error.is_lost() && !*lead.stopped.borrow() => error,
+            let error = match self.attempt(&job_master, &assignment, &mut from).await {
+                Err(error) if error.is_retryable() && !*job_master.stopped.borrow() => error,
                 outcome => return outcome,
             };
             attempts = if from == before { attempts + 1 } else { 1 };
-            if lead.storage.checkpoints.is_none() {
+            if job_master.storage.checkpoints.is_none() {
                 return Err(
                     error.hint("with 'execution.checkpointing.dir' a job resumes on the other workers")
                 );
             } else if attempts == ATTEMPTS {
-                return Err(error.within(format!("{ATTEMPTS} attempts got no further")));
+                return Err(error.context(format!("{ATTEMPTS} attempts got no further")));
             }
             (self.notify)(&error.to_string());
-            let (members, cores) = self.muster(&lead.job.config, true).await?;
+            let (members, cores) = self.probe_workers(&job_master.job.config, true).await?;
             assignment.workers = members;
-            lead.job.metrics.cores.set(cores as u64);
+            job_master.job.metrics.cores.set(cores as u64);
         }
     }
 
     /// None of its tasks runs any more when it returns. It notes the checkpoint that it starts `from`.
-    async fn attempt(&self, lead: &Lead, assignment: &Assignment, from: &mut u64) -> Result<()> {
-        let Job { config, metrics, .. } = &lead.job;
-        let caller = Caller::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
+    async fn attempt(
+        &self,
+        job_master: &JobMaster,
+        assignment: &TaskAssignment,
+        from: &mut u64,
+    ) -> Result<()> {
+        let PlannedJob { config, metrics, .. } = &job_master.job;
+        let caller = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
         let peers = assignment.workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?;
-        let mail = Mail::new(&Uuid::new_v4().to_string(), peers);
+        let mailbox = Mailbox::new(&Uuid::new_v4().to_string(), peers);
         let body = serde_json::to_vec(assignment).map_err(|error| Error::invalid(error.to_string()));
-        let body = Bytes::from(body.map_err(|error| error.within("cannot describe the job to its workers"))?);
-        let follower =
-            |peer: &Peer| Follower { peer: peer.clone(), metrics: metrics.clone(), last: Status::default() };
-        let mut followers: Vec<_> = mail.workers.iter().map(follower).collect();
+        let body =
+            Bytes::from(body.map_err(|error| error.context("cannot describe the job to its workers"))?);
+        let follower = |peer: &Peer| WorkerMonitor {
+            peer: peer.clone(),
+            metrics: metrics.clone(),
+            last: WorkerTaskStatus::default(),
+        };
+        let mut followers: Vec<_> = mailbox.workers.iter().map(follower).collect();
 
         // Notes wait until all workers have the task, so that none is asked for one that it has not.
-        let (created, mut awaited) = tokio::sync::watch::channel(mail.workers.len());
+        let (created, mut awaited) = tokio::sync::watch::channel(mailbox.workers.len());
         let watch = followers.iter_mut().map(|follower| async {
-            follower.peer.post(&mail.task, body.clone()).await?;
+            follower.peer.post(&mailbox.task, body.clone()).await?;
             created.send_modify(|missing| *missing -= 1);
-            follower.watch(&mail.task, caller.patience).await
+            follower.watch(&mailbox.task, caller.max_error_duration).await
         });
         let watch = try_join_all(Vec::from_iter(watch));
         let run = async {
             _ = awaited.wait_for(|&missing| missing == 0).await;
-            let (lead, site) = (lead.clone(), Site::new(COORDINATOR, mail.workers.len(), Some(mail.clone())));
-            let attempt =
-                tokio::task::spawn_blocking(move || lead.attempt(site)).await.map_err(Error::internal)??;
+            let (job_master, placement) = (
+                job_master.clone(),
+                Placement::new(COORDINATOR, mailbox.workers.len(), Some(mailbox.clone())),
+            );
+            let attempt = tokio::task::spawn_blocking(move || job_master.attempt(placement))
+                .await
+                .map_err(Error::internal)??;
             *from = attempt.checkpoint;
             attempt.notices.iter().for_each(|notice| (self.notify)(notice));
-            attempt.run(mail.pull(COORDINATOR, Retry::new(config.error_duration))).await
+            attempt.run(mailbox.pull(COORDINATOR, RetryPolicy::new(config.error_duration))).await
         };
         let outcome = tokio::select! {
-            news = self.newcomer(), if lead.storage.checkpoints.is_some() => Err(news),
+            news = self.wait_for_new_worker(), if job_master.storage.checkpoints.is_some() => Err(news),
             outcome = run => outcome,
             Err(error) = watch => Err(error),
-            Err(error) = try_join_all((1..=mail.workers.len()).map(|worker| mail.push(worker))) => Err(error),
+            Err(error) = try_join_all((1..=mailbox.workers.len()).map(|worker| mailbox.push(worker))) => Err(error),
         };
-        join_all(Vec::from_iter(followers.iter_mut().map(|follower| follower.cancel(&mail.task)))).await;
+        join_all(Vec::from_iter(followers.iter_mut().map(|follower| follower.cancel(&mailbox.task)))).await;
         outcome
     }
 }
 
 /// What the coordinator knows of a worker's part of an attempt.
-struct Follower {
+struct WorkerMonitor {
     peer: Peer,
     metrics: Arc<JobMetrics>,
-    last: Status,
+    last: WorkerTaskStatus,
 }
 
-impl Follower {
+impl WorkerMonitor {
     /// Keeps the task alive and the job's metrics current, until the worker is lost. No request
     /// waits for the one before, so a reply that never comes is no silence.
     async fn watch(&mut self, task: &str, patience: Duration) -> Result<()> {
         let (peer, mut heard) = (self.peer.clone(), Instant::now());
         let beats = stream::repeat((patience / HEARTBEATS).min(FRESH)).then(tokio::time::sleep);
-        let replies = beats.map(|()| peer.ask(Method::GET, task, Bytes::new()));
+        let replies = beats.map(|()| peer.request(Method::GET, task, Bytes::new()));
         let mut replies = pin!(replies.buffer_unordered(HEARTBEATS as usize));
         while let Some(reply) = replies.next().await {
             match reply {
                 Ok(body) => {
                     heard = Instant::now();
-                    self.hear(&body);
+                    self.on_status(&body);
                 }
-                Err(fault) if fault.is_final() || heard.elapsed() > patience => {
-                    return Err(peer.lost(fault));
+                Err(fault) if fault.is_permanent() || heard.elapsed() > patience => {
+                    return Err(peer.lost_error(fault));
                 }
                 Err(_) => {}
             }
@@ -151,13 +164,13 @@ impl Follower {
     }
 
     async fn cancel(&mut self, task: &str) {
-        self.peer.delete(task).await.inspect(|body| self.hear(body));
+        self.peer.delete(task).await.inspect(|body| self.on_status(body));
     }
 
-    fn hear(&mut self, body: &[u8]) {
-        let is_news = |status: &Status| self.last.number < status.number;
+    fn on_status(&mut self, body: &[u8]) {
+        let is_news = |status: &WorkerTaskStatus| self.last.number < status.number;
         if let Some(status) = serde_json::from_slice(body).ok().filter(is_news) {
-            self.metrics.catch_up(self.peer.address(), &self.last.metrics, &status.metrics);
+            self.metrics.add_delta(self.peer.address(), &self.last.metrics, &status.metrics);
             self.last = status;
         }
     }

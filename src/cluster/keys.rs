@@ -23,7 +23,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::config::cryptography;
+use crate::config::crypto_provider;
 use crate::error::{Error, Result};
 
 /// All processes must come to the same key without talking first, so the salt is fixed.
@@ -38,12 +38,12 @@ pub(super) const WRONG_KEY: rustls::Error =
     rustls::Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
 #[derive(Clone)]
-pub(super) struct Keys {
+pub(super) struct TlsKeys {
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
 }
 
-impl Keys {
+impl TlsKeys {
     pub fn derive(secret: &str) -> Result<Self> {
         let mut seed = [0; 32];
         let argon2 = Params::new(MEMORY_KIB, 1, 1, None)
@@ -56,12 +56,13 @@ impl Keys {
 
     /// The server asks for the client's key only if it is `mutual`.
     pub fn from_seed(seed: [u8; 32], mutual: bool) -> Result<Self, rustls::Error> {
-        let provider = cryptography();
+        let provider = crypto_provider();
         let private = PrivateKeyDer::Pkcs8([&PKCS8_HEADER[..], &seed].concat().into());
         let private = provider.key_provider.load_private_key(private)?;
         let public = private.public_key().ok_or(rustls::InconsistentKeys::Unknown)?.into_owned();
         let key = Arc::new(CertifiedKey::new(vec![public.to_vec().into()], private));
-        let verifier = Arc::new(SameKey { public, algorithms: provider.signature_verification_algorithms });
+        let verifier =
+            Arc::new(SameKeyVerifier { public, algorithms: provider.signature_verification_algorithms });
 
         let client =
             ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13])?;
@@ -82,15 +83,15 @@ impl Keys {
 
 /// Accepts the other end only if it has our own key.
 #[derive(Debug)]
-struct SameKey {
+struct SameKeyVerifier {
     public: SubjectPublicKeyInfoDer<'static>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-type Verdict<T> = Result<T, rustls::Error>;
+type VerifyResult<T> = Result<T, rustls::Error>;
 
-impl SameKey {
-    fn check_key(&self, presented: &CertificateDer) -> Verdict<()> {
+impl SameKeyVerifier {
+    fn check_key(&self, presented: &CertificateDer) -> VerifyResult<()> {
         if presented[..] == self.public[..] { Ok(()) } else { Err(WRONG_KEY) }
     }
 
@@ -98,12 +99,12 @@ impl SameKey {
         &self,
         message: &[u8],
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> VerifyResult<HandshakeSignatureValid> {
         verify_tls13_signature_with_raw_key(message, &self.public, signature, &self.algorithms)
     }
 }
 
-impl ServerCertVerifier for SameKey {
+impl ServerCertVerifier for SameKeyVerifier {
     fn verify_server_cert(
         &self,
         presented: &CertificateDer,
@@ -111,7 +112,7 @@ impl ServerCertVerifier for SameKey {
         _: &ServerName,
         _: &[u8],
         _: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> VerifyResult<ServerCertVerified> {
         self.check_key(presented).map(|()| ServerCertVerified::assertion())
     }
 
@@ -120,7 +121,7 @@ impl ServerCertVerifier for SameKey {
         _: &[u8],
         _: &CertificateDer,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> VerifyResult<HandshakeSignatureValid> {
         Err(PeerIncompatible::Tls12NotOffered.into())
     }
 
@@ -129,7 +130,7 @@ impl ServerCertVerifier for SameKey {
         message: &[u8],
         _: &CertificateDer,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> VerifyResult<HandshakeSignatureValid> {
         self.check_signature(message, signature)
     }
 
@@ -142,7 +143,7 @@ impl ServerCertVerifier for SameKey {
     }
 }
 
-impl ClientCertVerifier for SameKey {
+impl ClientCertVerifier for SameKeyVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -152,7 +153,7 @@ impl ClientCertVerifier for SameKey {
         presented: &CertificateDer,
         _: &[CertificateDer],
         _: UnixTime,
-    ) -> Verdict<ClientCertVerified> {
+    ) -> VerifyResult<ClientCertVerified> {
         self.check_key(presented).map(|()| ClientCertVerified::assertion())
     }
 
@@ -161,7 +162,7 @@ impl ClientCertVerifier for SameKey {
         _: &[u8],
         _: &CertificateDer,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> VerifyResult<HandshakeSignatureValid> {
         Err(PeerIncompatible::Tls12NotOffered.into())
     }
 
@@ -170,7 +171,7 @@ impl ClientCertVerifier for SameKey {
         message: &[u8],
         _: &CertificateDer,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> VerifyResult<HandshakeSignatureValid> {
         self.check_signature(message, signature)
     }
 
@@ -189,7 +190,7 @@ mod tests {
 
     use super::*;
 
-    fn handshake(client: ClientConfig, server: &Keys) -> Verdict<()> {
+    fn handshake(client: ClientConfig, server: &TlsKeys) -> VerifyResult<()> {
         let name = ServerName::try_from("worker").unwrap();
         let mut ends: [Connection; 2] = [
             ClientConnection::new(client.into(), name)?.into(),
@@ -209,7 +210,7 @@ mod tests {
 
     #[test]
     fn each_end_takes_only_the_key_of_its_own_secret() {
-        let [ours, theirs] = [1, 2].map(|seed| Keys::from_seed([seed; 32], true).unwrap());
+        let [ours, theirs] = [1, 2].map(|seed| TlsKeys::from_seed([seed; 32], true).unwrap());
         let client = || ClientConfig::clone(&ours.client);
         assert_eq!(handshake(client(), &ours), Ok(()));
         assert_eq!(handshake(client(), &theirs), Err(WRONG_KEY));

@@ -18,9 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use uuid::Uuid;
 
 use super::Secret;
-use super::routes::{Channel, Pass, router};
-use super::task::Host;
-use crate::config::cryptography;
+use super::routes::{ChannelSecurity, ConnectionInfo, router};
+use super::task::WorkerContext;
+use crate::config::crypto_provider;
 use crate::error::{Error, Result};
 
 /// How long a connection has to show the secret. Those that were left open would use up all files.
@@ -63,11 +63,15 @@ impl Worker {
         }
         listening(format!("{}{bound}", if tls.is_some() { "https://" } else { "" }), shows_key);
 
-        let door = Door { listener, secret: secret.clone(), tls, handshakes: JoinSet::new() };
-        let routes =
-            router(Host { instance: Uuid::new_v4().to_string(), secret, threads, tasks: Default::default() });
+        let door = Acceptor { listener, secret: secret.clone(), tls, handshakes: JoinSet::new() };
+        let routes = router(WorkerContext {
+            instance: Uuid::new_v4().to_string(),
+            secret,
+            threads,
+            tasks: Default::default(),
+        });
         // Only through `tap_io` does axum hand a listener's own kind of address to the routes.
-        axum::serve(door.tap_io(|_| ()), routes.into_make_service_with_connect_info::<Pass>())
+        axum::serve(door.tap_io(|_| ()), routes.into_make_service_with_connect_info::<ConnectionInfo>())
             .await
             .map_err(failed)
     }
@@ -94,7 +98,7 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
     let certificates = certificates.map_err(|error| unreadable(chain, error))?;
     let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-    let config = ServerConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions();
+    let config = ServerConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions();
     let config =
         config.and_then(|config| config.with_no_client_auth().with_single_cert(certificates, private));
     let config = config.map_err(|error| {
@@ -103,24 +107,24 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+trait AcceptedStream: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> AcceptedStream for T {}
 
-struct Door {
+struct Acceptor {
     listener: TcpListener,
     secret: Secret,
     /// For a worker with a certificate of its own, which serves nothing else.
     tls: Option<TlsAcceptor>,
     /// They run side by side, so that one which stalls keeps nobody else waiting.
-    handshakes: JoinSet<io::Result<(Box<dyn Connection>, Pass)>>,
+    handshakes: JoinSet<io::Result<(Box<dyn AcceptedStream>, ConnectionInfo)>>,
 }
 
-impl Listener for Door {
-    type Io = Box<dyn Connection>;
-    type Addr = Pass;
+impl Listener for Acceptor {
+    type Io = Box<dyn AcceptedStream>;
+    type Addr = ConnectionInfo;
 
-    async fn accept(&mut self) -> (Self::Io, Pass) {
+    async fn accept(&mut self) -> (Self::Io, ConnectionInfo) {
         loop {
             tokio::select! {
                 (stream, _) = Listener::accept(&mut self.listener) => {
@@ -135,8 +139,8 @@ impl Listener for Door {
         }
     }
 
-    fn local_addr(&self) -> io::Result<Pass> {
-        Ok(Pass::default())
+    fn local_addr(&self) -> io::Result<ConnectionInfo> {
+        Ok(ConnectionInfo::default())
     }
 }
 
@@ -145,7 +149,7 @@ async fn admit(
     stream: TcpStream,
     secret: Secret,
     tls: Option<TlsAcceptor>,
-) -> io::Result<(Box<dyn Connection>, Pass)> {
+) -> io::Result<(Box<dyn AcceptedStream>, ConnectionInfo)> {
     let stream = stream.into_std()?;
     let (socket, (used, mut awaited)) = (stream.try_clone()?, watch::channel(()));
     tokio::spawn(async move {
@@ -156,14 +160,14 @@ async fn admit(
     let (stream, mut first) = (TcpStream::from_std(stream)?, [0]);
     stream.set_nodelay(true)?;
     stream.peek(&mut first).await?;
-    let (connection, channel): (Box<dyn Connection>, _) = match tls {
-        Some(acceptor) => (Box::new(acceptor.accept(stream).await?), Channel::Private),
+    let (connection, channel): (Box<dyn AcceptedStream>, _) = match tls {
+        Some(acceptor) => (Box::new(acceptor.accept(stream).await?), ChannelSecurity::Private),
         None if first == [TLS_HANDSHAKE] => {
             let keys = tokio::task::spawn_blocking(move || secret.keys()).await?.map_err(io::Error::other)?;
-            (Box::new(TlsAcceptor::from(keys.server).accept(stream).await?), Channel::Authenticated)
+            (Box::new(TlsAcceptor::from(keys.server).accept(stream).await?), ChannelSecurity::Authenticated)
         }
-        None if is_loopback(stream.peer_addr()?) => (Box::new(stream), Channel::Private),
-        None => (Box::new(stream), Channel::Exposed),
+        None if is_loopback(stream.peer_addr()?) => (Box::new(stream), ChannelSecurity::Private),
+        None => (Box::new(stream), ChannelSecurity::Exposed),
     };
-    Ok((connection, Pass { channel, used }))
+    Ok((connection, ConnectionInfo { channel, used }))
 }

@@ -17,10 +17,12 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::codec::{self, Portable};
-use super::protocol::{self, Assignment, CHECKSUM, INSTANCE, Info, NOTES, VERSION, WAIT};
+use super::codec::{self, WirePage};
+use super::protocol::{
+    self, CHECKSUM, CONTROL_BUFFER, INSTANCE, LONG_POLL_TIMEOUT, TaskAssignment, VERSION, WorkerInfo,
+};
 use super::secret::SECRET_VARIABLE;
-use super::task::{Host, Task};
+use super::task::{WorkerContext, WorkerTask};
 use crate::exchange::OutputBuffer;
 
 const BODY_LIMIT: usize = 64 << 20;
@@ -29,14 +31,14 @@ const REPLY_BYTES: usize = 1 << 20;
 
 /// What is known of a connection.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Pass {
-    pub channel: Channel,
+pub(super) struct ConnectionInfo {
+    pub channel: ChannelSecurity,
     /// Tells the listener that it has shown the secret.
     pub used: watch::Sender<()>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Channel {
+pub(super) enum ChannelSecurity {
     /// It crosses a network in clear, so nothing may be said on it.
     #[default]
     Exposed,
@@ -46,22 +48,22 @@ pub(super) enum Channel {
     Authenticated,
 }
 
-type Refusal = (StatusCode, String);
-type Answer = Result<Response, Refusal>;
+type HttpError = (StatusCode, String);
+type HttpResult = Result<Response, HttpError>;
 
-fn refuse<E: ToString>(status: StatusCode) -> impl Fn(E) -> Refusal {
+fn refuse<E: ToString>(status: StatusCode) -> impl Fn(E) -> HttpError {
     move |why| (status, why.to_string() + "\n")
 }
 
-fn bad(why: impl ToString) -> Refusal {
+fn bad(why: impl ToString) -> HttpError {
     refuse(StatusCode::BAD_REQUEST)(why)
 }
 
-fn gone() -> Refusal {
+fn gone() -> HttpError {
     refuse(StatusCode::GONE)("it has cancelled the job")
 }
 
-pub(super) fn router(host: Host) -> Router {
+pub(super) fn router(host: WorkerContext) -> Router {
     let host = Arc::new(host);
     Router::new()
         .route("/v1/info", get(info))
@@ -77,17 +79,17 @@ pub(super) fn router(host: Host) -> Router {
 
 /// Nothing of a request is read, and no route is told from another, without the secret.
 async fn guard(
-    State(host): State<Arc<Host>>,
-    ConnectInfo(pass): ConnectInfo<Pass>,
+    State(host): State<Arc<WorkerContext>>,
+    ConnectInfo(pass): ConnectInfo<ConnectionInfo>,
     request: Request,
     next: Next,
 ) -> Response {
     let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    let has_token = request.headers().get(AUTHORIZATION).is_some_and(|header| host.secret.admits(header));
-    let response = if pass.channel == Channel::Exposed {
+    let has_token = request.headers().get(AUTHORIZATION).is_some_and(|header| host.secret.authorizes(header));
+    let response = if pass.channel == ChannelSecurity::Exposed {
         refuse(StatusCode::UPGRADE_REQUIRED)("off loopback it takes only encrypted connections")
             .into_response()
-    } else if pass.channel == Channel::Private && !has_token {
+    } else if pass.channel == ChannelSecurity::Private && !has_token {
         let why = format!("it has another {SECRET_VARIABLE}, or was sent none");
         ([(WWW_AUTHENTICATE, "Bearer")], refuse(StatusCode::UNAUTHORIZED)(why)).into_response()
     } else if length.is_some_and(|length: usize| length > BODY_LIMIT) {
@@ -112,13 +114,13 @@ fn seal(uri: &Uri, body: Vec<Bytes>) -> Response {
     }
 }
 
-fn json(uri: &Uri, value: &impl Serialize) -> Answer {
+fn json(uri: &Uri, value: &impl Serialize) -> HttpResult {
     let text = serde_json::to_string(value).map_err(refuse(StatusCode::INTERNAL_SERVER_ERROR))? + "\n";
     Ok(([(CONTENT_TYPE, "application/json")], seal(uri, vec![text.into()])).into_response())
 }
 
 /// A request need not have a checksum, so that one can be made by hand.
-fn unseal(uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<(), Refusal> {
+fn unseal(uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<(), HttpError> {
     let sum = codec::checksum(uri.path(), std::slice::from_ref(body));
     if headers.get(CHECKSUM).is_none_or(|given| *given == sum) {
         Ok(())
@@ -127,9 +129,9 @@ fn unseal(uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<(), Refusal> {
     }
 }
 
-async fn find(host: &Host, id: &str) -> Result<Arc<Task>, Refusal> {
+async fn find(host: &WorkerContext, id: &str) -> Result<Arc<WorkerTask>, HttpError> {
     let mut tasks = host.tasks.subscribe();
-    _ = timeout(WAIT, tasks.wait_for(|tasks| tasks.contains_key(id))).await;
+    _ = timeout(LONG_POLL_TIMEOUT, tasks.wait_for(|tasks| tasks.contains_key(id))).await;
     let task = tasks.borrow().get(id).cloned();
     task.ok_or_else(|| {
         refuse(StatusCode::NOT_FOUND)(
@@ -138,55 +140,58 @@ async fn find(host: &Host, id: &str) -> Result<Arc<Task>, Refusal> {
     })
 }
 
-async fn info(State(host): State<Arc<Host>>, uri: Uri) -> Answer {
-    json(&uri, &Info { version: VERSION.to_owned(), instance: host.instance.clone(), threads: host.threads })
+async fn info(State(host): State<Arc<WorkerContext>>, uri: Uri) -> HttpResult {
+    json(
+        &uri,
+        &WorkerInfo { version: VERSION.to_owned(), instance: host.instance.clone(), threads: host.threads },
+    )
 }
 
-async fn list(State(host): State<Arc<Host>>, uri: Uri) -> Answer {
+async fn list(State(host): State<Arc<WorkerContext>>, uri: Uri) -> HttpResult {
     let tasks = host.tasks.borrow();
     let states = tasks.iter().map(|(id, task)| (id, *task.state.borrow()));
     json(&uri, &std::collections::BTreeMap::from_iter(states))
 }
 
 async fn create(
-    State(host): State<Arc<Host>>,
+    State(host): State<Arc<WorkerContext>>,
     Path(id): Path<String>,
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
-) -> Answer {
+) -> HttpResult {
     unseal(&uri, &headers, &body)?;
-    let Info { version, .. } = serde_json::from_slice(&body).map_err(bad)?;
+    let WorkerInfo { version, .. } = serde_json::from_slice(&body).map_err(bad)?;
     if version != VERSION {
         let why = format!("the job is for evenkeel {version}, and the worker is evenkeel {VERSION}");
         return Err(refuse(StatusCode::CONFLICT)(why));
     }
-    let assignment: Assignment = serde_json::from_slice(&body).map_err(bad)?;
+    let assignment: TaskAssignment = serde_json::from_slice(&body).map_err(bad)?;
     let index = assignment.workers.iter().position(|member| member.instance == host.instance);
     let index = index
         .ok_or("it has restarted, or is not among the job's workers")
         .map_err(refuse(StatusCode::CONFLICT))?;
-    Task::create(&host, id, index + 1, assignment).map_err(bad)?;
+    WorkerTask::create(&host, id, index + 1, assignment).map_err(bad)?;
     Ok(seal(&uri, Vec::new()))
 }
 
-async fn status(State(host): State<Arc<Host>>, Path(id): Path<String>, uri: Uri) -> Answer {
+async fn status(State(host): State<Arc<WorkerContext>>, Path(id): Path<String>, uri: Uri) -> HttpResult {
     json(&uri, &find(&host, &id).await?.status())
 }
 
-async fn cancel(State(host): State<Arc<Host>>, Path(id): Path<String>, uri: Uri) -> Answer {
+async fn cancel(State(host): State<Arc<WorkerContext>>, Path(id): Path<String>, uri: Uri) -> HttpResult {
     let task = find(&host, &id).await?;
     task.cancel().await;
     json(&uri, &task.status())
 }
 
 async fn deliver(
-    State(host): State<Arc<Host>>,
+    State(host): State<Arc<WorkerContext>>,
     Path((id, token)): Path<(String, u64)>,
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
-) -> Answer {
+) -> HttpResult {
     unseal(&uri, &headers, &body)?;
     let pieces = codec::decode(token, body).map_err(bad)?.pages;
     find(&host, &id).await?.deliver(token, pieces).map_err(bad)?;
@@ -194,46 +199,46 @@ async fn deliver(
 }
 
 /// The name of a buffer, and one of its consumers.
-fn parse_buffer(id: &str) -> Result<(&str, usize), Refusal> {
+fn parse_buffer(id: &str) -> Result<(&str, usize), HttpError> {
     let parts = id.rsplit_once('.').and_then(|(name, consumer)| Some((name, consumer.parse().ok()?)));
     parts.ok_or_else(|| bad("a buffer's id is its name, a dot and the number of a consumer"))
 }
 
 async fn results(
-    State(host): State<Arc<Host>>,
+    State(host): State<Arc<WorkerContext>>,
     Path((id, buffer, token)): Path<(String, String, u64)>,
     uri: Uri,
-) -> Answer {
+) -> HttpResult {
     let max_bytes = uri.query().map(|query| query.strip_prefix("max_bytes=")?.parse().ok());
     let max_bytes =
         max_bytes.unwrap_or(Some(REPLY_BYTES)).ok_or_else(|| bad("the query is not max_bytes=N"))?;
     let ((name, consumer), task) = (parse_buffer(&buffer)?, find(&host, &id).await?);
     let request = (consumer, token, max_bytes);
     let answer = async {
-        if name == NOTES {
-            let outbox = task.mail.upgrade().ok_or_else(gone)?.outbox.clone();
+        if name == CONTROL_BUFFER {
+            let outbox = task.mailbox.upgrade().ok_or_else(gone)?.outbox.clone();
             return pages(&uri, &outbox, request).await;
         }
         let buffer = made(&task, name).await?;
         pages(&uri, &buffer, request).await
     };
-    timeout(WAIT, answer).await.unwrap_or_else(|_| Ok(seal(&uri, Vec::new())))
+    timeout(LONG_POLL_TIMEOUT, answer).await.unwrap_or_else(|_| Ok(seal(&uri, Vec::new())))
 }
 
 /// Waits until the task has made its buffers. One that has failed never will, and its coordinator
 /// must hear why from it, before any other worker fails for want of it.
-async fn made(task: &Task, name: &str) -> Result<Arc<OutputBuffer<crate::runtime::Page>>, Refusal> {
-    use protocol::State::{Failed, Starting};
+async fn made(task: &WorkerTask, name: &str) -> Result<Arc<OutputBuffer<crate::runtime::Page>>, HttpError> {
+    use protocol::WorkerTaskState::{Failed, Starting};
     _ = task.state.subscribe().wait_for(|state| !matches!(state, Starting | Failed)).await;
     let buffer = task.buffers.upgrade().ok_or_else(gone)?.get(name);
     buffer.ok_or_else(|| refuse(StatusCode::NOT_FOUND)(format!("there is no buffer {name}")))
 }
 
-async fn pages<P: Portable>(
+async fn pages<P: WirePage>(
     uri: &Uri,
     buffer: &OutputBuffer<P>,
     (consumer, token, max_bytes): (usize, u64, usize),
-) -> Answer {
+) -> HttpResult {
     let reply = buffer.fetch(consumer, token, max_bytes).await.map_err(bad)?;
     let headers = [
         ("evenkeel-next-token", reply.next_token.to_string()),
@@ -244,15 +249,15 @@ async fn pages<P: Portable>(
 }
 
 async fn close(
-    State(host): State<Arc<Host>>,
+    State(host): State<Arc<WorkerContext>>,
     Path((id, buffer)): Path<(String, String)>,
     uri: Uri,
-) -> Answer {
+) -> HttpResult {
     let ((name, consumer), task) = (parse_buffer(&buffer)?, find(&host, &id).await?);
-    if name == NOTES {
-        task.mail.upgrade().ok_or_else(gone)?.outbox.close(consumer);
+    if name == CONTROL_BUFFER {
+        task.mailbox.upgrade().ok_or_else(gone)?.outbox.close(consumer);
     } else {
-        timeout(WAIT, made(&task, name))
+        timeout(LONG_POLL_TIMEOUT, made(&task, name))
             .await
             .map_err(refuse(StatusCode::SERVICE_UNAVAILABLE))??
             .close(consumer);

@@ -13,17 +13,17 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, Connection, ServerConfig, ServerConnection};
 
 use super::Secret;
-use super::keys::Keys;
+use super::keys::TlsKeys;
 use crate::error::{Error, Result};
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+type SealingResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// TLS has the server sign with some key. This one is known to all, and protects nothing.
-fn anonymous() -> Result<Keys, rustls::Error> {
-    Keys::from_seed([0; 32], false)
+fn anonymous() -> Result<TlsKeys, rustls::Error> {
+    TlsKeys::from_seed([0; 32], false)
 }
 
-fn send(connection: &mut Connection) -> Outcome<String> {
+fn send(connection: &mut Connection) -> SealingResult<String> {
     let mut bytes = Vec::new();
     while connection.wants_write() {
         connection.write_tls(&mut bytes)?;
@@ -31,7 +31,7 @@ fn send(connection: &mut Connection) -> Outcome<String> {
     Ok(hex::encode(bytes))
 }
 
-fn receive(connection: &mut Connection, line: &str) -> Outcome<()> {
+fn receive(connection: &mut Connection, line: &str) -> SealingResult<()> {
     let mut bytes = &hex::decode(line.trim())?[..];
     while !bytes.is_empty() && connection.read_tls(&mut bytes)? > 0 {
         connection.process_new_packets()?;
@@ -40,14 +40,14 @@ fn receive(connection: &mut Connection, line: &str) -> Outcome<()> {
 }
 
 /// A worker that waits for its secret.
-pub(crate) struct Recipient {
+pub(crate) struct SecretRecipient {
     connection: Connection,
     pub offer: String,
 }
 
-impl Recipient {
+impl SecretRecipient {
     pub fn new() -> Result<Self> {
-        let start = || -> Outcome<Self> {
+        let start = || -> SealingResult<Self> {
             let name = ServerName::try_from("evenkeel")?;
             let mut connection = ClientConnection::new(anonymous()?.client, name)?.into();
             Ok(Self { offer: send(&mut connection)?, connection })
@@ -67,9 +67,9 @@ impl Recipient {
     }
 }
 
-/// One line of text, which only the [`Recipient`] that made the `offer` can open.
+/// One line of text, which only the [`SecretRecipient`] that made the `offer` can open.
 pub(crate) fn seal(secret: &Secret, offer: &str) -> Result<String> {
-    let answer = || -> Outcome<String> {
+    let answer = || -> SealingResult<String> {
         let mut config = ServerConfig::clone(&anonymous()?.server);
         config.send_half_rtt_data = true;
         let mut connection: Connection = ServerConnection::new(config.into())?.into();
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn only_the_worker_that_made_the_offer_opens_the_secret() {
         let (secret, [ours, theirs]) =
-            (Secret::new("open sesame").unwrap(), [(); 2].map(|()| Recipient::new().unwrap()));
+            (Secret::new("open sesame").unwrap(), [(); 2].map(|()| SecretRecipient::new().unwrap()));
         let sealed = seal(&secret, &ours.offer).unwrap();
         assert!(!sealed.contains(&hex::encode("sesame")));
         for wrong in ["", "zz", &ours.offer[..40]] {

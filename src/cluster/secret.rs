@@ -1,6 +1,6 @@
 //! The secret that a job's processes share. None of them ever sends it.
 //!
-//! Off loopback they prove it with the [`Keys`] that are derived from it. On loopback, and inside
+//! Off loopback they prove it with the [`TlsKeys`] that are derived from it. On loopback, and inside
 //! TLS with a worker's own certificate, each request bears a token that is a digest of it.
 
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use reqwest::header::HeaderValue;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::keys::Keys;
+use super::keys::TlsKeys;
 use crate::error::{Error, Result};
 
 pub(crate) const SECRET_VARIABLE: &str = "EVENKEEL_SECRET";
@@ -21,7 +21,7 @@ pub(crate) struct Secret {
     pub(super) text: Arc<str>,
     /// The value of the `Authorization` header.
     pub(super) token: HeaderValue,
-    keys: Arc<OnceLock<Result<Keys>>>,
+    keys: Arc<OnceLock<Result<TlsKeys>>>,
 }
 
 impl Secret {
@@ -48,13 +48,13 @@ impl Secret {
     }
 
     /// The first call blocks while they are derived.
-    pub(super) fn keys(&self) -> Result<Keys> {
-        self.keys.get_or_init(|| Keys::derive(&self.text)).clone()
+    pub(super) fn keys(&self) -> Result<TlsKeys> {
+        self.keys.get_or_init(|| TlsKeys::derive(&self.text)).clone()
     }
 
     /// Takes the token or, for a request that is made by hand, the secret itself. It compares
     /// digests, so that the time taken does not tell the secret's length either.
-    pub(super) fn admits(&self, header: &HeaderValue) -> bool {
+    pub(super) fn authorizes(&self, header: &HeaderValue) -> bool {
         let is = |expected: &[u8]| Sha256::digest(expected)[..].ct_eq(&Sha256::digest(header)[..]);
         (is(self.token.as_bytes()) | is(format!("Bearer {}", self.text).as_bytes())).into()
     }

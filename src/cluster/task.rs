@@ -15,28 +15,30 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::Secret;
-use super::mail::{self, Mail, Piece};
-use super::peer::Caller;
-use super::protocol::{Assignment, State, Status};
+use super::mailbox::{self, ControlChunk, Mailbox};
+use super::peer::WorkerClient;
+use super::protocol::{TaskAssignment, WorkerTaskState, WorkerTaskStatus};
 use crate::error::{Error, Result};
-use crate::exchange::{Registry, Retry};
+use crate::exchange::{BufferRegistry, RetryPolicy};
 use crate::metrics::JobMetrics;
-use crate::runtime::{COORDINATOR, Lease, Note, Page, STACK_BYTES, Site, follow, threads};
+use crate::runtime::{
+    COORDINATOR, ControlMessage, Page, Placement, STACK_BYTES, WorkerLease, run_worker, threads,
+};
 
 /// How long a cancelled task waits for a thread that is blocked, say on a pipe.
 const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// A worker's tasks, by id.
-pub(super) type Tasks = watch::Sender<HashMap<String, Arc<Task>>>;
+pub(super) type WorkerTasks = watch::Sender<HashMap<String, Arc<WorkerTask>>>;
 
-pub(super) struct Task {
+pub(super) struct WorkerTask {
     /// Its thread owns these, so they are freed when it is cancelled.
-    pub buffers: Weak<Registry<Page>>,
-    pub mail: Weak<Mail>,
-    pub state: watch::Sender<State>,
+    pub buffers: Weak<BufferRegistry<Page>>,
+    pub mailbox: Weak<Mailbox>,
+    pub state: watch::Sender<WorkerTaskState>,
     /// The coordinator's notes, and the token of their next piece.
-    inbox: Mutex<(u64, mpsc::UnboundedSender<Piece>)>,
-    lease: Arc<Lease>,
+    inbox: Mutex<(u64, mpsc::UnboundedSender<ControlChunk>)>,
+    lease: Arc<WorkerLease>,
     cancelled: Notify,
     metrics: OnceLock<Arc<JobMetrics>>,
     statuses: AtomicU64,
@@ -46,16 +48,16 @@ pub(super) struct Task {
 
 /// What a worker gives each of its tasks.
 #[derive(Clone)]
-pub(super) struct Host {
+pub(super) struct WorkerContext {
     pub instance: String,
     pub secret: Secret,
     pub threads: usize,
-    pub tasks: Tasks,
+    pub tasks: WorkerTasks,
 }
 
-impl Task {
+impl WorkerTask {
     /// Does nothing if the task exists. The worker is the job's process number `here`.
-    pub fn create(host: &Host, id: String, here: usize, assignment: Assignment) -> Result<()> {
+    pub fn create(host: &WorkerContext, id: String, here: usize, assignment: TaskAssignment) -> Result<()> {
         let mut outcome = Ok(());
         host.tasks.send_if_modified(|tasks| {
             let Entry::Vacant(place) = tasks.entry(id.clone()) else { return false };
@@ -66,18 +68,19 @@ impl Task {
         outcome
     }
 
-    fn start(host: Host, id: String, here: usize, assignment: Assignment) -> Result<Arc<Self>> {
-        let (patience, workers) = (assignment.recipe.config()?.error_duration.0, &assignment.workers);
-        let caller = Caller::new(&host.secret, assignment.authority.as_deref(), patience)?;
-        let mail = Mail::new(&id, workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?);
-        let mut site = Site::new(here, workers.len(), Some(mail.clone()));
+    fn start(host: WorkerContext, id: String, here: usize, assignment: TaskAssignment) -> Result<Arc<Self>> {
+        let (patience, workers) = (assignment.job_spec.config()?.error_duration.0, &assignment.workers);
+        let caller = WorkerClient::new(&host.secret, assignment.authority.as_deref(), patience)?;
+        let mailbox =
+            Mailbox::new(&id, workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?);
+        let mut placement = Placement::new(here, workers.len(), Some(mailbox.clone()));
         let (inbox, pieces) = mpsc::unbounded();
         let task = Arc::new(Self {
-            buffers: Arc::downgrade(&site.buffers),
-            mail: Arc::downgrade(&mail),
-            state: watch::Sender::new(State::Starting),
+            buffers: Arc::downgrade(&placement.buffers),
+            mailbox: Arc::downgrade(&mailbox),
+            state: watch::Sender::new(WorkerTaskState::Starting),
             inbox: Mutex::new((0, inbox)),
-            lease: site.lease.insert(Arc::new(Lease::new(patience))).clone(),
+            lease: placement.lease.insert(Arc::new(WorkerLease::new(patience))).clone(),
             cancelled: Notify::new(),
             metrics: OnceLock::new(),
             statuses: AtomicU64::new(1),
@@ -86,23 +89,23 @@ impl Task {
         let (runtime, started, tasks) = (threads(Some(host.threads))?, task.clone(), host.tasks.clone());
         let work = move || {
             runtime.block_on(async {
-                let notes = mail::assemble(pieces.map(|piece| Ok((COORDINATOR, piece))));
+                let control_messages = mailbox::assemble(pieces.map(|piece| Ok((COORDINATOR, piece))));
                 let run = async {
                     // A bug must fail the job, which would otherwise wait for ever on a worker that answers.
                     let outcome =
-                        AssertUnwindSafe(task.run(&host, &assignment, &site, &mail, notes)).catch_unwind();
+                        AssertUnwindSafe(task.run(&host, &assignment, &placement, &mailbox, control_messages)).catch_unwind();
                     let outcome =
                         outcome.await.unwrap_or_else(|_| Err(Error::internal("a worker's task stopped")));
-                    task.state.send_replace(if outcome.is_ok() { State::Finished } else { State::Failed });
-                    site.tell(COORDINATOR, &outcome.map_or_else(Note::Failed, |()| Note::Published));
+                    task.state.send_replace(if outcome.is_ok() { WorkerTaskState::Finished } else { WorkerTaskState::Failed });
+                    placement.send_control(COORDINATOR, &outcome.map_or_else(ControlMessage::Failed, |()| ControlMessage::Published));
                     // Its buffers are served until all workers are done.
                     std::future::pending().await
                 };
-                tokio::select! { () = task.lease.during(run) => {}, () = task.cancelled.notified() => {} }
+                tokio::select! { () = task.lease.run_while_valid(run) => {}, () = task.cancelled.notified() => {} }
             });
             runtime.shutdown_timeout(LAST_CALL);
-            drop((site, mail));
-            task.state.send_replace(State::Cancelled);
+            drop((placement, mailbox));
+            task.state.send_replace(WorkerTaskState::Cancelled);
             // The allocator gives memory back as it is used, and an idle worker does not use it.
             mimalloc::collect(true);
         };
@@ -114,22 +117,22 @@ impl Task {
 
     async fn run(
         &self,
-        host: &Host,
-        assignment: &Assignment,
-        site: &Site,
-        mail: &Mail,
-        mut notes: impl Stream<Item = Result<Note>> + Unpin,
+        host: &WorkerContext,
+        assignment: &TaskAssignment,
+        placement: &Placement,
+        mailbox: &Mailbox,
+        mut control_messages: impl Stream<Item = Result<ControlMessage>> + Unpin,
     ) -> Result<()> {
-        let blame = |error: Error| error.within(mail.workers[site.here - 1].name());
-        let job = assignment.recipe.plan().map_err(blame)?;
+        let blame = |error: Error| error.context(mailbox.workers[placement.process - 1].name());
+        let job = assignment.job_spec.plan().map_err(blame)?;
         if job.graph.to_string() != assignment.plan {
             return Err(blame(Error::failed("it makes another plan of the job"))
                 .hint("run one build on all machines"));
         }
         self.metrics.get_or_init(|| job.metrics.clone());
-        let start = match notes.try_next().await? {
-            Some(Note::Start(start)) => start,
-            Some(Note::Failed(error)) => return Err(error),
+        let start = match control_messages.try_next().await? {
+            Some(ControlMessage::Start(start)) => start,
+            Some(ControlMessage::Failed(error)) => return Err(error),
             _ => return Err(Error::internal("a task was not told where to start")),
         };
         if let Some(job) = &start.job {
@@ -143,39 +146,44 @@ impl Task {
             }
         }
         let listen = || {
-            self.state.send_replace(State::Running);
-            stream::select(notes, mail.pull(site.here, Retry::new(job.config.error_duration)))
+            self.state.send_replace(WorkerTaskState::Running);
+            stream::select(
+                control_messages,
+                mailbox.pull(placement.process, RetryPolicy::new(job.config.error_duration)),
+            )
         };
-        let outcome = follow(&job, site, start, listen).await;
+        let outcome = run_worker(&job, placement, start, listen).await;
         // What fails later is about the data, and reads as it does in one process.
-        outcome.map_err(|error| if *self.state.borrow() == State::Starting { blame(error) } else { error })
+        outcome.map_err(
+            |error| if *self.state.borrow() == WorkerTaskState::Starting { blame(error) } else { error },
+        )
     }
 
     /// Once the coordinator has been silent for too long, cancels the task and forgets it.
-    async fn expire(self: Arc<Self>, tasks: Tasks, id: String) {
-        self.lease.over().await;
+    async fn expire(self: Arc<Self>, tasks: WorkerTasks, id: String) {
+        self.lease.expired().await;
         self.cancelled.notify_one();
         tasks.send_modify(|tasks| _ = tasks.remove(&id));
     }
 
     pub async fn cancel(&self) {
         self.cancelled.notify_one();
-        _ = self.state.subscribe().wait_for(|&state| state == State::Cancelled).await;
+        _ = self.state.subscribe().wait_for(|&state| state == WorkerTaskState::Cancelled).await;
     }
 
     /// Asking for it is what keeps the task alive.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> WorkerTaskStatus {
         self.lease.renew();
         let (state, number) = (*self.state.borrow(), self.statuses.fetch_add(1, Ordering::Relaxed));
-        Status {
+        WorkerTaskStatus {
             state,
             number,
-            metrics: self.metrics.get().map(|metrics| metrics.figures()).unwrap_or_default(),
+            metrics: self.metrics.get().map(|metrics| metrics.worker_metrics()).unwrap_or_default(),
         }
     }
 
     /// Takes the coordinator's pieces from `token` on, unless it has had them.
-    pub fn deliver(&self, token: u64, pieces: Vec<Piece>) -> Result<()> {
+    pub fn deliver(&self, token: u64, pieces: Vec<ControlChunk>) -> Result<()> {
         let (next, inbox) = &mut *self.inbox.lock();
         let known =
             next.checked_sub(token).ok_or_else(|| Error::failed(format!("the next token is {next}")))?;

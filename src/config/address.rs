@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::{OptionReader, TableConfig, Value};
+use super::{ConfigValue, OptionReader, TableConfig};
 use crate::error::{Error, Result};
 
 /// A path, plain or as a `file:` or an `s3:` URL.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Address {
+pub(crate) struct StorageAddress {
     pub bucket: Option<String>,
     /// In a bucket it is a slash and the key.
     pub path: PathBuf,
 }
 
-impl Value for Address {
+impl ConfigValue for StorageAddress {
     fn parse(text: &str) -> Result<Self> {
         let is_scheme =
             |word: &str| word.len() > 1 && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
@@ -42,7 +42,7 @@ impl Value for Address {
     }
 }
 
-impl Address {
+impl StorageAddress {
     /// Its errors quote nothing, since the mistake may be a key in the URL.
     fn in_bucket(rest: &str) -> Result<Self> {
         let rest = rest.strip_prefix("//").unwrap_or_default();
@@ -91,9 +91,9 @@ const NAMES: &[(&str, S3Key)] = &[
 
 /// The settings that lead into a bucket. It has no `Debug`, since it holds secrets.
 #[derive(Clone, Default)]
-pub(crate) struct Access(BTreeMap<S3Key, String>);
+pub(crate) struct S3Access(BTreeMap<S3Key, String>);
 
-impl Access {
+impl S3Access {
     pub fn keys() -> impl Iterator<Item = (String, S3Key)> {
         let spell = |prefix| NAMES.iter().map(move |&(name, key)| (format!("{prefix}{name}"), key));
         S3_PREFIXES.iter().flat_map(spell)
@@ -149,11 +149,11 @@ mod tests {
     #[test]
     fn a_url_names_a_bucket_and_a_key() {
         for text in ["s3://data/a/b=1", "S3A://data/a//b=1/", "s3p://data/./a/b=1"] {
-            let expected = Address { bucket: Some("data".to_owned()), path: "/a/b=1".into() };
-            assert_eq!(Address::parse(text).unwrap(), expected);
+            let expected = StorageAddress { bucket: Some("data".to_owned()), path: "/a/b=1".into() };
+            assert_eq!(StorageAddress::parse(text).unwrap(), expected);
         }
         for wrong in ["s3://", "s3:/data", "s3:///a", "s3://key:hush@data/a", "s3://data/../a", "gs://data"] {
-            assert!(!Address::parse(wrong).unwrap_err().to_string().contains("hush"), "{wrong}");
+            assert!(!StorageAddress::parse(wrong).unwrap_err().to_string().contains("hush"), "{wrong}");
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Address, MemorySize, Parallelism, TableConfig, Value, Zone, choose};
+use super::{ConfigValue, MemorySize, Parallelism, StorageAddress, TableConfig, Zone, choose};
 use crate::error::{Error, Result};
 
 type Setter = fn(&mut TableConfig, &str) -> Result<()>;
@@ -35,19 +35,19 @@ fn patience(text: &str) -> Result<Duration> {
 }
 
 fn checkpoint_dir(config: &mut TableConfig, text: &str) -> Result<()> {
-    store(&mut config.checkpoint_dir, Some(Address::parse(text)?))
+    store(&mut config.checkpoint_dir, Some(StorageAddress::parse(text)?))
 }
 
 fn savepoint_dir(config: &mut TableConfig, text: &str) -> Result<()> {
-    store(&mut config.savepoint_dir, Some(Address::parse(text)?))
+    store(&mut config.savepoint_dir, Some(StorageAddress::parse(text)?))
 }
 
 fn recovery_path(config: &mut TableConfig, text: &str) -> Result<()> {
-    store(&mut config.recovery_path, Some(Address::parse(text)?))
+    store(&mut config.recovery_path, Some(StorageAddress::parse(text)?))
 }
 
 fn drops_unclaimed(config: &mut TableConfig, text: &str) -> Result<()> {
-    store(&mut config.drops_unclaimed, Value::parse(text)?)
+    store(&mut config.drops_unclaimed, ConfigValue::parse(text)?)
 }
 
 pub(super) const BATCH_SIZE: &str = "table.exec.scan.batch-size";
@@ -56,7 +56,7 @@ pub(super) const PARALLELISM: &str = "parallelism.default";
 pub(super) const ZONE: &str = "table.local-time-zone";
 
 pub(super) const KEYS: &[(&str, Setter)] = &[
-    (SHUFFLE, |c, text| store(&mut c.shuffle, Value::parse(text)?)),
+    (SHUFFLE, |c, text| store(&mut c.shuffle, ConfigValue::parse(text)?)),
     ("table.exec.scan.decode-parallelism", |c, text| {
         store(&mut c.decode_parallelism, Some(Parallelism::parse(text)?.0))
     }),
@@ -77,7 +77,9 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("table.exec.source.idle-timeout", |c, text| store(&mut c.idle_timeout, timeout(text)?)),
     ("table.exec.state.ttl", |c, text| store(&mut c.state_ttl, timeout(text)?)),
     ("table.exec.state.memory-limit", |c, text| store(&mut c.state_memory, Some(MemorySize::parse(text)?.0))),
-    ("table.exec.source.cdc-events-duplicate", |c, text| store(&mut c.cdc_duplicates, Value::parse(text)?)),
+    ("table.exec.source.cdc-events-duplicate", |c, text| {
+        store(&mut c.cdc_duplicates, ConfigValue::parse(text)?)
+    }),
     ("table.exec.sink.not-null-enforcer", |c, text| {
         store(&mut c.drop_null_violations, choose("enforcer", text, &[("error", false), ("drop", true)])?)
     }),
@@ -99,7 +101,7 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
 ];
 
 /// The starts of Flink's keys that only deploy or tune it, and cannot change an answer.
-pub(super) const WITHOUT_EFFECT: &[&str] = &[
+pub(super) const IGNORED_PREFIXES: &[&str] = &[
     "cluster.",
     "env.",
     "execution.attached",
@@ -178,7 +180,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_key_and_no_other() {
-        let starts = [WITHOUT_EFFECT, UNSUPPORTED, super::super::S3_PREFIXES].concat();
+        let starts = [IGNORED_PREFIXES, UNSUPPORTED, super::super::S3_PREFIXES].concat();
         let keys =
             KEYS.iter().map(|key| key.0.to_owned()).chain(starts.iter().map(|start| format!("{start}*")));
         let listed = rows().flat_map(|row| quoted(row[0])).map(str::to_owned);

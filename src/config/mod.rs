@@ -3,11 +3,11 @@
 //! Whatever Flink has a key for uses Flink's key, values and units.
 
 mod address;
+mod key_stores;
 mod keys;
 mod memory;
 mod options;
 mod shuffle;
-mod stores;
 mod tls;
 mod value;
 mod variables;
@@ -18,21 +18,21 @@ use std::fmt;
 use std::time::Duration;
 
 use address::S3_PREFIXES;
-pub(crate) use address::{Access, Address, S3Key};
-use keys::{BATCH_SIZE, KEYS, PARALLELISM, SHUFFLE, UNSUPPORTED, WITHOUT_EFFECT, ZONE};
+pub(crate) use address::{S3Access, S3Key, StorageAddress};
+pub(crate) use key_stores::KeyStores;
+#[cfg(feature = "kafka")]
+pub(crate) use key_stores::{decrypt_pem, with_public_key};
+use keys::{BATCH_SIZE, IGNORED_PREFIXES, KEYS, PARALLELISM, SHUFFLE, UNSUPPORTED, ZONE};
 pub(crate) use keys::{batch_size, timeout};
 pub(crate) use memory::available_memory;
-pub(crate) use options::{OptionReader, Options, Setting};
+pub(crate) use options::{OptionReader, OptionValue, Options};
 pub use shuffle::ScanShuffle;
-pub(crate) use stores::Stores;
-#[cfg(feature = "kafka")]
-pub(crate) use stores::{decrypt_pem, with_public_key};
-pub(crate) use tls::{Verification, client_tls, cryptography};
-pub(crate) use value::{MemorySize, Parallelism, Value, choose};
+pub(crate) use tls::{Verification, client_tls, crypto_provider};
+pub(crate) use value::{ConfigValue, MemorySize, Parallelism, choose};
 pub(crate) use variables::Variables;
 pub(crate) use zone::Zone;
 
-use crate::error::{Error, Result, near_miss};
+use crate::error::{Error, Result, closest_match};
 use crate::secret;
 
 /// The settings of the jobs that a [`TableEnvironment`](crate::TableEnvironment) plans.
@@ -61,10 +61,10 @@ pub struct TableConfig {
     pub(crate) cdc_duplicates: bool,
     /// Whether a NULL for a NOT NULL sink column drops the row, instead of failing the job.
     pub(crate) drop_null_violations: bool,
-    pub(crate) checkpoint_dir: Option<Address>,
+    pub(crate) checkpoint_dir: Option<StorageAddress>,
     pub(crate) checkpoint_interval: Option<Duration>,
-    pub(crate) savepoint_dir: Option<Address>,
-    pub(crate) recovery_path: Option<Address>,
+    pub(crate) savepoint_dir: Option<StorageAddress>,
+    pub(crate) recovery_path: Option<StorageAddress>,
     /// Whether state that an edit has orphaned is dropped, instead of refusing the job.
     pub(crate) drops_unclaimed: bool,
     /// Has each split stall halfway, and counts those that have yet to.
@@ -135,7 +135,7 @@ impl TableConfig {
 
     pub(crate) fn set_from(&mut self, key: &str, text: &str, variables: &Variables) -> Result<&mut Self> {
         Self::check_key(key)?;
-        let value = variables.fill(key, text).map_err(|error| error.within(format!("setting '{key}'")))?;
+        let value = variables.fill(key, text).map_err(|error| error.context(format!("setting '{key}'")))?;
         if value != text {
             self.unfilled.insert(value.clone(), secret::shown(key, text));
         }
@@ -145,10 +145,10 @@ impl TableConfig {
     /// Sets a key to a value whose variables have been filled in.
     pub(crate) fn set_literal(&mut self, key: &str, value: &str) -> Result<&mut Self> {
         Self::check_key(key)?;
-        let blame = |error: Error| error.within(format!("setting '{key}'"));
+        let blame = |error: Error| error.context(format!("setting '{key}'"));
         if let Some((_, set)) = KEYS.iter().find(|(name, _)| *name == key) {
             set(self, value).map_err(blame)?;
-        } else if let Some((_, key)) = Access::keys().find(|(name, _)| name == key) {
+        } else if let Some((_, key)) = S3Access::keys().find(|(name, _)| name == key) {
             key.check(value).map_err(blame)?;
         }
         self.entries.insert(key.to_owned(), value.to_owned());
@@ -157,24 +157,24 @@ impl TableConfig {
 
     /// The keys that mean something here, those of S3 in one of their spellings.
     pub(crate) fn keys() -> impl Iterator<Item = String> {
-        let of_s3 = Access::keys().map(|(key, _)| key).filter(|key| key.starts_with("s3."));
+        let of_s3 = S3Access::keys().map(|(key, _)| key).filter(|key| key.starts_with("s3."));
         KEYS.iter().map(|(key, _)| (*key).to_owned()).chain(of_s3)
     }
 
     pub(crate) fn check_key(key: &str) -> Result<()> {
         let names = || KEYS.iter().map(|(name, _)| *name);
-        if names().any(|name| name == key) || starts_with_any(key, WITHOUT_EFFECT) {
+        if names().any(|name| name == key) || starts_with_any(key, IGNORED_PREFIXES) {
             Ok(())
         } else if starts_with_any(key, S3_PREFIXES) {
-            let names = || Access::keys().map(|(name, _)| name);
+            let names = || S3Access::keys().map(|(name, _)| name);
             names()
                 .any(|name| name == key)
                 .then_some(())
                 .ok_or_else(|| Error::unknown("setting", key, names()))
-        } else if starts_with_any(key, UNSUPPORTED) && near_miss(key, names()).is_none() {
+        } else if starts_with_any(key, UNSUPPORTED) && closest_match(key, names()).is_none() {
             Err(Error::unsupported(format!("the setting '{key}'")))
         } else {
-            let idle = WITHOUT_EFFECT.iter().filter(|key| !key.ends_with('.')).map(|&key| key.to_owned());
+            let idle = IGNORED_PREFIXES.iter().filter(|key| !key.ends_with('.')).map(|&key| key.to_owned());
             Err(Error::unknown("setting", key, Self::keys().chain(idle)))
         }
     }
@@ -189,7 +189,7 @@ impl TableConfig {
     }
 
     /// Has a job start afresh, and take no checkpoint or savepoint.
-    pub(crate) fn forget_state(&mut self) -> Result<()> {
+    pub(crate) fn disable_state_storage(&mut self) -> Result<()> {
         let starts = [
             "execution.checkpointing.",
             "execution.state-recovery.",
@@ -202,9 +202,9 @@ impl TableConfig {
     }
 
     /// The checkpoint directory as it is written, if that is with a variable.
-    pub(crate) fn unfilled_checkpoint_dir(&self) -> Option<Address> {
+    pub(crate) fn unfilled_checkpoint_dir(&self) -> Option<StorageAddress> {
         let value = self.get("execution.checkpointing.dir").or(self.get("state.checkpoints.dir"))?;
-        Address::parse(self.unfilled.get(value)?).ok()
+        StorageAddress::parse(self.unfilled.get(value)?).ok()
     }
 
     /// A key that has jobs store their state or start from stored state, if one is set.
@@ -217,7 +217,7 @@ impl TableConfig {
 
     /// Takes the defaults of a job on workers that have `threads` between them. Each batch costs
     /// several requests there, so batches are larger.
-    pub(crate) fn suit_workers(&mut self, threads: usize) -> Result<()> {
+    pub(crate) fn apply_worker_defaults(&mut self, threads: usize) -> Result<()> {
         let parallelism = threads.clamp(1, Parallelism::MAX).to_string();
         for (key, default) in [(PARALLELISM, parallelism.as_str()), (BATCH_SIZE, "4mb")] {
             if self.get(key).is_none() {
@@ -237,8 +237,8 @@ impl TableConfig {
     }
 
     /// The keys that were set and mean nothing here.
-    pub(crate) fn without_effect(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str).filter(|key| starts_with_any(key, WITHOUT_EFFECT))
+    pub(crate) fn ignored_keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str).filter(|key| starts_with_any(key, IGNORED_PREFIXES))
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Value;
-use crate::error::{Error, Result, Span, near_miss};
+use super::ConfigValue;
+use crate::error::{Error, Result, Span, closest_match};
 
-pub(crate) type Options = BTreeMap<String, Setting>;
+pub(crate) type Options = BTreeMap<String, OptionValue>;
 
 /// An option's value, and where its key and its value were written.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Setting {
+pub(crate) struct OptionValue {
     pub text: String,
     pub key_span: Span,
     pub span: Span,
@@ -29,7 +29,7 @@ impl<'a> OptionReader<'a> {
     }
 
     /// Lets `read` ask for keys without the `prefix` that they are written with.
-    pub fn under<T>(&mut self, prefix: &'static str, read: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn with_prefix<T>(&mut self, prefix: &'static str, read: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.prefix, prefix);
         let value = read(self);
         self.prefix = outer;
@@ -37,11 +37,11 @@ impl<'a> OptionReader<'a> {
     }
 
     /// The rest of each key that starts with `start`.
-    pub fn endings(&self, start: &str) -> Vec<&'a str> {
+    pub fn key_suffixes(&self, start: &str) -> Vec<&'a str> {
         self.options.keys().filter_map(|key| key.strip_prefix(self.prefix)?.strip_prefix(start)).collect()
     }
 
-    pub fn get<T: Value>(&mut self, key: &str) -> Result<Option<T>> {
+    pub fn get<T: ConfigValue>(&mut self, key: &str) -> Result<Option<T>> {
         self.get_with(key, T::parse)
     }
 
@@ -49,8 +49,8 @@ impl<'a> OptionReader<'a> {
     pub fn get_with<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         let key = &format!("{}{key}", self.prefix);
         self.asked.insert(key.clone());
-        let read = |setting: &Setting| {
-            parse(&setting.text).map_err(|error| error.within(format!("option '{key}'")).at(setting.span))
+        let read = |setting: &OptionValue| {
+            parse(&setting.text).map_err(|error| error.context(format!("option '{key}'")).at(setting.span))
         };
         self.options.get(key).map(read).transpose()
     }
@@ -77,7 +77,7 @@ impl<'a> OptionReader<'a> {
             let ending = key.rfind('.').map(|dot| &key[dot..]).filter(|_| key.starts_with("fields."));
             let strays = self.options.keys().filter(|other| !self.asked.contains(*other));
             let written =
-                near_miss(key, strays.filter(|other| ending.is_none_or(|end| !other.ends_with(end))))?;
+                closest_match(key, strays.filter(|other| ending.is_none_or(|end| !other.ends_with(end))))?;
             Some(self.misspelt(written, key))
         });
         misspelt.unwrap_or(error)

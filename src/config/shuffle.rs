@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Value, choose};
+use super::{ConfigValue, choose};
 use crate::error::{Error, Result};
 
 /// Where a table scan sends each batch of undecoded records. It never changes the answer.
@@ -37,7 +37,7 @@ impl ScanShuffle {
     ];
 }
 
-impl Value for ScanShuffle {
+impl ConfigValue for ScanShuffle {
     fn parse(text: &str) -> Result<Self> {
         let reason = match text.trim().to_lowercase().as_str() {
             "broadcast" => "it would send each record to every decoder, and so multiply the rows",

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 
 /// The process's provider, which this installs unless the program around the library has one.
 /// The HTTP client needs one installed even where it uses no TLS.
-pub(crate) fn cryptography() -> Arc<CryptoProvider> {
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "it has no post-quantum key exchange, but the other is a large C library")]
     let ring = rustls::crypto::ring::default_provider;
     _ = ring().install_default();
@@ -35,7 +35,7 @@ pub(crate) fn client_tls(
     roots: Option<Vec<CertificateDer<'static>>>,
     identity: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
 ) -> Result<ClientConfig> {
-    let provider = cryptography();
+    let provider = crypto_provider();
     let unusable =
         |what: &str, error: &dyn std::error::Error| Error::invalid(format!("cannot use {what}: {error}"));
     let chain: Option<Arc<dyn ServerCertVerifier>> = match (verification, &roots) {
@@ -51,8 +51,12 @@ pub(crate) fn client_tls(
             Some(Arc::new(system.map_err(|error| unusable("the system's certificates", &error))?))
         }
     };
-    let verifier =
-        Verifier { verification, provider: provider.clone(), chain, roots: roots.unwrap_or_default() };
+    let verifier = CertificateVerifier {
+        verification,
+        provider: provider.clone(),
+        chain,
+        roots: roots.unwrap_or_default(),
+    };
     let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config =
         config.map_err(Error::internal)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
@@ -66,7 +70,7 @@ pub(crate) fn client_tls(
 
 /// Follows the web's rules, with the exceptions that Java makes for the roots that a user has named.
 #[derive(Debug)]
-struct Verifier {
+struct CertificateVerifier {
     verification: Verification,
     provider: Arc<CryptoProvider>,
     /// `None` if nothing is checked.
@@ -74,7 +78,7 @@ struct Verifier {
     roots: Vec<CertificateDer<'static>>,
 }
 
-type Verdict<T> = Result<T, rustls::Error>;
+type CertificateResult<T> = Result<T, rustls::Error>;
 
 /// Whether a certificate that lists no DNS names has the host as its common name.
 fn has_common_name(certificate: &CertificateDer, host: &ServerName) -> Option<bool> {
@@ -94,7 +98,7 @@ fn has_common_name(certificate: &CertificateDer, host: &ServerName) -> Option<bo
     )
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
@@ -102,7 +106,7 @@ impl ServerCertVerifier for Verifier {
         host: &ServerName,
         ocsp: &[u8],
         now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> CertificateResult<ServerCertVerified> {
         use CertificateError::{NotValidForName, NotValidForNameContext, Other};
         use rustls::Error::InvalidCertificate;
         let verified = Ok(ServerCertVerified::assertion());
@@ -131,7 +135,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> CertificateResult<HandshakeSignatureValid> {
         let verify = |chain: &Arc<dyn ServerCertVerifier>| {
             chain.verify_tls12_signature(message, certificate, signature)
         };
@@ -143,7 +147,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> CertificateResult<HandshakeSignatureValid> {
         let verify = |chain: &Arc<dyn ServerCertVerifier>| {
             chain.verify_tls13_signature(message, certificate, signature)
         };

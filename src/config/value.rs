@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 
 /// What the text of a setting can stand for.
-pub(crate) trait Value: Sized {
+pub(crate) trait ConfigValue: Sized {
     fn parse(text: &str) -> Result<Self>;
 }
 
@@ -13,13 +13,13 @@ fn expected(what: &str, text: &str) -> Error {
     Error::invalid(format!("'{text}' is not {what}"))
 }
 
-impl Value for String {
+impl ConfigValue for String {
     fn parse(text: &str) -> Result<Self> {
         Ok(text.to_owned())
     }
 }
 
-impl Value for bool {
+impl ConfigValue for bool {
     fn parse(text: &str) -> Result<Self> {
         text.trim().to_lowercase().parse().map_err(|_| expected("'true' or 'false'", text))
     }
@@ -27,7 +27,7 @@ impl Value for bool {
 
 macro_rules! number {
     ($($number:ty: $what:literal),*) => {$(
-        impl Value for $number {
+        impl ConfigValue for $number {
             fn parse(text: &str) -> Result<Self> {
                 text.trim().parse().map_err(|_| expected($what, text))
             }
@@ -45,7 +45,7 @@ impl Parallelism {
     pub const MAX: usize = 512;
 }
 
-impl Value for Parallelism {
+impl ConfigValue for Parallelism {
     fn parse(text: &str) -> Result<Self> {
         let tasks = text.trim().parse().ok().filter(|tasks| (1..=Self::MAX).contains(tasks));
         tasks.map(Self).ok_or_else(|| expected("a parallelism from 1 to 512", text))
@@ -67,7 +67,7 @@ fn quantity(text: &str, bare: u128, units: &[(u128, &str)]) -> Option<u128> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct MemorySize(pub usize);
 
-impl Value for MemorySize {
+impl ConfigValue for MemorySize {
     fn parse(text: &str) -> Result<Self> {
         let units = [
             (1, "b bytes"),
@@ -82,7 +82,7 @@ impl Value for MemorySize {
     }
 }
 
-impl Value for Duration {
+impl ConfigValue for Duration {
     fn parse(text: &str) -> Result<Self> {
         const SECOND: u128 = 1_000_000_000;
         let units = [

@@ -36,7 +36,7 @@ impl Variables {
         for (key, setting) in options.iter_mut() {
             let filled = self.fill(key, &setting.text);
             setting.text =
-                filled.map_err(|error| error.within(format!("option '{key}'")).at(setting.span))?;
+                filled.map_err(|error| error.context(format!("option '{key}'")).at(setting.span))?;
         }
         Ok(options)
     }

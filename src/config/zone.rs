@@ -5,7 +5,7 @@ use std::fmt;
 use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
-use super::Value;
+use super::ConfigValue;
 use crate::error::{Error, Result};
 
 const DAY: i64 = 86_400_000;
@@ -63,7 +63,7 @@ impl fmt::Display for Zone {
     }
 }
 
-impl Value for Zone {
+impl ConfigValue for Zone {
     fn parse(text: &str) -> Result<Self> {
         let offset = text.strip_prefix("GMT").or_else(|| text.strip_prefix("UTC")).unwrap_or(text);
         if matches!(text, "UTC" | "GMT" | "Z" | "Etc/UTC") {

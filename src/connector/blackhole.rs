@@ -2,28 +2,28 @@
 
 use futures::future::BoxFuture;
 
-use super::{Connector, Declaration, Output, Publish};
+use super::{Connector, PublishMode, Sink, TableDeclaration};
 use crate::config::OptionReader;
 use crate::error::Result;
-use crate::message::{Batch, Writer};
+use crate::message::{Batch, SinkWriter};
 
-pub(super) fn configure(_: &Declaration, _: &mut OptionReader) -> Result<Connector> {
-    Ok(Connector { output: Some(Box::new(Blackhole)), ..Connector::default() })
+pub(super) fn configure(_: &TableDeclaration, _: &mut OptionReader) -> Result<Connector> {
+    Ok(Connector { sink: Some(Box::new(Blackhole)), ..Connector::default() })
 }
 
 struct Blackhole;
 
-impl Output for Blackhole {
+impl Sink for Blackhole {
     fn prepare(&self, batch: &Batch) -> Result<Batch> {
         Ok(Batch::new(Vec::new(), batch.len))
     }
 
-    fn writer(&self, _: Publish, _: Option<&str>) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _: PublishMode, _: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(Self))
     }
 }
 
-impl Writer for Blackhole {
+impl SinkWriter for Blackhole {
     fn write(&mut self, _: Batch) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })
     }

@@ -1,9 +1,8 @@
 //! The world to bytes, and back.
 //!
 //! A connector moves bytes and knows no format: it is handed a [`Framer`] to cut with, and records
-//! that are already encoded. To add one, write its [`Configure`] and name it in [`CONNECTORS`].
+//! that are already encoded. To add one, write its [`ConnectorFactory`] and name it in [`CONNECTORS`].
 
-mod absent;
 mod blackhole;
 mod datagen;
 mod faker;
@@ -13,25 +12,27 @@ mod jdbc;
 mod kafka;
 mod print;
 mod streams;
+mod unsupported;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use absent::refusal;
 use arrow::array::{ArrayRef, AsArray, StringArray};
 #[cfg(all(fuzzing, feature = "kafka"))]
 pub(crate) use kafka::read_batches;
-pub(crate) use streams::Streams;
+pub(crate) use streams::StreamSource;
+pub(crate) use unsupported::unsupported_connector_error;
 
 use crate::config::{OptionReader, TableConfig, Zone};
 use crate::error::Result;
-use crate::function::{Evaluator, Expr, Functions};
+use crate::function::{Evaluator, Expr, FunctionRegistry};
 use crate::message::{
-    Batch, Bookmarks, Committer, Container, Decoder, FileStates, Framer, Lookups, Splits, Unpacker, Writer,
+    Batch, Committer, Container, Decoder, DiscoveredSplits, FileStates, Framer, LookupFactory, SinkWriter,
+    SplitOffsets, Unpacker,
 };
 use crate::types::{Field, Kind, Type};
 
-pub(crate) const CONNECTORS: &[(&str, Configure)] = &[
+pub(crate) const CONNECTORS: &[(&str, ConnectorFactory)] = &[
     ("blackhole", blackhole::configure),
     ("datagen", datagen::configure),
     ("faker", faker::configure),
@@ -45,10 +46,10 @@ pub(crate) const CONNECTORS: &[(&str, Configure)] = &[
 #[cfg(not(feature = "kafka"))]
 mod kafka {
     pub(super) use self::plain as upsert;
-    use super::{Connector, Declaration, OptionReader, Result};
+    use super::{Connector, OptionReader, Result, TableDeclaration};
     use crate::error::Error;
 
-    pub(super) fn plain(_: &Declaration, _: &mut OptionReader) -> Result<Connector> {
+    pub(super) fn plain(_: &TableDeclaration, _: &mut OptionReader) -> Result<Connector> {
         Err(Error::invalid("this build of evenkeel has no Kafka connector")
             .hint("build it with the cargo feature 'kafka'"))
     }
@@ -58,10 +59,10 @@ mod kafka {
 const RECORD_LIMIT: usize = 64 << 20;
 
 /// Reads all of a connector's options, those for reading and those for writing, and opens nothing.
-pub(crate) type Configure = fn(&Declaration, &mut OptionReader) -> Result<Connector>;
+pub(crate) type ConnectorFactory = fn(&TableDeclaration, &mut OptionReader) -> Result<Connector>;
 
 /// What a connector is told of its table.
-pub(crate) struct Declaration<'a> {
+pub(crate) struct TableDeclaration<'a> {
     pub name: &'a str,
     /// The physical columns.
     pub fields: &'a [Field],
@@ -77,9 +78,9 @@ pub(crate) struct Declaration<'a> {
 
 #[derive(Default)]
 pub(crate) struct Connector {
-    pub input: Option<Box<dyn Input>>,
-    pub index: Option<Box<dyn Index>>,
-    pub output: Option<Box<dyn Output>>,
+    pub source: Option<Box<dyn Source>>,
+    pub lookup_source: Option<Box<dyn LookupSource>>,
+    pub sink: Option<Box<dyn Sink>>,
     /// Whether its records are bytes, in the format that the table names.
     pub formatted: bool,
     /// Whether those bytes are files, rather than messages.
@@ -87,11 +88,11 @@ pub(crate) struct Connector {
     /// Whether it keeps the `PARTITIONED BY` columns outside its records.
     pub partitioned: bool,
     /// Given if its records are messages, which can have keys.
-    pub keying: Option<Keying>,
+    pub key_requirement: Option<KeyRequirement>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Keying {
+pub(crate) enum KeyRequirement {
     /// A key holds the columns of `key.fields`, if there are any.
     Optional,
     /// A key is the primary key, and its last message is its row.
@@ -99,7 +100,7 @@ pub(crate) enum Keying {
 }
 
 /// The reading side of a connector.
-pub(crate) trait Input: Send + Sync {
+pub(crate) trait Source: Send + Sync {
     /// Refuses options that are wrong only for a table that is read.
     fn check(&self) -> Result<()> {
         Ok(())
@@ -115,7 +116,7 @@ pub(crate) trait Input: Send + Sync {
 
     /// Lists the splits, each starting at its place in `saved` if it has one. Those that `saved`
     /// says are finished may be listed or not; they are never polled.
-    fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits>;
+    fn splits(&self, scan: &ScanContext, saved: &SplitOffsets) -> Result<DiscoveredSplits>;
 
     /// The most splits that all readers together may have open, if each holds something scarce.
     fn max_open_splits(&self) -> Option<usize> {
@@ -124,7 +125,12 @@ pub(crate) trait Input: Send + Sync {
 
     /// Takes the place of `splits` for a connector that also keeps the state of its files. It lists a
     /// finished file only if that has changed.
-    fn resume(&self, scan: &Scan, saved: &Bookmarks, _files: &FileStates) -> Result<Splits> {
+    fn resume(
+        &self,
+        scan: &ScanContext,
+        saved: &SplitOffsets,
+        _files: &FileStates,
+    ) -> Result<DiscoveredSplits> {
         self.splits(scan, saved)
     }
 
@@ -134,15 +140,15 @@ pub(crate) trait Input: Send + Sync {
     }
 
     /// Whether another process can read it.
-    fn can_leave(&self) -> bool {
+    fn can_run_on_workers(&self) -> bool {
         self.can_resume()
     }
 
     /// Hears how far a stored checkpoint has read. It must not block, and a failure is no error.
-    fn checkpointed(&self, _bookmarks: &Bookmarks) {}
+    fn notify_checkpoint_complete(&self, _split_offsets: &SplitOffsets) {}
 
     /// Given if its raw batches must be opened before a format can read their records.
-    fn unpacker(&self, _scan: &Scan) -> Option<Box<dyn Unpacker>> {
+    fn unpacker(&self, _scan: &ScanContext) -> Option<Box<dyn Unpacker>> {
         None
     }
 
@@ -153,21 +159,21 @@ pub(crate) trait Input: Send + Sync {
 }
 
 /// The side of a connector that finds rows by key.
-pub(crate) trait Index {
+pub(crate) trait LookupSource {
     /// Each of `keys` names a column, and has the type of the values that it is compared with.
-    fn lookups(&self, keys: &[Field], fields: &[Field]) -> Lookups;
+    fn lookup_factory(&self, keys: &[Field], fields: &[Field]) -> LookupFactory;
 }
 
 /// How one job reads a table.
 #[derive(Clone)]
-pub(crate) struct Scan {
+pub(crate) struct ScanContext {
     pub readers: usize,
     pub batch_size: usize,
     /// The columns that its decoders take from the records.
     pub fields: Vec<Field>,
     /// What each split must hold in its `constants`, or else each message in its `metadata`, and
     /// under which index.
-    pub constants: Vec<(usize, Constant)>,
+    pub constants: Vec<(usize, SplitConstant)>,
     /// Whether the keys of messages are decoded.
     pub keys: bool,
     /// A formatted connector has one.
@@ -178,7 +184,7 @@ pub(crate) struct Scan {
 
 /// A value that all records of a split share.
 #[derive(Clone)]
-pub(crate) enum Constant {
+pub(crate) enum SplitConstant {
     /// By its key.
     Metadata(&'static str),
     /// A string, by the name of its column.
@@ -186,7 +192,7 @@ pub(crate) enum Constant {
 }
 
 /// The writing side of a connector.
-pub(crate) trait Output: Send + Sync {
+pub(crate) trait Sink: Send + Sync {
     /// Refuses options that are wrong only for a table that is written.
     fn check(&self) -> Result<()> {
         Ok(())
@@ -225,24 +231,24 @@ pub(crate) trait Output: Send + Sync {
     }
 
     /// Hears, if it writes files, that their records are this container's.
-    fn pack_with(&mut self, _container: Arc<dyn Container>) {}
+    fn set_container(&mut self, _container: Arc<dyn Container>) {}
 
     /// What a writer takes of `rows`, besides the format's records, which are put in front of it.
     /// It runs in the stage that made the rows. A connector of messages is given those instead.
     fn prepare(&self, rows: &Batch) -> Result<Batch>;
 
     /// `job` is given if the job takes checkpoints. It is a UUID that this sink has in all its runs.
-    fn writer(&self, publish: Publish, job: Option<&str>) -> Result<Box<dyn Writer>>;
+    fn writer(&self, publish: PublishMode, job: Option<&str>) -> Result<Box<dyn SinkWriter>>;
 
     /// For a job that takes checkpoints, unless the writers publish their rows themselves.
-    fn committer(&self, _publish: Publish, _job: &str) -> Result<Option<Box<dyn Committer>>> {
+    fn committer(&self, _publish: PublishMode, _job: &str) -> Result<Option<Box<dyn Committer>>> {
         Ok(None)
     }
 }
 
 /// When a job's rows become visible, for a connector that can hide them until then.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Publish {
+pub(crate) enum PublishMode {
     /// From time to time, since the job may never end.
     Periodically,
     AtTheEnd,
@@ -251,7 +257,7 @@ pub(crate) enum Publish {
 }
 
 fn cast_to_string(column: &ArrayRef, ty: &Type, zone: Zone) -> Result<StringArray> {
-    let cast = Functions::new(zone).cast(Expr::column(0, ty.clone()), &Kind::STRING.nullable())?;
+    let cast = FunctionRegistry::new(zone).cast(Expr::column(0, ty.clone()), &Kind::STRING.nullable())?;
     let text = Evaluator::new(&[cast])?.evaluate(&Batch::new(vec![column.clone()], column.len()))?;
     Ok(text[0].as_string().clone())
 }

@@ -7,30 +7,30 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use futures::future::BoxFuture;
 
-use super::{Connector, Declaration, Output, Publish, cast_to_string};
+use super::{Connector, PublishMode, Sink, TableDeclaration, cast_to_string};
 use crate::config::{OptionReader, Zone};
 use crate::console::Console;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Writer};
+use crate::message::{Batch, SinkWriter};
 use crate::text::printable;
 use crate::types::{Field, Kind, Type};
 
-pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
-    let print = Print {
+pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
+    let print = PrintSink {
         fields: table.fields.to_vec(),
         prefix: options.get::<String>("print-identifier")?.map_or(String::new(), |name| name + "> "),
         console: if options.get("standard-error")?.unwrap_or(false) { Console::Err } else { Console::Out },
     };
-    Ok(Connector { output: Some(Box::new(print)), ..Connector::default() })
+    Ok(Connector { sink: Some(Box::new(print)), ..Connector::default() })
 }
 
-struct Print {
+struct PrintSink {
     fields: Vec<Field>,
     prefix: String,
     console: Console,
 }
 
-impl Output for Print {
+impl Sink for PrintSink {
     fn max_writers(&self) -> usize {
         1
     }
@@ -48,12 +48,12 @@ impl Output for Print {
         Ok(Batch::new(vec![Arc::new(lines)], rows.len))
     }
 
-    fn writer(&self, _: Publish, _: Option<&str>) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _: PublishMode, _: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(self.console))
     }
 }
 
-impl Writer for Console {
+impl SinkWriter for Console {
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         let console = *self;
         let write = move || show(batch.columns[0].as_string::<i32>(), console);
@@ -61,7 +61,7 @@ impl Writer for Console {
         Box::pin(async move {
             let written = tokio::task::spawn_blocking(write).await.map_err(Error::internal)?;
             written.map_err(|error| match error.kind() {
-                io::ErrorKind::BrokenPipe => Error::closed(),
+                io::ErrorKind::BrokenPipe => Error::stdout_closed(),
                 _ => Error::failed(format!("cannot print: {error}")),
             })
         })

@@ -41,11 +41,11 @@ impl Console {
 
     /// Writes whole lines.
     pub fn print(self, lines: &[u8]) -> io::Result<()> {
-        self.sketch(lines, 0)
+        self.print_transient(lines, 0)
     }
 
     /// Writes whole lines, of which a terminal keeps the last `height` only until the next write.
-    pub fn sketch(self, lines: &[u8], height: usize) -> io::Result<()> {
+    pub fn print_transient(self, lines: &[u8], height: usize) -> io::Result<()> {
         let write = |lines: &[u8]| match self {
             Self::Out => io::stdout().write_all(lines).and_then(|()| io::stdout().flush()),
             Self::Err => io::stderr().write_all(lines),

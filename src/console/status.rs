@@ -9,14 +9,14 @@ use indicatif::{ProgressBar, ProgressDrawTarget, TermLike};
 use parking_lot::Mutex;
 
 /// Whoever writes to a terminal holds it.
-static STATUS: Mutex<Status> = Mutex::new(Status::Off);
+static STATUS: Mutex<StatusLineState> = Mutex::new(StatusLineState::Off);
 
 /// The reader of a pipe may write to the same terminal, at a time that cannot be known.
 static STDOUT_IS_PIPE: LazyLock<bool> = LazyLock::new(|| {
     !io::stdout().is_terminal() && std::fs::metadata("/dev/stdout").is_ok_and(|file| is_pipe(&file))
 });
 
-enum Status {
+enum StatusLineState {
     Off,
     Allowed,
     Shown(ProgressBar),
@@ -25,7 +25,7 @@ enum Status {
 /// Calls `write` while the line is off the terminal.
 pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     match &*STATUS.lock() {
-        Status::Shown(bar) => bar.suspend(write),
+        StatusLineState::Shown(bar) => bar.suspend(write),
         _ => write(),
     }
 }
@@ -50,7 +50,7 @@ fn is_pipe(_: &std::fs::Metadata) -> bool {
 
 /// Lets [`draw_status`] draw on stderr, until [`end_status`] or until rows go into a pipe.
 pub(crate) fn allow_status() {
-    *STATUS.lock() = Status::Allowed;
+    *STATUS.lock() = StatusLineState::Allowed;
 }
 
 /// It leaves room for the echo of Ctrl-C, which would else wrap and leave the line behind.
@@ -61,11 +61,11 @@ pub(crate) fn status_width() -> usize {
 
 pub(crate) fn draw_status(draw: impl FnOnce(&ProgressBar)) {
     let mut status = STATUS.lock();
-    if let Status::Allowed = *status {
-        let target = ProgressDrawTarget::term_like(Box::new(Screen::default()));
-        *status = Status::Shown(ProgressBar::with_draw_target(None, target));
+    if let StatusLineState::Allowed = *status {
+        let target = ProgressDrawTarget::term_like(Box::new(StatusLineWriter::default()));
+        *status = StatusLineState::Shown(ProgressBar::with_draw_target(None, target));
     }
-    if let Status::Shown(bar) = &*status {
+    if let StatusLineState::Shown(bar) = &*status {
         draw(bar);
     }
 }
@@ -73,22 +73,22 @@ pub(crate) fn draw_status(draw: impl FnOnce(&ProgressBar)) {
 /// Clears the line.
 pub(crate) fn end_status() {
     let mut status = STATUS.lock();
-    if let Status::Shown(bar) = std::mem::replace(&mut *status, Status::Off) {
+    if let StatusLineState::Shown(bar) = std::mem::replace(&mut *status, StatusLineState::Off) {
         bar.finish_and_clear();
     }
 }
 
 /// Stderr, written once for each frame so that nothing flickers.
 #[derive(Debug, Default)]
-struct Screen(Mutex<String>);
+struct StatusLineWriter(Mutex<String>);
 
-impl Screen {
+impl StatusLineWriter {
     fn go(&self, steps: usize, direction: char) -> io::Result<()> {
         if steps == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{steps}{direction}")) }
     }
 }
 
-impl TermLike for Screen {
+impl TermLike for StatusLineWriter {
     fn width(&self) -> u16 {
         status_width() as u16
     }

@@ -6,8 +6,8 @@ use arrow::array::StringArray;
 use unicode_width::UnicodeWidthStr;
 
 use crate::message::Batch;
-use crate::metrics::Snapshot;
-use crate::metrics::snapshot::{Input, Scan, Stage, State};
+use crate::metrics::JobSnapshot;
+use crate::metrics::snapshot::{InputSnapshot, JobStatus, ScanSnapshot, StageSnapshot};
 use crate::metrics::units::{bytes, count, grouped, percent, seconds, share};
 use crate::text::printable;
 
@@ -15,8 +15,8 @@ const BAR_WIDTH: usize = 20;
 const TASK_COLUMNS: [&str; 6] = ["task", "bytes in", "rows in", "rows out", "busy", "blocked"];
 
 /// One row of text.
-pub(super) fn report(job: &Snapshot) -> Batch {
-    let ending = if job.state == State::Stopped { "Stopped after" } else { "Finished in" };
+pub(super) fn report(job: &JobSnapshot) -> Batch {
+    let ending = if job.state == JobStatus::Stopped { "Stopped after" } else { "Finished in" };
     let cores = count(job.cores as u64, "core");
     let mut lines = vec![format!("{ending} {} on {cores}.", seconds(job.elapsed_seconds))];
     lines.extend(job.scans.iter().flat_map(splits));
@@ -31,8 +31,8 @@ pub(super) fn report(job: &Snapshot) -> Batch {
     Batch::new(vec![Arc::new(StringArray::from(vec![text]))], 1)
 }
 
-fn splits(scan: &Scan) -> Vec<String> {
-    let Scan { table, shuffle, split_count, total, splits, .. } = scan;
+fn splits(scan: &ScanSnapshot) -> Vec<String> {
+    let ScanSnapshot { table, shuffle, split_count, total, splits, .. } = scan;
     let mut reads = Vec::from_iter(splits.iter().map(|split| (split.name.clone(), split.bytes_read)));
     if let others @ 1.. = split_count.saturating_sub(splits.len()) {
         let rest = total.bytes_read.saturating_sub(splits.iter().map(|split| split.bytes_read).sum());
@@ -50,7 +50,7 @@ fn splits(scan: &Scan) -> Vec<String> {
 }
 
 /// One table for all stages, so that their columns can be compared.
-fn stages(job: &Snapshot) -> Vec<String> {
+fn stages(job: &JobSnapshot) -> Vec<String> {
     let header = TASK_COLUMNS.into_iter().chain(["busy, of the whole time"]).map(str::to_owned);
     let mut rows = vec![Vec::from_iter(header)];
     for stage in &job.stages {
@@ -78,8 +78,8 @@ fn stages(job: &Snapshot) -> Vec<String> {
     lines
 }
 
-fn title(index: usize, Stage { name, operators, inputs, .. }: &Stage) -> String {
-    let input = |Input { stage, exchange, scan_shuffle }: &Input| {
+fn title(index: usize, StageSnapshot { name, operators, inputs, .. }: &StageSnapshot) -> String {
+    let input = |InputSnapshot { stage, exchange, scan_shuffle }: &InputSnapshot| {
         format!(", from stage {} by {}", stage + 1, if *scan_shuffle { "the scan shuffle" } else { exchange })
     };
     // The name is that of the first.

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::stream::{BoxStream, Stream, StreamExt};
 
-use crate::connector::Streams;
+use crate::connector::StreamSource;
 use crate::error::{Error, Result};
 
 /// An item of a partition in [`from_data_stream`](crate::TableEnvironment::from_data_stream).
@@ -29,17 +29,17 @@ pub trait Unit: Sized + 'static {
     fn gather(partitions: Vec<BoxStream<'static, Result<Self>>>) -> Gathered;
 }
 
-pub struct Gathered(Streams);
+pub struct Gathered(StreamSource);
 
 impl Unit for Bytes {
     fn gather(partitions: Vec<BoxStream<'static, Result<Self>>>) -> Gathered {
-        Gathered(Streams::records(partitions))
+        Gathered(StreamSource::records(partitions))
     }
 }
 
 impl Unit for RecordBatch {
     fn gather(partitions: Vec<BoxStream<'static, Result<Self>>>) -> Gathered {
-        Gathered(Streams::batches(partitions))
+        Gathered(StreamSource::batches(partitions))
     }
 }
 
@@ -66,6 +66,6 @@ impl<T: Item, E: Display + Send + 'static> Item for Result<T, E> {
 
 pub(super) fn streams<S: Stream<Item: Item> + Send + 'static>(
     partitions: impl IntoIterator<Item = S>,
-) -> Streams {
+) -> StreamSource {
     Unit::gather(partitions.into_iter().map(|partition| partition.map(Item::into_unit).boxed()).collect()).0
 }

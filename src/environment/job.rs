@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use super::analysis;
-use crate::cluster::{Cluster, Recipe};
-use crate::config::{Access, Address, TableConfig};
+use crate::cluster::{Cluster, JobSpec};
+use crate::config::{S3Access, StorageAddress, TableConfig};
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{self, Delivery, JobIdentity, Op, Query, Rel, Shape};
-use crate::runtime::{self, Execution, Request, STACK_BYTES, Storage};
-use crate::sql::{Showing, Work};
-use crate::storage::Location;
+use crate::plan::{self, JobIdentity, Query, Rel, RelOp, ResultDelivery, ResultShape};
+use crate::runtime::{self, Execution, JobStorage, STACK_BYTES, StorageRequest};
+use crate::sql::{JobRequest, ShowOutput};
+use crate::storage::FileLocation;
 use crate::types::{Field, Kind};
 
-pub(crate) struct Job {
+pub(crate) struct PreparedJob {
     queries: Vec<Query>,
     pub config: TableConfig,
     /// Its stages, in words.
@@ -23,27 +23,29 @@ pub(crate) struct Job {
     /// Whether it runs for the sake of its figures, which are then its one row.
     pub analyzes: bool,
     /// For a `SHOW` or a `DESCRIBE`, which needs neither workers nor checkpoints.
-    pub showing: Option<Showing>,
+    pub showing: Option<ShowOutput>,
     /// What it returns. `None` for an `INSERT`.
-    pub shape: Option<Shape>,
+    pub shape: Option<ResultShape>,
     /// A table that it writes to and that keeps its rows, if there is one.
     pub stores: Option<String>,
     /// What its checkpoints know it by.
     pub identity: JobIdentity,
-    pub storage: Storage,
+    pub storage: JobStorage,
     /// The workers that it runs on, and how they come by its plan.
-    pub(super) remote: Option<(Cluster, Recipe)>,
+    pub(super) remote: Option<(Cluster, JobSpec)>,
 }
 
-impl Job {
-    pub(super) fn new(Work { mut queries, mut config, explain, analyze, showing }: Work) -> Result<Self> {
+impl PreparedJob {
+    pub(super) fn new(
+        JobRequest { mut queries, mut config, explain, analyze, showing }: JobRequest,
+    ) -> Result<Self> {
         // No later job may go on from a checkpoint whose rows were thrown away.
         if analyze && queries.iter().all(|query| query.target.is_none()) {
-            config.forget_state()?;
+            config.disable_state_storage()?;
         }
-        let graph = plan::plan(&queries, &config, &Delivery::default())?;
-        let stores = graph.stages.iter().filter(|_| !explain).find_map(|stage| match &stage.work {
-            plan::Work::Write(table, sink) if !matches!(sink.connector, "print" | "blackhole") => {
+        let graph = plan::plan(&queries, &config, &ResultDelivery::default())?;
+        let stores = graph.stages.iter().filter(|_| !explain).find_map(|stage| match &stage.kind {
+            plan::StageKind::Write(table, sink) if !matches!(sink.connector, "print" | "blackhole") => {
                 Some(table.clone())
             }
             _ => None,
@@ -52,10 +54,10 @@ impl Job {
         let (plan, mut shape) = (graph.to_string(), graph.result);
         let fields = vec![Field::new("result", Kind::STRING.not_null())];
         if explain || analyze {
-            shape = Some(Shape { fields: fields.clone(), bounded: true, ..Shape::default() });
+            shape = Some(ResultShape { fields: fields.clone(), bounded: true, ..ResultShape::default() });
         }
         if explain {
-            let op = Op::Values(vec![vec![Expr::literal(plan.as_str().into(), Kind::STRING)]]);
+            let op = RelOp::Values(vec![vec![Expr::literal(plan.as_str().into(), Kind::STRING)]]);
             queries = vec![Query {
                 rel: Rel { op, inputs: Vec::new(), fields, span: Span::default() },
                 target: None,
@@ -71,7 +73,7 @@ impl Job {
             shape,
             stores,
             identity,
-            storage: Storage::default(),
+            storage: JobStorage::default(),
             remote: None,
         })
     }
@@ -82,10 +84,12 @@ impl Job {
     }
 
     /// Where its settings say that its state is. Relative paths start from `folder`.
-    pub(super) fn request(&self, folder: &Path) -> Request<'_> {
+    pub(super) fn storage_request(&self, folder: &Path) -> StorageRequest<'_> {
         let Self { config, identity, stores, .. } = self;
-        let locate = |path: &Option<Address>| Some(Location::new(path.as_ref()?, folder, Access::of(config)));
-        Request {
+        let locate = |path: &Option<StorageAddress>| {
+            Some(FileLocation::new(path.as_ref()?, folder, S3Access::of(config)))
+        };
+        StorageRequest {
             identity,
             keeps_rows: stores.is_some(),
             directory: locate(&config.checkpoint_dir),
@@ -95,20 +99,25 @@ impl Job {
         }
     }
 
-    pub fn start(self, delivery: &Delivery) -> Result<Execution> {
+    pub fn start(self, delivery: &ResultDelivery) -> Result<Execution> {
         // The plan that is measured is the one that `EXPLAIN` shows.
-        let (analyzes, plain) = (self.analyzes, Delivery::default());
+        let (analyzes, plain) = (self.analyzes, ResultDelivery::default());
         let delivery = if analyzes { &plain } else { delivery };
         let execution = on_large_stack(move || {
             let plan = |config: &TableConfig| plan::plan(&self.queries, config, delivery);
             match self.remote {
-                Some((cluster, recipe)) => {
-                    cluster.start(Recipe { delivery: *delivery, ..recipe }, self.config, self.storage, plan)
+                Some((cluster, job_spec)) => cluster.start(
+                    JobSpec { delivery: *delivery, ..job_spec },
+                    self.config,
+                    self.storage,
+                    plan,
+                ),
+                None => {
+                    Execution::start(runtime::PlannedJob::new(plan(&self.config)?, self.config), self.storage)
                 }
-                None => Execution::start(runtime::Job::new(plan(&self.config)?, self.config), self.storage),
             }
         })?;
-        Ok(if analyzes { execution.summed_up(analysis::report) } else { execution })
+        Ok(if analyzes { execution.with_summary(analysis::report) } else { execution })
     }
 }
 

@@ -13,15 +13,15 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 pub use data_stream::DataStreamItem;
 use futures::{Stream, TryStreamExt};
-pub(crate) use job::Job;
+pub(crate) use job::PreparedJob;
 use job::on_large_stack;
 pub use result::{Changes, TableResult};
 
-use crate::cluster::{Cluster, Recipe, Secret};
+use crate::cluster::{Cluster, JobSpec, Secret};
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
-use crate::plan::Delivery;
-use crate::runtime::{JobRegistry, Scope};
+use crate::plan::ResultDelivery;
+use crate::runtime::{JobRegistry, MatchScope};
 use crate::sql::{Session, parse_type};
 
 /// Holds tables, views, functions and settings, and runs Flink SQL over them.
@@ -132,12 +132,12 @@ impl TableEnvironment {
             return Err(Error::invalid("only the last statement can be a query")
                 .hint("run each query in a call of its own"));
         }
-        next.find_state(&mut jobs, Scope::Session)?;
+        next.find_state(&mut jobs, MatchScope::Session)?;
         *self = next;
         let query = jobs.pop_if(|job| job.shape.is_some());
         let mut metrics = Vec::new();
         for job in jobs {
-            let mut execution = job.start(&Delivery::default())?;
+            let mut execution = job.start(&ResultDelivery::default())?;
             while execution.try_next().await?.is_some() {}
             metrics.push(execution.metrics.clone());
         }
@@ -153,21 +153,21 @@ impl TableEnvironment {
 
     /// Plans a script that no other follows, and finds the state of its jobs.
     #[cfg(test)]
-    pub(crate) fn prepare(&mut self, script: &str) -> Result<Vec<Job>> {
+    pub(crate) fn prepare(&mut self, script: &str) -> Result<Vec<PreparedJob>> {
         let mut jobs = self.plan(script)?;
-        self.find_state(&mut jobs, Scope::Script).map(|_| jobs)
+        self.find_state(&mut jobs, MatchScope::Script).map(|_| jobs)
     }
 
     /// Applies a script's definitions and settings, and plans its jobs.
-    pub(crate) fn plan(&mut self, script: &str) -> Result<Vec<Job>> {
-        let mut jobs: Vec<Job> =
-            on_large_stack(|| self.session.script(script)?.into_iter().map(Job::new).collect())?;
+    pub(crate) fn plan(&mut self, script: &str) -> Result<Vec<PreparedJob>> {
+        let mut jobs: Vec<PreparedJob> =
+            on_large_stack(|| self.session.script(script)?.into_iter().map(PreparedJob::new).collect())?;
         self.scripts.push(script.into());
         for (number, job) in jobs.iter_mut().enumerate().filter(|(_, job)| job.does_work()) {
             job.remote = self
                 .cluster
                 .clone()
-                .map(|cluster| self.recipe(number).map(|recipe| (cluster, recipe)))
+                .map(|cluster| self.job_spec(number).map(|job_spec| (cluster, job_spec)))
                 .transpose()?;
         }
         Ok(jobs)
@@ -179,9 +179,9 @@ impl TableEnvironment {
     }
 
     /// Gives planned jobs their checkpoints and savepoints. Returns what the user should be told of that.
-    pub(crate) fn find_state(&mut self, jobs: &mut [Job], scope: Scope) -> Result<Vec<String>> {
+    pub(crate) fn find_state(&mut self, jobs: &mut [PreparedJob], scope: MatchScope) -> Result<Vec<String>> {
         let jobs = Vec::from_iter(jobs.iter_mut().filter(|job| job.does_work()));
-        let requests = Vec::from_iter(jobs.iter().map(|job| job.request(&self.session.folder)));
+        let requests = Vec::from_iter(jobs.iter().map(|job| job.storage_request(&self.session.folder)));
         // A bucket is asked by blocking calls, which the caller's executor may not allow on its threads.
         let (storages, notices) = on_large_stack(|| self.registry.assign(&requests, scope))?;
         jobs.into_iter().zip(storages).for_each(|(job, storage)| job.storage = storage);
@@ -189,7 +189,7 @@ impl TableEnvironment {
     }
 
     /// How a worker comes by a job of the latest script.
-    fn recipe(&mut self, job: usize) -> Result<Recipe> {
+    fn job_spec(&mut self, job: usize) -> Result<JobSpec> {
         if let Some(native) = &self.native {
             return Err(Error::invalid(format!("{native} cannot leave this process"))
                 .hint("run the job without workers, or in an environment without it"));
@@ -198,6 +198,6 @@ impl TableEnvironment {
         let folder =
             folder.map_err(|error| Error::failed(format!("cannot find the working directory: {error}")))?;
         let variables = self.session.variables().values();
-        Ok(Recipe { scripts: self.scripts.clone(), job, folder, variables, ..Recipe::default() })
+        Ok(JobSpec { scripts: self.scripts.clone(), job, folder, variables, ..JobSpec::default() })
     }
 }

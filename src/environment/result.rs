@@ -9,11 +9,11 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, StreamExt, TryStreamExt};
 
-use super::Job;
+use super::PreparedJob;
 use crate::error::{Error, Result};
 use crate::message::Change;
 use crate::metrics::JobMetrics;
-use crate::plan::Delivery;
+use crate::plan::ResultDelivery;
 use crate::runtime::Execution;
 use crate::types::arrow_schema;
 
@@ -23,7 +23,7 @@ use crate::types::arrow_schema;
 /// The job goes no faster than its result is read, and dropping the result cancels it.
 pub struct TableResult {
     schema: SchemaRef,
-    waiting: Option<Job>,
+    waiting: Option<PreparedJob>,
     running: Option<Execution>,
     /// Of each job of the script that has started.
     metrics: Vec<Arc<JobMetrics>>,
@@ -40,7 +40,7 @@ pub struct Changes {
 }
 
 impl TableResult {
-    pub(super) fn new(query: Option<Job>, metrics: Vec<Arc<JobMetrics>>) -> Self {
+    pub(super) fn new(query: Option<PreparedJob>, metrics: Vec<Arc<JobMetrics>>) -> Self {
         let fields = query.as_ref().and_then(|job| job.shape.as_ref()).map_or(&[][..], |shape| &shape.fields);
         Self { schema: arrow_schema(fields), waiting: query, running: None, metrics }
     }
@@ -56,7 +56,7 @@ impl TableResult {
         if self.waiting.is_none() && !self.schema.fields().is_empty() {
             return Err(Error::invalid("the result has been read before"));
         }
-        self.start(&Delivery { final_rows: true, lines: None })?;
+        self.start(&ResultDelivery { final_rows: true, lines: None })?;
         let batches: Vec<RecordBatch> = self.map_ok(|changes| changes.rows).try_collect().await?;
         Ok(concat_batches(&self.schema, &batches)?)
     }
@@ -67,7 +67,7 @@ impl TableResult {
         self.metrics.iter().flat_map(|metrics| metrics.warnings()).collect()
     }
 
-    fn start(&mut self, delivery: &Delivery) -> Result<()> {
+    fn start(&mut self, delivery: &ResultDelivery) -> Result<()> {
         if let Some(job) = self.waiting.take() {
             self.metrics.push(self.running.insert(job.start(delivery)?).metrics.clone());
         }
@@ -79,7 +79,7 @@ impl Stream for TableResult {
     type Item = Result<Changes>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.start(&Delivery::default())?;
+        self.start(&ResultDelivery::default())?;
         let Some(execution) = &mut self.running else { return Poll::Ready(None) };
         let mut batches = execution.try_filter(|batch| std::future::ready(batch.len > 0));
         let Some(batch) = std::task::ready!(batches.poll_next_unpin(context)).transpose()? else {

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use futures::executor::block_on_stream;
 
 use super::TableEnvironment;
-use crate::metrics::Snapshot;
-use crate::metrics::snapshot::State;
-use crate::plan::Delivery;
+use crate::metrics::JobSnapshot;
+use crate::metrics::snapshot::JobStatus;
+use crate::plan::ResultDelivery;
 use crate::runtime::Execution;
 
 /// Starts a query whose buffers fill soon, since nobody reads its result.
@@ -22,12 +22,12 @@ fn start(folder: &Path, script: &str) -> Execution {
         .prepare(&format!("{settings} {script}"))
         .unwrap()
         .remove(0)
-        .start(&Delivery::default())
+        .start(&ResultDelivery::default())
         .unwrap()
 }
 
 #[track_caller]
-fn once(execution: &Execution, holds: impl Fn(&Snapshot) -> bool) -> Snapshot {
+fn once(execution: &Execution, holds: impl Fn(&JobSnapshot) -> bool) -> JobSnapshot {
     let start = Instant::now();
     loop {
         let job = execution.metrics.snapshot();
@@ -58,7 +58,10 @@ fn a_job_that_is_held_back_shows_where_it_stands() {
         is_full && job.scans[0].splits.iter().all(|split| split.position > 0)
     });
     let (scan, sizes) = (&job.scans[0], [rows.len() as u64, packed.len() as u64]);
-    assert_eq!((job.state, scan.read_stage, scan.decode_stage, scan.bounded), (State::Running, 0, 1, true));
+    assert_eq!(
+        (job.state, scan.read_stage, scan.decode_stage, scan.bounded),
+        (JobStatus::Running, 0, 1, true)
+    );
     for (split, (name, size)) in scan.splits.iter().zip(["a.csv", "b.csv.gz"].into_iter().zip(sizes)) {
         assert!(split.name == name && split.size == Some(size) && split.position < size, "{split:?}");
     }
@@ -73,7 +76,7 @@ fn a_job_that_is_held_back_shows_where_it_stands() {
     let total = &job.scans[0].total;
     assert_eq!(
         (job.state, job.scans[0].splits_done, job.stages[2].tasks[0].rows_in),
-        (State::Finished, 2, 200_000)
+        (JobStatus::Finished, 2, 200_000)
     );
     assert_eq!((total.bytes_read, total.position), (2 * sizes[0], sizes[0] + sizes[1]));
     assert!(job.checkpoints.is_none());
@@ -98,8 +101,8 @@ fn an_endless_job_shows_its_watermarks_and_checkpoints() {
     let checkpoints = job.checkpoints.unwrap();
     assert_eq!((checkpoints.last.unwrap().id, checkpoints.failed), (checkpoints.completed, 0));
     assert_eq!((job.scans[0].total.size, &*job.scans[0].splits[1].name), (None, "partition 1"));
-    execution.stopper()();
-    once(&execution, |job| job.state == State::Stopped);
+    execution.stop_handle()();
+    once(&execution, |job| job.state == JobStatus::Stopped);
 }
 
 #[cfg(feature = "kafka")]

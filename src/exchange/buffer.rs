@@ -5,13 +5,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::queue::{Queue, Stored};
-use super::{MemoryManager, Page, Reply};
+use super::client_buffer::{BufferedPage, ClientBuffer};
+use super::{ExchangePage, MemoryManager, PageReply};
 use crate::error::{Error, Result};
 
 /// Who gets a page. These are Presto's partitioned, broadcast and arbitrary buffers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Route {
+pub(crate) enum PageRoute {
     Partition(usize),
     Broadcast,
     /// The consumer that asks next.
@@ -20,54 +20,54 @@ pub(crate) enum Route {
 
 pub(crate) struct OutputBuffer<P> {
     memory: MemoryManager,
-    state: Mutex<State<P>>,
+    state: Mutex<BufferState<P>>,
     /// For each consumer: there may be news.
     news: Vec<Notify>,
 }
 
-struct State<P> {
+struct BufferState<P> {
     /// `None` for a consumer that is done.
-    clients: Vec<Option<Queue<P>>>,
+    clients: Vec<Option<ClientBuffer<P>>>,
     /// Arbitrary pages that nobody has asked for yet, and the markers behind them.
-    unassigned: Queue<P>,
+    unassigned: ClientBuffer<P>,
     finished: bool,
 }
 
-impl<P: Page> OutputBuffer<P> {
+impl<P: ExchangePage> OutputBuffer<P> {
     pub fn new(consumers: usize, memory: MemoryManager) -> Self {
-        let clients = (0..consumers).map(|_| Some(Queue::default())).collect();
+        let clients = (0..consumers).map(|_| Some(ClientBuffer::default())).collect();
         Self {
             memory,
-            state: Mutex::new(State { clients, unassigned: Queue::default(), finished: false }),
+            state: Mutex::new(BufferState { clients, unassigned: ClientBuffer::default(), finished: false }),
             news: (0..consumers).map(|_| Notify::new()).collect(),
         }
     }
 
     /// Adds a page, once the task's budget has room for it.
-    pub async fn send(&self, route: Route, page: P) {
+    pub async fn send(&self, route: PageRoute, page: P) {
         let size = page.size();
-        let stored = Arc::new(Stored { page, size, lease: Some(self.memory.reserve(size).await) });
+        let stored = Arc::new(BufferedPage { page, size, lease: Some(self.memory.reserve(size).await) });
         match route {
-            Route::Partition(consumer) => {
+            PageRoute::Partition(consumer) => {
                 self.state.lock().give(consumer, stored);
                 self.news[consumer].notify_waiters();
             }
-            Route::Broadcast => self.change(|state| state.broadcast(&stored)),
-            Route::Arbitrary => self.change(|state| state.unassigned.push(stored)),
+            PageRoute::Broadcast => self.change(|state| state.broadcast(&stored)),
+            PageRoute::Arbitrary => self.change(|state| state.unassigned.push(stored)),
         }
     }
 
     /// Adds a marker, which never waits and reaches every consumer in its place among the pages.
-    pub fn mark(&self, page: P) {
+    pub fn send_marker(&self, page: P) {
         self.change(|state| {
-            state.unassigned.push(Arc::new(Stored { size: page.size(), page, lease: None }));
+            state.unassigned.push(Arc::new(BufferedPage { size: page.size(), page, lease: None }));
             state.assign(None);
         });
     }
 
     /// Adds a marker for one consumer.
-    pub fn mark_for(&self, consumer: usize, page: P) {
-        self.state.lock().give(consumer, Arc::new(Stored { size: page.size(), page, lease: None }));
+    pub fn send_marker_to(&self, consumer: usize, page: P) {
+        self.state.lock().give(consumer, Arc::new(BufferedPage { size: page.size(), page, lease: None }));
         self.news[consumer].notify_waiters();
     }
 
@@ -76,18 +76,18 @@ impl<P: Page> OutputBuffer<P> {
         self.change(|state| state.finished = true);
     }
 
-    /// Serves [`Location::close`](super::Location::close).
+    /// Serves [`BufferLocation::close`](super::BufferLocation::close).
     pub fn close(&self, consumer: usize) {
         self.state.lock().clients.get_mut(consumer).and_then(Option::take);
     }
 
-    fn change(&self, change: impl FnOnce(&mut State<P>)) {
+    fn change(&self, change: impl FnOnce(&mut BufferState<P>)) {
         change(&mut self.state.lock());
         self.news.iter().for_each(Notify::notify_waiters);
     }
 
-    /// Serves [`Location::fetch`](super::Location::fetch).
-    pub async fn fetch(&self, consumer: usize, token: u64, max_bytes: usize) -> Result<Reply<P>> {
+    /// Serves [`BufferLocation::fetch`](super::BufferLocation::fetch).
+    pub async fn fetch(&self, consumer: usize, token: u64, max_bytes: usize) -> Result<PageReply<P>> {
         let news =
             self.news.get(consumer).ok_or_else(|| Error::failed(format!("there is no buffer {consumer}")))?;
         loop {
@@ -99,9 +99,9 @@ impl<P: Page> OutputBuffer<P> {
         }
     }
 
-    fn try_fetch(&self, consumer: usize, token: u64, max_bytes: usize) -> Result<Option<Reply<P>>> {
+    fn try_fetch(&self, consumer: usize, token: u64, max_bytes: usize) -> Result<Option<PageReply<P>>> {
         let mut state = self.state.lock();
-        let empty = |complete| Reply { pages: Vec::new(), next_token: token, complete };
+        let empty = |complete| PageReply { pages: Vec::new(), next_token: token, complete };
         let Some(client) = &mut state.clients[consumer] else { return Ok(Some(empty(true))) };
         if !client.acknowledge(token)? {
             return Ok(Some(empty(false)));
@@ -117,14 +117,14 @@ impl<P: Page> OutputBuffer<P> {
     }
 }
 
-impl<P: Page> State<P> {
-    fn give(&mut self, consumer: usize, stored: Arc<Stored<P>>) {
+impl<P: ExchangePage> BufferState<P> {
+    fn give(&mut self, consumer: usize, stored: Arc<BufferedPage<P>>) {
         if let Some(client) = &mut self.clients[consumer] {
             client.push(stored);
         }
     }
 
-    fn broadcast(&mut self, stored: &Arc<Stored<P>>) {
+    fn broadcast(&mut self, stored: &Arc<BufferedPage<P>>) {
         self.clients.iter_mut().flatten().for_each(|client| client.push(stored.clone()));
     }
 

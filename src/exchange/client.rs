@@ -10,11 +10,11 @@ use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, Stream, StreamExt};
 
 use super::backoff::Backoff;
-use super::{Location, Page, Reply, Retry};
+use super::{BufferLocation, ExchangePage, PageReply, RetryPolicy};
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct ExchangeLimits {
     /// The bytes to hold, in an equal share for each location, so that none can starve another.
     /// With 0, a page is fetched only when one is wanted, so a slow consumer hoards no work.
     pub buffer: usize,
@@ -27,19 +27,19 @@ pub(crate) struct Limits {
 /// Its fetchers run when it is polled, and are not tasks of their own: a hop between tasks costs
 /// one wake-up, and work is asked for by the consumer that is free to do it.
 pub(crate) struct ExchangeClient<P> {
-    limits: Limits,
-    retry: Retry,
-    fetchers: Vec<Fetcher<P>>,
+    limits: ExchangeLimits,
+    retry: RetryPolicy,
+    fetchers: Vec<PageFetcher<P>>,
     more_locations: bool,
-    requests: FuturesUnordered<BoxFuture<'static, (usize, Result<Reply<P>>)>>,
+    requests: FuturesUnordered<BoxFuture<'static, (usize, Result<PageReply<P>>)>>,
     /// Pages as they arrived, with their location and size.
     pages: VecDeque<(usize, usize, P)>,
     /// Those of paused locations, whose turn came while they were paused.
     parked: Vec<(usize, usize, P)>,
 }
 
-struct Fetcher<P> {
-    location: Arc<dyn Location<P>>,
+struct PageFetcher<P> {
+    location: Arc<dyn BufferLocation<P>>,
     backoff: Backoff,
     token: u64,
     held: usize,
@@ -48,16 +48,23 @@ struct Fetcher<P> {
     needs: Option<usize>,
 }
 
-impl<P: Page> ExchangeClient<P> {
-    pub fn new(limits: Limits, retry: Retry) -> Self {
+impl<P: ExchangePage> ExchangeClient<P> {
+    pub fn new(limits: ExchangeLimits, retry: RetryPolicy) -> Self {
         let (requests, pages, parked) = Default::default();
         Self { limits, retry, fetchers: Vec::new(), more_locations: true, requests, pages, parked }
     }
 
     /// Locations are numbered from 0 as they are added.
-    pub fn add_location(&mut self, location: Arc<dyn Location<P>>) {
+    pub fn add_location(&mut self, location: Arc<dyn BufferLocation<P>>) {
         let backoff = Backoff::new(self.retry, Instant::now());
-        self.fetchers.push(Fetcher { location, backoff, token: 0, held: 0, paused: false, needs: Some(1) });
+        self.fetchers.push(PageFetcher {
+            location,
+            backoff,
+            token: 0,
+            held: 0,
+            paused: false,
+            needs: Some(1),
+        });
         self.request(self.fetchers.len() - 1, Duration::ZERO);
     }
 
@@ -99,14 +106,14 @@ impl<P: Page> ExchangeClient<P> {
         }
     }
 
-    fn receive(&mut self, index: usize, reply: Result<Reply<P>>) -> Result<()> {
+    fn receive(&mut self, index: usize, reply: Result<PageReply<P>>) -> Result<()> {
         let mut room = self.room(index);
         let fetcher = &mut self.fetchers[index];
         let mut delay = Duration::ZERO;
         fetcher.needs = Some(1);
         match reply {
-            Ok(Reply { complete: true, .. }) => fetcher.needs = None,
-            Ok(Reply { pages, next_token, .. }) => {
+            Ok(PageReply { complete: true, .. }) => fetcher.needs = None,
+            Ok(PageReply { pages, next_token, .. }) => {
                 fetcher.backoff.succeeded();
                 let count = pages.len() as u64;
                 fetcher.token = next_token - count;
@@ -124,8 +131,8 @@ impl<P: Page> ExchangeClient<P> {
                 }
             }
             Err(error) => {
-                let again = fetcher.backoff.failed(Instant::now()).filter(|_| !error.is_lost());
-                delay = again.ok_or_else(|| error.lost(&fetcher.location.address()))?;
+                let again = fetcher.backoff.failed(Instant::now()).filter(|_| !error.is_retryable());
+                delay = again.ok_or_else(|| error.peer_lost(&fetcher.location.address()))?;
             }
         }
         self.request(index, delay);
@@ -133,7 +140,7 @@ impl<P: Page> ExchangeClient<P> {
     }
 
     #[cfg(test)]
-    pub(super) fn held(&self, location: usize) -> Vec<usize> {
+    pub(super) fn held_pages(&self, location: usize) -> Vec<usize> {
         self.pages.iter().filter(|(index, ..)| *index == location).map(|(_, size, _)| *size).collect()
     }
 }
@@ -148,7 +155,7 @@ impl<P> Drop for ExchangeClient<P> {
 
 impl<P> Unpin for ExchangeClient<P> {}
 
-impl<P: Page> Stream for ExchangeClient<P> {
+impl<P: ExchangePage> Stream for ExchangeClient<P> {
     type Item = Result<(usize, P)>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {

@@ -12,7 +12,7 @@ pub(crate) struct MemoryManager {
 }
 
 /// Bytes of the budget, which go back when this is dropped, and so exactly once.
-pub(super) type Lease = OwnedSemaphorePermit;
+pub(super) type MemoryReservation = OwnedSemaphorePermit;
 
 impl MemoryManager {
     pub fn new(limit: usize) -> Self {
@@ -21,7 +21,7 @@ impl MemoryManager {
     }
 
     /// Waits for room. A page above the limit takes the whole budget, so it passes alone.
-    pub(super) async fn reserve(&self, bytes: usize) -> Lease {
+    pub(super) async fn reserve(&self, bytes: usize) -> MemoryReservation {
         let bytes = bytes.min(self.limit as usize) as u32;
         self.free.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed")
     }

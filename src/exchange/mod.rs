@@ -7,8 +7,8 @@
 mod backoff;
 mod buffer;
 mod client;
+mod client_buffer;
 mod memory;
-mod queue;
 mod registry;
 #[cfg(test)]
 mod tests;
@@ -18,16 +18,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
-pub(crate) use backoff::{Backoff, Retry};
-pub(crate) use buffer::{OutputBuffer, Route};
-pub(crate) use client::{ExchangeClient, Limits};
+pub(crate) use backoff::{Backoff, RetryPolicy};
+pub(crate) use buffer::{OutputBuffer, PageRoute};
+pub(crate) use client::{ExchangeClient, ExchangeLimits};
 pub(crate) use memory::MemoryManager;
-pub(crate) use registry::Registry;
+pub(crate) use registry::BufferRegistry;
 
 use crate::error::Result;
 
 /// What the exchange needs to know of a page. A clone shares the page's memory.
-pub(crate) trait Page: Clone + Send + Sync + 'static {
+pub(crate) trait ExchangePage: Clone + Send + Sync + 'static {
     /// The memory that it keeps alive, which is never 0.
     fn size(&self) -> usize;
 
@@ -43,11 +43,11 @@ pub(crate) trait Page: Clone + Send + Sync + 'static {
 }
 
 /// One consumer's view of one producer's buffer, over any transport.
-pub(crate) trait Location<P>: Send + Sync {
+pub(crate) trait BufferLocation<P>: Send + Sync {
     /// Acknowledges every page before `token`, and waits for the pages from there on that fit in
     /// `max_bytes`, or else for one page. It is safe to repeat and to abandon. Over a network the
     /// request leaves at once, so that its delay passes while the consumer works.
-    fn fetch(self: Arc<Self>, token: u64, max_bytes: usize) -> BoxFuture<'static, Result<Reply<P>>>;
+    fn fetch(self: Arc<Self>, token: u64, max_bytes: usize) -> BoxFuture<'static, Result<PageReply<P>>>;
 
     /// Says that the consumer is done, so that the producer keeps nothing more for it.
     fn close(&self);
@@ -57,7 +57,7 @@ pub(crate) trait Location<P>: Send + Sync {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Reply<P> {
+pub(crate) struct PageReply<P> {
     pub pages: Vec<P>,
     pub next_token: u64,
     /// Whether every page there will ever be has been acknowledged.

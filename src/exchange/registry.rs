@@ -8,17 +8,17 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 
-use super::{Location, OutputBuffer, Page, Reply};
+use super::{BufferLocation, ExchangePage, OutputBuffer, PageReply};
 use crate::error::{Error, Result};
 
-pub(crate) struct Registry<P> {
+pub(crate) struct BufferRegistry<P> {
     buffers: Mutex<HashMap<String, Arc<OutputBuffer<P>>>>,
     created: Notify,
     /// How long a request waits for a buffer that does not exist yet.
     patience: Duration,
 }
 
-impl<P: Page> Registry<P> {
+impl<P: ExchangePage> BufferRegistry<P> {
     pub fn new(patience: Duration) -> Arc<Self> {
         Arc::new(Self { buffers: Mutex::default(), created: Notify::new(), patience })
     }
@@ -31,8 +31,8 @@ impl<P: Page> Registry<P> {
     }
 
     /// Where `consumer` finds its pages of a buffer, which need not exist yet.
-    pub fn locate(self: &Arc<Self>, name: String, consumer: usize) -> Arc<dyn Location<P>> {
-        Arc::new(Local { registry: self.clone(), name, consumer, buffer: OnceCell::new() })
+    pub fn locate(self: &Arc<Self>, name: String, consumer: usize) -> Arc<dyn BufferLocation<P>> {
+        Arc::new(LocalBuffer { registry: self.clone(), name, consumer, buffer: OnceCell::new() })
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<OutputBuffer<P>>> {
@@ -54,15 +54,15 @@ impl<P: Page> Registry<P> {
     }
 }
 
-struct Local<P> {
-    registry: Arc<Registry<P>>,
+struct LocalBuffer<P> {
+    registry: Arc<BufferRegistry<P>>,
     name: String,
     consumer: usize,
     buffer: OnceCell<Arc<OutputBuffer<P>>>,
 }
 
-impl<P: Page> Location<P> for Local<P> {
-    fn fetch(self: Arc<Self>, token: u64, max_bytes: usize) -> BoxFuture<'static, Result<Reply<P>>> {
+impl<P: ExchangePage> BufferLocation<P> for LocalBuffer<P> {
+    fn fetch(self: Arc<Self>, token: u64, max_bytes: usize) -> BoxFuture<'static, Result<PageReply<P>>> {
         Box::pin(async move {
             let buffer = self.buffer.get_or_try_init(|| self.registry.find(&self.name)).await?;
             buffer.fetch(self.consumer, token, max_bytes).await

@@ -38,12 +38,13 @@ pub(super) fn write_long(out: &mut Vec<u8>, value: i64) {
 }
 
 /// A library's complaint about the data, which it may quote, made safe to print.
-pub(super) fn fault(cause: impl Display) -> Error {
+pub(super) fn library_error(cause: impl Display) -> Error {
     let printable = |c: char| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c };
     Error::failed(cause.to_string().chars().take(400).map(printable).collect::<String>())
 }
 
 /// Runs a library on bytes from outside. They assert some things that only sound data holds to.
-pub(super) fn distrusting<T>(place: impl Display, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(fault("the data is damaged").within(place)))
+pub(super) fn catch_library_panic<T>(place: impl Display, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(library_error("the data is damaged").context(place)))
 }

@@ -13,28 +13,28 @@ use arrow::compute::filter;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 
-use super::quick::Quick;
-use super::times::Times;
-use super::units::Unit;
+use super::fast_path::FastPath;
+use super::times::TimeFormats;
+use super::units::DebeziumUnit;
 use crate::error::Result;
-use crate::message::Remark;
+use crate::message::DecodeWarning;
 use crate::types::Kind;
 
 /// One huge record does not leave its memory behind.
 const RETAINED_BYTES: usize = 4 << 20;
 
-pub(super) struct Column {
+pub(super) struct ColumnBuilder {
     pub kind: Kind,
-    pub quick: Quick,
+    pub fast_path: FastPath,
     /// How a change format spells its values in the current record, if not as JSON does.
-    pub unit: Option<Unit>,
+    pub unit: Option<DebeziumUnit>,
     /// One for each row: the bits of its value, or where it ends in `bytes` or in `children`.
     words: Vec<i64>,
-    /// Strings and binaries. What is appended here becomes a value by [`Column::close_bytes`].
+    /// Strings and binaries. What is appended here becomes a value by [`ColumnBuilder::close_bytes`].
     pub bytes: Vec<u8>,
     decimals: Vec<i128>,
     /// An array's elements, a map's keys and values, or a row's fields.
-    pub children: Vec<Column>,
+    pub children: Vec<ColumnBuilder>,
     /// The rows that are NULL, in order, so that a value costs nothing here.
     nulls: Vec<usize>,
     /// Those of them that the record did not mention.
@@ -42,13 +42,13 @@ pub(super) struct Column {
     /// How an error names it, such as `address.city`.
     pub name: String,
     data_type: DataType,
-    pub times: Arc<Times>,
+    pub times: Arc<TimeFormats>,
     /// The first value that it ever lost a part of.
     pub loss: Option<String>,
 }
 
-impl Column {
-    pub fn new(name: String, kind: &Kind, times: &Arc<Times>) -> Self {
+impl ColumnBuilder {
+    pub fn new(name: String, kind: &Kind, times: &Arc<TimeFormats>) -> Self {
         let inner = |kind: &Kind| Self::new(name.clone(), kind, times);
         let dot = if name.is_empty() { "" } else { "." };
         let children = match kind {
@@ -63,10 +63,10 @@ impl Column {
         };
         let (words, bytes, decimals, nulls, absent, loss) = Default::default();
         let data_type = kind.clone().nullable().arrow();
-        let (kind, quick, times) = (kind.clone(), Quick::new(kind, times), times.clone());
+        let (kind, quick, times) = (kind.clone(), FastPath::new(kind, times), times.clone());
         Self {
             kind,
-            quick,
+            fast_path: quick,
             unit: None,
             words,
             bytes,
@@ -174,9 +174,10 @@ impl Column {
     }
 
     /// Adds a remark for each column within it that has lost something.
-    pub fn losses(&self, remarks: &mut Vec<Remark>) {
-        remarks.extend(self.loss.clone().map(|text| Remark { about: self.name.clone(), text }));
-        self.children.iter().for_each(|child| child.losses(remarks));
+    pub fn losses(&self, decode_warnings: &mut Vec<DecodeWarning>) {
+        decode_warnings
+            .extend(self.loss.clone().map(|text| DecodeWarning { about: self.name.clone(), text }));
+        self.children.iter().for_each(|child| child.losses(decode_warnings));
     }
 
     pub fn to_array(&self) -> Result<ArrayRef> {
@@ -237,7 +238,7 @@ impl Column {
 fn map(
     field: &FieldRef,
     offsets: OffsetBuffer<i32>,
-    keys: &Column,
+    keys: &ColumnBuilder,
     pair: Vec<ArrayRef>,
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {

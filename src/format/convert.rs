@@ -6,11 +6,11 @@
 use arrow::datatypes::TimeUnit;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::column::Column;
+use super::column::ColumnBuilder;
 use super::decoder::excerpt;
-use super::quick::{Number, Quick};
-use super::times::{DAY, Moment, Spelling, time_of_day};
-use super::window::POWERS_OF_TEN;
+use super::fast_path::{FastPath, ParsedNumber};
+use super::simd::POWERS_OF_TEN;
+use super::times::{DAY, ParsedTime, TimeFormat, time_of_day};
 use crate::function::to_instant;
 use crate::text::{Timestamp, parse_boolean, parse_date, parse_rounded};
 use crate::text::{parse_float, parse_integer, parse_time, significant_digits, trim};
@@ -18,33 +18,33 @@ use crate::types::{Kind, time_unit};
 
 /// Flink's CSV reader cuts a `TIME` to its column's precision, and its JSON reader keeps milliseconds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dialect {
+pub(super) enum TextDialect {
     Json,
     Csv,
 }
 
 const TOO_FINE: &str = "without its last digits";
 
-impl Column {
+impl ColumnBuilder {
     /// Pushes the number at `at`, if the column is for such numbers and `ends` agrees that it ends there.
     #[inline(always)]
     pub fn push_number(&mut self, text: &[u8], at: usize, ends: impl Fn(usize) -> bool) -> Option<usize> {
-        let (word, end) = match self.quick {
-            Quick::Int | Quick::BigInt => {
-                let Number { negative, unscaled, end, .. } = Number::whole(text, at)?;
+        let (word, end) = match self.fast_path {
+            FastPath::Int | FastPath::BigInt => {
+                let ParsedNumber { negative, unscaled, end, .. } = ParsedNumber::whole(text, at)?;
                 let value = if negative { -unscaled } else { unscaled };
-                (i32::try_from(value).is_ok() || matches!(self.quick, Quick::BigInt))
+                (i32::try_from(value).is_ok() || matches!(self.fast_path, FastPath::BigInt))
                     .then_some((value, end))?
             }
-            Quick::Double => {
-                let Number { negative, unscaled, scale, end } = Number::fractional(text, at)?;
+            FastPath::Double => {
+                let ParsedNumber { negative, unscaled, scale, end } = ParsedNumber::fractional(text, at)?;
                 // If both operands are exact, the quotient is rounded only once.
                 let size = unscaled as f64 / POWERS_OF_TEN[scale] as f64;
                 (unscaled < 1 << f64::MANTISSA_DIGITS)
                     .then_some((size.to_bits() as i64 | i64::from(negative) << 63, end))?
             }
-            Quick::Decimal { precision, scale: wanted } => {
-                let Number { negative, unscaled, scale, end } = Number::fractional(text, at)?;
+            FastPath::Decimal { precision, scale: wanted } => {
+                let ParsedNumber { negative, unscaled, scale, end } = ParsedNumber::fractional(text, at)?;
                 let factor = *POWERS_OF_TEN.get(usize::from(wanted).checked_sub(scale)?)?;
                 let limit = POWERS_OF_TEN.get(usize::from(precision - wanted) + scale);
                 (ends(end) && limit.is_none_or(|&limit| unscaled < limit)).then_some(())?;
@@ -59,7 +59,7 @@ impl Column {
     }
 
     /// `None`, and no change, if `text` is no value of the column's type.
-    pub fn push_text(&mut self, text: &[u8], dialect: Dialect) -> Option<()> {
+    pub fn push_text(&mut self, text: &[u8], dialect: TextDialect) -> Option<()> {
         let integer = || parse_integer(trim(text));
         let word = match self.kind {
             Kind::Boolean => parse_boolean(trim(text))?.into(),
@@ -72,7 +72,7 @@ impl Column {
             Kind::Decimal(precision, scale) => {
                 let (unscaled, rounded) = parse_rounded(trim(text), precision, scale).ok()??;
                 if rounded {
-                    self.lose(text, "with its last digits rounded");
+                    self.note_lossy_value(text, "with its last digits rounded");
                 }
                 self.push_decimal(unscaled);
                 return Some(());
@@ -89,15 +89,15 @@ impl Column {
                 self.bytes.len() as i64
             }
             Kind::Date => match (&self.times.date, parse_date(text)) {
-                (Spelling::Standard, Some(days)) => days.into(),
+                (TimeFormat::Standard, Some(days)) => days.into(),
                 _ => self.date(text)?,
             },
             Kind::Time(precision) => {
                 let time = parse_time(text).or_else(|| time_of_day(text))?;
-                let digits = if dialect == Dialect::Csv { precision.min(3) } else { 3 };
+                let digits = if dialect == TextDialect::Csv { precision.min(3) } else { 3 };
                 let finer = time.nanos % 10u32.pow(9 - u32::from(digits));
                 if finer > 0 {
-                    self.lose(text, TOO_FINE);
+                    self.note_lossy_value(text, TOO_FINE);
                 }
                 Timestamp { seconds: time.seconds % DAY, nanos: time.nanos - finer }
                     .to_unit(TimeUnit::Millisecond)?
@@ -106,7 +106,7 @@ impl Column {
                 let (time, unit) = (self.timestamp(text)?, time_unit(precision));
                 let word = time.to_unit(unit)?;
                 if time.is_finer_than(unit) {
-                    self.lose(text, TOO_FINE);
+                    self.note_lossy_value(text, TOO_FINE);
                 }
                 word
             }
@@ -118,10 +118,10 @@ impl Column {
 
     /// Notes that `text` was not read as it stands. `how` completes "was read".
     #[cold]
-    pub fn lose(&mut self, text: &[u8], how: &str) {
-        let Self { loss, kind, name, quick, .. } = self;
+    pub fn note_lossy_value(&mut self, text: &[u8], how: &str) {
+        let Self { loss, kind, name, fast_path: quick, .. } = self;
         loss.get_or_insert_with(|| format!("column '{name}' is {kind}, so {} was read {how}", excerpt(text)));
-        if let Quick::Timestamp(clock) = quick {
+        if let FastPath::Timestamp(clock) = quick {
             clock.allow_finer();
         }
     }
@@ -133,7 +133,7 @@ impl Column {
             return None;
         }
         if wide == 0.0 && significant_digits(text).next().is_some() {
-            self.lose(text, "as zero");
+            self.note_lossy_value(text, "as zero");
         }
         Some(value)
     }
@@ -142,7 +142,7 @@ impl Column {
     fn date(&mut self, text: &[u8]) -> Option<i64> {
         let (Timestamp { seconds, nanos }, _) = self.times.date.read(text)?;
         if seconds % DAY != 0 || nanos > 0 {
-            self.lose(text, "without its time");
+            self.note_lossy_value(text, "without its time");
         }
         Some(seconds.div_euclid(DAY))
     }
@@ -152,7 +152,7 @@ impl Column {
     fn timestamp(&mut self, text: &[u8]) -> Option<Timestamp> {
         let (bare, offset) = text.strip_suffix(b"Z").map_or((text, None), |bare| (bare, Some(0)));
         let (wall, offset) = match (&self.times.timestamp, Timestamp::parse_either(bare)) {
-            (Spelling::Standard, Some(wall)) => (wall, offset),
+            (TimeFormat::Standard, Some(wall)) => (wall, offset),
             _ => self.moment(text)?,
         };
         let is_instant = matches!(self.kind, Kind::TimestampLtz(_));
@@ -161,7 +161,7 @@ impl Column {
             None | Some(0) => wall,
             Some(offset) => {
                 if !is_instant {
-                    self.lose(text, "as its time in UTC");
+                    self.note_lossy_value(text, "as its time in UTC");
                 }
                 Timestamp { seconds: wall.seconds - offset, ..wall }
             }
@@ -169,10 +169,10 @@ impl Column {
     }
 
     #[inline(never)]
-    fn moment(&self, text: &[u8]) -> Option<Moment> {
+    fn moment(&self, text: &[u8]) -> Option<ParsedTime> {
         let spelling = &self.times.timestamp;
         // Eight digits alone are as likely to be a count as a date.
-        let counts = matches!(spelling, Spelling::Standard) && parse_integer(trim(text)).is_some();
+        let counts = matches!(spelling, TimeFormat::Standard) && parse_integer(trim(text)).is_some();
         spelling.read(text).filter(|_| !counts)
     }
 

@@ -6,29 +6,37 @@ use std::sync::Arc;
 use arrow::array::Array;
 use simdutf8::compat::from_utf8;
 
-use super::column::Column;
+use super::column::ColumnBuilder;
 use super::lines::{byte_order_mark, next_line};
-use super::times::Times;
+use super::times::TimeFormats;
 use crate::error::{Error, Result};
-use crate::message::{BadRecord, Batch, Content, Decoded, Decoder, Detected, Raw, Sighting};
+use crate::message::{
+    BadRecord, Batch, ColumnPresence, DecodedBatch, Decoder, DetectedLayout, RawBatch, RawContent,
+};
 use crate::types::{Field, Kind};
 
 /// A stretch of a file, or one message.
 #[derive(Clone, Copy)]
-pub(super) struct Input<'a> {
+pub(super) struct ParserInput<'a> {
     pub text: &'a [u8],
     /// A message is one record, whatever newlines it holds.
     pub is_message: bool,
 }
 
 /// A format's part in decoding. `rows` is a column of the kind `ROW`.
-pub(super) trait Parser: Send + 'static {
+pub(super) trait RecordParser: Send + 'static {
     /// Whether records must be UTF-8, which the parser can then rely on.
     const UTF8: bool = true;
 
     /// Reads the record at `start`, and says where the next one starts. It need not tidy `rows`
     /// when it fails.
-    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize>;
+    fn record(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize>;
 
     /// Where the record after the one at `start` starts, however bad that one is.
     fn skip(&self, text: &[u8], start: usize) -> usize {
@@ -36,34 +44,34 @@ pub(super) trait Parser: Send + 'static {
     }
 
     /// Gets ready for a stretch of a file.
-    fn begin(&mut self, _detected: &Detected) {}
+    fn begin(&mut self, _detected: &DetectedLayout) {}
 
     /// Tells, before `finish`, of the columns that no earlier batch had named.
-    fn sightings(&mut self, _rows: &Column) -> Vec<Sighting> {
+    fn column_presences(&mut self, _rows: &ColumnBuilder) -> Vec<ColumnPresence> {
         Vec::new()
     }
 
     /// Reads a message that has no value.
-    fn tombstone(&self, _rows: &mut Column) {}
+    fn tombstone(&self, _rows: &mut ColumnBuilder) {}
 
     /// How many rows `finish` would give.
-    fn count(&self, rows: &Column) -> usize {
+    fn count(&self, rows: &ColumnBuilder) -> usize {
         rows.len()
     }
 
-    fn finish(&mut self, rows: &Column) -> Result<Batch> {
-        Ok(Batch::new(rows.children.iter().map(Column::to_array).collect::<Result<_>>()?, rows.len()))
+    fn finish(&mut self, rows: &ColumnBuilder) -> Result<Batch> {
+        Ok(Batch::new(rows.children.iter().map(ColumnBuilder::to_array).collect::<Result<_>>()?, rows.len()))
     }
 }
 
 /// Decides on the faults that a record can survive.
-pub(super) struct Flaws {
+pub(super) struct FieldErrors {
     tolerated: bool,
     /// The first that was tolerated in the current record.
     first: Option<Error>,
 }
 
-impl Flaws {
+impl FieldErrors {
     #[cold]
     pub fn tolerate(&mut self, flaw: impl FnOnce() -> Error) -> Result<()> {
         if !self.tolerated {
@@ -75,8 +83,8 @@ impl Flaws {
 
     /// Puts a NULL in place of `text`, which is no value of the column's type.
     #[cold]
-    pub fn bad_value(&mut self, column: &mut Column, text: &[u8]) -> Result<()> {
-        let Column { name, kind, .. } = &*column;
+    pub fn bad_value(&mut self, column: &mut ColumnBuilder, text: &[u8]) -> Result<()> {
+        let ColumnBuilder { name, kind, .. } = &*column;
         self.tolerate(|| {
             let fault = Error::failed(format!("column '{name}': cannot read {} as {kind}", excerpt(text)));
             column.hint(text).into_iter().fold(fault, Error::hint)
@@ -101,28 +109,33 @@ pub(super) fn excerpt(text: &[u8]) -> String {
 
 pub(super) struct RecordDecoder<P> {
     parser: P,
-    rows: Column,
-    flaws: Flaws,
+    rows: ColumnBuilder,
+    field_errors: FieldErrors,
     origins: Vec<u32>,
     bad: Vec<BadRecord>,
 }
 
-impl<P: Parser> RecordDecoder<P> {
-    pub fn boxed(parser: P, fields: Vec<Field>, ignore_errors: bool, times: &Arc<Times>) -> Box<dyn Decoder> {
-        let rows = Column::new(String::new(), &Kind::Row(fields), times);
-        let flaws = Flaws { tolerated: ignore_errors, first: None };
-        Box::new(Self { parser, rows, flaws, origins: Vec::new(), bad: Vec::new() })
+impl<P: RecordParser> RecordDecoder<P> {
+    pub fn boxed(
+        parser: P,
+        fields: Vec<Field>,
+        ignore_errors: bool,
+        times: &Arc<TimeFormats>,
+    ) -> Box<dyn Decoder> {
+        let rows = ColumnBuilder::new(String::new(), &Kind::Row(fields), times);
+        let field_errors = FieldErrors { tolerated: ignore_errors, first: None };
+        Box::new(Self { parser, rows, field_errors, origins: Vec::new(), bad: Vec::new() })
     }
 
     /// `passed` hears of each record of a text.
-    fn read(&mut self, raw: &Raw, mut passed: impl FnMut(&Self, Range<usize>)) -> Result<()> {
+    fn read(&mut self, raw: &RawBatch, mut passed: impl FnMut(&Self, Range<usize>)) -> Result<()> {
         match &raw.content {
-            Content::Text(text) => {
+            RawContent::Text(text) => {
                 self.parser.begin(&raw.split.detected);
                 let (mut at, mut valid) = (0, Self::valid_until(text, 0));
                 while at < text.len() {
                     let start = at;
-                    at = self.record(Input { text, is_message: false }, at, valid, |end| start..end);
+                    at = self.record(ParserInput { text, is_message: false }, at, valid, |end| start..end);
                     passed(self, start..at);
                     if at > valid {
                         valid = Self::valid_until(text, at);
@@ -136,7 +149,9 @@ impl<P: Parser> RecordDecoder<P> {
                     if let Some(text) = message {
                         let start = if P::UTF8 { byte_order_mark(text) } else { 0 };
                         let valid = Self::valid_until(text, 0);
-                        self.record(Input { text, is_message: true }, start, valid, |_| index..index + 1);
+                        self.record(ParserInput { text, is_message: true }, start, valid, |_| {
+                            index..index + 1
+                        });
                     } else {
                         self.parser.tombstone(&mut self.rows);
                     }
@@ -155,7 +170,7 @@ impl<P: Parser> RecordDecoder<P> {
     #[inline(always)]
     fn record(
         &mut self,
-        input: Input,
+        input: ParserInput,
         start: usize,
         valid: usize,
         at: impl Fn(usize) -> Range<usize>,
@@ -168,9 +183,9 @@ impl<P: Parser> RecordDecoder<P> {
                 .then_some("if the whole file is in another encoding, set 'source.charset' to its name");
             Err(hint.into_iter().fold(Error::failed(fault), Error::hint))
         } else {
-            self.parser.record(input, start, &mut self.rows, &mut self.flaws)
+            self.parser.record(input, start, &mut self.rows, &mut self.field_errors)
         };
-        let (next, fault) = match (parsed, self.flaws.first.take()) {
+        let (next, fault) = match (parsed, self.field_errors.first.take()) {
             (Ok(next), None) => return next,
             (Ok(next), Some(flaw)) => (next, flaw),
             (Err(fault), _) => {
@@ -183,23 +198,29 @@ impl<P: Parser> RecordDecoder<P> {
     }
 
     /// Hands over all that `read` has gathered, if it succeeded.
-    fn finish(&mut self, read: Result<()>) -> Result<Decoded> {
-        let sightings = self.parser.sightings(&self.rows);
-        let (batch, mut remarks) = (self.parser.finish(&self.rows), Vec::new());
-        self.rows.losses(&mut remarks);
+    fn finish(&mut self, read: Result<()>) -> Result<DecodedBatch> {
+        let column_presences = self.parser.column_presences(&self.rows);
+        let (batch, mut decode_warnings) = (self.parser.finish(&self.rows), Vec::new());
+        self.rows.losses(&mut decode_warnings);
         self.rows.truncate(0);
         let (origins, bad) = (std::mem::take(&mut self.origins), std::mem::take(&mut self.bad));
-        Ok(Decoded { batch: read.and(batch)?, origins, bad, remarks, sightings })
+        Ok(DecodedBatch {
+            batch: read.and(batch)?,
+            origins,
+            bad_records: bad,
+            decode_warnings,
+            column_presences,
+        })
     }
 }
 
-impl<P: Parser> Decoder for RecordDecoder<P> {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
+impl<P: RecordParser> Decoder for RecordDecoder<P> {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
         let read = self.read(raw, |_, _| {});
         self.finish(read)
     }
 
-    fn extents(&mut self, raw: &Raw) -> Result<Vec<Range<usize>>> {
+    fn record_ranges(&mut self, raw: &RawBatch) -> Result<Vec<Range<usize>>> {
         let mut extents = Vec::new();
         let read = self.read(raw, |decoder, at| extents.resize(decoder.parser.count(&decoder.rows), at));
         self.finish(read).map(|_| extents)

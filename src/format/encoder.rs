@@ -13,7 +13,7 @@ use crate::message::Batch;
 pub(super) type RowWriter<'a> = Box<dyn FnMut(&mut Vec<u8>, usize) -> Result<()> + 'a>;
 
 /// A format's part in encoding.
-pub(super) trait Layout: Send + Sync {
+pub(super) trait RowEncoder: Send + Sync {
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a>;
 
     /// The rows whose message has no value at all.
@@ -24,10 +24,10 @@ pub(super) trait Layout: Send + Sync {
 
 /// Turns each row into one record.
 #[derive(Clone)]
-pub(crate) struct Encoder(Arc<dyn Layout>);
+pub(crate) struct RecordEncoder(Arc<dyn RowEncoder>);
 
-impl Encoder {
-    pub(super) fn new(layout: impl Layout + 'static) -> Self {
+impl RecordEncoder {
+    pub(super) fn new(layout: impl RowEncoder + 'static) -> Self {
         Self(Arc::new(layout))
     }
 

@@ -5,29 +5,29 @@ use std::io::{BufReader, Read, Seek};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use indexmap::IndexMap;
 
-use super::binary::distrusting;
+use super::binary::catch_library_panic;
 use super::regional::number;
-use super::times::{Spelling, time_of_day};
+use super::times::{TimeFormat, time_of_day};
 use crate::error::Result;
-use crate::message::Seekable;
+use crate::message::SeekableFile;
 use crate::text::{parse_float, parse_integer};
 use crate::types::{Field, Kind};
 
 /// The narrowest type that holds every value so far.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) enum Guess {
+pub(crate) enum InferredType {
     #[default]
     Unknown,
     Scalar(Kind),
     /// Numbers with a decimal comma, and whether one of them has no other reading.
     Commas(bool),
-    Array(Box<Guess>),
-    Row(IndexMap<String, Guess>),
+    Array(Box<InferredType>),
+    Row(IndexMap<String, InferredType>),
 }
 
 const WIDE: Kind = Kind::Decimal(38, 0);
 
-impl Guess {
+impl InferredType {
     pub(super) const TEXT: Self = Self::Scalar(Kind::STRING);
 
     /// Takes in a cell of CSV.
@@ -71,7 +71,7 @@ impl Guess {
                 .unwrap_or(9)
         };
         Self::Scalar(
-            match Spelling::Standard
+            match TimeFormat::Standard
                 .read(text)
                 .filter(|_| has_time || text.contains(&b'-') || text.contains(&b'/'))
             {
@@ -88,7 +88,7 @@ impl Guess {
 
     /// Takes in a scalar.
     pub(super) fn add(&mut self, value: Self) {
-        use Guess::{Commas, Scalar, Unknown};
+        use InferredType::{Commas, Scalar, Unknown};
         use Kind::{BigInt, Date, Decimal, Double, Time, Timestamp, TimestampLtz};
         *self = match (std::mem::take(self), value) {
             (Unknown, known) | (known, Unknown) => known,
@@ -125,14 +125,15 @@ impl Guess {
 }
 
 /// The format and the columns of a file that declares them. A column of no type of ours is `NULL`.
-pub(crate) fn declared(mut file: Box<dyn Seekable>) -> Result<Option<(&'static str, Vec<Field>)>> {
+pub(crate) fn declared(mut file: Box<dyn SeekableFile>) -> Result<Option<(&'static str, Vec<Field>)>> {
     let mut magic = [0; 4];
     Ok(match file.read_exact(&mut magic).and_then(|()| file.rewind()).map(|()| &magic) {
-        Ok(b"PAR1" | b"PARE") => {
-            Some(("parquet", fields(distrusting("footer", || super::parquet::declared(&*file))?.fields())))
-        }
+        Ok(b"PAR1" | b"PARE") => Some((
+            "parquet",
+            fields(catch_library_panic("footer", || super::parquet::declared(&*file))?.fields()),
+        )),
         Ok(b"Obj\x01") => {
-            Some(("avro", distrusting("header", || super::avro::declared(BufReader::new(file)))?))
+            Some(("avro", catch_library_panic("header", || super::avro::declared(BufReader::new(file)))?))
         }
         _ => None,
     })

@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memchr2, memrchr};
 
-use super::window::byte;
+use super::simd::byte;
 use crate::message::Framer;
 
 #[derive(Default)]

@@ -12,26 +12,26 @@ mod convert;
 mod csv;
 mod decoder;
 mod encoder;
+mod fast_path;
 mod guess;
 mod json;
 mod lines;
 mod parquet;
 mod protobuf;
-mod quick;
 mod raw;
 mod regional;
+mod simd;
 #[cfg(test)]
 mod tests;
 mod times;
 mod units;
-mod window;
 
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use csv::{Sheet, csv_for_results};
-pub(crate) use encoder::Encoder;
-pub(crate) use guess::{Guess, declared};
+pub(crate) use csv::{CsvLayout, csv_for_results};
+pub(crate) use encoder::RecordEncoder;
+pub(crate) use guess::{InferredType, declared};
 pub(crate) use json::json_for_results;
 
 use crate::config::{OptionReader, Zone};
@@ -78,7 +78,7 @@ pub(crate) trait Format: Send + Sync {
     }
 
     /// Fields that the format cannot hold are refused.
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder>;
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder>;
 }
 
 /// Finds a format, and takes all of its options: those for reading and those for writing.
@@ -98,7 +98,7 @@ pub(crate) fn by_name(
         "debezium-json" => Arc::new(cdc::Cdc::debezium(options, zone)?),
         "canal-json" => Arc::new(cdc::Cdc::canal(options, zone)?),
         "avro" => Arc::new(avro::Avro::new(options)?),
-        "avro-confluent" => Arc::new(avro::Confluent::new(options, subject)?),
+        "avro-confluent" => Arc::new(avro::ConfluentAvro::new(options, subject)?),
         "parquet" => Arc::new(parquet::Parquet::new(options)?),
         "protobuf" => Arc::new(protobuf::Protobuf::new(options, folder)?),
         _ => {

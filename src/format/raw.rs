@@ -3,10 +3,10 @@
 use arrow::array::{Array, AsArray};
 use arrow::buffer::NullBuffer;
 
-use super::column::Column;
-use super::convert::Dialect;
-use super::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
-use super::encoder::{Encoder, Layout, RowWriter};
+use super::column::ColumnBuilder;
+use super::convert::TextDialect;
+use super::decoder::{FieldErrors, ParserInput, RecordDecoder, RecordParser, excerpt};
+use super::encoder::{RecordEncoder, RowEncoder, RowWriter};
 use super::lines::{byte_order_mark, next_line};
 use super::{Format, cannot_hold, project};
 use crate::config::{OptionReader, choose};
@@ -15,7 +15,7 @@ use crate::message::{Batch, Decoder};
 use crate::types::{Field, Kind};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Charset {
+enum RawCharset {
     Utf8,
     /// One byte for each of the first so many characters.
     Narrow(u32),
@@ -23,19 +23,19 @@ enum Charset {
     Utf16(Option<bool>),
 }
 
-const CHARSETS: [(&str, Charset); 9] = [
-    ("UTF-8", Charset::Utf8),
-    ("UTF8", Charset::Utf8),
-    ("US-ASCII", Charset::Narrow(128)),
-    ("ASCII", Charset::Narrow(128)),
-    ("ISO-8859-1", Charset::Narrow(256)),
-    ("latin1", Charset::Narrow(256)),
-    ("UTF-16", Charset::Utf16(None)),
-    ("UTF-16BE", Charset::Utf16(Some(true))),
-    ("UTF-16LE", Charset::Utf16(Some(false))),
+const CHARSETS: [(&str, RawCharset); 9] = [
+    ("UTF-8", RawCharset::Utf8),
+    ("UTF8", RawCharset::Utf8),
+    ("US-ASCII", RawCharset::Narrow(128)),
+    ("ASCII", RawCharset::Narrow(128)),
+    ("ISO-8859-1", RawCharset::Narrow(256)),
+    ("latin1", RawCharset::Narrow(256)),
+    ("UTF-16", RawCharset::Utf16(None)),
+    ("UTF-16BE", RawCharset::Utf16(Some(true))),
+    ("UTF-16LE", RawCharset::Utf16(Some(false))),
 ];
 
-impl Charset {
+impl RawCharset {
     /// Appends `bytes` as UTF-8, if they are text in this charset.
     fn decode(self, bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
         let mut push =
@@ -72,7 +72,7 @@ impl Charset {
 
 #[derive(Clone, Copy)]
 pub(super) struct RawFormat {
-    charset: Charset,
+    charset: RawCharset,
     big_endian: bool,
 }
 
@@ -82,7 +82,7 @@ impl RawFormat {
             |text: &str| choose("endianness", text, &[("big-endian", true), ("little-endian", false)]);
         let charset = options.get_with("raw.charset", |text| choose("charset", text, &CHARSETS))?;
         let big_endian = options.get_with("raw.endianness", order)?.unwrap_or(true);
-        Ok(Self { charset: charset.unwrap_or(Charset::Utf8), big_endian })
+        Ok(Self { charset: charset.unwrap_or(RawCharset::Utf8), big_endian })
     }
 }
 
@@ -119,15 +119,21 @@ impl Format for RawFormat {
         Ok(RecordDecoder::boxed(*self, project(fields, columns), false, &Default::default()))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
-        Ok(Encoder::new(Values(*self, only_kind(fields)?.clone())))
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
+        Ok(RecordEncoder::new(RawEncoder(*self, only_kind(fields)?.clone())))
     }
 }
 
-impl Parser for RawFormat {
+impl RecordParser for RawFormat {
     const UTF8: bool = false;
 
-    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+    fn record(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
         let (mut value, mut end) = (input.text, input.text.len());
         if !input.is_message {
             end = next_line(input.text, start);
@@ -136,15 +142,15 @@ impl Parser for RawFormat {
         }
         if let Some(column) = rows.children.first_mut() {
             // A byte-order mark is no part of a line of text. Joined files have one for each part.
-            if !input.is_message && self.charset == Charset::Utf8 && column.kind.is_string() {
+            if !input.is_message && self.charset == RawCharset::Utf8 && column.kind.is_string() {
                 value = &value[byte_order_mark(value)..];
             }
             let word = |word: i64, byte: &u8| word << 8 | i64::from(*byte);
             match width(&column.kind) {
                 // Any other byte is text, so that a line such as `0` or `f` is not taken for true.
                 Some(_) if column.kind == Kind::Boolean && !matches!(value, [0 | 1]) => {
-                    if column.push_text(value, Dialect::Csv).is_none() {
-                        flaws.bad_value(column, value)?;
+                    if column.push_text(value, TextDialect::Csv).is_none() {
+                        field_errors.bad_value(column, value)?;
                     }
                 }
                 Some(width) if value.len() != width => {
@@ -161,7 +167,7 @@ impl Parser for RawFormat {
                 }
                 None => match self.charset.decode(value, &mut column.bytes) {
                     Some(()) => column.close_bytes(),
-                    None => flaws
+                    None => field_errors
                         .bad_value(column, value)
                         .map_err(|fault| fault.hint("set 'raw.charset', or declare the column as BYTES"))?,
                 },
@@ -171,14 +177,14 @@ impl Parser for RawFormat {
         Ok(end)
     }
 
-    fn tombstone(&self, rows: &mut Column) {
+    fn tombstone(&self, rows: &mut ColumnBuilder) {
         rows.push_null();
     }
 }
 
-struct Values(RawFormat, Kind);
+struct RawEncoder(RawFormat, Kind);
 
-impl Layout for Values {
+impl RowEncoder for RawEncoder {
     fn nulls(&self, batch: &Batch) -> Option<NullBuffer> {
         batch.columns[0].logical_nulls()
     }

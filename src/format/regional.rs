@@ -8,7 +8,7 @@ use crate::text::parse_date;
 
 /// What a table's options and a file's first rows say.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Region {
+pub(super) struct RegionalFormat {
     /// `csv.decimal-separator`.
     pub point: Option<char>,
     pub shown_point: Option<char>,
@@ -16,9 +16,9 @@ pub(super) struct Region {
     pub day_first: Option<bool>,
 }
 
-impl Region {
+impl RegionalFormat {
     /// Whether a number that is spelt the usual way could mean something else.
-    pub fn doubts_points(self) -> bool {
+    pub fn is_point_ambiguous(self) -> bool {
         self.point.or(self.shown_point).map_or(self.points_are_unclear, |point| point == ',')
     }
 

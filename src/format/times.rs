@@ -7,47 +7,47 @@ use chrono::Month;
 
 use crate::config::{OptionReader, Zone};
 use crate::error::{Error, Result};
-use crate::function::Pattern;
+use crate::function::TimePattern;
 use crate::text::{Timestamp, days_from_civil, days_in_month, parse_decimal, trim};
 use crate::types::Kind;
 
 pub(super) const DAY: i64 = 86_400;
 
 /// A wall-clock time, and how many seconds it is ahead of UTC if its text says.
-pub(super) type Moment = (Timestamp, Option<i64>);
+pub(super) type ParsedTime = (Timestamp, Option<i64>);
 
 /// How one table spells its times.
-pub(super) struct Times {
+pub(super) struct TimeFormats {
     /// The name that the options start with.
     format: &'static str,
-    pub timestamp: Spelling,
-    pub date: Spelling,
+    pub timestamp: TimeFormat,
+    pub date: TimeFormat,
     /// Of an instant that names none.
     pub zone: Zone,
 }
 
 #[derive(Default)]
-pub(super) enum Spelling {
+pub(super) enum TimeFormat {
     #[default]
     Standard,
-    Pattern(Pattern),
+    Pattern(TimePattern),
     /// A count of this unit since 1970, or else a standard spelling.
-    Epoch(Unit),
+    Epoch(EpochUnit),
 }
 
 /// A length of time: `factor` times ten to the power of `digits` nanoseconds.
 #[derive(Clone, Copy)]
-pub(super) struct Unit {
+pub(super) struct EpochUnit {
     factor: i64,
     digits: u8,
 }
 
-const UNITS: [(&str, Unit); 5] = [
-    ("epoch-days", Unit { factor: DAY, digits: 9 }),
-    ("epoch-seconds", Unit { factor: 1, digits: 9 }),
-    ("epoch-millis", Unit { factor: 1, digits: 6 }),
-    ("epoch-micros", Unit { factor: 1, digits: 3 }),
-    ("epoch-nanos", Unit { factor: 1, digits: 0 }),
+const UNITS: [(&str, EpochUnit); 5] = [
+    ("epoch-days", EpochUnit { factor: DAY, digits: 9 }),
+    ("epoch-seconds", EpochUnit { factor: 1, digits: 9 }),
+    ("epoch-millis", EpochUnit { factor: 1, digits: 6 }),
+    ("epoch-micros", EpochUnit { factor: 1, digits: 3 }),
+    ("epoch-nanos", EpochUnit { factor: 1, digits: 0 }),
 ];
 
 /// Whether `time` is in one of these years.
@@ -56,25 +56,25 @@ fn is_within(time: Timestamp, years: Range<i32>) -> bool {
     (start..end).contains(&time.seconds)
 }
 
-impl Default for Times {
+impl Default for TimeFormats {
     fn default() -> Self {
-        Self { format: "", timestamp: Spelling::Standard, date: Spelling::Standard, zone: Zone::UTC }
+        Self { format: "", timestamp: TimeFormat::Standard, date: TimeFormat::Standard, zone: Zone::UTC }
     }
 }
 
-impl Times {
+impl TimeFormats {
     pub fn new(format: &'static str, options: &mut OptionReader, zone: Zone) -> Result<Arc<Self>> {
         let mut spelling = |of: &str| {
             let key = format!("{format}.{of}-format.pattern");
-            options.get_with(&key, Spelling::new).map(Option::unwrap_or_default)
+            options.get_with(&key, TimeFormat::new).map(Option::unwrap_or_default)
         };
         Ok(Arc::new(Self { format, timestamp: spelling("timestamp")?, date: spelling("date")?, zone }))
     }
 
     pub fn check_writable(&self) -> Result<()> {
         let of = match (&self.timestamp, &self.date) {
-            (Spelling::Standard, Spelling::Standard) => return Ok(()),
-            (Spelling::Standard, _) => "date",
+            (TimeFormat::Standard, TimeFormat::Standard) => return Ok(()),
+            (TimeFormat::Standard, _) => "date",
             _ => "timestamp",
         };
         Err(Error::unsupported(format!("writing with '{}.{of}-format.pattern'", self.format))
@@ -90,7 +90,7 @@ impl Times {
             _ => kind.is_timestamp().then_some(("timestamp", " HH:mm[:ss]"))?,
         };
         let (text, set) = (trim(text), format!("set '{}.{of}-format.pattern' to", self.format));
-        if let Some((1..=12, 1..=12, _)) = Cursor(text).two_and_year() {
+        if let Some((1..=12, 1..=12, _)) = TextCursor(text).two_and_year() {
             let mark = char::from(*text.iter().find(|byte| !byte.is_ascii_digit())?);
             let [day, month] =
                 [["d", "M"], ["M", "d"]].map(|[a, b]| format!("'{a}{mark}{b}{mark}yyyy{time}'"));
@@ -100,13 +100,13 @@ impl Times {
         }
         if parse_decimal(text, 38, 0).is_err() {
             // No pattern helps a day that the calendar lacks.
-            let is_impossible = Cursor(text).date().is_some_and(|date| midnight(date).is_none());
+            let is_impossible = TextCursor(text).date().is_some_and(|date| midnight(date).is_none());
             return (!is_impossible).then(|| format!("{set} its spelling, such as 'dd.MM.yyyy{time}'"));
         }
         // Within these years a count has at most one unit. A spreadsheet's count of days, which starts
         // in 1900, is outside them. Debezium gives each column a unit of its own.
         let likely = UNITS.iter().filter(|_| self.format != "debezium-json").find_map(|&(name, unit)| {
-            let (time, _) = Spelling::Epoch(unit).read(text)?;
+            let (time, _) = TimeFormat::Epoch(unit).read(text)?;
             is_within(time, 1980..2070).then_some((name, time))
         });
         let Some((name, time)) = likely else {
@@ -121,15 +121,15 @@ impl Times {
     }
 }
 
-impl Spelling {
+impl TimeFormat {
     fn new(text: &str) -> Result<Self> {
         match text.starts_with("epoch") {
             true => crate::config::choose("unit", text, &UNITS).map(Self::Epoch),
-            false => Pattern::exact(text).map(Self::Pattern),
+            false => TimePattern::exact(text).map(Self::Pattern),
         }
     }
 
-    pub fn read(&self, text: &[u8]) -> Option<Moment> {
+    pub fn read(&self, text: &[u8]) -> Option<ParsedTime> {
         let text = trim(text);
         let moment = match self {
             Self::Pattern(pattern) => {
@@ -142,7 +142,7 @@ impl Spelling {
                 let seconds = i64::try_from(nanos.div_euclid(1_000_000_000)).ok()?;
                 (Timestamp { seconds, nanos: nanos.rem_euclid(1_000_000_000) as u32 }, Some(0))
             }
-            _ => return Cursor(text).moment(),
+            _ => return TextCursor(text).moment(),
         };
         // A year beyond these is a slip, or a count of finer units.
         is_within(moment.0, 0..10_000).then_some(moment)
@@ -151,7 +151,7 @@ impl Spelling {
 
 /// A time of day, as that time on 1970-01-01. `24:00` is the day's end.
 pub(super) fn time_of_day(text: &[u8]) -> Option<Timestamp> {
-    let mut cursor = Cursor(trim(text));
+    let mut cursor = TextCursor(trim(text));
     cursor.time(false).filter(|_| matches!(cursor.0, b"" | b"Z"))
 }
 
@@ -163,10 +163,10 @@ fn midnight((year, month, day): (i32, u32, u32)) -> Option<i64> {
 
 /// What is left of a text.
 #[derive(Clone, Copy)]
-struct Cursor<'a>(&'a [u8]);
+struct TextCursor<'a>(&'a [u8]);
 
-impl<'a> Cursor<'a> {
-    fn moment(mut self) -> Option<Moment> {
+impl<'a> TextCursor<'a> {
+    fn moment(mut self) -> Option<ParsedTime> {
         let midnight = midnight(self.date()?)?;
         if self.0.is_empty() {
             return Some((Timestamp { seconds: midnight, nanos: 0 }, None));
@@ -270,7 +270,7 @@ impl<'a> Cursor<'a> {
     }
 
     fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        let digits = Cursor(&self.0[..most.min(self.0.len())]).run(u8::is_ascii_digit);
+        let digits = TextCursor(&self.0[..most.min(self.0.len())]).run(u8::is_ascii_digit);
         self.0 = &self.0[digits.len()..];
         (digits.len() >= least)
             .then(|| digits.iter().fold(0, |value, digit| value * 10 + u32::from(digit - b'0')))

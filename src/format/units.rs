@@ -7,16 +7,16 @@ use arrow::datatypes::{TimeUnit, i256};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use super::column::Column;
-use super::convert::Dialect;
-use super::decoder::{Flaws, excerpt};
-use super::times::{DAY, Spelling};
+use super::column::ColumnBuilder;
+use super::convert::TextDialect;
+use super::decoder::{FieldErrors, excerpt};
+use super::times::{DAY, TimeFormat};
 use crate::error::{Error, Result};
 use crate::text::{Timestamp, days_from_civil, parse_decimal, parse_integer};
 use crate::types::{Kind, time_unit};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unit {
+pub(super) enum DebeziumUnit {
     /// A time or a decimal of Debezium's, for which neither a schema nor an option gives a unit.
     Unnamed,
     /// Counts since 1970.
@@ -40,47 +40,47 @@ pub(super) fn is_fractional(kind: &Kind) -> bool {
 
 /// Pushes the text of a JSON string if `is_string`, or else of any other value but `null`.
 pub(super) fn push_in_unit(
-    column: &mut Column,
-    unit: Unit,
+    column: &mut ColumnBuilder,
+    unit: DebeziumUnit,
     text: &[u8],
     is_string: bool,
-    flaws: &mut Flaws,
+    field_errors: &mut FieldErrors,
 ) -> Result<()> {
     let pushed = if is_temporal(&column.kind) {
         push_time(column, unit, text)
     } else {
         push_other(column, unit, text, is_string)
     };
-    pushed.map_or_else(|| refuse(column, text, unit, flaws), Ok)
+    pushed.map_or_else(|| refuse(column, text, unit, field_errors), Ok)
 }
 
-fn push_time(column: &mut Column, unit: Unit, text: &[u8]) -> Option<()> {
+fn push_time(column: &mut ColumnBuilder, unit: DebeziumUnit, text: &[u8]) -> Option<()> {
     // Debezium's dates are days in all of its modes, so they need no schema.
     let is_days = |count: i64| {
-        let is_patterned = matches!(column.times.date, Spelling::Pattern(_));
+        let is_patterned = matches!(column.times.date, TimeFormat::Pattern(_));
         column.kind == Kind::Date && !is_patterned && is_in_calendar(count)
     };
     match parse_integer(text) {
-        Some(count) if unit != Unit::Unnamed => push_count(column, text, count, unit),
-        Some(count) if is_days(count) => push_count(column, text, count, Unit::Days),
+        Some(count) if unit != DebeziumUnit::Unnamed => push_count(column, text, count, unit),
+        Some(count) if is_days(count) => push_count(column, text, count, DebeziumUnit::Days),
         // Under 'time.precision.mode' = 'isostring', a date ends in Z.
         _ if let [date @ .., b'Z'] = text
             && date.len() == 10 =>
         {
-            column.push_text(date, Dialect::Json)
+            column.push_text(date, TextDialect::Json)
         }
-        _ => column.push_text(text, Dialect::Json),
+        _ => column.push_text(text, TextDialect::Json),
     }
 }
 
-fn push_other(column: &mut Column, unit: Unit, text: &[u8], is_string: bool) -> Option<()> {
+fn push_other(column: &mut ColumnBuilder, unit: DebeziumUnit, text: &[u8], is_string: bool) -> Option<()> {
     #[derive(Deserialize)]
     struct VariableScaleDecimal {
         scale: i32,
         value: String,
     }
     match unit {
-        Unit::Latin1 => {
+        DebeziumUnit::Latin1 => {
             let bytes =
                 str::from_utf8(text).ok().filter(|_| is_string)?.chars().map(|c| u8::try_from(c).ok());
             column.bytes.extend(bytes.collect::<Option<Vec<u8>>>()?);
@@ -88,12 +88,12 @@ fn push_other(column: &mut Column, unit: Unit, text: &[u8], is_string: bool) -> 
             Some(())
         }
         // Kafka Connect can also write a decimal as a number, under the same schema.
-        Unit::Scale(scale) if is_string => push_unscaled(column, text, scale),
+        DebeziumUnit::Scale(scale) if is_string => push_unscaled(column, text, scale),
         _ if text.starts_with(b"{") => {
             let VariableScaleDecimal { scale, value } = serde_json::from_slice(text).ok()?;
             push_unscaled(column, value.as_bytes(), scale)
         }
-        _ => column.push_text(text, Dialect::Json),
+        _ => column.push_text(text, TextDialect::Json),
     }
 }
 
@@ -101,18 +101,18 @@ fn is_in_calendar(days: i64) -> bool {
     (days_from_civil(0, 1, 1)..days_from_civil(10_000, 1, 1)).contains(&days)
 }
 
-fn push_count(column: &mut Column, text: &[u8], count: i64, unit: Unit) -> Option<()> {
+fn push_count(column: &mut ColumnBuilder, text: &[u8], count: i64, unit: DebeziumUnit) -> Option<()> {
     let time = match unit {
-        Unit::Days => Timestamp { seconds: count.checked_mul(DAY)?, nanos: 0 },
-        Unit::Epoch(unit) | Unit::TimeOfDay(unit) => Timestamp::from_unit(count, unit),
-        Unit::Unnamed | Unit::Scale(_) | Unit::Latin1 => return None,
+        DebeziumUnit::Days => Timestamp { seconds: count.checked_mul(DAY)?, nanos: 0 },
+        DebeziumUnit::Epoch(unit) | DebeziumUnit::TimeOfDay(unit) => Timestamp::from_unit(count, unit),
+        DebeziumUnit::Unnamed | DebeziumUnit::Scale(_) | DebeziumUnit::Latin1 => return None,
     };
     let in_unit = |time: Timestamp, unit| Some((time.to_unit(unit)?, time.is_finer_than(unit)));
     let (word, is_cut) = match (&column.kind, unit) {
-        (Kind::Time(_), Unit::TimeOfDay(_)) if (0..=DAY).contains(&time.seconds) => {
+        (Kind::Time(_), DebeziumUnit::TimeOfDay(_)) if (0..=DAY).contains(&time.seconds) => {
             in_unit(Timestamp { seconds: time.seconds % DAY, ..time }, TimeUnit::Millisecond)?
         }
-        (_, Unit::TimeOfDay(_)) => return None,
+        (_, DebeziumUnit::TimeOfDay(_)) => return None,
         _ if !is_in_calendar(time.seconds.div_euclid(DAY)) => return None,
         (Kind::Date, _) => (time.seconds.div_euclid(DAY), time.seconds % DAY != 0 || time.nanos > 0),
         (&(Kind::Timestamp(precision) | Kind::TimestampLtz(precision)), _) => {
@@ -121,7 +121,7 @@ fn push_count(column: &mut Column, text: &[u8], count: i64, unit: Unit) -> Optio
         _ => return None,
     };
     if is_cut {
-        column.lose(
+        column.note_lossy_value(
             text,
             if column.kind == Kind::Date { "without its time" } else { "without its last digits" },
         );
@@ -130,29 +130,34 @@ fn push_count(column: &mut Column, text: &[u8], count: i64, unit: Unit) -> Optio
     Some(())
 }
 
-fn push_unscaled(column: &mut Column, base64: &[u8], scale: i32) -> Option<()> {
+fn push_unscaled(column: &mut ColumnBuilder, base64: &[u8], scale: i32) -> Option<()> {
     let bytes = BASE64_STANDARD.decode(base64).ok()?;
     let mut extended = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 32];
     extended[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
     let text = format!("{}E{}", i256::from_be_bytes(extended), -i64::from(scale));
-    column.push_text(text.as_bytes(), Dialect::Json)
+    column.push_text(text.as_bytes(), TextDialect::Json)
 }
 
 /// Reports a value that cannot be read, and names the option if it only lacks its unit.
 #[cold]
-fn refuse(column: &mut Column, text: &[u8], unit: Unit, flaws: &mut Flaws) -> Result<()> {
-    let Column { name, kind, .. } = &*column;
+fn refuse(
+    column: &mut ColumnBuilder,
+    text: &[u8],
+    unit: DebeziumUnit,
+    field_errors: &mut FieldErrors,
+) -> Result<()> {
+    let ColumnBuilder { name, kind, .. } = &*column;
     // The name starts with that of its image.
     let option =
         format!("set 'debezium-json.fields.{}", name.split_once('.').map_or(&**name, |(_, rest)| rest));
     let (why, hint) = match unit {
-        Unit::Unnamed if is_temporal(kind) && parse_integer(text).is_some() => (
+        DebeziumUnit::Unnamed if is_temporal(kind) && parse_integer(text).is_some() => (
             "no schema gives its unit",
             format!(
                 "{option}.unit' to what the number counts: 'days', 'seconds', 'millis', 'micros' or 'nanos'"
             ),
         ),
-        Unit::Unnamed
+        DebeziumUnit::Unnamed
             if is_fractional(kind)
                 && parse_decimal(text, 38, 0).is_err()
                 && BASE64_STANDARD.decode(text).is_ok_and(|bytes| !bytes.is_empty()) =>
@@ -162,9 +167,9 @@ fn refuse(column: &mut Column, text: &[u8], unit: Unit, flaws: &mut Flaws) -> Re
             );
             ("no schema gives its scale", hint)
         }
-        _ => return flaws.bad_value(column, text),
+        _ => return field_errors.bad_value(column, text),
     };
-    flaws.tolerate(|| {
+    field_errors.tolerate(|| {
         Error::failed(format!("column '{name}': cannot read {} as {kind}, since {why}", excerpt(text)))
             .hint(hint)
     })?;

@@ -4,7 +4,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::Float64Type;
 use datafusion_common::ScalarValue;
 
-use super::{Expr, Node};
+use super::{Expr, ExprNode};
 use crate::error::{Error, Result};
 use crate::types::Type;
 
@@ -74,8 +74,8 @@ impl AggregateCall {
 /// The values of the second argument of `PERCENTILE`.
 pub(crate) fn percentages(expr: &Expr) -> Result<Vec<f64>> {
     let values: Vec<Option<f64>> = match &expr.node {
-        Node::Literal(ScalarValue::Float64(value)) => vec![*value],
-        Node::Literal(list @ ScalarValue::List(array)) if !list.is_null() => {
+        ExprNode::Literal(ScalarValue::Float64(value)) => vec![*value],
+        ExprNode::Literal(list @ ScalarValue::List(array)) if !list.is_null() => {
             array.value(0).as_primitive::<Float64Type>().iter().collect()
         }
         _ => vec![None],

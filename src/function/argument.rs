@@ -20,7 +20,7 @@ pub(super) enum Param {
 }
 
 /// One argument's values. A literal is a single value that stands for every row.
-pub(super) struct Column<'a, V> {
+pub(super) struct ArgumentColumn<'a, V> {
     values: V,
     nulls: Option<&'a NullBuffer>,
     mask: usize,
@@ -39,13 +39,13 @@ pub(super) trait Argument<'a>: Sized {
         None
     }
 
-    fn column(array: &'a ArrayRef) -> Column<'a, Self::Values> {
+    fn column(array: &'a ArrayRef) -> ArgumentColumn<'a, Self::Values> {
         let mask = if array.len() == 1 { 0 } else { usize::MAX };
-        Column { values: Self::values(array), nulls: array.nulls(), mask }
+        ArgumentColumn { values: Self::values(array), nulls: array.nulls(), mask }
     }
 
     #[inline]
-    fn get(column: &Column<'a, Self::Values>, row: usize) -> Option<Self> {
+    fn get(column: &ArgumentColumn<'a, Self::Values>, row: usize) -> Option<Self> {
         match (column.nulls, row & column.mask) {
             (Some(nulls), index) if nulls.is_null(index) => Self::null(),
             (_, index) => Some(Self::value(&column.values, index)),

@@ -4,17 +4,17 @@ use super::argument::Param;
 use super::cast::cast;
 use super::coercion::common_type;
 use super::evaluator::fold;
-use super::expr::{Body, Expr};
+use super::expr::{Expr, FunctionBody};
 use super::kernel::Kernel;
-use super::timeline::Timeline;
+use super::temporal::TemporalType;
 use crate::config::Zone;
 use crate::error::{Error, Result};
 use crate::types::{Kind, Type};
 
 /// A built-in's name, and how a call of it is checked, typed and given its code.
-pub(super) type Builtin = (&'static str, fn(Call) -> Result<Expr>);
+pub(super) type Builtin = (&'static str, fn(CallBuilder) -> Result<Expr>);
 
-pub(super) struct Call {
+pub(super) struct CallBuilder {
     pub name: String,
     pub args: Vec<Expr>,
     pub zone: Zone,
@@ -25,14 +25,14 @@ pub(super) struct Call {
     volatile: bool,
 }
 
-impl Call {
+impl CallBuilder {
     pub fn new(name: &str, args: Vec<Expr>, zone: Zone) -> Self {
         let written = args.iter().map(|arg| arg.ty.kind.clone()).collect();
         Self { name: name.to_owned(), args, zone, written, nullable: None, volatile: false }
     }
 
     /// Another call, from which this one is made.
-    pub fn other(&self, name: &str, args: Vec<Expr>) -> Self {
+    pub fn sub_call(&self, name: &str, args: Vec<Expr>) -> Self {
         Self::new(name, args, self.zone)
     }
 
@@ -59,12 +59,12 @@ impl Call {
         Ok(std::array::from_fn(|index| self.args[index].ty.kind.clone()))
     }
 
-    pub fn timeline(&self, index: usize) -> Result<Timeline> {
-        Timeline::of(&self.kind(index)?, self.zone).ok_or_else(|| self.mismatch())
+    pub fn timeline(&self, index: usize) -> Result<TemporalType> {
+        TemporalType::of(&self.kind(index)?, self.zone).ok_or_else(|| self.mismatch())
     }
 
     /// An argument that must be a string literal.
-    pub fn word(&self, index: usize) -> Result<String> {
+    pub fn literal_arg(&self, index: usize) -> Result<String> {
         let text = self.arg(index)?.as_str().map(str::to_owned);
         text.ok_or_else(|| self.mismatch().hint(format!("argument {} must be a string literal", index + 1)))
     }
@@ -104,13 +104,13 @@ impl Call {
         let types =
             chosen.clone().map(|index| Ok(self.arg(index)?.ty.clone())).collect::<Result<Vec<_>>>()?;
         self.require(!types.is_empty())?;
-        let ty = common_type(&types).map_err(|error| error.within(format!("in {}", self.name)))?;
+        let ty = common_type(&types).map_err(|error| error.context(format!("in {}", self.name)))?;
         chosen.into_iter().try_for_each(|index| self.widen(index, &ty.kind))?;
         Ok(ty)
     }
 
     /// Checks the arguments, and gives each bare NULL a type.
-    pub fn takes(mut self, params: &[Param]) -> Result<Self> {
+    pub fn check_args(mut self, params: &[Param]) -> Result<Self> {
         let mismatch = |call: &Self| {
             let names: Vec<&str> = params.iter().map(|param| describe(*param)).collect();
             call.mismatch().hint(format!("it takes ({})", names.join(", ")))
@@ -139,26 +139,26 @@ impl Call {
     }
 
     /// Checks one or more arguments that are all alike.
-    pub fn takes_all(self, param: Param) -> Result<Self> {
+    pub fn check_variadic_args(self, param: Param) -> Result<Self> {
         let params = vec![param; self.args.len().max(1)];
-        self.takes(&params)
+        self.check_args(&params)
     }
 
     /// Finishes the call, checking the arguments against the types that the kernel asks for.
     pub fn returns(self, kind: Kind, kernel: Kernel) -> Result<Expr> {
-        self.takes(&kernel.params)?.gives(kind, kernel)
+        self.check_args(&kernel.params)?.returns_unchecked(kind, kernel)
     }
 
     /// Finishes a call whose arguments have been checked.
-    pub fn gives(self, kind: Kind, kernel: Kernel) -> Result<Expr> {
-        self.finish(kind, Body::Kernel(kernel))
+    pub fn returns_unchecked(self, kind: Kind, kernel: Kernel) -> Result<Expr> {
+        self.finish(kind, FunctionBody::Kernel(kernel))
     }
 
-    pub fn finish(self, kind: Kind, body: Body) -> Result<Expr> {
+    pub fn finish(self, kind: Kind, body: FunctionBody) -> Result<Expr> {
         Ok(fold(self.unfolded(kind, body)))
     }
 
-    pub fn unfolded(self, kind: Kind, body: Body) -> Expr {
+    pub fn unfolded(self, kind: Kind, body: FunctionBody) -> Expr {
         let nullable = self.nullable.unwrap_or_else(|| self.args.iter().any(|arg| arg.ty.nullable));
         Expr::call(&self.name, self.volatile, body, self.args, Type { kind, nullable })
     }

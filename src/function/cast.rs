@@ -8,15 +8,15 @@ use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
 use super::argument::offsets;
-use super::decimal::{self, Rounding, rescale, shape};
+use super::cast_to_string::cast_to_string;
+use super::decimal::{self, Rounding, precision_and_scale, rescale};
 use super::evaluator::fold;
-use super::expr::{Body, Expr};
-use super::kernel::{Args, Kernel};
+use super::expr::{Expr, FunctionBody};
+use super::kernel::{Kernel, KernelArgs};
 use super::nested::{children, entry, field_of, row_of};
-use super::output::{Output, Put, Segments, check_size};
+use super::output::{AppendText, KernelOutput, Segments, check_size};
 use super::parse;
-use super::spell::spell;
-use super::timeline::Timeline;
+use super::temporal::TemporalType;
 use crate::config::Zone;
 use crate::error::{Error, Result};
 use crate::text::{parse_boolean, parse_decimal, parse_float, trim};
@@ -43,7 +43,7 @@ pub(super) fn cast(expr: Expr, to: &Kind, zone: Zone, lenient: bool) -> Result<E
     Ok(fold(Expr::call(
         if lenient { "TRY_CAST" } else { "CAST" },
         false,
-        Body::Kernel(kernel),
+        FunctionBody::Kernel(kernel),
         vec![expr],
         ty,
     )))
@@ -51,7 +51,7 @@ pub(super) fn cast(expr: Expr, to: &Kind, zone: Zone, lenient: bool) -> Result<E
 
 /// Runs a kernel of one argument on a whole column.
 fn apply(kernel: &Kernel, column: ArrayRef, ty: &DataType) -> Result<ArrayRef> {
-    (kernel.run)(&Args { output: Output { rows: column.len(), ty }, columns: &[column] })
+    (kernel.run)(&KernelArgs { output: KernelOutput { rows: column.len(), ty }, columns: &[column] })
 }
 
 /// Finds the rows that fail by halving the batch.
@@ -74,10 +74,10 @@ fn converter(from: &Kind, to: &Kind, zone: Zone, lenient: bool) -> Option<Kernel
     use Kind::*;
     let fixed = matches!(to, Char(_) | Binary(_));
     Some(match (from, to) {
-        _ if from == to => Kernel::identity(),
+        _ if from == to => Kernel::passthrough(),
         (Null, _) => Kernel::new(|args| Ok(new_null_array(args.output.ty, args.output.rows))),
         (Char(m) | VarChar(m), VarChar(n)) | (Binary(m) | VarBinary(m), VarBinary(n)) if m <= n => {
-            Kernel::identity()
+            Kernel::passthrough()
         }
         (Char(_) | VarChar(_), Char(length) | VarChar(length)) => fit_text(*length as usize, fixed),
         (Binary(_) | VarBinary(_), Binary(length) | VarBinary(length)) => fit_bytes(*length as usize, fixed),
@@ -86,7 +86,7 @@ fn converter(from: &Kind, to: &Kind, zone: Zone, lenient: bool) -> Option<Kernel
         }
         (_, VarChar(UNBOUNDED)) => {
             let from = from.clone();
-            Kernel::new(move |args| Ok(Arc::new(spell(&args.full(0)?, &from, zone)?)))
+            Kernel::new(move |args| Ok(Arc::new(cast_to_string(&args.full(0)?, &from, zone)?)))
         }
         (_, Char(_) | VarChar(_)) => through(from, Kind::STRING, to, zone)?,
         (Char(_) | VarChar(_), Binary(_) | VarBinary(_)) => through(from, Kind::BYTES, to, zone)?,
@@ -109,9 +109,9 @@ fn converter(from: &Kind, to: &Kind, zone: Zone, lenient: bool) -> Option<Kernel
             // An instant stays the same instant, even in the hour that the wall clock repeats.
             let zone =
                 if matches!((from, to), (TimestampLtz(_), TimestampLtz(_))) { Zone::UTC } else { zone };
-            let (from, to) = (Timeline::of(from, zone)?, Timeline::of(to, zone)?);
+            let (from, to) = (TemporalType::of(from, zone)?, TemporalType::of(to, zone)?);
             let kernel = rows!(try |value: i64| to.truncated(from.wall(value)));
-            kernel.fallible(matches!(to, Timeline::Stamp(7.., _)))
+            kernel.fallible(matches!(to, TemporalType::Stamp(7.., _)))
         }
     })
 }
@@ -153,7 +153,7 @@ fn chain(first: Kernel, middle: Kind, second: Kernel) -> Kernel {
 }
 
 fn number(from: &Kind, to: &Kind) -> Option<Kernel> {
-    let scale = |kind| shape(kind).map(|(_, scale)| i64::from(scale));
+    let scale = |kind| precision_and_scale(kind).map(|(_, scale)| i64::from(scale));
     Some(match (scale(from), to, scale(to)) {
         (Some(_), Kind::Boolean, _) => rows!(|digits: i128| digits != 0),
         (None, Kind::Boolean, _) => rows!(|value: f64| value != 0.0),
@@ -205,11 +205,11 @@ fn parser(to: Kind, zone: Zone, lenient: bool) -> Option<Kernel> {
             parser!(|text| parse::integer(text, bits))
         }
         _ => {
-            let line = Timeline::of(&to, zone)?;
+            let line = TemporalType::of(&to, zone)?;
             let read = match line {
-                Timeline::Date => parse::date,
-                Timeline::Time(_) => parse::time,
-                Timeline::Stamp(..) => parse::timestamp,
+                TemporalType::Date => parse::date,
+                TemporalType::Time(_) => parse::time,
+                TemporalType::Stamp(..) => parse::timestamp,
             };
             parser!(|text| read(text).map(|wall| line.truncated(wall)).transpose()?)
         }

@@ -1,6 +1,6 @@
 //! Which types mix without a CAST, and into what.
 
-use super::decimal::{MAX_PRECISION, shape};
+use super::decimal::{MAX_PRECISION, precision_and_scale};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind, Type};
 
@@ -39,7 +39,7 @@ pub(super) fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
         (Float, other) | (other, Float) if other.is_integer() => Float,
         (Float | Double, other) | (other, Float | Double) if other.is_numeric() => Double,
         _ => {
-            let ((p1, s1), (p2, s2)) = (shape(a)?, shape(b)?);
+            let ((p1, s1), (p2, s2)) = (precision_and_scale(a)?, precision_and_scale(b)?);
             if a.is_integer() && b.is_integer() {
                 return Some(if p1 > p2 { a } else { b }.clone());
             }

@@ -11,7 +11,7 @@ use crate::types::Kind;
 pub(super) const MAX_PRECISION: u8 = 38;
 
 /// The precision and scale of an exact number.
-pub(super) fn shape(kind: &Kind) -> Option<(u8, u8)> {
+pub(super) fn precision_and_scale(kind: &Kind) -> Option<(u8, u8)> {
     match *kind {
         Kind::TinyInt => Some((3, 0)),
         Kind::SmallInt => Some((5, 0)),

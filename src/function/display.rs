@@ -4,8 +4,8 @@ use std::fmt;
 
 use datafusion_common::ScalarValue;
 
-use super::expr::{Expr, Node};
-use super::spell::spell;
+use super::cast_to_string::cast_to_string;
+use super::expr::{Expr, ExprNode};
 use crate::config::Zone;
 use crate::types::{Field, Kind};
 
@@ -17,9 +17,13 @@ impl Expr {
 
     fn sql(&self, input: &[Field], operand: bool) -> String {
         let (name, args) = match &self.node {
-            Node::Column(index) => return input.get(*index).map_or(format!("${index}"), |f| f.name.clone()),
-            Node::Literal(value) => return literal_sql(value, &self.ty.kind).unwrap_or("NULL".to_owned()),
-            Node::Call(function, args) => (function.name.as_str(), args.as_slice()),
+            ExprNode::Column(index) => {
+                return input.get(*index).map_or(format!("${index}"), |f| f.name.clone());
+            }
+            ExprNode::Literal(value) => {
+                return literal_sql(value, &self.ty.kind).unwrap_or("NULL".to_owned());
+            }
+            ExprNode::Call(function, args) => (function.name.as_str(), args.as_slice()),
         };
         let list = |args: &[Self], separator: &str| {
             args.iter().map(|arg| arg.sql(input, separator != ", ")).collect::<Vec<_>>().join(separator)
@@ -46,7 +50,7 @@ impl Expr {
 }
 
 fn literal_sql(value: &ScalarValue, kind: &Kind) -> Option<String> {
-    let column = spell(&value.to_array().ok()?, kind, Zone::UTC).ok()?;
+    let column = cast_to_string(&value.to_array().ok()?, kind, Zone::UTC).ok()?;
     let text = column.iter().next()??;
     let bare = kind.is_numeric() || *kind == Kind::Boolean;
     Some(if bare { text.to_owned() } else { format!("'{}'", text.replace('\'', "''")) })

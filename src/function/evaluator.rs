@@ -11,10 +11,10 @@ use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signatur
 use datafusion_physical_expr::expressions::{BinaryExpr, CaseExpr, Column, Literal, in_list};
 use datafusion_physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
-use super::expr::{Body, Expr, Node};
-use super::guarded::Guarded;
-use super::kernel::{Args, Kernel};
-use super::output::Output;
+use super::expr::{Expr, ExprNode, FunctionBody};
+use super::kernel::{Kernel, KernelArgs};
+use super::output::KernelOutput;
+use super::short_circuit::ShortCircuitExpr;
 use crate::error::{Result, from_datafusion};
 use crate::message::Batch;
 
@@ -27,7 +27,7 @@ pub(crate) struct Evaluator {
 
 impl Evaluator {
     pub fn new(exprs: &[Expr]) -> Result<Self> {
-        let mut lowering = Lowering::default();
+        let mut lowering = PhysicalExprBuilder::default();
         let lower = |expr: &Expr| Ok((lowering.lower(expr).map_err(from_datafusion)?, expr.ty.arrow()));
         let exprs = exprs.iter().map(lower).collect::<Result<_>>()?;
         Ok(Self { exprs, schema: Arc::new(Schema::new(lowering.fields)), inputs: lowering.inputs })
@@ -55,23 +55,23 @@ pub(super) fn fold(expr: Expr) -> Expr {
     let evaluator = Evaluator::new(std::slice::from_ref(&expr));
     let columns = evaluator.and_then(|evaluator| evaluator.evaluate(&Batch::new(Vec::new(), 1)));
     match columns.ok().and_then(|columns| ScalarValue::try_from_array(&columns[0], 0).ok()) {
-        Some(value) => Expr { ty: expr.ty, node: Node::Literal(value) },
+        Some(value) => Expr { ty: expr.ty, node: ExprNode::Literal(value) },
         None => expr,
     }
 }
 
 #[derive(Default)]
-struct Lowering {
+struct PhysicalExprBuilder {
     inputs: Vec<usize>,
     fields: Vec<Field>,
 }
 
-impl Lowering {
+impl PhysicalExprBuilder {
     fn lower(&mut self, expr: &Expr) -> Result<PhysicalExprRef, DataFusionError> {
         static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
         let field = || Field::new("", expr.ty.arrow(), true);
         let (function, args) = match &expr.node {
-            Node::Column(index) => {
+            ExprNode::Column(index) => {
                 let position = self.inputs.iter().position(|input| input == index).unwrap_or_else(|| {
                     self.inputs.push(*index);
                     self.fields.push(field());
@@ -79,12 +79,12 @@ impl Lowering {
                 });
                 return Ok(Arc::new(Column::new("", position)));
             }
-            Node::Literal(value) => return Ok(Arc::new(Literal::new(value.clone()))),
-            Node::Call(function, args) => (function, args),
+            ExprNode::Literal(value) => return Ok(Arc::new(Literal::new(value.clone()))),
+            ExprNode::Call(function, args) => (function, args),
         };
         let mut lowered = args.iter().map(|arg| self.lower(arg)).collect::<Result<Vec<_>, _>>()?;
         Ok(match &function.body {
-            Body::Kernel(kernel) => {
+            FunctionBody::Kernel(kernel) => {
                 let udf = Udf { name: function.name.clone(), kernel: kernel.clone(), ty: expr.ty.arrow() };
                 Arc::new(ScalarFunctionExpr::new(
                     "",
@@ -94,16 +94,18 @@ impl Lowering {
                     OPTIONS.clone(),
                 ))
             }
-            Body::Operator(operator) => {
+            FunctionBody::Operator(operator) => {
                 Arc::new(BinaryExpr::new(lowered.remove(0), *operator, lowered.remove(0)))
             }
-            Body::Case => {
+            FunctionBody::Case => {
                 let branches =
                     lowered.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect();
                 Arc::new(CaseExpr::try_new(None, branches, lowered.pop())?)
             }
-            Body::InList => in_list(lowered.remove(0), lowered, &false, &Schema::new(self.fields.clone()))?,
-            &Body::Guarded(guard) => Arc::new(Guarded {
+            FunctionBody::InList => {
+                in_list(lowered.remove(0), lowered, &false, &Schema::new(self.fields.clone()))?
+            }
+            &FunctionBody::Guarded(guard) => Arc::new(ShortCircuitExpr {
                 guard,
                 args: lowered,
                 picks_rows: args.iter().map(|arg| arg.can_fail() || arg.is_costly()).collect(),
@@ -136,10 +138,11 @@ impl ScalarUDFImpl for Udf {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue, DataFusionError> {
         let columns = call.args.into_iter().map(|arg| arg.into_array(1)).collect::<Result<Vec<_>, _>>()?;
-        let args = Args { columns: &columns, output: Output { rows: call.number_rows, ty: &self.ty } };
+        let args =
+            KernelArgs { columns: &columns, output: KernelOutput { rows: call.number_rows, ty: &self.ty } };
         (self.kernel.run)(&args).map(ColumnarValue::Array).map_err(|error| {
             let named = self.name.starts_with(char::is_alphabetic) && self.name != "CAST";
-            DataFusionError::External(Box::new(if named { error.within(&self.name) } else { error }))
+            DataFusionError::External(Box::new(if named { error.context(&self.name) } else { error }))
         })
     }
 }

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use datafusion_common::ScalarValue;
 use datafusion_expr::Operator;
 
-use super::guarded::Guard;
 use super::kernel::Kernel;
+use super::short_circuit::ShortCircuitOp;
 use crate::types::{Kind, Type};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Expr {
     pub ty: Type,
-    pub node: Node,
+    pub node: ExprNode,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Node {
+pub(crate) enum ExprNode {
     Column(usize),
     /// A value of `ty.arrow()`.
     Literal(ScalarValue),
@@ -31,7 +31,7 @@ pub(crate) struct Function {
     pub name: String,
     /// Whether equal arguments can give different values, as with the clock and random functions.
     pub volatile: bool,
-    pub(super) body: Body,
+    pub(super) body: FunctionBody,
 }
 
 impl PartialEq for Function {
@@ -42,33 +42,33 @@ impl PartialEq for Function {
 
 /// How a function is computed.
 #[derive(Debug)]
-pub(super) enum Body {
+pub(super) enum FunctionBody {
     Kernel(Kernel),
     /// DataFusion's, for two arguments of one Arrow type. It cannot fail.
     Operator(Operator),
     Case,
     /// A search among literals.
     InList,
-    Guarded(Guard),
+    Guarded(ShortCircuitOp),
 }
 
 impl Expr {
-    pub(super) fn call(name: &str, volatile: bool, body: Body, args: Vec<Self>, ty: Type) -> Self {
-        Self { ty, node: Node::Call(Arc::new(Function { name: name.to_owned(), volatile, body }), args) }
+    pub(super) fn call(name: &str, volatile: bool, body: FunctionBody, args: Vec<Self>, ty: Type) -> Self {
+        Self { ty, node: ExprNode::Call(Arc::new(Function { name: name.to_owned(), volatile, body }), args) }
     }
 
     pub fn column(index: usize, ty: Type) -> Self {
-        Self { ty, node: Node::Column(index) }
+        Self { ty, node: ExprNode::Column(index) }
     }
 
     pub fn literal(value: ScalarValue, kind: Kind) -> Self {
-        Self { ty: Type { kind, nullable: value.is_null() }, node: Node::Literal(value) }
+        Self { ty: Type { kind, nullable: value.is_null() }, node: ExprNode::Literal(value) }
     }
 
     pub fn null(kind: Kind) -> Self {
         let ty = kind.nullable();
         let value = ScalarValue::try_from(&ty.arrow()).expect("each of our types has a scalar");
-        Self { ty, node: Node::Literal(value) }
+        Self { ty, node: ExprNode::Literal(value) }
     }
 
     pub fn bigint(value: i64) -> Self {
@@ -81,32 +81,32 @@ impl Expr {
     }
 
     pub fn as_column(&self) -> Option<usize> {
-        if let Node::Column(index) = self.node { Some(index) } else { None }
+        if let ExprNode::Column(index) = self.node { Some(index) } else { None }
     }
 
     /// The name and the arguments, if this is a call.
     pub fn as_call(&self) -> Option<(&str, &[Self])> {
-        if let Node::Call(function, args) = &self.node { Some((&function.name, args)) } else { None }
+        if let ExprNode::Call(function, args) = &self.node { Some((&function.name, args)) } else { None }
     }
 
     /// The value of a literal integer, or of a day-time interval in milliseconds.
     pub fn as_i64(&self) -> Option<i64> {
         match self.node {
-            Node::Literal(ScalarValue::Int8(value)) => value.map(i64::from),
-            Node::Literal(ScalarValue::Int16(value)) => value.map(i64::from),
-            Node::Literal(ScalarValue::Int32(value)) => value.map(i64::from),
-            Node::Literal(ScalarValue::Int64(value) | ScalarValue::DurationMillisecond(value)) => value,
+            ExprNode::Literal(ScalarValue::Int8(value)) => value.map(i64::from),
+            ExprNode::Literal(ScalarValue::Int16(value)) => value.map(i64::from),
+            ExprNode::Literal(ScalarValue::Int32(value)) => value.map(i64::from),
+            ExprNode::Literal(ScalarValue::Int64(value) | ScalarValue::DurationMillisecond(value)) => value,
             _ => None,
         }
     }
 
     /// The value of a literal string.
     pub fn as_str(&self) -> Option<&str> {
-        if let Node::Literal(ScalarValue::Utf8(text)) = &self.node { text.as_deref() } else { None }
+        if let ExprNode::Literal(ScalarValue::Utf8(text)) = &self.node { text.as_deref() } else { None }
     }
 
     pub fn is_literal(&self) -> bool {
-        matches!(self.node, Node::Literal(_))
+        matches!(self.node, ExprNode::Literal(_))
     }
 
     fn args(&self) -> &[Self] {
@@ -119,12 +119,12 @@ impl Expr {
     }
 
     /// The columns that any of `exprs` reads, in ascending order.
-    pub fn read_by<'a>(exprs: impl IntoIterator<Item = &'a Self>) -> Vec<usize> {
+    pub fn columns_read_by<'a>(exprs: impl IntoIterator<Item = &'a Self>) -> Vec<usize> {
         Vec::from_iter(exprs.into_iter().flat_map(Self::columns).collect::<BTreeSet<_>>())
     }
 
     fn calls(&self, test: fn(&Function) -> bool) -> bool {
-        matches!(&self.node, Node::Call(function, _) if test(function))
+        matches!(&self.node, ExprNode::Call(function, _) if test(function))
             || self.args().iter().any(|arg| arg.calls(test))
     }
 
@@ -134,21 +134,21 @@ impl Expr {
 
     /// Whether some value can make it fail the job, so that it must not run on more rows than written.
     pub fn can_fail(&self) -> bool {
-        self.calls(|function| matches!(&function.body, Body::Kernel(kernel) if kernel.fallible))
+        self.calls(|function| matches!(&function.body, FunctionBody::Kernel(kernel) if kernel.fallible))
     }
 
     pub(super) fn is_costly(&self) -> bool {
-        self.calls(|function| matches!(&function.body, Body::Kernel(kernel) if kernel.costly))
+        self.calls(|function| matches!(&function.body, FunctionBody::Kernel(kernel) if kernel.costly))
     }
 
     /// Replaces each column, given by its index and type.
     pub fn substitute(&self, with: &impl Fn(usize, &Type) -> Self) -> Self {
         match &self.node {
-            Node::Column(index) => with(*index, &self.ty),
-            Node::Literal(_) => self.clone(),
-            Node::Call(function, args) => {
+            ExprNode::Column(index) => with(*index, &self.ty),
+            ExprNode::Literal(_) => self.clone(),
+            ExprNode::Call(function, args) => {
                 let args = args.iter().map(|arg| arg.substitute(with)).collect();
-                Self { ty: self.ty.clone(), node: Node::Call(function.clone(), args) }
+                Self { ty: self.ty.clone(), node: ExprNode::Call(function.clone(), args) }
             }
         }
     }
@@ -159,26 +159,26 @@ impl Expr {
     }
 
     /// The same over an input that has only the `kept` columns, which ascend.
-    pub fn among(&self, kept: &[usize]) -> Self {
+    pub fn remap_to_kept(&self, kept: &[usize]) -> Self {
         self.remap(|column| kept.partition_point(|&other| other < column))
     }
 
     /// The terms of a condition that must all hold, in their written order. TRUE has none.
     pub fn conjuncts(&self) -> Vec<Self> {
         match (&self.node, self.as_call()) {
-            (Node::Literal(ScalarValue::Boolean(Some(true))), _) => Vec::new(),
+            (ExprNode::Literal(ScalarValue::Boolean(Some(true))), _) => Vec::new(),
             (_, Some(("AND", args))) => args.iter().flat_map(Self::conjuncts).collect(),
             _ => vec![self.clone()],
         }
     }
 
     /// The inverse of [`Self::conjuncts`].
-    pub fn all(mut conjuncts: Vec<Self>) -> Self {
+    pub fn conjunction(mut conjuncts: Vec<Self>) -> Self {
         if conjuncts.len() < 2 {
             return conjuncts.pop().unwrap_or_else(|| true.into());
         }
         let ty = Type { kind: Kind::Boolean, nullable: conjuncts.iter().any(|term| term.ty.nullable) };
-        Self::call("AND", false, Body::Guarded(Guard::And), conjuncts, ty)
+        Self::call("AND", false, FunctionBody::Guarded(ShortCircuitOp::And), conjuncts, ty)
     }
 }
 

@@ -7,17 +7,17 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 
 use super::argument::Param;
-use super::output::Output;
+use super::output::KernelOutput;
 use crate::error::Result;
 
 /// What a kernel is given for one batch.
-pub(super) struct Args<'a> {
+pub(super) struct KernelArgs<'a> {
     /// Each has a value for every row, or one value for all of them.
     pub columns: &'a [ArrayRef],
-    pub output: Output<'a>,
+    pub output: KernelOutput<'a>,
 }
 
-impl Args<'_> {
+impl KernelArgs<'_> {
     /// An argument with a value for every row, even if it is a literal.
     pub fn full(&self, index: usize) -> Result<ArrayRef> {
         let (column, rows) = (&self.columns[index], self.output.rows);
@@ -33,11 +33,11 @@ impl Args<'_> {
     }
 }
 
-type Run = dyn Fn(&Args) -> Result<ArrayRef> + Send + Sync;
+type KernelFn = dyn Fn(&KernelArgs) -> Result<ArrayRef> + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Kernel {
-    pub run: Arc<Run>,
+    pub run: Arc<KernelFn>,
     /// What [`rows!`] read from the types that the code asks for.
     pub params: Vec<Param>,
     /// Whether some value makes it fail.
@@ -47,7 +47,7 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(run: impl Fn(&Args) -> Result<ArrayRef> + Send + Sync + 'static) -> Self {
+    pub fn new(run: impl Fn(&KernelArgs) -> Result<ArrayRef> + Send + Sync + 'static) -> Self {
         Self { run: Arc::new(run), params: Vec::new(), fallible: false, costly: false }
     }
 
@@ -60,7 +60,7 @@ impl Kernel {
     }
 
     /// Gives its first argument.
-    pub fn identity() -> Self {
+    pub fn passthrough() -> Self {
         Self::new(|args| args.full(0))
     }
 }
@@ -71,7 +71,7 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// Runs the code for a row over [`Args`], and hands the results to a method of [`Output`].
+/// Runs the code for a row over [`KernelArgs`], and hands the results to a method of [`KernelOutput`].
 /// The code gives a `Result` of an `Option`.
 macro_rules! each_row {
     ($args:ident => $collect:ident, |$($name:ident: $ty:ty),* $(; $out:ident)?| $body:expr) => {{

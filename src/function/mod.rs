@@ -1,7 +1,7 @@
 //! Flink's operators and built-in functions: their types when a query is bound, and their values
 //! when it runs.
 //!
-//! A built-in is one entry in a table under `builtin`. The entry checks the arguments of a `Call`,
+//! A built-in is one entry in a table under `builtin`. The entry checks the arguments of a `CallBuilder`,
 //! derives the result type and supplies a `Kernel`, most often written for one row with `rows!`.
 //! The result is an [`Expr`], which an [`Evaluator`] lowers to DataFusion's physical expressions.
 
@@ -13,33 +13,33 @@ mod argument;
 mod builtin;
 mod call;
 mod cast;
+mod cast_to_string;
 mod coercion;
 mod decimal;
 mod display;
 mod evaluator;
 mod expr;
-mod guarded;
 mod nested;
 mod output;
 mod parse;
+mod short_circuit;
 mod signature;
-mod spell;
+mod temporal;
 #[cfg(test)]
 mod tests;
-mod timeline;
 mod user;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use aggregate::{AggregateCall, percentages};
-pub(crate) use builtin::Pattern;
-use call::Call;
+pub(crate) use builtin::TimePattern;
+use call::CallBuilder;
+pub(crate) use cast_to_string::cast_to_string;
 pub(crate) use coercion::common_type;
 pub(crate) use evaluator::Evaluator;
-pub(crate) use expr::{Expr, Node};
+pub(crate) use expr::{Expr, ExprNode};
 pub(crate) use parse::timestamp as parse_timestamp;
-pub(crate) use spell::spell;
-pub(crate) use timeline::to_instant;
+pub(crate) use temporal::to_instant;
 use user::{UserBody, UserFunction};
 
 use crate::config::Zone;
@@ -52,13 +52,13 @@ const OF_THE_BINDER: &str = "CAST CUMULATE CURRENT_DATABASE CURRENT_WATERMARK GR
 
 /// Makes typed, constant-folded calls. It knows the built-ins, the user's functions and the zone.
 #[derive(Clone)]
-pub(crate) struct Functions {
+pub(crate) struct FunctionRegistry {
     pub zone: Zone,
     /// By upper-case name.
     user: BTreeMap<String, UserFunction>,
 }
 
-impl Functions {
+impl FunctionRegistry {
     pub fn new(zone: Zone) -> Self {
         Self { zone, user: BTreeMap::new() }
     }
@@ -71,7 +71,7 @@ impl Functions {
     /// Calls an operator or a scalar function by its name in any letter case, casting its arguments
     /// as Flink does implicitly.
     pub fn call(&self, name: &str, args: Vec<Expr>) -> Result<Expr> {
-        let call = Call::new(&name.to_uppercase(), args, self.zone);
+        let call = CallBuilder::new(&name.to_uppercase(), args, self.zone);
         if let Some(function) = self.user.get(&call.name) {
             return function.bind(call);
         }

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 use hashbrown::HashMap;
 
-use super::output::{Output, Segments};
+use super::output::{KernelOutput, Segments};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind, Type};
 
@@ -60,7 +60,7 @@ pub(super) fn sort_keys(values: &ArrayRef) -> Result<Rows> {
 }
 
 /// Pairs each row's keys with the values at the same positions. A repeated key takes its last value.
-pub(super) fn map_of(output: Output, keys: Segments<ArrayRef>, values: ArrayRef) -> Result<ArrayRef> {
+pub(super) fn map_of(output: KernelOutput, keys: Segments<ArrayRef>, values: ArrayRef) -> Result<ArrayRef> {
     let DataType::Map(entry, _) = output.ty else {
         return Err(Error::internal("entries for a type without them"));
     };

@@ -20,7 +20,7 @@ pub(super) fn check_size(size: usize) -> Result<()> {
 
 /// The column that a kernel must make.
 #[derive(Clone, Copy)]
-pub(super) struct Output<'a> {
+pub(super) struct KernelOutput<'a> {
     pub rows: usize,
     pub ty: &'a DataType,
 }
@@ -32,9 +32,9 @@ pub(super) struct Segments<T> {
     pub nulls: Option<NullBuffer>,
 }
 
-impl Output<'_> {
+impl KernelOutput<'_> {
     /// Each row gives a value.
-    pub fn values<V: Value>(self, row: impl FnMut(usize) -> Result<Option<V>>) -> Result<ArrayRef> {
+    pub fn values<V: KernelValue>(self, row: impl FnMut(usize) -> Result<Option<V>>) -> Result<ArrayRef> {
         V::collect(self, row)
     }
 
@@ -109,13 +109,13 @@ fn narrow<T: Copy, U: ArrowNativeType>(values: &[T], convert: fn(T) -> U) -> Buf
 }
 
 /// What a kernel can give for a row.
-pub(super) trait Value: Sized {
-    fn collect(output: Output, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef>;
+pub(super) trait KernelValue: Sized {
+    fn collect(output: KernelOutput, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef>;
 }
 
 /// Wraps around into any integer, temporal or interval type.
-impl Value for i64 {
-    fn collect(output: Output, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+impl KernelValue for i64 {
+    fn collect(output: KernelOutput, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let (values, nulls) = output.gather(row)?;
         let values = match output.ty.primitive_width() {
             Some(1) => narrow(&values, |value| value as i8),
@@ -128,8 +128,8 @@ impl Value for i64 {
 }
 
 /// The digits of a decimal, which is NULL if they do not fit, or of an integer, which wraps around.
-impl Value for i128 {
-    fn collect(output: Output, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+impl KernelValue for i128 {
+    fn collect(output: KernelOutput, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let &DataType::Decimal128(precision, _) = output.ty else {
             return output.values(|index| Ok(row(index)?.map(|value| value as i64)));
         };
@@ -139,24 +139,24 @@ impl Value for i128 {
     }
 }
 
-impl Value for f64 {
-    fn collect(output: Output, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+impl KernelValue for f64 {
+    fn collect(output: KernelOutput, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let (values, nulls) = output.gather(row)?;
         let float = *output.ty == DataType::Float32;
         output.primitive(if float { narrow(&values, |value| value as f32) } else { values.into() }, nulls)
     }
 }
 
-impl Value for bool {
-    fn collect(output: Output, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+impl KernelValue for bool {
+    fn collect(output: KernelOutput, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let (values, nulls) = output.gather(row)?;
         Ok(Arc::new(BooleanArray::new(values.into(), nulls)))
     }
 }
 
 /// A position to `take` from another array.
-impl Value for usize {
-    fn collect(output: Output, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+impl KernelValue for usize {
+    fn collect(output: KernelOutput, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let (values, nulls) = output.gather(|index| Ok(row(index)?.map(|position| position as u32)))?;
         Ok(Arc::new(UInt32Array::new(values.into(), nulls)))
     }
@@ -164,8 +164,8 @@ impl Value for usize {
 
 macro_rules! text_values {
     ($($ty:ty),*) => {$(
-        impl Value for $ty {
-            fn collect(to: Output, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+        impl KernelValue for $ty {
+            fn collect(to: KernelOutput, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
                 to.text(|index, out| Ok(row(index)?.map(|text| out.put(&text))))
             }
         }
@@ -204,7 +204,7 @@ macro_rules! never_null {
 never_null!((), bool, i64, i128, f64, &str, String, Cow<'_, str>);
 
 /// Appends text to the bytes of a string column.
-pub(super) trait Put {
+pub(super) trait AppendText {
     fn put(&mut self, text: &str);
 
     fn put_char(&mut self, character: char) {
@@ -215,7 +215,7 @@ pub(super) trait Put {
     fn write_fmt(&mut self, text: std::fmt::Arguments);
 }
 
-impl Put for Vec<u8> {
+impl AppendText for Vec<u8> {
     #[inline]
     fn put(&mut self, text: &str) {
         self.extend_from_slice(text.as_bytes());

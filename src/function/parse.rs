@@ -1,6 +1,6 @@
 //! Reads a string as CAST does, which allows more spellings than the formats do.
 
-use super::timeline::DAY;
+use super::temporal::DAY;
 use crate::text::{self, Timestamp, days_from_civil, days_in_month};
 
 /// An integer of `bits` bits. A fraction is cut off.

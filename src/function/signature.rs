@@ -1,11 +1,11 @@
 //! Checks the arguments of an aggregate function, and derives its result type.
 
 use super::aggregate::{AggregateCall, names, percentages};
-use super::{Expr, Functions, Node};
+use super::{Expr, ExprNode, FunctionRegistry};
 use crate::error::{Error, Result};
 use crate::types::{Kind, Type};
 
-impl Functions {
+impl FunctionRegistry {
     /// Whether a name, in any letter case, is an aggregate or a function that needs `OVER`.
     pub fn is_aggregate(&self, name: &str) -> bool {
         let name = canonical(name);
@@ -32,7 +32,7 @@ impl Functions {
             return Err(Error::invalid("PERCENTILE cannot take both DISTINCT and a frequency"));
         }
         if name == "COUNT" && !distinct {
-            args.retain(|arg| !matches!(&arg.node, Node::Literal(value) if !value.is_null()));
+            args.retain(|arg| !matches!(&arg.node, ExprNode::Literal(value) if !value.is_null()));
         }
         let distinct = distinct && !matches!(name.as_str(), "MIN" | "MAX");
         let call = AggregateCall { name, args, distinct, filter, ty };
@@ -120,7 +120,7 @@ fn widened(kind: &Kind, least_scale: u8) -> Kind {
 
 fn constant(name: &str, what: &str, expr: Expr) -> Result<Expr> {
     match &expr.node {
-        Node::Literal(value) if !value.is_null() => Ok(expr),
+        ExprNode::Literal(value) if !value.is_null() => Ok(expr),
         _ => Err(Error::invalid(format!("the {what} of {name} must be a constant, and not NULL"))),
     }
 }

@@ -12,8 +12,8 @@ use super::*;
 use crate::message::Batch;
 use crate::types::{Field, Kind};
 
-fn functions() -> Functions {
-    Functions::new(Zone::UTC)
+fn functions() -> FunctionRegistry {
+    FunctionRegistry::new(Zone::UTC)
 }
 
 fn call<const N: usize>(name: &str, args: [Expr; N]) -> Expr {
@@ -33,7 +33,7 @@ fn run(expr: &Expr, columns: &[ArrayRef]) -> Result<String> {
     let batch = Batch::new(columns.to_vec(), columns.first().map_or(1, |column| column.len()));
     let result = Evaluator::new(std::slice::from_ref(expr))?.evaluate(&batch)?.remove(0);
     assert_eq!((result.data_type(), result.len()), (&expr.ty.arrow(), batch.len));
-    let text = spell(&result, &expr.ty.kind, Zone::UTC)?;
+    let text = cast_to_string(&result, &expr.ty.kind, Zone::UTC)?;
     Ok(text.iter().map(|text| text.unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
 }
 
@@ -64,7 +64,8 @@ fn a_costly_argument_sees_only_the_rows_that_are_still_open() {
         log.lock().push(x);
         x == Some(5)
     });
-    let is_five = Call::new("IS_FIVE", vec![x.clone()], Zone::UTC).gives(Kind::Boolean, kernel.costly());
+    let is_five = CallBuilder::new("IS_FIVE", vec![x.clone()], Zone::UTC)
+        .returns_unchecked(Kind::Boolean, kernel.costly());
     let either = call("OR", [call("=", [x, 0.into()]), call("IS TRUE", [is_five.unwrap()])]);
     assert_eq!(run(&either, &input).unwrap(), "TRUE|TRUE|NULL|TRUE|FALSE");
     assert_eq!(*seen.lock(), [Some(5), None, Some(20)]);
@@ -103,8 +104,10 @@ fn mistakes_are_named() {
 #[test]
 fn an_expression_is_displayed_as_sql() {
     let sum = call("+", [column(0, Kind::BigInt), call("*", [2.into(), 3.into()])]);
-    let test =
-        Expr::all(vec![call(">", [sum, 1.into()]), call("LIKE", [column(1, Kind::STRING), "a%".into()])]);
+    let test = Expr::conjunction(vec![
+        call(">", [sum, 1.into()]),
+        call("LIKE", [column(1, Kind::STRING), "a%".into()]),
+    ]);
     let fields = [Field::new("n", Kind::BigInt.nullable()), Field::new("s", Kind::STRING.nullable())];
     assert_eq!(test.display(&fields).to_string(), "((n + 6) > 1) AND (s LIKE 'a%')");
 }
@@ -173,7 +176,7 @@ fn no_call_panics_or_breaks_an_invariant() {
             values.iter().map(|value| [&lists[index][..], std::slice::from_ref(value)].concat()).collect();
         lists.extend(longer);
     }
-    let functions = Functions::new(Zone::Named(chrono_tz::America::New_York));
+    let functions = FunctionRegistry::new(Zone::Named(chrono_tz::America::New_York));
     let check = |expr: Expr| {
         let error = run(&expr, &columns).err().filter(|error| error.kind() == crate::ErrorKind::Internal);
         assert!(error.is_none(), "{}: {error:?}", expr.display(&[]));
@@ -181,7 +184,7 @@ fn no_call_panics_or_breaks_an_invariant() {
     for (name, bind) in builtin::all() {
         lists
             .iter()
-            .filter_map(|args| bind(Call::new(name, args.clone(), functions.zone)).ok())
+            .filter_map(|args| bind(CallBuilder::new(name, args.clone(), functions.zone)).ok())
             .take(300)
             .for_each(check);
     }
@@ -201,7 +204,7 @@ proptest! {
     ) {
         let literal = |n, p, s: u8| Expr::literal(Decimal128(Some(n), p, s as i8), Kind::Decimal(p, s));
         let quotient = call("/", [literal(a, 31, s1), literal(b, 13, s2)]);
-        if let Node::Literal(Decimal128(Some(digits), _, scale)) = quotient.node {
+        if let ExprNode::Literal(Decimal128(Some(digits), _, scale)) = quotient.node {
             let exact = i256::from_i128(a) * i256::from_i128(10).wrapping_pow((scale as u8 + s2 - s1).into());
             let error = (exact - i256::from_i128(digits) * i256::from_i128(b)).wrapping_abs();
             prop_assert!(error + error <= i256::from_i128(b));

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use super::call::Call;
+use super::call::CallBuilder;
 use super::coercion::is_assignable;
-use super::expr::{Body, Expr};
+use super::expr::{Expr, FunctionBody};
 use super::kernel::Kernel;
 use crate::error::{Error, Result};
 use crate::types::Type;
@@ -22,7 +22,7 @@ pub(super) struct UserFunction {
 }
 
 impl UserFunction {
-    pub fn bind(&self, mut call: Call) -> Result<Expr> {
+    pub fn bind(&self, mut call: CallBuilder) -> Result<Expr> {
         let fits =
             call.args.iter().zip(&self.params).all(|(arg, param)| is_assignable(&arg.ty.kind, &param.kind));
         if !fits || call.args.len() != self.params.len() {
@@ -47,7 +47,7 @@ impl UserFunction {
         // It is never folded, so that it runs only while a job does.
         Ok(call
             .nullable(self.result.nullable)
-            .unfolded(self.result.kind.clone(), Body::Kernel(kernel.fallible(true))))
+            .unfolded(self.result.kind.clone(), FunctionBody::Kernel(kernel.fallible(true))))
     }
 }
 

@@ -9,7 +9,7 @@ use arrow::compute::{FilterBuilder, concat, take};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use super::{DAWN, portable};
+use super::{MIN_WATERMARK, portable};
 use crate::error::Result;
 
 /// What a row does to the result.
@@ -65,14 +65,14 @@ pub(crate) struct Batch {
     pub watermarks: Option<Vec<i64>>,
     /// The watermark before this batch: its split's, or else the receiving task's. Whoever
     /// receives a batch from an exchange sets it, since a decoder cannot know it.
-    pub floor: i64,
+    pub watermark_floor: i64,
 }
 
 impl Batch {
     /// A batch of inserts.
     pub fn new(columns: Vec<ArrayRef>, len: usize) -> Self {
         debug_assert!(columns.iter().all(|column| column.len() == len));
-        Self { columns, len, changes: None, watermarks: None, floor: DAWN }
+        Self { columns, len, changes: None, watermarks: None, watermark_floor: MIN_WATERMARK }
     }
 
     pub fn with_changes(columns: Vec<ArrayRef>, changes: Vec<Change>) -> Self {
@@ -87,7 +87,9 @@ impl Batch {
 
     /// The watermark that a row's lateness is judged by.
     pub fn watermark(&self, row: usize) -> i64 {
-        self.watermarks.as_ref().map_or(self.floor, |watermarks| watermarks[row].max(self.floor))
+        self.watermarks
+            .as_ref()
+            .map_or(self.watermark_floor, |watermarks| watermarks[row].max(self.watermark_floor))
     }
 
     pub fn select(&self, columns: &[usize]) -> Vec<ArrayRef> {
@@ -118,7 +120,7 @@ impl Batch {
             len,
             changes: self.changes.as_ref().map(|all| rows.clone().map(|row| all[row]).collect()),
             watermarks: self.watermarks.as_ref().map(|all| rows.map(|row| all[row]).collect()),
-            floor: self.floor,
+            watermark_floor: self.watermark_floor,
         }
     }
 

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use super::{Batch, Bookmark, Raw, SplitInfo};
+use super::{Batch, RawBatch, SplitInfo, SplitOffset};
 use crate::error::Result;
 
 /// A file that is open for reading, wherever it is.
-pub(crate) trait Seekable: Read + Seek + Send {
+pub(crate) trait SeekableFile: Read + Seek + Send {
     fn size(&self) -> io::Result<u64>;
 
     /// Adds just these bytes to `out`, and leaves the position anywhere.
     fn append(&self, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()>;
 }
 
-impl Seekable for File {
+impl SeekableFile for File {
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
     }
@@ -32,7 +32,7 @@ impl Seekable for File {
     }
 }
 
-impl Seekable for Arc<File> {
+impl SeekableFile for Arc<File> {
     fn size(&self) -> io::Result<u64> {
         File::size(self)
     }
@@ -43,27 +43,27 @@ impl Seekable for Arc<File> {
 }
 
 /// Gives a file's next raw batch, until there is none.
-pub(crate) type Pieces = Box<dyn FnMut() -> Result<Option<Raw>> + Send>;
+pub(crate) type ContainerReader = Box<dyn FnMut() -> Result<Option<RawBatch>> + Send>;
 
 /// The layout of one table's files.
 pub(crate) trait Container: Send + Sync {
     /// Reads on from `start`, which is the default or the `next` of one of this file's batches.
     fn open(
         &self,
-        file: Box<dyn Seekable>,
+        file: Box<dyn SeekableFile>,
         split: Arc<SplitInfo>,
-        start: Bookmark,
+        start: SplitOffset,
         batch_size: usize,
-    ) -> Result<Pieces>;
+    ) -> Result<ContainerReader>;
 
-    /// What a [`Packer`] takes, a record for each row. It runs in the stage that made the rows.
+    /// What a [`ContainerWriter`] takes, a record for each row. It runs in the stage that made the rows.
     fn records(&self, rows: &Batch) -> Result<ArrayRef>;
 
-    fn create(&self) -> Result<Box<dyn Packer>>;
+    fn create(&self) -> Result<Box<dyn ContainerWriter>>;
 }
 
 /// Makes one file. Each call gives the file's next bytes, which may be none.
-pub(crate) trait Packer: Send {
+pub(crate) trait ContainerWriter: Send {
     fn add(&mut self, records: &ArrayRef) -> Result<Vec<u8>>;
 
     /// The file cannot be read without these, and nothing can follow them.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// How a file is written, as far as its table's options leave that open. The default is Flink's way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Detected {
+pub(crate) struct DetectedLayout {
     /// Lines end in a CR alone.
     pub carriage_returns: bool,
     /// JSON records are told apart by their braces, and not by lines.
@@ -27,7 +27,7 @@ pub(crate) struct Detected {
     pub warning: Option<String>,
 }
 
-impl Detected {
+impl DetectedLayout {
     /// The byte that lines are counted by.
     pub fn line_end(&self) -> u8 {
         if self.carriage_returns { b'\r' } else { b'\n' }

@@ -7,19 +7,21 @@ use futures::channel::oneshot;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Bookmark, Split};
+use super::{Split, SplitOffset};
 
 /// Checkpoints store this, so its fields and their order are part of their format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FileState {
     /// Its path below the table's folder. That follows a rename, and the id of its split does not.
     pub path: String,
-    pub whereabouts: Whereabouts,
+    #[serde(rename = "whereabouts")]
+    pub table_membership: TableMembership,
     /// How the file looked when its content was last known to agree with `end`. The time is in
     /// epoch nanoseconds, and the two digests are those of the storage.
     pub size: u64,
     pub modified: u64,
-    pub identity: u64,
+    #[serde(rename = "identity")]
+    pub file_id: u64,
     pub version: u64,
     /// A digest of the start and the end of those `size` bytes, or 0 if none was taken.
     pub sample: u64,
@@ -27,14 +29,14 @@ pub(crate) struct FileState {
     pub head: (usize, u32),
     /// How far it has been read. `None` stands for all of `size`, where a checkpoint of format 1 or 2
     /// said only that the file had ended.
-    pub end: Option<Bookmark>,
+    pub end: Option<SplitOffset>,
     pub remainder: Remainder,
     /// Whether it has been seen to grow.
     pub has_grown: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Whereabouts {
+pub(crate) enum TableMembership {
     #[default]
     InTable,
     /// It has been renamed to something that the table leaves out, and is still followed.
@@ -61,5 +63,5 @@ pub(crate) struct SplitFile {
     pub state: Arc<Mutex<FileState>>,
     /// In a watched table, the split that takes this one's place once it has ended and the file
     /// has changed. It has the same id.
-    pub sequel: Option<oneshot::Receiver<Split>>,
+    pub continuation: Option<oneshot::Receiver<Split>>,
 }

@@ -14,7 +14,7 @@ pub(crate) trait Framer: Send {
     ///
     /// It is called first, also when a job resumes further on. `None` asks for a longer head, and is
     /// no answer to the `last` one.
-    fn settle(&mut self, _head: &[u8], _last: bool, _split: &mut SplitInfo) -> Result<Option<usize>> {
+    fn detect_layout(&mut self, _head: &[u8], _last: bool, _split: &mut SplitInfo) -> Result<Option<usize>> {
         Ok(Some(0))
     }
 

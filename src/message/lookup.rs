@@ -18,4 +18,4 @@ pub(crate) trait Lookup: Send {
 }
 
 /// Makes a [`Lookup`] for each task, and opens nothing.
-pub(crate) type Lookups = std::sync::Arc<dyn Fn() -> Result<Box<dyn Lookup>> + Send + Sync>;
+pub(crate) type LookupFactory = std::sync::Arc<dyn Fn() -> Result<Box<dyn Lookup>> + Send + Sync>;

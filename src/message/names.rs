@@ -1,6 +1,6 @@
 //! Which field of self-describing data a table's column takes.
 
-use super::Sighting;
+use super::ColumnPresence;
 use crate::types::Field;
 
 fn differ_only_in_case(one: &str, other: &str) -> bool {
@@ -12,7 +12,11 @@ fn differ_only_in_case(one: &str, other: &str) -> bool {
 /// That is the field of the same name or, failing that, the one that differs only in letter case. A
 /// field that is another column's by its exact name does not count, and nothing is guessed between
 /// several fields, or between several columns.
-pub(crate) fn namesake(name: &str, columns: &[impl AsRef<str>], found: &[impl AsRef<str>]) -> Option<usize> {
+pub(crate) fn matching_field(
+    name: &str,
+    columns: &[impl AsRef<str>],
+    found: &[impl AsRef<str>],
+) -> Option<usize> {
     let exact = |name: &str| found.iter().position(|field| field.as_ref() == name);
     exact(name).or_else(|| {
         let is_free = |field: &str| columns.iter().all(|column| column.as_ref() != field);
@@ -31,7 +35,7 @@ impl AsRef<str> for Field {
     }
 }
 
-impl Sighting {
+impl ColumnPresence {
     /// Of the column whose path is `column` and whose own name is `name`, in data with the fields `found`.
     pub fn among(column: String, name: &str, seen: bool, found: &[impl AsRef<str>]) -> Self {
         let near = || found.iter().map(AsRef::as_ref).find(|field| differ_only_in_case(field, name));
@@ -57,7 +61,7 @@ mod tests {
         ] {
             let columns: Vec<_> = columns.split(' ').collect();
             assert_eq!(
-                namesake(columns[0], &columns, &Vec::from_iter(found.split(' '))),
+                matching_field(columns[0], &columns, &Vec::from_iter(found.split(' '))),
                 expected,
                 "{found}"
             );

@@ -28,7 +28,7 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>, T: Portable>(from: D) -> Re
 }
 
 #[derive(Serialize, Deserialize)]
-struct Carried<T: Portable>(#[serde(with = "self")] T);
+struct SerializedValue<T: Portable>(#[serde(with = "self")] T);
 
 impl Portable for Bytes {
     fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -119,12 +119,12 @@ impl Portable for ScalarValue {
 /// Values by the index of their column.
 impl<T: Portable + Clone> Portable for Vec<(usize, T)> {
     fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(self.iter().map(|(index, value)| (index, Carried(value.clone()))))
+        to.collect_seq(self.iter().map(|(index, value)| (index, SerializedValue(value.clone()))))
     }
 
     fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let values = Vec::<(usize, Carried<T>)>::deserialize(from)?;
-        Ok(values.into_iter().map(|(index, Carried(value))| (index, value)).collect())
+        let values = Vec::<(usize, SerializedValue<T>)>::deserialize(from)?;
+        Ok(values.into_iter().map(|(index, SerializedValue(value))| (index, value)).collect())
     }
 }
 

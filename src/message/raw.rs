@@ -10,35 +10,35 @@ use datafusion_common::ScalarValue;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use super::{BadRecord, Batch, Detected, Remark, Sighting, SplitFile, portable};
+use super::{BadRecord, Batch, ColumnPresence, DecodeWarning, DetectedLayout, SplitFile, portable};
 use crate::error::Result;
-use crate::metrics::Extent;
+use crate::metrics::SplitBounds;
 
 /// One ordered input: a file, a partition, a stream handed in from Rust.
 pub(crate) struct Split {
     /// What a checkpoint knows it by. It is the same in every run, at any parallelism.
     pub id: String,
     /// Where its first batch starts.
-    pub start: Bookmark,
+    pub start: SplitOffset,
     pub file: Option<Box<SplitFile>>,
     /// Its size in bytes, if all of it can be read without waiting for the world.
     pub size: Option<u64>,
-    pub extent: Extent,
+    pub split_bounds: SplitBounds,
     /// Opens nothing until it is first polled. It is pending only while its source has no more,
     /// and yields what it has first.
-    pub batches: BoxStream<'static, Result<Raw>>,
+    pub batches: BoxStream<'static, Result<RawBatch>>,
 }
 
 /// The splits of a table.
-pub(crate) struct Splits {
-    pub now: Vec<Split>,
+pub(crate) struct DiscoveredSplits {
+    pub initial: Vec<Split>,
     /// Those that appear while the job runs, if the table is watched for them.
     pub later: Option<BoxStream<'static, Result<Vec<Split>>>>,
 }
 
 /// A place between two records of a split, in its connector's own terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Bookmark {
+pub(crate) struct SplitOffset {
     /// Such as a byte of a file, or the offset of a message.
     pub offset: u64,
     /// A second number for the connector to use, such as the line that starts there.
@@ -49,7 +49,7 @@ pub(crate) struct Bookmark {
     pub digest: u64,
 }
 
-impl Bookmark {
+impl SplitOffset {
     /// A bookmark without a digest.
     pub fn new(offset: u64, mark: u64) -> Self {
         Self { offset, mark, digest: 0 }
@@ -57,7 +57,7 @@ impl Bookmark {
 }
 
 /// How far each split has been read, by its id. `None` is to its end.
-pub(crate) type Bookmarks = BTreeMap<String, Option<Bookmark>>;
+pub(crate) type SplitOffsets = BTreeMap<String, Option<SplitOffset>>;
 
 /// What holds for every record of a split.
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,30 +67,30 @@ pub(crate) struct SplitInfo {
     /// The values of the columns that are not in the records, by their index in the table.
     #[serde(with = "portable")]
     pub constants: Vec<(usize, ScalarValue)>,
-    pub detected: Detected,
+    pub detected: DetectedLayout,
 }
 
 impl SplitInfo {
     pub fn new(name: String, constants: Vec<(usize, ScalarValue)>) -> Self {
-        Self { name, constants, detected: Detected::default() }
+        Self { name, constants, detected: DetectedLayout::default() }
     }
 }
 
 /// Whole records of one split, not yet decoded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Raw {
+pub(crate) struct RawBatch {
     pub split: Arc<SplitInfo>,
     /// The number of the first line or record, counted from 1, or the offset of the first message.
     pub first: u64,
-    pub content: Content,
+    pub content: RawContent,
     /// Where the split's next batch starts.
-    pub next: Bookmark,
+    pub next: SplitOffset,
     /// The memory that it keeps alive or, if more, that its rows are expected to take.
     pub size: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Content {
+pub(crate) enum RawContent {
     /// A stretch of a file, which a [`Framer`](super::Framer) cut.
     Text(#[serde(with = "portable")] Bytes),
     /// A piece that a [`Container`](super::Container) cut, and what its file says of all its pieces.
@@ -105,7 +105,7 @@ pub(crate) enum Content {
     /// Kafka's record batches, as a broker sent them. Only the offsets from `first` up to `next` count.
     RecordBatches(#[serde(with = "portable")] Bytes),
     /// What an [`Unpacker`] has found in those.
-    Messages(Box<Messages>),
+    Messages(Box<MessageColumns>),
     /// Rows that need only be fitted to the table's columns.
     Rows(#[serde(with = "portable")] RecordBatch),
     /// The numbers of rows that are yet to be generated, and the reader's clock in epoch
@@ -115,7 +115,7 @@ pub(crate) enum Content {
 
 /// Each column has one entry for each message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Messages {
+pub(crate) struct MessageColumns {
     /// The records. A NULL is a tombstone.
     #[serde(with = "portable")]
     pub values: BinaryArray,
@@ -129,68 +129,74 @@ pub(crate) struct Messages {
     pub metadata: Vec<(usize, ArrayRef)>,
 }
 
-impl Raw {
+impl RawBatch {
     /// Its records, if they are apart from each other.
     pub fn records(&self) -> Option<&BinaryArray> {
         match &self.content {
-            Content::Records(records) => Some(records),
-            Content::Messages(messages) => Some(&messages.values),
+            RawContent::Records(records) => Some(records),
+            RawContent::Messages(messages) => Some(&messages.values),
             _ => None,
         }
     }
 
     /// The line, the offset or the number of the record that starts `at` a byte of text, or an index.
-    pub fn number(&self, at: usize) -> u64 {
+    pub fn record_number(&self, at: usize) -> u64 {
         match &self.content {
-            Content::Text(text) => {
+            RawContent::Text(text) => {
                 self.first + memchr::memchr_iter(self.split.detected.line_end(), &text[..at]).count() as u64
             }
-            Content::Messages(messages) => messages.offsets.value(at) as u64,
+            RawContent::Messages(messages) => messages.offsets.value(at) as u64,
             _ => self.first + at as u64,
         }
     }
 
     /// How an error names that record.
-    pub fn place(&self, at: usize) -> String {
+    pub fn describe_record(&self, at: usize) -> String {
         let unit = match self.content {
-            Content::Text(_) => "line",
-            Content::Messages(_) => "offset",
+            RawContent::Text(_) => "line",
+            RawContent::Messages(_) => "offset",
             _ => "record",
         };
-        format!("{}, {unit} {}", self.split.name, self.number(at))
+        format!("{}, {unit} {}", self.split.name, self.record_number(at))
     }
 }
 
 /// Takes records out of a connector's own packing, so that a [`Decoder`] can read them. It runs in the
 /// decoder's task, after the scan shuffle.
 pub(crate) trait Unpacker: Send {
-    fn unpack(&mut self, raw: Raw) -> Result<Raw>;
+    fn unpack(&mut self, raw: RawBatch) -> Result<RawBatch>;
 }
 
 /// Turns raw batches into rows. It gets any split's batches in any order, and its rows never
 /// depend on what it has seen before. It fails only where no one record is to blame.
 pub(crate) trait Decoder: Send {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded>;
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch>;
 
     /// For each row that a stretch of text gives, the bytes of its record. It decodes them again, so
     /// that only the batches in which a row turns out to be bad pay for knowing.
-    fn extents(&mut self, _raw: &Raw) -> Result<Vec<Range<usize>>> {
+    fn record_ranges(&mut self, _raw: &RawBatch) -> Result<Vec<Range<usize>>> {
         Ok(Vec::new())
     }
 }
 
-pub(crate) struct Decoded {
+pub(crate) struct DecodedBatch {
     pub batch: Batch,
     /// For each row, which record gave it. Empty for text, and where each record is one row.
     pub origins: Vec<u32>,
-    pub bad: Vec<BadRecord>,
-    pub remarks: Vec<Remark>,
+    pub bad_records: Vec<BadRecord>,
+    pub decode_warnings: Vec<DecodeWarning>,
     /// Of each column that its decoder had not met before.
-    pub sightings: Vec<Sighting>,
+    pub column_presences: Vec<ColumnPresence>,
 }
 
-impl From<Batch> for Decoded {
+impl From<Batch> for DecodedBatch {
     fn from(batch: Batch) -> Self {
-        Self { batch, origins: Vec::new(), bad: Vec::new(), remarks: Vec::new(), sightings: Vec::new() }
+        Self {
+            batch,
+            origins: Vec::new(),
+            bad_records: Vec::new(),
+            decode_warnings: Vec::new(),
+            column_presences: Vec::new(),
+        }
     }
 }

@@ -11,16 +11,16 @@ use crate::metrics::JobMetrics;
 
 /// Takes rows out of the job. It must not block its thread.
 ///
-/// In a job with checkpoints it is told to `prepare`, and in one without to `finish`. It is dropped
+/// In a job with checkpoints it is told to `prepare_commit`, and in one without to `finish`. It is dropped
 /// at any moment if the job fails or is cancelled.
-pub(crate) trait Writer: Send {
+pub(crate) trait SinkWriter: Send {
     /// Called first, with the figures in which a writer counts the rows that it sets aside.
-    fn report_to(&mut self, _metrics: &Arc<JobMetrics>) {}
+    fn set_metrics(&mut self, _metrics: &Arc<JobMetrics>) {}
 
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>>;
 
     /// When it must be told to `flush`, unless rows come first.
-    fn due(&self) -> Option<tokio::time::Instant> {
+    fn flush_deadline(&self) -> Option<tokio::time::Instant> {
         None
     }
 
@@ -30,7 +30,7 @@ pub(crate) trait Writer: Send {
 
     /// The bytes that it keeps in memory until the next checkpoint. If they are many, the job waits,
     /// and that checkpoint is taken early.
-    fn held(&self) -> usize {
+    fn buffered_bytes(&self) -> usize {
         0
     }
 
@@ -42,7 +42,7 @@ pub(crate) trait Writer: Send {
     /// Makes all that was written since the last checkpoint safe from a crash, and returns what the
     /// [`Committer`] needs to publish it, which the checkpoint stores. From then on the writer
     /// leaves it alone, even when dropped. No row follows the `last` checkpoint of a run.
-    fn prepare(&mut self, _last: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
+    fn prepare_commit(&mut self, _last: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async { Ok(Vec::new()) })
     }
 }
@@ -50,7 +50,7 @@ pub(crate) trait Writer: Send {
 /// Publishes what all writers of one sink have prepared. It runs beside them, and may block.
 pub(crate) trait Committer: Send {
     /// Called first, with the figures in which a committer counts the rows that it sets aside.
-    fn report_to(&mut self, _metrics: &Arc<JobMetrics>) {}
+    fn set_metrics(&mut self, _metrics: &Arc<JobMetrics>) {}
 
     /// Called once, before any writer is made, with the checkpoint that the job resumes from; a new
     /// job resumes from an empty checkpoint 0. It publishes what an earlier run had yet to publish
@@ -62,7 +62,7 @@ pub(crate) trait Committer: Send {
     fn commit(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()>;
 
     /// Follows each of those, with the watermark up to which the sink's rows are now published.
-    fn advance(&mut self, _watermark: i64) -> Result<()> {
+    fn advance_watermark(&mut self, _watermark: i64) -> Result<()> {
         Ok(())
     }
 }

@@ -5,45 +5,45 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::snapshot::{Checkpoint, Checkpoints};
+use super::snapshot::{CheckpointSummary, CheckpointsSnapshot};
 
 /// Empty for a job that takes none. The time is when the last one was complete.
 #[derive(Clone, Default)]
-pub(crate) struct CheckpointMetrics(Arc<Mutex<Option<(Checkpoints, Instant)>>>);
+pub(crate) struct CheckpointMetrics(Arc<Mutex<Option<(CheckpointsSnapshot, Instant)>>>);
 
 /// A checkpoint under way. It has failed if it is dropped before it is complete.
-pub(crate) struct Pending {
+pub(crate) struct PendingCheckpoint {
     metrics: CheckpointMetrics,
     started: Instant,
-    outcome: Option<Checkpoint>,
+    outcome: Option<CheckpointSummary>,
 }
 
 impl CheckpointMetrics {
     /// Says that the job takes checkpoints.
     pub fn expect(&self) -> Self {
-        self.0.lock().get_or_insert_with(|| (Checkpoints::default(), Instant::now()));
+        self.0.lock().get_or_insert_with(|| (CheckpointsSnapshot::default(), Instant::now()));
         self.clone()
     }
 
-    pub fn begin(&self) -> Pending {
-        Pending { metrics: self.clone(), started: Instant::now(), outcome: None }
+    pub fn begin(&self) -> PendingCheckpoint {
+        PendingCheckpoint { metrics: self.clone(), started: Instant::now(), outcome: None }
     }
 
-    pub(super) fn snapshot(&self) -> Option<Checkpoints> {
+    pub(super) fn snapshot(&self) -> Option<CheckpointsSnapshot> {
         let (mut all, completed) = self.0.lock().clone()?;
         all.last.iter_mut().for_each(|last| last.age_seconds = completed.elapsed().as_secs_f64());
         Some(all)
     }
 }
 
-impl Pending {
+impl PendingCheckpoint {
     pub fn complete(mut self, id: u64, bytes: u64) {
         let duration_seconds = self.started.elapsed().as_secs_f64();
-        self.outcome = Some(Checkpoint { id, bytes, duration_seconds, age_seconds: 0.0 });
+        self.outcome = Some(CheckpointSummary { id, bytes, duration_seconds, age_seconds: 0.0 });
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingCheckpoint {
     fn drop(&mut self) {
         let Some((all, completed)) = &mut *self.metrics.0.lock() else { return };
         match self.outcome.take() {

@@ -22,15 +22,15 @@ impl Counter {
     }
 }
 
-pub(crate) struct Watermark(AtomicI64);
+pub(crate) struct WatermarkGauge(AtomicI64);
 
-impl Default for Watermark {
+impl Default for WatermarkGauge {
     fn default() -> Self {
         Self(AtomicI64::new(i64::MIN))
     }
 }
 
-impl Watermark {
+impl WatermarkGauge {
     pub fn set(&self, watermark: i64) {
         self.0.store(watermark, Ordering::Relaxed);
     }
@@ -46,9 +46,9 @@ impl Watermark {
 pub(crate) struct Timer(Mutex<(Duration, Option<Instant>)>);
 
 /// Ends when it is dropped, so a wait that is abandoned counts too.
-struct Stretch<'a>(&'a Timer);
+struct TimerGuard<'a>(&'a Timer);
 
-impl Drop for Stretch<'_> {
+impl Drop for TimerGuard<'_> {
     fn drop(&mut self) {
         let (total, since) = &mut *self.0.0.lock();
         *total += since.take().map_or(Duration::ZERO, |since| since.elapsed());
@@ -56,9 +56,9 @@ impl Drop for Stretch<'_> {
 }
 
 impl Timer {
-    fn start(&self) -> Stretch<'_> {
+    fn start(&self) -> TimerGuard<'_> {
         self.0.lock().1 = Some(Instant::now());
-        Stretch(self)
+        TimerGuard(self)
     }
 
     pub(super) fn add(&self, seconds: f64) {

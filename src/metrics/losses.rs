@@ -9,33 +9,33 @@ use super::counter::Counter;
 use super::units::count;
 
 #[derive(Default)]
-pub(crate) struct Losses {
-    reasons: Mutex<Vec<Loss>>,
+pub(crate) struct LossMetrics {
+    reasons: Mutex<Vec<LossCount>>,
     /// Retractions of rows that an operator had never been given, or had let expire.
     pub stray_retractions: Counter,
     /// By table and column.
-    presences: Mutex<BTreeMap<(String, String), Presence>>,
+    presences: Mutex<BTreeMap<(String, String), ColumnSeen>>,
 }
 
 /// What one worker has lost so far.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Lost {
-    reasons: Vec<Loss>,
+pub(super) struct LossReport {
+    reasons: Vec<LossCount>,
     stray_retractions: u64,
-    presences: Vec<((String, String), Presence)>,
+    presences: Vec<((String, String), ColumnSeen)>,
 }
 
 /// Whether records have named a column. Of two findings, the greater holds.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Presence {
+struct ColumnSeen {
     seen: bool,
     near: Option<String>,
 }
 
 /// The rows that were lost for one reason.
 #[derive(Clone, Serialize, Deserialize)]
-struct Loss {
-    reason: Reason,
+struct LossCount {
+    reason: LossReason,
     rows: u64,
     /// For late rows, how much longer a watermark delay would have kept them all, in milliseconds.
     lateness: i64,
@@ -44,29 +44,29 @@ struct Loss {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-enum Reason {
+enum LossReason {
     /// Behind the watermark of these tables.
-    Late(Vec<Timing>),
+    Late(Vec<WatermarkedTable>),
     /// Malformed records of this table.
     Bad(String),
     /// Rows that this table's database has refused.
     Refused(String),
     /// What was read of this table, in this respect, is not quite what was there.
-    Remark(String, String),
+    DecodeWarning(String, String),
     /// Completes "dropped 3 rows".
     Dropped(String),
 }
 
 /// A table that has a watermark.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Timing {
+pub(crate) struct WatermarkedTable {
     pub table: String,
     /// How far the watermark trails the time, in milliseconds, if that is a constant.
     pub delay: Option<i64>,
 }
 
-impl Losses {
-    fn lose(&self, loss: Loss) {
+impl LossMetrics {
+    fn lose(&self, loss: LossCount) {
         let mut losses = self.reasons.lock();
         match losses.iter_mut().find(|other| other.reason == loss.reason) {
             Some(other) => {
@@ -83,9 +83,9 @@ impl Losses {
         }
     }
 
-    pub fn late(&self, timing: &[Timing], rows: u64, lateness: i64) {
-        self.lose(Loss {
-            reason: Reason::Late(timing.to_vec()),
+    pub fn late(&self, timing: &[WatermarkedTable], rows: u64, lateness: i64) {
+        self.lose(LossCount {
+            reason: LossReason::Late(timing.to_vec()),
             rows,
             lateness,
             example: Default::default(),
@@ -93,29 +93,30 @@ impl Losses {
     }
 
     pub fn bad(&self, table: &str, rows: u64, example: (String, u64, String)) {
-        self.lose(Loss { reason: Reason::Bad(table.to_owned()), rows, lateness: 0, example });
+        self.lose(LossCount { reason: LossReason::Bad(table.to_owned()), rows, lateness: 0, example });
     }
 
     pub fn refused(&self, table: &str, rows: u64, example: String) {
-        let (reason, example) = (Reason::Refused(table.to_owned()), (String::new(), 0, example));
-        self.lose(Loss { reason, rows, lateness: 0, example });
+        let (reason, example) = (LossReason::Refused(table.to_owned()), (String::new(), 0, example));
+        self.lose(LossCount { reason, rows, lateness: 0, example });
     }
 
-    pub fn remark(&self, table: &str, about: String, text: String) {
-        let (reason, example) = (Reason::Remark(table.to_owned(), about), (String::new(), 0, text));
-        self.lose(Loss { reason, rows: 0, lateness: 0, example });
+    pub fn decode_warning(&self, table: &str, about: String, text: String) {
+        let (reason, example) =
+            (LossReason::DecodeWarning(table.to_owned(), about), (String::new(), 0, text));
+        self.lose(LossCount { reason, rows: 0, lateness: 0, example });
     }
 
     /// `near` is a key that differs from `column` only in letter case.
-    pub fn sighting(&self, table: &str, column: String, seen: bool, near: Option<String>) {
+    pub fn column_presence(&self, table: &str, column: String, seen: bool, near: Option<String>) {
         let mut presences = self.presences.lock();
         let known = presences.entry((table.to_owned(), column)).or_default();
-        *known = Presence { seen, near }.max(std::mem::take(known));
+        *known = ColumnSeen { seen, near }.max(std::mem::take(known));
     }
 
     pub fn dropped(&self, rows: u64, why: &'static str) {
-        self.lose(Loss {
-            reason: Reason::Dropped(why.to_owned()),
+        self.lose(LossCount {
+            reason: LossReason::Dropped(why.to_owned()),
             rows,
             lateness: 0,
             example: Default::default(),
@@ -150,55 +151,55 @@ impl Losses {
         let mut totals = [0; 3];
         for loss in self.reasons.lock().iter() {
             totals[match loss.reason {
-                Reason::Late(_) => 0,
-                Reason::Bad(_) | Reason::Refused(_) => 1,
+                LossReason::Late(_) => 0,
+                LossReason::Bad(_) | LossReason::Refused(_) => 1,
                 _ => 2,
             }] += loss.rows;
         }
         totals
     }
 
-    pub(super) fn so_far(&self) -> Lost {
+    pub(super) fn report(&self) -> LossReport {
         let reasons = self.reasons.lock().clone();
         let presences = self.presences.lock().clone().into_iter().collect();
-        Lost { reasons, stray_retractions: self.stray_retractions.get(), presences }
+        LossReport { reasons, stray_retractions: self.stray_retractions.get(), presences }
     }
 
-    pub(super) fn catch_up(&self, before: &Lost, now: &Lost) {
+    pub(super) fn add_delta(&self, before: &LossReport, now: &LossReport) {
         self.stray_retractions.add(now.stray_retractions.saturating_sub(before.stray_retractions));
         for loss in &now.reasons {
             let known = before.reasons.iter().find(|other| other.reason == loss.reason);
             let rows = loss.rows.saturating_sub(known.map_or(0, |known| known.rows));
-            self.lose(Loss { rows, ..loss.clone() });
+            self.lose(LossCount { rows, ..loss.clone() });
         }
-        for ((table, column), Presence { seen, near }) in now.presences.iter().cloned() {
-            self.sighting(&table, column, seen, near);
+        for ((table, column), ColumnSeen { seen, near }) in now.presences.iter().cloned() {
+            self.column_presence(&table, column, seen, near);
         }
     }
 }
 
-impl Loss {
+impl LossCount {
     fn describe(&self, quotes: bool) -> String {
         match &self.reason {
-            Reason::Dropped(why) => format!("dropped {} {why}", count(self.rows, "row")),
-            Reason::Remark(table, _) if quotes => format!("table '{table}', {}", self.example.2),
-            Reason::Remark(table, _) => {
+            LossReason::Dropped(why) => format!("dropped {} {why}", count(self.rows, "row")),
+            LossReason::DecodeWarning(table, _) if quotes => format!("table '{table}', {}", self.example.2),
+            LossReason::DecodeWarning(table, _) => {
                 format!("table '{table}' may not be read as it was meant; stderr says more")
             }
-            Reason::Bad(table) => {
+            LossReason::Bad(table) => {
                 let records = count(self.rows, "bad record");
                 let example = if quotes { format!(", such as {}", self.example.2) } else { String::new() };
                 format!("{records} of table '{table}' skipped or filled with NULLs{example}")
             }
-            Reason::Refused(table) => {
+            LossReason::Refused(table) => {
                 let example = if quotes { format!("; {}", self.example.2) } else { String::new() };
                 format!("set aside {} that table '{table}' did not take{example}", count(self.rows, "row"))
             }
-            Reason::Late(timing) => {
+            LossReason::Late(timing) => {
                 let tables: Vec<String> = timing.iter().map(|timing| format!("'{}'", timing.table)).collect();
                 let seconds = |millis: i64| millis as f64 / 1000.0;
                 let remedy = match timing[..] {
-                    [Timing { delay: Some(delay), .. }] => {
+                    [WatermarkedTable { delay: Some(delay), .. }] => {
                         format!(
                             "of {} s, not {} s,",
                             seconds(delay.saturating_add(self.lateness)),

@@ -1,7 +1,7 @@
 //! What a job counts while it runs, and what follows from that.
 //!
-//! Tasks write to [`JobMetrics`], and whoever watches reads a [`Snapshot`] of it. Each worker counts
-//! for itself, and the coordinator catches up with the [`Figures`] that come with its heartbeats.
+//! Tasks write to [`JobMetrics`], and whoever watches reads a [`JobSnapshot`] of it. Each worker counts
+//! for itself, and the coordinator catches up with the [`WorkerMetrics`] that come with its heartbeats.
 
 mod checkpoints;
 mod counter;
@@ -18,43 +18,43 @@ use std::time::{Duration, Instant};
 
 pub(crate) use checkpoints::CheckpointMetrics;
 pub(crate) use counter::{Counter, Timer};
-pub(crate) use losses::Timing;
-use losses::{Losses, Lost};
-use scan::{ScanMetrics, Tally};
+pub(crate) use losses::WatermarkedTable;
+use losses::{LossMetrics, LossReport};
+use scan::{ScanMetrics, SplitTotals};
 use serde::{Deserialize, Serialize};
-pub(crate) use snapshot::Snapshot;
-use snapshot::{Diagnosis, Scan, Stage, State, Task};
-pub(crate) use split::{Backlog, Extent, SplitMetrics};
+pub(crate) use snapshot::JobSnapshot;
+use snapshot::{Diagnosis, JobStatus, ScanSnapshot, StageSnapshot, TaskSnapshot};
+pub(crate) use split::{Backlog, SplitBounds, SplitMetrics};
 pub(crate) use task::TaskMetrics;
 
 pub(crate) struct JobMetrics {
     /// What the plan says of each stage, and its tasks.
-    stages: Vec<(Stage, Vec<Arc<TaskMetrics>>)>,
+    stages: Vec<(StageSnapshot, Vec<Arc<TaskMetrics>>)>,
     pub scans: Vec<ScanMetrics>,
-    pub losses: Losses,
+    pub losses: LossMetrics,
     pub checkpoints: CheckpointMetrics,
     pub cores: Counter,
     started: Instant,
-    ended: OnceLock<(State, Duration)>,
+    ended: OnceLock<(JobStatus, Duration)>,
 }
 
 /// What one worker has counted of one attempt at a job.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Figures {
-    stages: Vec<StageFigures>,
-    scans: Vec<Tally>,
-    lost: Lost,
+pub(crate) struct WorkerMetrics {
+    stages: Vec<WorkerStageMetrics>,
+    scans: Vec<SplitTotals>,
+    lost: LossReport,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StageFigures {
-    tasks: Vec<Task>,
+struct WorkerStageMetrics {
+    tasks: Vec<TaskSnapshot>,
 }
 
 impl JobMetrics {
     /// Takes a job's stages and scans as they are before anything has happened.
-    pub fn new(stages: Vec<Stage>, scans: Vec<Scan>) -> Self {
-        let stage = |mut stage: Stage| {
+    pub fn new(stages: Vec<StageSnapshot>, scans: Vec<ScanSnapshot>) -> Self {
+        let stage = |mut stage: StageSnapshot| {
             let tasks = stage.tasks.drain(..).map(|_| Arc::default()).collect();
             (stage, tasks)
         };
@@ -63,7 +63,7 @@ impl JobMetrics {
         Self {
             stages: stages.into_iter().map(stage).collect(),
             scans: scans.into_iter().map(ScanMetrics::new).collect(),
-            losses: Losses::default(),
+            losses: LossMetrics::default(),
             checkpoints: CheckpointMetrics::default(),
             cores,
             started: Instant::now(),
@@ -76,7 +76,7 @@ impl JobMetrics {
     }
 
     /// Only the first call counts.
-    pub fn end(&self, state: State) {
+    pub fn end(&self, state: JobStatus) {
         self.ended.get_or_init(|| (state, self.started.elapsed()));
     }
 
@@ -85,17 +85,17 @@ impl JobMetrics {
         self.losses.warnings(true).iter().map(|warning| crate::secret::redacted(warning)).collect()
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> JobSnapshot {
         let ended = self.ended.get().copied();
-        let stage = |(stage, tasks): &(Stage, Vec<Arc<TaskMetrics>>)| {
-            let mut tasks: Vec<Task> = tasks.iter().map(|task| task.snapshot()).collect();
+        let stage = |(stage, tasks): &(StageSnapshot, Vec<Arc<TaskMetrics>>)| {
+            let mut tasks: Vec<TaskSnapshot> = tasks.iter().map(|task| task.snapshot()).collect();
             tasks.iter_mut().filter(|_| ended.is_some()).for_each(|task| task.buffered_bytes = 0);
-            Stage { tasks, ..stage.clone() }
+            StageSnapshot { tasks, ..stage.clone() }
         };
         let stages = self.stages.iter().map(stage).collect();
-        let (state, elapsed) = ended.unwrap_or((State::Running, self.started.elapsed()));
+        let (state, elapsed) = ended.unwrap_or((JobStatus::Running, self.started.elapsed()));
         let [late_rows, bad_records, dropped_rows] = self.losses.totals();
-        let snapshot = Snapshot {
+        let snapshot = JobSnapshot {
             state,
             elapsed_seconds: elapsed.as_secs_f64(),
             cores: self.cores.get() as usize,
@@ -108,35 +108,35 @@ impl JobMetrics {
             checkpoints: self.checkpoints.snapshot(),
             diagnosis: Diagnosis::default(),
         };
-        Snapshot { diagnosis: diagnosis::of(&snapshot), ..snapshot }
+        JobSnapshot { diagnosis: diagnosis::of(&snapshot), ..snapshot }
     }
 
-    pub fn figures(&self) -> Figures {
-        let stage = |(_, tasks): &(_, Vec<Arc<TaskMetrics>>)| StageFigures {
+    pub fn worker_metrics(&self) -> WorkerMetrics {
+        let stage = |(_, tasks): &(_, Vec<Arc<TaskMetrics>>)| WorkerStageMetrics {
             tasks: tasks.iter().map(|task| task.snapshot()).collect(),
         };
-        Figures {
+        WorkerMetrics {
             stages: self.stages.iter().map(stage).collect(),
-            scans: self.scans.iter().map(ScanMetrics::own).collect(),
-            lost: self.losses.so_far(),
+            scans: self.scans.iter().map(ScanMetrics::local_totals).collect(),
+            lost: self.losses.report(),
         }
     }
 
     /// Adds what a worker has counted between two of its reports.
-    pub fn catch_up(&self, worker: &str, before: &Figures, now: &Figures) {
-        let (own, nothing) = (self.stages.iter().flat_map(|(_, tasks)| tasks), Task::default());
+    pub fn add_delta(&self, worker: &str, before: &WorkerMetrics, now: &WorkerMetrics) {
+        let (own, nothing) = (self.stages.iter().flat_map(|(_, tasks)| tasks), TaskSnapshot::default());
         for ((own, now), before) in
             own.zip(now.tasks()).zip(before.tasks().chain(std::iter::repeat(&nothing)))
         {
-            own.catch_up(worker, before, now);
+            own.add_delta(worker, before, now);
         }
-        self.scans.iter().zip(&now.scans).for_each(|(own, tally)| own.hear(worker, tally));
-        self.losses.catch_up(&before.lost, &now.lost);
+        self.scans.iter().zip(&now.scans).for_each(|(own, tally)| own.update_from_worker(worker, tally));
+        self.losses.add_delta(&before.lost, &now.lost);
     }
 }
 
-impl Figures {
-    fn tasks(&self) -> impl Iterator<Item = &Task> {
+impl WorkerMetrics {
+    fn tasks(&self) -> impl Iterator<Item = &TaskSnapshot> {
         self.stages.iter().flat_map(|stage| &stage.tasks)
     }
 }

@@ -1,6 +1,6 @@
 //! The splits of one scan, summed over its workers and its attempts.
 //!
-//! However many there are, a [`Tally`] names only the heaviest, and a split that has ended takes
+//! However many there are, a [`SplitTotals`] names only the heaviest, and a split that has ended takes
 //! no memory unless it is among them.
 
 use std::cmp::Reverse;
@@ -10,25 +10,25 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::{Scan, Split};
-use super::split::{Extent, SplitMetrics};
+use super::snapshot::{ScanSnapshot, SplitSnapshot};
+use super::split::{SplitBounds, SplitMetrics};
 
 /// Some splits of a scan.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Tally {
+pub(super) struct SplitTotals {
     count: usize,
     done: usize,
-    total: Split,
+    total: SplitSnapshot,
     /// Each with its number in the listing.
-    heaviest: Vec<(usize, Split)>,
+    heaviest: Vec<(usize, SplitSnapshot)>,
 }
 
-fn weight(split: &Split) -> Reverse<(u64, Option<u64>, Option<u64>)> {
+fn weight(split: &SplitSnapshot) -> Reverse<(u64, Option<u64>, Option<u64>)> {
     Reverse((split.bytes_read, split.lag, split.size))
 }
 
-impl Tally {
-    fn sum(&mut self, count: usize, done: usize, part: &Split) {
+impl SplitTotals {
+    fn sum(&mut self, count: usize, done: usize, part: &SplitSnapshot) {
         if count == 0 {
             return;
         }
@@ -52,9 +52,9 @@ impl Tally {
             split.size = split.size.zip(before.size).map(|(more, size)| size + more);
         }
         let place = self.heaviest.partition_point(|(_, other)| weight(other) <= weight(&split));
-        if place < Scan::SHOWN {
-            self.heaviest.insert(place, (number, Split { name: metrics.name(), ..split }));
-            self.heaviest.truncate(Scan::SHOWN);
+        if place < ScanSnapshot::SHOWN {
+            self.heaviest.insert(place, (number, SplitSnapshot { name: metrics.name(), ..split }));
+            self.heaviest.truncate(ScanSnapshot::SHOWN);
         }
     }
 
@@ -66,7 +66,7 @@ impl Tally {
 
     fn trimmed(mut self) -> Self {
         self.heaviest.sort_by_key(|(_, split)| weight(split));
-        self.heaviest.truncate(Scan::SHOWN);
+        self.heaviest.truncate(ScanSnapshot::SHOWN);
         self
     }
 
@@ -87,7 +87,7 @@ impl Tally {
                 // Its worker may have been lost before it could say so.
                 None if is_whole => {
                     let position = before.size.unwrap_or(0);
-                    let split = Split { position, watermark: None, done: true, ..before.clone() };
+                    let split = SplitSnapshot { position, watermark: None, done: true, ..before.clone() };
                     self.heaviest.push((*number, split));
                 }
                 None => self.heaviest.push((*number, before.clone())),
@@ -99,34 +99,34 @@ impl Tally {
 
 pub(crate) struct ScanMetrics {
     /// What the plan says of it.
-    plan: Scan,
-    state: Mutex<State>,
+    plan: ScanSnapshot,
+    state: Mutex<ScanMetricsState>,
 }
 
 #[derive(Default)]
-struct State {
-    earlier: Tally,
+struct ScanMetricsState {
+    earlier: SplitTotals,
     /// How many splits had ended before this attempt, and how many it has listed.
     finished: usize,
     listed: usize,
     /// The splits of this process, by number, and those of them that have ended.
     open: BTreeMap<usize, Arc<SplitMetrics>>,
-    ended: Tally,
+    ended: SplitTotals,
     /// How often one of those has gone on.
     reopened: usize,
     /// By worker.
-    reported: BTreeMap<String, Tally>,
+    reported: BTreeMap<String, SplitTotals>,
 }
 
-impl State {
-    fn own(&self) -> Tally {
+impl ScanMetricsState {
+    fn own(&self) -> SplitTotals {
         let mut tally = self.ended.clone();
         self.open.iter().for_each(|(&number, split)| tally.add(number, split, false));
-        Tally { count: tally.count - self.reopened, done: tally.done - self.reopened, ..tally }
+        SplitTotals { count: tally.count - self.reopened, done: tally.done - self.reopened, ..tally }
     }
 
-    fn all(&self) -> Tally {
-        let now = self.reported.values().fold(self.own(), Tally::merge);
+    fn all(&self) -> SplitTotals {
+        let now = self.reported.values().fold(self.own(), SplitTotals::merge);
         let (is_known, count) = (now.count >= self.listed, self.finished + now.count.max(self.listed));
         let done = self.finished + now.done;
         let mut all = match is_known {
@@ -137,32 +137,38 @@ impl State {
         };
         all.total.size = all.total.size.filter(|_| is_known && count > 0);
         all.total.done = done == count && count > 0;
-        Tally { count, done, ..all }
+        SplitTotals { count, done, ..all }
     }
 }
 
 impl ScanMetrics {
-    pub(super) fn new(plan: Scan) -> Self {
+    pub(super) fn new(plan: ScanSnapshot) -> Self {
         Self { plan, state: Mutex::default() }
     }
 
     /// Starts an attempt, from a checkpoint by which some splits were `finished`.
     pub fn begin(&self, finished: usize, listed: usize) {
         let state = &mut *self.state.lock();
-        *state = State { earlier: state.all(), finished, listed, ..State::default() };
+        *state = ScanMetricsState { earlier: state.all(), finished, listed, ..ScanMetricsState::default() };
     }
 
     /// Adds a split that this process reads from `offset` on.
-    pub fn open(&self, number: usize, id: &str, extent: Extent, offset: u64) -> Arc<SplitMetrics> {
-        let split = Arc::new(SplitMetrics::new(id.to_owned(), extent, offset));
+    pub fn open(&self, number: usize, id: &str, split_bounds: SplitBounds, offset: u64) -> Arc<SplitMetrics> {
+        let split = Arc::new(SplitMetrics::new(id.to_owned(), split_bounds, offset));
         self.state.lock().open.insert(number, split.clone());
         split
     }
 
-    /// A split that had ended goes on, with an `extent` that covers only what is new.
-    pub fn reopen(&self, number: usize, id: &str, extent: Extent, offset: u64) -> Arc<SplitMetrics> {
+    /// A split that had ended goes on, with an `split_bounds` that covers only what is new.
+    pub fn reopen(
+        &self,
+        number: usize,
+        id: &str,
+        split_bounds: SplitBounds,
+        offset: u64,
+    ) -> Arc<SplitMetrics> {
         let (split, mut state) =
-            (Arc::new(SplitMetrics::new(id.to_owned(), extent, offset)), self.state.lock());
+            (Arc::new(SplitMetrics::new(id.to_owned(), split_bounds, offset)), self.state.lock());
         state.open.insert(number, split.clone());
         state.reopened += 1;
         split
@@ -170,26 +176,26 @@ impl ScanMetrics {
 
     /// A split has been read to its end.
     pub fn close(&self, number: usize) {
-        let State { open, ended, .. } = &mut *self.state.lock();
+        let ScanMetricsState { open, ended, .. } = &mut *self.state.lock();
         open.remove(&number).inspect(|split| ended.add(number, split, true));
     }
 
-    pub(super) fn own(&self) -> Tally {
+    pub(super) fn local_totals(&self) -> SplitTotals {
         self.state.lock().own()
     }
 
-    pub(super) fn hear(&self, worker: &str, tally: &Tally) {
+    pub(super) fn update_from_worker(&self, worker: &str, tally: &SplitTotals) {
         // A worker that has yet to start must not wipe out what it read in the attempt before.
         if tally.count > 0 {
             self.state.lock().reported.insert(worker.to_owned(), tally.clone());
         }
     }
 
-    pub(super) fn snapshot(&self) -> Scan {
-        let Tally { count, done, total, mut heaviest } = self.state.lock().all();
+    pub(super) fn snapshot(&self) -> ScanSnapshot {
+        let SplitTotals { count, done, total, mut heaviest } = self.state.lock().all();
         heaviest.sort_by_key(|&(number, _)| number);
         let splits = heaviest.into_iter().map(|(_, split)| split).collect();
-        Scan { split_count: count, splits_done: done, total, splits, ..self.plan.clone() }
+        ScanSnapshot { split_count: count, splits_done: done, total, splits, ..self.plan.clone() }
     }
 }
 
@@ -199,8 +205,8 @@ mod tests {
 
     /// Reads a file of `size` bytes from `from` up to `to`.
     fn read(scan: &ScanMetrics, number: usize, name: &str, size: u64, (from, to): (u64, u64)) {
-        let extent = Extent { range: Some(0..size), ..Extent::default() };
-        scan.open(number, name, extent, from).read(to - from, to);
+        let split_bounds = SplitBounds { range: Some(0..size), ..SplitBounds::default() };
+        scan.open(number, name, split_bounds, from).read(to - from, to);
         if to == size {
             scan.close(number);
         }
@@ -208,14 +214,14 @@ mod tests {
 
     #[test]
     fn of_very_many_splits_all_are_summed_and_the_heaviest_named() {
-        let scan = ScanMetrics::new(Scan::default());
+        let scan = ScanMetrics::new(ScanSnapshot::default());
         scan.begin(0, 10_000);
         for number in 0..10_000 {
             let size = if number == 5_000 { 90_000 } else { 2 };
             read(&scan, number, &format!("f{number}"), size, (0, if number < 9_000 { size } else { 1 }));
         }
-        let Scan { split_count, splits_done, total, splits, .. } = scan.snapshot();
-        assert_eq!((split_count, splits_done, splits.len()), (10_000, 9_000, Scan::SHOWN));
+        let ScanSnapshot { split_count, splits_done, total, splits, .. } = scan.snapshot();
+        assert_eq!((split_count, splits_done, splits.len()), (10_000, 9_000, ScanSnapshot::SHOWN));
         assert_eq!((total.bytes_read, total.position, total.size), (108_998, 108_998, Some(109_998)));
         assert!(splits.iter().any(|split| split.name == "f5000" && split.done));
         assert_eq!(scan.state.lock().open.len(), 1_000);
@@ -223,24 +229,24 @@ mod tests {
 
     #[test]
     fn after_a_recovery_the_position_goes_back_and_the_bytes_read_do_not() {
-        let [job, one, two, again] = [(); 4].map(|()| ScanMetrics::new(Scan::default()));
+        let [job, one, two, again] = [(); 4].map(|()| ScanMetrics::new(ScanSnapshot::default()));
         let seen = || {
-            let Scan { splits_done, total, .. } = job.snapshot();
+            let ScanSnapshot { splits_done, total, .. } = job.snapshot();
             (splits_done, total.bytes_read, total.position, total.size)
         };
         job.begin(0, 2);
         read(&one, 0, "small", 10, (0, 10));
         read(&two, 1, "large", 100, (0, 60));
-        job.hear("one", &one.own());
+        job.update_from_worker("one", &one.local_totals());
         assert_eq!(seen(), (1, 10, 10, None));
-        job.hear("two", &two.own());
+        job.update_from_worker("two", &two.local_totals());
         assert_eq!(seen(), (1, 70, 70, Some(110)));
 
-        job.hear("one", &again.own());
+        job.update_from_worker("one", &again.local_totals());
         job.begin(1, 1);
         assert_eq!(seen(), (1, 70, 70, Some(110)));
         read(&again, 0, "large", 100, (40, 45));
-        job.hear("one", &again.own());
+        job.update_from_worker("one", &again.local_totals());
         assert_eq!(seen(), (1, 75, 55, Some(110)));
         let splits =
             job.snapshot().splits.into_iter().map(|split| (split.name, split.bytes_read, split.done));

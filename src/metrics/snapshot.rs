@@ -8,15 +8,15 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Snapshot {
-    pub state: State,
+pub(crate) struct JobSnapshot {
+    pub state: JobStatus,
     /// It stands still once the job has ended.
     pub elapsed_seconds: f64,
     /// How many of its tasks can work at once, on all workers together.
     pub cores: usize,
     /// Each comes after those that feed it. `EXPLAIN` counts them from 1, and all indices here from 0.
-    pub stages: Vec<Stage>,
-    pub scans: Vec<Scan>,
+    pub stages: Vec<StageSnapshot>,
+    pub scans: Vec<ScanSnapshot>,
     pub late_rows: u64,
     pub bad_records: u64,
     /// Rows that were dropped for any other reason.
@@ -24,13 +24,13 @@ pub(crate) struct Snapshot {
     /// A sentence for each way in which rows have been lost. None quotes a record.
     pub warnings: Vec<String>,
     /// `None` if the job takes none.
-    pub checkpoints: Option<Checkpoints>,
+    pub checkpoints: Option<CheckpointsSnapshot>,
     pub diagnosis: Diagnosis,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum State {
+pub(crate) enum JobStatus {
     #[default]
     Running,
     Finished,
@@ -40,17 +40,17 @@ pub(crate) enum State {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Stage {
+pub(crate) struct StageSnapshot {
     /// Such as `decode clicks`. Two stages can have the same.
     pub name: String,
     pub operators: Vec<&'static str>,
-    pub inputs: Vec<Input>,
-    pub tasks: Vec<Task>,
+    pub inputs: Vec<InputSnapshot>,
+    pub tasks: Vec<TaskSnapshot>,
 }
 
 /// An edge into a stage.
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Input {
+pub(crate) struct InputSnapshot {
     /// The stage that feeds it.
     pub stage: usize,
     /// As `EXPLAIN` says it: `hash(url)`, `gather`, `broadcast`, `spread`, or a scan shuffle's name.
@@ -60,7 +60,7 @@ pub(crate) struct Input {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Task {
+pub(crate) struct TaskSnapshot {
     /// Of input for a reader or a decoder, and of rows in memory for any other task.
     pub bytes_in: u64,
     /// The raw batches that a decoder has taken.
@@ -82,7 +82,7 @@ pub(crate) struct Task {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Scan {
+pub(crate) struct ScanSnapshot {
     pub table: String,
     /// The scan shuffle's name.
     pub shuffle: String,
@@ -94,18 +94,18 @@ pub(crate) struct Scan {
     pub split_count: usize,
     pub splits_done: usize,
     /// All of its splits, taken as one. The name is empty.
-    pub total: Split,
-    /// In the order of their listing. Of more than [`Scan::SHOWN`] splits, only that many of the
+    pub total: SplitSnapshot,
+    /// In the order of their listing. Of more than [`ScanSnapshot::SHOWN`] splits, only that many of the
     /// heaviest are here, and the rest count only in `total`.
-    pub splits: Vec<Split>,
+    pub splits: Vec<SplitSnapshot>,
 }
 
-impl Scan {
+impl ScanSnapshot {
     pub const SHOWN: usize = 64;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Split {
+pub(crate) struct SplitSnapshot {
     /// A file's path below its table's folder, `topic-3`, `partition 3`, or a range of keys.
     pub name: String,
     /// What its reader has handed to the decoders.
@@ -121,15 +121,15 @@ pub(crate) struct Split {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Checkpoints {
+pub(crate) struct CheckpointsSnapshot {
     pub completed: u64,
     /// Those that were begun, and cut short by a failure.
     pub failed: u64,
-    pub last: Option<Checkpoint>,
+    pub last: Option<CheckpointSummary>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Checkpoint {
+pub(crate) struct CheckpointSummary {
     pub id: u64,
     /// The size of its state, and of what its sinks had prepared.
     pub bytes: u64,

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::counter::{Counter, Watermark};
-use super::snapshot::Split;
+use super::counter::{Counter, WatermarkGauge};
+use super::snapshot::SplitSnapshot;
 
 /// What a connector can tell of a split's length. The default is nothing.
 #[derive(Clone, Default)]
-pub(crate) struct Extent {
+pub(crate) struct SplitBounds {
     /// Where it starts and ends, in the offsets of its bookmarks.
     pub range: Option<Range<u64>>,
     /// Takes the place of those offsets once it is set: they may count something else, such as the
@@ -33,16 +33,16 @@ pub(crate) enum Backlog {
 
 pub(crate) struct SplitMetrics {
     pub(super) id: String,
-    extent: Extent,
+    split_bounds: SplitBounds,
     bytes_read: Counter,
     offset: Counter,
-    pub watermark: Watermark,
+    pub watermark: WatermarkGauge,
 }
 
 impl SplitMetrics {
-    pub(super) fn new(id: String, extent: Extent, offset: u64) -> Self {
+    pub(super) fn new(id: String, split_bounds: SplitBounds, offset: u64) -> Self {
         let (bytes_read, watermark) = Default::default();
-        let split = Self { id, extent, bytes_read, offset: Counter::default(), watermark };
+        let split = Self { id, split_bounds, bytes_read, offset: Counter::default(), watermark };
         split.read(0, offset);
         split
     }
@@ -50,15 +50,15 @@ impl SplitMetrics {
     /// Counts a batch, after which the split goes on at `offset`.
     pub fn read(&self, bytes: u64, offset: u64) {
         self.bytes_read.add(bytes);
-        self.offset.set(Some(self.extent.position.get()).filter(|&set| set > 0).unwrap_or(offset));
+        self.offset.set(Some(self.split_bounds.position.get()).filter(|&set| set > 0).unwrap_or(offset));
     }
 
     /// It has no name yet, since most splits of a large scan are only summed.
-    pub(super) fn snapshot(&self, done: bool) -> Split {
-        let (Extent { range, lag, .. }, offset) = (&self.extent, self.offset.get());
+    pub(super) fn snapshot(&self, done: bool) -> SplitSnapshot {
+        let (SplitBounds { range, lag, .. }, offset) = (&self.split_bounds, self.offset.get());
         let size = range.as_ref().map(|range| range.end.saturating_sub(range.start));
         let position = range.as_ref().map(|range| offset.min(range.end).saturating_sub(range.start));
-        Split {
+        SplitSnapshot {
             name: String::new(),
             bytes_read: self.bytes_read.get(),
             position: if done { size } else { position }.unwrap_or(0),

@@ -2,13 +2,13 @@
 
 use parking_lot::Mutex;
 
-use super::counter::{Counter, Timer, Watermark};
-use super::snapshot::Task;
+use super::counter::{Counter, Timer, WatermarkGauge};
+use super::snapshot::TaskSnapshot;
 
 /// The bytes in a task's output buffers, and their limit.
-type Fill = Box<dyn Fn() -> (usize, usize) + Send>;
+type BufferUsage = Box<dyn Fn() -> (usize, usize) + Send>;
 
-/// [`Task`] says what each figure means.
+/// [`TaskSnapshot`] says what each figure means.
 #[derive(Default)]
 pub(crate) struct TaskMetrics {
     pub bytes_in: Counter,
@@ -17,10 +17,10 @@ pub(crate) struct TaskMetrics {
     pub rows_out: Counter,
     pub busy: Timer,
     pub blocked: Timer,
-    pub watermark: Watermark,
-    fill: Mutex<Option<Fill>>,
+    pub watermark: WatermarkGauge,
+    fill: Mutex<Option<BufferUsage>>,
     /// The last report of it, if it runs on a worker.
-    reported: Mutex<Option<Task>>,
+    reported: Mutex<Option<TaskSnapshot>>,
 }
 
 impl TaskMetrics {
@@ -28,13 +28,18 @@ impl TaskMetrics {
         *self.fill.lock() = Some(Box::new(fill));
     }
 
-    pub(super) fn snapshot(&self) -> Task {
+    pub(super) fn snapshot(&self) -> TaskSnapshot {
         let levels = self.reported.lock().clone().unwrap_or_else(|| {
             let (used, limit) = self.fill.lock().as_ref().map_or((0, 0), |fill| fill());
             let watermark = self.watermark.get();
-            Task { buffered_bytes: used as u64, buffer_bytes: limit as u64, watermark, ..Task::default() }
+            TaskSnapshot {
+                buffered_bytes: used as u64,
+                buffer_bytes: limit as u64,
+                watermark,
+                ..TaskSnapshot::default()
+            }
         });
-        Task {
+        TaskSnapshot {
             bytes_in: self.bytes_in.get(),
             batches_in: self.batches_in.get(),
             rows_in: self.rows_in.get(),
@@ -45,7 +50,7 @@ impl TaskMetrics {
         }
     }
 
-    pub(super) fn catch_up(&self, worker: &str, before: &Task, now: &Task) {
+    pub(super) fn add_delta(&self, worker: &str, before: &TaskSnapshot, now: &TaskSnapshot) {
         // A worker lists all tasks, and has given a thread only to its own.
         if now.busy_seconds == 0.0 {
             return;
@@ -56,6 +61,6 @@ impl TaskMetrics {
         self.rows_out.add(now.rows_out.saturating_sub(before.rows_out));
         self.busy.add(now.busy_seconds - before.busy_seconds);
         self.blocked.add(now.blocked_seconds - before.blocked_seconds);
-        *self.reported.lock() = Some(Task { worker: Some(worker.to_owned()), ..now.clone() });
+        *self.reported.lock() = Some(TaskSnapshot { worker: Some(worker.to_owned()), ..now.clone() });
     }
 }

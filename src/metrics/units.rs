@@ -24,7 +24,7 @@ fn scaled(mut number: f64, units: [&str; 5]) -> String {
 }
 
 /// `1.23M`.
-pub(crate) fn rough(number: f64) -> String {
+pub(crate) fn abbreviated(number: f64) -> String {
     scaled(number, ["", "k", "M", "G", "T"])
 }
 

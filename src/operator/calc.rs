@@ -2,7 +2,7 @@
 
 use arrow::array::AsArray;
 
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::function::{Evaluator, Expr};
 use crate::message::Batch;
@@ -14,26 +14,27 @@ pub(crate) struct Calc {
     pub projections: Vec<Vec<Expr>>,
 }
 
-struct Calculator {
+struct CalcOperator {
     filter: Option<Evaluator>,
     /// The columns that the projections read. The filter copies no others.
     read: Vec<usize>,
     projections: Vec<Evaluator>,
 }
 
-impl Blueprint for Calc {
+impl OperatorFactory for Calc {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let read = Expr::read_by(self.projections.iter().flatten());
-        let compile =
-            |exprs: &Vec<Expr>| Evaluator::new(&Vec::from_iter(exprs.iter().map(|expr| expr.among(&read))));
+        let read = Expr::columns_read_by(self.projections.iter().flatten());
+        let compile = |exprs: &Vec<Expr>| {
+            Evaluator::new(&Vec::from_iter(exprs.iter().map(|expr| expr.remap_to_kept(&read))))
+        };
         let projections = self.projections.iter().map(compile).collect::<Result<_>>()?;
         let filter = self.filter.clone().map(|filter| Evaluator::new(&[filter])).transpose()?;
-        Ok(Box::new(Calculator { filter, read, projections }))
+        Ok(Box::new(CalcOperator { filter, read, projections }))
     }
 }
 
-impl Operator for Calculator {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for CalcOperator {
+    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keep = self.filter.as_ref().map(|filter| filter.evaluate(&batch)).transpose()?;
         batch.columns = batch.select(&self.read);
         if let Some(keep) = keep {

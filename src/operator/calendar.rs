@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, TimestampMillisecondArray};
 
 use crate::config::Zone;
-use crate::message::{DAWN, END};
+use crate::message::{MAX_WATERMARK, MIN_WATERMARK};
 
 /// Times are held within this many milliseconds of 1970, so that sums with lengths cannot overflow.
 const HORIZON: i64 = 1 << 61;
@@ -22,7 +22,7 @@ impl Calendar {
 
     /// The earliest wall-clock time after a watermark. A window that ends at it or before is complete.
     pub fn open_from(self, watermark: i64) -> i64 {
-        if watermark == DAWN || watermark == END {
+        if watermark == MIN_WATERMARK || watermark == MAX_WATERMARK {
             return watermark;
         }
         let next = (watermark + 1).clamp(-HORIZON, HORIZON);

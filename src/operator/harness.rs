@@ -14,11 +14,11 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Blueprint, Operator, Output};
-use crate::message::{Batch, Change, END};
+use super::{Operator, OperatorFactory, OperatorOutput};
+use crate::message::{Batch, Change, MAX_WATERMARK};
 
 /// A row of a model, in which every column is a nullable integer.
-pub(super) type Row = Vec<Option<i64>>;
+pub(super) type ModelRow = Vec<Option<i64>>;
 
 const CHANGES: [Change; 4] = [Change::Insert, Change::UpdateBefore, Change::UpdateAfter, Change::Delete];
 
@@ -52,7 +52,7 @@ pub(crate) fn table(types: &[DataType], literal: &str) -> Batch {
 }
 
 /// The batch of a model's changes.
-pub(super) fn batch(types: &[DataType], rows: &[(Change, Row)]) -> Batch {
+pub(super) fn batch(types: &[DataType], rows: &[(Change, ModelRow)]) -> Batch {
     let column =
         |(index, ty)| cast(&rows.iter().map(|(_, row)| row[index]).collect::<Int64Array>(), ty).unwrap();
     Batch::with_changes(
@@ -84,7 +84,7 @@ pub(super) fn for_seeds(seeds: u64, property: impl Fn(&mut StdRng)) {
 }
 
 /// A row with each value in `0..domain`, or now and then NULL.
-pub(super) fn random_row(rng: &mut StdRng, domains: &[i64]) -> Row {
+pub(super) fn random_row(rng: &mut StdRng, domains: &[i64]) -> ModelRow {
     domains
         .iter()
         .map(|&domain| Some(rng.random_range(0..domain)).filter(|_| rng.random_ratio(7, 8)))
@@ -92,8 +92,13 @@ pub(super) fn random_row(rng: &mut StdRng, domains: &[i64]) -> Row {
 }
 
 /// About `len` changes of [`random_row`]s. With `updating`, some delete or update a row that is there.
-pub(super) fn changelog(rng: &mut StdRng, domains: &[i64], len: usize, updating: bool) -> Vec<(Change, Row)> {
-    let (mut log, mut present) = (Vec::new(), Vec::<Row>::new());
+pub(super) fn changelog(
+    rng: &mut StdRng,
+    domains: &[i64],
+    len: usize,
+    updating: bool,
+) -> Vec<(Change, ModelRow)> {
+    let (mut log, mut present) = (Vec::new(), Vec::<ModelRow>::new());
     while log.len() < len {
         let mut change = Change::Insert;
         if updating && !present.is_empty() && rng.random_ratio(2, 5) {
@@ -112,8 +117,8 @@ pub(super) fn changelog(rng: &mut StdRng, domains: &[i64], len: usize, updating:
 }
 
 /// The rows that a changelog leaves, in order of arrival. Of equal rows, a retraction takes the last.
-pub(crate) fn fold(log: &[(Change, Row)]) -> Vec<Row> {
-    let mut rows: Vec<Row> = Vec::new();
+pub(crate) fn fold(log: &[(Change, ModelRow)]) -> Vec<ModelRow> {
+    let mut rows: Vec<ModelRow> = Vec::new();
     for (change, row) in log {
         if change.adds() {
             rows.push(row.clone());
@@ -135,8 +140,8 @@ pub(super) fn cut<'a, T>(rng: &mut StdRng, mut rest: &'a [T]) -> Vec<&'a [T]> {
 /// The instances of one operator, the hash exchange before them, and what they have emitted.
 ///
 /// It panics if a row is retracted that was not emitted.
-pub(super) struct Driver {
-    blueprint: Box<dyn Blueprint>,
+pub(super) struct OperatorHarness {
+    factory: Box<dyn OperatorFactory>,
     instances: Vec<Box<dyn Operator>>,
     /// For each port, the columns that it is hashed by.
     keys: Vec<Vec<usize>>,
@@ -152,11 +157,11 @@ pub(super) struct Driver {
     pub watermark: Option<i64>,
 }
 
-impl Driver {
-    pub fn new(blueprint: impl Blueprint + 'static) -> Self {
+impl OperatorHarness {
+    pub fn new(factory: impl OperatorFactory + 'static) -> Self {
         Self {
-            instances: vec![blueprint.build().unwrap()],
-            blueprint: Box::new(blueprint),
+            instances: vec![factory.build().unwrap()],
+            factory: Box::new(factory),
             keys: Vec::new(),
             unseen: Vec::new(),
             result: BTreeMap::new(),
@@ -191,8 +196,8 @@ impl Driver {
 
     /// Returns the watermark that the next stage would get.
     pub fn advance(&mut self, watermark: i64) -> i64 {
-        let sent = self.flush().call(|operator, out| operator.advance(watermark, out).unwrap());
-        sent.into_iter().fold(END, i64::min)
+        let sent = self.flush().call(|operator, out| operator.advance_watermark(watermark, out).unwrap());
+        sent.into_iter().fold(MAX_WATERMARK, i64::min)
     }
 
     pub fn tick(&mut self, now: i64) -> &mut Self {
@@ -203,11 +208,11 @@ impl Driver {
     /// Takes a snapshot, and deals it to `instances` new operators.
     pub fn restart(&mut self, instances: usize) -> &mut Self {
         let snapshots = self.flush().call(|operator, _| operator.snapshot().unwrap());
-        self.instances = (0..instances).map(|_| self.blueprint.build().unwrap()).collect();
+        self.instances = (0..instances).map(|_| self.factory.build().unwrap()).collect();
         let types = |tables: &[Batch]| -> Vec<Vec<DataType>> {
             tables.iter().map(|table| table.columns.iter().map(|c| c.data_type().clone()).collect()).collect()
         };
-        let empty = types(&self.blueprint.build().unwrap().snapshot().unwrap());
+        let empty = types(&self.factory.build().unwrap().snapshot().unwrap());
         snapshots.iter().for_each(|tables| assert_eq!(types(tables), empty));
         let key: Vec<usize> = (0..self.keys.first().map_or(0, Vec::len)).collect();
         for tables in snapshots {
@@ -246,18 +251,18 @@ impl Driver {
 
     /// Flushes, and asserts that all changes so far leave exactly these rows, in any order.
     #[track_caller]
-    pub fn expect_result(&mut self, mut expected: Vec<Row>) -> &mut Self {
+    pub fn expect_result(&mut self, mut expected: Vec<ModelRow>) -> &mut Self {
         let value = |cell: &String| (cell != "NULL").then(|| cell.parse().expect("an integer"));
         let copies = |(cells, &count): (&Vec<String>, &usize)| vec![cells.iter().map(value).collect(); count];
-        let mut rows: Vec<Row> = self.flush().result.iter().flat_map(copies).collect();
+        let mut rows: Vec<ModelRow> = self.flush().result.iter().flat_map(copies).collect();
         rows.sort();
         expected.sort();
         assert_eq!(rows, expected, "the operator's rows are on the left");
         self
     }
 
-    fn call<T>(&mut self, mut call: impl FnMut(&mut dyn Operator, &mut Output) -> T) -> Vec<T> {
-        let mut out = Output::default();
+    fn call<T>(&mut self, mut call: impl FnMut(&mut dyn Operator, &mut OperatorOutput) -> T) -> Vec<T> {
+        let mut out = OperatorOutput::default();
         let answers = self.instances.iter_mut().map(|operator| call(operator.as_mut(), &mut out)).collect();
         self.late_rows += out.late_rows;
         self.lateness = self.lateness.max(out.lateness);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::{AsArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
-use crate::message::{Batch, END};
+use crate::message::{Batch, MAX_WATERMARK};
 
 /// Skips `offset` rows, passes `limit` rows, and then ends its stream, even an endless one.
 #[derive(Clone, Debug)]
@@ -16,34 +16,34 @@ pub(crate) struct Limit {
     pub limit: Option<u64>,
 }
 
-impl Blueprint for Limit {
+impl OperatorFactory for Limit {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let end = self.limit.map_or(u64::MAX, |limit| limit.saturating_add(self.offset));
-        Ok(Box::new(Counter { start: self.offset, end, seen: 0 }))
+        Ok(Box::new(LimitOperator { start: self.offset, end, seen: 0 }))
     }
 }
 
-struct Counter {
+struct LimitOperator {
     start: u64,
     end: u64,
     seen: u64,
 }
 
-impl Operator for Counter {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for LimitOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let row = |count: u64| count.saturating_sub(self.seen).min(batch.len as u64) as u32;
         let rows: Vec<u32> = (row(self.start)..row(self.end)).collect();
         self.seen += batch.len as u64;
         out.push(if rows.len() == batch.len { batch } else { batch.take(&rows)? });
         if self.seen >= self.end {
-            out.watermark = Some(END);
+            out.watermark = Some(MAX_WATERMARK);
         }
         Ok(())
     }
 
     /// A restored limit may have been reached already.
-    fn advance(&mut self, watermark: i64, _: &mut Output) -> Result<i64> {
-        Ok(if self.seen >= self.end { END } else { watermark })
+    fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
+        Ok(if self.seen >= self.end { MAX_WATERMARK } else { watermark })
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
@@ -61,16 +61,16 @@ mod tests {
     use arrow::datatypes::DataType::Utf8;
 
     use super::*;
-    use crate::operator::harness::{Driver, table};
+    use crate::operator::harness::{OperatorHarness, table};
 
     #[test]
     fn the_stream_ends_with_the_last_row_of_the_limit() {
-        let mut limit = Driver::new(Limit { offset: 3, limit: Some(3) });
+        let mut limit = OperatorHarness::new(Limit { offset: 3, limit: Some(3) });
         limit.process(0, table(&[Utf8], "a; b")).expect("");
         limit.process(0, table(&[Utf8], "c; d")).expect("d").restart(1);
         assert_eq!(limit.watermark, None);
         limit.process(0, table(&[Utf8], "e; f; g")).expect("e; f");
-        assert_eq!(limit.watermark, Some(END));
+        assert_eq!(limit.watermark, Some(MAX_WATERMARK));
         limit.process(0, table(&[Utf8], "h")).expect("");
     }
 }

@@ -9,8 +9,7 @@ mod aggregate;
 mod by_key;
 mod calc;
 mod calendar;
-mod clock;
-mod early;
+mod early_retractions;
 #[cfg(test)]
 pub(crate) mod harness;
 mod join;
@@ -19,6 +18,7 @@ mod normalize;
 mod not_null;
 mod over;
 mod pattern;
+mod processing_time;
 mod rank;
 mod sort;
 mod time;
@@ -32,24 +32,28 @@ pub(crate) use aggregate::{Aggregation, GroupAggregate, PreAggregate};
 pub(crate) use by_key::ApplyByKey;
 pub(crate) use calc::Calc;
 pub(crate) use calendar::Calendar;
-pub(crate) use clock::Clock;
-pub(crate) use early::{EarlyRetractions, RetractingInput};
+pub(crate) use early_retractions::{EarlyRetractions, RetractingInput};
 pub(crate) use join::{
-    IntervalJoin, JoinKind, JoinSide, LookupJoin, Matching, Recall, RegularJoin, TemporalJoin,
+    IntervalJoin, JoinKind, JoinSide, JoinSpec, LookupJoin, LookupReplay, RegularJoin, TemporalJoin,
 };
 pub(crate) use limit::Limit;
 pub(crate) use normalize::Normalize;
 pub(crate) use not_null::NotNull;
-pub(crate) use over::{Frame, Over, UpdatingOver};
-pub(crate) use pattern::{Formula, MatchRecognize, Pattern, Position, Skip, Term, Variable};
-pub(crate) use rank::{Numbering, Rank, Release};
+pub(crate) use over::{Frame, OverAggregate, UpdatingOver};
+pub(crate) use pattern::{
+    AfterMatchSkip, MatchExprs, MatchPattern, MatchRecognize, MatchTerm, PatternVariable, RowOffset,
+};
+pub(crate) use processing_time::WithProcessingTime;
+pub(crate) use rank::{EmitMode, Rank, RankFunction};
 pub(crate) use sort::{Materialize, SortKey, TimeSort};
 pub(crate) use time::RowTime;
 pub(crate) use unnest::Unnest;
 pub(crate) use upsert::Upsert;
 pub(crate) use values::Values;
-pub(crate) use watermark::{RowWatermark, Watermark};
-pub(crate) use window::{AssignSlices, AssignWindows, Grid, SessionAggregate, WindowAggregate, WindowSource};
+pub(crate) use watermark::{AssignWatermarks, RowWatermark};
+pub(crate) use window::{
+    AssignSlices, AssignWindows, SessionAggregate, WindowAggregate, WindowGrid, WindowSource,
+};
 
 use futures::future::BoxFuture;
 
@@ -60,33 +64,33 @@ use crate::message::Batch;
 const BATCH_ROWS: usize = 8192;
 
 /// An operator as a plan describes it. Each task builds its own from this.
-pub(crate) trait Blueprint: Send + Sync {
+pub(crate) trait OperatorFactory: Send + Sync {
     fn build(&self) -> Result<Box<dyn Operator>>;
 }
 
 pub(crate) trait Operator: Send {
     /// Takes a batch, never an empty one. A join's left side is port 0 and its right side port 1.
-    fn process(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()>;
+    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()>;
 
     /// Emits the net change since the last flush. It is called when the task has no more input
-    /// at hand or has taken a good deal, and always before `advance` and `snapshot`.
-    fn flush(&mut self, _out: &mut Output) -> Result<()> {
+    /// at hand or has taken a good deal, and always before `advance_watermark` and `snapshot`.
+    fn flush(&mut self, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
     /// Takes the least watermark of all inputs, and returns the watermark to send after its rows.
-    /// The last call has [`END`](crate::message::END).
-    fn advance(&mut self, watermark: i64, _out: &mut Output) -> Result<i64> {
+    /// The last call has [`MAX_WATERMARK`](crate::message::MAX_WATERMARK).
+    fn advance_watermark(&mut self, watermark: i64, _out: &mut OperatorOutput) -> Result<i64> {
         Ok(watermark)
     }
 
     /// What it must learn from outside the job before it can go on. The task waits for each answer
-    /// and has it `hear` that, before it sends anything on or takes a snapshot.
-    fn question(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
+    /// and has it `on_lookup_response` that, before it sends anything on or takes a snapshot.
+    fn lookup_request(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
         None
     }
 
-    fn hear(&mut self, _answer: Batch, _out: &mut Output) -> Result<()> {
+    fn on_lookup_response(&mut self, _answer: Batch, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
@@ -96,7 +100,7 @@ pub(crate) trait Operator: Send {
     }
 
     /// Takes the wall clock in epoch milliseconds, many times a second.
-    fn tick(&mut self, _now: i64, _out: &mut Output) -> Result<()> {
+    fn tick(&mut self, _now: i64, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
@@ -119,24 +123,24 @@ pub(crate) trait Operator: Send {
 
 /// What one call of an operator produced.
 #[derive(Default)]
-pub(crate) struct Output {
+pub(crate) struct OperatorOutput {
     pub batches: Vec<Batch>,
     /// A watermark of the operator's own making, which follows the batches.
-    /// [`END`](crate::message::END) says that it will never emit again.
+    /// [`MAX_WATERMARK`](crate::message::MAX_WATERMARK) says that it will never emit again.
     pub watermark: Option<i64>,
     pub late_rows: u64,
     /// By how many milliseconds the watermark should have been lower to keep all of them.
     pub lateness: i64,
     /// Rows dropped for another reason than lateness.
     pub dropped_rows: u64,
-    pub dropped_because: &'static str,
+    pub drop_reason: &'static str,
     /// Retractions that were dropped because their row had never come, or had expired.
     pub stray_retractions: u64,
     /// Which rows of its input those were.
     pub strays: Vec<u32>,
 }
 
-impl Output {
+impl OperatorOutput {
     pub fn push(&mut self, batch: Batch) {
         if batch.len > 0 {
             self.batches.push(batch);
@@ -152,7 +156,7 @@ impl Output {
     /// Counts rows that were dropped, with the words that complete "dropped 3 rows".
     pub fn dropped(&mut self, rows: usize, because: &'static str) {
         self.dropped_rows += rows as u64;
-        self.dropped_because = because;
+        self.drop_reason = because;
     }
 
     /// Counts rows that were dropped as late, and that a watermark lower by `lateness` would have kept.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use arrow::array::BinaryBuilder;
 use arrow::datatypes::DataType;
 
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::message::{Batch, Change};
-use crate::state::{Expiry, Keys, RowCodec, grown, occupied};
+use crate::state::{KeyInterner, RowCodec, TtlTracker, get_or_grow, occupied_bytes};
 
 /// A row that is added replaces its key's row, and a delete removes it, whatever its other columns
 /// say. The row before an update is not needed, and is ignored.
@@ -19,40 +19,40 @@ pub(crate) struct Normalize {
     pub ttl: Option<Duration>,
 }
 
-struct Normalizer {
+struct NormalizeOperator {
     normalize: Normalize,
     key_codec: RowCodec,
     row_codec: RowCodec,
-    keys: Keys,
-    rows: Keys,
+    keys: KeyInterner,
+    rows: KeyInterner,
     /// For each key, its row.
     current: Vec<Option<u32>>,
-    expiry: Expiry,
+    expiry: TtlTracker,
 }
 
-impl Blueprint for Normalize {
+impl OperatorFactory for Normalize {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Normalizer {
+        Ok(Box::new(NormalizeOperator {
             normalize: self.clone(),
             key_codec: RowCodec::of(&self.types, &self.key)?,
             row_codec: RowCodec::new(self.types.clone())?,
-            keys: Keys::default(),
-            rows: Keys::default(),
+            keys: KeyInterner::default(),
+            rows: KeyInterner::default(),
             current: Vec::new(),
-            expiry: Expiry::new(self.ttl),
+            expiry: TtlTracker::new(self.ttl),
         }))
     }
 }
 
-impl Operator for Normalizer {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for NormalizeOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keys = self.key_codec.encode(&batch.select(&self.normalize.key))?;
         let rows = self.row_codec.encode(&batch.columns)?;
         let (mut emitted, mut changes) = (BinaryBuilder::new(), Vec::new());
         for row in (0..batch.len).filter(|&row| batch.change(row) != Change::UpdateBefore) {
             let (key, _) = self.keys.insert(keys.row(row));
             let new = batch.change(row).adds().then(|| self.rows.insert(rows.row(row)).0);
-            let old = std::mem::replace(grown(&mut self.current, key, None), new);
+            let old = std::mem::replace(get_or_grow(&mut self.current, key, None), new);
             if new.is_some() {
                 self.expiry.touch(key)
             } else {
@@ -73,10 +73,10 @@ impl Operator for Normalizer {
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_on()
+        self.expiry.is_enabled()
     }
 
-    fn tick(&mut self, now: i64, _: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
         for key in self.expiry.tick(now) {
             self.keys.remove(key);
             self.current[key as usize].take().inspect(|&row| self.rows.remove(row));
@@ -85,7 +85,7 @@ impl Operator for Normalizer {
     }
 
     fn state_bytes(&self) -> usize {
-        self.keys.size() + self.rows.size() + occupied(&self.current) + self.expiry.size()
+        self.keys.size() + self.rows.size() + occupied_bytes(&self.current) + self.expiry.size()
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
@@ -96,7 +96,7 @@ impl Operator for Normalizer {
 
     fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
         let rows = Batch::new(tables[0].columns[self.normalize.key.len()..].to_vec(), tables[0].len);
-        self.process(0, rows, &mut Output::default())
+        self.process(0, rows, &mut OperatorOutput::default())
     }
 }
 
@@ -108,12 +108,12 @@ mod tests {
     use rand::seq::IndexedRandom;
 
     use super::*;
-    use crate::operator::harness::{Driver, batch, cut, for_seeds, random_row, table};
+    use crate::operator::harness::{OperatorHarness, batch, cut, for_seeds, random_row, table};
 
     const TYPES: [DataType; 2] = [Int64, Int64];
 
-    fn by_first_column(ttl: Option<Duration>) -> Driver {
-        Driver::new(Normalize { types: TYPES.to_vec(), key: vec![0], ttl }).keyed_by(&[0])
+    fn by_first_column(ttl: Option<Duration>) -> OperatorHarness {
+        OperatorHarness::new(Normalize { types: TYPES.to_vec(), key: vec![0], ttl }).keyed_by(&[0])
     }
 
     #[test]

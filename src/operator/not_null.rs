@@ -3,7 +3,7 @@
 use arrow::array::Array;
 use arrow::compute::is_not_null;
 
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::{Error, Result};
 use crate::message::Batch;
 
@@ -15,14 +15,14 @@ pub(crate) struct NotNull {
     pub drop: bool,
 }
 
-impl Blueprint for NotNull {
+impl OperatorFactory for NotNull {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
 impl Operator for NotNull {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         for (column, name) in &self.columns {
             let nulls = batch.columns[*column].logical_null_count();
             if nulls > 0 && !self.drop {

@@ -6,11 +6,11 @@ use arrow::array::{ArrayRef, Int64Array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 
-use super::time::{Timers, before, lateness, millis};
-use super::{BATCH_ROWS, Blueprint, Operator, Output};
+use super::time::{Timers, complete_through, lateness, millis};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
-use crate::message::{Batch, DAWN, END};
-use crate::state::{Equals, RowCodec, RowStore};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::state::{RetractionIndex, RowCodec, RowStore};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct SortKey {
@@ -32,7 +32,7 @@ impl SortKey {
 pub(crate) struct Materialize {
     pub types: Vec<DataType>,
     /// The columns by which a retraction names its row, unless there are only inserts.
-    pub identity: Option<Vec<usize>>,
+    pub retraction_key: Option<Vec<usize>>,
     /// The columns that its input is hashed by.
     pub key: Vec<usize>,
     pub order: Vec<SortKey>,
@@ -47,43 +47,46 @@ pub(crate) struct TimeSort {
     pub order: Vec<SortKey>,
 }
 
-impl Blueprint for Materialize {
+impl OperatorFactory for Materialize {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let equals = Equals::new(&self.types, self.identity.as_deref())?;
-        Ok(Box::new(Materializer {
-            sorter: Sorter::new(&self.types, &self.order)?,
-            equals,
+        let retraction_index = RetractionIndex::new(&self.types, self.retraction_key.as_deref())?;
+        Ok(Box::new(MaterializeOperator {
+            sorter: SortBuffer::new(&self.types, &self.order)?,
+            retraction_index,
             key: self.key.clone(),
         }))
     }
 }
 
-impl Blueprint for TimeSort {
+impl OperatorFactory for TimeSort {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let sorter = Sorter::new(&self.types, &self.order)?;
-        Ok(Box::new(TimeSorter { sorter, waiting: Timers::default(), emitted: DAWN }))
+        let sorter = SortBuffer::new(&self.types, &self.order)?;
+        Ok(Box::new(TimeSortOperator { sorter, waiting: Timers::default(), emitted: MIN_WATERMARK }))
     }
 }
 
-struct Sorter {
+struct SortBuffer {
     rows: RowStore,
     columns: Vec<usize>,
     codec: RowCodec,
 }
 
-impl Sorter {
+impl SortBuffer {
     fn new(types: &[DataType], order: &[SortKey]) -> Result<Self> {
         let columns = order.iter().map(|key| key.column).collect();
         Ok(Self { rows: RowStore::new(types), columns, codec: SortKey::codec(order, types)? })
     }
 
     /// Emits the given rows in order, and forgets them.
-    fn release(&mut self, ids: &[u32], out: &mut Output) -> Result<()> {
+    fn release(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
         let encode = |ids| self.codec.encode(&self.rows.gather(ids, self.columns.iter().copied())?);
         let keys = ids.chunks(BATCH_ROWS).map(encode).collect::<Result<Vec<_>>>()?;
         let key = |index: usize| keys[index / BATCH_ROWS].row(index % BATCH_ROWS);
-        let mut sorted: Vec<_> =
-            ids.iter().enumerate().map(|(index, &id)| (key(index), self.rows.arrival(id), id)).collect();
+        let mut sorted: Vec<_> = ids
+            .iter()
+            .enumerate()
+            .map(|(index, &id)| (key(index), self.rows.arrival_order(id), id))
+            .collect();
         sorted.sort_unstable();
         for piece in sorted.chunks(BATCH_ROWS) {
             let ids: Vec<u32> = piece.iter().map(|&(.., id)| id).collect();
@@ -100,25 +103,25 @@ impl Sorter {
     }
 }
 
-struct Materializer {
-    sorter: Sorter,
-    equals: Option<Equals>,
+struct MaterializeOperator {
+    sorter: SortBuffer,
+    retraction_index: Option<RetractionIndex>,
     key: Vec<usize>,
 }
 
-impl Operator for Materializer {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for MaterializeOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let rows = &mut self.sorter.rows;
-        rows.offer(batch.columns.clone(), batch.len);
-        let Some(equals) = &mut self.equals else {
+        rows.stage_batch(batch.columns.clone(), batch.len);
+        let Some(retraction_index) = &mut self.retraction_index else {
             (0..batch.len).for_each(|row| _ = rows.keep(row));
             return rows.sweep();
         };
-        let encoded = equals.encode(&batch.columns)?;
+        let encoded = retraction_index.encode(&batch.columns)?;
         for row in 0..batch.len {
             if batch.change(row).adds() {
-                equals.groups.insert(encoded.row(row), rows.keep(row));
-            } else if let Some(id) = equals.groups.pop(encoded.row(row)) {
+                retraction_index.groups.insert(encoded.row(row), rows.keep(row));
+            } else if let Some(id) = retraction_index.groups.pop(encoded.row(row)) {
                 rows.remove(id);
             } else {
                 out.stray(row);
@@ -127,17 +130,17 @@ impl Operator for Materializer {
         rows.sweep()
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
-        if watermark < END {
-            return Ok(DAWN);
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+        if watermark < MAX_WATERMARK {
+            return Ok(MIN_WATERMARK);
         }
-        self.equals = None;
+        self.retraction_index = None;
         self.sorter.release(&self.sorter.rows.ids(), out)?;
-        Ok(END)
+        Ok(MAX_WATERMARK)
     }
 
     fn state_bytes(&self) -> usize {
-        self.sorter.rows.size() + self.equals.as_ref().map_or(0, Equals::size)
+        self.sorter.rows.size() + self.retraction_index.as_ref().map_or(0, RetractionIndex::size)
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
@@ -147,21 +150,21 @@ impl Operator for Materializer {
 
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
         tables[0].columns.drain(..self.key.len());
-        self.process(0, tables.remove(0), &mut Output::default())
+        self.process(0, tables.remove(0), &mut OperatorOutput::default())
     }
 }
 
-struct TimeSorter {
-    sorter: Sorter,
+struct TimeSortOperator {
+    sorter: SortBuffer,
     waiting: Timers,
     /// The time of the last row emitted.
     emitted: i64,
 }
 
-impl Operator for TimeSorter {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for TimeSortOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let times = millis(&batch.columns[self.sorter.columns[0]])?;
-        self.sorter.rows.offer(batch.columns, batch.len);
+        self.sorter.rows.stage_batch(batch.columns, batch.len);
         for (row, &time) in times.values().iter().enumerate() {
             if time > self.emitted {
                 self.waiting.set(time, self.sorter.rows.keep(row));
@@ -172,8 +175,8 @@ impl Operator for TimeSorter {
         self.sorter.rows.sweep()
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
-        let passed = before(watermark);
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+        let passed = complete_through(watermark);
         let mut ids = Vec::new();
         while let Some((time, id)) = self.waiting.pop(passed) {
             self.emitted = time;
@@ -194,7 +197,7 @@ impl Operator for TimeSorter {
 
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
         self.emitted = millis(&tables[1].columns[0])?.values().iter().copied().fold(self.emitted, i64::max);
-        self.process(0, tables.remove(0), &mut Output::default())
+        self.process(0, tables.remove(0), &mut OperatorOutput::default())
     }
 }
 
@@ -203,7 +206,7 @@ mod tests {
     use arrow::datatypes::DataType::{Int64, Utf8};
 
     use super::*;
-    use crate::operator::harness::{Driver, batch, changelog, cut, fold, for_seeds, table};
+    use crate::operator::harness::{OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
 
     fn by(column: usize, descending: bool) -> SortKey {
         SortKey { column, options: SortOptions { descending, nulls_first: !descending } }
@@ -212,15 +215,15 @@ mod tests {
     #[test]
     fn the_rows_that_are_left_come_in_order_at_the_end() {
         let types = [Utf8, Int64];
-        let mut rows = Driver::new(Materialize {
+        let mut rows = OperatorHarness::new(Materialize {
             types: types.to_vec(),
-            identity: Some(vec![0, 1]),
+            retraction_key: Some(vec![0, 1]),
             key: Vec::new(),
             order: vec![by(1, true)],
         });
         rows.process(0, table(&types, "a 1; b NULL; c 3"));
         rows.process(0, table(&types, "-U a 1; +U a 3; d 9; -D z 0")).advance(100);
-        rows.expect("").advance(END);
+        rows.expect("").advance(MAX_WATERMARK);
         rows.expect("d 9; c 3; a 3; b NULL");
         assert_eq!(rows.stray_retractions, 1);
     }
@@ -229,9 +232,9 @@ mod tests {
     fn any_changelog_is_materialized() {
         for_seeds(50, |rng| {
             let (types, log) = ([Int64, Int64], changelog(rng, &[3, 4], 100, true));
-            let mut rows = Driver::new(Materialize {
+            let mut rows = OperatorHarness::new(Materialize {
                 types: types.to_vec(),
-                identity: Some(vec![0, 1]),
+                retraction_key: Some(vec![0, 1]),
                 key: vec![1],
                 order: Vec::new(),
             })
@@ -239,7 +242,7 @@ mod tests {
             for piece in cut(rng, &log) {
                 rows.process(0, batch(&types, piece)).disturb(rng);
             }
-            rows.advance(END);
+            rows.advance(MAX_WATERMARK);
             assert_eq!(rows.expect_result(fold(&log)).retractions, 0);
         });
     }
@@ -248,10 +251,10 @@ mod tests {
     fn a_stream_is_sorted_as_the_watermark_passes() {
         let types = [Int64, Utf8];
         let mut sort =
-            Driver::new(TimeSort { types: types.to_vec(), order: vec![by(0, false), by(1, true)] });
+            OperatorHarness::new(TimeSort { types: types.to_vec(), order: vec![by(0, false), by(1, true)] });
         assert_eq!(sort.process(0, table(&types, "20 a; 10 a; 30 a; 10 b")).advance(20), 19);
         sort.expect("10 b; 10 a").restart(1);
-        sort.process(0, table(&types, "20 b; 7 late; 15 a")).advance(END);
+        sort.process(0, table(&types, "20 b; 7 late; 15 a")).advance(MAX_WATERMARK);
         sort.expect("15 a; 20 b; 20 a; 30 a");
         assert_eq!((sort.late_rows, sort.lateness, sort.state_rows()), (1, 4, 1));
     }

@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 
-use super::{Calendar, Output};
+use super::{Calendar, OperatorOutput};
 use crate::error::Result;
-use crate::message::{Batch, END};
-use crate::state::occupied;
+use crate::message::{Batch, MAX_WATERMARK};
+use crate::state::occupied_bytes;
 
 /// A column of timestamps as epoch milliseconds.
 pub(super) fn millis(times: &ArrayRef) -> Result<Int64Array> {
@@ -24,8 +24,8 @@ pub(super) fn millis(times: &ArrayRef) -> Result<Int64Array> {
 }
 
 /// The latest time of which all rows have come. A watermark without delay is followed by its ties.
-pub(super) fn before(watermark: i64) -> i64 {
-    if watermark == END { END } else { watermark.saturating_sub(1) }
+pub(super) fn complete_through(watermark: i64) -> i64 {
+    if watermark == MAX_WATERMARK { MAX_WATERMARK } else { watermark.saturating_sub(1) }
 }
 
 /// By how much the watermark should have been lower for `time` not to have `passed`.
@@ -52,9 +52,9 @@ impl RowTime {
     }
 
     /// The latest such time of which all rows have come.
-    pub(super) fn passed(self, watermark: i64) -> i64 {
+    pub(super) fn complete_through(self, watermark: i64) -> i64 {
         match self {
-            Self::Column(_) => before(watermark),
+            Self::Column(_) => complete_through(watermark),
             Self::WindowEnd(_, calendar) => calendar.open_from(watermark),
         }
     }
@@ -66,10 +66,13 @@ impl RowTime {
         batch: &Batch,
         row: usize,
         watermark: i64,
-        out: &mut Output,
+        out: &mut OperatorOutput,
     ) -> bool {
-        let passed =
-            self.passed(if self.is_window() { watermark.max(batch.watermark(row)) } else { watermark });
+        let passed = self.complete_through(if self.is_window() {
+            watermark.max(batch.watermark(row))
+        } else {
+            watermark
+        });
         if time <= passed {
             out.late(1, lateness(passed, time));
         }
@@ -87,7 +90,7 @@ impl Timers {
     }
 
     pub fn size(&self) -> usize {
-        occupied(self.0.as_slice())
+        occupied_bytes(self.0.as_slice())
     }
 
     /// Takes the earliest, unless it is after `now`.

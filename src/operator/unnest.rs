@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array, new_null_a
 use arrow::compute::take;
 use arrow::datatypes::Int32Type;
 
-use super::{BATCH_ROWS, Blueprint, Operator, Output};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::message::Batch;
 
@@ -22,14 +22,14 @@ pub(crate) struct Unnest {
     pub consumes: bool,
 }
 
-impl Blueprint for Unnest {
+impl OperatorFactory for Unnest {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
 impl Operator for Unnest {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let collections = batch.columns[self.column].clone();
         if self.consumes {
             batch.columns[self.column] = new_null_array(collections.data_type(), batch.len);

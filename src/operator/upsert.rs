@@ -5,10 +5,10 @@ use std::time::Duration;
 use arrow::datatypes::DataType;
 use hashbrown::HashSet;
 
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::message::{Batch, Change};
-use crate::state::{Expiry, Groups, RowCodec, RowStore};
+use crate::state::{RowCodec, RowStore, RowsByKey, TtlTracker};
 
 /// Of the rows that have a key and have not been retracted, the sink gets the latest. It gets a
 /// delete only when there is none, and never the row before an update.
@@ -17,39 +17,39 @@ pub(crate) struct Upsert {
     pub types: Vec<DataType>,
     pub key: Vec<usize>,
     /// The columns by which a retraction names its row.
-    pub identity: Vec<usize>,
+    pub retraction_key: Vec<usize>,
     pub ttl: Option<Duration>,
 }
 
-struct Upserter {
+struct UpsertOperator {
     upsert: Upsert,
     key_codec: RowCodec,
-    identity_codec: RowCodec,
+    retraction_key_codec: RowCodec,
     rows: RowStore,
-    by_key: Groups,
-    by_identity: Groups,
-    expiry: Expiry,
+    by_key: RowsByKey,
+    by_retraction_key: RowsByKey,
+    expiry: TtlTracker,
 }
 
-impl Blueprint for Upsert {
+impl OperatorFactory for Upsert {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Upserter {
+        Ok(Box::new(UpsertOperator {
             upsert: self.clone(),
             key_codec: RowCodec::of(&self.types, &self.key)?,
-            identity_codec: RowCodec::of(&self.types, &self.identity)?,
+            retraction_key_codec: RowCodec::of(&self.types, &self.retraction_key)?,
             rows: RowStore::new(&self.types),
-            by_key: Groups::default(),
-            by_identity: Groups::default(),
-            expiry: Expiry::new(self.ttl),
+            by_key: RowsByKey::default(),
+            by_retraction_key: RowsByKey::default(),
+            expiry: TtlTracker::new(self.ttl),
         }))
     }
 }
 
-impl Operator for Upserter {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for UpsertOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keys = self.key_codec.encode(&batch.select(&self.upsert.key))?;
-        let identities = self.identity_codec.encode(&batch.select(&self.upsert.identity))?;
-        self.rows.offer(batch.columns.clone(), batch.len);
+        let identities = self.retraction_key_codec.encode(&batch.select(&self.upsert.retraction_key))?;
+        self.rows.stage_batch(batch.columns.clone(), batch.len);
         // Each key whose latest row has changed, with a row that has it.
         let (mut changed, mut seen) = (Vec::new(), HashSet::new());
         for row in 0..batch.len {
@@ -57,10 +57,10 @@ impl Operator for Upserter {
             let (id, is_latest) = if batch.change(row).adds() {
                 let id = self.rows.keep(row);
                 self.by_key.insert(key, id);
-                self.by_identity.insert(identities.row(row), id);
+                self.by_retraction_key.insert(identities.row(row), id);
                 self.expiry.touch(id);
                 (id, true)
-            } else if let Some(id) = self.by_identity.pop(identities.row(row)) {
+            } else if let Some(id) = self.by_retraction_key.pop(identities.row(row)) {
                 let is_latest = self.by_key.latest(key) == Some(id);
                 self.by_key.remove(id);
                 self.rows.remove(id);
@@ -82,14 +82,14 @@ impl Operator for Upserter {
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_on()
+        self.expiry.is_enabled()
     }
 
-    fn tick(&mut self, now: i64, _: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
         for id in self.expiry.tick(now) {
             if self.by_key.contains(id) {
                 self.by_key.remove(id);
-                self.by_identity.remove(id);
+                self.by_retraction_key.remove(id);
                 self.rows.remove(id);
             }
         }
@@ -97,7 +97,7 @@ impl Operator for Upserter {
     }
 
     fn state_bytes(&self) -> usize {
-        self.rows.size() + self.by_key.size() + self.by_identity.size() + self.expiry.size()
+        self.rows.size() + self.by_key.size() + self.by_retraction_key.size() + self.expiry.size()
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
@@ -108,7 +108,7 @@ impl Operator for Upserter {
 
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
         tables[0].columns.drain(..self.upsert.key.len());
-        self.process(0, tables.remove(0), &mut Output::default())
+        self.process(0, tables.remove(0), &mut OperatorOutput::default())
     }
 }
 
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn a_key_keeps_its_latest_row_whatever_the_order_of_retractions() {
         let types = [Int64, Int64];
-        let upsert = Upsert { types: types.to_vec(), key: vec![0], identity: vec![0, 1], ttl: None };
+        let upsert = Upsert { types: types.to_vec(), key: vec![0], retraction_key: vec![0, 1], ttl: None };
         let mut operator = upsert.build().unwrap();
         for (input, expected) in [
             ("1 10; 2 20", "+U 1 10; +U 2 20"),
@@ -131,7 +131,7 @@ mod tests {
             ("-U 2 20; +U 2 21; 1 12", "+U 2 21; +U 1 12"),
             ("-D 1 12; -U 2 21", "+U 1 11; -D 2 21"),
         ] {
-            let mut out = Output::default();
+            let mut out = OperatorOutput::default();
             operator.process(0, table(&types, input), &mut out).unwrap();
             let spell = |batch: &Batch| -> Vec<String> {
                 cells(batch)

@@ -1,6 +1,6 @@
 //! Rows that are written in the query.
 
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::function::{Evaluator, Expr};
 use crate::message::Batch;
@@ -9,18 +9,18 @@ use crate::message::Batch;
 #[derive(Clone, Debug)]
 pub(crate) struct Values(pub Vec<Vec<Expr>>);
 
-impl Blueprint for Values {
+impl OperatorFactory for Values {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
 impl Operator for Values {
-    fn process(&mut self, _port: usize, _batch: Batch, _out: &mut Output) -> Result<()> {
+    fn process(&mut self, _port: usize, _batch: Batch, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         let one_row = Batch::new(Vec::new(), 1);
         for rows in self.0.chunks(super::BATCH_ROWS) {
             let evaluate = |row: &Vec<Expr>| Ok(Batch::new(Evaluator::new(row)?.evaluate(&one_row)?, 1));

@@ -6,13 +6,13 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
 use super::time::millis;
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::{Error, Result};
 use crate::function::{Evaluator, Expr};
-use crate::message::{Batch, DAWN, END};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 
 #[derive(Debug)]
-pub(crate) struct Watermark {
+pub(crate) struct AssignWatermarks {
     pub column: usize,
     /// The table and the column, for an error.
     pub name: String,
@@ -23,7 +23,7 @@ pub(crate) struct Watermark {
     pub exact: bool,
 }
 
-struct Assigner {
+struct AssignWatermarksOperator {
     column: usize,
     name: String,
     expr: Evaluator,
@@ -31,10 +31,10 @@ struct Assigner {
     exact: bool,
 }
 
-impl Blueprint for Watermark {
+impl OperatorFactory for AssignWatermarks {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let expr = Evaluator::new(std::slice::from_ref(&self.expr))?;
-        Ok(Box::new(Assigner {
+        Ok(Box::new(AssignWatermarksOperator {
             column: self.column,
             name: self.name.clone(),
             expr,
@@ -44,20 +44,20 @@ impl Blueprint for Watermark {
     }
 }
 
-impl Operator for Assigner {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for AssignWatermarksOperator {
+    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let times = millis(&batch.columns[self.column])?;
         let lacks_time = |row| times.is_null(row) && (!self.tombstones || batch.change(row).adds());
         if times.null_count() > 0 && (0..batch.len).any(lacks_time) {
             return Err(Error::failed(format!("the event time {} is NULL", self.name))
                 .hint("give it a value in a computed column, with COALESCE"));
         }
-        let (mut watermark, mut behind) = (DAWN, false);
+        let (mut watermark, mut behind) = (MIN_WATERMARK, false);
         let mut watermarks = Vec::with_capacity(batch.len);
         for (&time, mark) in times.values().iter().zip(&millis(&self.expr.evaluate(&batch)?[0])?) {
             watermarks.push(watermark);
             behind |= time <= watermark;
-            watermark = watermark.max(mark.unwrap_or(DAWN).min(END - 1));
+            watermark = watermark.max(mark.unwrap_or(MIN_WATERMARK).min(MAX_WATERMARK - 1));
         }
         batch.watermarks = (behind || self.exact).then_some(watermarks);
         out.push(batch);
@@ -71,16 +71,17 @@ impl Operator for Assigner {
 #[derive(Clone)]
 pub(crate) struct RowWatermark(pub DataType);
 
-impl Blueprint for RowWatermark {
+impl OperatorFactory for RowWatermark {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
 impl Operator for RowWatermark {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let watermarks: Vec<i64> = (0..batch.len).map(|row| batch.watermark(row)).collect();
-        let column: Int64Array = watermarks.iter().map(|&mark| (mark > DAWN).then_some(mark)).collect();
+        let column: Int64Array =
+            watermarks.iter().map(|&mark| (mark > MIN_WATERMARK).then_some(mark)).collect();
         batch.columns.push(cast(&column, &self.0)?);
         // The next exchange no longer knows the split, and windows behind it still judge by it.
         batch.watermarks = Some(watermarks);

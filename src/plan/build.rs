@@ -1,25 +1,30 @@
 //! Adds stages, operators and exchanges to a graph.
 
-use super::flow::{Flow, Step};
-use super::{Distribution, Edge, Graph, Identity, Node, Stage, Tap, Work};
+use super::flow::{Flow, OperatorSpec};
+use super::{Distribution, Edge, JobGraph, OperatorNode, OutputPoint, Stage, StageKind, StateIdentity};
 
-impl Graph {
-    pub(super) fn add_stage(&mut self, work: Work, parallelism: usize, identity: Identity) -> Tap {
-        self.stages.push(Stage { work, parallelism, identity, nodes: Vec::new() });
-        Tap { stage: self.stages.len() - 1, node: None }
+impl JobGraph {
+    pub(super) fn add_stage(
+        &mut self,
+        work: StageKind,
+        parallelism: usize,
+        identity: StateIdentity,
+    ) -> OutputPoint {
+        self.stages.push(Stage { kind: work, parallelism, identity, nodes: Vec::new() });
+        OutputPoint { stage: self.stages.len() - 1, node: None }
     }
 
     /// Runs an operator where the rows already are. What is known of the flow stays as it was.
-    pub(super) fn chain(&mut self, mut flow: Flow, step: Step) -> Flow {
+    pub(super) fn chain(&mut self, mut flow: Flow, step: OperatorSpec) -> Flow {
         for tap in &mut flow.taps {
             let nodes = &mut self.stages[tap.stage].nodes;
-            let (detail, blueprint) = (step.detail.clone(), step.blueprint.clone());
-            nodes.push(Node {
+            let (detail, factory) = (step.detail.clone(), step.factory.clone());
+            nodes.push(OperatorNode {
                 name: step.name,
                 detail,
-                blueprint,
+                factory,
                 parent: tap.node,
-                aside: false,
+                takes_dead_letters: false,
                 timing: flow.timing.clone(),
             });
             tap.node = Some(nodes.len() - 1);
@@ -30,18 +35,18 @@ impl Graph {
     /// Starts a stage that takes each of `inputs` on the port of its position.
     ///
     /// The flow that it returns is the first input's, with the others' origins absorbed.
-    pub(super) fn gather(
+    pub(super) fn add_exchange_stage(
         &mut self,
         inputs: Vec<(Flow, Distribution)>,
-        work: Work,
+        work: StageKind,
         parallelism: usize,
-        identity: Identity,
+        identity: StateIdentity,
     ) -> Flow {
         let single = inputs.iter().any(|(_, distribution)| *distribution == Distribution::SINGLE);
         let tap = self.add_stage(work, if single { 1 } else { parallelism }, identity);
         let mut gathered = Flow { taps: vec![tap], ..inputs[0].0.clone() };
         for (port, (flow, distribution)) in inputs.into_iter().enumerate() {
-            gathered.absorb(&flow);
+            gathered.merge_origins(&flow);
             for &from in &flow.taps {
                 let (distribution, fields) = (distribution.clone(), flow.fields.clone());
                 self.edges.push(Edge {
@@ -54,7 +59,7 @@ impl Graph {
                 });
             }
         }
-        if matches!(self.stages[tap.stage].work, Work::Compute) {
+        if matches!(self.stages[tap.stage].kind, StageKind::Compute) {
             let groups: Vec<usize> = gathered.scans.iter().map(|&scan| self.scans[scan].group).collect();
             let met = self.scans.iter_mut().filter(|scan| groups.contains(&scan.group));
             met.for_each(|scan| scan.group = groups[0]);

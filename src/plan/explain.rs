@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Distribution, Edge, Graph, Scan, Tap, Work};
+use super::{Distribution, Edge, JobGraph, OutputPoint, StageKind, TableScan};
 use crate::config::ScanShuffle;
 use crate::metrics::{JobMetrics, snapshot};
 use crate::types::Field;
@@ -11,23 +11,23 @@ pub(super) fn names<'a>(fields: impl IntoIterator<Item = &'a Field>) -> String {
     fields.into_iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-impl Graph {
+impl JobGraph {
     /// What a stage does before its nodes: a name, and details.
     fn heads(&self, stage: usize) -> Vec<(&'static str, String)> {
         let read = |scan: usize| {
             ("Read", format!("{}, {}", self.scans[scan].table, self.scans[scan].source.connector))
         };
-        match &self.stages[stage].work {
-            Work::Read(scan) => vec![read(*scan)],
-            Work::Decode(index) => {
+        match &self.stages[stage].kind {
+            StageKind::Read(scan) => vec![read(*scan)],
+            StageKind::Decode(index) => {
                 let scan = &self.scans[*index];
                 let decode = ("Decode", format!("{} to [{}]", scan.source.format, names(&scan.fields)));
                 let forward = scan.source.shuffle == ScanShuffle::Forward;
                 forward.then(|| read(*index)).into_iter().chain([decode]).collect()
             }
-            Work::Compute => Vec::new(),
-            Work::Write(table, sink) => vec![("Write", format!("{table}, {}", sink.connector))],
-            Work::Return => vec![("Result", names(self.result.iter().flat_map(|shape| &shape.fields)))],
+            StageKind::Compute => Vec::new(),
+            StageKind::Write(table, sink) => vec![("Write", format!("{table}, {}", sink.connector))],
+            StageKind::Return => vec![("Result", names(self.result.iter().flat_map(|shape| &shape.fields)))],
         }
     }
 
@@ -37,12 +37,12 @@ impl Graph {
     }
 
     pub(crate) fn stage_name(&self, stage: usize) -> String {
-        match &self.stages[stage].work {
-            Work::Read(scan) => format!("read {}", self.scans[*scan].table),
-            Work::Decode(scan) => format!("decode {}", self.scans[*scan].table),
-            Work::Compute => self.operator_names(stage)[0].to_lowercase(),
-            Work::Write(table, _) => format!("write {table}"),
-            Work::Return => "result".to_owned(),
+        match &self.stages[stage].kind {
+            StageKind::Read(scan) => format!("read {}", self.scans[*scan].table),
+            StageKind::Decode(scan) => format!("decode {}", self.scans[*scan].table),
+            StageKind::Compute => self.operator_names(stage)[0].to_lowercase(),
+            StageKind::Write(table, _) => format!("write {table}"),
+            StageKind::Return => "result".to_owned(),
         }
     }
 
@@ -58,34 +58,35 @@ impl Graph {
 
     /// The figures of a job that has yet to start.
     pub(crate) fn metrics(&self) -> JobMetrics {
-        let (mut stages, mut scans) = (Vec::new(), vec![snapshot::Scan::default(); self.scans.len()]);
+        let (mut stages, mut scans) = (Vec::new(), vec![snapshot::ScanSnapshot::default(); self.scans.len()]);
         for (index, stage) in self.stages.iter().enumerate() {
-            let input = |stage, exchange, scan_shuffle| snapshot::Input { stage, exchange, scan_shuffle };
+            let input =
+                |stage, exchange, scan_shuffle| snapshot::InputSnapshot { stage, exchange, scan_shuffle };
             let edges = self.edges.iter().filter(|edge| edge.to == index);
             let mut inputs =
                 Vec::from_iter(edges.map(|edge| input(edge.from.stage, self.exchange(edge), false)));
-            if let Work::Decode(scan) = stage.work {
-                let Scan { table, source, .. } = &self.scans[scan];
+            if let StageKind::Decode(scan) = stage.kind {
+                let TableScan { table, source, .. } = &self.scans[scan];
                 let is_shuffled = source.shuffle != ScanShuffle::Forward;
                 inputs.extend(is_shuffled.then(|| input(index - 1, source.shuffle.to_string(), true)));
-                scans[scan] = snapshot::Scan {
+                scans[scan] = snapshot::ScanSnapshot {
                     table: table.clone(),
                     shuffle: source.shuffle.to_string(),
                     bounded: source.bounded,
                     read_stage: index - usize::from(is_shuffled),
                     decode_stage: index,
-                    ..snapshot::Scan::default()
+                    ..snapshot::ScanSnapshot::default()
                 };
             }
             let (name, operators) = (self.stage_name(index), self.operator_names(index));
-            let tasks = vec![snapshot::Task::default(); stage.parallelism];
-            stages.push(snapshot::Stage { name, operators, inputs, tasks });
+            let tasks = vec![snapshot::TaskSnapshot::default(); stage.parallelism];
+            stages.push(snapshot::StageSnapshot { name, operators, inputs, tasks });
         }
         JobMetrics::new(stages, scans)
     }
 
     /// Writes all that follows a tap. Where rows go several ways, each branch is indented.
-    fn branches(&self, f: &mut fmt::Formatter<'_>, tap: Tap, depth: usize) -> fmt::Result {
+    fn branches(&self, f: &mut fmt::Formatter<'_>, tap: OutputPoint, depth: usize) -> fmt::Result {
         let nodes = self.stages[tap.stage].nodes.iter().enumerate();
         let children: Vec<_> = nodes.filter(|(_, node)| node.parent == tap.node).collect();
         let edges: Vec<_> = self.edges.iter().filter(|edge| edge.from == tap).collect();
@@ -93,7 +94,7 @@ impl Graph {
         let lead = format!("{:depth$}{}", "", if forks { "+ " } else { "" });
         for (index, node) in children {
             writeln!(f, "{lead}{}({})", node.name, node.detail)?;
-            self.branches(f, Tap { node: Some(index), ..tap }, lead.len())?;
+            self.branches(f, OutputPoint { node: Some(index), ..tap }, lead.len())?;
         }
         edges.iter().try_for_each(|edge| {
             writeln!(f, "{lead}-> stage {}: exchange {}", edge.to + 1, self.exchange(edge))
@@ -101,16 +102,16 @@ impl Graph {
     }
 }
 
-impl fmt::Display for Graph {
+impl fmt::Display for JobGraph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, stage) in self.stages.iter().enumerate() {
             writeln!(f, "Stage {}, parallelism {}", index + 1, stage.parallelism)?;
             self.heads(index).iter().try_for_each(|(name, detail)| writeln!(f, "  {name}({detail})"))?;
-            if let Work::Read(scan) = stage.work {
+            if let StageKind::Read(scan) = stage.kind {
                 let shuffle = self.scans[scan].source.shuffle;
                 writeln!(f, "  -> stage {}: exchange {shuffle} (scan shuffle of raw batches)", index + 2)?;
             }
-            self.branches(f, Tap { stage: index, node: None }, 2)?;
+            self.branches(f, OutputPoint { stage: index, node: None }, 2)?;
         }
         Ok(())
     }

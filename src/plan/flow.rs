@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::lineage::Lineage;
-use super::{SortKey, Tap, WindowShape};
+use super::{OutputPoint, SortKey, WindowShape};
 use crate::function::Expr;
-use crate::metrics::Timing;
-use crate::operator::Blueprint;
+use crate::metrics::WatermarkedTable;
+use crate::operator::OperatorFactory;
 use crate::types::Field;
 
 #[derive(Clone)]
 pub(super) struct Flow {
     /// More than one after a union, whose branches stay apart until the next exchange.
-    pub taps: Vec<Tap>,
+    pub taps: Vec<OutputPoint>,
     pub fields: Vec<Field>,
     /// One for each field.
-    pub roles: Vec<Role>,
+    pub roles: Vec<ColumnRole>,
     /// Whether rows can be retracted.
     pub updating: bool,
     /// Digests of the conditions that its rows have met while they could be retracted. If one of them
@@ -30,14 +30,14 @@ pub(super) struct Flow {
     pub order: Vec<SortKey>,
     /// The scans that feed it.
     pub scans: Vec<usize>,
-    pub timing: Vec<Timing>,
+    pub timing: Vec<WatermarkedTable>,
     /// That of the last relation that was lowered whole, so an operator finds its input's here.
     pub lineage: Lineage,
 }
 
 /// What a column means for time and windows. A column keeps its role only while it is passed on untouched.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Role {
+pub(super) enum ColumnRole {
     Plain,
     EventTime,
     ProcessingTime,
@@ -58,30 +58,34 @@ pub(super) struct Windowing {
 /// An operator, with its name and its details for `EXPLAIN`.
 ///
 /// A checkpoint of version 1 knows state by those two, so a stateful operator's cannot be reworded.
-pub(super) struct Step {
+pub(super) struct OperatorSpec {
     pub name: &'static str,
     pub detail: String,
-    pub blueprint: Arc<dyn Blueprint>,
+    pub factory: Arc<dyn OperatorFactory>,
 }
 
-impl Role {
+impl ColumnRole {
     pub fn is_time(&self) -> bool {
         matches!(self, Self::EventTime | Self::ProcessingTime)
     }
 }
 
-impl Step {
-    pub fn new(name: &'static str, detail: impl Into<String>, blueprint: impl Blueprint + 'static) -> Self {
-        Self { name, detail: detail.into(), blueprint: Arc::new(blueprint) }
+impl OperatorSpec {
+    pub fn new(
+        name: &'static str,
+        detail: impl Into<String>,
+        factory: impl OperatorFactory + 'static,
+    ) -> Self {
+        Self { name, detail: detail.into(), factory: Arc::new(factory) }
     }
 }
 
 impl Flow {
     /// Inserts, in plain columns.
-    pub fn new(tap: Tap, fields: Vec<Field>) -> Self {
+    pub fn new(tap: OutputPoint, fields: Vec<Field>) -> Self {
         Self {
             taps: vec![tap],
-            roles: vec![Role::Plain; fields.len()],
+            roles: vec![ColumnRole::Plain; fields.len()],
             fields,
             updating: false,
             update_filters: BTreeSet::new(),
@@ -96,13 +100,14 @@ impl Flow {
 
     /// The same flow with other columns, of which nothing is known.
     pub fn reshape(self, fields: Vec<Field>) -> Self {
-        Self { roles: vec![Role::Plain; fields.len()], fields, key: None, order: Vec::new(), ..self }
+        Self { roles: vec![ColumnRole::Plain; fields.len()], fields, key: None, order: Vec::new(), ..self }
     }
 
     /// The same flow with other columns. `sources` names the old column that each one copies.
     pub fn rearrange(self, fields: Vec<Field>, sources: &[Option<usize>]) -> Self {
         let moved = |old: usize| sources.iter().position(|source| *source == Some(old));
-        let roles = sources.iter().map(|source| source.map_or(Role::Plain, |old| self.roles[old].clone()));
+        let roles =
+            sources.iter().map(|source| source.map_or(ColumnRole::Plain, |old| self.roles[old].clone()));
         let order = self.order.iter().map_while(|key| Some(SortKey { column: moved(key.column)?, ..*key }));
         Self {
             fields,
@@ -114,7 +119,7 @@ impl Flow {
     }
 
     /// Takes on the origins of another flow whose rows join its own.
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn merge_origins(&mut self, other: &Self) {
         fn add<T: PartialEq + Clone>(ours: &mut Vec<T>, theirs: &[T]) {
             let new: Vec<T> = theirs.iter().filter(|item| !ours.contains(item)).cloned().collect();
             ours.extend(new);
@@ -127,11 +132,11 @@ impl Flow {
     }
 
     /// Makes plain all the columns that watermarks spoke of.
-    pub fn leave_event_time(&mut self) {
+    pub fn clear_event_time(&mut self) {
         self.roles
             .iter_mut()
-            .filter(|role| **role != Role::ProcessingTime)
-            .for_each(|role| *role = Role::Plain);
+            .filter(|role| **role != ColumnRole::ProcessingTime)
+            .for_each(|role| *role = ColumnRole::Plain);
     }
 
     pub fn types(&self) -> Vec<arrow::datatypes::DataType> {
@@ -144,23 +149,24 @@ impl Flow {
     }
 
     /// If rows can be retracted, the columns in which a retraction equals its row: all but the clock's.
-    pub fn identity(&self) -> Option<Vec<usize>> {
-        let stable = (0..self.fields.len()).filter(|&column| self.roles[column] != Role::ProcessingTime);
+    pub fn retraction_key(&self) -> Option<Vec<usize>> {
+        let stable =
+            (0..self.fields.len()).filter(|&column| self.roles[column] != ColumnRole::ProcessingTime);
         self.updating.then(|| stable.collect())
     }
 
     /// The names of some columns, for `EXPLAIN`.
-    pub fn names(&self, columns: &[usize]) -> String {
+    pub fn describe_columns(&self, columns: &[usize]) -> String {
         super::explain::names(columns.iter().map(|&column| &self.fields[column]))
     }
 
     /// The names of all columns, for an operator that keeps whole rows.
-    pub fn row(&self) -> String {
+    pub fn describe_row(&self) -> String {
         format!("[{}]", super::explain::names(&self.fields))
     }
 
     /// `PARTITION BY` and `ORDER BY`, where they have keys, each after a space.
-    pub fn arrangement(&self, partition: &[usize], order: &[SortKey]) -> String {
+    pub fn describe_partition_and_order(&self, partition: &[usize], order: &[SortKey]) -> String {
         let key = |&SortKey { column, options }: &SortKey| {
             let direction = match (options.descending, options.nulls_first) {
                 (false, true) => "",
@@ -168,10 +174,10 @@ impl Flow {
                 (true, true) => " DESC NULLS FIRST",
                 (true, false) => " DESC",
             };
-            self.names(&[column]) + direction
+            self.describe_columns(&[column]) + direction
         };
         let order = order.iter().map(key).collect::<Vec<_>>().join(", ");
-        let clauses = [("PARTITION", self.names(partition)), ("ORDER", order)];
+        let clauses = [("PARTITION", self.describe_columns(partition)), ("ORDER", order)];
         clauses
             .iter()
             .filter(|(_, keys)| !keys.is_empty())

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::table::Table;
+use crate::table::TableDefinition;
 
 /// The starts of the options that say where a sink's rows are published, and of the others that
 /// can tell two scans of one table apart. None of them holds a secret.
@@ -37,7 +37,7 @@ const EVENT_FILTERS: &[&str] = &[
 ];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct StateIdentity {
     /// State passes only between parts that agree in this.
     pub meaning: String,
     /// These three may change. They tell apart the parts of one meaning.
@@ -45,7 +45,7 @@ pub(crate) struct Identity {
     pub options: String,
     pub sinks: BTreeSet<String>,
     /// The columns of each table of its state.
-    pub tables: Vec<Vec<Trace>>,
+    pub tables: Vec<Vec<ColumnLineage>>,
     /// Whether it takes retractions.
     pub retracts: bool,
     /// A digest of those filters before it that retractions pass through. Format 2 does not have it.
@@ -60,18 +60,18 @@ pub(crate) struct Identity {
 
 /// A column, traced back to those of the sources. Its name is only for messages.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trace {
+pub(crate) struct ColumnLineage {
     pub name: String,
     pub meaning: String,
 }
 
 /// What the operator of a stage keeps.
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct StateDescriptor {
     /// All that gives it a meaning, apart from the operator's name and its inputs' rows.
     pub terms: Vec<String>,
     /// The columns of each table of its snapshot.
-    pub tables: Vec<Vec<Trace>>,
+    pub tables: Vec<Vec<ColumnLineage>>,
     /// A condition that decides what it emits, and not what it keeps.
     pub filter: String,
     pub of_sink: bool,
@@ -91,49 +91,49 @@ pub(super) fn digest_set(parts: impl IntoIterator<Item = String>) -> String {
     digest(BTreeSet::from_iter(parts))
 }
 
-fn options(table: &Table, starts: &[&str], except: &[&str]) -> String {
+fn options(table: &TableDefinition, starts: &[&str], except: &[&str]) -> String {
     let is_among = |key: &str, starts: &[&str]| starts.iter().any(|start| key.starts_with(start));
     let options = table.options.iter().filter(|(key, _)| is_among(key, starts) && !is_among(key, except));
     digest(options.flat_map(|(key, setting)| [key, &setting.text]))
 }
 
 /// A digest of the options that decide which records a scan of the table reads.
-pub(super) fn records_of(table: &Table) -> String {
+pub(super) fn records_of(table: &TableDefinition) -> String {
     options(table, &[DESTINATION, READING].concat(), TUNING)
 }
 
-pub(super) fn event_filters(table: &Table) -> String {
+pub(super) fn event_filters(table: &TableDefinition) -> String {
     options(table, EVENT_FILTERS, &[])
 }
 
-impl Identity {
+impl StateIdentity {
     /// The one column of a last table, if the operator can be added to a running job without harm to the
     /// operators after it. It must then be given a row in that table.
     pub(super) const STARTED_MIDWAY: &str = "started midway";
 
     pub fn can_start_midway(&self) -> bool {
-        self.tables.last() == Some(&Trace::own(&[Self::STARTED_MIDWAY]))
+        self.tables.last() == Some(&ColumnLineage::internal(&[Self::STARTED_MIDWAY]))
     }
 
-    pub(super) fn of_source(table: &Table) -> Self {
+    pub(super) fn of_source(table: &TableDefinition) -> Self {
         let options = options(table, &[DESTINATION, READING].concat(), &[]);
         Self { meaning: digest([&table.name]), options, ..Self::default() }
     }
 
-    pub(super) fn of_destination(table: &Table) -> Self {
+    pub(super) fn of_destination(table: &TableDefinition) -> Self {
         Self { meaning: options(table, DESTINATION, &[]), ..Self::default() }
     }
 }
 
-impl Trace {
+impl ColumnLineage {
     /// Columns that an operator keeps for its own purposes.
-    pub(super) fn own(names: &[&str]) -> Vec<Self> {
+    pub(super) fn internal(names: &[&str]) -> Vec<Self> {
         names.iter().map(|&name| Self { name: name.to_owned(), meaning: name.to_owned() }).collect()
     }
 }
 
-impl State {
-    pub fn new(terms: impl Into<Vec<String>>, tables: impl Into<Vec<Vec<Trace>>>) -> Self {
+impl StateDescriptor {
+    pub fn new(terms: impl Into<Vec<String>>, tables: impl Into<Vec<Vec<ColumnLineage>>>) -> Self {
         Self { terms: terms.into(), tables: tables.into(), ..Self::default() }
     }
 }

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::{digest_set, records_of};
 use super::lineage::Lineage;
-use super::{Graph, Identity, Op, Query, Work, digest};
+use super::{JobGraph, Query, RelOp, StageKind, StateIdentity, digest};
 
 /// The name of the sink of a `SELECT`.
 pub(crate) const RESULT: &str = "the result";
 
 /// Tables, each with its name and a digest of the options that say where its rows are.
-type Tables = BTreeSet<(String, String)>;
+type TableDigests = BTreeSet<(String, String)>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct JobIdentity {
@@ -24,9 +24,9 @@ pub(crate) struct JobIdentity {
     /// A digest of which rows its queries select, whatever columns they compute from them.
     #[serde(skip)]
     pub selection: String,
-    pub sources: Tables,
+    pub sources: TableDigests,
     /// Dead letters are left out, since all jobs that read one table share them.
-    pub sinks: Tables,
+    pub sinks: TableDigests,
     /// The meaning and the filters of each operator. They stand in for a missing `query`.
     #[serde(skip)]
     pub operators: BTreeSet<(String, String)>,
@@ -34,13 +34,13 @@ pub(crate) struct JobIdentity {
 
 impl JobIdentity {
     /// `graph` is the plan of `queries`.
-    pub fn new(queries: &[Query], graph: &Graph) -> Self {
+    pub fn new(queries: &[Query], graph: &JobGraph) -> Self {
         let mut job = Self::default();
         let mut rels = Vec::from_iter(queries.iter().map(|query| &query.rel));
         while let Some(rel) = rels.pop() {
             rels.extend(&rel.inputs);
             // A table that is only looked up in has no scan, and no position to resume from.
-            if let Op::Scan { table, .. } = &rel.op
+            if let RelOp::Scan { table, .. } = &rel.op
                 && graph.scans.iter().any(|scan| scan.table == table.name)
             {
                 job.sources.insert((table.name.clone(), records_of(table)));
@@ -49,7 +49,7 @@ impl JobIdentity {
         let (mut meanings, mut selections) = (Vec::new(), Vec::new());
         for Query { rel, target } in queries {
             let sink = match target.as_ref().map(|target| &target.table) {
-                Some(table) => (table.name.clone(), Identity::of_destination(table).meaning),
+                Some(table) => (table.name.clone(), StateIdentity::of_destination(table).meaning),
                 None => (RESULT.to_owned(), String::new()),
             };
             let Lineage { rows, filters, columns } = Lineage::of(rel);
@@ -58,12 +58,12 @@ impl JobIdentity {
             selections.push(digest([&rows, &filters]));
             job.sinks.insert(sink);
         }
-        let operators = graph.stages.iter().filter(|stage| matches!(stage.work, Work::Compute));
+        let operators = graph.stages.iter().filter(|stage| matches!(stage.kind, StageKind::Compute));
         job.add_operators(operators.map(|stage| &stage.identity));
         Self { query: digest_set(meanings), selection: digest_set(selections), ..job }
     }
 
-    pub fn add_operators<'a>(&mut self, operators: impl Iterator<Item = &'a Identity>) {
+    pub fn add_operators<'a>(&mut self, operators: impl Iterator<Item = &'a StateIdentity>) {
         let stateful = operators.filter(|operator| !operator.tables.is_empty());
         self.operators.extend(stateful.map(|operator| (operator.meaning.clone(), operator.filters.clone())));
     }
@@ -96,13 +96,13 @@ impl JobIdentity {
 }
 
 /// A table that was moved keeps its name, and one that was renamed keeps its options.
-fn overlap(ours: &Tables, theirs: &Tables) -> bool {
+fn overlap(ours: &TableDigests, theirs: &TableDigests) -> bool {
     ours.iter().any(|(name, options)| {
         theirs.iter().any(|other| other.0 == *name || !options.is_empty() && other.1 == *options)
     })
 }
 
-fn names(tables: &Tables) -> BTreeSet<&str> {
+fn names(tables: &TableDigests) -> BTreeSet<&str> {
     tables.iter().map(|(name, _)| name.as_str()).collect()
 }
 

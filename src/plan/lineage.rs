@@ -3,10 +3,13 @@
 
 use datafusion_common::ScalarValue;
 
-use super::identity::{State, Trace, digest, digest_set};
-use super::{Formula, Frame, Op, Pattern, Position, Rel, Skip, SortKey, Term, Variable, WindowShape};
-use crate::function::{AggregateCall, Expr, Node};
-use crate::table::Origin;
+use super::identity::{ColumnLineage, StateDescriptor, digest, digest_set};
+use super::{
+    AfterMatchSkip, Frame, MatchExprs, MatchPattern, MatchTerm, PatternVariable, Rel, RelOp, RowOffset,
+    SortKey, WindowShape,
+};
+use crate::function::{AggregateCall, Expr, ExprNode};
+use crate::table::ColumnOrigin;
 
 #[derive(Clone, Default)]
 pub(super) struct Lineage {
@@ -14,13 +17,13 @@ pub(super) struct Lineage {
     pub rows: String,
     /// The conditions that the rows have met.
     pub filters: String,
-    pub columns: Vec<Trace>,
+    pub columns: Vec<ColumnLineage>,
 }
 
 impl Lineage {
     pub fn of(rel: &Rel) -> Self {
         let inputs: Vec<Self> = rel.inputs.iter().map(Self::of).collect();
-        let input = if let [only] = &inputs[..] { only.clone() } else { Self::beside(&inputs) };
+        let input = if let [only] = &inputs[..] { only.clone() } else { Self::concat(&inputs) };
         let passed = || input.columns.iter().map(|column| column.meaning.clone());
         let rows = |terms: &[&str]| digest([&*input.rows].iter().chain(terms));
         // The columns that an operator adds mean nothing without it.
@@ -35,67 +38,74 @@ impl Lineage {
             (0..rel.fields.len()).map(column).collect()
         };
         let (columns, rows): (Vec<String>, _) = match &rel.op {
-            Op::Scan { table, columns } => {
+            RelOp::Scan { table, columns } => {
                 let column = |&index: &usize| match &table.columns[index].origin {
-                    Origin::Metadata { key, .. } => digest(["METADATA", key]),
+                    ColumnOrigin::Metadata { key, .. } => digest(["METADATA", key]),
                     _ => digest(["COLUMN", &table.columns[index].name]),
                 };
                 (columns.iter().map(column).collect(), rows(&["TABLE", &table.name]))
             }
-            Op::Values(values) => (alternatives(values), rows(&["VALUES", &values.len().to_string()])),
-            Op::Watermark { column, .. } => {
+            RelOp::Values(values) => (alternatives(values), rows(&["VALUES", &values.len().to_string()])),
+            RelOp::Watermark { column, .. } => {
                 (passed().chain([digest(["WATERMARK", input.column(*column)])]).collect(), input.rows.clone())
             }
-            Op::Keyed(_) | Op::Filter(_) | Op::Sort { .. } => (passed().collect(), input.rows.clone()),
-            Op::Project(exprs) => (exprs.iter().map(|expr| input.expr(expr)).collect(), input.rows.clone()),
-            Op::Expand(copies) => (alternatives(copies), rows(&["EXPAND", &copies.len().to_string()])),
-            Op::Union => {
+            RelOp::Keyed(_) | RelOp::Filter(_) | RelOp::Sort { .. } => {
+                (passed().collect(), input.rows.clone())
+            }
+            RelOp::Project(exprs) => {
+                (exprs.iter().map(|expr| input.expr(expr)).collect(), input.rows.clone())
+            }
+            RelOp::Expand(copies) => (alternatives(copies), rows(&["EXPAND", &copies.len().to_string()])),
+            RelOp::Union => {
                 let column = |column| digest(inputs.iter().map(|input| input.column(column)));
                 ((0..rel.fields.len()).map(column).collect(), rows(&["UNION"]))
             }
-            Op::Unnest { column, outer, .. } => {
+            RelOp::Unnest { column, outer, .. } => {
                 let rows = rows(&["UNNEST", input.column(*column), &outer.to_string()]);
                 adding(rows, passed().collect(), numbered().collect())
             }
-            Op::Window { time, shape } => {
+            RelOp::Window { time, shape } => {
                 let rows = rows(&["WINDOW", input.column(*time), &input.shape(shape)]);
                 adding(rows, passed().collect(), numbered().collect())
             }
-            Op::Aggregate { keys, calls: own } => {
+            RelOp::Aggregate { keys, calls: own } => {
                 let kept = keys.iter().map(|&key| input.column(key).to_owned()).collect();
                 adding(rows(&["GROUP", &input.set(keys)]), kept, calls(own))
             }
-            Op::Over { partition, order, frame, calls: own } => {
+            RelOp::Over { partition, order, frame, calls: own } => {
                 let rows = rows(&["OVER", &input.frames(partition, order, *frame)]);
                 adding(rows, passed().collect(), calls(own))
             }
-            Op::Join { kind, .. } => (passed().collect(), rows(&["JOIN", &format!("{kind:?}")])),
-            Op::TemporalJoin { kind, .. } => (passed().collect(), rows(&["AS OF", &format!("{kind:?}")])),
-            Op::Match(pattern) => {
+            RelOp::Join { kind, .. } => (passed().collect(), rows(&["JOIN", &format!("{kind:?}")])),
+            RelOp::TemporalJoin { kind, .. } => (passed().collect(), rows(&["AS OF", &format!("{kind:?}")])),
+            RelOp::Match(pattern) => {
                 adding(rows(&["MATCH", &input.pattern(pattern)]), vec![], input.formula(&pattern.measures))
             }
         };
         let filters = match &rel.op {
-            Op::Filter(condition) | Op::Join { condition, .. } | Op::TemporalJoin { condition, .. } => {
+            RelOp::Filter(condition)
+            | RelOp::Join { condition, .. }
+            | RelOp::TemporalJoin { condition, .. } => {
                 digest([&input.filters, &input.terms(&condition.conjuncts())])
             }
-            Op::Sort { order, offset, limit: Some(limit) } => {
+            RelOp::Sort { order, offset, limit: Some(limit) } => {
                 digest([&input.filters, &input.order(order), &format!("{offset} {limit}")])
             }
             _ => input.filters.clone(),
         };
         let columns = rel.fields.iter().zip(columns);
-        let columns = columns.map(|(field, meaning)| Trace { name: field.name.clone(), meaning }).collect();
+        let columns =
+            columns.map(|(field, meaning)| ColumnLineage { name: field.name.clone(), meaning }).collect();
         Self { rows, filters, columns }
     }
 
     /// The columns of several relations in a row, as a join's condition sees them.
-    pub fn beside<'a>(inputs: impl IntoIterator<Item = &'a Self>) -> Self {
+    pub fn concat<'a>(inputs: impl IntoIterator<Item = &'a Self>) -> Self {
         let (mut all, mut rows, mut filters) = (Self::default(), Vec::new(), Vec::new());
         for (port, input) in inputs.into_iter().enumerate() {
             rows.push(&input.rows);
             filters.push(&input.filters);
-            let column = |Trace { name, meaning }: &Trace| Trace {
+            let column = |ColumnLineage { name, meaning }: &ColumnLineage| ColumnLineage {
                 name: name.clone(),
                 meaning: digest([&port.to_string(), meaning]),
             };
@@ -108,12 +118,12 @@ impl Lineage {
         &self.columns[index].meaning
     }
 
-    pub fn pick(&self, columns: &[usize]) -> Vec<Trace> {
+    pub fn pick(&self, columns: &[usize]) -> Vec<ColumnLineage> {
         columns.iter().map(|&column| self.columns[column].clone()).collect()
     }
 
     /// Some columns, and then all.
-    pub fn behind(&self, key: &[usize]) -> Vec<Trace> {
+    pub fn with_key_prefix(&self, key: &[usize]) -> Vec<ColumnLineage> {
         [self.pick(key), self.columns.clone()].concat()
     }
 
@@ -134,13 +144,13 @@ impl Lineage {
 
     pub fn expr(&self, expr: &Expr) -> String {
         match &expr.node {
-            Node::Column(index) => self.column(*index).to_owned(),
+            ExprNode::Column(index) => self.column(*index).to_owned(),
             // Its text would have one sign for all bytes that are no UTF-8.
-            Node::Literal(ScalarValue::Binary(Some(bytes))) if str::from_utf8(bytes).is_err() => {
+            ExprNode::Literal(ScalarValue::Binary(Some(bytes))) if str::from_utf8(bytes).is_err() => {
                 digest(["BYTES", &hex::encode(bytes)])
             }
-            Node::Literal(_) => digest(["LITERAL", &expr.display(&[]).to_string()]),
-            Node::Call(function, args) => {
+            ExprNode::Literal(_) => digest(["LITERAL", &expr.display(&[]).to_string()]),
+            ExprNode::Call(function, args) => {
                 let target = function.name.ends_with("CAST").then(|| expr.ty.kind.to_string());
                 let args = args.iter().map(|arg| self.expr(arg));
                 digest([function.name.clone()].into_iter().chain(target).chain(args))
@@ -164,35 +174,35 @@ impl Lineage {
     }
 
     /// All that decides which rows are kept, which the measures do not.
-    pub fn pattern(&self, pattern: &Pattern) -> String {
-        let variable = |Variable { min, max, greedy, condition, .. }: &Variable| {
+    pub fn pattern(&self, pattern: &MatchPattern) -> String {
+        let variable = |PatternVariable { min, max, greedy, condition, .. }: &PatternVariable| {
             let condition = condition.iter().flat_map(|formula| self.formula(formula));
             format!("{min} {max} {greedy} {}", digest(condition))
         };
         let skip = match pattern.skip {
-            Skip::ToNextRow => "NEXT".to_owned(),
-            Skip::PastLastRow => "PAST".to_owned(),
-            Skip::ToFirst(variable) => format!("FIRST {variable}"),
-            Skip::ToLast(variable) => format!("LAST {variable}"),
+            AfterMatchSkip::ToNextRow => "NEXT".to_owned(),
+            AfterMatchSkip::PastLastRow => "PAST".to_owned(),
+            AfterMatchSkip::ToFirst(variable) => format!("FIRST {variable}"),
+            AfterMatchSkip::ToLast(variable) => format!("LAST {variable}"),
         };
         let variables = digest(pattern.variables.iter().map(variable));
         let within = format!("{:?}", pattern.within);
         digest([self.set(&pattern.partition), self.order(&pattern.order), variables, within, skip])
     }
 
-    fn formula(&self, formula: &Formula) -> Vec<String> {
-        let term = |term: &Term| match term {
-            Term::Value { of, row: Position::First(n), column } => {
+    fn formula(&self, formula: &MatchExprs) -> Vec<String> {
+        let term = |term: &MatchTerm| match term {
+            MatchTerm::Value { of, row: RowOffset::First(n), column } => {
                 format!("FIRST {of:?} {n} {}", self.column(*column))
             }
-            Term::Value { of, row: Position::Last(n), column } => {
+            MatchTerm::Value { of, row: RowOffset::Last(n), column } => {
                 format!("LAST {of:?} {n} {}", self.column(*column))
             }
-            Term::Aggregate { of, call } => format!("{of:?} {}", self.call(call)),
-            Term::Classifier => "CLASSIFIER".to_owned(),
-            Term::Time => "TIME".to_owned(),
+            MatchTerm::Aggregate { of, call } => format!("{of:?} {}", self.call(call)),
+            MatchTerm::Classifier => "CLASSIFIER".to_owned(),
+            MatchTerm::Time => "TIME".to_owned(),
         };
-        let columns = formula.terms.iter().map(|of| Trace { name: String::new(), meaning: term(of) });
+        let columns = formula.terms.iter().map(|of| ColumnLineage { name: String::new(), meaning: term(of) });
         let terms = Self { columns: columns.collect(), ..Self::default() };
         formula.exprs.iter().map(|expr| terms.expr(expr)).collect()
     }
@@ -207,10 +217,10 @@ impl Lineage {
     }
 }
 
-impl State {
+impl StateDescriptor {
     /// One table of whole rows, behind the `key` that they are found by.
     pub fn keyed(input: &Lineage, key: &[usize]) -> Self {
-        Self { row_starts: vec![key.len()], ..Self::new([input.set(key)], [input.behind(key)]) }
+        Self { row_starts: vec![key.len()], ..Self::new([input.set(key)], [input.with_key_prefix(key)]) }
     }
 }
 

@@ -16,7 +16,7 @@ mod push_down;
 mod rel;
 
 pub(crate) use graph::*;
-pub(crate) use identity::{Identity, Trace, digest};
+pub(crate) use identity::{ColumnLineage, StateIdentity, digest};
 pub(crate) use job_identity::{JobIdentity, RESULT};
-pub(crate) use lower::{Delivery, plan};
+pub(crate) use lower::{ResultDelivery, plan};
 pub(crate) use rel::*;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::push_down::merge_projections;
-use super::{Op, Rel};
+use super::{Rel, RelOp};
 
 pub(super) fn prune(rel: Rel) -> Rel {
     let all: Vec<usize> = (0..rel.fields.len()).collect();
@@ -27,7 +27,7 @@ fn position(kept: &[usize], column: usize) -> usize {
 }
 
 fn has_watermark(rel: &Rel) -> bool {
-    matches!(rel.op, Op::Watermark { .. }) || rel.inputs.iter().any(has_watermark)
+    matches!(rel.op, RelOp::Watermark { .. }) || rel.inputs.iter().any(has_watermark)
 }
 
 fn retain<T>(items: &mut Vec<T>, kept: impl Fn(usize) -> bool) {
@@ -38,34 +38,34 @@ fn retain<T>(items: &mut Vec<T>, kept: impl Fn(usize) -> bool) {
 /// `rel` with the `needed` columns and perhaps more, and the old indices of those that it has.
 fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
     let is_needed = |column: usize| needed.binary_search(&column).is_ok();
-    if let Op::Unnest { column, consumes, .. } = &mut rel.op {
+    if let RelOp::Unnest { column, consumes, .. } = &mut rel.op {
         *consumes = !is_needed(*column);
     }
     let inputs_width: usize = rel.inputs.iter().map(|input| input.fields.len()).sum();
     // The leading output columns that are simply the inputs', and the operator's own that stay.
     let (passed, own): (usize, Vec<usize>) = match &mut rel.op {
-        Op::Scan { columns, .. } => {
+        RelOp::Scan { columns, .. } => {
             retain(columns, is_needed);
             (0, needed.to_vec())
         }
-        Op::Project(exprs) => {
+        RelOp::Project(exprs) => {
             retain(exprs, is_needed);
             (0, needed.to_vec())
         }
-        Op::Values(rows) | Op::Expand(rows) => {
+        RelOp::Values(rows) | RelOp::Expand(rows) => {
             rows.iter_mut().for_each(|row| retain(row, is_needed));
             (0, needed.to_vec())
         }
-        Op::Union => {
+        RelOp::Union => {
             retain(&mut rel.fields, is_needed);
             rel.inputs = rel.inputs.into_iter().map(|input| exactly(input, needed)).collect();
             return (rel, needed.to_vec());
         }
-        Op::Aggregate { keys, calls } => {
+        RelOp::Aggregate { keys, calls } => {
             retain(calls, |call| is_needed(keys.len() + call));
             (0, (0..rel.fields.len()).filter(|&column| column < keys.len() || is_needed(column)).collect())
         }
-        Op::Match(_) => (0, (0..rel.fields.len()).collect()),
+        RelOp::Match(_) => (0, (0..rel.fields.len()).collect()),
         _ => {
             let passed = inputs_width.min(rel.fields.len());
             (passed, (passed..rel.fields.len()).collect())
@@ -77,7 +77,7 @@ fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
     read.extend(
         columns.into_iter().map(|column| *column).chain(exprs.iter().flat_map(|expr| expr.columns())),
     );
-    if let (Op::TemporalJoin { .. }, [left, right]) = (&rel.op, &rel.inputs[..])
+    if let (RelOp::TemporalJoin { .. }, [left, right]) = (&rel.op, &rel.inputs[..])
         && has_watermark(right)
     {
         // One of them is the versions' event time, which the query does not name.
@@ -93,7 +93,7 @@ fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
         let needed: Vec<usize> = read.range(start..end).map(|column| column - start).collect();
         // What only computes is indifferent to extra columns.
         let (input, has) = match rel.op {
-            Op::Project(_) | Op::Filter(_) => at_least(input, &needed),
+            RelOp::Project(_) | RelOp::Filter(_) => at_least(input, &needed),
             _ => (exactly(input, &needed), needed),
         };
         kept.extend(has.iter().map(|column| column + start));
@@ -103,7 +103,7 @@ fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
 
     let (columns, exprs) = rel.op.references();
     columns.into_iter().for_each(|column| *column = position(&kept, *column));
-    exprs.into_iter().for_each(|expr| *expr = expr.among(&kept));
+    exprs.into_iter().for_each(|expr| *expr = expr.remap_to_kept(&kept));
     kept.retain(|&column| column < passed);
     kept.extend(own);
     retain(&mut rel.fields, |column| kept.binary_search(&column).is_ok());

@@ -3,8 +3,8 @@
 //! A filter never passes a watermark, which must see every row, or a primary key, whose changes
 //! are matched up first.
 
-use super::{JoinKind, Op, Rel, WindowShape};
-use crate::function::{Expr, Node};
+use super::{JoinKind, Rel, RelOp, WindowShape};
+use crate::function::{Expr, ExprNode};
 
 /// Inlining copies expressions, so views on views could otherwise double them at every level.
 const LARGEST_INLINED: usize = 256;
@@ -19,22 +19,24 @@ fn push(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
     let on_first_input = |term: &Expr| term.columns().iter().all(|&column| column < width);
     let mut below = vec![Vec::new(); rel.inputs.len()];
     match &mut rel.op {
-        Op::Filter(condition) => return push(rel.inputs.remove(0), [condition.conjuncts(), terms].concat()),
-        Op::Project(exprs) => {
+        RelOp::Filter(condition) => {
+            return push(rel.inputs.remove(0), [condition.conjuncts(), terms].concat());
+        }
+        RelOp::Project(exprs) => {
             let movable = take(&mut terms, true, |term| inline(term, exprs).is_some());
             below[0] = movable.iter().filter_map(|term| inline(term, exprs)).collect();
         }
-        Op::Union => below.fill(std::mem::take(&mut terms)),
-        Op::Window { shape: WindowShape::Session { .. }, .. } => {}
+        RelOp::Union => below.fill(std::mem::take(&mut terms)),
+        RelOp::Window { shape: WindowShape::Session { .. }, .. } => {}
         // Written with a comma, it has its condition in the WHERE.
-        Op::TemporalJoin { kind: JoinKind::Inner, condition, .. } if condition.conjuncts().is_empty() => {
+        RelOp::TemporalJoin { kind: JoinKind::Inner, condition, .. } if condition.conjuncts().is_empty() => {
             below[0] = take(&mut terms, false, on_first_input);
-            *condition = Expr::all(std::mem::take(&mut terms));
+            *condition = Expr::conjunction(std::mem::take(&mut terms));
         }
-        Op::Window { .. } | Op::Unnest { .. } | Op::TemporalJoin { .. } => {
+        RelOp::Window { .. } | RelOp::Unnest { .. } | RelOp::TemporalJoin { .. } => {
             below[0] = take(&mut terms, false, on_first_input);
         }
-        Op::Join { kind, condition, .. } => {
+        RelOp::Join { kind, condition, .. } => {
             let on_right = |term: &Expr| term.columns().iter().all(|&column| column >= width);
             *kind = tighten(*kind, &terms, width);
             let mut own = condition.conjuncts();
@@ -50,13 +52,13 @@ fn push(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
                 JoinKind::Full => (Vec::new(), Vec::new()),
             };
             below = vec![left, right.iter().map(|term| term.remap(|column| column - width)).collect()];
-            *condition = Expr::all(own);
+            *condition = Expr::conjunction(own);
         }
         _ => {}
     }
     rel.inputs = rel.inputs.into_iter().zip(below).map(|(input, terms)| push(input, terms)).collect();
     let rel = merge_projections(rel);
-    if terms.is_empty() { rel } else { rel.filter(Expr::all(terms)) }
+    if terms.is_empty() { rel } else { rel.filter(Expr::conjunction(terms)) }
 }
 
 /// Removes and returns the terms that can move. One that can fail moves only to a place where it
@@ -104,17 +106,18 @@ fn inline(expr: &Expr, projection: &[Expr]) -> Option<Expr> {
 /// Merges a projection with the one below it. As in Flink, a `CASE` above then guards an
 /// expression below; one that cannot fail is left where it is rather than computed twice.
 pub(super) fn merge_projections(mut rel: Rel) -> Rel {
-    let (Op::Project(outer), [Rel { op: Op::Project(inner), .. }]) = (&rel.op, &rel.inputs[..]) else {
+    let (RelOp::Project(outer), [Rel { op: RelOp::Project(inner), .. }]) = (&rel.op, &rel.inputs[..]) else {
         return rel;
     };
     let mut uses = vec![0; inner.len()];
     outer.iter().flat_map(Expr::columns).for_each(|column| uses[column] += 1);
-    let repeated =
-        |(expr, &uses): (&Expr, &usize)| uses > 1 && matches!(expr.node, Node::Call(..)) && !expr.can_fail();
+    let repeated = |(expr, &uses): (&Expr, &usize)| {
+        uses > 1 && matches!(expr.node, ExprNode::Call(..)) && !expr.can_fail()
+    };
     if !inner.iter().zip(&uses).any(repeated)
         && let Some(merged) = outer.iter().map(|expr| inline(expr, inner)).collect()
     {
-        rel.op = Op::Project(merged);
+        rel.op = RelOp::Project(merged);
         rel.inputs = rel.inputs.remove(0).inputs;
     }
     rel

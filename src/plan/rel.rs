@@ -5,15 +5,15 @@ use std::sync::Arc;
 use crate::error::Span;
 use crate::function::{AggregateCall, Expr};
 pub(crate) use crate::operator::{
-    Formula, Frame, JoinKind, Pattern, Position, Skip, SortKey, Term, Variable,
+    AfterMatchSkip, Frame, JoinKind, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset, SortKey,
 };
-use crate::table::{Retry, Table};
+use crate::table::{LookupRetry, TableDefinition};
 use crate::types::{Field, Kind};
 
 /// A relation. Columns are known by position, and a join's are its left side's, then its right's.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rel {
-    pub op: Op,
+    pub op: RelOp,
     pub inputs: Vec<Rel>,
     pub fields: Vec<Field>,
     /// The text to blame if it cannot be planned.
@@ -21,10 +21,10 @@ pub(crate) struct Rel {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Op {
+pub(crate) enum RelOp {
     /// Some physical and metadata columns of a table, by their index in it.
     Scan {
-        table: Arc<Table>,
+        table: Arc<TableDefinition>,
         columns: Vec<usize>,
     },
     /// Rows of expressions that read no column, and have the fields' types.
@@ -88,10 +88,10 @@ pub(crate) enum Op {
         kind: JoinKind,
         condition: Expr,
         time: usize,
-        retry: Option<Retry>,
+        retry: Option<LookupRetry>,
     },
     /// `MATCH_RECOGNIZE`: the measures of each match.
-    Match(Box<Pattern>),
+    Match(Box<MatchPattern>),
 }
 
 /// Lengths are positive numbers of milliseconds.
@@ -115,18 +115,18 @@ pub(crate) fn window_fields(local: bool) -> [Field; 3] {
 pub(crate) struct Query {
     pub rel: Rel,
     /// `None` for a `SELECT`, whose rows go to the caller.
-    pub target: Option<Target>,
+    pub target: Option<InsertTarget>,
 }
 
 /// The table of an `INSERT`. The query has its written columns, in their order and types.
 #[derive(Clone, Debug)]
-pub(crate) struct Target {
-    pub table: Arc<Table>,
+pub(crate) struct InsertTarget {
+    pub table: Arc<TableDefinition>,
     /// Given for `INSERT OVERWRITE`, with the values of the partition keys if it names them all.
     pub overwrite: Option<Vec<Expr>>,
 }
 
-impl Op {
+impl RelOp {
     /// The expressions that it holds.
     pub fn exprs(&self) -> Vec<&Expr> {
         match self {
@@ -184,18 +184,18 @@ impl Rel {
     }
 
     /// Puts `op` on top of this relation.
-    pub fn then(self, op: Op, fields: Vec<Field>) -> Self {
+    pub fn then(self, op: RelOp, fields: Vec<Field>) -> Self {
         Self { op, fields, span: self.span, inputs: vec![self] }
     }
 
     pub fn project(self, columns: impl IntoIterator<Item = (String, Expr)>) -> Self {
         let (fields, exprs) =
             columns.into_iter().map(|(name, expr)| (Field::new(name, expr.ty.clone()), expr)).unzip();
-        self.then(Op::Project(exprs), fields)
+        self.then(RelOp::Project(exprs), fields)
     }
 
     pub fn filter(self, condition: Expr) -> Self {
         let fields = self.fields.clone();
-        self.then(Op::Filter(condition), fields)
+        self.then(RelOp::Filter(condition), fields)
     }
 }

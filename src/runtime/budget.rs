@@ -7,36 +7,40 @@ use parking_lot::Mutex;
 
 use crate::config::{TableConfig, available_memory};
 use crate::error::{Error, Result};
-use crate::plan::Node;
+use crate::plan::OperatorNode;
 
-pub(super) struct Budget {
+pub(super) struct StateMemoryPool {
     limit: usize,
     /// The bytes of each operator, over all of its tasks.
     held: Mutex<BTreeMap<Arc<str>, usize>>,
 }
 
 /// One task's part of an operator's state, which is given back when the task ends.
-pub(super) struct Account {
-    budget: Arc<Budget>,
+pub(super) struct StateReservation {
+    budget: Arc<StateMemoryPool>,
     operator: Arc<str>,
     bytes: usize,
 }
 
-impl Budget {
+impl StateMemoryPool {
     /// By default state gets a third of the memory, since a checkpoint copies it and encodes the copy.
     pub fn new(config: &TableConfig) -> Arc<Self> {
         let limit = config.state_memory.or_else(|| Some(available_memory()? / 3)).unwrap_or(usize::MAX);
         Arc::new(Self { limit, held: Mutex::default() })
     }
 
-    pub fn account(self: &Arc<Self>, node: &Node) -> Account {
-        Account { budget: self.clone(), operator: format!("{}({})", node.name, node.detail).into(), bytes: 0 }
+    pub fn reservation(self: &Arc<Self>, node: &OperatorNode) -> StateReservation {
+        StateReservation {
+            budget: self.clone(),
+            operator: format!("{}({})", node.name, node.detail).into(),
+            bytes: 0,
+        }
     }
 }
 
-impl Account {
+impl StateReservation {
     /// Fails if the job's state grows beyond the limit.
-    pub fn hold(&mut self, bytes: usize) -> Result<()> {
+    pub fn try_resize(&mut self, bytes: usize) -> Result<()> {
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes == before {
             return Ok(());
@@ -58,9 +62,9 @@ impl Account {
     }
 }
 
-impl Drop for Account {
+impl Drop for StateReservation {
     fn drop(&mut self) {
-        _ = self.hold(0);
+        _ = self.try_resize(0);
     }
 }
 

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::budget::{Account, Budget};
+use super::budget::{StateMemoryPool, StateReservation};
 use crate::error::Result;
-use crate::message::{Batch, DAWN};
-use crate::metrics::{JobMetrics, Timer, Timing};
-use crate::operator::{Operator, Output};
-use crate::plan::Node;
+use crate::message::{Batch, MIN_WATERMARK};
+use crate::metrics::{JobMetrics, Timer, WatermarkedTable};
+use crate::operator::{Operator, OperatorOutput};
+use crate::plan::OperatorNode;
 
-pub(super) struct Chain {
-    operators: Vec<(Box<dyn Operator>, Vec<Timing>)>,
-    accounts: Vec<Account>,
+pub(super) struct OperatorChain {
+    operators: Vec<(Box<dyn Operator>, Vec<WatermarkedTable>)>,
+    accounts: Vec<StateReservation>,
     /// Who takes the chain's input, and then who takes each operator's output.
-    takers: Vec<Vec<Taker>>,
+    takers: Vec<Vec<Downstream>>,
     /// The operator that takes a decoder's dead letters.
     aside: Option<usize>,
     /// What has reached each outlet, until the driver ships it.
@@ -24,7 +24,7 @@ pub(super) struct Chain {
 }
 
 #[derive(Clone, Copy)]
-enum Taker {
+enum Downstream {
     Operator(usize),
     Outbox(usize),
 }
@@ -37,36 +37,36 @@ pub(super) struct Outbox {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self { batches: Vec::new(), watermark: DAWN }
+        Self { batches: Vec::new(), watermark: MIN_WATERMARK }
     }
 }
 
-impl Chain {
+impl OperatorChain {
     /// `taps` names the node that fills each outbox; `None` is the chain's input.
     pub fn new(
-        nodes: &[Node],
+        nodes: &[OperatorNode],
         taps: &[Option<usize>],
         metrics: Arc<JobMetrics>,
-        budget: &Arc<Budget>,
+        budget: &Arc<StateMemoryPool>,
     ) -> Result<Self> {
         let mut takers = vec![Vec::new(); nodes.len() + 1];
         let operators = nodes
             .iter()
             .enumerate()
-            .filter(|(_, node)| !node.aside)
-            .map(|(index, node)| (node.parent, Taker::Operator(index)));
-        let outboxes = taps.iter().enumerate().map(|(index, tap)| (*tap, Taker::Outbox(index)));
+            .filter(|(_, node)| !node.takes_dead_letters)
+            .map(|(index, node)| (node.parent, Downstream::Operator(index)));
+        let outboxes = taps.iter().enumerate().map(|(index, tap)| (*tap, Downstream::Outbox(index)));
         operators
             .chain(outboxes)
             .for_each(|(giver, taker)| takers[giver.map_or(0, |node| node + 1)].push(taker));
-        let build = |node: &Node| Ok((node.blueprint.build()?, node.timing.clone()));
+        let build = |node: &OperatorNode| Ok((node.factory.build()?, node.timing.clone()));
         let operators = nodes.iter().map(build).collect::<Result<_>>()?;
-        let accounts = nodes.iter().map(|node| budget.account(node)).collect();
+        let accounts = nodes.iter().map(|node| budget.reservation(node)).collect();
         Ok(Self {
             operators,
             accounts,
             takers,
-            aside: nodes.iter().position(|node| node.aside),
+            aside: nodes.iter().position(|node| node.takes_dead_letters),
             outboxes: taps.iter().map(|_| Outbox::default()).collect(),
             lookup_failed: false,
             metrics,
@@ -79,7 +79,7 @@ impl Chain {
 
     /// Follows each batch of rows, and takes over their watermark, since any consumer may be the one
     /// to report a split's.
-    pub fn set_aside(&mut self, letters: Option<Batch>) -> Result<()> {
+    pub fn process_dead_letters(&mut self, letters: Option<Batch>) -> Result<()> {
         let Some(index) = self.aside else { return Ok(()) };
         let watermark = self.outboxes.iter().map(|outbox| outbox.watermark).max();
         self.call(index, |operator, out| {
@@ -88,7 +88,7 @@ impl Chain {
         })
     }
 
-    pub fn advance(&mut self, watermark: i64) -> Result<()> {
+    pub fn advance_watermark(&mut self, watermark: i64) -> Result<()> {
         self.pass_watermark(0, watermark)
     }
 
@@ -97,12 +97,12 @@ impl Chain {
     }
 
     /// Waits for the answers to all that the operators ask. Parents come first, so none is left.
-    pub async fn answer(&mut self, blocked: &Timer) -> Result<()> {
+    pub async fn complete_lookups(&mut self, blocked: &Timer) -> Result<()> {
         for index in 0..self.operators.len() {
             loop {
-                let Some(question) = self.operators[index].0.question() else { break };
+                let Some(question) = self.operators[index].0.lookup_request() else { break };
                 let answer = blocked.waiting(question).await.inspect_err(|_| self.lookup_failed = true)?;
-                self.call(index, |operator, out| operator.hear(answer, out))?;
+                self.call(index, |operator, out| operator.on_lookup_response(answer, out))?;
             }
         }
         Ok(())
@@ -128,10 +128,10 @@ impl Chain {
     fn pass_batch(&mut self, giver: usize, port: usize, batch: Batch) -> Result<()> {
         for (taker, batch) in std::iter::repeat_n(batch, self.takers[giver].len()).enumerate() {
             match self.takers[giver][taker] {
-                Taker::Operator(index) => {
+                Downstream::Operator(index) => {
                     self.call(index, |operator, out| operator.process(port, batch, out))?
                 }
-                Taker::Outbox(index) => self.outboxes[index].batches.push(batch),
+                Downstream::Outbox(index) => self.outboxes[index].batches.push(batch),
             }
         }
         Ok(())
@@ -140,13 +140,13 @@ impl Chain {
     fn pass_watermark(&mut self, giver: usize, watermark: i64) -> Result<()> {
         for taker in 0..self.takers[giver].len() {
             match self.takers[giver][taker] {
-                Taker::Operator(index) => self.call(index, |operator, out| {
+                Downstream::Operator(index) => self.call(index, |operator, out| {
                     operator.flush(out)?;
-                    let next = operator.advance(watermark, out)?;
+                    let next = operator.advance_watermark(watermark, out)?;
                     out.watermark = out.watermark.max(Some(next));
                     Ok(())
                 })?,
-                Taker::Outbox(index) => {
+                Downstream::Outbox(index) => {
                     self.outboxes[index].watermark = watermark.max(self.outboxes[index].watermark)
                 }
             }
@@ -158,12 +158,12 @@ impl Chain {
     fn call(
         &mut self,
         index: usize,
-        call: impl FnOnce(&mut dyn Operator, &mut Output) -> Result<()>,
+        call: impl FnOnce(&mut dyn Operator, &mut OperatorOutput) -> Result<()>,
     ) -> Result<()> {
         let (operator, timing) = &mut self.operators[index];
-        let mut out = Output::default();
+        let mut out = OperatorOutput::default();
         call(operator.as_mut(), &mut out)?;
-        self.accounts[index].hold(operator.state_bytes())?;
+        self.accounts[index].try_resize(operator.state_bytes())?;
         if out.late_rows > 0 {
             self.metrics.losses.late(timing, out.late_rows, out.lateness);
         }
@@ -171,11 +171,11 @@ impl Chain {
             self.metrics.losses.stray_retractions.add(out.stray_retractions);
         }
         if out.dropped_rows > 0 {
-            self.metrics.losses.dropped(out.dropped_rows, out.dropped_because);
+            self.metrics.losses.dropped(out.dropped_rows, out.drop_reason);
         }
         out.batches.into_iter().try_for_each(|batch| self.pass_batch(index + 1, 0, batch))?;
         out.watermark
-            .filter(|&watermark| watermark > DAWN)
+            .filter(|&watermark| watermark > MIN_WATERMARK)
             .map_or(Ok(()), |next| self.pass_watermark(index + 1, next))
     }
 }

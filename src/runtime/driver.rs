@@ -5,12 +5,12 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::chain::Chain;
-use super::inlet::{Delivery, Inlet};
-use super::link::{Barrier, Report, TaskState};
-use super::outlet::Outlet;
+use super::chain::OperatorChain;
+use super::checkpoint_channel::{Barrier, CheckpointAck, TaskCheckpoint};
+use super::input_gate::{InputEvent, InputGate};
+use super::result_partition::ResultPartition;
 use crate::error::Result;
-use crate::message::{DAWN, END, Writer};
+use crate::message::{MAX_WATERMARK, MIN_WATERMARK, SinkWriter};
 
 /// How often an operator that follows the wall clock is told the time.
 const TICK: Duration = Duration::from_millis(25);
@@ -21,9 +21,9 @@ const PAGES_PER_FLUSH: usize = 16;
 const HELD_BYTES: usize = 32 << 20;
 
 pub(super) struct ComputeTask {
-    inlet: Inlet,
-    chain: Chain,
-    outlets: Vec<Outlet>,
+    input_gate: InputGate,
+    chain: OperatorChain,
+    result_partitions: Vec<ResultPartition>,
     /// Whether results can wait for the end.
     batch_mode: bool,
     /// The last watermark that the operators were told.
@@ -34,23 +34,23 @@ pub(super) struct ComputeTask {
 impl ComputeTask {
     /// A task that `had_ended` before a checkpoint has said all that it has to say.
     pub fn new(
-        inlet: Inlet,
-        mut chain: Chain,
-        outlets: Vec<Outlet>,
+        input_gate: InputGate,
+        mut chain: OperatorChain,
+        result_partitions: Vec<ResultPartition>,
         batch_mode: bool,
         had_ended: bool,
     ) -> Self {
-        let watermark = if had_ended { END } else { DAWN };
+        let watermark = if had_ended { MAX_WATERMARK } else { MIN_WATERMARK };
         chain.outboxes.iter_mut().for_each(|outbox| outbox.watermark = watermark);
         let next_tick = chain.needs_ticks().then(Instant::now);
-        Self { inlet, chain, outlets, batch_mode, watermark, next_tick }
+        Self { input_gate, chain, result_partitions, batch_mode, watermark, next_tick }
     }
 
     pub async fn run(mut self) -> Result<()> {
         // It settles first, so that restored operators know their watermark before any row.
         let mut pages = PAGES_PER_FLUSH;
         loop {
-            let at_hand = if pages < PAGES_PER_FLUSH { self.inlet.next().now_or_never() } else { None };
+            let at_hand = if pages < PAGES_PER_FLUSH { self.input_gate.next().now_or_never() } else { None };
             let next = match at_hand {
                 Some(next) => next,
                 None => {
@@ -58,23 +58,23 @@ impl ComputeTask {
                     self.settle(!self.batch_mode).await?;
                     tokio::task::yield_now().await;
                     match self.next_tick.filter(|_| !self.has_ended()) {
-                        Some(tick) => match timeout_at(tick, self.inlet.next()).await {
+                        Some(tick) => match timeout_at(tick, self.input_gate.next()).await {
                             Ok(next) => next,
                             Err(_) => continue,
                         },
-                        None => self.inlet.next().await,
+                        None => self.input_gate.next().await,
                     }
                 }
             };
             pages += 1;
             match next? {
                 // After a LIMIT there is more input, and its producers may have others to serve.
-                Some(Delivery::Rows { .. }) if self.has_ended() => {}
-                Some(Delivery::Rows { port, batches }) => {
+                Some(InputEvent::Rows { .. }) if self.has_ended() => {}
+                Some(InputEvent::Rows { port, batches }) => {
                     batches?.into_iter().try_for_each(|batch| self.chain.process(port, batch))?;
                     self.ship(false).await?;
                 }
-                Some(Delivery::Barrier(barrier)) => {
+                Some(InputEvent::Barrier(barrier)) => {
                     self.checkpoint(barrier).await?;
                     if barrier.last {
                         break;
@@ -83,7 +83,7 @@ impl ComputeTask {
                 None => break self.settle(true).await?,
             }
         }
-        self.outlets.iter().for_each(Outlet::finish);
+        self.result_partitions.iter().for_each(ResultPartition::finish);
         Ok(())
     }
 
@@ -92,77 +92,81 @@ impl ComputeTask {
         if self.has_ended() {
             return Ok(());
         }
-        if self.inlet.reorderer.watermark() > self.watermark {
-            self.watermark = self.inlet.reorderer.watermark();
-            self.chain.advance(self.watermark)?;
+        if self.input_gate.reorderer.watermark() > self.watermark {
+            self.watermark = self.input_gate.reorderer.watermark();
+            self.chain.advance_watermark(self.watermark)?;
         }
         if flush {
             self.chain.flush()?;
         }
-        if self.next_tick.is_some_and(|tick| self.watermark < END && tick <= Instant::now()) {
+        if self.next_tick.is_some_and(|tick| self.watermark < MAX_WATERMARK && tick <= Instant::now()) {
             self.next_tick = Some(Instant::now() + TICK);
             self.chain.tick(chrono::Utc::now().timestamp_millis())?;
         }
-        self.ship(self.inlet.reorderer.is_idle()).await
+        self.ship(self.input_gate.reorderer.is_idle()).await
     }
 
     async fn checkpoint(&mut self, barrier: Barrier) -> Result<()> {
         self.settle(true).await?;
-        self.outlets.iter().for_each(|outlet| outlet.pass(barrier));
+        self.result_partitions.iter().for_each(|result_partition| result_partition.broadcast(barrier));
         let tables = if barrier.saves_state { self.chain.snapshot()? } else { Vec::new() };
-        self.inlet.report(TaskState { tables, ..TaskState::default() });
+        self.input_gate.report(TaskCheckpoint { tables, ..TaskCheckpoint::default() });
         Ok(())
     }
 
     async fn ship(&mut self, idle: bool) -> Result<()> {
-        self.chain.answer(&self.inlet.metrics.blocked).await?;
-        for (outlet, outbox) in self.outlets.iter_mut().zip(&mut self.chain.outboxes) {
-            outlet.ship(std::mem::take(outbox), idle).await?;
+        self.chain.complete_lookups(&self.input_gate.metrics.blocked).await?;
+        for (result_partition, outbox) in self.result_partitions.iter_mut().zip(&mut self.chain.outboxes) {
+            result_partition.send_ordered(std::mem::take(outbox), idle).await?;
         }
         Ok(())
     }
 
     fn has_ended(&self) -> bool {
-        self.outlets.iter().all(Outlet::has_ended)
+        self.result_partitions.iter().all(ResultPartition::has_ended)
     }
 }
 
 /// Hands rows to a writer: up to their end or, in a job with checkpoints, up to the last barrier.
-pub(super) async fn write(mut inlet: Inlet, writer: &mut dyn Writer) -> Result<()> {
-    let (mut ended, mut link) = (false, inlet.pages.link.clone());
+pub(super) async fn write(mut input_gate: InputGate, writer: &mut dyn SinkWriter) -> Result<()> {
+    let (mut ended, mut checkpoint_channel) = (false, input_gate.pages.checkpoint_channel.clone());
     let (mut allowance, mut expects_barrier) = (HELD_BYTES, false);
     loop {
         // Once the checkpoint has begun, the rows ahead of its barrier must be taken in any case.
-        if !expects_barrier && writer.held() > allowance && link.report(Report::Full) {
-            inlet.metrics.blocked.waiting(link.trigger()).await;
+        if !expects_barrier
+            && writer.buffered_bytes() > allowance
+            && checkpoint_channel.acknowledge(CheckpointAck::Full)
+        {
+            input_gate.metrics.blocked.waiting(checkpoint_channel.next_barrier()).await;
             expects_barrier = true;
         }
-        if !ended && inlet.reorderer.watermark() == END {
+        if !ended && input_gate.reorderer.watermark() == MAX_WATERMARK {
             ended = true;
-            if !inlet.pages.link.report(Report::Ended) {
+            if !input_gate.pages.checkpoint_channel.acknowledge(CheckpointAck::Ended) {
                 return Ok(());
             }
         }
-        let next = match writer.due() {
-            Some(due) => timeout_at(due, inlet.next()).await,
-            None => Ok(inlet.next().await),
+        let next = match writer.flush_deadline() {
+            Some(due) => timeout_at(due, input_gate.next()).await,
+            None => Ok(input_gate.next().await),
         };
         let Ok(next) = next else {
-            inlet.metrics.blocked.waiting(writer.flush()).await?;
+            input_gate.metrics.blocked.waiting(writer.flush()).await?;
             continue;
         };
         match next? {
-            Some(Delivery::Rows { batches, .. }) => {
+            Some(InputEvent::Rows { batches, .. }) => {
                 for batch in batches? {
-                    inlet.metrics.rows_out.add(batch.len as u64);
-                    inlet.metrics.blocked.waiting(writer.write(batch)).await?;
+                    input_gate.metrics.rows_out.add(batch.len as u64);
+                    input_gate.metrics.blocked.waiting(writer.write(batch)).await?;
                 }
             }
-            Some(Delivery::Barrier(barrier)) => {
-                let prepared = inlet.metrics.blocked.waiting(writer.prepare(barrier.last)).await?;
+            Some(InputEvent::Barrier(barrier)) => {
+                let prepared =
+                    input_gate.metrics.blocked.waiting(writer.prepare_commit(barrier.last)).await?;
                 (allowance, expects_barrier) = (HELD_BYTES.max(barrier.state_bytes), false);
-                link.catch_up();
-                inlet.report(TaskState { prepared, ..TaskState::default() });
+                checkpoint_channel.catch_up();
+                input_gate.report(TaskCheckpoint { prepared, ..TaskCheckpoint::default() });
                 if barrier.last {
                     return Ok(());
                 }

@@ -38,7 +38,7 @@ impl Idleness {
             let deadline = Instant::now() + timeout;
             *self = Self::Silent(deadline, Box::pin(sleep_until(deadline)));
         }
-        let backlog = split.extent.backlog.as_ref().map(|backlog| backlog());
+        let backlog = split.split_bounds.backlog.as_ref().map(|backlog| backlog());
         let mut is_idle = backlog == Some(Backlog::Gone);
         while !is_idle
             && let Self::Silent(deadline, timer) = self

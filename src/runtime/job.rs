@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use crate::config::TableConfig;
 use crate::metrics::JobMetrics;
-use crate::plan::Graph;
+use crate::plan::JobGraph;
 
 #[derive(Clone)]
-pub(crate) struct Job {
-    pub graph: Arc<Graph>,
+pub(crate) struct PlannedJob {
+    pub graph: Arc<JobGraph>,
     pub config: TableConfig,
     pub metrics: Arc<JobMetrics>,
 }
 
-impl Job {
-    pub fn new(graph: Graph, config: TableConfig) -> Self {
+impl PlannedJob {
+    pub fn new(graph: JobGraph, config: TableConfig) -> Self {
         let metrics = Arc::new(graph.metrics());
         Self { graph: Arc::new(graph), config, metrics }
     }

@@ -8,12 +8,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-pub(crate) struct Lease {
+pub(crate) struct WorkerLease {
     term: Duration,
     end: Mutex<Instant>,
 }
 
-impl Lease {
+impl WorkerLease {
     pub fn new(term: Duration) -> Self {
         Self { term, end: Mutex::new(Instant::now() + term) }
     }
@@ -36,14 +36,14 @@ impl Lease {
         Instant::now() < *end
     }
 
-    pub async fn over(&self) {
+    pub async fn expired(&self) {
         while self.holds() {
             sleep_until(self.end()).await;
         }
     }
 
     /// Looks before every step of `work`. In a process that wakes up, the work would race a timer.
-    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+    pub async fn run_while_valid<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| if self.holds() { work.as_mut().poll(context) } else { Poll::Pending }).await
     }
@@ -57,10 +57,10 @@ mod tests {
 
     #[tokio::test]
     async fn no_work_is_done_once_it_is_over_though_a_renewal_comes() {
-        assert_eq!(Lease::new(Duration::from_hours(1)).during(async { 1 }).await, 1);
-        let lease = Lease { term: Duration::from_hours(1), end: Mutex::new(Instant::now()) };
+        assert_eq!(WorkerLease::new(Duration::from_hours(1)).run_while_valid(async { 1 }).await, 1);
+        let lease = WorkerLease { term: Duration::from_hours(1), end: Mutex::new(Instant::now()) };
         lease.renew();
-        assert_eq!(lease.during(async { 1 }).now_or_never(), None);
-        assert_eq!(lease.over().now_or_never(), Some(()));
+        assert_eq!(lease.run_while_valid(async { 1 }).now_or_never(), None);
+        assert_eq!(lease.expired().now_or_never(), Some(()));
     }
 }

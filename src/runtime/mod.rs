@@ -1,61 +1,61 @@
 //! A graph to running tasks.
 //!
 //! Each job has threads of its own, one for each core, so its work never delays the caller's I/O.
-//! On workers, one process leads and the others follow, each with the tasks that `site` gives it.
+//! On workers, one process leads and the others follow, each with the tasks that `placement` gives it.
 //! The first task that fails ends the job with its error; dropping the job cancels it.
 
 mod align;
 mod budget;
-mod caller;
 mod chain;
 mod checkpoint;
-mod crew;
+mod checkpoint_channel;
+mod deferred_writer;
 mod driver;
-mod follow;
-mod held;
+mod flow_control;
 mod idle;
-mod inlet;
+mod input_gate;
 mod job;
-mod lead;
+mod job_master;
 mod lease;
-mod link;
-mod outlet;
 mod page;
-mod progress;
+mod placement;
 mod reader;
 mod reorder;
 mod replay;
+mod result_partition;
+mod result_sink;
 mod scan;
 mod shuffle;
-mod site;
 #[cfg(test)]
 mod stall;
 mod start;
-mod wiring;
+mod task_builder;
+mod task_set;
+mod worker;
 
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-pub(crate) use checkpoint::{JobRegistry, Request, Scope, Storage};
-pub(crate) use follow::follow;
+pub(crate) use checkpoint::{JobRegistry, JobStorage, MatchScope, StorageRequest};
 use futures::{FutureExt, Stream, stream};
-pub(crate) use job::Job;
-pub(crate) use lead::Lead;
-pub(crate) use lease::Lease;
-#[cfg(fuzzing)]
-pub(crate) use page::Event;
+pub(crate) use job::PlannedJob;
+pub(crate) use job_master::JobMaster;
+pub(crate) use lease::WorkerLease;
 pub(crate) use page::Page;
-pub(crate) use site::{COORDINATOR, Network, Note, Site};
+#[cfg(fuzzing)]
+pub(crate) use page::PageEvent;
+pub(crate) use placement::{COORDINATOR, ControlMessage, Network, Placement};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
+pub(crate) use worker::run_worker;
 
 use crate::error::{Error, Result};
 use crate::message::Batch;
-use crate::metrics::snapshot::State;
-use crate::metrics::{JobMetrics, Snapshot};
+use crate::metrics::snapshot::JobStatus;
+use crate::metrics::{JobMetrics, JobSnapshot};
 
 /// Expressions and chains of operators are evaluated by recursion. Only what is used takes memory.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
@@ -75,7 +75,7 @@ pub(crate) struct Execution {
     /// The savepoint that it has stopped with.
     pub savepoint: Arc<OnceLock<PathBuf>>,
     results: mpsc::Receiver<Batch>,
-    summary: Option<fn(&Snapshot) -> Batch>,
+    summary: Option<fn(&JobSnapshot) -> Batch>,
     /// `None` once its outcome has been told.
     supervisor: Option<JoinHandle<Result<()>>>,
     stop: watch::Sender<bool>,
@@ -84,10 +84,10 @@ pub(crate) struct Execution {
 
 impl Execution {
     /// Runs a job in this process. It blocks, so it must not be called inside a runtime.
-    pub fn start(job: Job, storage: Storage) -> Result<Self> {
+    pub fn start(job: PlannedJob, storage: JobStorage) -> Result<Self> {
         let mut notices = Vec::new();
-        let mut execution = Self::led_by(job, storage, |lead| {
-            let mut attempt = lead.attempt(Site::new(COORDINATOR, 0, None))?;
+        let mut execution = Self::start_with(job, storage, |job_master| {
+            let mut attempt = job_master.attempt(Placement::new(COORDINATOR, 0, None))?;
             notices.append(&mut attempt.notices);
             Ok(attempt.run(stream::empty()))
         })?;
@@ -96,21 +96,32 @@ impl Execution {
     }
 
     /// Leaves it to `leader` how often and where the job is attempted.
-    pub fn led_by<F>(job: Job, storage: Storage, leader: impl FnOnce(Lead) -> Result<F>) -> Result<Self>
+    pub fn start_with<F>(
+        job: PlannedJob,
+        storage: JobStorage,
+        leader: impl FnOnce(JobMaster) -> Result<F>,
+    ) -> Result<Self>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let (runtime, metrics) = (threads(None)?, job.metrics.clone());
         let _context = runtime.enter();
         let ((sender, results), (stop, stopped)) = (mpsc::channel(2), watch::channel(false));
-        let lead =
-            Lead { job, storage, stopped, savepoint: Arc::default(), results: sender, turn: Arc::default() };
-        let (savepoint, stopped, own) = (lead.savepoint.clone(), lead.stopped.clone(), metrics.clone());
-        let supervisor = Some(runtime.spawn(leader(lead)?.inspect(move |outcome| {
+        let job_master = JobMaster {
+            job,
+            storage,
+            stopped,
+            savepoint: Arc::default(),
+            results: sender,
+            turn: Arc::default(),
+        };
+        let (savepoint, stopped, own) =
+            (job_master.savepoint.clone(), job_master.stopped.clone(), metrics.clone());
+        let supervisor = Some(runtime.spawn(leader(job_master)?.inspect(move |outcome| {
             own.end(match outcome {
-                Err(_) => State::Failed,
-                Ok(()) if *stopped.borrow() => State::Stopped,
-                Ok(()) => State::Finished,
+                Err(_) => JobStatus::Failed,
+                Ok(()) if *stopped.borrow() => JobStatus::Stopped,
+                Ok(()) => JobStatus::Finished,
             })
         })));
         Ok(Self {
@@ -126,7 +137,7 @@ impl Execution {
     }
 
     /// Discards its rows. In their place it gives `summary`, once it has finished or was stopped.
-    pub fn summed_up(mut self, summary: fn(&Snapshot) -> Batch) -> Self {
+    pub fn with_summary(mut self, summary: fn(&JobSnapshot) -> Batch) -> Self {
         self.summary = Some(summary);
         self
     }
@@ -134,7 +145,7 @@ impl Execution {
     /// Ends the job early when called: with a last checkpoint, if it takes any. Otherwise an endless
     /// job publishes what it has written, and a bounded one nothing, since half of its output would
     /// pass for all of it.
-    pub fn stopper(&self) -> impl Fn() + Send + use<> {
+    pub fn stop_handle(&self) -> impl Fn() + Send + use<> {
         let stop = self.stop.clone();
         move || _ = stop.send_replace(true)
     }
@@ -162,7 +173,7 @@ impl Stream for Execution {
 
 impl Drop for Execution {
     fn drop(&mut self) {
-        self.metrics.end(State::Stopped);
+        self.metrics.end(JobStatus::Stopped);
         // This may be inside the caller's runtime, where waiting is not allowed.
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }

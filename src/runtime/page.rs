@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::link::Barrier;
+use super::checkpoint_channel::Barrier;
 use crate::error::Error;
 use crate::exchange;
-use crate::message::{Batch, Content, Raw, portable};
+use crate::message::{Batch, RawBatch, RawContent, portable};
 
 /// A scan, and the number of one of its splits.
 pub(crate) type SplitId = (usize, usize);
@@ -14,13 +14,13 @@ pub(crate) type SplitId = (usize, usize);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Page {
     /// Set from a reader up to the first stage that restores order.
-    pub position: Option<Position>,
-    pub event: Event,
+    pub position: Option<PagePosition>,
+    pub event: PageEvent,
 }
 
 /// A page's place in its split. Whatever is made from a page takes over its position.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Position {
+pub(crate) struct PagePosition {
     /// Among the splits of its scan.
     pub split: usize,
     pub sequence: u64,
@@ -29,9 +29,9 @@ pub(crate) struct Position {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Event {
-    Raw(Raw),
-    /// Rows, perhaps none, and then a watermark. `END` closes the split or the producer.
+pub(crate) enum PageEvent {
+    Raw(RawBatch),
+    /// Rows, perhaps none, and then a watermark. `MAX_WATERMARK` closes the split or the producer.
     Rows {
         batches: Vec<Batch>,
         watermark: i64,
@@ -44,12 +44,12 @@ pub(crate) enum Event {
 }
 
 impl Page {
-    pub fn marker(event: Event) -> Self {
+    pub fn marker(event: PageEvent) -> Self {
         Self { position: None, event }
     }
 }
 
-impl Event {
+impl PageEvent {
     pub fn watermark(watermark: i64) -> Self {
         Self::Rows { batches: Vec::new(), watermark }
     }
@@ -57,9 +57,10 @@ impl Event {
     /// The bytes that were read, which can be fewer than those that a raw batch keeps alive.
     pub fn bytes_read(&self) -> u64 {
         (match self {
-            Self::Raw(Raw { content: Content::Text(bytes) | Content::RecordBatches(bytes), .. }) => {
-                bytes.len()
-            }
+            Self::Raw(RawBatch {
+                content: RawContent::Text(bytes) | RawContent::RecordBatches(bytes),
+                ..
+            }) => bytes.len(),
             Self::Raw(raw) => raw.records().map_or(raw.size, |records| records.value_data().len()),
             other => other.payload(),
         }) as u64
@@ -75,16 +76,18 @@ impl Event {
     }
 }
 
-impl exchange::Page for Page {
+impl exchange::ExchangePage for Page {
     fn size(&self) -> usize {
         size_of::<Self>() + self.event.payload()
     }
 
     fn bulk(&mut self) -> Option<&mut Bytes> {
         match &mut self.event {
-            Event::Raw(Raw {
+            PageEvent::Raw(RawBatch {
                 content:
-                    Content::Text(bytes) | Content::RecordBatches(bytes) | Content::Blocks { blocks: bytes, .. },
+                    RawContent::Text(bytes)
+                    | RawContent::RecordBatches(bytes)
+                    | RawContent::Blocks { blocks: bytes, .. },
                 ..
             }) => Some(bytes),
             _ => None,
@@ -92,6 +95,9 @@ impl exchange::Page for Page {
     }
 
     fn supersedes(&self, earlier: &Self) -> bool {
-        matches!((&self.event, &earlier.event), (Event::Rows { .. }, Event::Rows { .. } | Event::Idle))
+        matches!(
+            (&self.event, &earlier.event),
+            (PageEvent::Rows { .. }, PageEvent::Rows { .. } | PageEvent::Idle)
+        )
     }
 }

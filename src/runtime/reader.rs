@@ -10,16 +10,16 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
+use super::checkpoint_channel::{Barrier, CheckpointAck, CheckpointChannel};
+use super::flow_control::{FlowControl, ReadAheadWindow};
 use super::idle::Idleness;
-use super::link::{Barrier, Link, Report};
-use super::page::{Event, Page, Position};
-use super::progress::{Progress, Window};
-use super::start::Dealt;
+use super::page::{Page, PageEvent, PagePosition};
+use super::start::AssignedSplit;
 use crate::error::Result;
-use crate::exchange::Page as _;
-use crate::message::{Bookmark, DAWN, END, FileState, Split, Splits};
+use crate::exchange::ExchangePage as _;
+use crate::message::{DiscoveredSplits, FileState, MAX_WATERMARK, MIN_WATERMARK, Split, SplitOffset};
 use crate::metrics::{JobMetrics, SplitMetrics, Timer};
-use crate::plan::Scan;
+use crate::plan::TableScan;
 
 /// How many files a scan reads side by side when its watermark waits for all of them. The usual
 /// limit on open files is 1,024.
@@ -27,26 +27,26 @@ const OPEN_FILES: usize = 128;
 
 /// What the readers of one scan have in common.
 #[derive(Clone)]
-pub(super) struct Reading {
+pub(super) struct ReaderContext {
     pub scan: usize,
     /// How many tasks release each of its pages.
     pub consumers: usize,
-    pub window: Window,
-    pub progress: Arc<Progress>,
-    pub link: Link,
+    pub window: ReadAheadWindow,
+    pub flow_control: Arc<FlowControl>,
+    pub checkpoint_channel: CheckpointChannel,
     pub metrics: Arc<JobMetrics>,
 }
 
-pub(super) struct Reader {
-    link: Link,
-    splits: Rota,
+pub(super) struct SourceReader {
+    checkpoint_channel: CheckpointChannel,
+    splits: SplitQueue,
     /// Whether the last barrier has been sent.
     stopped: bool,
 }
 
 /// One reader's splits.
-struct Rota {
-    reading: Reading,
+struct SplitQueue {
+    reading: ReaderContext,
     /// The reader's number in the job's progress.
     number: usize,
     group: Option<usize>,
@@ -55,9 +55,9 @@ struct Rota {
     /// How many splits the scan has.
     known: usize,
     /// The splits being read, the next to get a turn first.
-    open: VecDeque<Cursor>,
+    open: VecDeque<SplitCursor>,
     /// Splits that wait for another to end.
-    unopened: VecDeque<Cursor>,
+    unopened: VecDeque<SplitCursor>,
     /// Those that have ended since the last barrier, by id.
     finished: BTreeMap<String, Option<FileState>>,
     /// The watched files that have ended. When one changes, it goes on under its number, and its
@@ -66,30 +66,30 @@ struct Rota {
     later: Option<BoxStream<'static, Result<Vec<Split>>>>,
 }
 
-struct Cursor {
+struct SplitCursor {
     split: Split,
     number: usize,
     sequence: u64,
-    bookmark: Bookmark,
+    split_offset: SplitOffset,
     /// The watermark that it had at the checkpoint, which is its first page.
     resumed: Option<i64>,
     idleness: Idleness,
     metrics: Arc<SplitMetrics>,
 }
 
-impl Reader {
-    /// The readers of a scan that have the indices `own`, each with the splits that were `dealt` to it.
-    pub fn some(
-        scan: &Scan,
+impl SourceReader {
+    /// The readers of a scan that have the indices `own`, each with the splits that were `assigned` to it.
+    pub fn for_indices(
+        scan: &TableScan,
         own: &[usize],
-        Splits { now, mut later }: Splits,
-        dealt: &[Dealt],
-        reading: &Reading,
+        DiscoveredSplits { initial: now, mut later }: DiscoveredSplits,
+        assigned: &[AssignedSplit],
+        reading: &ReaderContext,
     ) -> impl Iterator<Item = (usize, Self)> {
         let source = &scan.source;
-        let rota = |index: usize| Rota {
+        let split_queue = |index: usize| SplitQueue {
             reading: reading.clone(),
-            number: reading.progress.add_reader(reading.scan, reading.window),
+            number: reading.flow_control.add_reader(reading.scan, reading.window),
             group: scan.aligned.then_some(scan.group),
             idle_timeout: source.idle_timeout,
             side_by_side: if scan.aligned {
@@ -104,16 +104,20 @@ impl Reader {
             resting: FuturesUnordered::new(),
             later: later.take_if(|_| index == 0),
         };
-        let mut rotas: BTreeMap<usize, Rota> =
-            own.iter().copied().zip(own.iter().copied().map(rota)).collect();
-        for (number, (split, dealt)) in now.into_iter().zip(dealt).enumerate() {
-            if let Some(rota) = rotas.get_mut(&dealt.reader) {
-                rota.admit(split, number, Some(dealt.watermark).filter(|&watermark| watermark > DAWN));
+        let mut split_queues: BTreeMap<usize, SplitQueue> =
+            own.iter().copied().zip(own.iter().copied().map(split_queue)).collect();
+        for (number, (split, assigned)) in now.into_iter().zip(assigned).enumerate() {
+            if let Some(split_queue) = split_queues.get_mut(&assigned.reader) {
+                split_queue.admit(
+                    split,
+                    number,
+                    Some(assigned.watermark).filter(|&watermark| watermark > MIN_WATERMARK),
+                );
             }
         }
-        rotas
-            .into_iter()
-            .map(|(index, splits)| (index, Self { link: reading.link.clone(), splits, stopped: false }))
+        split_queues.into_iter().map(|(index, splits)| {
+            (index, Self { checkpoint_channel: reading.checkpoint_channel.clone(), splits, stopped: false })
+        })
     }
 
     /// The next page of any split, or a barrier, which is never held back. Each split's last page
@@ -122,48 +126,55 @@ impl Reader {
         if self.stopped {
             return Ok(None);
         }
-        let Rota { open, resting, later, .. } = &self.splits;
+        let SplitQueue { open, resting, later, .. } = &self.splits;
         let more = !open.is_empty() || !resting.is_empty() || later.is_some();
         tokio::select! {
             biased;
-            Some(barrier) = self.link.trigger() => Ok(Some(self.checkpoint(barrier))),
+            Some(barrier) = self.checkpoint_channel.next_barrier() => Ok(Some(self.checkpoint(barrier))),
             page = self.splits.next(blocked), if more => page.map(Some),
             else => Ok(None),
         }
     }
 
     fn checkpoint(&mut self, barrier: Barrier) -> Page {
-        let Rota { reading, open, unopened, finished, .. } = &mut self.splits;
+        let SplitQueue { reading, open, unopened, finished, .. } = &mut self.splits;
         let open = open
             .iter()
             .chain(&*unopened)
-            .map(|cursor| (cursor.number, cursor.split.id.clone(), cursor.bookmark, cursor.file()));
-        self.link.report(Report::Read {
+            .map(|cursor| (cursor.number, cursor.split.id.clone(), cursor.split_offset, cursor.file()));
+        self.checkpoint_channel.acknowledge(CheckpointAck::Read {
             scan: reading.scan,
             open: open.collect(),
             finished: std::mem::take(finished),
         });
         self.stopped = barrier.last;
-        Page::marker(Event::Barrier(barrier))
+        Page::marker(PageEvent::Barrier(barrier))
     }
 }
 
-impl Rota {
+impl SplitQueue {
     fn admit(&mut self, split: Split, number: usize, resumed: Option<i64>) {
-        let Reading { scan, consumers, progress, metrics, .. } = &self.reading;
-        let metrics = metrics.scans[*scan].open(number, &split.id, split.extent.clone(), split.start.offset);
-        progress.add_split((*scan, number), self.number, *consumers, self.group, Arc::downgrade(&metrics));
+        let ReaderContext { scan, consumers, flow_control, metrics, .. } = &self.reading;
+        let metrics =
+            metrics.scans[*scan].open(number, &split.id, split.split_bounds.clone(), split.start.offset);
+        flow_control.add_split(
+            (*scan, number),
+            self.number,
+            *consumers,
+            self.group,
+            Arc::downgrade(&metrics),
+        );
         self.enqueue(split, (number, 0), resumed, metrics);
     }
 
     /// Goes on with a file that had ended.
     fn reopen(&mut self, split: Split, number: usize, sequence: u64) {
-        let Reading { scan, progress, metrics, .. } = &self.reading;
+        let ReaderContext { scan, flow_control, metrics, .. } = &self.reading;
         let metrics =
-            metrics.scans[*scan].reopen(number, &split.id, split.extent.clone(), split.start.offset);
-        progress.reopen((*scan, number), Arc::downgrade(&metrics));
+            metrics.scans[*scan].reopen(number, &split.id, split.split_bounds.clone(), split.start.offset);
+        flow_control.reopen((*scan, number), Arc::downgrade(&metrics));
         // An empty first page has the watermark wait for it again, before any other file moves that on.
-        self.enqueue(split, (number, sequence), Some(DAWN), metrics);
+        self.enqueue(split, (number, sequence), Some(MIN_WATERMARK), metrics);
     }
 
     fn enqueue(
@@ -175,8 +186,8 @@ impl Rota {
     ) {
         let can_wait = split.size.is_some() && self.open.len() >= self.side_by_side;
         let queue = if can_wait { &mut self.unopened } else { &mut self.open };
-        queue.push_back(Cursor {
-            bookmark: split.start,
+        queue.push_back(SplitCursor {
+            split_offset: split.start,
             split,
             number,
             sequence,
@@ -188,7 +199,11 @@ impl Rota {
 
     async fn next(&mut self, blocked: &Timer) -> Result<Page> {
         let room = |context: &mut Context<'_>| {
-            if self.reading.progress.has_room(self.number, context) { Poll::Ready(()) } else { Poll::Pending }
+            if self.reading.flow_control.has_room(self.number, context) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         };
         blocked.waiting(poll_fn(room)).await;
         poll_fn(|context| {
@@ -216,37 +231,41 @@ impl Rota {
     }
 
     fn poll_splits(&mut self, context: &mut Context<'_>) -> Poll<Page> {
-        let Reading { scan, progress, metrics, .. } = &self.reading;
+        let ReaderContext { scan, flow_control, metrics, .. } = &self.reading;
         for _ in 0..self.open.len() {
             let Some(mut cursor) = self.open.pop_front() else { break };
             let id = (*scan, cursor.number);
-            let event = if progress.is_ahead(id, context) {
+            let event = if flow_control.is_ahead(id, context) {
                 // A split that is held back is not idle.
                 cursor.idleness = Idleness::Active;
                 None
             } else {
                 let event = cursor.poll(context, self.idle_timeout);
-                progress.set_starved(id, !matches!(event, Some(Event::Raw(_))));
+                flow_control.set_starved(id, !matches!(event, Some(PageEvent::Raw(_))));
                 event
             };
             let Some(event) = event else {
                 self.open.push_back(cursor);
                 continue;
             };
-            let position = Position { split: cursor.number, sequence: cursor.sequence, known: self.known };
+            let position =
+                PagePosition { split: cursor.number, sequence: cursor.sequence, known: self.known };
             let page = Page { position: Some(position), event };
-            progress.sent(id, page.size());
+            flow_control.sent(id, page.size());
             cursor.sequence += 1;
             // No checkpoint gets past an error, unless a LIMIT has made the split of no account.
-            if matches!(page.event, Event::Rows { watermark: END, .. } | Event::Failed(_)) {
-                if !matches!(page.event, Event::Failed(_)) {
+            if matches!(page.event, PageEvent::Rows { watermark: MAX_WATERMARK, .. } | PageEvent::Failed(_)) {
+                if !matches!(page.event, PageEvent::Failed(_)) {
                     metrics.scans[*scan].close(cursor.number);
                 }
                 self.finished.insert(cursor.split.id.clone(), cursor.file());
-                let Cursor { split, number, sequence, .. } = cursor;
-                let sequel = split.file.and_then(|file| file.sequel);
-                if let Some(sequel) = sequel.filter(|_| !matches!(page.event, Event::Failed(_))) {
-                    self.resting.push(sequel.map(move |split| Some((split.ok()?, number, sequence))).boxed());
+                let SplitCursor { split, number, sequence, .. } = cursor;
+                let continuation = split.file.and_then(|file| file.continuation);
+                if let Some(continuation) =
+                    continuation.filter(|_| !matches!(page.event, PageEvent::Failed(_)))
+                {
+                    self.resting
+                        .push(continuation.map(move |split| Some((split.ok()?, number, sequence))).boxed());
                 }
                 self.open.extend(self.unopened.pop_front());
             } else {
@@ -258,24 +277,26 @@ impl Rota {
     }
 }
 
-impl Cursor {
+impl SplitCursor {
     fn file(&self) -> Option<FileState> {
         self.split.file.as_ref().map(|file| file.state.lock().clone())
     }
 
-    fn poll(&mut self, context: &mut Context<'_>, idle_timeout: Option<Duration>) -> Option<Event> {
+    fn poll(&mut self, context: &mut Context<'_>, idle_timeout: Option<Duration>) -> Option<PageEvent> {
         if let Some(watermark) = self.resumed.take() {
-            return Some(Event::watermark(watermark));
+            return Some(PageEvent::watermark(watermark));
         }
         if let Poll::Ready(next) = self.split.batches.poll_next_unpin(context) {
             self.idleness = Idleness::Active;
-            let event = next.map_or(Event::watermark(END), |raw| raw.map_or_else(Event::Failed, Event::Raw));
-            if let Event::Raw(raw) = &event {
-                self.bookmark = raw.next;
+            let event = next.map_or(PageEvent::watermark(MAX_WATERMARK), |raw| {
+                raw.map_or_else(PageEvent::Failed, PageEvent::Raw)
+            });
+            if let PageEvent::Raw(raw) = &event {
+                self.split_offset = raw.next;
                 self.metrics.read(event.bytes_read(), raw.next.offset);
             }
             return Some(event);
         }
-        self.idleness.becomes_idle(&self.split, idle_timeout, context).then_some(Event::Idle)
+        self.idleness.becomes_idle(&self.split, idle_timeout, context).then_some(PageEvent::Idle)
     }
 }

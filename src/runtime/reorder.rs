@@ -2,41 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::page::Event;
+use super::page::PageEvent;
 use crate::error::{Error, Result};
-use crate::message::{Batch, DAWN, END};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 
 /// An input, and one of its splits or, if it is not behind a decoder, one of its producers.
-pub(super) type LaneId = (usize, usize);
+pub(super) type ChannelId = (usize, usize);
 
 /// Releases each lane's pages in sequence, whatever order they arrive in.
 ///
 /// Never refuses a page: the one that fills the gap may be queued behind it.
 pub(super) struct Reorderer {
-    inputs: Vec<Lanes>,
+    inputs: Vec<InputChannels>,
     /// The watermarks of the lanes that have not ended.
-    active: BTreeSet<(i64, LaneId)>,
-    idle: BTreeSet<(i64, LaneId)>,
+    active: BTreeSet<(i64, ChannelId)>,
+    idle: BTreeSet<(i64, ChannelId)>,
     watermark: i64,
 }
 
-struct Lanes {
-    lanes: Vec<Lane>,
+struct InputChannels {
+    channels: Vec<InputChannel>,
     unfinished: usize,
     /// If more lanes may come: the greatest watermark so far, at which it rests between them.
     rest: Option<i64>,
 }
 
-struct Lane {
+struct InputChannel {
     next: u64,
-    early: BTreeMap<u64, Event>,
+    early: BTreeMap<u64, PageEvent>,
     /// Its last watermark before any end. A watched file goes on from there when it has grown.
     watermark: i64,
     has_ended: bool,
 }
 
 /// A page whose turn has come.
-pub(super) struct Released {
+pub(super) struct ReleasedPage {
     pub sequence: u64,
     pub batches: Result<Vec<Batch>>,
     /// The lane's watermark after it.
@@ -46,67 +46,77 @@ pub(super) struct Released {
 impl Reorderer {
     /// Takes each input's number of lanes and whether more may come, and a watermark to start from.
     pub fn new(inputs: &[(usize, bool)], watermark: i64) -> Self {
-        let empty = |&(_, grows): &(usize, bool)| Lanes {
-            lanes: Vec::new(),
+        let empty = |&(_, grows): &(usize, bool)| InputChannels {
+            channels: Vec::new(),
             unfinished: 0,
-            rest: grows.then_some(DAWN),
+            rest: grows.then_some(MIN_WATERMARK),
         };
         let (active, idle) = Default::default();
         let mut reorderer = Self { inputs: inputs.iter().map(empty).collect(), active, idle, watermark };
-        inputs.iter().enumerate().for_each(|(input, &(lanes, _))| reorderer.widen(input, lanes));
+        inputs
+            .iter()
+            .enumerate()
+            .for_each(|(input, &(channels, _))| reorderer.ensure_channels(input, channels));
         reorderer.combine();
         reorderer
     }
 
     /// Gives an input at least this many lanes.
-    pub fn widen(&mut self, input: usize, lanes: usize) {
-        let Lanes { lanes: known, unfinished, .. } = &mut self.inputs[input];
-        for lane in known.len()..lanes {
-            known.push(Lane { next: 0, early: BTreeMap::new(), watermark: DAWN, has_ended: false });
-            self.active.insert((DAWN, (input, lane)));
+    pub fn ensure_channels(&mut self, input: usize, channels: usize) {
+        let InputChannels { channels: known, unfinished, .. } = &mut self.inputs[input];
+        for channel in known.len()..channels {
+            known.push(InputChannel {
+                next: 0,
+                early: BTreeMap::new(),
+                watermark: MIN_WATERMARK,
+                has_ended: false,
+            });
+            self.active.insert((MIN_WATERMARK, (input, channel)));
             *unfinished += 1;
         }
     }
 
     /// Takes a page. One without a sequence number is in order already.
-    pub fn push(&mut self, (input, lane): LaneId, sequence: Option<u64>, event: Event) {
-        let lane = &mut self.inputs[input].lanes[lane];
-        lane.early.insert(sequence.unwrap_or(lane.next), event);
+    pub fn push(&mut self, (input, channel): ChannelId, sequence: Option<u64>, event: PageEvent) {
+        let channel = &mut self.inputs[input].channels[channel];
+        channel.early.insert(sequence.unwrap_or(channel.next), event);
     }
 
-    pub fn pop(&mut self, id: LaneId) -> Option<Released> {
+    pub fn pop(&mut self, id: ChannelId) -> Option<ReleasedPage> {
         let input = &mut self.inputs[id.0];
-        let lane = &mut input.lanes[id.1];
-        let (sequence, before) = (lane.next, lane.watermark);
-        let event = lane.early.remove(&sequence)?;
-        lane.next += 1;
+        let channel = &mut input.channels[id.1];
+        let (sequence, before) = (channel.next, channel.watermark);
+        let event = channel.early.remove(&sequence)?;
+        channel.next += 1;
         self.active.remove(&(before, id));
         self.idle.remove(&(before, id));
-        let mut ends = lane.has_ended && input.rest.is_none();
-        let among = if matches!(event, Event::Idle) { &mut self.idle } else { &mut self.active };
+        let mut ends = channel.has_ended && input.rest.is_none();
+        let among = if matches!(event, PageEvent::Idle) { &mut self.idle } else { &mut self.active };
         let batches = match event {
-            Event::Rows { mut batches, watermark } => {
-                batches.iter_mut().for_each(|batch| batch.floor = before.max(self.watermark));
-                ends |= watermark == END;
-                lane.watermark = if ends { before } else { before.max(watermark) };
+            PageEvent::Rows { mut batches, watermark } => {
+                batches.iter_mut().for_each(|batch| batch.watermark_floor = before.max(self.watermark));
+                ends |= watermark == MAX_WATERMARK;
+                channel.watermark = if ends { before } else { before.max(watermark) };
                 Ok(batches)
             }
-            Event::Idle => Ok(Vec::new()),
-            Event::Failed(error) => Err(error),
-            Event::Raw(_) | Event::Barrier(_) => Err(Error::internal("a page without rows was put in order")),
+            PageEvent::Idle => Ok(Vec::new()),
+            PageEvent::Failed(error) => Err(error),
+            PageEvent::Raw(_) | PageEvent::Barrier(_) => {
+                Err(Error::internal("a page without rows was put in order"))
+            }
         };
-        let watermark = if ends { END } else { lane.watermark };
-        input.unfinished = input.unfinished + usize::from(lane.has_ended) - usize::from(ends);
-        lane.has_ended = ends;
+        let watermark = if ends { MAX_WATERMARK } else { channel.watermark };
+        input.unfinished = input.unfinished + usize::from(channel.has_ended) - usize::from(ends);
+        channel.has_ended = ends;
         if !ends {
             among.insert((watermark, id));
             input.rest = input.rest.map(|rest| rest.max(watermark));
-        } else if lane.early.is_empty() {
+        } else if channel.early.is_empty() {
             // An emptied map keeps its last node.
-            lane.early = BTreeMap::new();
+            channel.early = BTreeMap::new();
         }
         self.combine();
-        Some(Released { sequence, batches, watermark })
+        Some(ReleasedPage { sequence, batches, watermark })
     }
 
     /// The least watermark that is waited for, if any is.
@@ -118,7 +128,7 @@ impl Reorderer {
     fn combine(&mut self) {
         // When all are idle none is waited for, so time moves on to the foremost.
         let foremost = self.idle.last().map(|(watermark, _)| *watermark);
-        self.watermark = self.watermark.max(self.awaited().or(foremost).unwrap_or(END));
+        self.watermark = self.watermark.max(self.awaited().or(foremost).unwrap_or(MAX_WATERMARK));
     }
 
     /// The watermark of all inputs together. It never goes back.
@@ -130,7 +140,7 @@ impl Reorderer {
         !self.idle.is_empty() && self.awaited().is_none()
     }
 
-    pub fn unfinished(&self) -> impl Iterator<Item = (i64, LaneId)> {
+    pub fn unfinished(&self) -> impl Iterator<Item = (i64, ChannelId)> {
         self.active.iter().chain(&self.idle).copied()
     }
 }
@@ -139,38 +149,39 @@ impl Reorderer {
 mod tests {
     use super::*;
 
-    fn rows(len: usize, watermark: i64) -> Event {
-        Event::Rows { batches: vec![Batch::new(Vec::new(), len)], watermark }
+    fn rows(len: usize, watermark: i64) -> PageEvent {
+        PageEvent::Rows { batches: vec![Batch::new(Vec::new(), len)], watermark }
     }
 
     /// The length and the floor of each batch that the page lets through.
-    fn feed(reorderer: &mut Reorderer, lane: usize, sequence: u64, event: Event) -> Vec<(usize, i64)> {
-        reorderer.push((0, lane), Some(sequence), event);
-        let released = std::iter::from_fn(|| reorderer.pop((0, lane))).flat_map(|page| page.batches.unwrap());
-        released.map(|batch| (batch.len, batch.floor)).collect()
+    fn feed(reorderer: &mut Reorderer, channel: usize, sequence: u64, event: PageEvent) -> Vec<(usize, i64)> {
+        reorderer.push((0, channel), Some(sequence), event);
+        let released =
+            std::iter::from_fn(|| reorderer.pop((0, channel))).flat_map(|page| page.batches.unwrap());
+        released.map(|batch| (batch.len, batch.watermark_floor)).collect()
     }
 
     #[test]
     fn a_gap_holds_back_rows_and_watermarks() {
-        let mut reorderer = Reorderer::new(&[(2, false)], DAWN);
+        let mut reorderer = Reorderer::new(&[(2, false)], MIN_WATERMARK);
         assert_eq!(feed(&mut reorderer, 0, 1, rows(2, 50)), []);
-        assert_eq!(feed(&mut reorderer, 1, 0, rows(9, 70)), [(9, DAWN)]);
-        assert_eq!(reorderer.watermark(), DAWN);
-        assert_eq!(feed(&mut reorderer, 0, 0, rows(1, 60)), [(1, DAWN), (2, 60)]);
+        assert_eq!(feed(&mut reorderer, 1, 0, rows(9, 70)), [(9, MIN_WATERMARK)]);
+        assert_eq!(reorderer.watermark(), MIN_WATERMARK);
+        assert_eq!(feed(&mut reorderer, 0, 0, rows(1, 60)), [(1, MIN_WATERMARK), (2, 60)]);
         assert_eq!(reorderer.watermark(), 60);
-        feed(&mut reorderer, 0, 2, Event::watermark(END));
+        feed(&mut reorderer, 0, 2, PageEvent::watermark(MAX_WATERMARK));
         assert_eq!(reorderer.watermark(), 70);
-        feed(&mut reorderer, 1, 1, Event::watermark(END));
-        assert_eq!(reorderer.watermark(), END);
+        feed(&mut reorderer, 1, 1, PageEvent::watermark(MAX_WATERMARK));
+        assert_eq!(reorderer.watermark(), MAX_WATERMARK);
     }
 
     #[test]
     fn an_idle_lane_is_not_waited_for_and_does_not_turn_time_back() {
-        let mut reorderer = Reorderer::new(&[(2, false)], DAWN);
+        let mut reorderer = Reorderer::new(&[(2, false)], MIN_WATERMARK);
         feed(&mut reorderer, 0, 0, rows(1, 100));
-        feed(&mut reorderer, 1, 0, Event::Idle);
+        feed(&mut reorderer, 1, 0, PageEvent::Idle);
         assert_eq!((reorderer.watermark(), reorderer.is_idle()), (100, false));
-        feed(&mut reorderer, 0, 1, Event::Idle);
+        feed(&mut reorderer, 0, 1, PageEvent::Idle);
         assert_eq!((reorderer.watermark(), reorderer.is_idle()), (100, true));
         assert_eq!(feed(&mut reorderer, 1, 1, rows(1, 30)), [(1, 100)]);
         assert_eq!((reorderer.watermark(), reorderer.is_idle()), (100, false));
@@ -178,27 +189,27 @@ mod tests {
 
     #[test]
     fn a_watched_table_rests_between_its_splits_and_never_ends() {
-        let mut reorderer = Reorderer::new(&[(0, true)], DAWN);
-        assert_eq!(reorderer.watermark(), DAWN);
-        reorderer.widen(0, 2);
+        let mut reorderer = Reorderer::new(&[(0, true)], MIN_WATERMARK);
+        assert_eq!(reorderer.watermark(), MIN_WATERMARK);
+        reorderer.ensure_channels(0, 2);
         feed(&mut reorderer, 0, 0, rows(1, 100));
-        feed(&mut reorderer, 0, 1, Event::watermark(END));
-        assert_eq!(feed(&mut reorderer, 1, 0, rows(1, 30)), [(1, DAWN)]);
+        feed(&mut reorderer, 0, 1, PageEvent::watermark(MAX_WATERMARK));
+        assert_eq!(feed(&mut reorderer, 1, 0, rows(1, 30)), [(1, MIN_WATERMARK)]);
         assert_eq!(reorderer.watermark(), 30);
-        feed(&mut reorderer, 1, 1, Event::watermark(END));
+        feed(&mut reorderer, 1, 1, PageEvent::watermark(MAX_WATERMARK));
         assert_eq!(reorderer.watermark(), 100);
     }
 
     #[test]
     fn a_watched_file_that_grows_goes_on_in_order_and_is_waited_for_again() {
-        let mut reorderer = Reorderer::new(&[(2, true)], DAWN);
+        let mut reorderer = Reorderer::new(&[(2, true)], MIN_WATERMARK);
         feed(&mut reorderer, 0, 0, rows(1, 50));
         feed(&mut reorderer, 1, 0, rows(1, 10));
         assert_eq!(feed(&mut reorderer, 0, 2, rows(2, 60)), []);
-        assert_eq!(feed(&mut reorderer, 0, 1, Event::watermark(END)), [(2, 50)]);
+        assert_eq!(feed(&mut reorderer, 0, 1, PageEvent::watermark(MAX_WATERMARK)), [(2, 50)]);
         feed(&mut reorderer, 1, 1, rows(1, 90));
         assert_eq!(reorderer.watermark(), 60);
-        feed(&mut reorderer, 0, 3, Event::watermark(END));
+        feed(&mut reorderer, 0, 3, PageEvent::watermark(MAX_WATERMARK));
         assert_eq!(reorderer.watermark(), 90);
     }
 }

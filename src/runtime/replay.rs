@@ -9,20 +9,21 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::message::Batch;
-use crate::operator::{Blueprint, Output};
-use crate::plan::Node;
+use crate::operator::{OperatorFactory, OperatorOutput};
+use crate::plan::OperatorNode;
 
-pub(super) struct Replay {
+pub(super) struct FailureReplay {
     /// The stage's nodes, parents first. The one that takes dead letters in place of rows is `None`.
-    nodes: Vec<Option<Step>>,
+    nodes: Vec<Option<ReplayStep>>,
 }
 
 /// An operator, and the index of the node whose output it takes.
-type Step = (Arc<dyn Blueprint>, Option<usize>);
+type ReplayStep = (Arc<dyn OperatorFactory>, Option<usize>);
 
-impl Replay {
-    pub fn new(nodes: &[Node]) -> Self {
-        let node = |node: &Node| (!node.aside).then(|| (node.blueprint.clone(), node.parent));
+impl FailureReplay {
+    pub fn new(nodes: &[OperatorNode]) -> Self {
+        let node =
+            |node: &OperatorNode| (!node.takes_dead_letters).then(|| (node.factory.clone(), node.parent));
         Self { nodes: nodes.iter().map(node).collect() }
     }
 
@@ -43,15 +44,15 @@ impl Replay {
     async fn run(&self, batch: &Batch, rows: Range<u32>) -> Result<Option<Error>> {
         let mut outputs = vec![vec![batch.take(&Vec::from_iter(rows))?]];
         for node in &self.nodes {
-            let mut out = Output::default();
-            if let Some((blueprint, parent)) = node {
-                let (mut operator, input) = (blueprint.build()?, &outputs[parent.map_or(0, |node| node + 1)]);
+            let mut out = OperatorOutput::default();
+            if let Some((factory, parent)) = node {
+                let (mut operator, input) = (factory.build()?, &outputs[parent.map_or(0, |node| node + 1)]);
                 let mut outcome =
                     input.iter().try_for_each(|batch| operator.process(0, batch.clone(), &mut out));
                 while outcome.is_ok() {
-                    let Some(question) = operator.question() else { break };
+                    let Some(question) = operator.lookup_request() else { break };
                     let answer = question.await?;
-                    outcome = operator.hear(answer, &mut out);
+                    outcome = operator.on_lookup_response(answer, &mut out);
                 }
                 if let Err(error) = outcome.and_then(|()| operator.flush(&mut out)) {
                     return Ok(Some(error));

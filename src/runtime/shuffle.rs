@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::config::ScanShuffle;
-use crate::exchange::Route;
+use crate::exchange::PageRoute;
 
 /// The decoders that a reader feeds.
 pub(super) fn targets(shuffle: ScanShuffle, reader: usize, readers: usize, decoders: usize) -> Range<usize> {
@@ -26,12 +26,12 @@ pub(super) fn routes(
     shuffle: ScanShuffle,
     reader: usize,
     targets: Range<usize>,
-) -> impl Iterator<Item = Route> {
+) -> impl Iterator<Item = PageRoute> {
     // Readers start at different decoders, so that many small splits spread out too.
     (reader..).map(move |turn| match shuffle {
-        ScanShuffle::Adaptive => Route::Arbitrary,
-        ScanShuffle::Shuffle => Route::Partition(rand::random_range(targets.clone())),
-        _ => Route::Partition(targets.start + turn % targets.len()),
+        ScanShuffle::Adaptive => PageRoute::Arbitrary,
+        ScanShuffle::Shuffle => PageRoute::Partition(rand::random_range(targets.clone())),
+        _ => PageRoute::Partition(targets.start + turn % targets.len()),
     })
 }
 
@@ -41,12 +41,12 @@ mod tests {
 
     #[test]
     fn rescale_wires_readers_to_decoders_as_flink_does() {
-        let wiring = |readers, decoders| -> Vec<_> {
+        let task_builder = |readers, decoders| -> Vec<_> {
             (0..readers).map(|reader| targets(ScanShuffle::Rescale, reader, readers, decoders)).collect()
         };
-        assert_eq!(wiring(2, 5), [0..3, 3..5]);
-        assert_eq!(wiring(3, 3), [0..1, 1..2, 2..3]);
-        assert_eq!(wiring(5, 2), [0..1, 0..1, 1..2, 1..2, 1..2]);
-        assert_eq!(wiring(7, 3), [0..1, 0..1, 1..2, 1..2, 2..3, 2..3, 2..3]);
+        assert_eq!(task_builder(2, 5), [0..3, 3..5]);
+        assert_eq!(task_builder(3, 3), [0..1, 1..2, 2..3]);
+        assert_eq!(task_builder(5, 2), [0..1, 0..1, 1..2, 1..2, 1..2]);
+        assert_eq!(task_builder(7, 3), [0..1, 0..1, 1..2, 1..2, 2..3, 2..3, 2..3]);
     }
 }

@@ -3,13 +3,16 @@
 use futures::{StreamExt, future, stream};
 use tokio::sync::watch;
 
-use crate::message::{Remainder, Split, Splits};
+use crate::message::{DiscoveredSplits, Remainder, Split};
 
 /// Makes each split fall silent after half of its batches, unless it has only one. `reading` counts
 /// the splits that have yet to get there.
-pub(super) fn halfway(splits: Splits, reading: Option<&watch::Sender<usize>>) -> Splits {
+pub(super) fn halfway(splits: DiscoveredSplits, reading: Option<&watch::Sender<usize>>) -> DiscoveredSplits {
     let Some(reading) = reading else { return splits };
-    Splits { now: splits.now.into_iter().map(|split| stall(split, reading)).collect(), ..splits }
+    DiscoveredSplits {
+        initial: splits.initial.into_iter().map(|split| stall(split, reading)).collect(),
+        ..splits
+    }
 }
 
 fn stall(split: Split, reading: &watch::Sender<usize>) -> Split {

@@ -8,65 +8,71 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmarks, DAWN, FileState, FileStates, Split, SplitFile, Splits};
-use crate::plan::Scan;
+use crate::message::{
+    Batch, DiscoveredSplits, FileState, FileStates, MIN_WATERMARK, Split, SplitFile, SplitOffsets,
+};
+use crate::plan::TableScan;
 
 /// A task's part of the state: nodes, each with some of its tables.
-pub(super) type Share = Vec<(usize, Vec<Batch>)>;
+pub(super) type TaskStateShare = Vec<(usize, Vec<Batch>)>;
 
 /// The default is the start of a job without checkpoints, before its tables are listed.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Start {
+pub(crate) struct InitialState {
     /// What all attempts at this job have in common and no other job has, if it takes checkpoints.
     pub job: Option<String>,
     /// By scan.
-    pub(super) listings: Vec<Listing>,
+    pub(super) split_assignments: Vec<SplitAssignment>,
     /// By stage: the watermark that it had come to, and the UUID that its sink has in all runs.
     pub(super) watermarks: BTreeMap<usize, i64>,
     pub(super) sinks: BTreeMap<usize, String>,
     /// By stage and task.
-    pub(super) state: BTreeMap<(usize, usize), Share>,
+    pub(super) state: BTreeMap<(usize, usize), TaskStateShare>,
 }
 
 /// What a checkpoint holds of a scan's splits, by their ids.
 #[derive(Default)]
-pub(super) struct Saved {
-    pub bookmarks: Bookmarks,
+pub(super) struct RestoredSplits {
+    pub split_offsets: SplitOffsets,
     pub files: FileStates,
     pub watermarks: HashMap<String, i64>,
 }
 
 /// The unfinished splits of a scan, which are numbered by their place here.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Listing {
-    saved: Bookmarks,
+pub(super) struct SplitAssignment {
+    saved: SplitOffsets,
     files: FileStates,
-    pub splits: Vec<Dealt>,
+    pub splits: Vec<AssignedSplit>,
     /// Whether more may be found. The scan's first reader takes those; the shuffle spreads their work.
     pub grows: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Dealt {
+pub(super) struct AssignedSplit {
     id: String,
     pub reader: usize,
     /// Where its time had come to.
     pub watermark: i64,
 }
 
-impl Listing {
+impl SplitAssignment {
     /// Lists a scan's splits, and deals them to its readers: the largest first, each to the least loaded.
     /// `host` gives the process of a reader.
-    pub fn new(scan: &Scan, saved: Saved, host: impl Fn(usize) -> usize) -> Result<(Self, Splits)> {
-        let Saved { bookmarks: saved, files, watermarks } = saved;
+    pub fn new(
+        scan: &TableScan,
+        saved: RestoredSplits,
+        host: impl Fn(usize) -> usize,
+    ) -> Result<(Self, DiscoveredSplits)> {
+        let RestoredSplits { split_offsets: saved, files, watermarks } = saved;
         let (mut splits, mut unseen) = (scan.source.resume(&saved, &files)?, saved.clone());
-        splits.now.retain(|split| unseen.remove(&split.id) != Some(None) || split.file.is_some());
-        if let Some((id, _)) = unseen.iter().find(|(_, bookmark)| bookmark.is_some()) {
+        splits.initial.retain(|split| unseen.remove(&split.id) != Some(None) || split.file.is_some());
+        if let Some((id, _)) = unseen.iter().find(|(_, split_offset)| split_offset.is_some()) {
             let message = format!("table '{}': '{id}' is gone, and was not read to its end", scan.table);
             return Err(Error::failed(message)
                 .hint("put it back, or use another 'execution.checkpointing.dir' to start afresh"));
         }
-        let now = &splits.now;
+        let now = &splits.initial;
         tracing::info!(table = scan.table, splits = now.len(), shuffle = %scan.source.shuffle, "scan");
 
         let mut by_size: Vec<usize> = (0..now.len()).collect();
@@ -74,23 +80,23 @@ impl Listing {
         let (mut loads, mut readers) = (vec![0; scan.source.readers], vec![0; now.len()]);
         for split in by_size {
             // A file that may grow is read in the process that watches the table.
-            let is_followed = now[split].file.as_ref().is_some_and(|file| file.sequel.is_some());
+            let is_followed = now[split].file.as_ref().is_some_and(|file| file.continuation.is_some());
             let able = (0..loads.len()).filter(|&reader| !is_followed || host(reader) == host(0));
             readers[split] = able.min_by_key(|&reader| loads[reader]).unwrap_or(0);
             loads[readers[split]] += now[split].size.unwrap_or(0) + 1;
         }
-        let dealt = now.iter().zip(readers).map(|(split, reader)| Dealt {
+        let assigned = now.iter().zip(readers).map(|(split, reader)| AssignedSplit {
             id: split.id.clone(),
             reader,
-            watermark: watermarks.get(&split.id).copied().unwrap_or(DAWN),
+            watermark: watermarks.get(&split.id).copied().unwrap_or(MIN_WATERMARK),
         });
-        Ok((Self { saved, files, splits: dealt.collect(), grows: splits.later.is_some() }, splits))
+        Ok((Self { saved, files, splits: assigned.collect(), grows: splits.later.is_some() }, splits))
     }
 
     /// How many splits had been read to their end before.
     pub fn finished(&self) -> usize {
         let changed = self.splits.iter().filter(|split| self.has_ended(&split.id)).count();
-        self.saved.values().filter(|bookmark| bookmark.is_none()).count() - changed
+        self.saved.values().filter(|split_offset| split_offset.is_none()).count() - changed
     }
 
     fn has_ended(&self, id: &str) -> bool {
@@ -98,10 +104,10 @@ impl Listing {
     }
 
     /// The same splits, as another process finds them. Those that are new count as found later.
-    pub fn find(&self, scan: &Scan) -> Result<Splits> {
-        let Splits { now, later } = scan.source.resume(&self.saved, &self.files)?;
+    pub fn find(&self, scan: &TableScan) -> Result<DiscoveredSplits> {
+        let DiscoveredSplits { initial: now, later } = scan.source.resume(&self.saved, &self.files)?;
         let mut found: BTreeMap<_, _> = now.into_iter().map(|split| (split.id.clone(), split)).collect();
-        let now = self.splits.iter().map(|Dealt { id, .. }| {
+        let now = self.splits.iter().map(|AssignedSplit { id, .. }| {
             // A file that has ended can look changed from one machine, and unchanged from another.
             let unchanged = || Some(ended(id, self.files.get(id).filter(|_| self.has_ended(id))?));
             found.remove(id).or_else(unchanged).ok_or_else(|| {
@@ -112,7 +118,7 @@ impl Listing {
         let now = now.collect::<Result<_>>()?;
         found.retain(|id, split| !self.has_ended(id) || split.file.is_some());
         let new = stream::once(future::ready(Ok(found.into_values().collect())));
-        Ok(Splits { now, later: later.map(|later| new.chain(later).boxed()) })
+        Ok(DiscoveredSplits { initial: now, later: later.map(|later| new.chain(later).boxed()) })
     }
 }
 
@@ -121,9 +127,9 @@ fn ended(id: &str, state: &FileState) -> Split {
     Split {
         id: id.to_owned(),
         start: state.end.unwrap_or_default(),
-        file: Some(Box::new(SplitFile { state: Arc::new(Mutex::new(state.clone())), sequel: None })),
+        file: Some(Box::new(SplitFile { state: Arc::new(Mutex::new(state.clone())), continuation: None })),
         size: Some(0),
-        extent: Default::default(),
+        split_bounds: Default::default(),
         batches: stream::empty().boxed(),
     }
 }

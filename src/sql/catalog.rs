@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use sqlparser::ast::{Ident, Query};
 
-use super::parse::{ColumnKind, ColumnSpec, Feature, Like, Merge, TableName, TableSpec, Written, span};
+use super::parse::{
+    ColumnKind, ColumnSpec, LikeClause, LikeFeature, MergingStrategy, TableName, TableSpec, WithText, span,
+};
 use crate::config::Variables;
-use crate::connector::Streams;
+use crate::connector::StreamSource;
 use crate::error::{Error, Result, Span};
 
 const DEFAULT_DATABASE: &str = "default_database";
@@ -22,26 +24,26 @@ pub(super) struct Catalog {
     databases: BTreeSet<String>,
     /// By database, name, and whether it is temporary. A temporary entry hides a permanent one,
     /// and belongs to the session: its database need not exist.
-    entries: BTreeMap<(String, String, bool), Arc<Entry>>,
+    entries: BTreeMap<(String, String, bool), Arc<CatalogEntry>>,
 }
 
-pub(super) enum Entry {
-    Table(Box<Declared>),
-    View(View),
+pub(super) enum CatalogEntry {
+    Table(Box<CatalogTable>),
+    View(CatalogView),
 }
 
-pub(super) struct Declared {
+pub(super) struct CatalogTable {
     pub name: String,
     pub span: Span,
     pub spec: TableSpec,
     pub folder: PathBuf,
-    pub streams: Option<Streams>,
+    pub streams: Option<StreamSource>,
 }
 
-pub(super) struct View {
+pub(super) struct CatalogView {
     pub columns: Vec<Ident>,
     pub comment: Option<String>,
-    pub query: Arc<Written<Box<Query>>>,
+    pub query: Arc<WithText<Box<Query>>>,
     /// Where the query's bare names are: the database that was in use when it was written.
     pub database: String,
 }
@@ -69,7 +71,7 @@ impl Catalog {
     }
 
     /// The tables and views that can be seen in a database, or else in the one in use.
-    pub fn entries(&self, database: Option<&Ident>) -> Result<BTreeMap<&str, &Entry>> {
+    pub fn entries(&self, database: Option<&Ident>) -> Result<BTreeMap<&str, &CatalogEntry>> {
         database.map(|database| self.check_database(database)).transpose()?;
         let wanted = database.map_or(&self.current, |database| &database.value);
         let entries = self.entries.iter().filter(|((database, ..), _)| database == wanted);
@@ -117,7 +119,7 @@ impl Catalog {
     }
 
     /// What plans, errors and checkpoints call a table, so that those of two databases stay apart.
-    pub fn title(&self, name: &TableName) -> String {
+    pub fn display_name(&self, name: &TableName) -> String {
         match database_of(name, &self.current) {
             DEFAULT_DATABASE => name.name.clone(),
             database => format!("{database}.{}", name.name),
@@ -146,7 +148,7 @@ impl Catalog {
     }
 
     /// A bare name is looked for in the database `home`.
-    pub fn get(&self, name: &TableName, home: &str) -> Option<&Entry> {
+    pub fn get(&self, name: &TableName, home: &str) -> Option<&CatalogEntry> {
         let key = |temporary| (database_of(name, home).to_owned(), name.name.clone(), temporary);
         [true, false]
             .into_iter()
@@ -154,16 +156,18 @@ impl Catalog {
             .map(|entry| &**entry)
     }
 
-    pub fn table(&self, name: &TableName) -> Result<&Declared> {
+    pub fn table(&self, name: &TableName) -> Result<&CatalogTable> {
         match self.get(name, &self.current) {
-            Some(Entry::Table(table)) => Ok(&**table),
-            Some(Entry::View(_)) => Err(Error::invalid(format!("'{}' is a view, not a table", name.name))),
+            Some(CatalogEntry::Table(table)) => Ok(&**table),
+            Some(CatalogEntry::View(_)) => {
+                Err(Error::invalid(format!("'{}' is a view, not a table", name.name)))
+            }
             None => Err(self.unknown("table", name, &self.current, Vec::new())),
         }
         .map_err(|error| error.at(name.span))
     }
 
-    pub fn create(&mut self, name: &TableName, temporary: bool, entry: Entry) -> Result<()> {
+    pub fn create(&mut self, name: &TableName, temporary: bool, entry: CatalogEntry) -> Result<()> {
         name.database.iter().filter(|_| !temporary).try_for_each(|database| self.check_database(database))?;
         if self.has(name, temporary) {
             return Err(
@@ -187,7 +191,7 @@ impl Catalog {
             _ if !temporary && self.has(name, true) => {
                 Error::invalid(format!("'{}' is temporary", name.name)).hint("use DROP TEMPORARY")
             }
-            Some(entry) if matches!(**entry, Entry::View(_)) == is_view => {
+            Some(entry) if matches!(**entry, CatalogEntry::View(_)) == is_view => {
                 self.entries.remove(&key);
                 return Ok(());
             }
@@ -202,15 +206,19 @@ impl Catalog {
     }
 
     /// Merges `spec` with the table that it is `LIKE`.
-    pub fn inherit(&self, like: &Like, spec: TableSpec) -> Result<TableSpec> {
+    pub fn inherit(&self, like: &LikeClause, spec: TableSpec) -> Result<TableSpec> {
         let merge = |feature| {
             let written = |wanted| like.options.iter().rev().find(|(_, feature)| *feature == wanted);
-            let default = if feature == Feature::Options { Merge::Overwriting } else { Merge::Including };
+            let default = if feature == LikeFeature::Options {
+                MergingStrategy::Overwriting
+            } else {
+                MergingStrategy::Including
+            };
             written(Some(feature)).or(written(None)).map_or(default, |(merge, _)| *merge)
         };
-        let keeps = |feature| merge(feature) != Merge::Excluding;
+        let keeps = |feature| merge(feature) != MergingStrategy::Excluding;
         let may_replace = |feature, what: &str| match merge(feature) {
-            Merge::Including => {
+            MergingStrategy::Including => {
                 let error = Error::invalid(format!("'{}' already has {what}", like.base.name));
                 Err(error.hint("exclude or overwrite it in the options of LIKE").at(like.base.span))
             }
@@ -220,10 +228,10 @@ impl Catalog {
         let mut merged = self.table(&like.base)?.spec.clone();
         merged.comment = spec.comment;
         merged.columns.retain(|column| feature_of(column).is_none_or(keeps));
-        merged.watermark.take_if(|_| !keeps(Feature::Watermarks));
-        merged.primary_key.retain(|_| keeps(Feature::Constraints));
-        merged.partition_keys.retain(|_| keeps(Feature::Partitions));
-        merged.options.retain(|_, _| keeps(Feature::Options));
+        merged.watermark.take_if(|_| !keeps(LikeFeature::Watermarks));
+        merged.primary_key.retain(|_| keeps(LikeFeature::Constraints));
+        merged.partition_keys.retain(|_| keeps(LikeFeature::Partitions));
+        merged.options.retain(|_, _| keeps(LikeFeature::Options));
 
         for column in spec.columns {
             let same = |old: &&mut ColumnSpec| {
@@ -238,11 +246,11 @@ impl Catalog {
             }
         }
         if spec.watermark.is_some() && std::mem::replace(&mut merged.watermark, spec.watermark).is_some() {
-            may_replace(Feature::Watermarks, "a watermark")?;
+            may_replace(LikeFeature::Watermarks, "a watermark")?;
         }
         for (old, new, feature, what) in [
-            (&mut merged.primary_key, spec.primary_key, Feature::Constraints, "a primary key"),
-            (&mut merged.partition_keys, spec.partition_keys, Feature::Partitions, "partitions"),
+            (&mut merged.primary_key, spec.primary_key, LikeFeature::Constraints, "a primary key"),
+            (&mut merged.partition_keys, spec.partition_keys, LikeFeature::Partitions, "partitions"),
         ] {
             if !new.is_empty() && !std::mem::replace(old, new).is_empty() {
                 may_replace(feature, what)?;
@@ -250,17 +258,17 @@ impl Catalog {
         }
         for (key, setting) in spec.options {
             if merged.options.insert(key.clone(), setting).is_some() {
-                may_replace(Feature::Options, &format!("the option '{key}'"))?;
+                may_replace(LikeFeature::Options, &format!("the option '{key}'"))?;
             }
         }
         Ok(merged)
     }
 }
 
-fn feature_of(column: &ColumnSpec) -> Option<Feature> {
+fn feature_of(column: &ColumnSpec) -> Option<LikeFeature> {
     match column.kind {
         ColumnKind::Physical(_) => None,
-        ColumnKind::Metadata { .. } => Some(Feature::Metadata),
-        ColumnKind::Computed(_) => Some(Feature::Generated),
+        ColumnKind::Metadata { .. } => Some(LikeFeature::Metadata),
+        ColumnKind::Computed(_) => Some(LikeFeature::Generated),
     }
 }

@@ -13,4 +13,4 @@ mod show;
 mod tests;
 
 pub(crate) use parse::{MAX_SCRIPT, check_size, parse_type};
-pub(crate) use session::{Session, Showing, Work};
+pub(crate) use session::{JobRequest, Session, ShowOutput};

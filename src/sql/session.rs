@@ -5,21 +5,21 @@ use std::path::PathBuf;
 
 use sqlparser::ast::Ident;
 
-use super::bind::{Binder, Budget};
-use super::catalog::{Catalog, Declared, Entry, View};
-use super::parse::{self, ColumnKind, ColumnSpec, CreateTable, Insert, Statement, Subject, TableName};
-use super::show::Shower;
+use super::bind::{Binder, ComplexityBudget};
+use super::catalog::{Catalog, CatalogEntry, CatalogTable, CatalogView};
+use super::parse::{self, ColumnKind, ColumnSpec, CreateTable, Insert, ShowSubject, Statement, TableName};
+use super::show::ShowExecutor;
 use crate::config::{Options, TableConfig, Variables};
-use crate::connector::Streams;
+use crate::connector::StreamSource;
 use crate::error::{Error, Result};
-use crate::function::Functions;
+use crate::function::FunctionRegistry;
 use crate::plan::Query;
 
 /// What the statements so far have left behind.
 #[derive(Clone)]
 pub(crate) struct Session {
     pub config: TableConfig,
-    pub functions: Functions,
+    pub functions: FunctionRegistry,
     /// What a relative path in a new table is relative to.
     pub folder: PathBuf,
     /// Settings that win over `SET` and `RESET`, with their variables filled in.
@@ -30,18 +30,18 @@ pub(crate) struct Session {
 }
 
 /// A job to run or to explain, with the settings as they stood at its statement.
-pub(crate) struct Work {
+pub(crate) struct JobRequest {
     pub queries: Vec<Query>,
     pub config: TableConfig,
     pub explain: bool,
     /// Whether it runs for the sake of its figures, which take the place of its rows.
     pub analyze: bool,
-    pub showing: Option<Showing>,
+    pub showing: Option<ShowOutput>,
 }
 
 /// What a job gives that only tells about the session.
 #[derive(Clone, Copy)]
-pub(crate) enum Showing {
+pub(crate) enum ShowOutput {
     Rows,
     /// Its one value, which people want to read as it is.
     Text,
@@ -49,7 +49,7 @@ pub(crate) enum Showing {
 
 impl Session {
     pub fn new(config: TableConfig) -> Self {
-        let functions = Functions::new(config.zone);
+        let functions = FunctionRegistry::new(config.zone);
         Self {
             config,
             functions,
@@ -61,22 +61,22 @@ impl Session {
     }
 
     /// Nothing is applied unless the whole script parses.
-    pub fn script(&mut self, text: &str) -> Result<Vec<Work>> {
+    pub fn script(&mut self, text: &str) -> Result<Vec<JobRequest>> {
         let mut work = Vec::new();
         for statement in parse::parse_script(text, self.origin)? {
             self.settle()?;
             let explain = matches!(statement, Statement::Explain(_));
             let analyze = matches!(statement, Statement::Analyze(_));
             let showing = match statement {
-                Statement::Show(Subject::Create { .. }, _) => Some(Showing::Text),
-                Statement::Show(..) => Some(Showing::Rows),
+                Statement::Show(ShowSubject::Create { .. }, _) => Some(ShowOutput::Text),
+                Statement::Show(..) => Some(ShowOutput::Rows),
                 _ => None,
             };
             let queries = self.apply(statement)?;
             if !queries.is_empty() {
                 // No setting bears on a job that only shows something.
                 let config = if showing.is_some() { TableConfig::default() } else { self.config.clone() };
-                work.push(Work { queries, config, explain, analyze, showing });
+                work.push(JobRequest { queries, config, explain, analyze, showing });
             }
         }
         self.settle()?;
@@ -84,7 +84,7 @@ impl Session {
     }
 
     /// Declares a table over `streams`. `definition` is what follows the name in `CREATE TABLE`.
-    pub fn create_stream_table(&mut self, name: &str, definition: &str, streams: Streams) -> Result<()> {
+    pub fn create_stream_table(&mut self, name: &str, definition: &str, streams: StreamSource) -> Result<()> {
         let table = parse::parse_table(definition)?;
         if table.query.is_some() {
             return Err(Error::unsupported("AS in the definition of a stream"));
@@ -123,7 +123,7 @@ impl Session {
     }
 
     fn bind<T>(&self, bind: impl FnOnce(&Binder) -> Result<T>) -> Result<T> {
-        bind(&Binder::new(&self.catalog, &self.functions, &Budget::default()))
+        bind(&Binder::new(&self.catalog, &self.functions, &ComplexityBudget::default()))
     }
 
     fn apply(&mut self, statement: Statement) -> Result<Vec<Query>> {
@@ -137,7 +137,7 @@ impl Session {
             Statement::Show(subject, filter) => {
                 let Self { catalog, functions, config, .. } = &*self;
                 let show = |binder: &Binder| {
-                    Shower { catalog, functions, config, binder }.show(&subject, filter.as_ref())
+                    ShowExecutor { catalog, functions, config, binder }.show(&subject, filter.as_ref())
                 };
                 return Ok(vec![Query { rel: self.bind(show)?, target: None }]);
             }
@@ -154,9 +154,9 @@ impl Session {
                 return self.create_table(name, temporary, *table, None);
             }
             Statement::CreateView { name, temporary, columns, comment, query, .. } => {
-                let view = View { columns, comment, query, database: self.catalog.current.clone() };
+                let view = CatalogView { columns, comment, query, database: self.catalog.current.clone() };
                 self.bind(|binder| binder.view(&view))?;
-                self.catalog.create(&name, temporary, Entry::View(view))?;
+                self.catalog.create(&name, temporary, CatalogEntry::View(view))?;
             }
             Statement::Drop { name, temporary, if_exists, is_view } => {
                 self.catalog.remove(&name, temporary, is_view, if_exists)?;
@@ -189,7 +189,7 @@ impl Session {
         name: TableName,
         temporary: bool,
         table: CreateTable,
-        streams: Option<Streams>,
+        streams: Option<StreamSource>,
     ) -> Result<Vec<Query>> {
         let CreateTable { mut spec, like, query, order } = table;
         if let Some(like) = like {
@@ -215,15 +215,15 @@ impl Session {
             }
             spec.columns.sort_by_key(|column| rank(&column.name));
         }
-        let declared = Declared {
-            name: self.catalog.title(&name),
+        let declared = CatalogTable {
+            name: self.catalog.display_name(&name),
             span: name.span,
             spec,
             folder: self.folder.clone(),
             streams,
         };
         let table = self.bind(|binder| binder.table(&declared, &Options::new()))?;
-        let entry = Entry::Table(declared.into());
+        let entry = CatalogEntry::Table(declared.into());
         let Some(query) = query else {
             return self.catalog.create(&name, temporary, entry).map(|()| Vec::new());
         };

@@ -4,50 +4,54 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast::Ident;
 
 use super::bind::Binder;
-use super::catalog::{Catalog, Entry};
-use super::parse::{CATALOG, ColumnKind, ColumnSpec, Filter, Subject, TableName, TableSpec};
+use super::catalog::{Catalog, CatalogEntry};
+use super::parse::{CATALOG, ColumnKind, ColumnSpec, ShowFilter, ShowSubject, TableName, TableSpec};
 use crate::config::{Options, TableConfig};
 use crate::error::{Error, Result, Span};
-use crate::function::{Expr, Functions, Node};
-use crate::plan::{Op, Rel};
+use crate::function::{Expr, ExprNode, FunctionRegistry};
+use crate::plan::{Rel, RelOp};
 use crate::secret;
 use crate::types::{Field, Kind};
 
-pub(super) struct Shower<'a> {
+pub(super) struct ShowExecutor<'a> {
     pub catalog: &'a Catalog,
-    pub functions: &'a Functions,
+    pub functions: &'a FunctionRegistry,
     pub config: &'a TableConfig,
     pub binder: &'a Binder<'a>,
 }
 
-type Row = Vec<Expr>;
+type ShowRow = Vec<Expr>;
 
 fn cell(text: Option<impl Into<String>>) -> Expr {
     Expr::literal(ScalarValue::Utf8(text.map(Into::into)), Kind::STRING)
 }
 
-fn list<'n>(title: &'static str, names: impl IntoIterator<Item = &'n str>) -> (Vec<&'static str>, Vec<Row>) {
+fn list<'n>(
+    title: &'static str,
+    names: impl IntoIterator<Item = &'n str>,
+) -> (Vec<&'static str>, Vec<ShowRow>) {
     (vec![title], names.into_iter().map(|name| vec![cell(Some(name))]).collect())
 }
 
-impl Shower<'_> {
-    pub fn show(&self, subject: &Subject, filter: Option<&Filter>) -> Result<Rel> {
+impl ShowExecutor<'_> {
+    pub fn show(&self, subject: &ShowSubject, filter: Option<&ShowFilter>) -> Result<Rel> {
         let (titles, all) = match subject {
-            Subject::Catalogs => list("catalog name", [CATALOG]),
-            Subject::CurrentCatalog => list("current catalog name", [CATALOG]),
-            Subject::Databases => list("database name", self.catalog.databases()),
-            Subject::CurrentDatabase => list("current database name", [&*self.catalog.current]),
-            Subject::Tables { database, only_views } => {
+            ShowSubject::Catalogs => list("catalog name", [CATALOG]),
+            ShowSubject::CurrentCatalog => list("current catalog name", [CATALOG]),
+            ShowSubject::Databases => list("database name", self.catalog.databases()),
+            ShowSubject::CurrentDatabase => list("current database name", [&*self.catalog.current]),
+            ShowSubject::Tables { database, only_views } => {
                 let entries = self.catalog.entries(database.as_ref())?.into_iter();
-                let wanted = entries.filter(|(_, entry)| !only_views || matches!(entry, Entry::View(_)));
+                let wanted =
+                    entries.filter(|(_, entry)| !only_views || matches!(entry, CatalogEntry::View(_)));
                 list(if *only_views { "view name" } else { "table name" }, wanted.map(|(name, _)| name))
             }
-            Subject::Functions { only_own } => list("function name", self.functions.listed(*only_own)),
-            Subject::Columns(name) => self.columns(name)?,
-            Subject::Create { name, is_view } => {
+            ShowSubject::Functions { only_own } => list("function name", self.functions.listed(*only_own)),
+            ShowSubject::Columns(name) => self.columns(name)?,
+            ShowSubject::Create { name, is_view } => {
                 list("result", [&*secret::masked(&self.definition(name, *is_view)?)])
             }
-            Subject::Settings => {
+            ShowSubject::Settings => {
                 let row = |(key, value): (String, String)| {
                     vec![cell(Some(&key)), cell(Some(secret::shown(&key, &value)))]
                 };
@@ -63,17 +67,17 @@ impl Shower<'_> {
         let field =
             |title| Field::new(title, if title == "null" { Kind::Boolean } else { Kind::STRING }.nullable());
         let fields = titles.into_iter().map(field).collect();
-        Ok(Rel { op: Op::Values(rows), inputs: Vec::new(), fields, span: Span::default() })
+        Ok(Rel { op: RelOp::Values(rows), inputs: Vec::new(), fields, span: Span::default() })
     }
 
-    fn picks(&self, filter: &Filter, name: &str) -> Result<bool> {
+    fn picks(&self, filter: &ShowFilter, name: &str) -> Result<bool> {
         let text =
             |text: &str| Expr::string(&if filter.ignores_case { text.to_lowercase() } else { text.into() });
         let like = self.functions.call("LIKE", vec![text(name), text(&filter.pattern), text("\\")]);
-        Ok(like.map_err(|error| error.at(filter.span))?.node == Node::Literal((!filter.negated).into()))
+        Ok(like.map_err(|error| error.at(filter.span))?.node == ExprNode::Literal((!filter.negated).into()))
     }
 
-    fn columns(&self, name: &TableName) -> Result<(Vec<&'static str>, Vec<Row>)> {
+    fn columns(&self, name: &TableName) -> Result<(Vec<&'static str>, Vec<ShowRow>)> {
         let (rel, of_view) = (self.binder.named(name)?, TableSpec::default());
         let spec = self.catalog.table(name).map_or(&of_view, |table| &table.spec);
         let has_comments = spec.columns.iter().any(|column| column.comment.is_some());
@@ -100,12 +104,12 @@ impl Shower<'_> {
     fn definition(&self, name: &TableName, is_view: bool) -> Result<String> {
         let fields = self.binder.named(name)?.fields;
         let (what, parts, clauses) = match self.catalog.get(name, &self.catalog.current) {
-            Some(Entry::View(view)) if is_view => {
+            Some(CatalogEntry::View(view)) if is_view => {
                 let query = format!("AS {}", view.query.text);
                 let clauses = view.comment.iter().map(comment).chain([query]).collect();
                 ("VIEW", fields.iter().map(|field| quoted(&field.name)).collect(), clauses)
             }
-            Some(Entry::Table(table)) if !is_view => {
+            Some(CatalogEntry::Table(table)) if !is_view => {
                 ("TABLE", table_parts(&table.spec, &fields), table_clauses(&table.spec))
             }
             _ => {
@@ -126,15 +130,17 @@ impl Shower<'_> {
 fn time_attribute(rel: &Rel, column: usize) -> Option<&'static str> {
     let input = rel.inputs.first()?;
     match &rel.op {
-        Op::Watermark { column: time, .. } if *time == column => Some(" *ROWTIME*"),
-        Op::Project(exprs) if matches!(exprs[column].as_call(), Some(("PROCTIME", _))) => Some(" *PROCTIME*"),
-        Op::Project(exprs) => time_attribute(input, exprs[column].as_column()?),
-        Op::Window { time, .. } if column + 1 == rel.fields.len() => time_attribute(input, *time),
-        Op::Aggregate { keys, .. } => {
+        RelOp::Watermark { column: time, .. } if *time == column => Some(" *ROWTIME*"),
+        RelOp::Project(exprs) if matches!(exprs[column].as_call(), Some(("PROCTIME", _))) => {
+            Some(" *PROCTIME*")
+        }
+        RelOp::Project(exprs) => time_attribute(input, exprs[column].as_column()?),
+        RelOp::Window { time, .. } if column + 1 == rel.fields.len() => time_attribute(input, *time),
+        RelOp::Aggregate { keys, .. } => {
             let is_window_time = |key: &&usize| input.fields[**key].name == "window_time";
             time_attribute(input, *keys.get(column).filter(is_window_time)?)
         }
-        Op::Join { .. } | Op::Expand(_) | Op::Match(_) => None,
+        RelOp::Join { .. } | RelOp::Expand(_) | RelOp::Match(_) => None,
         _ => time_attribute(input, Some(column).filter(|&column| column < input.fields.len())?),
     }
 }

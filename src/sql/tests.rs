@@ -1,15 +1,15 @@
 //! What the binder gives, and what it refuses and where. Answers are the conformance cases' job.
 
-use super::{Session, Work, parse_type};
+use super::{JobRequest, Session, parse_type};
 use crate::config::{ScanShuffle, TableConfig};
 use crate::error::{ErrorKind, Result};
-use crate::plan::{JoinKind, Op, Rel};
+use crate::plan::{JoinKind, Rel, RelOp};
 
 const TABLES: &str = "
     CREATE TABLE t (id INT NOT NULL, k INT, s STRING, r ROW<p INT>, ts TIMESTAMP(3), WATERMARK FOR ts AS ts);
     CREATE TABLE u (k INT, v BIGINT) PARTITIONED BY (k) WITH ('a' = '1', 'b' = '2');";
 
-fn script(text: &str) -> Result<Vec<Work>> {
+fn script(text: &str) -> Result<Vec<JobRequest>> {
     let mut session = Session::new(TableConfig::default());
     session.script(TABLES)?;
     session.script(text)
@@ -28,7 +28,7 @@ fn columns(text: &str) -> String {
         .join(", ")
 }
 
-fn operators(rel: &Rel) -> Vec<&Op> {
+fn operators(rel: &Rel) -> Vec<&RelOp> {
     [&rel.op].into_iter().chain(rel.inputs.iter().flat_map(operators)).collect()
 }
 
@@ -104,7 +104,7 @@ fn inserts_fill_every_written_column() {
     let [listed, partitioned] = &work[0].queries[..] else { panic!() };
     let options = &listed.target.as_ref().unwrap().table.options;
     assert_eq!((options["a"].text.as_str(), options["b"].text.as_str()), ("1", "3"));
-    assert!(matches!(&partitioned.rel.op, Op::Project(values) if values[0].as_i64() == Some(7)));
+    assert!(matches!(&partitioned.rel.op, RelOp::Project(values) if values[0].as_i64() == Some(7)));
     let created: Vec<_> =
         work[2].queries[0].rel.fields.iter().map(|f| format!("{} {}", f.name, f.ty)).collect();
     assert_eq!(created, ["n INT", "id INT NOT NULL", "k BIGINT"]);
@@ -122,7 +122,8 @@ fn databases_keep_their_tables_apart() {
     let text =
         "CREATE DATABASE d; USE d; CREATE TABLE u (x INT); SELECT d.u.* FROM u, default_database.u AS o";
     let rel = plan(text);
-    let scanned = |op: &Op| if let Op::Scan { table, .. } = op { Some(table.name.clone()) } else { None };
+    let scanned =
+        |op: &RelOp| if let RelOp::Scan { table, .. } = op { Some(table.name.clone()) } else { None };
     assert_eq!(operators(&rel).into_iter().filter_map(scanned).collect::<Vec<_>>(), ["d.u", "u"]);
     assert_eq!(columns(text), "x INT");
     assert_refused(&[
@@ -150,8 +151,8 @@ fn subqueries_become_joins_on_visible_keys() {
         ("id = 1 OR k IN (SELECT k FROM u)", JoinKind::Left),
     ] {
         let rel = plan(&format!("SELECT id FROM t WHERE {condition}"));
-        let mut joins = operators(&rel).into_iter().filter(|op| matches!(op, Op::Join { .. }));
-        let (Some(Op::Join { kind, condition, .. }), None) = (joins.next(), joins.next()) else {
+        let mut joins = operators(&rel).into_iter().filter(|op| matches!(op, RelOp::Join { .. }));
+        let (Some(RelOp::Join { kind, condition, .. }), None) = (joins.next(), joins.next()) else {
             panic!("{condition}")
         };
         assert_eq!(*kind, wanted);
@@ -163,7 +164,7 @@ fn subqueries_become_joins_on_visible_keys() {
 fn a_hint_picks_the_side_to_broadcast() {
     for (name, side) in [("t", 0), ("u", 1), ("x", 1)] {
         let rel = plan(&format!("SELECT /*+ BROADCAST({name}) */ id FROM t JOIN u AS x ON t.k = x.k"));
-        assert!(matches!(rel.inputs[0].op, Op::Join { broadcast, .. } if broadcast == Some(side)));
+        assert!(matches!(rel.inputs[0].op, RelOp::Join { broadcast, .. } if broadcast == Some(side)));
     }
 }
 

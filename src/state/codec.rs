@@ -13,7 +13,7 @@ use crate::error::Result;
 pub(crate) struct RowCodec(RowConverter);
 
 /// The rows of one batch, encoded.
-pub(crate) struct Encoded(Option<Rows>);
+pub(crate) struct EncodedRows(Option<Rows>);
 
 impl RowCodec {
     pub fn new(types: impl IntoIterator<Item = DataType>) -> Result<Self> {
@@ -30,8 +30,8 @@ impl RowCodec {
         Ok(Self(RowConverter::new(fields.collect())?))
     }
 
-    pub fn encode(&self, columns: &[ArrayRef]) -> Result<Encoded> {
-        Ok(Encoded(if columns.is_empty() { None } else { Some(self.0.convert_columns(columns)?) }))
+    pub fn encode(&self, columns: &[ArrayRef]) -> Result<EncodedRows> {
+        Ok(EncodedRows(if columns.is_empty() { None } else { Some(self.0.convert_columns(columns)?) }))
     }
 
     /// Decodes rows that this codec encoded.
@@ -42,7 +42,7 @@ impl RowCodec {
     }
 }
 
-impl Encoded {
+impl EncodedRows {
     /// All `len` rows as a column.
     pub fn into_column(self, len: usize) -> Result<BinaryArray> {
         Ok(self.0.map_or_else(|| Ok(BinaryArray::from(vec![&[][..]; len])), Rows::try_into_binary)?)

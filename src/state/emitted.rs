@@ -1,21 +1,21 @@
 //! Results as they were sent, since computing one again could round or order differently.
 
-use super::{grown, occupied};
+use super::{get_or_grow, occupied_bytes};
 
 /// An encoded row for some ids.
 #[derive(Default)]
-pub(crate) struct Emitted {
+pub(crate) struct EmittedRows {
     rows: Vec<Option<Vec<u8>>>,
     heap: usize,
 }
 
-impl Emitted {
+impl EmittedRows {
     pub fn get(&self, id: u32) -> Option<&[u8]> {
         self.rows.get(id as usize)?.as_deref()
     }
 
     pub fn set(&mut self, id: u32, row: &[u8]) {
-        let kept = grown(&mut self.rows, id, None).get_or_insert_default();
+        let kept = get_or_grow(&mut self.rows, id, None).get_or_insert_default();
         self.heap -= kept.capacity();
         row.clone_into(kept);
         self.heap += kept.capacity();
@@ -26,6 +26,6 @@ impl Emitted {
     }
 
     pub fn size(&self) -> usize {
-        occupied(&self.rows) + self.heap
+        occupied_bytes(&self.rows) + self.heap
     }
 }

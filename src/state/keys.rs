@@ -5,19 +5,19 @@ use std::hash::BuildHasher;
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::occupied;
+use super::occupied_bytes;
 
 /// The longest key that stands in its place. Two numbers or a short string do.
 const SHORT: usize = 22;
 
 /// A set of byte strings, each with a small id. A removed key's id goes to a later key.
 #[derive(Default)]
-pub(crate) struct Keys {
+pub(crate) struct KeyInterner {
     /// Ids, each with its key's hash, so that neither a probe nor growing visits other keys.
     table: HashTable<(u32, u32)>,
     hasher: DefaultHashBuilder,
     /// By id.
-    places: Vec<Place>,
+    places: Vec<KeySlot>,
     /// The long keys.
     bytes: Vec<u8>,
     free: Vec<u32>,
@@ -26,13 +26,13 @@ pub(crate) struct Keys {
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum KeySlot {
     Vacant,
     Short(u8, [u8; SHORT]),
     Long { start: usize, len: usize },
 }
 
-impl Place {
+impl KeySlot {
     #[inline]
     fn key<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
         match self {
@@ -59,7 +59,7 @@ fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-impl Keys {
+impl KeyInterner {
     #[inline]
     fn hash(&self, key: &[u8]) -> u32 {
         self.hasher.hash_one(key) as u32
@@ -74,17 +74,17 @@ impl Keys {
             Entry::Occupied(entry) => (entry.get().0, false),
             Entry::Vacant(entry) => {
                 let id = free.pop().unwrap_or_else(|| {
-                    places.push(Place::Vacant);
+                    places.push(KeySlot::Vacant);
                     places.len() as u32 - 1
                 });
                 let place = &mut places[id as usize];
                 if key.len() > SHORT {
-                    *place = Place::Long { start: bytes.len(), len: key.len() };
+                    *place = KeySlot::Long { start: bytes.len(), len: key.len() };
                     bytes.extend_from_slice(key);
                 } else {
                     // Filled in place: to read a fresh copy back would wait for every store before it.
-                    *place = Place::Short(key.len() as u8, [0; SHORT]);
-                    if let Place::Short(_, short) = place {
+                    *place = KeySlot::Short(key.len() as u8, [0; SHORT]);
+                    if let KeySlot::Short(_, short) = place {
                         short[..key.len()].copy_from_slice(key);
                     }
                 }
@@ -107,11 +107,11 @@ impl Keys {
     }
 
     pub fn remove(&mut self, id: u32) {
-        let place = std::mem::replace(&mut self.places[id as usize], Place::Vacant);
+        let place = std::mem::replace(&mut self.places[id as usize], KeySlot::Vacant);
         match place {
-            Place::Vacant => return,
-            Place::Short(..) => {}
-            Place::Long { len, .. } => self.garbage += len,
+            KeySlot::Vacant => return,
+            KeySlot::Short(..) => {}
+            KeySlot::Long { len, .. } => self.garbage += len,
         }
         let hash = spread(self.hash(place.key(&self.bytes)));
         if let Ok(entry) = self.table.find_entry(hash, |&(other, _)| other == id) {
@@ -134,7 +134,7 @@ impl Keys {
     fn compact(&mut self) {
         let mut bytes = Vec::with_capacity(self.bytes.len() - self.garbage);
         for place in &mut self.places {
-            if let Place::Long { start, len } = place {
+            if let KeySlot::Long { start, len } = place {
                 let before = std::mem::replace(start, bytes.len());
                 bytes.extend_from_slice(&self.bytes[before..][..*len]);
             }
@@ -143,17 +143,20 @@ impl Keys {
     }
 
     /// One more than the greatest id ever given: the length of a vector that ids index.
-    pub fn bound(&self) -> usize {
+    pub fn id_bound(&self) -> usize {
         self.places.len()
     }
 
     pub fn size(&self) -> usize {
-        self.table.allocation_size() + self.bytes.len() + occupied(&self.places) + occupied(&self.free)
+        self.table.allocation_size()
+            + self.bytes.len()
+            + occupied_bytes(&self.places)
+            + occupied_bytes(&self.free)
     }
 
     /// The ids in use, ascending.
     pub fn ids(&self) -> impl Iterator<Item = u32> + '_ {
-        (0..self.places.len() as u32).filter(|&id| !matches!(self.places[id as usize], Place::Vacant))
+        (0..self.places.len() as u32).filter(|&id| !matches!(self.places[id as usize], KeySlot::Vacant))
     }
 }
 
@@ -163,7 +166,7 @@ mod tests {
 
     #[test]
     fn churn_reuses_ids_and_bytes() {
-        let mut keys = Keys::default();
+        let mut keys = KeyInterner::default();
         let long = [7; 40];
         let (kept, _) = keys.insert(&long);
         for n in 0..10_000_u32 {
@@ -174,7 +177,7 @@ mod tests {
             assert_eq!(keys.find(&key), None);
         }
         assert_eq!((keys.find(&long), keys.key(kept)), (Some(kept), &long[..]));
-        assert!(keys.bound() == 2 && keys.bytes.len() < 128);
+        assert!(keys.id_bound() == 2 && keys.bytes.len() < 128);
     }
 
     #[test]

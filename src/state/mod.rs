@@ -7,18 +7,18 @@
 
 mod codec;
 mod emitted;
-mod equals;
-mod expiry;
 mod groups;
+mod id_lists;
 mod keys;
-mod rings;
+mod retraction_index;
 mod rows;
+mod ttl;
 
-pub(crate) use codec::{Encoded, RowCodec};
-pub(crate) use emitted::Emitted;
-pub(crate) use equals::Equals;
-pub(crate) use expiry::Expiry;
-pub(crate) use groups::Groups;
-pub(crate) use keys::Keys;
-pub(crate) use rings::Rings;
-pub(crate) use rows::{NO_ROW, RowStore, grown, occupied, tree_size};
+pub(crate) use codec::{EncodedRows, RowCodec};
+pub(crate) use emitted::EmittedRows;
+pub(crate) use groups::RowsByKey;
+pub(crate) use id_lists::IdLists;
+pub(crate) use keys::KeyInterner;
+pub(crate) use retraction_index::RetractionIndex;
+pub(crate) use rows::{NO_ROW, RowStore, get_or_grow, occupied_bytes, tree_size};
+pub(crate) use ttl::TtlTracker;

@@ -23,8 +23,8 @@ const SLACK: usize = 1024;
 pub(crate) struct RowStore {
     /// One row of NULLs.
     nulls: Vec<ArrayRef>,
-    chunks: Vec<Chunk>,
-    slots: Vec<Slot>,
+    chunks: Vec<RowChunk>,
+    slots: Vec<RowSlot>,
     free: Vec<u32>,
     removed: Vec<u32>,
     arrivals: u64,
@@ -34,14 +34,14 @@ pub(crate) struct RowStore {
     bytes: usize,
 }
 
-struct Chunk {
+struct RowChunk {
     columns: Vec<ArrayRef>,
     len: usize,
     kept: usize,
     bytes: usize,
 }
 
-impl Chunk {
+impl RowChunk {
     /// A slice counts as itself, since its parent's other slices are likely to be kept as well.
     fn new(columns: Vec<ArrayRef>, len: usize, kept: usize) -> Self {
         let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) + COLUMN_BYTES;
@@ -50,13 +50,13 @@ impl Chunk {
 }
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct RowSlot {
     chunk: u32,
     row: u32,
     arrival: u64,
 }
 
-const VACANT: Slot = Slot { chunk: u32::MAX, row: 0, arrival: 0 };
+const VACANT: RowSlot = RowSlot { chunk: u32::MAX, row: 0, arrival: 0 };
 
 impl RowStore {
     pub fn new(types: &[DataType]) -> Self {
@@ -73,8 +73,8 @@ impl RowStore {
     }
 
     /// Presents the rows that [`Self::keep`] chooses from, until the next offer or sweep.
-    pub fn offer(&mut self, columns: Vec<ArrayRef>, len: usize) {
-        let chunk = Chunk::new(columns, len, 0);
+    pub fn stage_batch(&mut self, columns: Vec<ArrayRef>, len: usize) {
+        let chunk = RowChunk::new(columns, len, 0);
         self.held += len;
         self.bytes += chunk.bytes;
         self.chunks.push(chunk);
@@ -85,8 +85,8 @@ impl RowStore {
         self.chunks[chunk].kept += 1;
         self.arrivals += 1;
         let id = self.free.pop().unwrap_or(self.slots.len() as u32);
-        *grown(&mut self.slots, id, VACANT) =
-            Slot { chunk: chunk as u32, row: row as u32, arrival: self.arrivals };
+        *get_or_grow(&mut self.slots, id, VACANT) =
+            RowSlot { chunk: chunk as u32, row: row as u32, arrival: self.arrivals };
         id
     }
 
@@ -101,17 +101,17 @@ impl RowStore {
     }
 
     pub fn size(&self) -> usize {
-        self.bytes + occupied(&self.chunks) + occupied(&self.slots) + occupied(&self.free)
+        self.bytes + occupied_bytes(&self.chunks) + occupied_bytes(&self.slots) + occupied_bytes(&self.free)
     }
 
     /// A number that is greater for a row that was kept later.
-    pub fn arrival(&self, id: u32) -> u64 {
+    pub fn arrival_order(&self, id: u32) -> u64 {
         self.slots[id as usize].arrival
     }
 
     /// A row's value in a binary column.
     pub fn bytes(&self, id: u32, column: usize) -> &[u8] {
-        let Slot { chunk, row, .. } = self.slots[id as usize];
+        let RowSlot { chunk, row, .. } = self.slots[id as usize];
         self.chunks[chunk as usize].columns[column].as_binary::<i32>().value(row as usize)
     }
 
@@ -119,7 +119,7 @@ impl RowStore {
     pub fn ids(&self) -> Vec<u32> {
         let used = (0..).zip(&self.slots).filter(|(_, slot)| slot.chunk != VACANT.chunk);
         let mut ids: Vec<u32> = used.map(|(id, _)| id).collect();
-        ids.sort_by_key(|&id| self.arrival(id));
+        ids.sort_by_key(|&id| self.arrival_order(id));
         ids
     }
 
@@ -131,7 +131,7 @@ impl RowStore {
         let mut last = None;
         let mut places = Vec::with_capacity(ids.len());
         for &id in ids {
-            let Slot { chunk, row, .. } = if id == NO_ROW { VACANT } else { self.slots[id as usize] };
+            let RowSlot { chunk, row, .. } = if id == NO_ROW { VACANT } else { self.slots[id as usize] };
             let source = match last {
                 Some((same, source)) if same == chunk => source,
                 _ => *numbers.entry(chunk).or_insert_with(|| {
@@ -182,7 +182,7 @@ impl RowStore {
 
     fn compact(&mut self) -> Result<()> {
         let ids = self.ids();
-        let copy = |ids: &[u32]| Ok(Chunk::new(self.gather_all(ids)?, ids.len(), ids.len()));
+        let copy = |ids: &[u32]| Ok(RowChunk::new(self.gather_all(ids)?, ids.len(), ids.len()));
         self.chunks = ids.chunks(CHUNK_ROWS).map(copy).collect::<Result<_>>()?;
         for (index, &id) in ids.iter().enumerate() {
             let slot = &mut self.slots[id as usize];
@@ -196,7 +196,7 @@ impl RowStore {
 
 /// The item for an id in a vector that ids index, which is filled up to it with `blank`.
 #[inline]
-pub(crate) fn grown<T: Clone>(items: &mut Vec<T>, id: u32, blank: T) -> &mut T {
+pub(crate) fn get_or_grow<T: Clone>(items: &mut Vec<T>, id: u32, blank: T) -> &mut T {
     while items.len() <= id as usize {
         items.push(blank.clone());
     }
@@ -204,7 +204,7 @@ pub(crate) fn grown<T: Clone>(items: &mut Vec<T>, id: u32, blank: T) -> &mut T {
 }
 
 /// The bytes of a vector's items. Its spare capacity is untouched, and so mostly not resident.
-pub(crate) fn occupied<T>(items: &[T]) -> usize {
+pub(crate) fn occupied_bytes<T>(items: &[T]) -> usize {
     size_of_val(items)
 }
 
@@ -226,7 +226,7 @@ mod tests {
         let mut store = RowStore::new(&[DataType::Int64]);
         let mut survivors = vec![NO_ROW];
         for start in (0..100_000).step_by(100) {
-            store.offer(vec![Arc::new(Int64Array::from_iter_values(start..start + 100))], 100);
+            store.stage_batch(vec![Arc::new(Int64Array::from_iter_values(start..start + 100))], 100);
             let (brief, survivor) = (store.keep(0), store.keep(7));
             store.remove(brief);
             survivors.push(survivor);

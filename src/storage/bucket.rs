@@ -18,10 +18,10 @@ use regex::Regex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::block_in_place;
 
-use super::Stat;
-use super::client::Client;
+use super::FileStat;
+use super::client::S3Client;
 use super::listing::decode;
-use crate::config::Access;
+use crate::config::S3Access;
 use crate::secret::redacted;
 
 /// How long a server that has answered before may be away. A wrong endpoint fails at once.
@@ -29,15 +29,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Connections have a thread of their own, so that no decoder delays them and they outlive a job.
-pub(super) fn network() -> io::Result<&'static Runtime> {
+pub(super) fn io_runtime() -> io::Result<&'static Runtime> {
     static NETWORK: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
         Builder::new_multi_thread().worker_threads(1).thread_name("evenkeel-s3").enable_all().build()
     });
     NETWORK.as_ref().map_err(|error| io::Error::other(format!("cannot start a thread: {error}")))
 }
 
-pub(super) fn wait<T>(future: impl Future<Output = T>) -> io::Result<T> {
-    network().map(|network| block_in_place(|| network.block_on(future)))
+pub(super) fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    io_runtime().map(|network| block_in_place(|| network.block_on(future)))
 }
 
 /// It is put together name by name, since the library parses no key that has `//` in it.
@@ -53,18 +53,18 @@ pub(super) fn key(path: &Path) -> io::Result<Key> {
 
 pub(crate) struct Bucket {
     pub(super) name: String,
-    access: Access,
-    client: OnceLock<io::Result<Client>>,
+    access: S3Access,
+    client: OnceLock<io::Result<S3Client>>,
     has_answered: AtomicBool,
 }
 
 impl Bucket {
-    pub(super) fn new(name: String, access: Access) -> Self {
+    pub(super) fn new(name: String, access: S3Access) -> Self {
         Self { name, access, client: OnceLock::new(), has_answered: AtomicBool::new(false) }
     }
 
-    pub(super) fn client(&self) -> io::Result<&Client> {
-        let client = self.client.get_or_init(|| Client::new(&self.name, &self.access));
+    pub(super) fn client(&self) -> io::Result<&S3Client> {
+        let client = self.client.get_or_init(|| S3Client::new(&self.name, &self.access));
         client.as_ref().map_err(|error| io::Error::other(error.to_string()))
     }
 
@@ -95,27 +95,27 @@ impl Bucket {
         }
     }
 
-    pub(super) fn ask<'a, T, F>(&'a self, request: impl Fn(&'a AmazonS3) -> F) -> io::Result<T>
+    pub(super) fn request<'a, T, F>(&'a self, request: impl Fn(&'a AmazonS3) -> F) -> io::Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        wait(self.retry(request))?
+        block_on(self.retry(request))?
     }
 
     /// Fails unless the bucket exists and `folder` may be listed.
     pub fn probe(&self, folder: &Path) -> io::Result<()> {
         let prefix = prefix(folder)?;
         let one = || PaginatedListOptions { max_keys: Some(1), ..Default::default() };
-        self.ask(|s3| s3.list_paginated(Some(&prefix), one())).map(drop)
+        self.request(|s3| s3.list_paginated(Some(&prefix), one())).map(drop)
     }
 
     /// All objects below `folder`, in the order of their paths.
-    pub fn list(&self, folder: &Path) -> io::Result<Vec<(PathBuf, Stat)>> {
+    pub fn list(&self, folder: &Path) -> io::Result<Vec<(PathBuf, FileStat)>> {
         let prefix = key(folder)?;
         let entry = |object: ObjectMeta| {
-            (PathBuf::from(format!("/{}", decode(&object.location))), Stat::from(&object))
+            (PathBuf::from(format!("/{}", decode(&object.location))), FileStat::from(&object))
         };
-        let mut objects: Vec<_> = self.ask(|s3| s3.list(Some(&prefix)).map_ok(entry).try_collect())?;
+        let mut objects: Vec<_> = self.request(|s3| s3.list(Some(&prefix)).map_ok(entry).try_collect())?;
         // Names that start with a dot are hidden, and a `Path` would not show the name that is a dot alone.
         objects.retain(|(path, _)| !path.to_string_lossy().contains("/./"));
         // Paths that differ only in doubled slashes compare equal, and stay in the server's order.
@@ -125,7 +125,7 @@ impl Bucket {
 
     pub(super) fn names(&self, folder: &Path) -> io::Result<Vec<String>> {
         let (key, prefix) = (key(folder)?, prefix(folder)?);
-        let listing = self.ask(|s3| s3.list_with_delimiter(Some(&key)))?;
+        let listing = self.request(|s3| s3.list_with_delimiter(Some(&key)))?;
         let keys = listing.objects.iter().map(|object| &object.location).chain(&listing.common_prefixes);
         let name = |key| Some(decode(key).strip_prefix(&prefix)?.trim_end_matches('/').to_owned());
         Ok(keys.filter_map(name).filter(|name| !name.is_empty()).collect())
@@ -133,13 +133,13 @@ impl Bucket {
 
     pub(super) fn head(&self, path: &Path) -> io::Result<ObjectMeta> {
         let key = key(path)?;
-        self.ask(|s3| s3.head(&key))
+        self.request(|s3| s3.head(&key))
     }
 
     /// An object, and the tag of this version of it.
     pub fn get(&self, path: &Path) -> io::Result<(Bytes, Option<String>)> {
         let key = &key(path)?;
-        self.ask(|s3| async move {
+        self.request(|s3| async move {
             let object = s3.get(key).await?;
             let tag = object.meta.e_tag.clone();
             Ok((object.bytes().await?, tag))
@@ -148,12 +148,12 @@ impl Bucket {
 
     pub(super) fn put(&self, path: &Path, bytes: PutPayload, mode: PutMode) -> io::Result<()> {
         let key = key(path)?;
-        self.ask(|s3| s3.put_opts(&key, bytes.clone(), mode.clone().into())).map(drop)
+        self.request(|s3| s3.put_opts(&key, bytes.clone(), mode.clone().into())).map(drop)
     }
 
     /// Writes an object only if it still has `tag`, or is still absent. `false` can also mean that it
     /// was written and the answer lost.
-    pub fn swap(&self, path: &Path, tag: Option<String>, text: String) -> io::Result<bool> {
+    pub fn put_if_match(&self, path: &Path, tag: Option<String>, text: String) -> io::Result<bool> {
         let update = |tag| PutMode::Update(UpdateVersion { e_tag: Some(tag), version: None });
         match self.put(path, text.into(), tag.map_or(PutMode::Create, update)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
@@ -163,7 +163,7 @@ impl Bucket {
 
     pub(super) fn delete(&self, path: &Path) -> io::Result<()> {
         let key = key(path)?;
-        self.ask(|s3| s3.delete(&key))
+        self.request(|s3| s3.delete(&key))
     }
 }
 
@@ -172,14 +172,14 @@ pub(super) fn prefix(folder: &Path) -> io::Result<String> {
     key(folder).map(|key| if key.as_ref().is_empty() { String::new() } else { format!("{key}/") })
 }
 
-impl From<&ObjectMeta> for Stat {
+impl From<&ObjectMeta> for FileStat {
     fn from(object: &ObjectMeta) -> Self {
         // Some servers quote a tag in a header and not in a listing.
         let tag = object.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned());
         let tag = tag.unwrap_or_else(|| format!("{} {}", object.location, object.last_modified.timestamp()));
         let version = xxhash_rust::xxh3::xxh3_64_with_seed(tag.as_bytes(), object.size);
         let modified = Some(object.last_modified.into());
-        Self { size: Some(object.size), modified, changed: None, identity: version, version }
+        Self { size: Some(object.size), modified, changed: None, file_id: version, version }
     }
 }
 

@@ -12,12 +12,12 @@ use regex::Regex;
 use reqwest::Url;
 
 use super::listing::EncodingConnector;
-use crate::config::{Access, S3Key, cryptography};
+use crate::config::{S3Access, S3Key, crypto_provider};
 
 /// How long a server may be silent in the middle of a request.
 const SILENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Client {
+pub(super) struct S3Client {
     pub s3: AmazonS3,
     /// For the one request that `s3` cannot make.
     pub http: HttpClient,
@@ -25,9 +25,9 @@ pub(super) struct Client {
     pub server: String,
 }
 
-impl Client {
-    pub fn new(bucket: &str, access: &Access) -> io::Result<Self> {
-        cryptography();
+impl S3Client {
+    pub fn new(bucket: &str, access: &S3Access) -> io::Result<Self> {
+        crypto_provider();
         let options = options()?;
         let http = ReqwestConnector::default().connect(&options)?;
         // Longer outages are the bucket's to sit out, since it knows whether the server was ever there.

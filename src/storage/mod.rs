@@ -17,35 +17,35 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use bucket::Bucket;
 use bytes::Bytes;
-pub(crate) use upload::{Receipt, Upload};
+pub(crate) use upload::{MultipartUpload, UploadReceipt};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::{Access, Address};
+use crate::config::{S3Access, StorageAddress};
 use crate::error::Error;
-use crate::message::Seekable;
+use crate::message::SeekableFile;
 
 /// A file or a folder, which need not exist.
 #[derive(Clone)]
-pub(crate) struct Location {
+pub(crate) struct FileLocation {
     pub bucket: Option<Arc<Bucket>>,
     /// In a bucket it is a slash and the key.
     pub path: PathBuf,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Stat {
+pub(crate) struct FileStat {
     /// A pipe or a device has none.
     pub size: Option<u64>,
     pub modified: Option<SystemTime>,
     /// When it was last written to or renamed, where the system tells that.
     pub changed: Option<SystemTime>,
     /// A digest that a rename leaves as it is: of a file's inode and birth, or of an object's tag.
-    pub identity: u64,
+    pub file_id: u64,
     /// A digest that every write changes.
     pub version: u64,
 }
 
-impl From<Metadata> for Stat {
+impl From<Metadata> for FileStat {
     fn from(file: Metadata) -> Self {
         #[cfg(unix)]
         let (inode, changed) = {
@@ -60,22 +60,22 @@ impl From<Metadata> for Stat {
             time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map_or(0, |age| age.as_nanos() as u64)
         });
         let facts = [inode, birth, file.len(), written, touched].map(u64::to_le_bytes);
-        let (identity, version) = (xxh3_64(facts[..2].as_flattened()), xxh3_64(facts.as_flattened()));
-        Self { size, modified, changed, identity, version }
+        let (file_id, version) = (xxh3_64(facts[..2].as_flattened()), xxh3_64(facts.as_flattened()));
+        Self { size, modified, changed, file_id, version }
     }
 }
 
 /// Takes a file's absence for an answer.
-pub(crate) fn found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn none_if_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-impl Location {
+impl FileLocation {
     /// It opens nothing. A relative path is relative to `folder`.
-    pub fn new(address: &Address, folder: &Path, access: Access) -> Self {
+    pub fn new(address: &StorageAddress, folder: &Path, access: S3Access) -> Self {
         let bucket = address.bucket.clone().map(|name| Arc::new(Bucket::new(name, access)));
         Self { bucket, path: folder.join(&address.path) }
     }
@@ -91,7 +91,7 @@ impl Location {
     }
 
     /// Names it, and what was being done to it.
-    pub fn cannot(&self, verb: &str) -> impl Fn(io::Error) -> Error {
+    pub fn io_error(&self, verb: &str) -> impl Fn(io::Error) -> Error {
         move |error| Error::failed(format!("cannot {verb} '{}': {error}", self.name()))
     }
 
@@ -103,22 +103,22 @@ impl Location {
         }
     }
 
-    pub fn stat(&self) -> io::Result<Stat> {
+    pub fn stat(&self) -> io::Result<FileStat> {
         match &self.bucket {
-            Some(bucket) => bucket.head(&self.path).map(|object| Stat::from(&object)),
-            None => fs::metadata(&self.path).map(Stat::from),
+            Some(bucket) => bucket.head(&self.path).map(|object| FileStat::from(&object)),
+            None => fs::metadata(&self.path).map(FileStat::from),
         }
     }
 
-    pub fn open(&self) -> io::Result<Box<dyn Seekable>> {
+    pub fn open(&self) -> io::Result<Box<dyn SeekableFile>> {
         self.open_version().map(|(file, _)| file)
     }
 
     /// Also tells which version of the file was opened.
-    pub fn open_version(&self) -> io::Result<(Box<dyn Seekable>, Stat)> {
+    pub fn open_version(&self) -> io::Result<(Box<dyn SeekableFile>, FileStat)> {
         if let Some(bucket) = &self.bucket {
-            let object = object::Object::open(bucket, &self.path)?;
-            let stat = Stat::from(&object.meta);
+            let object = object::ObjectReader::open(bucket, &self.path)?;
+            let stat = FileStat::from(&object.meta);
             return Ok((Box::new(object), stat));
         }
         let file = File::open(&self.path)?;
@@ -154,7 +154,7 @@ impl Location {
             Some(bucket) => bucket.delete(&self.path),
             None => fs::remove_file(&self.path),
         };
-        found(outcome).map(drop)
+        none_if_missing(outcome).map(drop)
     }
 
     /// The names of the files and folders in it, but for those that are not UTF-8.
@@ -162,7 +162,7 @@ impl Location {
         if let Some(bucket) = &self.bucket {
             return bucket.names(&self.path);
         }
-        let entries = found(fs::read_dir(&self.path))?.into_iter().flatten();
+        let entries = none_if_missing(fs::read_dir(&self.path))?.into_iter().flatten();
         let names = entries.map(|entry| Ok(entry?.file_name().into_string().ok()));
         names.filter_map(Result::transpose).collect()
     }

@@ -9,14 +9,14 @@ use bytes::{Buf, Bytes};
 use object_store::{GetOptions, ObjectMeta, ObjectStore};
 use tokio::task::JoinHandle;
 
-use super::bucket::{Bucket, network, wait};
-use crate::message::Seekable;
+use super::bucket::{Bucket, block_on, io_runtime};
+use crate::message::SeekableFile;
 
 /// Ranges double from the first size to the second, so a file of which little is read costs little.
 const FIRST_RANGE: u64 = 256 << 10;
 const LARGEST_RANGE: u64 = 4 << 20;
 
-pub(super) struct Object {
+pub(super) struct ObjectReader {
     bucket: Arc<Bucket>,
     pub meta: ObjectMeta,
     position: u64,
@@ -26,7 +26,7 @@ pub(super) struct Object {
     range: u64,
 }
 
-impl Object {
+impl ObjectReader {
     pub fn open(bucket: &Arc<Bucket>, path: &Path) -> io::Result<Self> {
         let (bucket, meta) = (bucket.clone(), bucket.head(path)?);
         Ok(Self { bucket, meta, position: 0, held: Bytes::new(), ahead: None, range: FIRST_RANGE })
@@ -55,16 +55,16 @@ impl Object {
     fn request(&mut self, start: u64) -> io::Result<JoinHandle<io::Result<Bytes>>> {
         let end = self.meta.size.min(start + self.range);
         self.range = LARGEST_RANGE.min(2 * self.range);
-        Ok(network()?.spawn(self.fetch(start..end)))
+        Ok(io_runtime()?.spawn(self.fetch(start..end)))
     }
 }
 
-impl Read for Object {
+impl Read for ObjectReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.held.is_empty() && self.position < self.meta.size {
             let is_first = self.range == FIRST_RANGE;
             let next = self.ahead.take().map_or_else(|| self.request(self.position), Ok)?;
-            self.held = wait(next)???;
+            self.held = block_on(next)???;
             let end = self.position + self.held.len() as u64;
             self.ahead = (!is_first && end < self.meta.size).then(|| self.request(end)).transpose()?;
         }
@@ -75,7 +75,7 @@ impl Read for Object {
     }
 }
 
-impl Seek for Object {
+impl Seek for ObjectReader {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
             SeekFrom::Start(position) => Some(position),
@@ -88,14 +88,14 @@ impl Seek for Object {
     }
 }
 
-impl Seekable for Object {
+impl SeekableFile for ObjectReader {
     fn size(&self) -> io::Result<u64> {
         Ok(self.meta.size)
     }
 
     fn append(&self, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
         if !range.is_empty() {
-            out.extend_from_slice(&wait(self.fetch(range))??);
+            out.extend_from_slice(&block_on(self.fetch(range))??);
         }
         Ok(())
     }

@@ -15,38 +15,38 @@ use object_store::signer::{Method, SignedUrlOptions, Signer};
 use object_store::{PutMode, PutPayload};
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{Bucket, key, prefix, wait};
-use super::found;
+use super::bucket::{Bucket, block_on, key, prefix};
 use super::listing::unescape;
+use super::none_if_missing;
 
 /// The least that S3 takes for any part but the last. Some servers want them all of one size.
 const PART: usize = 5 << 20;
 
-pub(crate) struct Upload {
+pub(crate) struct MultipartUpload {
     bucket: Arc<Bucket>,
     path: PathBuf,
     /// Its id is empty until a part is sent.
-    receipt: Receipt,
+    receipt: UploadReceipt,
     unsent: Vec<u8>,
 }
 
 /// What it takes to complete an upload.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Receipt {
+pub(crate) struct UploadReceipt {
     id: String,
     parts: Vec<String>,
 }
 
-impl Upload {
+impl MultipartUpload {
     /// A size that leaves room to spare in the 10,000 parts that an upload can have.
     pub const LARGEST: usize = 8_000 * PART;
 
     pub fn new(bucket: Arc<Bucket>, path: PathBuf) -> Self {
-        Self { bucket, path, receipt: Receipt::default(), unsent: Vec::new() }
+        Self { bucket, path, receipt: UploadReceipt::default(), unsent: Vec::new() }
     }
 
     /// The memory that it holds.
-    pub fn held(&self) -> usize {
+    pub fn buffered_bytes(&self) -> usize {
         self.unsent.len()
     }
 
@@ -63,16 +63,16 @@ impl Upload {
     fn send(&mut self) -> io::Result<()> {
         let (key, part) = (key(&self.path)?, PutPayload::from(std::mem::take(&mut self.unsent)));
         if self.receipt.id.is_empty() {
-            self.receipt.id = self.bucket.ask(|s3| s3.create_multipart(&key))?;
+            self.receipt.id = self.bucket.request(|s3| s3.create_multipart(&key))?;
         }
-        let Receipt { id, parts } = &self.receipt;
-        let sent = self.bucket.ask(|s3| s3.put_part(&key, id, parts.len(), part.clone()))?;
+        let UploadReceipt { id, parts } = &self.receipt;
+        let sent = self.bucket.request(|s3| s3.put_part(&key, id, parts.len(), part.clone()))?;
         self.receipt.parts.push(sent.content_id);
         Ok(())
     }
 
     /// Sends the last part.
-    pub fn close(&mut self) -> io::Result<Receipt> {
+    pub fn close(&mut self) -> io::Result<UploadReceipt> {
         if !self.unsent.is_empty() || self.receipt.parts.is_empty() {
             self.send()?;
         }
@@ -86,7 +86,7 @@ impl Upload {
         }
         let (client, key) = (self.bucket.client()?, key(&self.path)?);
         let abort = client.s3.abort_multipart(&key, &self.receipt.id);
-        Ok(wait(async { tokio::time::timeout(Duration::from_secs(2), abort).await })???)
+        Ok(block_on(async { tokio::time::timeout(Duration::from_secs(2), abort).await })???)
     }
 }
 
@@ -96,7 +96,8 @@ pub(super) fn write(
     path: &Path,
     pieces: impl IntoIterator<Item = Bytes>,
 ) -> io::Result<()> {
-    let (mut upload, pieces) = (Upload::new(bucket.clone(), path.to_owned()), PutPayload::from_iter(pieces));
+    let (mut upload, pieces) =
+        (MultipartUpload::new(bucket.clone(), path.to_owned()), PutPayload::from_iter(pieces));
     let size = pieces.content_length();
     if size <= PART {
         return bucket.put(path, pieces, PutMode::Overwrite);
@@ -107,13 +108,13 @@ pub(super) fn write(
 
 impl Bucket {
     /// Makes the object appear, unless it has already. No other upload may ever have its key.
-    pub fn complete(&self, path: &Path, receipt: &Receipt, size: u64) -> io::Result<()> {
+    pub fn complete(&self, path: &Path, receipt: &UploadReceipt, size: u64) -> io::Result<()> {
         let key = key(path)?;
         let parts = || receipt.parts.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
-        match self.ask(|s3| s3.complete_multipart(&key, &receipt.id, parts())) {
+        match self.request(|s3| s3.complete_multipart(&key, &receipt.id, parts())) {
             Err(error) if error.kind() != io::ErrorKind::HostUnreachable => {
                 let is_there = |object: object_store::ObjectMeta| [size, 0].contains(&object.size);
-                found(self.head(path))?.is_some_and(is_there).then_some(()).ok_or(error)
+                none_if_missing(self.head(path))?.is_some_and(is_there).then_some(()).ok_or(error)
             }
             outcome => outcome.map(drop),
         }
@@ -124,7 +125,7 @@ impl Bucket {
         let mut query = vec![("uploads", String::new()), ("prefix", prefix(folder)?)];
         let (http, mut abandoned) = (&self.client()?.http, Vec::new());
         loop {
-            let page = self.ask(|s3| uploads(s3, http, &query))?;
+            let page = self.request(|s3| uploads(s3, http, &query))?;
             for upload in page.split("<Upload>").skip(1) {
                 let key = key(Path::new(&format!("/{}", element(upload, "Key")))).ok();
                 let key = key.filter(|key| key.filename().is_some_and(|name| name.starts_with(start)));
@@ -137,7 +138,9 @@ impl Bucket {
             }
             query.splice(2.., next);
         }
-        abandoned.iter().try_for_each(|(key, id)| found(self.ask(|s3| s3.abort_multipart(key, id))).map(drop))
+        abandoned.iter().try_for_each(|(key, id)| {
+            none_if_missing(self.request(|s3| s3.abort_multipart(key, id))).map(drop)
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use arrow::array::UInt32Array;
 use futures::future::BoxFuture;
 use hashbrown::HashMap;
 
-use super::answer::{find_some, owners};
+use super::lookup_response::{find_some, key_indices};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
 use crate::message::{Batch, Lookup};
@@ -19,7 +19,7 @@ use crate::types::Field;
 const OVERHEAD: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Policy {
+pub(super) struct CachePolicy {
     /// A key without rows counts as one.
     max_rows: Option<u64>,
     after_write: Option<Duration>,
@@ -28,7 +28,7 @@ pub(super) struct Policy {
     misses: bool,
 }
 
-impl Policy {
+impl CachePolicy {
     /// Reads Flink's options, and those that it had before 1.16.
     pub fn new(options: &mut OptionReader) -> Result<Option<Self>> {
         let kinds = [("NONE", false), ("PARTIAL", true)];
@@ -64,30 +64,30 @@ impl Policy {
         Ok(Some(new))
     }
 
-    fn has_expired(&self, entry: &Entry, now: Instant) -> bool {
+    fn has_expired(&self, entry: &CacheEntry, now: Instant) -> bool {
         let is_over = |life: Option<Duration>, since: Instant| life.is_some_and(|life| now - since >= life);
         is_over(self.after_write, entry.written) || is_over(self.after_access, entry.read)
     }
 }
 
-pub(super) struct Cached {
+pub(super) struct CachedLookup {
     inner: Box<dyn Lookup>,
     key_codec: RowCodec,
     row_codec: RowCodec,
-    cache: Cache,
+    cache: LookupCache,
 }
 
 /// Evicts the key that has gone unused the longest.
-struct Cache {
-    policy: Policy,
-    entries: HashMap<Arc<[u8]>, Entry>,
+struct LookupCache {
+    policy: CachePolicy,
+    entries: HashMap<Arc<[u8]>, CacheEntry>,
     by_use: BTreeMap<u64, Arc<[u8]>>,
     uses: u64,
     rows: u64,
     bytes: usize,
 }
 
-struct Entry {
+struct CacheEntry {
     rows: Vec<Box<[u8]>>,
     written: Instant,
     read: Instant,
@@ -95,15 +95,15 @@ struct Entry {
     used: u64,
 }
 
-impl Entry {
+impl CacheEntry {
     fn weight(&self, key: &[u8]) -> (u64, usize) {
         let bytes: usize = self.rows.iter().map(|row| row.len() + size_of_val(row)).sum();
         (self.rows.len().max(1) as u64, OVERHEAD + key.len() + bytes)
     }
 }
 
-impl Cache {
-    fn new(policy: Policy) -> Self {
+impl LookupCache {
+    fn new(policy: CachePolicy) -> Self {
         Self { policy, entries: HashMap::new(), by_use: BTreeMap::new(), uses: 0, rows: 0, bytes: 0 }
     }
 
@@ -132,7 +132,7 @@ impl Cache {
         if self.policy.misses || !rows.is_empty() {
             self.uses += 1;
             let (key, entry) =
-                (Arc::<[u8]>::from(key), Entry { rows, written: now, read: now, used: self.uses });
+                (Arc::<[u8]>::from(key), CacheEntry { rows, written: now, read: now, used: self.uses });
             let (rows, bytes) = entry.weight(&key);
             (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
             self.by_use.insert(self.uses, key.clone());
@@ -147,14 +147,24 @@ impl Cache {
     }
 }
 
-impl Cached {
-    pub fn new(inner: Box<dyn Lookup>, policy: Policy, keys: &[Field], fields: &[Field]) -> Result<Self> {
+impl CachedLookup {
+    pub fn new(
+        inner: Box<dyn Lookup>,
+        policy: CachePolicy,
+        keys: &[Field],
+        fields: &[Field],
+    ) -> Result<Self> {
         let codec = |fields: &[Field]| RowCodec::new(fields.iter().map(|field| field.ty.arrow()));
-        Ok(Self { inner, key_codec: codec(keys)?, row_codec: codec(fields)?, cache: Cache::new(policy) })
+        Ok(Self {
+            inner,
+            key_codec: codec(keys)?,
+            row_codec: codec(fields)?,
+            cache: LookupCache::new(policy),
+        })
     }
 }
 
-impl Lookup for Cached {
+impl Lookup for CachedLookup {
     fn find(&mut self, keys: Batch) -> BoxFuture<'_, Result<Batch>> {
         Box::pin(async move {
             let (encoded, now) = (self.key_codec.encode(&keys.columns)?, Instant::now());
@@ -174,7 +184,7 @@ impl Lookup for Cached {
             let found = find_some(self.inner.as_mut(), &keys, &misses).await?;
             let rows = self.row_codec.encode(&found.columns[..found.columns.len() - 1])?;
             let (mut by_key, now) = (vec![Vec::new(); keys.len], Instant::now());
-            for (row, &index) in owners(&found).iter().enumerate() {
+            for (row, &index) in key_indices(&found).iter().enumerate() {
                 by_key[index as usize].push(rows.row(row).into());
             }
             for index in misses {
@@ -193,7 +203,8 @@ impl Lookup for Cached {
 mod tests {
     use super::*;
 
-    const UNLIMITED: Policy = Policy { max_rows: None, after_write: None, after_access: None, misses: true };
+    const UNLIMITED: CachePolicy =
+        CachePolicy { max_rows: None, after_write: None, after_access: None, misses: true };
 
     fn rows(count: usize) -> Vec<Box<[u8]>> {
         vec![Box::default(); count]
@@ -201,7 +212,8 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_keys_make_room() {
-        let (mut cache, now) = (Cache::new(Policy { max_rows: Some(4), ..UNLIMITED }), Instant::now());
+        let (mut cache, now) =
+            (LookupCache::new(CachePolicy { max_rows: Some(4), ..UNLIMITED }), Instant::now());
         for (key, count) in [(b"a", 1), (b"b", 2), (b"c", 0)] {
             cache.insert(key, rows(count), now);
         }
@@ -216,8 +228,12 @@ mod tests {
     fn use_extends_a_life_only_up_to_its_end_after_the_write() {
         let (start, life) = (Instant::now(), |seconds| Some(Duration::from_secs(seconds)));
         let at = |second| start + Duration::from_secs(second);
-        let mut cache =
-            Cache::new(Policy { after_write: life(5), after_access: life(3), misses: false, ..UNLIMITED });
+        let mut cache = LookupCache::new(CachePolicy {
+            after_write: life(5),
+            after_access: life(3),
+            misses: false,
+            ..UNLIMITED
+        });
         for (key, count) in [(b"a", 1), (b"b", 1), (b"c", 0)] {
             cache.insert(key, rows(count), start);
         }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, StringArray};
 use memchr::memchr_iter;
 
-use super::{Column, Origin, Table};
-use crate::config::{Access, Address, Setting, Value};
+use super::{ColumnDefinition, ColumnOrigin, TableDefinition};
+use crate::config::{ConfigValue, OptionValue, S3Access, StorageAddress};
 use crate::error::{Error, Result};
-use crate::message::{BadRecord, Batch, Content, Raw};
+use crate::message::{BadRecord, Batch, RawBatch, RawContent};
 use crate::types::Kind;
 
 pub(super) const OPTION: &str = "scan.dead-letter.path";
@@ -31,19 +31,19 @@ const COLUMNS: [(&str, Kind); 10] = [
     ("key_base64", Kind::BYTES),
 ];
 
-impl Table {
+impl TableDefinition {
     /// The table that takes this one's bad records, if it names a folder for them.
-    pub(super) fn dead_letters(&self) -> Result<Option<Arc<Table>>> {
+    pub(super) fn dead_letters(&self) -> Result<Option<Arc<TableDefinition>>> {
         let Some(path) = self.options.get(OPTION) else { return Ok(None) };
         if self.options.get("path").is_some_and(|own| self.reads(own, path)) {
             return Err(Error::invalid("its dead letters would be read as its input")
                 .hint("put them outside its 'path'")
                 .at(path.span));
         }
-        let column = |(name, kind): (&str, Kind)| Column {
+        let column = |(name, kind): (&str, Kind)| ColumnDefinition {
             name: name.to_owned(),
             ty: kind.nullable(),
-            origin: Origin::Physical,
+            origin: ColumnOrigin::Physical,
         };
         let options = [
             ("connector", "filesystem"),
@@ -52,10 +52,11 @@ impl Table {
             ("json.encode.ignore-null-fields", "true"),
             ("sink.rolling-policy.rollover-interval", "1 min"),
         ];
-        let option = |(key, text): (&str, &str)| (key.to_owned(), Setting { text: text.to_owned(), ..*path });
+        let option =
+            |(key, text): (&str, &str)| (key.to_owned(), OptionValue { text: text.to_owned(), ..*path });
         let access =
-            Access::keys().filter_map(|(key, _)| self.options.get(&key).cloned().map(|own| (key, own)));
-        Ok(Some(Arc::new(Table {
+            S3Access::keys().filter_map(|(key, _)| self.options.get(&key).cloned().map(|own| (key, own)));
+        Ok(Some(Arc::new(TableDefinition {
             name: format!("{}{DEAD_LETTERS}", self.name),
             span: path.span,
             columns: COLUMNS.map(column).into(),
@@ -69,9 +70,9 @@ impl Table {
     }
 
     /// Whether a reader of the folder `own` would meet the files in `other`.
-    fn reads(&self, own: &Setting, other: &Setting) -> bool {
-        let path = |setting: &Setting| {
-            let Address { bucket, path } = Address::parse(&setting.text).ok()?;
+    fn reads(&self, own: &OptionValue, other: &OptionValue) -> bool {
+        let path = |setting: &OptionValue| {
+            let StorageAddress { bucket, path } = StorageAddress::parse(&setting.text).ok()?;
             Some((bucket, std::path::absolute(self.folder.join(path)).ok()?))
         };
         let is_hidden = |name: Component| matches!(name.as_os_str().as_encoded_bytes(), [b'.' | b'_', ..]);
@@ -82,23 +83,23 @@ impl Table {
 }
 
 /// A row of [`COLUMNS`] for each of the `bad` records of `raw`, which are in order.
-pub(super) fn letters(table: &str, raw: &Raw, bad: &[BadRecord]) -> Batch {
+pub(super) fn dead_letter_rows(table: &str, raw: &RawBatch, bad: &[BadRecord]) -> Batch {
     let (mut line, mut counted) = (raw.first, 0);
     let numbers = bad.iter().map(|record| {
-        let Content::Text(text) = &raw.content else { return raw.number(record.at.start) as i64 };
+        let RawContent::Text(text) = &raw.content else { return raw.record_number(record.at.start) as i64 };
         line += memchr_iter(raw.split.detected.line_end(), &text[counted..record.at.start]).count() as u64;
         counted = record.at.start;
         line as i64
     });
     let (mut lines, mut offsets) = (Int64Array::from_iter_values(numbers), Int64Array::new_null(bad.len()));
     let mut keys = None;
-    if let Content::Messages(messages) = &raw.content {
+    if let RawContent::Messages(messages) = &raw.content {
         (lines, offsets) = (offsets, lines);
         keys = Some(&messages.keys).filter(|keys| !keys.is_empty());
     }
     let records = bad.iter().map(|record| match (&raw.content, &record.values) {
         (_, Some(values)) => Some(values.as_bytes()),
-        (Content::Text(text), _) => {
+        (RawContent::Text(text), _) => {
             let text = &text[record.at.clone()];
             Some(
                 text.strip_suffix(b"\r\n")
@@ -114,7 +115,7 @@ pub(super) fn letters(table: &str, raw: &Raw, bad: &[BadRecord]) -> Batch {
         repeated(&raw.split.name),
         Arc::new(lines),
         Arc::new(offsets),
-        Arc::new(StringArray::from_iter_values(bad.iter().map(|record| record.fault.parts().0))),
+        Arc::new(StringArray::from_iter_values(bad.iter().map(|record| record.error.parts().0))),
         Arc::new(BooleanArray::from_iter(bad.iter().map(|record| Some(!record.kept)))),
     ];
     columns.extend(text_or_bytes(records));

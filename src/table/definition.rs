@@ -8,10 +8,10 @@ use crate::function::Expr;
 use crate::types::{Field, Type};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Table {
+pub(crate) struct TableDefinition {
     pub name: String,
     pub span: Span,
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnDefinition>,
     /// The event-time column, and the `WATERMARK` expression over all columns.
     pub watermark: Option<(usize, Expr)>,
     pub primary_key: Vec<usize>,
@@ -20,18 +20,18 @@ pub(crate) struct Table {
     /// What a relative path is relative to.
     pub folder: PathBuf,
     /// The partitions of a table that was handed in from Rust, which has no `connector` option.
-    pub streams: Option<crate::connector::Streams>,
+    pub streams: Option<crate::connector::StreamSource>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Column {
+pub(crate) struct ColumnDefinition {
     pub name: String,
     pub ty: Type,
-    pub origin: Origin,
+    pub origin: ColumnOrigin,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Origin {
+pub(crate) enum ColumnOrigin {
     Physical,
     /// A virtual column is read and never written.
     Metadata {
@@ -42,13 +42,13 @@ pub(crate) enum Origin {
     Computed(Expr),
 }
 
-impl Column {
+impl ColumnDefinition {
     pub fn field(&self) -> Field {
         Field::new(&self.name, self.ty.clone())
     }
 
     /// Whether an `INSERT` gives it a value.
     pub fn is_written(&self) -> bool {
-        matches!(self.origin, Origin::Physical | Origin::Metadata { is_virtual: false, .. })
+        matches!(self.origin, ColumnOrigin::Physical | ColumnOrigin::Metadata { is_virtual: false, .. })
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Table;
+use super::TableDefinition;
 use crate::config::{OptionReader, Zone, choose};
-use crate::connector::Keying;
+use crate::connector::KeyRequirement;
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::types::Field;
 
-pub(super) struct Key {
+pub(super) struct MessageKey {
     pub format: Arc<dyn Format>,
     /// By their index in the table, in the key's order.
     pub columns: Vec<usize>,
@@ -18,17 +18,17 @@ pub(super) struct Key {
     pub upsert: bool,
 }
 
-impl Key {
+impl MessageKey {
     /// Takes out of `recorded` the columns that only the key holds.
     pub fn new(
-        table: &Table,
-        keying: Keying,
+        table: &TableDefinition,
+        keying: KeyRequirement,
         value: &dyn Format,
         recorded: &mut Vec<usize>,
         options: &mut OptionReader,
         zone: Zone,
     ) -> Result<Option<Self>> {
-        let upsert = keying == Keying::Upsert;
+        let upsert = keying == KeyRequirement::Upsert;
         match (upsert, table.primary_key.is_empty(), value.updating()) {
             (true, true, _) => return Err(Error::invalid("'upsert-kafka' needs a PRIMARY KEY")),
             (true, _, true) => {

@@ -6,49 +6,51 @@ use arrow::array::{ArrayRef, BinaryArray, BooleanArray};
 use arrow::compute::nullif;
 use hashbrown::HashSet;
 
-use super::key::Key;
-use super::{Origin, Table};
+use super::key::MessageKey;
+use super::{ColumnOrigin, TableDefinition};
 use crate::config::Zone;
 use crate::connector;
 use crate::error::Result;
-use crate::format::Encoder;
-use crate::function::{Evaluator, Expr, Functions};
+use crate::format::RecordEncoder;
+use crate::function::{Evaluator, Expr, FunctionRegistry};
 use crate::message::{Batch, Change};
-use crate::operator::{Blueprint, Operator, Output};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 use crate::types::Kind;
 
 /// A format, and the columns of the input that it holds.
-type Part = (Encoder, Vec<usize>);
+type MessagePart = (RecordEncoder, Vec<usize>);
 
 #[derive(Clone)]
 pub(super) struct EncodeMessages {
-    value: Part,
-    key: Option<Part>,
+    value: MessagePart,
+    key: Option<MessagePart>,
     upsert: bool,
     /// One for each of the connector's keys.
     metadata: Vec<Expr>,
-    output: Arc<dyn connector::Output>,
+    output: Arc<dyn connector::Sink>,
 }
 
 impl EncodeMessages {
     pub fn new(
-        table: &Table,
-        value: Part,
-        key: Option<Key>,
-        output: Arc<dyn connector::Output>,
+        table: &TableDefinition,
+        value: MessagePart,
+        key: Option<MessageKey>,
+        output: Arc<dyn connector::Sink>,
         zone: Zone,
     ) -> Result<Self> {
         let metadata = |(name, kind): (&str, Kind)| {
-            let origin = Origin::Metadata { key: name.to_owned(), is_virtual: false };
+            let origin = ColumnOrigin::Metadata { key: name.to_owned(), is_virtual: false };
             let mut written = table.columns.iter().filter(|column| column.is_written()).enumerate();
             let Some((index, column)) = written.find(|(_, column)| column.origin == origin) else {
                 return Ok(Expr::null(Kind::Null));
             };
-            let cast = Functions::new(zone).cast(Expr::column(index, column.ty.clone()), &kind.nullable());
-            cast.map_err(|error| error.within(format!("column '{}'", column.name)))
+            let cast =
+                FunctionRegistry::new(zone).cast(Expr::column(index, column.ty.clone()), &kind.nullable());
+            cast.map_err(|error| error.context(format!("column '{}'", column.name)))
         };
-        let part =
-            |key: &Key| key.format.encoder(&key.fields).map(|format| (format, table.written(&key.columns)));
+        let part = |key: &MessageKey| {
+            key.format.encoder(&key.fields).map(|format| (format, table.written(&key.columns)))
+        };
         Ok(Self {
             value,
             key: key.as_ref().map(part).transpose()?,
@@ -59,18 +61,18 @@ impl EncodeMessages {
     }
 }
 
-impl Blueprint for EncodeMessages {
+impl OperatorFactory for EncodeMessages {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(MessageEncoder(self.clone(), Evaluator::new(&self.metadata)?)))
+        Ok(Box::new(EncodeMessagesOperator(self.clone(), Evaluator::new(&self.metadata)?)))
     }
 }
 
-struct MessageEncoder(EncodeMessages, Evaluator);
+struct EncodeMessagesOperator(EncodeMessages, Evaluator);
 
-impl Operator for MessageEncoder {
-    fn process(&mut self, _: usize, rows: Batch, out: &mut Output) -> Result<()> {
+impl Operator for EncodeMessagesOperator {
+    fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput) -> Result<()> {
         let Self(EncodeMessages { value, key, upsert, output, .. }, metadata) = self;
-        let encode = |(format, columns): &Part| {
+        let encode = |(format, columns): &MessagePart| {
             format.messages(&Batch { columns: rows.select(columns), ..rows.clone() })
         };
         let keys = key.as_ref().map_or_else(|| Ok(BinaryArray::new_null(rows.len)), encode)?;

@@ -2,28 +2,28 @@
 //!
 //! Options are checked when a table is used, as in Flink, and always before the job starts.
 
-mod answer;
-mod assembly;
+mod bad_records;
 mod cache;
 mod dead_letter;
 mod decoder;
 mod definition;
 mod key;
+mod key_value;
 mod lookup;
+mod lookup_response;
 mod messages;
-mod pairing;
 mod printout;
-mod screen;
+mod resolved;
 mod sink;
 mod source;
 mod split_order;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use bad_records::BadRecordHandler;
 pub(crate) use dead_letter::DEAD_LETTERS;
-pub(crate) use definition::{Column, Origin, Table};
-pub(crate) use lookup::{Retry, lookups};
+pub(crate) use definition::{ColumnDefinition, ColumnOrigin, TableDefinition};
+pub(crate) use lookup::{LookupRetry, lookup_factory};
 pub(crate) use printout::Printout;
-pub(crate) use screen::Screen;
-pub(crate) use sink::Sink;
-pub(crate) use source::Source;
+pub(crate) use sink::TableSink;
+pub(crate) use source::TableSource;

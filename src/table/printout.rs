@@ -7,9 +7,9 @@ use arrow::array::{ArrayRef, BinaryArray, StringArray};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::format::{self, Encoder};
+use crate::format::{self, RecordEncoder};
 use crate::message::Batch;
-use crate::operator::{Blueprint, Operator, Output};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 use crate::text::escape_controls;
 use crate::types::{Field, Kind};
 
@@ -39,7 +39,7 @@ impl Printout {
         Batch::new(op.into_iter().chain(batch.columns).collect(), batch.len)
     }
 
-    pub fn encoder(self, fields: &[Field]) -> Arc<dyn Blueprint> {
+    pub fn encoder(self, fields: &[Field]) -> Arc<dyn OperatorFactory> {
         Arc::new(self.encode(fields))
     }
 
@@ -52,24 +52,24 @@ impl Printout {
         self.csv.then(line).transpose()
     }
 
-    fn encode(self, fields: &[Field]) -> Encode {
+    fn encode(self, fields: &[Field]) -> EncodePrintout {
         let fields = self.fields(fields);
         let encoder = if self.csv {
             format::csv_for_results(&fields, self.with_op.into())
         } else {
             format::json_for_results(&fields)
         };
-        Encode { printout: self, encoder }
+        EncodePrintout { printout: self, encoder }
     }
 }
 
 #[derive(Clone)]
-struct Encode {
+struct EncodePrintout {
     printout: Printout,
-    encoder: Encoder,
+    encoder: RecordEncoder,
 }
 
-impl Encode {
+impl EncodePrintout {
     /// They hold nothing that a terminal would obey.
     fn lines(&self, batch: Batch) -> Result<BinaryArray> {
         let lines = self.encoder.lines(&self.printout.rows(batch))?;
@@ -97,14 +97,14 @@ fn escape_json(lines: &str) -> Cow<'_, str> {
     escape_controls(lines, "\n", |c| format!("\\u{:04X}", u32::from(c)))
 }
 
-impl Blueprint for Encode {
+impl OperatorFactory for EncodePrintout {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Operator for Encode {
-    fn process(&mut self, _port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for EncodePrintout {
+    fn process(&mut self, _port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let len = batch.len;
         out.push(Batch::new(vec![Arc::new(self.lines(batch)?)], len));
         Ok(())

@@ -3,65 +3,66 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::assembly::Assembly;
 use super::messages::EncodeMessages;
-use super::{Column, Origin, Table};
+use super::resolved::ResolvedTable;
+use super::{ColumnDefinition, ColumnOrigin, TableDefinition};
 use crate::config::TableConfig;
-use crate::connector::{self, Publish};
+use crate::connector::{self, PublishMode};
 use crate::error::{Error, Result};
-use crate::format::Encoder;
+use crate::format::RecordEncoder;
 use crate::function::Expr;
-use crate::message::{Batch, Committer, Container, Writer};
-use crate::operator::{Blueprint, Operator, Output};
+use crate::message::{Batch, Committer, Container, SinkWriter};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 
-/// Its input is the columns that [`Column::is_written`].
-pub(crate) struct Sink {
+/// Its input is the columns that [`ColumnDefinition::is_written`].
+pub(crate) struct TableSink {
     pub connector: &'static str,
     pub writers: usize,
     pub takes_updates: bool,
     /// The columns by which a row replaces an earlier one, if it does.
     pub upsert_key: Option<Vec<usize>>,
     /// Turns rows into what the writers take. It runs in the stage that made the rows.
-    pub encoder: Arc<dyn Blueprint>,
-    output: Arc<dyn connector::Output>,
-    publish: Publish,
+    pub encoder: Arc<dyn OperatorFactory>,
+    output: Arc<dyn connector::Sink>,
+    publish: PublishMode,
 }
 
-impl Sink {
+impl TableSink {
     /// `overwrite` is given for `INSERT OVERWRITE`, with the values of a partition that it names in full.
     /// `bounded` is whether the job is known to end, and `updating` whether it retracts rows.
     pub fn new(
-        table: &Arc<Table>,
+        table: &Arc<TableDefinition>,
         overwrite: Option<&[Expr]>,
         bounded: bool,
         updating: bool,
         config: &TableConfig,
     ) -> Result<Self> {
         let publish = match (overwrite.is_some(), bounded) {
-            (true, _) => Publish::Overwriting,
-            (false, true) => Publish::AtTheEnd,
-            (false, false) => Publish::Periodically,
+            (true, _) => PublishMode::Overwriting,
+            (false, true) => PublishMode::AtTheEnd,
+            (false, false) => PublishMode::Periodically,
         };
         Self::assemble(table, publish, overwrite.unwrap_or_default(), updating, config)
-            .map_err(|error| table.blame(error))
+            .map_err(|error| table.error_context(error))
     }
 
     fn assemble(
-        table: &Table,
-        publish: Publish,
+        table: &TableDefinition,
+        publish: PublishMode,
         partition: &[Expr],
         updating: bool,
         config: &TableConfig,
     ) -> Result<Self> {
-        let Assembly { name, connector, format, key, recorded, writers, .. } = Assembly::new(table, config)?;
+        let ResolvedTable { name, connector, format, key, recorded, writers, .. } =
+            ResolvedTable::new(table, config)?;
         let mut output =
-            connector.output.ok_or_else(|| Error::invalid(format!("a '{name}' table cannot be written")))?;
-        if publish == Publish::Overwriting && !output.overwrite(partition)? {
+            connector.sink.ok_or_else(|| Error::invalid(format!("a '{name}' table cannot be written")))?;
+        if publish == PublishMode::Overwriting && !output.overwrite(partition)? {
             return Err(
                 Error::unsupported(format!("INSERT OVERWRITE of a '{name}' table")).hint("use INSERT INTO")
             );
         }
-        if let Some(key) = config.state_key().filter(|_| publish == Publish::Overwriting) {
+        if let Some(key) = config.state_key().filter(|_| publish == PublishMode::Overwriting) {
             return Err(Error::unsupported("INSERT OVERWRITE in a job with checkpoints")
                 .hint(format!("use INSERT INTO, or RESET '{key}'")));
         }
@@ -78,13 +79,13 @@ impl Sink {
             None => None,
         };
         if let Some(container) = &container {
-            output.pack_with(container.clone());
+            output.set_container(container.clone());
         }
-        let output = Arc::<dyn connector::Output>::from(output);
+        let output = Arc::<dyn connector::Sink>::from(output);
         output.check()?;
         let writable = output.metadata();
-        let is_refused = |column: &&Column| match &column.origin {
-            Origin::Metadata { key, is_virtual } => {
+        let is_refused = |column: &&ColumnDefinition| match &column.origin {
+            ColumnOrigin::Metadata { key, is_virtual } => {
                 !is_virtual && writable.iter().all(|(name, _)| name != key)
             }
             _ => false,
@@ -105,10 +106,10 @@ impl Sink {
             takes_updates: upsert.is_some() || format.is_none_or(|format| format.updating()),
             upsert_key: upsert.map(|key| table.written(&key.columns)).or_else(|| output.upsert_key()),
             encoder: match encoder {
-                Some(value) if connector.keying.is_some() => {
+                Some(value) if connector.key_requirement.is_some() => {
                     Arc::new(EncodeMessages::new(table, (value, recorded), key, output.clone(), config.zone)?)
                 }
-                format => Arc::new(Encode { format, container, recorded, output: output.clone() }),
+                format => Arc::new(EncodeRecords { format, container, recorded, output: output.clone() }),
             },
             output,
             publish,
@@ -120,11 +121,11 @@ impl Sink {
     }
 
     pub fn overwrites(&self) -> bool {
-        self.publish == Publish::Overwriting
+        self.publish == PublishMode::Overwriting
     }
 
     /// `job` is given if the job takes checkpoints. It is a UUID that this sink has in all its runs.
-    pub fn writer(&self, job: Option<&str>) -> Result<Box<dyn Writer>> {
+    pub fn writer(&self, job: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         self.output.writer(self.publish, job)
     }
 
@@ -134,23 +135,23 @@ impl Sink {
 }
 
 #[derive(Clone)]
-struct Encode {
+struct EncodeRecords {
     /// At most one of these makes the records.
-    format: Option<Encoder>,
+    format: Option<RecordEncoder>,
     container: Option<Arc<dyn Container>>,
     /// The columns of the input that go into the records.
     recorded: Vec<usize>,
-    output: Arc<dyn connector::Output>,
+    output: Arc<dyn connector::Sink>,
 }
 
-impl Blueprint for Encode {
+impl OperatorFactory for EncodeRecords {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Operator for Encode {
-    fn process(&mut self, _: usize, rows: Batch, out: &mut Output) -> Result<()> {
+impl Operator for EncodeRecords {
+    fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput) -> Result<()> {
         let mut prepared = self.output.prepare(&rows)?;
         let rows = Batch { columns: rows.select(&self.recorded), ..rows };
         if let Some(format) = &self.format {
@@ -163,7 +164,7 @@ impl Operator for Encode {
     }
 }
 
-impl fmt::Debug for Encode {
+impl fmt::Debug for EncodeRecords {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Encode").field("recorded", &self.recorded).finish_non_exhaustive()
     }

@@ -3,23 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::assembly::Assembly;
-use super::decoder::{Filler, WithConstants};
-use super::key::Key;
-use super::pairing::Pairing;
-use super::screen::Screen;
+use super::bad_records::BadRecordHandler;
+use super::decoder::{ConstantColumn, WithConstants};
+use super::key::MessageKey;
+use super::key_value::KeyValueDecoder;
+use super::resolved::ResolvedTable;
 use super::split_order::{MODIFIED, WithSplitOrder};
-use super::{Origin, Table};
+use super::{ColumnOrigin, TableDefinition};
 use crate::config::{ScanShuffle, TableConfig};
-use crate::connector::{Constant, Input, Scan};
+use crate::connector::{ScanContext, Source, SplitConstant};
 use crate::error::{Error, Result};
 use crate::format::Format;
-use crate::function::{Expr, Functions};
-use crate::message::{Bookmarks, Decoder, FileStates, Splits, Unpacker, change_event};
+use crate::function::{Expr, FunctionRegistry};
+use crate::message::{Decoder, DiscoveredSplits, FileStates, SplitOffsets, Unpacker, change_event};
 use crate::types::Kind;
 
 /// Making one checks every option and opens nothing.
-pub(crate) struct Source {
+pub(crate) struct TableSource {
     pub shuffle: ScanShuffle,
     pub readers: usize,
     pub decoders: usize,
@@ -39,32 +39,32 @@ pub(crate) struct Source {
     /// The connector and the format, for `EXPLAIN`.
     pub connector: &'static str,
     pub format: &'static str,
-    pub screen: Screen,
+    pub bad_record_handler: BadRecordHandler,
     /// Where its bad records are written.
-    pub dead_letters: Option<Arc<Table>>,
-    table: Arc<Table>,
-    input: Box<dyn Input>,
-    scan: Scan,
+    pub dead_letters: Option<Arc<TableDefinition>>,
+    table: Arc<TableDefinition>,
+    input: Box<dyn Source>,
+    scan: ScanContext,
     codec: Option<Arc<dyn Format>>,
-    key: Option<Key>,
+    key: Option<MessageKey>,
     /// The columns that the records hold, and those that are asked of them and of the keys.
     recorded: Vec<usize>,
     decoded: Vec<usize>,
-    fillers: Vec<Filler>,
+    constant_columns: Vec<ConstantColumn>,
 }
 
-impl Source {
+impl TableSource {
     /// `columns` are the ones to decode, by their index in the table. None is computed.
-    pub fn new(table: &Arc<Table>, columns: &[usize], config: &TableConfig) -> Result<Self> {
-        Self::assemble(table, columns, config).map_err(|error| table.blame(error))
+    pub fn new(table: &Arc<TableDefinition>, columns: &[usize], config: &TableConfig) -> Result<Self> {
+        Self::assemble(table, columns, config).map_err(|error| table.error_context(error))
     }
 
-    fn assemble(table: &Arc<Table>, columns: &[usize], config: &TableConfig) -> Result<Self> {
-        let assembly = Assembly::new(table, config)?;
-        let Assembly { name, connector, format, key, recorded, readers, batch_size, .. } = assembly;
-        let [of_value, of_key] = assembly.tolerances;
+    fn assemble(table: &Arc<TableDefinition>, columns: &[usize], config: &TableConfig) -> Result<Self> {
+        let resolved = ResolvedTable::new(table, config)?;
+        let ResolvedTable { name, connector, format, key, recorded, readers, batch_size, .. } = resolved;
+        let [of_value, of_key] = resolved.tolerances;
         let input =
-            connector.input.ok_or_else(|| Error::invalid(format!("a '{name}' table cannot be read")))?;
+            connector.source.ok_or_else(|| Error::invalid(format!("a '{name}' table cannot be read")))?;
         input.check()?;
         let readers = input.max_open_splits().map_or(readers, |most| readers.min(most));
         if let Some(key) = config.state_key().filter(|_| !input.can_resume()) {
@@ -74,23 +74,23 @@ impl Source {
         let is_stored =
             |column: &usize| recorded.contains(column) || key.iter().any(|key| key.columns.contains(column));
         let upsert = key.as_ref().is_some_and(|key| key.upsert);
-        let (mut constants, mut fillers) = (Vec::new(), Vec::new());
+        let (mut constants, mut constant_columns) = (Vec::new(), Vec::new());
         for (index, column) in table.columns.iter().enumerate() {
             let (constant, kind) = match &column.origin {
-                Origin::Metadata { key, .. } => metadata(input.as_ref(), key)?,
-                Origin::Physical if !is_stored(&index) => {
-                    (Constant::Partition(column.name.clone()), Kind::STRING)
+                ColumnOrigin::Metadata { key, .. } => metadata(input.as_ref(), key)?,
+                ColumnOrigin::Physical if !is_stored(&index) => {
+                    (SplitConstant::Partition(column.name.clone()), Kind::STRING)
                 }
                 _ => continue,
             };
-            let cast = Functions::new(config.zone).cast(Expr::column(0, kind.nullable()), &column.ty);
-            let cast = cast.map_err(|error| error.within(format!("column '{}'", column.name)))?;
+            let cast = FunctionRegistry::new(config.zone).cast(Expr::column(0, kind.nullable()), &column.ty);
+            let cast = cast.map_err(|error| error.context(format!("column '{}'", column.name)))?;
             if let Some(position) = columns.iter().position(|&asked| asked == index) {
                 constants.push((index, constant));
-                fillers.push(Filler { position, index, field: column.field(), cast });
+                constant_columns.push(ConstantColumn { position, index, field: column.field(), cast });
             }
         }
-        fillers.sort_by_key(|filler| filler.position);
+        constant_columns.sort_by_key(|constant_column| constant_column.position);
         let fields = table.fields(&recorded);
         let framer = format.clone().map(|format| Arc::new(move || format.framer(&fields)) as _);
         let container = match format.as_ref().filter(|_| connector.files) {
@@ -104,28 +104,28 @@ impl Source {
         let updating = upsert || format.as_ref().is_some_and(|format| format.updating());
         let by_key = updating && !upsert && !table.primary_key.is_empty();
         if by_key && connector.files && !input.bounded() {
-            constants.push((MODIFIED, Constant::Metadata("file.modification-time")));
+            constants.push((MODIFIED, SplitConstant::Metadata("file.modification-time")));
         }
         let dead_letters = table.dead_letters()?;
         let decoded: Vec<usize> = columns.iter().copied().filter(is_stored).collect();
         let fields = table.fields(&decoded);
         let source = Self {
-            screen: Screen {
+            bad_record_handler: BadRecordHandler {
                 table: table.name.clone(),
                 fields: table.fields(columns),
                 value: of_value,
                 key: of_key,
-                sets_aside: dead_letters.is_some(),
+                writes_dead_letters: dead_letters.is_some(),
                 time: event_time(table, columns).filter(|_| !config.batch_mode),
                 updating,
                 upsert: upsert || by_key,
             },
             dead_letters,
-            shuffle: assembly.shuffle,
+            shuffle: resolved.shuffle,
             readers,
-            decoders: assembly.decoders,
+            decoders: resolved.decoders,
             batch_size,
-            idle_timeout: assembly.idle_timeout,
+            idle_timeout: resolved.idle_timeout,
             bounded: input.bounded(),
             upsert,
             updating,
@@ -135,12 +135,20 @@ impl Source {
             format: format.as_ref().map_or("rows", |format| format.name()),
             table: table.clone(),
             input,
-            scan: Scan { readers, batch_size, fields, constants, keys: key.is_some(), framer, container },
+            scan: ScanContext {
+                readers,
+                batch_size,
+                fields,
+                constants,
+                keys: key.is_some(),
+                framer,
+                container,
+            },
             codec: format,
             decoded,
             key,
             recorded,
-            fillers,
+            constant_columns,
         };
         // A format refuses the types that it cannot hold when it makes a decoder.
         source.decoder()?;
@@ -148,18 +156,18 @@ impl Source {
     }
 
     /// Whether its dead letters hold only the columns that were decoded, for want of a record's bytes.
-    pub fn letters_are_rows(&self) -> bool {
+    pub fn dead_letters_are_rows(&self) -> bool {
         self.dead_letters.is_some() && (self.codec.is_none() || self.scan.container.is_some())
     }
 
     /// Lists the splits, when the job starts.
-    pub fn splits(&self, saved: &Bookmarks) -> Result<Splits> {
+    pub fn splits(&self, saved: &SplitOffsets) -> Result<DiscoveredSplits> {
         self.resume(saved, &FileStates::new())
     }
 
     /// The same, where a checkpoint also holds the state of the table's files.
-    pub fn resume(&self, saved: &Bookmarks, files: &FileStates) -> Result<Splits> {
-        self.input.resume(&self.scan, saved, files).map_err(|error| self.table.blame(error))
+    pub fn resume(&self, saved: &SplitOffsets, files: &FileStates) -> Result<DiscoveredSplits> {
+        self.input.resume(&self.scan, saved, files).map_err(|error| self.table.error_context(error))
     }
 
     /// The most splits that one reader may have open, if the connector limits them.
@@ -168,13 +176,13 @@ impl Source {
     }
 
     /// Whether another process can read it.
-    pub fn can_leave(&self) -> bool {
-        self.input.can_leave()
+    pub fn can_run_on_workers(&self) -> bool {
+        self.input.can_run_on_workers()
     }
 
     /// Hears how far a stored checkpoint has read.
-    pub fn checkpointed(&self, bookmarks: &Bookmarks) {
-        self.input.checkpointed(bookmarks);
+    pub fn notify_checkpoint_complete(&self, split_offsets: &SplitOffsets) {
+        self.input.notify_checkpoint_complete(split_offsets);
     }
 
     /// Whether it is read in a format whose records are changes. Its splits may then retract each other's rows.
@@ -218,7 +226,7 @@ impl Source {
                     format.decoder(&fields, &columns)?
                 };
                 match &self.key {
-                    Some(key) => Box::new(Pairing::new(values, key, in_key)?),
+                    Some(key) => Box::new(KeyValueDecoder::new(values, key, in_key)?),
                     None => values,
                 }
             }
@@ -227,7 +235,7 @@ impl Source {
                 decoder.ok_or_else(|| Error::internal("a source without a decoder"))?
             }
         };
-        let rows = Box::new(WithConstants::new(records, &self.fillers)?);
+        let rows = Box::new(WithConstants::new(records, &self.constant_columns)?);
         if !self.by_key {
             return Ok(rows);
         }
@@ -242,11 +250,11 @@ fn positions(columns: &[usize], among: &[usize]) -> Vec<usize> {
 }
 
 /// The name of the table's event time, and its value over the decoded `columns`.
-fn event_time(table: &Table, columns: &[usize]) -> Option<(String, Expr)> {
+fn event_time(table: &TableDefinition, columns: &[usize]) -> Option<(String, Expr)> {
     let (index, _) = table.watermark.as_ref()?;
     let column = &table.columns[*index];
     let expr = match &column.origin {
-        Origin::Computed(expr) => expr.clone(),
+        ColumnOrigin::Computed(expr) => expr.clone(),
         _ => Expr::column(*index, column.ty.clone()),
     };
     let position = |column: usize| columns.iter().position(|&decoded| decoded == column);
@@ -254,10 +262,10 @@ fn event_time(table: &Table, columns: &[usize]) -> Option<(String, Expr)> {
     is_decoded.then(|| (column.name.clone(), expr.remap(|column| position(column).unwrap_or_default())))
 }
 
-fn metadata(input: &dyn Input, key: &str) -> Result<(Constant, Kind)> {
+fn metadata(input: &dyn Source, key: &str) -> Result<(SplitConstant, Kind)> {
     let known = input.metadata();
     let found = known.iter().find(|(name, _)| *name == key);
     let (key, kind) =
         found.ok_or_else(|| Error::unknown("metadata key", key, known.iter().map(|(name, _)| name)))?;
-    Ok((Constant::Metadata(key), kind.clone()))
+    Ok((SplitConstant::Metadata(key), kind.clone()))
 }

@@ -8,7 +8,7 @@ use arrow::array::BinaryArray;
 use datafusion_common::ScalarValue;
 
 use crate::error::Result;
-use crate::message::{Decoded, Decoder, Raw};
+use crate::message::{DecodedBatch, Decoder, RawBatch};
 
 /// The index, which no column has, under which a watched file tells when it was written.
 pub(super) const MODIFIED: usize = usize::MAX;
@@ -52,7 +52,7 @@ fn sort_key(modified: i64, name: &str) -> Vec<u8> {
 }
 
 impl Decoder for WithSplitOrder {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
         let mut decoded = self.records.decode(raw)?;
         let modified = match raw.split.constants.iter().find(|(index, _)| *index == MODIFIED) {
             Some(&(_, ScalarValue::TimestampMillisecond(Some(time), _))) => time,
@@ -64,7 +64,7 @@ impl Decoder for WithSplitOrder {
         Ok(decoded)
     }
 
-    fn extents(&mut self, raw: &Raw) -> Result<Vec<Range<usize>>> {
-        self.records.extents(raw)
+    fn record_ranges(&mut self, raw: &RawBatch) -> Result<Vec<Range<usize>>> {
+        self.records.record_ranges(raw)
     }
 }

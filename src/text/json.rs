@@ -3,18 +3,18 @@
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::NullBuffer;
 
-use super::{NullKey, ScalarWriter, Style, scalar_writer};
+use super::{NullKey, ScalarWriter, TextStyle, scalar_writer};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind};
 
 /// Writes any row of one column as a JSON value. Make one for each batch.
 pub(crate) struct JsonWriter<'a> {
     nulls: Option<NullBuffer>,
-    shape: Shape<'a>,
-    style: &'a Style,
+    shape: JsonValueWriter<'a>,
+    style: &'a TextStyle,
 }
 
-enum Shape<'a> {
+enum JsonValueWriter<'a> {
     Bare(ScalarWriter<'a>),
     /// Bare, but for `NaN` and the infinities.
     Float(ScalarWriter<'a>),
@@ -28,31 +28,34 @@ enum Shape<'a> {
 }
 
 impl<'a> JsonWriter<'a> {
-    pub fn new(array: &'a dyn Array, kind: &Kind, style: &'a Style) -> Self {
+    pub fn new(array: &'a dyn Array, kind: &Kind, style: &'a TextStyle) -> Self {
         let map = |key: &Kind, value: &Kind| {
             let map = array.as_map();
             let pair = [Self::new(map.keys(), key, style), Self::new(map.values(), value, style)];
-            Shape::Map(map.value_offsets(), Box::new(pair))
+            JsonValueWriter::Map(map.value_offsets(), Box::new(pair))
         };
         let shape = match (kind, scalar_writer(array, kind, style)) {
             (Kind::Array(element), _) => {
                 let list = array.as_list::<i32>();
-                Shape::Array(list.value_offsets(), Box::new(Self::new(list.values(), &element.kind, style)))
+                JsonValueWriter::Array(
+                    list.value_offsets(),
+                    Box::new(Self::new(list.values(), &element.kind, style)),
+                )
             }
             (Kind::Map(key, value), _) => map(&key.kind, &value.kind),
             (Kind::Multiset(element), _) => map(&element.kind, &Kind::Int),
             (Kind::Row(fields), _) => Self::object(array.as_struct().columns(), fields, style).shape,
-            (Kind::Float | Kind::Double, Some(write)) => Shape::Float(write),
-            (Kind::Boolean | Kind::Months | Kind::Millis, Some(write)) => Shape::Bare(write),
-            (_, Some(write)) if kind.is_numeric() => Shape::Bare(write),
-            (_, Some(write)) if !kind.is_string() => Shape::Quoted(write),
-            _ => Shape::String(array.as_string()),
+            (Kind::Float | Kind::Double, Some(write)) => JsonValueWriter::Float(write),
+            (Kind::Boolean | Kind::Months | Kind::Millis, Some(write)) => JsonValueWriter::Bare(write),
+            (_, Some(write)) if kind.is_numeric() => JsonValueWriter::Bare(write),
+            (_, Some(write)) if !kind.is_string() => JsonValueWriter::Quoted(write),
+            _ => JsonValueWriter::String(array.as_string()),
         };
         Self { nulls: array.logical_nulls(), shape, style }
     }
 
     /// Writes each row of several columns as one object.
-    pub fn object(columns: &'a [ArrayRef], fields: &[Field], style: &'a Style) -> Self {
+    pub fn object(columns: &'a [ArrayRef], fields: &[Field], style: &'a TextStyle) -> Self {
         let mut members: Vec<_> = fields.iter().zip(columns).collect();
         if style.sort_keys {
             members.sort_by_key(|(field, _)| &field.name);
@@ -63,7 +66,7 @@ impl<'a> JsonWriter<'a> {
             name.push(b':');
             (name, Self::new(column, &field.ty.kind, style))
         });
-        Self { nulls: None, shape: Shape::Object(members.collect()), style }
+        Self { nulls: None, shape: JsonValueWriter::Object(members.collect()), style }
     }
 
     pub fn is_null(&self, row: usize) -> bool {
@@ -75,21 +78,21 @@ impl<'a> JsonWriter<'a> {
         let start = out.len();
         match &self.shape {
             _ if self.is_null(row) => out.extend_from_slice(b"null"),
-            Shape::Bare(write) => write(out, row),
-            Shape::Float(write) => {
+            JsonValueWriter::Bare(write) => write(out, row),
+            JsonValueWriter::Float(write) => {
                 write(out, row);
                 if out.last().is_some_and(u8::is_ascii_alphabetic) {
                     out.insert(start, b'"');
                     out.push(b'"');
                 }
             }
-            Shape::Quoted(write) => {
+            JsonValueWriter::Quoted(write) => {
                 out.push(b'"');
                 write(out, row);
                 out.push(b'"');
             }
-            Shape::String(values) => write_json_string(out, values.value(row)),
-            Shape::Array(offsets, elements) => {
+            JsonValueWriter::String(values) => write_json_string(out, values.value(row)),
+            JsonValueWriter::Array(offsets, elements) => {
                 out.push(b'[');
                 for element in offsets[row]..offsets[row + 1] {
                     elements.write(out, element as usize)?;
@@ -97,11 +100,11 @@ impl<'a> JsonWriter<'a> {
                 }
                 close(out, b']');
             }
-            Shape::Map(offsets, pair) => {
+            JsonValueWriter::Map(offsets, pair) => {
                 let [keys, values] = &**pair;
                 let mut entries = offsets[row] as usize..offsets[row + 1] as usize;
                 out.push(b'{');
-                if let (Shape::String(names), true) = (&keys.shape, self.style.sort_keys) {
+                if let (JsonValueWriter::String(names), true) = (&keys.shape, self.style.sort_keys) {
                     let mut sorted: Vec<usize> = entries.collect();
                     sorted.sort_by_key(|&entry| names.value(entry));
                     sorted.into_iter().try_for_each(|entry| keys.write_entry(out, values, entry))?;
@@ -110,7 +113,7 @@ impl<'a> JsonWriter<'a> {
                 }
                 close(out, b'}');
             }
-            Shape::Object(members) => {
+            JsonValueWriter::Object(members) => {
                 out.push(b'{');
                 for (name, value) in members {
                     if !(self.style.omit_nulls && value.is_null(row)) {

@@ -20,5 +20,5 @@ pub(crate) use json::{JsonWriter, write_json_string};
 pub(crate) use number::{parse_float, parse_integer, significant_digits, trim, write_float};
 pub(crate) use printable::{escape_controls, printable};
 pub(crate) use scalar::{ScalarWriter, scalar_writer};
-pub(crate) use style::{NullKey, Style};
+pub(crate) use style::{NullKey, TextStyle};
 pub(crate) use time::{Timestamp, parse_date, parse_time, write_time};

@@ -4,7 +4,7 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::*;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::Style;
+use super::TextStyle;
 use super::decimal::{write_decimal, write_decimal_stripped};
 use super::number::{write_float, write_integer};
 use super::time::{Timestamp, write_date, write_time};
@@ -17,7 +17,7 @@ pub(crate) type ScalarWriter<'a> = Box<dyn Fn(&mut Vec<u8>, usize) + 'a>;
 pub(crate) fn scalar_writer<'a>(
     array: &'a dyn Array,
     kind: &Kind,
-    style: &Style,
+    style: &TextStyle,
 ) -> Option<ScalarWriter<'a>> {
     fn each<'a, T: ArrowPrimitiveType>(
         array: &'a dyn Array,

@@ -2,7 +2,7 @@
 
 /// The default is that of Flink's `json` format.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Style {
+pub(crate) struct TextStyle {
     /// `100.00`, rather than `1E+2`.
     pub plain_decimals: bool,
     /// A `T` between date and time, rather than a space.

@@ -18,13 +18,13 @@ const BEFORE_A_TABLE: &[&str] = &["DESC", "DESCRIBE", "FROM", "INTO", "JOIN", "O
 
 /// The names that the session knows.
 #[derive(Default)]
-pub(super) struct Names {
+pub(super) struct CompletionNames {
     /// Each table or view, with its columns.
     pub relations: BTreeMap<String, Vec<String>>,
     pub functions: Vec<String>,
 }
 
-impl Names {
+impl CompletionNames {
     /// Where the word before the `cursor` starts, and what it may become.
     pub fn offer(&self, text: &str, cursor: usize) -> (usize, Vec<String>) {
         let statement = unfinished(&text[..cursor]);
@@ -100,7 +100,7 @@ mod tests {
         let relation =
             |name: &str, columns: &[&str]| (name.to_owned(), columns.iter().map(|&c| c.to_owned()).collect());
         let relations = [relation("clicks", &["country", "user id"]), relation("shops", &["county"])].into();
-        let names = Names { relations, functions: vec!["COUNT".to_owned()] };
+        let names = CompletionNames { relations, functions: vec!["COUNT".to_owned()] };
         for (marked, offered) in [
             ("sel^", "select"),
             ("SELECT 1; SHOW TAB^", "TABLE TABLES"),

@@ -12,16 +12,16 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use complete::Names;
+use complete::CompletionNames;
 use prompt::Prompt;
-use split::{Command, command, first_statement};
+use split::{ShellCommand, command, first_statement};
 
 use super::print::PrintArgs;
-use super::script::{Script, Settings, warn_without_effect};
+use super::script::{Script, SettingArgs, warn_without_effect};
 use super::{interrupt, run, write_err, write_out};
 use crate::environment::TableEnvironment;
 use crate::error::{Error, Result};
-use crate::runtime::Scope;
+use crate::runtime::MatchScope;
 use crate::sql::{MAX_SCRIPT, check_size};
 
 const HELP: &str = "\
@@ -47,7 +47,7 @@ pub(super) struct ShellArgs {
     #[arg(short, long, value_name = "FILE.sql")]
     init: Option<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingArgs,
     #[command(flatten)]
     print: PrintArgs,
 }
@@ -71,7 +71,7 @@ pub(super) fn shell(args: &ShellArgs, script: &mut Script) -> Result<()> {
     let mut shell = Shell { print, environment, script, warned: BTreeSet::new(), confirms: false };
     if let Some(file) = &args.init {
         let text = shell.script.open(file, &mut shell.environment)?;
-        if shell.enter(&text)?.is_break() || interrupt::happened() {
+        if shell.enter(&text)?.is_break() || interrupt::was_interrupted() {
             return Ok(());
         }
     }
@@ -91,13 +91,13 @@ impl Shell<'_> {
             env!("CARGO_PKG_VERSION"),
             ". End a statement with ';'. Type HELP for more, or QUIT."
         ));
-        while interrupt::carry_on()?
+        while interrupt::reset()?
             && let Some(entry) = prompt.read(self.names()?)?
         {
             self.script.begin("<prompt>");
             match self.enter(&entry) {
                 Ok(ControlFlow::Break(())) => break,
-                Ok(_) if interrupt::happened() => write_err("Cancelled."),
+                Ok(_) if interrupt::was_interrupted() => write_err("Cancelled."),
                 Ok(_) => {}
                 Err(error) => self.script.report(&error),
             }
@@ -111,7 +111,7 @@ impl Shell<'_> {
     fn piped(&mut self) -> Result<()> {
         self.script.begin("<stdin>");
         let mut pending = String::new();
-        while !interrupt::happened() {
+        while !interrupt::was_interrupted() {
             let start = pending.len();
             let read = io::stdin().lock().take(MAX_SCRIPT as u64 + 1).read_line(&mut pending);
             if read.map_err(|error| Error::invalid(format!("cannot read stdin: {error}")))? == 0 {
@@ -119,7 +119,7 @@ impl Shell<'_> {
             }
             check_size(pending.len())?;
             if pending[start..].contains(';')
-                || command(&pending[start..]).is_some_and(|c| c != Command::Nothing)
+                || command(&pending[start..]).is_some_and(|c| c != ShellCommand::Nothing)
             {
                 let rest = split::unfinished(&pending);
                 let whole = pending.len() - if command(rest).is_some() { 0 } else { rest.len() };
@@ -131,26 +131,26 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn names(&self) -> Result<Names> {
+    fn names(&self) -> Result<CompletionNames> {
         let functions =
             self.environment.session.functions.listed(false).into_iter().map(str::to_owned).collect();
-        Ok(Names { relations: self.environment.relations()?, functions })
+        Ok(CompletionNames { relations: self.environment.relations()?, functions })
     }
 
     /// Runs statements until one fails or is cancelled. The last needs no `;`.
     fn enter(&mut self, text: &str) -> Result<ControlFlow<()>> {
         let mut text = text.trim_start_matches('\u{feff}');
-        while !text.is_empty() && !interrupt::happened() {
+        while !text.is_empty() && !interrupt::was_interrupted() {
             let (statement, rest) = first_statement(text).unwrap_or((text, ""));
             self.environment.session.origin = self.script.extend(statement);
             let outcome = match command(statement) {
-                Some(Command::Quit) => return Ok(ControlFlow::Break(())),
-                Some(Command::Help) => write_out(HELP.as_bytes()),
-                Some(Command::Nothing) => Ok(()),
+                Some(ShellCommand::Quit) => return Ok(ControlFlow::Break(())),
+                Some(ShellCommand::Help) => write_out(HELP.as_bytes()),
+                Some(ShellCommand::Nothing) => Ok(()),
                 None => self.execute(statement),
             };
             // Nobody may want the rows any more, but an `INSERT` further on is still to be done.
-            outcome.or_else(|error| if error.is_closed() { Ok(()) } else { Err(error) })?;
+            outcome.or_else(|error| if error.is_stdout_closed() { Ok(()) } else { Err(error) })?;
             text = rest;
         }
         Ok(ControlFlow::Continue(()))
@@ -160,25 +160,25 @@ impl Shell<'_> {
         // On a copy, so that a `CREATE TABLE AS` whose query cannot be planned creates nothing.
         let mut next = self.environment.clone();
         let mut jobs = next.plan(statement)?;
-        next.find_state(&mut jobs, Scope::Session)?;
+        next.find_state(&mut jobs, MatchScope::Session)?;
         self.environment = next;
         self.warn();
         let is_silent = jobs.iter().all(|job| job.shape.is_none());
         let is_query = jobs.iter().all(|job| job.identity.is_select());
         let outcome = run::run_all(jobs, self.print, &mut Default::default(), None);
         // An `INSERT` that has failed or was cancelled stays open, so that it resumes when it is entered again.
-        if is_query || outcome.is_ok() && !interrupt::happened() {
+        if is_query || outcome.is_ok() && !interrupt::was_interrupted() {
             self.environment.registry.close();
         }
         outcome?;
-        if is_silent && self.confirms && !interrupt::happened() {
+        if is_silent && self.confirms && !interrupt::was_interrupted() {
             write_err("OK");
         }
         Ok(())
     }
 
     fn warn(&mut self) {
-        let keys = self.environment.config().without_effect();
+        let keys = self.environment.config().ignored_keys();
         warn_without_effect(keys.filter(|&key| self.warned.insert(key.to_owned())));
     }
 }

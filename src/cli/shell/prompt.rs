@@ -12,8 +12,8 @@ use rustyline::history::{FileHistory, History};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Behavior, CompletionType, Config, Context, Editor, Helper};
 
-use super::complete::Names;
-use super::split::{command, lacks, unfinished};
+use super::complete::CompletionNames;
+use super::split::{command, missing_terminator, unfinished};
 use crate::cli::warn;
 use crate::error::{Error, Result};
 use crate::secret;
@@ -23,7 +23,7 @@ const PROMPT: (&str, &str) = ("evenkeel> ", "\x1b[1;36mevenkeel>\x1b[0m ");
 const REMEMBERED: usize = 1000;
 
 pub(super) struct Prompt {
-    editor: Editor<Names, FileHistory>,
+    editor: Editor<CompletionNames, FileHistory>,
     config: Config,
     /// `None` if there is no home, or once the file has proved unwritable.
     history: Option<PathBuf>,
@@ -52,7 +52,7 @@ impl Prompt {
     }
 
     /// Whole statements, or nothing after Ctrl-C. `None` is the end of the input.
-    pub fn read(&mut self, names: Names) -> Result<Option<String>> {
+    pub fn read(&mut self, names: CompletionNames) -> Result<Option<String>> {
         self.editor.set_helper(Some(names));
         match self.editor.readline(&PROMPT) {
             Ok(entry) => {
@@ -84,18 +84,18 @@ impl Prompt {
     }
 }
 
-impl Helper for Names {}
+impl Helper for CompletionNames {}
 
-impl Highlighter for Names {
+impl Highlighter for CompletionNames {
     fn highlight_hint<'h>(&self, hint: &'h str) -> Cow<'h, str> {
         format!("\x1b[2m{hint}\x1b[0m").into()
     }
 }
 
 /// Says, on a new line of an entry, why Enter has not run it.
-pub(super) struct Reminder(String);
+pub(super) struct ContinuationHint(String);
 
-impl Hint for Reminder {
+impl Hint for ContinuationHint {
     fn display(&self) -> &str {
         &self.0
     }
@@ -105,19 +105,19 @@ impl Hint for Reminder {
     }
 }
 
-impl Hinter for Names {
-    type Hint = Reminder;
+impl Hinter for CompletionNames {
+    type Hint = ContinuationHint;
 
-    fn hint(&self, text: &str, cursor: usize, _: &Context) -> Option<Reminder> {
+    fn hint(&self, text: &str, cursor: usize, _: &Context) -> Option<ContinuationHint> {
         let statement =
             Some(text).filter(|text| cursor == text.len() && text.ends_with('\n')).map(unfinished)?;
         command(statement)
             .is_none()
-            .then(|| Reminder(format!("  (go on, or end it with {})", lacks(statement))))
+            .then(|| ContinuationHint(format!("  (go on, or end it with {})", missing_terminator(statement))))
     }
 }
 
-impl Completer for Names {
+impl Completer for CompletionNames {
     type Candidate = String;
 
     fn complete(&self, text: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<String>)> {
@@ -125,7 +125,7 @@ impl Completer for Names {
     }
 }
 
-impl Validator for Names {
+impl Validator for CompletionNames {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let is_whole = command(unfinished(context.input())).is_some();
         Ok(if is_whole { ValidationResult::Valid(None) } else { ValidationResult::Incomplete })

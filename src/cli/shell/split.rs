@@ -41,7 +41,7 @@ pub(super) fn unfinished(mut text: &str) -> &str {
 }
 
 /// What an unfinished statement needs next, if it is to end after its last line break.
-pub(super) fn lacks(statement: &str) -> &'static str {
+pub(super) fn missing_terminator(statement: &str) -> &'static str {
     let last = lexemes(statement).last().map_or("", |lexeme| lexeme.as_str());
     match last.chars().next() {
         Some(';') => "END;",
@@ -53,18 +53,18 @@ pub(super) fn lacks(statement: &str) -> &'static str {
 
 /// What the shell does by itself. These need no `;`.
 #[derive(Debug, PartialEq)]
-pub(super) enum Command {
+pub(super) enum ShellCommand {
     Nothing,
     Help,
     Quit,
 }
 
-pub(super) fn command(statement: &str) -> Option<Command> {
+pub(super) fn command(statement: &str) -> Option<ShellCommand> {
     let words = lexemes(statement).map(|lexeme| lexeme.as_str()).filter(|&word| word != ";");
     match Vec::from_iter(words.take(2)).join(" ").to_uppercase().as_str() {
-        "" => Some(Command::Nothing),
-        "HELP" => Some(Command::Help),
-        "QUIT" | "EXIT" => Some(Command::Quit),
+        "" => Some(ShellCommand::Nothing),
+        "HELP" => Some(ShellCommand::Help),
+        "QUIT" | "EXIT" => Some(ShellCommand::Quit),
         _ => None,
     }
 }
@@ -87,8 +87,8 @@ mod tests {
 
     #[test]
     fn a_command_stands_alone() {
-        assert_eq!(command(" quit ; -- bye"), Some(Command::Quit));
-        assert_eq!(command("/* a */ -- b\n"), Some(Command::Nothing));
+        assert_eq!(command(" quit ; -- bye"), Some(ShellCommand::Quit));
+        assert_eq!(command("/* a */ -- b\n"), Some(ShellCommand::Nothing));
         assert_eq!(["/* open", "/*/", "help me", "'exit'"].map(command), [None, None, None, None]);
     }
 }

@@ -1,7 +1,7 @@
 //! `--ui`: a live page of the job in hand, and the same figures for Prometheus.
 //!
 //! It has no login, so it knows nothing that should need one: no SQL, no credentials, no error
-//! and no record. All that leaves the process is a [`Frame`].
+//! and no record. All that leaves the process is a [`DashboardFrame`].
 
 mod prometheus;
 mod routes;
@@ -21,14 +21,14 @@ use tokio::sync::watch;
 
 use super::{note, warn};
 use crate::error::{Error, Result};
-use crate::metrics::{JobMetrics, Snapshot};
+use crate::metrics::{JobMetrics, JobSnapshot};
 
 /// How long the process stays, at most, for open pages to take its last figures.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What the dashboard is to show.
 #[derive(Clone, Default)]
-struct Subject {
+struct WatchedJob {
     script: String,
     jobs: usize,
     /// The job in hand, counted from 1.
@@ -37,29 +37,29 @@ struct Subject {
     closing: bool,
 }
 
-/// A [`Subject`] at one moment.
+/// A [`WatchedJob`] at one moment.
 #[derive(Serialize)]
-struct Frame {
+struct DashboardFrame {
     script: String,
     jobs: usize,
     job: usize,
     /// `None` until the first job has started.
-    snapshot: Option<Snapshot>,
+    snapshot: Option<JobSnapshot>,
     /// Whether no frame follows.
     closing: bool,
 }
 
-impl Subject {
-    fn frame(self) -> Frame {
+impl WatchedJob {
+    fn frame(self) -> DashboardFrame {
         let Self { script, jobs, job, metrics, closing } = self;
-        Frame { script, jobs, job, snapshot: metrics.map(|metrics| metrics.snapshot()), closing }
+        DashboardFrame { script, jobs, job, snapshot: metrics.map(|metrics| metrics.snapshot()), closing }
     }
 }
 
 /// Serves on a thread of its own, so that a busy job does not delay it, until it is dropped.
 pub(super) struct Dashboard {
     address: SocketAddr,
-    subject: watch::Sender<Subject>,
+    subject: watch::Sender<WatchedJob>,
     server: Option<JoinHandle<()>>,
 }
 
@@ -81,7 +81,7 @@ impl Dashboard {
         let bound = listener.local_addr().map_err(cannot)?;
 
         let script = script.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let (subject, watched) = watch::channel(Subject { script, jobs, ..Subject::default() });
+        let (subject, watched) = watch::channel(WatchedJob { script, jobs, ..WatchedJob::default() });
         let routes = routes::router(watched.clone(), is_loopback(bound).then_some(address));
         let closing = move || {
             let mut watched = watched.clone();

@@ -2,14 +2,16 @@
 
 use indexmap::IndexMap;
 
-use crate::metrics::snapshot::{Checkpoints, Scan, Snapshot, Split, State, Task};
+use crate::metrics::snapshot::{
+    CheckpointsSnapshot, JobSnapshot, JobStatus, ScanSnapshot, SplitSnapshot, TaskSnapshot,
+};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A name without its prefix, its help, and how to read it. A name in `_total` is a counter.
-type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+type MetricDefinition<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const JOB: &[Metric<Snapshot>] = &[
+const JOB: &[MetricDefinition<JobSnapshot>] = &[
     ("job_elapsed_seconds", "How long the job has run.", |job| Some(job.elapsed_seconds)),
     ("job_cores", "How many tasks can work at once.", |job| Some(job.cores as f64)),
     ("late_rows_total", "Rows dropped behind a watermark.", |job| Some(job.late_rows as f64)),
@@ -17,9 +19,9 @@ const JOB: &[Metric<Snapshot>] = &[
     ("dropped_rows_total", "Rows dropped for any other reason.", |job| Some(job.dropped_rows as f64)),
 ];
 
-const STATE: &[Metric<bool>] = &[("job_state", "1 for the state that the job is in.", flag)];
+const STATE: &[MetricDefinition<bool>] = &[("job_state", "1 for the state that the job is in.", flag)];
 
-const CHECKPOINTS: &[Metric<Checkpoints>] = &[
+const CHECKPOINTS: &[MetricDefinition<CheckpointsSnapshot>] = &[
     ("checkpoints_completed_total", "Checkpoints completed.", |all| Some(all.completed as f64)),
     ("checkpoints_failed_total", "Checkpoints cut short by a failure.", |all| Some(all.failed as f64)),
     ("last_checkpoint_id", "The last checkpoint's number.", |all| Some(all.last.as_ref()?.id as f64)),
@@ -30,9 +32,9 @@ const CHECKPOINTS: &[Metric<Checkpoints>] = &[
     ("last_checkpoint_age_seconds", "The time since it ended.", |all| Some(all.last.as_ref()?.age_seconds)),
 ];
 
-const STAGE: &[Metric<bool>] = &[("stage_bottleneck", "1 if the stage holds the job back.", flag)];
+const STAGE: &[MetricDefinition<bool>] = &[("stage_bottleneck", "1 if the stage holds the job back.", flag)];
 
-const TASK: &[Metric<Task>] = &[
+const TASK: &[MetricDefinition<TaskSnapshot>] = &[
     ("task_input_bytes_total", "Bytes read, decoded or received.", |task| Some(task.bytes_in as f64)),
     ("task_input_rows_total", "Rows decoded or received.", |task| Some(task.rows_in as f64)),
     ("task_output_rows_total", "Rows sent on or written.", |task| Some(task.rows_out as f64)),
@@ -43,7 +45,7 @@ const TASK: &[Metric<Task>] = &[
     ("task_watermark_timestamp_seconds", "The watermark of its input.", |task| seconds(task.watermark)),
 ];
 
-const SCAN: &[Metric<Scan>] = &[
+const SCAN: &[MetricDefinition<ScanSnapshot>] = &[
     ("scan_splits", "Splits found.", |scan| Some(scan.split_count as f64)),
     ("scan_finished_splits", "Splits read to their end.", |scan| Some(scan.splits_done as f64)),
     ("scan_read_bytes_total", "Bytes read of all splits.", |scan| Some(scan.total.bytes_read as f64)),
@@ -52,7 +54,7 @@ const SCAN: &[Metric<Scan>] = &[
     ("scan_watermark_timestamp_seconds", "The scan's watermark.", |scan| seconds(scan.total.watermark)),
 ];
 
-const SPLIT: &[Metric<Split>] = &[
+const SPLIT: &[MetricDefinition<SplitSnapshot>] = &[
     ("split_read_bytes_total", "Bytes read of the split.", |split| Some(split.bytes_read as f64)),
     ("split_progress_ratio", "The share of the split that is read.", progress),
     ("split_lag_records", "Records that wait in the split.", |split| Some(split.lag? as f64)),
@@ -67,17 +69,17 @@ fn seconds(millis: Option<i64>) -> Option<f64> {
     Some(millis? as f64 / 1000.0)
 }
 
-fn progress(split: &Split) -> Option<f64> {
+fn progress(split: &SplitSnapshot) -> Option<f64> {
     Some((split.position as f64 / split.size.filter(|&size| size > 0)? as f64).min(1.0))
 }
 
 /// Samples by their metric and then by their labels: a metric's lines must stand together, and a
 /// series that came twice would spoil the scrape.
 #[derive(Default)]
-struct Samples(IndexMap<(&'static str, &'static str), IndexMap<String, f64>>);
+struct MetricSamples(IndexMap<(&'static str, &'static str), IndexMap<String, f64>>);
 
-impl Samples {
-    fn add<T>(&mut self, metrics: &[Metric<T>], labels: &[String], of: &T) {
+impl MetricSamples {
+    fn add<T>(&mut self, metrics: &[MetricDefinition<T>], labels: &[String], of: &T) {
         for &(name, help, read) in metrics {
             if let Some(value) = read(of) {
                 self.0.entry((name, help)).or_default().entry(labels.join(",")).or_insert(value);
@@ -92,14 +94,14 @@ fn label(name: &str, value: impl ToString) -> String {
 }
 
 /// Each job of a script counts from zero, so its `number` is a label. Prometheus keeps `job` for itself.
-pub(super) fn exposition(number: usize, job: &Snapshot) -> String {
-    let mut samples = Samples::default();
+pub(super) fn exposition(number: usize, job: &JobSnapshot) -> String {
+    let mut samples = MetricSamples::default();
     let of_job = [label("job_number", number)];
     for (state, name) in [
-        (State::Running, "running"),
-        (State::Finished, "finished"),
-        (State::Stopped, "stopped"),
-        (State::Failed, "failed"),
+        (JobStatus::Running, "running"),
+        (JobStatus::Finished, "finished"),
+        (JobStatus::Stopped, "stopped"),
+        (JobStatus::Failed, "failed"),
     ] {
         samples.add(STATE, &[&of_job[..], &[label("state", name)]].concat(), &(job.state == state));
     }

@@ -17,7 +17,7 @@ use futures::stream;
 use tokio::sync::watch::Receiver;
 use tokio::time::timeout;
 
-use super::{Subject, prometheus};
+use super::{WatchedJob, prometheus};
 
 /// The time between two frames of a job that runs.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ const HEADERS: [(HeaderName, &str); 3] =
     [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
 
 /// `loopback` is the address as its user wrote it, if only this machine can reach it.
-pub(super) fn router(subject: Receiver<Subject>, loopback: Option<&str>) -> Router {
+pub(super) fn router(subject: Receiver<WatchedJob>, loopback: Option<&str>) -> Router {
     let live = Router::new().route("/events", get(events)).route("/metrics", get(metrics));
     FILES
         .into_iter()
@@ -81,7 +81,7 @@ fn host_name(address: &str) -> String {
 }
 
 /// Frames are pushed, since a page that polled would miss the last: the process ends with its script.
-async fn events(State(subject): State<Receiver<Subject>>) -> impl IntoResponse {
+async fn events(State(subject): State<Receiver<WatchedJob>>) -> impl IntoResponse {
     Sse::new(stream::unfold(Some((subject, Duration::ZERO)), |state| async move {
         let (mut subject, pause) = state?;
         _ = timeout(pause, subject.changed()).await;
@@ -91,7 +91,7 @@ async fn events(State(subject): State<Receiver<Subject>>) -> impl IntoResponse {
     }))
 }
 
-async fn metrics(State(subject): State<Receiver<Subject>>) -> impl IntoResponse {
+async fn metrics(State(subject): State<Receiver<WatchedJob>>) -> impl IntoResponse {
     let now = subject.borrow().clone();
     let frame = now.frame();
     let text = frame.snapshot.map(|snapshot| prometheus::exposition(frame.job, &snapshot));

@@ -10,7 +10,10 @@ use super::prometheus::exposition;
 use super::routes::FILES;
 use crate::error::ErrorKind;
 use crate::metrics::JobMetrics;
-use crate::metrics::snapshot::{Checkpoint, Checkpoints, Scan, Snapshot, Split, Stage, Task};
+use crate::metrics::snapshot::{
+    CheckpointSummary, CheckpointsSnapshot, JobSnapshot, ScanSnapshot, SplitSnapshot, StageSnapshot,
+    TaskSnapshot,
+};
 
 fn serve() -> Dashboard {
     Dashboard::serve("127.0.0.1:0", "job.sql".as_ref(), 2).unwrap()
@@ -91,7 +94,7 @@ fn frames_follow_each_job_to_the_end_and_quote_no_record() {
     let second = job();
     dashboard.follow(&second);
     second.losses.bad("people", 3, ("a.csv".to_owned(), 1, "cannot read 'private' as INT".to_owned()));
-    second.losses.remark("people", "age".to_owned(), "'private' was rounded".to_owned());
+    second.losses.decode_warning("people", "age".to_owned(), "'private' was rounded".to_owned());
     let (_, metrics) = ask(&dashboard, "GET /metrics", "localhost");
     assert!(metrics.contains("content-type: text/plain; version=0.0.4"), "{metrics}");
     assert!(metrics.contains("\nevenkeel_bad_records_total{job_number=\"2\"} 3\n"), "{metrics}");
@@ -103,23 +106,32 @@ fn frames_follow_each_job_to_the_end_and_quote_no_record() {
 }
 
 /// Has every figure, and all of its parts twice under one name.
-fn full(name: &str) -> Snapshot {
+fn full(name: &str) -> JobSnapshot {
     let (name, watermark) = (name.to_owned(), Some(1500));
-    let split =
-        Split { name: name.clone(), position: 1, size: Some(4), lag: Some(3), watermark, ..Split::default() };
-    let scan = |read_stage| Scan {
+    let split = SplitSnapshot {
+        name: name.clone(),
+        position: 1,
+        size: Some(4),
+        lag: Some(3),
+        watermark,
+        ..SplitSnapshot::default()
+    };
+    let scan = |read_stage| ScanSnapshot {
         table: name.clone(),
         read_stage,
         total: split.clone(),
         splits: vec![split.clone(); 2],
-        ..Scan::default()
+        ..ScanSnapshot::default()
     };
-    let tasks = vec![Task { busy_seconds: 0.25, watermark, ..Task::default() }; 2];
-    Snapshot {
+    let tasks = vec![TaskSnapshot { busy_seconds: 0.25, watermark, ..TaskSnapshot::default() }; 2];
+    JobSnapshot {
         scans: vec![scan(0), scan(1)],
-        stages: vec![Stage { name, tasks, ..Stage::default() }; 2],
-        checkpoints: Some(Checkpoints { last: Some(Checkpoint::default()), ..Checkpoints::default() }),
-        ..Snapshot::default()
+        stages: vec![StageSnapshot { name, tasks, ..StageSnapshot::default() }; 2],
+        checkpoints: Some(CheckpointsSnapshot {
+            last: Some(CheckpointSummary::default()),
+            ..CheckpointsSnapshot::default()
+        }),
+        ..JobSnapshot::default()
     }
 }
 
@@ -136,7 +148,7 @@ fn samples_are_escaped_and_in_base_units() {
     ] {
         assert!(text.lines().any(|own| own == line), "no {line} in {text}");
     }
-    assert!(!exposition(1, &Snapshot::default()).contains("checkpoint"));
+    assert!(!exposition(1, &JobSnapshot::default()).contains("checkpoint"));
 }
 
 #[test]

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, Int64Array};
 use arrow::compute::cast;
 
-use super::random::{Clock, Random, draw, integer_range, within};
+use super::random::{GeneratorClock, RandomColumn, draw, integer_range, within};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
 use crate::types::{Field, Type};
 
-pub(in crate::connector) enum Column {
+pub(in crate::connector) enum GeneratedColumn {
     Sequence { start: i64, end: i64, ty: Type },
-    Random { seed: u64, values: Random },
+    Random { seed: u64, values: RandomColumn },
 }
 
-impl Column {
+impl GeneratedColumn {
     pub fn new(field: &Field, seed: u64, options: &mut OptionReader) -> Result<Self> {
         let (name, kind) = (format!("fields.{}", field.name), &field.ty.kind);
         let sequence = options.get_with(&format!("{name}.kind"), |text| {
@@ -27,7 +27,7 @@ impl Column {
             }
         })?;
         if sequence != Some(true) {
-            return Ok(Self::Random { seed, values: Random::new(&name, &field.ty, options)? });
+            return Ok(Self::Random { seed, values: RandomColumn::new(&name, &field.ty, options)? });
         }
         let (min, max) = integer_range(kind);
         let start = options.require_with(&format!("{name}.start"), within(min, max))?;
@@ -51,7 +51,11 @@ impl Column {
         }
     }
 
-    pub(super) fn generate(&self, rows: impl Iterator<Item = u64>, clock: Clock) -> Result<ArrayRef> {
+    pub(super) fn generate(
+        &self,
+        rows: impl Iterator<Item = u64>,
+        clock: GeneratorClock,
+    ) -> Result<ArrayRef> {
         match self {
             Self::Random { seed, values } => {
                 values.generate(&rows.map(|row| draw(*seed, row)).collect::<Vec<_>>(), clock)

@@ -8,36 +8,36 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::random::Clock;
-use super::{Column, Datagen};
+use super::random::GeneratorClock;
+use super::{Datagen, GeneratedColumn};
 use crate::config::Zone;
-use crate::connector::Index;
+use crate::connector::LookupSource;
 use crate::error::Result;
-use crate::message::{Batch, Lookup, Lookups};
+use crate::message::{Batch, Lookup, LookupFactory};
 use crate::state::RowCodec;
 use crate::types::Field;
 
 #[derive(Clone)]
-struct Inventor {
+struct DatagenLookup {
     keys: Vec<Field>,
-    columns: Vec<(Field, Arc<Column>)>,
+    columns: Vec<(Field, Arc<GeneratedColumn>)>,
     zone: Zone,
 }
 
-impl Index for Datagen {
-    fn lookups(&self, keys: &[Field], fields: &[Field]) -> Lookups {
+impl LookupSource for Datagen {
+    fn lookup_factory(&self, keys: &[Field], fields: &[Field]) -> LookupFactory {
         let columns = fields.iter().map(|field| (field.clone(), self.columns[&field.name].clone())).collect();
-        let inventor = Inventor { keys: keys.to_vec(), columns, zone: self.zone };
+        let inventor = DatagenLookup { keys: keys.to_vec(), columns, zone: self.zone };
         Arc::new(move || Ok(Box::new(inventor.clone())))
     }
 }
 
-impl Inventor {
+impl DatagenLookup {
     /// A key's hash serves as its row's number, so the key meets the same row in any batch.
     fn rows(&self, keys: &Batch) -> Result<Batch> {
         let encoded = RowCodec::new(self.keys.iter().map(|key| key.ty.arrow()))?.encode(&keys.columns)?;
-        let clock = Clock::at(chrono::Utc::now().timestamp_millis(), self.zone);
-        let column = |(field, column): &(Field, Arc<Column>)| -> Result<ArrayRef> {
+        let clock = GeneratorClock::at(chrono::Utc::now().timestamp_millis(), self.zone);
+        let column = |(field, column): &(Field, Arc<GeneratedColumn>)| -> Result<ArrayRef> {
             match self.keys.iter().position(|key| key.name == field.name) {
                 Some(key) => Ok(cast(&keys.columns[key], &field.ty.arrow())?),
                 None => column.generate((0..keys.len).map(|row| xxh3_64(encoded.row(row))), clock),
@@ -49,7 +49,7 @@ impl Inventor {
     }
 }
 
-impl Lookup for Inventor {
+impl Lookup for DatagenLookup {
     fn find(&mut self, keys: Batch) -> BoxFuture<'_, Result<Batch>> {
         ready(self.rows(&keys)).boxed()
     }

@@ -6,32 +6,35 @@
 mod column;
 mod lookup;
 mod map;
-mod pace;
 mod random;
+mod schedule;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(super) use column::Column;
-use pace::Schedule;
-pub(super) use random::{Random, Shape, null_rate, within};
+pub(super) use column::GeneratedColumn;
+pub(super) use random::{RandomColumn, RandomKind, null_rate, within};
+use schedule::Schedule;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Connector, Declaration, Input, RECORD_LIMIT, Scan};
-use crate::config::{OptionReader, Parallelism, Value, Zone};
+use super::{Connector, RECORD_LIMIT, ScanContext, Source, TableDeclaration};
+use crate::config::{ConfigValue, OptionReader, Parallelism, Zone};
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmarks, Content, Decoded, Decoder, Raw, Splits};
+use crate::message::{Batch, DecodedBatch, Decoder, DiscoveredSplits, RawBatch, RawContent, SplitOffsets};
 use crate::types::Field;
 
-pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
-    Ok(Connector { input: Some(Box::new(generated(table, options, Column::new)?)), ..Connector::default() })
+pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
+    Ok(Connector {
+        source: Some(Box::new(generated(table, options, GeneratedColumn::new)?)),
+        ..Connector::default()
+    })
 }
 
 /// A table of made-up rows. `column` reads a column's options, and is given that column's seed.
 pub(super) fn generated(
-    table: &Declaration,
+    table: &TableDeclaration,
     options: &mut OptionReader,
-    column: impl Fn(&Field, u64, &mut OptionReader) -> Result<Column>,
+    column: impl Fn(&Field, u64, &mut OptionReader) -> Result<GeneratedColumn>,
 ) -> Result<Datagen> {
     let seed = options.get::<i64>("seed")?.map_or_else(rand::random, |seed| seed as u64);
     let column = |field: &Field| {
@@ -70,7 +73,7 @@ fn share(text: &str) -> Result<f64> {
 
 #[derive(Clone)]
 pub(super) struct Datagen {
-    columns: HashMap<String, Arc<Column>>,
+    columns: HashMap<String, Arc<GeneratedColumn>>,
     /// About how many bytes a row takes.
     width: usize,
     rate: u64,
@@ -80,18 +83,18 @@ pub(super) struct Datagen {
     zone: Zone,
 }
 
-impl Input for Datagen {
+impl Source for Datagen {
     fn bounded(&self) -> bool {
         self.rows.is_some()
     }
 
-    fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits> {
+    fn splits(&self, scan: &ScanContext, saved: &SplitOffsets) -> Result<DiscoveredSplits> {
         // A job keeps the partitions of its first run, however many readers it has later.
         let partitions = if saved.is_empty() { self.partitions.unwrap_or(scan.readers) } else { saved.len() };
         let batch_rows = (scan.batch_size / self.width).max(1) as u64;
         let mut schedule = Schedule {
             start: tokio::time::Instant::now(),
-            first: saved.values().flatten().map(|bookmark| bookmark.offset).max().unwrap_or(0),
+            first: saved.values().flatten().map(|split_offset| split_offset.offset).max().unwrap_or(0),
             rate: self.rate,
             rows: self.rows.unwrap_or(u64::MAX),
             partitions: self.partitions.unwrap_or(partitions),
@@ -102,33 +105,35 @@ impl Input for Datagen {
             width: self.width,
             batch_rows,
         };
-        for &bookmark in saved.values().flatten() {
-            schedule.follow(bookmark)?;
+        for &split_offset in saved.values().flatten() {
+            schedule.resume_from(split_offset)?;
         }
         let split = |partition: usize| match saved.get(&partition.to_string()) {
-            Some(bookmark) => bookmark.map(|bookmark| schedule.split(partition, bookmark.offset)),
+            Some(split_offset) => {
+                split_offset.map(|split_offset| schedule.split(partition, split_offset.offset))
+            }
             None => Some(schedule.split(partition, 0)),
         };
-        Ok(Splits { now: (0..partitions).filter_map(split).collect(), later: None })
+        Ok(DiscoveredSplits { initial: (0..partitions).filter_map(split).collect(), later: None })
     }
 
     fn decoder(&self, fields: &[Field]) -> Option<Box<dyn Decoder>> {
         let columns = fields.iter().map(|field| self.columns[&field.name].clone()).collect();
-        Some(Box::new(Generator { columns, zone: self.zone }))
+        Some(Box::new(DatagenDecoder { columns, zone: self.zone }))
     }
 }
 
-struct Generator {
-    columns: Vec<Arc<Column>>,
+struct DatagenDecoder {
+    columns: Vec<Arc<GeneratedColumn>>,
     zone: Zone,
 }
 
-impl Decoder for Generator {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
-        let Content::Generate { rows, now } = &raw.content else {
+impl Decoder for DatagenDecoder {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
+        let RawContent::Generate { rows, now } = &raw.content else {
             return Err(Error::internal("datagen got records to decode"));
         };
-        let clock = random::Clock::at(*now, self.zone);
+        let clock = random::GeneratorClock::at(*now, self.zone);
         let columns = self.columns.iter().map(|column| column.generate(rows.clone(), clock));
         let batch = Batch::new(columns.collect::<Result<_>>()?, (rows.end - rows.start) as usize);
         Ok(batch.into())

@@ -13,7 +13,7 @@ use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, TimeUnit};
 
 use super::map::maps;
-use crate::config::{OptionReader, Value, Zone};
+use crate::config::{ConfigValue, OptionReader, Zone};
 use crate::error::{Error, Result};
 use crate::types::{Kind, Type, UNBOUNDED};
 
@@ -21,29 +21,29 @@ const DAY: i64 = 86_400_000;
 
 /// The time, in epoch milliseconds.
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub(super) struct GeneratorClock {
     instant: i64,
     wall: i64,
 }
 
-impl Clock {
+impl GeneratorClock {
     pub fn at(instant: i64, zone: Zone) -> Self {
         Self { instant, wall: zone.to_wall(instant) }
     }
 }
 
-pub(in crate::connector) struct Random {
+pub(in crate::connector) struct RandomColumn {
     pub ty: DataType,
     pub null_rate: f64,
-    pub shape: Shape,
+    pub shape: RandomKind,
 }
 
 /// Makes a value of each seed, at an instant in epoch milliseconds.
-pub(in crate::connector) type Scalars = Box<dyn Fn(&[u64], i64) -> Result<ArrayRef> + Send + Sync>;
+pub(in crate::connector) type ScalarGenerator = Box<dyn Fn(&[u64], i64) -> Result<ArrayRef> + Send + Sync>;
 
-pub(in crate::connector) enum Shape {
+pub(in crate::connector) enum RandomKind {
     /// Another connector's values, and about how many bytes one takes.
-    Custom(usize, Scalars),
+    Custom(usize, ScalarGenerator),
     Null,
     Boolean,
     Integer(i64, i64),
@@ -59,11 +59,11 @@ pub(in crate::connector) enum Shape {
         max_past: i64,
         step: i64,
     },
-    Array(usize, Box<Random>),
-    Map(usize, Box<[Random; 2]>),
+    Array(usize, Box<RandomColumn>),
+    Map(usize, Box<[RandomColumn; 2]>),
     /// A multiset of this many draws.
-    Tally(usize, Box<Random>),
-    Row(Vec<Random>),
+    Multiset(usize, Box<RandomColumn>),
+    Row(Vec<RandomColumn>),
 }
 
 /// The `n`th output of SplitMix64, which needs none of the earlier ones.
@@ -96,7 +96,7 @@ pub(super) fn integer_range(kind: &Kind) -> (i64, i64) {
     }
 }
 
-pub(in crate::connector) fn within<T: Value + PartialOrd + Display + Copy>(
+pub(in crate::connector) fn within<T: ConfigValue + PartialOrd + Display + Copy>(
     min: T,
     max: T,
 ) -> impl Fn(&str) -> Result<T> {
@@ -108,7 +108,7 @@ pub(in crate::connector) fn within<T: Value + PartialOrd + Display + Copy>(
 }
 
 /// Reads `min` and `max`, which must lie in `limits` and in that order.
-fn bounds<T: Value + PartialOrd + Display + Copy>(
+fn bounds<T: ConfigValue + PartialOrd + Display + Copy>(
     name: &str,
     options: &mut OptionReader,
     (least, most): (T, T),
@@ -127,7 +127,7 @@ pub(in crate::connector) fn null_rate(name: &str, ty: &Type, options: &mut Optio
     Ok(rate.unwrap_or(0.0))
 }
 
-impl Random {
+impl RandomColumn {
     /// `name` is what the keys of its options start with.
     pub fn new(name: &str, ty: &Type, options: &mut OptionReader) -> Result<Self> {
         Ok(Self {
@@ -137,7 +137,7 @@ impl Random {
         })
     }
 
-    fn shape(name: &str, kind: &Kind, options: &mut OptionReader) -> Result<Shape> {
+    fn shape(name: &str, kind: &Kind, options: &mut OptionReader) -> Result<RandomKind> {
         let part = |part: &str, ty: &Type, options: &mut OptionReader| {
             Self::new(&format!("{name}.{part}"), ty, options)
         };
@@ -145,55 +145,57 @@ impl Random {
             Ok(options.get_with(&format!("{name}.length"), within(0, most.into()))?.unwrap_or(default.into()))
         };
         Ok(match kind {
-            Kind::Null => Shape::Null,
-            Kind::Boolean => Shape::Boolean,
+            Kind::Null => RandomKind::Null,
+            Kind::Boolean => RandomKind::Boolean,
             Kind::TinyInt | Kind::SmallInt | Kind::Int | Kind::BigInt | Kind::Months | Kind::Millis => {
                 let limits = if *kind == Kind::Months { (0, 120_000) } else { integer_range(kind) };
                 let (min, max) = bounds(name, options, limits, limits.0)?;
-                Shape::Integer(min, max)
+                RandomKind::Integer(min, max)
             }
             Kind::Float | Kind::Double => {
                 let most = if *kind == Kind::Float { f32::MAX.into() } else { f64::MAX };
                 let (min, max) = bounds(name, options, (-most, most), 0.0)?;
-                Shape::Float(min, max)
+                RandomKind::Float(min, max)
             }
             Kind::Decimal(precision, scale) => {
                 let (min, max) = bounds(name, options, (f64::MIN, f64::MAX), 0.0)?;
                 let most = 10_i128.pow((*precision).into()) - 1;
                 let unscaled =
                     |value: f64| ((value * 10_f64.powi((*scale).into())).round() as i128).clamp(-most, most);
-                Shape::Decimal(unscaled(min), unscaled(max))
+                RandomKind::Decimal(unscaled(min), unscaled(max))
             }
-            Kind::Char(length) | Kind::Binary(length) => Shape::Bytes((*length).into(), (*length).into()),
+            Kind::Char(length) | Kind::Binary(length) => {
+                RandomKind::Bytes((*length).into(), (*length).into())
+            }
             Kind::VarChar(most) | Kind::VarBinary(most) => {
                 let length = length(options, *most, if *most == UNBOUNDED { 100 } else { *most })?;
                 let varies = options.get(&format!("{name}.var-len"))?.unwrap_or(false);
-                Shape::Bytes(if varies { length.min(1) } else { length }, length)
+                RandomKind::Bytes(if varies { length.min(1) } else { length }, length)
             }
-            Kind::Date => Shape::Date,
-            Kind::Time(_) => Shape::Time,
-            Kind::Timestamp(precision) | Kind::TimestampLtz(precision) => Shape::Timestamp {
+            Kind::Date => RandomKind::Date,
+            Kind::Time(_) => RandomKind::Time,
+            Kind::Timestamp(precision) | Kind::TimestampLtz(precision) => RandomKind::Timestamp {
                 max_past: options
                     .get::<Duration>(&format!("{name}.max-past"))?
                     .unwrap_or_default()
                     .as_millis() as i64,
                 step: 10_i64.pow(3_u32.saturating_sub((*precision).into())),
             },
-            Kind::Array(element) => Shape::Array(
+            Kind::Array(element) => RandomKind::Array(
                 length(options, UNBOUNDED, 3)? as usize,
                 Box::new(part("element", element, options)?),
             ),
             Kind::Map(key, value) => {
                 let entry =
                     [part("key", &key.with_nullable(false), options)?, part("value", value, options)?];
-                Shape::Map(length(options, UNBOUNDED, 3)? as usize, Box::new(entry))
+                RandomKind::Map(length(options, UNBOUNDED, 3)? as usize, Box::new(entry))
             }
             Kind::Multiset(element) => {
-                let count = Self { ty: DataType::Int32, null_rate: 0.0, shape: Shape::Integer(1, 10) };
+                let count = Self { ty: DataType::Int32, null_rate: 0.0, shape: RandomKind::Integer(1, 10) };
                 let entry = [part("element", &element.with_nullable(false), options)?, count];
-                Shape::Map(length(options, UNBOUNDED, 3)? as usize, Box::new(entry))
+                RandomKind::Map(length(options, UNBOUNDED, 3)? as usize, Box::new(entry))
             }
-            Kind::Row(fields) => Shape::Row(
+            Kind::Row(fields) => RandomKind::Row(
                 fields.iter().map(|field| part(&field.name, &field.ty, options)).collect::<Result<_>>()?,
             ),
         })
@@ -203,20 +205,20 @@ impl Random {
     pub fn width(&self) -> usize {
         let sum = |parts: &[Self]| parts.iter().map(Self::width).fold(0, usize::saturating_add);
         let content = match &self.shape {
-            Shape::Bytes(_, length) => *length as usize,
-            Shape::Custom(width, _) => *width,
-            Shape::Array(length, element) | Shape::Tally(length, element) => {
+            RandomKind::Bytes(_, length) => *length as usize,
+            RandomKind::Custom(width, _) => *width,
+            RandomKind::Array(length, element) | RandomKind::Multiset(length, element) => {
                 element.width().saturating_mul(*length)
             }
-            Shape::Map(length, entry) => sum(&entry[..]).saturating_mul(*length),
-            Shape::Row(fields) => sum(fields),
+            RandomKind::Map(length, entry) => sum(&entry[..]).saturating_mul(*length),
+            RandomKind::Row(fields) => sum(fields),
             _ => 0,
         };
         content.saturating_add(8)
     }
 
     /// One value for each of `seeds`.
-    pub(super) fn generate(&self, seeds: &[u64], clock: Clock) -> Result<ArrayRef> {
+    pub(super) fn generate(&self, seeds: &[u64], clock: GeneratorClock) -> Result<ArrayRef> {
         let values = self.values(seeds, clock)?;
         if self.null_rate == 0.0 {
             return Ok(values);
@@ -227,31 +229,31 @@ impl Random {
         Ok(nullif(&values, &nulls)?)
     }
 
-    fn values(&self, seeds: &[u64], clock: Clock) -> Result<ArrayRef> {
+    fn values(&self, seeds: &[u64], clock: GeneratorClock) -> Result<ArrayRef> {
         let each = seeds.iter().copied();
         let parts = |range: std::ops::Range<usize>| -> Vec<u64> {
             seeds.iter().flat_map(|&seed| range.clone().map(move |part| draw(seed, part as u64))).collect()
         };
         let constant = |value: i64| cast(&Int32Array::from_value(value as i32, seeds.len()), &self.ty);
         Ok(match (&self.shape, &self.ty) {
-            (Shape::Custom(_, make), _) => make(seeds, clock.instant)?,
-            (Shape::Boolean, _) => Arc::new(BooleanArray::from_iter(each.map(|seed| seed >> 63 == 1))),
-            (&Shape::Integer(min, max), ty) => {
+            (RandomKind::Custom(_, make), _) => make(seeds, clock.instant)?,
+            (RandomKind::Boolean, _) => Arc::new(BooleanArray::from_iter(each.map(|seed| seed >> 63 == 1))),
+            (&RandomKind::Integer(min, max), ty) => {
                 let numbers = Int64Array::from_iter_values(each.map(|seed| between(min, max, seed)));
                 let via = if matches!(ty, DataType::Interval(_)) { &DataType::Int32 } else { ty };
                 cast(&cast(&numbers, via)?, ty)?
             }
-            (&Shape::Float(min, max), ty) => {
+            (&RandomKind::Float(min, max), ty) => {
                 let number = |share: f64| (min * (1.0 - share) + max * share).clamp(min, max);
                 cast(&Float64Array::from_iter_values(each.map(fraction).map(number)), ty)?
             }
-            (&Shape::Decimal(min, max), ty) => {
+            (&RandomKind::Decimal(min, max), ty) => {
                 let bits = |seed| u128::from(seed) << 64 | u128::from(draw(seed, 0));
                 let numbers =
                     each.map(|seed| min.wrapping_add_unsigned(bits(seed) % (max.abs_diff(min) + 1)));
                 Arc::new(Decimal128Array::from_iter_values(numbers).with_data_type(ty.clone()))
             }
-            (&Shape::Bytes(min, max), ty) => {
+            (&RandomKind::Bytes(min, max), ty) => {
                 let offsets = OffsetBuffer::from_lengths(each.map(|seed| between(min, max, seed) as usize));
                 let mut bytes = Vec::with_capacity(offsets[seeds.len()] as usize + 8);
                 for (&seed, &end) in seeds.iter().zip(&offsets[1..]) {
@@ -266,15 +268,15 @@ impl Random {
                 bytes.iter_mut().for_each(|byte| *byte = digit(*byte & 15));
                 Arc::new(StringArray::try_new(offsets, bytes.into(), None)?)
             }
-            (Shape::Date, _) => constant(clock.wall.div_euclid(DAY))?,
-            (Shape::Time, _) => constant(clock.wall.rem_euclid(DAY))?,
-            (&Shape::Timestamp { max_past, step }, DataType::Timestamp(_, zone)) => {
+            (RandomKind::Date, _) => constant(clock.wall.div_euclid(DAY))?,
+            (RandomKind::Time, _) => constant(clock.wall.rem_euclid(DAY))?,
+            (&RandomKind::Timestamp { max_past, step }, DataType::Timestamp(_, zone)) => {
                 let times =
                     each.map(|seed| (clock.instant - between(0, max_past, seed)).div_euclid(step) * step);
                 let millis = DataType::Timestamp(TimeUnit::Millisecond, zone.clone());
                 cast(&cast(&Int64Array::from_iter_values(times), &millis)?, &self.ty)?
             }
-            (Shape::Array(length, element), DataType::List(field)) => {
+            (RandomKind::Array(length, element), DataType::List(field)) => {
                 let offsets = OffsetBuffer::from_repeated_length(*length, seeds.len());
                 Arc::new(ListArray::try_new(
                     field.clone(),
@@ -283,15 +285,15 @@ impl Random {
                     None,
                 )?)
             }
-            (Shape::Map(length, entry), DataType::Map(field, _)) => {
+            (RandomKind::Map(length, entry), DataType::Map(field, _)) => {
                 let keys = entry[0].generate(&parts(0..*length), clock)?;
                 let values = entry[1].generate(&parts(*length..2 * length), clock)?;
                 maps(field, &keys, Some(&values), *length, seeds.len())?
             }
-            (Shape::Tally(length, element), DataType::Map(field, _)) => {
+            (RandomKind::Multiset(length, element), DataType::Map(field, _)) => {
                 maps(field, &element.generate(&parts(0..*length), clock)?, None, *length, seeds.len())?
             }
-            (Shape::Row(values), DataType::Struct(fields)) => {
+            (RandomKind::Row(values), DataType::Struct(fields)) => {
                 let columns =
                     values.iter().enumerate().map(|(at, field)| field.generate(&parts(at..at + 1), clock));
                 let columns = columns.collect::<Result<_>>()?;

@@ -4,21 +4,21 @@ use chrono::DateTime;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use super::lore::LISTS;
-use super::pattern::Pattern;
+use super::pattern::TextTemplate;
+use super::word_lists::LISTS;
 use super::words::{COMPOUNDS, FAKERS};
-use crate::config::{Value, choose};
+use crate::config::{ConfigValue, choose};
 use crate::error::{Error, Result};
 
 const DAY: i64 = 86_400_000;
 const YEAR: i64 = 365 * DAY + DAY / 4;
 
 /// Gives `None` for arguments that it does not take.
-type Method = fn(&[&str]) -> Result<Option<Pattern>>;
+type FakerMethod = fn(&[&str]) -> Result<Option<TextTemplate>>;
 
 /// The methods that take arguments, and how those are written.
-const METHODS: &[(&str, &str, Method)] = &[
-    ("regexify", "'regular expression'", |args| one(args, Pattern::matching)),
+const METHODS: &[(&str, &str, FakerMethod)] = &[
+    ("regexify", "'regular expression'", |args| one(args, TextTemplate::matching)),
     ("numerify", "'text with #'", |args| one(args, |text| Ok(filled(text, "#")))),
     ("letterify", "'text with ?'", |args| one(args, |text| Ok(filled(text, "?")))),
     ("bothify", "'text with # and ?'", |args| one(args, |text| Ok(filled(text, "#?")))),
@@ -26,7 +26,7 @@ const METHODS: &[(&str, &str, Method)] = &[
     ("number.numberBetween", "'least', 'bound'", number_between),
     ("number.randomDouble", "'decimals', 'least', 'most'", random_double),
     ("number.digits", "'count'", |args| {
-        one(args, |count| Pattern::matching(&format!(r"\d{{{}}}", u64::parse(count)?)))
+        one(args, |count| TextTemplate::matching(&format!(r"\d{{{}}}", u64::parse(count)?)))
     }),
     ("date.past", SPAN, |args| moment(args, -1, TIMESTAMP)),
     ("date.future", SPAN, |args| moment(args, 1, TIMESTAMP)),
@@ -39,17 +39,17 @@ const SPAN: &str = "'most', 'unit' or 'most', 'least', 'unit'";
 const TIMESTAMP: &str = "%Y-%m-%d %H:%M:%S%.3f";
 const TIME: &str = "%H:%M:%S%.3f";
 
-pub(super) fn parse(mut text: &str) -> Result<Pattern> {
+pub(super) fn parse(mut text: &str) -> Result<TextTemplate> {
     let mut parts = Vec::new();
     while let Some((before, rest)) = text.split_once("#{") {
         let rest = rest.trim_start();
         let (name, rest) = rest.split_at(rest.find([' ', '\'', '(', '}']).unwrap_or(rest.len()));
-        let (args, after) = arguments(rest).map_err(|error| error.within(format!("'#{{{name}'")))?;
-        parts.extend([Pattern::Text(before.to_owned()), call(name, &args)?]);
+        let (args, after) = arguments(rest).map_err(|error| error.context(format!("'#{{{name}'")))?;
+        parts.extend([TextTemplate::Text(before.to_owned()), call(name, &args)?]);
         text = after;
     }
-    parts.push(Pattern::Text(text.to_owned()));
-    Ok(Pattern::All(parts))
+    parts.push(TextTemplate::Text(text.to_owned()));
+    Ok(TextTemplate::All(parts))
 }
 
 /// The arguments up to the closing brace, and what follows that.
@@ -75,19 +75,19 @@ fn arguments(mut text: &str) -> Result<(Vec<String>, &str)> {
 }
 
 /// As in Datafaker, letter case and underscores make no difference to a name.
-fn call(name: &str, args: &[String]) -> Result<Pattern> {
+fn call(name: &str, args: &[String]) -> Result<TextTemplate> {
     let is = |known: &str| known.eq_ignore_ascii_case(&name.replace('_', ""));
     let takes = |usage: &str| Error::invalid(format!("the expression '{name}' takes {usage}"));
     if let Some((_, usage, method)) = METHODS.iter().find(|method| is(method.0)) {
         let args: Vec<&str> = args.iter().map(String::as_str).collect();
-        return method(&args).map_err(|error| error.within(name))?.ok_or_else(|| takes(usage));
+        return method(&args).map_err(|error| error.context(name))?.ok_or_else(|| takes(usage));
     }
     let pattern = if let Some(&(_, make)) = FAKERS.iter().find(|faker| is(faker.0)) {
-        Pattern::made(move |rng, _| make(rng))
+        TextTemplate::generated(move |rng, _| make(rng))
     } else if let Some((_, expression)) = COMPOUNDS.iter().find(|compound| is(compound.0)) {
         parse(expression)?
     } else if let Some((_, list)) = LISTS.iter().find(|list| is(list.0)) {
-        Pattern::Any(list.split(", ").map(|item| Pattern::Text(item.to_owned())).collect())
+        TextTemplate::Any(list.split(", ").map(|item| TextTemplate::Text(item.to_owned())).collect())
     } else {
         return Err(Error::unknown(
             "expression",
@@ -103,23 +103,23 @@ fn plain_names() -> impl Iterator<Item = &'static str> {
     FAKERS.iter().map(|faker| faker.0).chain(COMPOUNDS.iter().chain(LISTS).map(|entry| entry.0))
 }
 
-fn one(args: &[&str], read: impl Fn(&str) -> Result<Pattern>) -> Result<Option<Pattern>> {
+fn one(args: &[&str], read: impl Fn(&str) -> Result<TextTemplate>) -> Result<Option<TextTemplate>> {
     if let [arg] = args { read(arg).map(Some) } else { Ok(None) }
 }
 
 /// A digit for each `#` and a letter for each `?`, if those are among the `marks`.
-fn filled(text: &str, marks: &str) -> Pattern {
+fn filled(text: &str, marks: &str) -> TextTemplate {
     let fill = |c: char| match c {
-        '#' if marks.contains(c) => Pattern::Chars(vec!['0'..='9']),
-        '?' if marks.contains(c) => Pattern::Chars(vec!['a'..='z']),
-        _ => Pattern::Text(c.into()),
+        '#' if marks.contains(c) => TextTemplate::Chars(vec!['0'..='9']),
+        '?' if marks.contains(c) => TextTemplate::Chars(vec!['a'..='z']),
+        _ => TextTemplate::Text(c.into()),
     };
-    Pattern::All(text.chars().map(fill).collect())
+    TextTemplate::All(text.chars().map(fill).collect())
 }
 
-fn option(choices: &[&str]) -> Result<Option<Pattern>> {
+fn option(choices: &[&str]) -> Result<Option<TextTemplate>> {
     let patterns = choices.iter().map(|choice| parse(choice)).collect::<Result<_>>()?;
-    Ok((!choices.is_empty()).then_some(Pattern::Any(patterns)))
+    Ok((!choices.is_empty()).then_some(TextTemplate::Any(patterns)))
 }
 
 /// From the lower number up to, but without, the higher.
@@ -127,20 +127,22 @@ fn between(a: i64, b: i64, rng: &mut SmallRng) -> i64 {
     if a == b { a } else { rng.random_range(a.min(b)..a.max(b)) }
 }
 
-fn number_between(args: &[&str]) -> Result<Option<Pattern>> {
+fn number_between(args: &[&str]) -> Result<Option<TextTemplate>> {
     let [a, b] = args else { return Ok(None) };
     let (a, b) = (i64::parse(a)?, i64::parse(b)?);
-    Ok(Some(Pattern::made(move |rng, _| between(a, b, rng).to_string())))
+    Ok(Some(TextTemplate::generated(move |rng, _| between(a, b, rng).to_string())))
 }
 
-fn random_double(args: &[&str]) -> Result<Option<Pattern>> {
+fn random_double(args: &[&str]) -> Result<Option<TextTemplate>> {
     let [decimals, a, b] = args else { return Ok(None) };
     let (decimals, a, b) = (u64::parse(decimals)?.min(17) as usize, f64::parse(a)?, f64::parse(b)?);
-    Ok(Some(Pattern::made(move |rng, _| format!("{:.decimals$}", a + (b - a) * rng.random::<f64>()))))
+    Ok(Some(TextTemplate::generated(move |rng, _| {
+        format!("{:.decimals$}", a + (b - a) * rng.random::<f64>())
+    })))
 }
 
 /// A time before or after now, as `sign` says.
-fn moment(args: &[&str], sign: i64, format: &'static str) -> Result<Option<Pattern>> {
+fn moment(args: &[&str], sign: i64, format: &'static str) -> Result<Option<TextTemplate>> {
     let (most, least, unit) = match *args {
         [most, unit] => (most, "0", unit),
         [most, least, unit] => (most, least, unit),
@@ -151,7 +153,7 @@ fn moment(args: &[&str], sign: i64, format: &'static str) -> Result<Option<Patte
     offset(least, most, sign * choose("unit", unit, &units)?, format).map(Some)
 }
 
-fn birthday(args: &[&str]) -> Result<Option<Pattern>> {
+fn birthday(args: &[&str]) -> Result<Option<TextTemplate>> {
     match args {
         [] => offset("18", "65", -YEAR, TIMESTAMP).map(Some),
         [least, most] => offset(least, most, -YEAR, TIMESTAMP).map(Some),
@@ -160,7 +162,7 @@ fn birthday(args: &[&str]) -> Result<Option<Pattern>> {
 }
 
 /// A time that lies between two numbers of `unit`s from now.
-fn offset(least: &str, most: &str, unit: i64, format: &'static str) -> Result<Pattern> {
+fn offset(least: &str, most: &str, unit: i64, format: &'static str) -> Result<TextTemplate> {
     let millis = |text: &str| {
         let millis = i64::parse(text)?
             .checked_mul(unit)
@@ -168,7 +170,7 @@ fn offset(least: &str, most: &str, unit: i64, format: &'static str) -> Result<Pa
         millis.ok_or_else(|| Error::invalid(format!("'{text}' is more than 1000 years")))
     };
     let (least, most) = (millis(least)?, millis(most)?);
-    Ok(Pattern::made(move |rng, now| {
+    Ok(TextTemplate::generated(move |rng, now| {
         DateTime::from_timestamp_millis(now + between(least, most, rng))
             .unwrap_or_default()
             .format(format)

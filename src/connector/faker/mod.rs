@@ -3,8 +3,8 @@
 //! It is `datagen` with other values. An expression writes a text, which is cast to the column's type.
 
 mod expression;
-mod lore;
 mod pattern;
+mod word_lists;
 mod words;
 
 use std::sync::Arc;
@@ -13,56 +13,63 @@ use arrow::array::StringBuilder;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use super::datagen::{self, Column, Random, Shape, null_rate, within};
-use super::{Connector, Declaration, RECORD_LIMIT};
+use super::datagen::{self, GeneratedColumn, RandomColumn, RandomKind, null_rate, within};
+use super::{Connector, RECORD_LIMIT, TableDeclaration};
 use crate::config::{OptionReader, Zone};
 use crate::error::{Error, Result};
-use crate::function::{Evaluator, Expr, Functions};
+use crate::function::{Evaluator, Expr, FunctionRegistry};
 use crate::message::Batch;
 use crate::types::{Kind, Type, UNBOUNDED};
 
-pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
+pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
     // Scripts keep the expression of a column that has become computed, and flink-faker lets them.
-    for name in options.endings("fields.").iter().filter_map(|rest| rest.strip_suffix(".expression")) {
+    for name in options.key_suffixes("fields.").iter().filter_map(|rest| rest.strip_suffix(".expression")) {
         if !name.contains('.') && table.fields.iter().all(|field| field.name != name) {
             options.get::<String>(&format!("fields.{name}.expression"))?;
         }
     }
     let rows = datagen::generated(table, options, |field, seed, options| {
-        Ok(Column::Random { seed, values: values(&format!("fields.{}", field.name), &field.ty, options)? })
+        Ok(GeneratedColumn::Random {
+            seed,
+            values: values(&format!("fields.{}", field.name), &field.ty, options)?,
+        })
     })?;
-    Ok(Connector { index: Some(Box::new(rows.clone())), input: Some(Box::new(rows)), ..Connector::default() })
+    Ok(Connector {
+        lookup_source: Some(Box::new(rows.clone())),
+        source: Some(Box::new(rows)),
+        ..Connector::default()
+    })
 }
 
 /// `name` is what the keys of its options start with.
-fn values(name: &str, ty: &Type, options: &mut OptionReader) -> Result<Random> {
-    Ok(Random { null_rate: null_rate(name, ty, options)?, ..present(name, ty, options)? })
+fn values(name: &str, ty: &Type, options: &mut OptionReader) -> Result<RandomColumn> {
+    Ok(RandomColumn { null_rate: null_rate(name, ty, options)?, ..present(name, ty, options)? })
 }
 
 /// Values that are never NULL. The elements of an array or a multiset go by its own name.
-fn present(name: &str, ty: &Type, options: &mut OptionReader) -> Result<Random> {
+fn present(name: &str, ty: &Type, options: &mut OptionReader) -> Result<RandomColumn> {
     let mut length = || -> Result<usize> {
         Ok(options.get_with(&format!("{name}.length"), within(1, i64::from(UNBOUNDED)))?.unwrap_or(1)
             as usize)
     };
     let shape = match &ty.kind {
-        Kind::Array(element) => Shape::Array(length()?, present(name, element, options)?.into()),
-        Kind::Multiset(element) => Shape::Tally(length()?, present(name, element, options)?.into()),
+        Kind::Array(element) => RandomKind::Array(length()?, present(name, element, options)?.into()),
+        Kind::Multiset(element) => RandomKind::Multiset(length()?, present(name, element, options)?.into()),
         Kind::Map(key, value) => {
             let (length, key) = (length()?, present(&format!("{name}.key"), key, options)?);
-            Shape::Map(length, [key, values(&format!("{name}.value"), value, options)?].into())
+            RandomKind::Map(length, [key, values(&format!("{name}.value"), value, options)?].into())
         }
         Kind::Row(fields) => {
             let fields =
                 fields.iter().map(|field| values(&format!("{name}.{}", field.name), &field.ty, options));
-            Shape::Row(fields.collect::<Result<_>>()?)
+            RandomKind::Row(fields.collect::<Result<_>>()?)
         }
         kind => options.require_with(&format!("{name}.expression"), |text| scalars(text, kind))?,
     };
-    Ok(Random { ty: ty.arrow(), null_rate: 0.0, shape })
+    Ok(RandomColumn { ty: ty.arrow(), null_rate: 0.0, shape })
 }
 
-fn scalars(expression: &str, kind: &Kind) -> Result<Shape> {
+fn scalars(expression: &str, kind: &Kind) -> Result<RandomKind> {
     let pattern = expression::parse(expression)?;
     let width = pattern.width();
     if width > RECORD_LIMIT {
@@ -70,8 +77,9 @@ fn scalars(expression: &str, kind: &Kind) -> Result<Shape> {
     }
     // A string is neither trimmed nor padded, and times are written in UTC.
     let ty = if kind.is_string() { Kind::STRING } else { kind.clone() }.nullable();
-    let cast =
-        Evaluator::new(&[Functions::new(Zone::UTC).cast(Expr::column(0, Kind::STRING.nullable()), &ty)?])?;
+    let cast = Evaluator::new(&[
+        FunctionRegistry::new(Zone::UTC).cast(Expr::column(0, Kind::STRING.nullable()), &ty)?
+    ])?;
     let expression = expression.to_owned();
     let make = move |seeds: &[u64], now: i64| {
         let (mut texts, mut text) = (StringBuilder::new(), String::new());
@@ -81,9 +89,9 @@ fn scalars(expression: &str, kind: &Kind) -> Result<Shape> {
             texts.append_value(&text);
         }
         let values = cast.evaluate(&Batch::new(vec![Arc::new(texts.finish())], seeds.len()));
-        Ok(values.map_err(|error| error.within(&expression))?.remove(0))
+        Ok(values.map_err(|error| error.context(&expression))?.remove(0))
     };
     // An expression that does not suit its type mostly shows that at once.
     make(&[0], 0).map_err(|error: Error| Error::invalid(error.parts().0))?;
-    Ok(Shape::Custom(width, Box::new(make)))
+    Ok(RandomKind::Custom(width, Box::new(make)))
 }

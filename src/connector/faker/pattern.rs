@@ -13,24 +13,24 @@ use crate::error::{Error, Result};
 /// How many more times than it must an open repetition such as `+` may go round.
 const OPEN_END: u32 = 8;
 
-/// Makes a text of about [`Pattern::MADE`] bytes, at an instant in epoch milliseconds.
-type Maker = dyn Fn(&mut SmallRng, i64) -> String + Send + Sync;
+/// Makes a text of about [`TextTemplate::MADE`] bytes, at an instant in epoch milliseconds.
+type TextGenerator = dyn Fn(&mut SmallRng, i64) -> String + Send + Sync;
 
-pub(super) enum Pattern {
+pub(super) enum TextTemplate {
     Text(String),
     /// One character of one of the ranges.
     Chars(Vec<RangeInclusive<char>>),
-    All(Vec<Pattern>),
-    Any(Vec<Pattern>),
-    Repeat(RangeInclusive<u32>, Box<Pattern>),
-    Made(Box<Maker>),
+    All(Vec<TextTemplate>),
+    Any(Vec<TextTemplate>),
+    Repeat(RangeInclusive<u32>, Box<TextTemplate>),
+    Generated(Box<TextGenerator>),
 }
 
-impl Pattern {
+impl TextTemplate {
     const MADE: usize = 32;
 
-    pub fn made(make: impl Fn(&mut SmallRng, i64) -> String + Send + Sync + 'static) -> Self {
-        Self::Made(Box::new(make))
+    pub fn generated(make: impl Fn(&mut SmallRng, i64) -> String + Send + Sync + 'static) -> Self {
+        Self::Generated(Box::new(make))
     }
 
     /// The texts that match a regular expression.
@@ -80,7 +80,7 @@ impl Pattern {
             Self::All(parts) => parts.iter().map(Self::width).fold(0, usize::saturating_add),
             Self::Any(choices) => choices.iter().map(Self::width).max().unwrap_or(0),
             Self::Repeat(times, part) => part.width().saturating_mul(*times.end() as usize),
-            Self::Made(_) => Self::MADE,
+            Self::Generated(_) => Self::MADE,
         };
         width.max(1)
     }
@@ -99,7 +99,7 @@ impl Pattern {
             Self::Repeat(times, part) => {
                 (0..rng.random_range(times.clone())).for_each(|_| part.write(rng, now, out))
             }
-            Self::Made(make) => out.push_str(&make(rng, now)),
+            Self::Generated(make) => out.push_str(&make(rng, now)),
         }
     }
 }

@@ -12,19 +12,19 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::cannot;
-use super::success::Owed;
+use super::success::PendingPartitions;
 use crate::error::{Error, Result};
 use crate::message::Committer;
-use crate::storage::{Bucket, Location, Receipt, found};
+use crate::storage::{Bucket, FileLocation, UploadReceipt, none_if_missing};
 
 /// A file that is whole and unpublished. A checkpoint holds a JSON array of these for each writer that has
 /// any, with paths that are relative to the table's.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Pending {
+pub(super) struct PendingFile {
     pub path: PathBuf,
     pub size: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub upload: Option<Receipt>,
+    pub upload: Option<UploadReceipt>,
 }
 
 const GONE: &str =
@@ -36,7 +36,7 @@ pub(super) fn prefix(job: &str) -> String {
 }
 
 /// Puts the files and the way to them on the disk, and returns what the checkpoint stores.
-pub(super) fn prepare(root: &Location, mut files: Vec<Pending>) -> Result<Vec<u8>> {
+pub(super) fn prepare(root: &FileLocation, mut files: Vec<PendingFile>) -> Result<Vec<u8>> {
     if files.is_empty() {
         return Ok(Vec::new());
     }
@@ -48,31 +48,31 @@ pub(super) fn prepare(root: &Location, mut files: Vec<Pending>) -> Result<Vec<u8
     serde_json::to_vec(&files).map_err(Error::internal)
 }
 
-fn sync(root: &Location, paths: BTreeSet<&Path>) -> Result<()> {
+fn sync(root: &FileLocation, paths: BTreeSet<&Path>) -> Result<()> {
     for path in paths.into_iter().filter(|_| root.bucket.is_none()).map(|path| root.path.join(path)) {
         File::open(&path).and_then(|file| file.sync_all()).map_err(cannot("write", &path))?;
     }
     Ok(())
 }
 
-pub(super) struct Publisher {
-    pub root: Location,
+pub(super) struct FileCommitter {
+    pub root: FileLocation,
     /// How many partition folders lie above a file.
     pub depth: usize,
     pub prefix: String,
-    pub owed: Option<Owed>,
+    pub pending_partitions: Option<PendingPartitions>,
 }
 
-impl Publisher {
-    fn complete(&self, bucket: &Bucket, file: &Pending, upload: &Receipt) -> Result<()> {
+impl FileCommitter {
+    fn complete(&self, bucket: &Bucket, file: &PendingFile, upload: &UploadReceipt) -> Result<()> {
         let object = self.root.join(&file.path);
         bucket.complete(&object.path, upload, file.size).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => object.cannot("publish")(error).hint(GONE),
-            _ => object.cannot("publish")(error),
+            ErrorKind::NotFound => object.io_error("publish")(error).hint(GONE),
+            _ => object.io_error("publish")(error),
         })
     }
 
-    fn rename(&self, file: &Pending, name: String) -> Result<()> {
+    fn rename(&self, file: &PendingFile, name: String) -> Result<()> {
         let hidden = self.root.path.join(&file.path);
         let published = hidden.with_file_name(name);
         let size = |path: &Path| match fs::metadata(path) {
@@ -92,12 +92,12 @@ impl Publisher {
                 "put the file back or, if its rows have been used, an empty file under the second name",
             ),
         };
-        Err(fault.within(format!("cannot publish '{}' as '{}'", hidden.display(), published.display())))
+        Err(fault.context(format!("cannot publish '{}' as '{}'", hidden.display(), published.display())))
     }
 
     /// Deletes this sink's hidden files, which lie `depth` partition folders down.
     fn discard(&self, folder: &Path, depth: usize) -> io::Result<()> {
-        for entry in found(fs::read_dir(folder))?.into_iter().flatten() {
+        for entry in none_if_missing(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
             let name = entry.file_name();
             let name = name.to_string_lossy();
@@ -111,14 +111,16 @@ impl Publisher {
     }
 }
 
-impl Committer for Publisher {
+impl Committer for FileCommitter {
     fn recover(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()> {
         if let Some(bucket) = &self.root.bucket {
-            bucket.probe(&self.root.path).map_err(self.root.cannot("write to"))?;
+            bucket.probe(&self.root.path).map_err(self.root.io_error("write to"))?;
         }
-        self.owed.as_mut().map_or(Ok(()), |owed| owed.recover(Path::new(""), self.depth))?;
+        self.pending_partitions
+            .as_mut()
+            .map_or(Ok(()), |pending_partitions| pending_partitions.recover(Path::new(""), self.depth))?;
         self.commit(checkpoint, prepared)?;
-        let (root, failed) = (&self.root.path, self.root.cannot("delete unfinished files in"));
+        let (root, failed) = (&self.root.path, self.root.io_error("delete unfinished files in"));
         let Some(bucket) = &self.root.bucket else { return self.discard(root, self.depth).map_err(failed) };
         // Not everyone who may write may list uploads, and nobody will ever complete these.
         if let Err(error) = bucket.abort_all(root, &self.prefix) {
@@ -128,11 +130,11 @@ impl Committer for Publisher {
     }
 
     fn commit(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()> {
-        let mut files: Vec<Pending> = Vec::new();
+        let mut files: Vec<PendingFile> = Vec::new();
         for list in prepared.iter().filter(|list| !list.is_empty()) {
             let damaged =
                 |error| Error::failed(format!("checkpoint {checkpoint} holds no list of files: {error}"));
-            files.extend(serde_json::from_slice::<Vec<Pending>>(list).map_err(damaged)?);
+            files.extend(serde_json::from_slice::<Vec<PendingFile>>(list).map_err(damaged)?);
         }
         // Unpublished names count up as the files are begun, whichever writer begins them.
         files.sort_by(|a, b| a.path.file_name().cmp(&b.path.file_name()));
@@ -141,14 +143,18 @@ impl Committer for Publisher {
                 Some((bucket, upload)) => self.complete(bucket, file, upload)?,
                 None => self.rename(file, format!("{}{checkpoint:010}-{index:010}", self.prefix))?,
             }
-            if let Some((owed, partition)) = self.owed.as_mut().zip(file.path.parent()) {
-                owed.add(partition);
+            if let Some((pending_partitions, partition)) =
+                self.pending_partitions.as_mut().zip(file.path.parent())
+            {
+                pending_partitions.add(partition);
             }
         }
         sync(&self.root, files.iter().filter_map(|file| file.path.parent()).collect())
     }
 
-    fn advance(&mut self, watermark: i64) -> Result<()> {
-        self.owed.as_mut().map_or(Ok(()), |owed| owed.settle(watermark))
+    fn advance_watermark(&mut self, watermark: i64) -> Result<()> {
+        self.pending_partitions
+            .as_mut()
+            .map_or(Ok(()), |pending_partitions| pending_partitions.commit_complete(watermark))
     }
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 
-use super::tracked::Tracked;
+use super::tracked::PositionTrackingReader;
 use crate::error::{Error, Result};
 use crate::metrics::Counter;
 
-pub(super) type Stream = Box<dyn Read + Send>;
+pub(super) type ContentReader = Box<dyn Read + Send>;
 
 /// Stands for bytes that are no character of their encoding. No UTF-8 holds it, so the decoder
 /// reports its record.
@@ -27,12 +27,12 @@ pub(super) fn charset(name: &str) -> Result<&'static Encoding> {
 /// The content, and whether that is the file's own bytes. Only the first bytes of `text` are taken
 /// for signs: other data may start in any way. Unless it is, `position` follows the file's bytes.
 pub(super) fn open(
-    file: Stream,
+    file: ContentReader,
     path: &Path,
     text: bool,
     charset: Option<&'static Encoding>,
     position: &Arc<Counter>,
-) -> io::Result<(Stream, bool)> {
+) -> io::Result<(ContentReader, bool)> {
     let (first, file) = peek(file)?;
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let compression = match (&first[..], &*extension) {
@@ -45,7 +45,7 @@ pub(super) fn open(
         }
         (_, extension) => extension,
     };
-    let tracked = |file: Stream| Tracked(file, position.clone());
+    let tracked = |file: ContentReader| PositionTrackingReader(file, position.clone());
     let (compressed, (first, content)) = match compression {
         "gz" | "gzip" => (true, peek(Box::new(MultiGzDecoder::new(tracked(file))))?),
         "deflate" => (true, peek(Box::new(ZlibDecoder::new(tracked(file))))?),
@@ -68,7 +68,7 @@ pub(super) fn open(
     };
     Ok(match encoding.filter(|&encoding| encoding != UTF_8) {
         Some(encoding) => {
-            let content: Stream = if compressed { content } else { Box::new(tracked(content)) };
+            let content: ContentReader = if compressed { content } else { Box::new(tracked(content)) };
             let (source, decoder) = (BufReader::new(content), Some(encoding.new_decoder()));
             (Box::new(Transcoder { source, decoder, text: Cursor::default() }), false)
         }
@@ -77,7 +77,7 @@ pub(super) fn open(
 }
 
 /// The first four bytes, and all of `stream`. It does not wait for what follows a whole line.
-fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
+fn peek(mut stream: ContentReader) -> io::Result<(Vec<u8>, ContentReader)> {
     let (mut first, mut held) = ([0; 4], 0);
     while held < first.len() && !first.contains(&b'\n') {
         match stream.read(&mut first[held..])? {
@@ -92,7 +92,7 @@ fn peek(mut stream: Stream) -> io::Result<(Vec<u8>, Stream)> {
 }
 
 struct Transcoder {
-    source: BufReader<Stream>,
+    source: BufReader<ContentReader>,
     /// Gone once the source has ended.
     decoder: Option<Decoder>,
     text: Cursor<Vec<u8>>,

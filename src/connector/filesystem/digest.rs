@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 
 use crc32fast::Hasher;
 
-use crate::message::Bookmark;
+use crate::message::SplitOffset;
 
 /// Set if the low 32 bits are the CRC.
 const HAS_CRC: u64 = 1 << 32;
@@ -17,23 +17,23 @@ const UNTERMINATED: u64 = 1 << 33;
 /// The digest of no content at all.
 pub(super) const EMPTY: u64 = HAS_CRC;
 
-pub(super) fn crc(bookmark: Bookmark) -> Option<u32> {
-    (bookmark.digest & HAS_CRC != 0).then_some(bookmark.digest as u32)
+pub(super) fn crc(split_offset: SplitOffset) -> Option<u32> {
+    (split_offset.digest & HAS_CRC != 0).then_some(split_offset.digest as u32)
 }
 
-pub(super) fn is_unterminated(bookmark: Bookmark) -> bool {
-    bookmark.digest & UNTERMINATED != 0
+pub(super) fn is_unterminated(split_offset: SplitOffset) -> bool {
+    split_offset.digest & UNTERMINATED != 0
 }
 
-pub(super) fn mark_unterminated(bookmark: &mut Bookmark) {
-    bookmark.digest |= UNTERMINATED;
+pub(super) fn mark_unterminated(split_offset: &mut SplitOffset) {
+    split_offset.digest |= UNTERMINATED;
 }
 
 /// Moves a bookmark past `bytes`. One that has no CRC gets none.
-pub(super) fn advance(bookmark: &mut Bookmark, bytes: &[u8], line_end: u8) {
-    bookmark.offset += bytes.len() as u64;
-    bookmark.mark += memchr::memchr_iter(line_end, bytes).count() as u64;
-    bookmark.digest = crc(*bookmark).map_or(0, |crc| {
+pub(super) fn advance(split_offset: &mut SplitOffset, bytes: &[u8], line_end: u8) {
+    split_offset.offset += bytes.len() as u64;
+    split_offset.mark += memchr::memchr_iter(line_end, bytes).count() as u64;
+    split_offset.digest = crc(*split_offset).map_or(0, |crc| {
         let mut hasher = Hasher::new_with_initial(crc);
         hasher.update(bytes);
         HAS_CRC | u64::from(hasher.finalize())
@@ -41,10 +41,10 @@ pub(super) fn advance(bookmark: &mut Bookmark, bytes: &[u8], line_end: u8) {
 }
 
 /// The bookmark at the end of `content`.
-pub(super) fn measure(mut content: impl Read, line_end: u8) -> io::Result<Bookmark> {
-    struct Measure(Bookmark, u8);
+pub(super) fn measure(mut content: impl Read, line_end: u8) -> io::Result<SplitOffset> {
+    struct DigestWriter(SplitOffset, u8);
 
-    impl Write for Measure {
+    impl Write for DigestWriter {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             advance(&mut self.0, bytes, self.1);
             if !matches!(bytes.last(), Some(b'\n' | b'\r')) {
@@ -58,6 +58,6 @@ pub(super) fn measure(mut content: impl Read, line_end: u8) -> io::Result<Bookma
         }
     }
 
-    let mut measure = Measure(Bookmark { digest: EMPTY, ..Bookmark::default() }, line_end);
+    let mut measure = DigestWriter(SplitOffset { digest: EMPTY, ..SplitOffset::default() }, line_end);
     io::copy(&mut content, &mut measure).map(|_| measure.0)
 }

@@ -6,18 +6,18 @@ use arrow::array::ArrayRef;
 use uuid::Uuid;
 
 use super::Partitioning;
-use super::commit::{self, Publisher};
-use super::success::{Owed, Policy};
-use super::writer::{FileWriter, Filing};
+use super::commit::{self, FileCommitter};
+use super::success::{PartitionCommitPolicy, PendingPartitions};
+use super::writer::{FileSinkOptions, FileWriter};
 use crate::config::{OptionReader, TableConfig};
-use crate::connector::{Output, Publish};
+use crate::connector::{PublishMode, Sink};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::message::{Batch, Committer, Container, Writer};
-use crate::storage::Location;
+use crate::message::{Batch, Committer, Container, SinkWriter};
+use crate::storage::FileLocation;
 
-pub(super) struct Folder {
-    filing: Filing,
+pub(super) struct FileSink {
+    sink_options: FileSinkOptions,
     partitioning: Partitioning,
     /// What sets the names of this run's files apart.
     run: Uuid,
@@ -27,21 +27,21 @@ pub(super) struct Folder {
     has_committer: bool,
 }
 
-impl Folder {
+impl FileSink {
     pub fn new(
-        root: Location,
+        root: FileLocation,
         partitioning: Partitioning,
         config: &TableConfig,
         options: &mut OptionReader,
     ) -> Result<Self> {
-        let policy = match Policy::read(options)? {
-            policy if config.batch_mode => policy.map(|policy| policy.map(Policy::at_the_end)),
+        let policy = match PartitionCommitPolicy::read(options)? {
+            policy if config.batch_mode => policy.map(|policy| policy.map(PartitionCommitPolicy::at_the_end)),
             _ if partitioning.is_empty() => Ok(None),
             policy => policy,
         };
         Ok(Self {
             fault: policy.as_ref().err().cloned(),
-            filing: Filing::new(root, policy.unwrap_or_default(), options)?,
+            sink_options: FileSinkOptions::new(root, policy.unwrap_or_default(), options)?,
             partitioning,
             run: Uuid::new_v4(),
             has_committer: config.checkpoint_interval.is_some() || config.state_key().is_some(),
@@ -49,31 +49,31 @@ impl Folder {
     }
 }
 
-impl Output for Folder {
+impl Sink for FileSink {
     fn check(&self) -> Result<()> {
         self.fault.clone().map_or(Ok(()), Err)
     }
 
     fn needs_commits(&self) -> bool {
-        self.filing.policy.is_some()
+        self.sink_options.policy.is_some()
     }
 
     /// Without a committer, only a sole writer knows when a partition has all its files.
     fn max_writers(&self) -> usize {
-        if self.filing.policy.is_some() && !self.has_committer { 1 } else { usize::MAX }
+        if self.sink_options.policy.is_some() && !self.has_committer { 1 } else { usize::MAX }
     }
 
     fn overwrite(&mut self, partition: &[Expr]) -> Result<bool> {
         if partition.len() == self.partitioning.depth() {
             let folder = (!partition.is_empty()).then(|| self.partitioning.folder(partition)).transpose()?;
-            self.filing.replaced = Some(folder.unwrap_or_default());
+            self.sink_options.replaced = Some(folder.unwrap_or_default());
         }
         self.has_committer = false;
         Ok(true)
     }
 
-    fn pack_with(&mut self, container: Arc<dyn Container>) {
-        self.filing.container = Some(container);
+    fn set_container(&mut self, container: Arc<dyn Container>) {
+        self.sink_options.container = Some(container);
     }
 
     fn prepare(&self, rows: &Batch) -> Result<Batch> {
@@ -81,21 +81,31 @@ impl Output for Folder {
         Ok(Batch::new(folders.into_iter().map(|folders| Arc::new(folders) as ArrayRef).collect(), rows.len))
     }
 
-    fn writer(&self, publish: Publish, job: Option<&str>) -> Result<Box<dyn Writer>> {
-        let verb = if self.filing.root.bucket.is_some() { "write to" } else { "make the folder" };
-        self.filing.root.make_folder().map_err(self.filing.root.cannot(verb))?;
+    fn writer(&self, publish: PublishMode, job: Option<&str>) -> Result<Box<dyn SinkWriter>> {
+        let verb = if self.sink_options.root.bucket.is_some() { "write to" } else { "make the folder" };
+        self.sink_options.root.make_folder().map_err(self.sink_options.root.io_error(verb))?;
         // An upload cannot be named after its checkpoint, so the clock puts a job's runs in order.
-        let start =
-            job.filter(|_| self.filing.root.bucket.is_some()).map(|_| chrono::Utc::now().timestamp_millis());
+        let start = job
+            .filter(|_| self.sink_options.root.bucket.is_some())
+            .map(|_| chrono::Utc::now().timestamp_millis());
         let start = start.map(|millis| format!("{millis}-")).unwrap_or_default();
         let prefix = format!("{}{start}{}-", job.map_or("part-".to_owned(), commit::prefix), self.run);
-        let rolls = publish == Publish::Periodically && job.is_none();
-        Ok(Box::new(FileWriter::new(self.filing.clone(), prefix, rolls, publish == Publish::Overwriting)))
+        let rolls = publish == PublishMode::Periodically && job.is_none();
+        Ok(Box::new(FileWriter::new(
+            self.sink_options.clone(),
+            prefix,
+            rolls,
+            publish == PublishMode::Overwriting,
+        )))
     }
 
-    fn committer(&self, _: Publish, job: &str) -> Result<Option<Box<dyn Committer>>> {
-        let (root, depth) = (self.filing.root.clone(), self.partitioning.depth());
-        let owed = self.filing.policy.as_ref().map(|policy| Owed::new(policy.clone(), root.clone()));
-        Ok(Some(Box::new(Publisher { root, depth, prefix: commit::prefix(job), owed })))
+    fn committer(&self, _: PublishMode, job: &str) -> Result<Option<Box<dyn Committer>>> {
+        let (root, depth) = (self.sink_options.root.clone(), self.partitioning.depth());
+        let pending_partitions = self
+            .sink_options
+            .policy
+            .as_ref()
+            .map(|policy| PendingPartitions::new(policy.clone(), root.clone()));
+        Ok(Some(Box::new(FileCommitter { root, depth, prefix: commit::prefix(job), pending_partitions })))
     }
 }

@@ -6,23 +6,23 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::message::{FileState, Seekable};
-use crate::storage::{Location, Stat};
+use crate::message::{FileState, SeekableFile};
+use crate::storage::{FileLocation, FileStat};
 
 /// How many bytes of a file's start, and of its end, make a sample.
 const SAMPLE: u64 = 16 << 10;
 
 #[derive(Clone)]
-pub(super) struct Handle {
-    pub location: Location,
+pub(super) struct FileHandle {
+    pub location: FileLocation,
     /// On the disk it stays the same file, whatever happens to its name.
     pub file: Option<Arc<File>>,
-    pub stat: Stat,
+    pub stat: FileStat,
 }
 
-impl Handle {
+impl FileHandle {
     /// Opens a regular file. An object is taken to be as it was `listed`, and [`Self::reader`] checks that.
-    pub fn open(location: &Location, listed: Stat) -> io::Result<Self> {
+    pub fn open(location: &FileLocation, listed: FileStat) -> io::Result<Self> {
         match location.bucket {
             Some(_) => Ok(Self { location: location.clone(), file: None, stat: listed }),
             None => Self::of(location, Arc::new(File::open(&location.path)?)),
@@ -30,7 +30,7 @@ impl Handle {
     }
 
     /// A file that is open already, and was last seen at `location`.
-    pub fn of(location: &Location, file: Arc<File>) -> io::Result<Self> {
+    pub fn of(location: &FileLocation, file: Arc<File>) -> io::Result<Self> {
         Ok(Self { location: location.clone(), stat: file.metadata()?.into(), file: Some(file) })
     }
 
@@ -39,7 +39,7 @@ impl Handle {
     }
 
     /// Reads from the start. On the disk, that ends the use of any earlier reader.
-    pub fn reader(&self) -> io::Result<Box<dyn Seekable>> {
+    pub fn reader(&self) -> io::Result<Box<dyn SeekableFile>> {
         if let Some(mut file) = self.file.clone() {
             return file.rewind().map(|()| Box::new(file) as _);
         }
@@ -78,7 +78,7 @@ impl Handle {
     /// touched, the handle and the sample are brought up to date. A bucket checks each request itself.
     pub fn check(&mut self, sample: &mut u64) -> io::Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        let (now, size) = (Stat::from(file.metadata()?), self.size());
+        let (now, size) = (FileStat::from(file.metadata()?), self.size());
         if now.version != self.stat.version {
             let renewed = self.sample(now.size.unwrap_or(0))?;
             if now.size < self.stat.size || self.sample(size)? != *sample {
@@ -95,13 +95,13 @@ pub(super) fn changed() -> io::Error {
 }
 
 /// Notes in `state` how the file looks now.
-pub(super) fn describe(state: &mut FileState, stat: Stat) {
+pub(super) fn describe(state: &mut FileState, stat: FileStat) {
     (state.size, state.modified) = (stat.size.unwrap_or(0), nanoseconds(stat));
-    (state.identity, state.version) = (stat.identity, stat.version);
+    (state.file_id, state.version) = (stat.file_id, stat.version);
 }
 
 /// When it was last written to.
-pub(super) fn nanoseconds(stat: Stat) -> u64 {
+pub(super) fn nanoseconds(stat: FileStat) -> u64 {
     let age = stat.modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
     age.map_or(0, |age| age.as_nanos() as u64)
 }

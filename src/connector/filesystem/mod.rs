@@ -6,11 +6,11 @@ mod digest;
 mod folder;
 mod handle;
 mod history;
-mod listing;
 mod part;
 mod partition;
-mod pass;
 mod reader;
+mod source;
+mod split;
 mod success;
 
 mod tracked;
@@ -20,14 +20,14 @@ mod writer;
 use std::io;
 use std::path::Path;
 
-use folder::Folder;
-use listing::Files;
+use folder::FileSink;
 use partition::Partitioning;
+use source::FileSource;
 
-use super::{Connector, Declaration};
-use crate::config::{Access, Address, OptionReader, Value};
+use super::{Connector, TableDeclaration};
+use crate::config::{ConfigValue, OptionReader, S3Access, StorageAddress};
 use crate::error::{Error, Result};
-use crate::storage::Location;
+use crate::storage::FileLocation;
 
 /// Flink's options that cannot change which rows are read or written.
 const WITHOUT_EFFECT: &[&str] = &[
@@ -45,18 +45,18 @@ const WITHOUT_EFFECT: &[&str] = &[
 /// The path that `'-'` stands for.
 const STDIN: &str = "/dev/stdin";
 
-pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
+pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
     for key in WITHOUT_EFFECT {
         options.get_with(key, String::parse)?;
     }
     let address =
-        options.require_with("path", |text| Address::parse(if text == "-" { STDIN } else { text }))?;
-    let path = Location::new(&address, table.folder, Access::of_table(table.config, options)?);
+        options.require_with("path", |text| StorageAddress::parse(if text == "-" { STDIN } else { text }))?;
+    let path = FileLocation::new(&address, table.folder, S3Access::of_table(table.config, options)?);
     let writable = !is_stdin(&path);
     let partitioning = Partitioning::new(table, options)?;
     Ok(Connector {
-        input: Some(Box::new(Files::new(path.clone(), partitioning.clone(), table, options)?)),
-        output: writable.then_some(Box::new(Folder::new(path, partitioning, table.config, options)?)),
+        source: Some(Box::new(FileSource::new(path.clone(), partitioning.clone(), table, options)?)),
+        sink: writable.then_some(Box::new(FileSink::new(path, partitioning, table.config, options)?)),
         formatted: true,
         files: true,
         partitioned: true,
@@ -64,7 +64,7 @@ pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Resu
     })
 }
 
-fn is_stdin(file: &Location) -> bool {
+fn is_stdin(file: &FileLocation) -> bool {
     file.bucket.is_none() && file.path == Path::new(STDIN)
 }
 

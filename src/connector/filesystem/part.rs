@@ -8,26 +8,27 @@ use std::time::Instant;
 use arrow::array::{Array, ArrayRef, AsArray};
 
 use super::cannot;
-use super::commit::Pending;
+use super::commit::PendingFile;
 use crate::error::Result;
-use crate::message::Packer;
-use crate::storage::{Location, Receipt, Upload, found};
+use crate::message::ContainerWriter;
+use crate::storage::{FileLocation, MultipartUpload, UploadReceipt, none_if_missing};
 
-pub(super) struct Part {
-    pub folder: Location,
+pub(super) struct PartFile {
+    pub folder: FileLocation,
     name: String,
-    packer: Option<Box<dyn Packer>>,
-    upload: Option<Upload>,
+    packer: Option<Box<dyn ContainerWriter>>,
+    upload: Option<MultipartUpload>,
     /// What came of writing its end.
-    outcome: Option<Result<Option<Receipt>>>,
+    outcome: Option<Result<Option<UploadReceipt>>>,
     pub size: usize,
     pub created: Instant,
     pub written: Instant,
 }
 
-impl Part {
-    pub fn new(folder: Location, name: String, packer: Option<Box<dyn Packer>>) -> Self {
-        let upload = folder.bucket.clone().map(|bucket| Upload::new(bucket, folder.path.join(&name)));
+impl PartFile {
+    pub fn new(folder: FileLocation, name: String, packer: Option<Box<dyn ContainerWriter>>) -> Self {
+        let upload =
+            folder.bucket.clone().map(|bucket| MultipartUpload::new(bucket, folder.path.join(&name)));
         let now = Instant::now();
         Self { folder, name, packer, upload, outcome: None, size: 0, created: now, written: now }
     }
@@ -37,8 +38,8 @@ impl Part {
     }
 
     /// The memory that it holds until its end is written.
-    pub fn held(&self) -> usize {
-        self.upload.as_ref().map_or(0, Upload::held)
+    pub fn buffered_bytes(&self) -> usize {
+        self.upload.as_ref().map_or(0, MultipartUpload::buffered_bytes)
     }
 
     pub fn add(&mut self, records: &ArrayRef) -> Result<()> {
@@ -53,11 +54,11 @@ impl Part {
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         if let Some(upload) = &mut self.upload {
-            upload.write(bytes).map_err(self.folder.join(&self.name).cannot("write"))?;
+            upload.write(bytes).map_err(self.folder.join(&self.name).io_error("write"))?;
         } else {
             let (path, new) = (self.hidden(), self.size == 0);
             if new {
-                self.folder.make_folder().map_err(self.folder.cannot("make the folder"))?;
+                self.folder.make_folder().map_err(self.folder.io_error("make the folder"))?;
             }
             // A file that has vanished must not be made again, without its rows.
             let file = OpenOptions::new().append(true).create(new).open(&path);
@@ -67,32 +68,34 @@ impl Part {
         Ok(())
     }
 
-    fn end(&mut self) -> Result<Option<Receipt>> {
+    fn end(&mut self) -> Result<Option<UploadReceipt>> {
         if let Some(packer) = self.packer.take() {
             self.append(&packer.finish()?)?;
         }
         let file = self.folder.join(&self.name);
-        self.upload.as_mut().map(Upload::close).transpose().map_err(file.cannot("write"))
+        self.upload.as_mut().map(MultipartUpload::close).transpose().map_err(file.io_error("write"))
     }
 
     /// Writes the file's end. If that has failed once, the file is never complete.
-    pub fn complete(&mut self) -> Result<Pending> {
+    pub fn complete(&mut self) -> Result<PendingFile> {
         let outcome = self.outcome.take().unwrap_or_else(|| self.end());
         let upload = self.outcome.insert(outcome).clone()?;
         let path = if upload.is_some() { self.folder.path.join(&self.name) } else { self.hidden() };
-        Ok(Pending { path, size: self.size as u64, upload })
+        Ok(PendingFile { path, size: self.size as u64, upload })
     }
 
     pub fn publish(&mut self) -> Result<()> {
-        let (Pending { path, size, upload }, file) = (self.complete()?, self.folder.join(&self.name));
+        let (PendingFile { path, size, upload }, file) = (self.complete()?, self.folder.join(&self.name));
         let outcome = match file.bucket.as_ref().zip(upload) {
             Some((bucket, upload)) => bucket.complete(&path, &upload, size),
             None => fs::rename(path, &file.path),
         };
-        outcome.map_err(file.cannot("publish"))
+        outcome.map_err(file.io_error("publish"))
     }
 
     pub fn discard(&self) -> io::Result<()> {
-        self.upload.as_ref().map_or_else(|| found(fs::remove_file(self.hidden())).map(drop), Upload::abort)
+        self.upload
+            .as_ref()
+            .map_or_else(|| none_if_missing(fs::remove_file(self.hidden())).map(drop), MultipartUpload::abort)
     }
 }

@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, StringArray, StringBuilder};
 use percent_encoding::percent_decode_str;
 
 use crate::config::{OptionReader, Zone};
-use crate::connector::{Declaration, cast_to_string};
+use crate::connector::{TableDeclaration, cast_to_string};
 use crate::error::{Error, Result};
 use crate::function::{Evaluator, Expr};
 use crate::message::Batch;
@@ -23,7 +23,7 @@ pub(super) struct Partitioning {
 }
 
 impl Partitioning {
-    pub fn new(table: &Declaration, options: &mut OptionReader) -> Result<Self> {
+    pub fn new(table: &TableDeclaration, options: &mut OptionReader) -> Result<Self> {
         Ok(Self {
             keys: table.partition_keys.iter().map(|&key| (key, table.fields[key].clone())).collect(),
             default_name: options

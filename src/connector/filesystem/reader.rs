@@ -10,13 +10,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use encoding_rs::Encoding;
 
-use super::content::{self, Stream};
-use super::handle::Handle;
+use super::content::{self, ContentReader};
+use super::handle::FileHandle;
 use super::{cannot, digest};
-use crate::config::{MemorySize, OptionReader, Value};
-use crate::connector::{RECORD_LIMIT, Scan};
+use crate::config::{ConfigValue, MemorySize, OptionReader};
+use crate::connector::{RECORD_LIMIT, ScanContext};
 use crate::error::{Error, Result};
-use crate::message::{Bookmark, Content, Framer, Raw, SplitInfo};
+use crate::message::{Framer, RawBatch, RawContent, SplitInfo, SplitOffset};
 use crate::metrics::Counter;
 
 /// What a pipe holds, and so the most that one read of it gives.
@@ -31,7 +31,7 @@ pub(super) const KNOWN_HEAD: usize = 4 << 10;
 
 /// How a table's files of text are read.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct TextReadOptions {
     pub charset: Option<&'static Encoding>,
     record_limit: usize,
     /// Whether bookmarks get a digest. A job that reads each file in one go has no use for it.
@@ -40,24 +40,24 @@ pub(super) struct Reading {
 
 /// What to make of the end of a file.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Ending {
+pub(super) struct EndOfFilePolicy {
     /// Whether a last line that has no line end is a record.
     pub takes_last_line: bool,
     /// Whether a file that stops too soon is damaged. If not, the rest is yet to be written.
     pub is_final: bool,
 }
 
-impl Ending {
+impl EndOfFilePolicy {
     pub const WHOLE: Self = Self { takes_last_line: true, is_final: true };
 }
 
-pub(super) enum Origin<'a> {
+pub(super) enum TextOrigin<'a> {
     /// A regular file, and how many of its bytes may be read.
-    File(&'a Handle, u64),
-    Pipe(Stream, &'a Path),
+    File(&'a FileHandle, u64),
+    Pipe(ContentReader, &'a Path),
 }
 
-impl Reading {
+impl TextReadOptions {
     pub fn new(options: &mut OptionReader, digests: bool) -> Result<Self> {
         let limit = options.get_with("source.max-record-size", |text| match MemorySize::parse(text)?.0 {
             bytes if bytes > 1 << 30 => Err(Error::invalid("the most is '1gb'")),
@@ -71,22 +71,22 @@ impl Reading {
     /// `None` if too little of the file has been written for that.
     pub fn open(
         self,
-        origin: Origin,
-        (start, ending): (Bookmark, Ending),
+        origin: TextOrigin,
+        (start, ending): (SplitOffset, EndOfFilePolicy),
         mut info: SplitInfo,
-        scan: &Scan,
+        scan: &ScanContext,
         position: &Arc<Counter>,
-    ) -> Result<Option<Reader>> {
+    ) -> Result<Option<TextFileReader>> {
         let mut framer = scan.framer.as_ref().ok_or_else(|| Error::internal("files without a format"))?();
         let name = PathBuf::from(&info.name);
         let failed = &cannot("read", &name);
-        let (stream, path, file): (Stream, _, _) = match origin {
-            Origin::File(file, limit) => (
+        let (stream, path, file): (ContentReader, _, _) = match origin {
+            TextOrigin::File(file, limit) => (
                 Box::new(file.reader().map_err(failed)?.take(limit)),
                 &*file.location.path,
                 Some((file, limit)),
             ),
-            Origin::Pipe(stream, path) => (stream, path, None),
+            TextOrigin::Pipe(stream, path) => (stream, path, None),
         };
         let (stream, is_plain) = match content::open(stream, path, framer.is_text(), self.charset, position) {
             Err(error) if is_premature(&error, ending) => return Ok(None),
@@ -94,8 +94,14 @@ impl Reading {
         };
         let plain = file.filter(|_| is_plain);
         let expected = plain.map(|(file, _)| file.size());
-        let mut source =
-            Source { stream, regular: file.is_some(), ending, expected, ended: false, is_cut_short: false };
+        let mut source = ContentBuffer {
+            stream,
+            regular: file.is_some(),
+            ending,
+            expected,
+            ended: false,
+            is_cut_short: false,
+        };
 
         let mut head = Vec::new();
         let first = loop {
@@ -105,7 +111,7 @@ impl Reading {
                 true => written_part(&*framer, &head),
                 false => (&head[..], source.ended || head.len() >= LONGEST_HEAD),
             };
-            match framer.settle(shown, last, &mut info)? {
+            match framer.detect_layout(shown, last, &mut info)? {
                 Some(first) => break first,
                 None if source.ended => return Ok(None),
                 None => {}
@@ -114,7 +120,10 @@ impl Reading {
         let known_head = head[..if self.digests { head.len().min(KNOWN_HEAD) } else { 0 }].to_vec();
         let (line_end, mut at) = (info.detected.line_end(), start);
         if start.offset <= first as u64 {
-            at = Bookmark { digest: if self.digests { digest::EMPTY } else { 0 }, ..Bookmark::default() };
+            at = SplitOffset {
+                digest: if self.digests { digest::EMPTY } else { 0 },
+                ..SplitOffset::default()
+            };
             digest::advance(&mut at, &head[..first], line_end);
         }
         let must_measure = self.digests && digest::crc(at).is_none();
@@ -122,8 +131,16 @@ impl Reading {
         // No batch is longer than a record may be, or a record that is too long could hide in it.
         let (record_limit, batch_size) = (self.record_limit, scan.batch_size.min(self.record_limit + 1));
         let info = Arc::new(info);
-        let mut reader =
-            Reader { source, info, framer, batch_size, record_limit, tail: Vec::new(), at, known_head };
+        let mut reader = TextFileReader {
+            source,
+            info,
+            framer,
+            batch_size,
+            record_limit,
+            tail: Vec::new(),
+            at,
+            known_head,
+        };
         if digest::is_unterminated(at) {
             reader.pass_line_end().map_err(failed)?;
         }
@@ -143,15 +160,15 @@ fn written_part<'a>(framer: &dyn Framer, head: &'a [u8]) -> (&'a [u8], bool) {
 }
 
 /// Whether a compressed stream has stopped where more of it may yet be written.
-fn is_premature(error: &io::Error, ending: Ending) -> bool {
+fn is_premature(error: &io::Error, ending: EndOfFilePolicy) -> bool {
     !ending.is_final && error.kind() == ErrorKind::UnexpectedEof
 }
 
 /// A file's content, as it is being read.
-struct Source {
-    stream: Stream,
+struct ContentBuffer {
+    stream: ContentReader,
     regular: bool,
-    ending: Ending,
+    ending: EndOfFilePolicy,
     /// How many bytes the next read can expect, so that a small file gets a small buffer.
     expected: Option<u64>,
     ended: bool,
@@ -159,7 +176,7 @@ struct Source {
     is_cut_short: bool,
 }
 
-impl Source {
+impl ContentBuffer {
     /// Reads until `buffer` has `target` bytes, or takes what a pipe has.
     fn fill(&mut self, buffer: &mut Vec<u8>, target: usize) -> io::Result<()> {
         let held = buffer.len();
@@ -187,9 +204,9 @@ impl Source {
     /// A bookmark that is to get a digest on the way comes with the byte that ends its lines.
     fn go_to(
         &mut self,
-        at: &mut Bookmark,
+        at: &mut SplitOffset,
         head: Vec<u8>,
-        plain: Option<(&Handle, u64)>,
+        plain: Option<(&FileHandle, u64)>,
         measure_by: Option<u8>,
     ) -> io::Result<()> {
         let (offset, rest) = (at.offset, std::mem::replace(&mut self.stream, Box::new(io::empty())));
@@ -227,8 +244,8 @@ impl Source {
     }
 }
 
-pub(super) struct Reader {
-    source: Source,
+pub(super) struct TextFileReader {
+    source: ContentBuffer,
     info: Arc<SplitInfo>,
     framer: Box<dyn Framer>,
     batch_size: usize,
@@ -236,13 +253,13 @@ pub(super) struct Reader {
     /// The start of the record that the last batch stopped before.
     tail: Vec<u8>,
     /// Where the next batch starts.
-    at: Bookmark,
+    at: SplitOffset,
     /// The first bytes of the content, if bookmarks get digests.
     pub known_head: Vec<u8>,
 }
 
-impl Reader {
-    pub fn next(&mut self) -> Result<Option<Raw>> {
+impl TextFileReader {
+    pub fn next(&mut self) -> Result<Option<RawBatch>> {
         while !self.source.ended {
             // A record that outgrows the batch doubles the buffer, so that it is copied in linear time.
             let target = self.batch_size.max((2 * self.tail.len()).min(self.record_limit + 1));
@@ -269,7 +286,7 @@ impl Reader {
     }
 
     /// Whether it has stopped before something that is not whole yet.
-    pub fn holds_back(&self) -> bool {
+    pub fn has_incomplete_tail(&self) -> bool {
         !self.tail.is_empty() || self.source.is_cut_short
     }
 
@@ -296,7 +313,7 @@ impl Reader {
     }
 
     /// The batch at the end of the file.
-    fn last(&mut self) -> Option<Raw> {
+    fn last(&mut self) -> Option<RawBatch> {
         let (line_end, length) = (self.info.detected.line_end(), self.tail.len());
         let takes_all = self.source.ending.takes_last_line;
         if *self.tail.last()? == line_end && takes_all {
@@ -320,12 +337,12 @@ impl Reader {
             bytes => format!("{bytes} bytes"),
         };
         Error::failed(format!("a record is longer than {limit}"))
-            .within(format!("{}, line {}", self.info.name, self.at.mark + 1))
+            .context(format!("{}, line {}", self.info.name, self.at.mark + 1))
             .hint("check the file's format and that each quote in it is closed, or raise 'source.max-record-size'")
     }
 
     /// Makes a batch of the first `cut` bytes of the tail, unless that is none.
-    fn emit(&mut self, cut: usize, ends_file: bool) -> Option<Raw> {
+    fn emit(&mut self, cut: usize, ends_file: bool) -> Option<RawBatch> {
         if cut == 0 {
             return None;
         }
@@ -340,12 +357,12 @@ impl Reader {
         if cut < buffer.capacity() / 2 {
             buffer.shrink_to_fit();
         }
-        Some(Raw {
+        Some(RawBatch {
             split: self.info.clone(),
             first,
             next: self.at,
             size: buffer.capacity(),
-            content: Content::Text(Bytes::from(buffer)),
+            content: RawContent::Text(Bytes::from(buffer)),
         })
     }
 }

@@ -11,18 +11,18 @@ use std::time::{Duration, SystemTime};
 use arrow::datatypes::TimeUnit;
 
 use super::Partitioning;
-use crate::config::{OptionReader, Value, Zone, choose};
+use crate::config::{ConfigValue, OptionReader, Zone, choose};
 use crate::error::{Error, Result};
-use crate::function::{Pattern, parse_timestamp};
-use crate::message::END;
-use crate::storage::{Location, found};
+use crate::function::{TimePattern, parse_timestamp};
+use crate::message::MAX_WATERMARK;
+use crate::storage::{FileLocation, none_if_missing};
 
 const NOTE: &str = ".uncommitted";
 const KIND: &str = "sink.partition-commit.policy.kind";
 const EXTRACTOR: &str = "partition.time-extractor.kind";
 
 #[derive(Clone)]
-pub(super) struct Policy {
+pub(super) struct PartitionCommitPolicy {
     name: String,
     delay: Duration,
     /// Given if the watermark decides, and not the clock.
@@ -33,7 +33,7 @@ pub(super) struct Policy {
 struct PartitionTime {
     /// Text in which `$column` stands for the partition's value.
     pattern: Option<String>,
-    formatter: Option<Arc<Pattern>>,
+    formatter: Option<Arc<TimePattern>>,
     zone: Zone,
 }
 
@@ -54,7 +54,7 @@ fn only_success_files(kinds: &str) -> Result<()> {
     })
 }
 
-impl Policy {
+impl PartitionCommitPolicy {
     /// The inner error is one only for a table that is written.
     pub fn read(options: &mut OptionReader) -> Result<Result<Option<Self>>> {
         let triggers = [("process-time", false), ("partition-time", true)];
@@ -64,7 +64,7 @@ impl Policy {
         let name = options.get_with("sink.partition-commit.success-file.name", file_name);
         let zone = options.get_with("sink.partition-commit.watermark-time-zone", Zone::parse);
         let pattern = options.get("partition.time-extractor.timestamp-pattern")?;
-        let formatter = options.get_with("partition.time-extractor.timestamp-formatter", Pattern::exact);
+        let formatter = options.get_with("partition.time-extractor.timestamp-formatter", TimePattern::exact);
         let extractor = options.get_with(EXTRACTOR, |kind| match kind {
             "default" => Ok(()),
             _ => Err(Error::unsupported(format!("the extractor '{kind}'"))
@@ -89,14 +89,14 @@ impl Policy {
         Self { delay: Duration::MAX, time: None, ..self }
     }
 
-    pub fn mark(&self, partition: &Location) -> Result<()> {
+    pub fn mark(&self, partition: &FileLocation) -> Result<()> {
         touch(&partition.join(&self.name))
     }
 }
 
-fn touch(file: &Location) -> Result<()> {
+fn touch(file: &FileLocation) -> Result<()> {
     // A consumer may have taken the whole partition away.
-    found(file.write([])).map(drop).map_err(file.cannot("write"))
+    none_if_missing(file.write([])).map(drop).map_err(file.io_error("write"))
 }
 
 impl PartitionTime {
@@ -122,15 +122,15 @@ impl PartitionTime {
 }
 
 /// The partitions of one sink that are owed their success file.
-pub(super) struct Owed {
-    policy: Policy,
-    root: Location,
+pub(super) struct PendingPartitions {
+    policy: PartitionCommitPolicy,
+    root: FileLocation,
     /// By folder below the table's: since when, and whether it holds the note.
     partitions: BTreeMap<PathBuf, (SystemTime, bool)>,
 }
 
-impl Owed {
-    pub fn new(policy: Policy, root: Location) -> Self {
+impl PendingPartitions {
+    pub fn new(policy: PartitionCommitPolicy, root: FileLocation) -> Self {
         Self { policy, root, partitions: BTreeMap::new() }
     }
 
@@ -138,12 +138,12 @@ impl Owed {
     pub fn recover(&mut self, folder: &Path, depth: usize) -> Result<()> {
         let place = self.root.join(folder);
         if depth == 0 {
-            let note = found(place.join(NOTE).stat()).map_err(place.cannot("read"))?;
+            let note = none_if_missing(place.join(NOTE).stat()).map_err(place.io_error("read"))?;
             let since = note.map(|note| note.modified.unwrap_or_else(SystemTime::now));
             self.partitions.extend(since.map(|since| (folder.to_owned(), (since, true))));
             return Ok(());
         }
-        let names = place.names().map_err(place.cannot("list"))?;
+        let names = place.names().map_err(place.io_error("list"))?;
         let mut partitions = names.iter().filter(|name| name.contains('='));
         partitions.try_for_each(|name| self.recover(&folder.join(name), depth - 1))
     }
@@ -154,11 +154,11 @@ impl Owed {
     }
 
     /// Leaves a success file in each partition that is due, and a note in the others.
-    pub fn settle(&mut self, watermark: i64) -> Result<()> {
-        let Policy { delay, time, .. } = &self.policy;
+    pub fn commit_complete(&mut self, watermark: i64) -> Result<()> {
+        let PartitionCommitPolicy { delay, time, .. } = &self.policy;
         for (partition, (since, is_noted)) in std::mem::take(&mut self.partitions) {
             let is_due = match time {
-                _ if watermark == END => true,
+                _ if watermark == MAX_WATERMARK => true,
                 Some(time) => watermark > time.of(&partition)?.saturating_add(delay.as_millis() as i64),
                 None => since.elapsed().unwrap_or_default() >= *delay,
             };
@@ -166,7 +166,7 @@ impl Owed {
             let note = folder.join(NOTE);
             if is_due {
                 self.policy.mark(&folder)?;
-                is_noted.then(|| note.remove()).transpose().map_err(note.cannot("remove"))?;
+                is_noted.then(|| note.remove()).transpose().map_err(note.io_error("remove"))?;
             } else {
                 (!is_noted).then(|| touch(&note)).transpose()?;
                 self.partitions.insert(partition, (since, true));

@@ -4,25 +4,25 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::message::Seekable;
+use crate::message::SeekableFile;
 use crate::metrics::Counter;
 
 /// Plain text does without it: std clears a buffer before a reader that is not its own may fill it.
-pub(super) struct Tracked<F>(pub F, pub Arc<Counter>);
+pub(super) struct PositionTrackingReader<F>(pub F, pub Arc<Counter>);
 
-impl<F: Read> Read for Tracked<F> {
+impl<F: Read> Read for PositionTrackingReader<F> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         self.0.read(out).inspect(|&read| self.1.add(read as u64))
     }
 }
 
-impl<F: Seek> Seek for Tracked<F> {
+impl<F: Seek> Seek for PositionTrackingReader<F> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.0.seek(to).inspect(|&position| self.1.set(position))
     }
 }
 
-impl Seekable for Tracked<Box<dyn Seekable>> {
+impl SeekableFile for PositionTrackingReader<Box<dyn SeekableFile>> {
     fn size(&self) -> io::Result<u64> {
         self.0.size()
     }

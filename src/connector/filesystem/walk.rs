@@ -9,13 +9,13 @@ use glob::Pattern;
 
 use super::{cannot, is_hidden};
 use crate::error::{Error, Result};
-use crate::storage::{Location, Stat, found};
+use crate::storage::{FileLocation, FileStat, none_if_missing};
 
 /// Parts a path into the folder before its first wildcard, and a pattern for each name from there on.
 /// A path that exists has no wildcards, whatever characters it holds.
-pub(super) fn part(place: &Location) -> Result<(Location, Vec<Pattern>)> {
+pub(super) fn split_glob(place: &FileLocation) -> Result<(FileLocation, Vec<Pattern>)> {
     let exists = |path: PathBuf| {
-        let place = Location { path, ..place.clone() };
+        let place = FileLocation { path, ..place.clone() };
         place.stat().is_ok() || place.names().is_ok_and(|names| !names.is_empty())
     };
     let is_wild = |name: &OsStr| name.to_str().is_some_and(|name| name.contains(['*', '?', '[']));
@@ -30,26 +30,30 @@ pub(super) fn part(place: &Location) -> Result<(Location, Vec<Pattern>)> {
         }
     }
     let path = if root.as_os_str().is_empty() { ".".into() } else { root };
-    Ok((Location { path, ..place.clone() }, globs))
+    Ok((FileLocation { path, ..place.clone() }, globs))
 }
 
 /// In the order of their names. A file that `globs` match in several ways comes as often.
 /// A `root` that does not exist is an error, unless it `may_be_absent`.
-pub(super) fn files(root: &Location, globs: &[Pattern], may_be_absent: bool) -> Result<Vec<(PathBuf, Stat)>> {
+pub(super) fn files(
+    root: &FileLocation,
+    globs: &[Pattern],
+    may_be_absent: bool,
+) -> Result<Vec<(PathBuf, FileStat)>> {
     let Some(bucket) = &root.bucket else {
         let mut walk = Walk::default();
         return match walk.visit(&root.path, globs) {
-            Err(_) if may_be_absent && matches!(found(root.stat()), Ok(None)) => Ok(Vec::new()),
+            Err(_) if may_be_absent && matches!(none_if_missing(root.stat()), Ok(None)) => Ok(Vec::new()),
             // It was missing for a moment, as a file is while it is rotated.
             Err(_) if may_be_absent => files(root, globs, false),
             outcome => outcome.map(|()| walk.files),
         };
     };
-    let mut objects = bucket.list(&root.path).map_err(root.cannot("read"))?;
+    let mut objects = bucket.list(&root.path).map_err(root.io_error("read"))?;
     if objects.is_empty() && globs.is_empty() && root.path.parent().is_some() {
-        let file = found(root.stat()).map_err(root.cannot("read"))?;
+        let file = none_if_missing(root.stat()).map_err(root.io_error("read"))?;
         if file.is_none() && !may_be_absent {
-            return Err(root.cannot("read")(io::Error::other("the bucket has no such file or folder")));
+            return Err(root.io_error("read")(io::Error::other("the bucket has no such file or folder")));
         }
         objects.extend(file.map(|file| (root.path.clone(), file)));
     }
@@ -71,7 +75,7 @@ pub(super) fn matches(path: &Path, globs: &[Pattern]) -> bool {
 struct Walk {
     /// The real paths of the folders that lead here, so that a link back to one is passed over.
     above: Vec<PathBuf>,
-    files: Vec<(PathBuf, Stat)>,
+    files: Vec<(PathBuf, FileStat)>,
 }
 
 impl Walk {
@@ -124,8 +128,8 @@ fn below<'a>(name: &OsStr, globs: &'a [Pattern]) -> Vec<&'a [Pattern]> {
 }
 
 /// A file as messages and metadata name it.
-pub(super) fn shown(file: &Location) -> Location {
-    Location { path: normalize(&file.path), ..file.clone() }
+pub(super) fn display_path(file: &FileLocation) -> FileLocation {
+    FileLocation { path: normalize(&file.path), ..file.clone() }
 }
 
 /// The path as Flink shows it: absolute and without `..`. Links make that unfit for opening.

@@ -17,35 +17,39 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
-use super::part::Part;
-use super::success::Policy;
+use super::part::PartFile;
+use super::success::PartitionCommitPolicy;
 use super::{commit, walk};
 use crate::config::{MemorySize, OptionReader};
 use crate::error::Result;
-use crate::message::{Batch, Container, Writer};
-use crate::storage::{Location, Upload, found};
+use crate::message::{Batch, Container, SinkWriter};
+use crate::storage::{FileLocation, MultipartUpload, none_if_missing};
 
 /// The most memory that a writer spends on parts of uploads that are too small to be sent.
 const UNSENT_LIMIT: usize = 64 << 20;
 
 /// How the files of one sink are made, which all its writers in a process share.
 #[derive(Clone)]
-pub(super) struct Filing {
-    pub root: Location,
+pub(super) struct FileSinkOptions {
+    pub root: FileLocation,
     /// The number of the next file.
     next: Arc<AtomicU64>,
     pub container: Option<Arc<dyn Container>>,
     /// The folder that `INSERT OVERWRITE` clears even if it writes no row.
     pub replaced: Option<String>,
-    pub policy: Option<Policy>,
+    pub policy: Option<PartitionCommitPolicy>,
     file_size: usize,
     rollover: Duration,
     inactivity: Duration,
     check_interval: Duration,
 }
 
-impl Filing {
-    pub fn new(root: Location, policy: Option<Policy>, options: &mut OptionReader) -> Result<Self> {
+impl FileSinkOptions {
+    pub fn new(
+        root: FileLocation,
+        policy: Option<PartitionCommitPolicy>,
+        options: &mut OptionReader,
+    ) -> Result<Self> {
         let mut interval = |name: &str, minutes| -> Result<Duration> {
             let key = format!("sink.rolling-policy.{name}-interval");
             Ok(options.get(&key)?.unwrap_or(Duration::from_mins(minutes)))
@@ -54,26 +58,27 @@ impl Filing {
         let check_interval =
             interval("check", 1)?.min(rollover).min(inactivity).max(Duration::from_millis(10));
         let file_size = options.get("sink.rolling-policy.file-size")?.unwrap_or(MemorySize(128 << 20)).0;
-        let file_size = if root.bucket.is_some() { file_size.min(Upload::LARGEST) } else { file_size };
+        let file_size =
+            if root.bucket.is_some() { file_size.min(MultipartUpload::LARGEST) } else { file_size };
         let (next, container, replaced) = Default::default();
         Ok(Self { root, next, container, replaced, policy, file_size, rollover, inactivity, check_interval })
     }
 }
 
 pub(super) struct FileWriter {
-    parts: Arc<Mutex<Parts>>,
+    parts: Arc<Mutex<PartFiles>>,
     needs_timer: bool,
 }
 
 impl FileWriter {
-    pub fn new(table: Filing, prefix: String, rolls: bool, overwrites: bool) -> Self {
+    pub fn new(table: FileSinkOptions, prefix: String, rolls: bool, overwrites: bool) -> Self {
         let parts =
-            Parts { table, prefix, rolls, overwrites, growing: BTreeMap::new(), rolled: VecDeque::new() };
+            PartFiles { table, prefix, rolls, overwrites, growing: BTreeMap::new(), rolled: VecDeque::new() };
         Self { parts: Arc::new(Mutex::new(parts)), needs_timer: rolls }
     }
 }
 
-impl Writer for FileWriter {
+impl SinkWriter for FileWriter {
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             if std::mem::take(&mut self.needs_timer) {
@@ -90,13 +95,13 @@ impl Writer for FileWriter {
         Box::pin(async { block_in_place(|| self.parts.lock().finish()) })
     }
 
-    fn prepare(&mut self, _last: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
+    fn prepare_commit(&mut self, _last: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async { block_in_place(|| self.parts.lock().prepare()) })
     }
 }
 
 /// Publishes old files while no rows come.
-async fn roll_by_time(parts: Weak<Mutex<Parts>>, interval: Duration) {
+async fn roll_by_time(parts: Weak<Mutex<PartFiles>>, interval: Duration) {
     loop {
         tokio::time::sleep(interval).await;
         let Some(parts) = parts.upgrade() else { return };
@@ -106,19 +111,19 @@ async fn roll_by_time(parts: Weak<Mutex<Parts>>, interval: Duration) {
 }
 
 /// A writer's unpublished files.
-struct Parts {
-    table: Filing,
+struct PartFiles {
+    table: FileSinkOptions,
     /// What their names start with.
     prefix: String,
     /// Whether each is published as soon as it is closed.
     rolls: bool,
     overwrites: bool,
     /// By partition folder.
-    growing: BTreeMap<String, Part>,
-    rolled: VecDeque<Part>,
+    growing: BTreeMap<String, PartFile>,
+    rolled: VecDeque<PartFile>,
 }
 
-impl Parts {
+impl PartFiles {
     fn write(&mut self, batch: &Batch) -> Result<()> {
         if let Some(folders) = batch.columns.get(1) {
             let mut groups: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
@@ -139,8 +144,8 @@ impl Parts {
 
     /// Closes the files that hold the most, while all together hold too much.
     fn spill(&mut self) -> Result<()> {
-        while self.growing.values().map(Part::held).sum::<usize>() > UNSENT_LIMIT
-            && let Some((partition, _)) = self.growing.iter().max_by_key(|(_, part)| part.held())
+        while self.growing.values().map(PartFile::buffered_bytes).sum::<usize>() > UNSENT_LIMIT
+            && let Some((partition, _)) = self.growing.iter().max_by_key(|(_, part)| part.buffered_bytes())
         {
             self.roll(&partition.clone())?;
         }
@@ -159,7 +164,7 @@ impl Parts {
             Entry::Vacant(place) => {
                 let name = format!("{}{:010}", self.prefix, table.next.fetch_add(1, Ordering::Relaxed));
                 let packer = table.container.as_ref().map(|container| container.create()).transpose()?;
-                place.insert(Part::new(table.root.join(partition), name, packer))
+                place.insert(PartFile::new(table.root.join(partition), name, packer))
             }
         };
         part.add(records)?;
@@ -167,7 +172,7 @@ impl Parts {
     }
 
     fn roll_old(&mut self, now: Instant) -> Result<()> {
-        let Filing { rollover, inactivity, .. } = self.table;
+        let FileSinkOptions { rollover, inactivity, .. } = self.table;
         let old = self
             .growing
             .extract_if(.., |_, part| now - part.created >= rollover || now - part.written >= inactivity);
@@ -189,7 +194,7 @@ impl Parts {
 
     fn prepare(&mut self) -> Result<Vec<u8>> {
         self.roll_all();
-        let files = self.rolled.iter_mut().map(Part::complete).collect::<Result<_>>()?;
+        let files = self.rolled.iter_mut().map(PartFile::complete).collect::<Result<_>>()?;
         let prepared = commit::prepare(&self.table.root, files)?;
         self.rolled.clear();
         Ok(prepared)
@@ -203,9 +208,9 @@ impl Parts {
         written.extend(self.table.replaced.as_ref().map(|folder| self.table.root.path.join(folder)));
         // The old rows go last, so that a failure loses nothing.
         self.publish()?;
-        for folder in written.into_iter().map(|path| Location { path, ..self.table.root.clone() }) {
+        for folder in written.into_iter().map(|path| FileLocation { path, ..self.table.root.clone() }) {
             if self.overwrites {
-                clear(&folder, &self.prefix).map_err(folder.cannot("overwrite"))?;
+                clear(&folder, &self.prefix).map_err(folder.io_error("overwrite"))?;
             }
             self.table.policy.as_ref().map_or(Ok(()), |policy| policy.mark(&folder))?;
         }
@@ -213,15 +218,15 @@ impl Parts {
     }
 }
 
-impl Drop for Parts {
+impl Drop for PartFiles {
     fn drop(&mut self) {
         // Readers pass over what is left behind, so a server that is away is not waited for again.
-        _ = self.growing.values().chain(&self.rolled).try_for_each(Part::discard);
+        _ = self.growing.values().chain(&self.rolled).try_for_each(PartFile::discard);
     }
 }
 
 /// Removes what a reader would see in `folder`, except the files of this job. It follows no link.
-fn clear(folder: &Location, keep: &str) -> io::Result<()> {
+fn clear(folder: &FileLocation, keep: &str) -> io::Result<()> {
     let is_old = |path: &Path| walk::matches(path, &[]) && !path.to_string_lossy().starts_with(keep);
     if let Some(bucket) = &folder.bucket {
         let objects = bucket.list(&folder.path)?.into_iter().map(|(path, _)| path);
@@ -229,12 +234,12 @@ fn clear(folder: &Location, keep: &str) -> io::Result<()> {
             objects.filter(|path| *path != folder.path && path.strip_prefix(&folder.path).is_ok_and(is_old));
         return old.try_for_each(|path| folder.join(path).remove());
     }
-    for entry in found(fs::read_dir(&folder.path))?.into_iter().flatten() {
+    for entry in none_if_missing(fs::read_dir(&folder.path))?.into_iter().flatten() {
         let entry = entry?;
         if is_old(entry.file_name().as_ref()) {
             let remove = if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
             // Another writer of the job may have been faster.
-            found(remove(entry.path()))?;
+            none_if_missing(remove(entry.path()))?;
         }
     }
     Ok(())

@@ -3,10 +3,10 @@
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::failure::Failure;
+use super::failure::JdbcError;
 
 /// A column. All but `declared_type` look through domains, to the types that they are based on.
-pub(super) struct Column {
+pub(super) struct ServerColumn {
     pub name: String,
     /// The catalog's name of its type, such as `int4`.
     pub type_name: String,
@@ -46,19 +46,19 @@ const COLUMNS: &str = "
 pub(super) async fn qualified_name(
     client: &Client,
     [exact, folded]: &[String; 2],
-) -> Result<String, Failure> {
+) -> Result<String, JdbcError> {
     let query = "SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class \
                  WHERE oid = (SELECT (CASE WHEN to_regclass($2) IS NULL THEN $1 ELSE $2 END)::regclass)";
     Ok(client.query_typed_one(query, &[(exact, Type::TEXT), (folded, Type::TEXT)]).await?.try_get(0)?)
 }
 
-pub(super) async fn columns(client: &Client, table: &str) -> Result<Vec<Column>, Failure> {
-    let mut columns: Vec<Column> = Vec::new();
+pub(super) async fn columns(client: &Client, table: &str) -> Result<Vec<ServerColumn>, JdbcError> {
+    let mut columns: Vec<ServerColumn> = Vec::new();
     for row in client.query_typed(COLUMNS, &[(&table, Type::TEXT)]).await? {
         let (name, type_name): (String, String) = (row.try_get(0)?, row.try_get(1)?);
         match columns.last_mut().filter(|last| last.name == name) {
             Some(array) => _ = array.element_type.get_or_insert(type_name),
-            None => columns.push(Column {
+            None => columns.push(ServerColumn {
                 name,
                 type_name,
                 element_type: None,
@@ -79,7 +79,7 @@ pub(super) async fn constrained_columns(
     schema: &str,
     table: &str,
     constraint: &str,
-) -> Result<Vec<String>, Failure> {
+) -> Result<Vec<String>, JdbcError> {
     let query = "
         SELECT attname::text
         FROM pg_namespace n JOIN pg_class t ON relnamespace = n.oid JOIN pg_attribute ON attrelid = t.oid

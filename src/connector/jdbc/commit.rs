@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::failure::Failure;
+use super::failure::JdbcError;
 use crate::error::Error;
 
 /// A transaction's number. After a crash or a failover, the server gives out anew the numbers that had
@@ -22,14 +22,14 @@ pub(super) struct TransactionId {
 
 impl TransactionId {
     /// Of the transaction that `client` is in.
-    pub async fn of(client: &Client) -> Result<Self, Failure> {
+    pub async fn of(client: &Client) -> Result<Self, JdbcError> {
         let row =
             client.query_typed_one("SELECT txid_current(), pg_postmaster_start_time(), now()", &[]).await?;
         Ok(Self { number: row.try_get(0)?, server_start: row.try_get(1)?, start: row.try_get(2)? })
     }
 
     /// Asks on another connection. A passing failure means that it is too early to tell.
-    pub async fn has_committed(&self, client: &Client) -> Result<bool, Failure> {
+    pub async fn has_committed(&self, client: &Client) -> Result<bool, JdbcError> {
         // A recovery from a crash resets the statistics, even if the server's first process lives on.
         let query = "SELECT pg_is_in_recovery(), pg_postmaster_start_time() <> $1 \
                      OR COALESCE(pg_stat_get_bgwriter_stat_reset_time() > $2, false)";
@@ -41,7 +41,7 @@ impl TransactionId {
             .await?;
         let (is_standby, has_restarted): (bool, bool) = (server.try_get(0)?, server.try_get(1)?);
         if is_standby {
-            return Err(Failure::passing(Error::failed("the server is a standby")));
+            return Err(JdbcError::transient(Error::failed("the server is a standby")));
         }
         // A recovery ends with a checkpoint, which holds the first number that the log did not know.
         let is_logged = "SELECT $1 < (split_part(next_xid, ':', 1)::int8 << 32) + split_part(next_xid, ':', 2)::int8 \
@@ -57,12 +57,12 @@ impl TransactionId {
                 let end = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity \
                            WHERE backend_xid::text = ($1 % 4294967296)::text AND state = 'idle in transaction'";
                 let cause = self.ask(client, end).await.err().map(|failure| failure.error);
-                Err(Failure::passing(cause.unwrap_or_else(|| Error::failed("it is still in progress"))))
+                Err(JdbcError::transient(cause.unwrap_or_else(|| Error::failed("it is still in progress"))))
             }
         }
     }
 
-    async fn ask(&self, client: &Client, query: &str) -> Result<tokio_postgres::Row, Failure> {
+    async fn ask(&self, client: &Client, query: &str) -> Result<tokio_postgres::Row, JdbcError> {
         Ok(client.query_typed_one(query, &[(&self.number, Type::INT8)]).await?)
     }
 }

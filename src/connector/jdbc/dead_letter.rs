@@ -5,27 +5,27 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::refusal::Refused;
-use crate::config::{Access, Address, OptionReader, Value};
-use crate::connector::Declaration;
+use super::rejection::RejectedChange;
+use crate::config::{ConfigValue, OptionReader, S3Access, StorageAddress};
+use crate::connector::TableDeclaration;
 use crate::error::Result;
 use crate::metrics::JobMetrics;
-use crate::storage::Location;
+use crate::storage::FileLocation;
 
 #[derive(Clone)]
-pub(super) struct DeadLetters {
+pub(super) struct DeadLetterWriter {
     table: String,
-    folder: Location,
+    folder: FileLocation,
     metrics: Option<Arc<JobMetrics>>,
 }
 
-impl DeadLetters {
+impl DeadLetterWriter {
     /// `None` if the table names no folder for them.
-    pub fn new(table: &Declaration, options: &mut OptionReader) -> Result<Option<Self>> {
-        let Some(address) = options.get_with("sink.dead-letter.path", Address::parse)? else {
+    pub fn new(table: &TableDeclaration, options: &mut OptionReader) -> Result<Option<Self>> {
+        let Some(address) = options.get_with("sink.dead-letter.path", StorageAddress::parse)? else {
             return Ok(None);
         };
-        let folder = Location::new(&address, table.folder, Access::of_table(table.config, options)?);
+        let folder = FileLocation::new(&address, table.folder, S3Access::of_table(table.config, options)?);
         Ok(Some(Self { table: table.name.to_owned(), folder, metrics: None }))
     }
 
@@ -34,12 +34,12 @@ impl DeadLetters {
     }
 
     /// Counts the rows as bad records, and returns a line for each.
-    pub fn encode(&self, refused: &[Refused]) -> Vec<u8> {
+    pub fn encode(&self, refused: &[RejectedChange]) -> Vec<u8> {
         if let Some((metrics, first)) = self.metrics.as_ref().zip(refused.first()) {
             let example = first.error().parts().0.to_owned();
             metrics.losses.refused(&self.table, refused.len() as u64, example);
         }
-        let line = |Refused { row, key, is_delete, reason }: &Refused| {
+        let line = |RejectedChange { row, key, is_delete, reason }: &RejectedChange| {
             let change = if *is_delete { "delete" } else { "write" };
             let mut letter = json!({"table": self.table, "change": change, "reason": reason, "record": row});
             if let Some(key) = key {
@@ -52,13 +52,13 @@ impl DeadLetters {
 
     /// It blocks.
     pub fn make_folder(&self) -> Result<()> {
-        self.folder.make_folder().map_err(self.folder.cannot("write to"))
+        self.folder.make_folder().map_err(self.folder.io_error("write to"))
     }
 
     /// Makes a file appear whole, in place of any that has the same `id`. It blocks.
     pub fn publish(&self, id: &str, lines: Vec<Bytes>) -> Result<()> {
         self.make_folder()?;
         let file = self.folder.join(format!("part-{id}"));
-        file.write(lines).map_err(file.cannot("write"))
+        file.write(lines).map_err(file.io_error("write"))
     }
 }

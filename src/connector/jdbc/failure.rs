@@ -9,32 +9,36 @@ use tokio_postgres::error::DbError;
 use crate::error::{Error, Result};
 
 /// An error, and whether another attempt might succeed.
-pub(super) struct Failure {
+pub(super) struct JdbcError {
     pub error: Error,
-    pub is_passing: bool,
+    pub is_transient: bool,
     /// The server's report, if it blames the values of a row rather than the statement or itself.
-    pub refusal: Option<Box<DbError>>,
+    pub rejection: Option<Box<DbError>>,
 }
 
-impl Failure {
-    pub fn passing(error: Error) -> Self {
-        Self { error, is_passing: true, refusal: None }
+impl JdbcError {
+    pub fn transient(error: Error) -> Self {
+        Self { error, is_transient: true, rejection: None }
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for JdbcError {
     fn from(error: Error) -> Self {
-        Self { error, is_passing: false, refusal: None }
+        Self { error, is_transient: false, rejection: None }
     }
 }
 
-impl From<tokio_postgres::Error> for Failure {
+impl From<tokio_postgres::Error> for JdbcError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(report) = error.as_db_error() else {
             let is_passing =
                 error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>());
             let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
-            return Self { error: Error::failed(format!("{error}{cause}")), is_passing, refusal: None };
+            return Self {
+                error: Error::failed(format!("{error}{cause}")),
+                is_transient: is_passing,
+                rejection: None,
+            };
         };
         let detail = report.detail().map(|detail| format!(" ({detail})")).unwrap_or_default();
         let is_among = |classes: &[&str]| classes.iter().any(|class| report.code().code().starts_with(class));
@@ -47,17 +51,17 @@ impl From<tokio_postgres::Error> for Failure {
             || matches!(report.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"));
         Self {
             error: Error::failed(format!("{}{detail}", report.message())),
-            is_passing,
-            refusal: (blames_row && !is_passing).then(|| Box::new(report.clone())),
+            is_transient: is_passing,
+            rejection: (blames_row && !is_passing).then(|| Box::new(report.clone())),
         }
     }
 }
 
-pub(super) async fn within<T>(
+pub(super) async fn with_timeout<T>(
     limit: Option<Duration>,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
+    work: impl Future<Output = Result<T, JdbcError>>,
+) -> Result<T, JdbcError> {
     let Some(limit) = limit else { return work.await };
-    let late = |_| Err(Failure::passing(Error::failed(format!("no answer within {limit:?}"))));
+    let late = |_| Err(JdbcError::transient(Error::failed(format!("no answer within {limit:?}"))));
     timeout(limit, work).await.unwrap_or_else(late)
 }

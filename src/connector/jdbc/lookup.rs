@@ -9,15 +9,15 @@ use futures::{FutureExt, TryStreamExt};
 use tokio::sync::Semaphore;
 use tokio_postgres::Client;
 
-use super::cells::{as_json, parameters};
-use super::failure::Failure;
-use super::pool::{Pool, Purpose};
-use super::relation::{Relation, given};
-use super::rows::{Packed, decode};
+use super::failure::JdbcError;
+use super::parameters::{as_json, parameters};
+use super::pool::{ConnectionPool, TransactionMode};
+use super::relation::{Relation, parameter_rows};
+use super::rows::{PackedRows, decode};
 use crate::config::OptionReader;
-use crate::connector::Index;
+use crate::connector::LookupSource;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Decoded, Lookup, Lookups};
+use crate::message::{Batch, DecodedBatch, Lookup, LookupFactory};
 use crate::types::Field;
 
 const KEYS_PER_STATEMENT: usize = 1024;
@@ -25,16 +25,16 @@ const KEYS_PER_STATEMENT: usize = 1024;
 const CONNECTIONS: usize = 8;
 
 #[derive(Clone)]
-pub(super) struct Finder {
-    pool: Arc<Pool>,
+pub(super) struct JdbcLookup {
+    pool: Arc<ConnectionPool>,
     retries: u64,
     turns: Arc<Semaphore>,
     keys: Vec<Field>,
     fields: Vec<Field>,
 }
 
-impl Finder {
-    pub fn new(pool: &Arc<Pool>, options: &mut OptionReader) -> Result<Self> {
+impl JdbcLookup {
+    pub fn new(pool: &Arc<ConnectionPool>, options: &mut OptionReader) -> Result<Self> {
         let (retries, turns) = (options.get("lookup.max-retries")?.unwrap_or(3), Semaphore::new(CONNECTIONS));
         Ok(Self { pool: pool.clone(), retries, turns: turns.into(), keys: Vec::new(), fields: Vec::new() })
     }
@@ -46,26 +46,26 @@ impl Finder {
         first: usize,
         client: &Client,
         table: &Relation,
-    ) -> Result<Batch, Failure> {
+    ) -> Result<Batch, JdbcError> {
         let columns = self.fields.iter().map(|field| table.read(field)).chain([Ok("v.n".to_owned())]);
         let (columns, condition) =
             (columns.collect::<Result<Vec<_>>>()?.join(", "), table.matches(&self.keys)?);
         let statement = format!(
             "SELECT {columns} FROM {} JOIN {} AS t ON {condition}",
-            given(self.keys.len()),
+            parameter_rows(self.keys.len()),
             table.name
         );
         let mut rows =
             std::pin::pin!(client.query_typed_raw(&statement, parameters(keys, &self.keys)).await?);
-        let (mut packed, mut owners) = (Packed::default(), Vec::new());
+        let (mut packed, mut owners) = (PackedRows::default(), Vec::new());
         while let Some(row) = rows.try_next().await? {
             packed.push(&row, self.fields.len())?;
             owners.push((first as i64 + row.try_get::<_, i64>(self.fields.len())? - 1) as u32);
         }
-        let Decoded { batch: mut found, bad, .. } = decode(&packed.finish(), &self.fields)?;
+        let DecodedBatch { batch: mut found, bad_records: bad, .. } = decode(&packed.finish(), &self.fields)?;
         if let Some(record) = bad.into_iter().next() {
             let key = as_json(&keys.columns, &self.keys, owners[record.at.start] as usize - first)?;
-            return Err(record.fault.within(format!("a row with the key {key}")).into());
+            return Err(record.error.context(format!("a row with the key {key}")).into());
         }
         found.columns.push(Arc::new(UInt32Array::from(owners)));
         Ok(found)
@@ -77,7 +77,7 @@ impl Finder {
         let _turn = self.turns.acquire().await.map_err(Error::internal)?;
         let context = (self, keys);
         self.pool
-            .run(Purpose::Read, self.retries, &context, |(finder, keys), client, table| {
+            .run(TransactionMode::Read, self.retries, &context, |(finder, keys), client, table| {
                 finder.query(keys, first, client, table).boxed()
             })
             .await
@@ -85,14 +85,14 @@ impl Finder {
     }
 }
 
-impl Index for Finder {
-    fn lookups(&self, keys: &[Field], fields: &[Field]) -> Lookups {
+impl LookupSource for JdbcLookup {
+    fn lookup_factory(&self, keys: &[Field], fields: &[Field]) -> LookupFactory {
         let finder = Self { keys: keys.to_vec(), fields: fields.to_vec(), ..self.clone() };
         Arc::new(move || Ok(Box::new(finder.clone())))
     }
 }
 
-impl Lookup for Finder {
+impl Lookup for JdbcLookup {
     fn find(&mut self, mut keys: Batch) -> BoxFuture<'_, Result<Batch>> {
         Box::pin(async move {
             // The server refuses a string with a NUL, so none of its rows has one.

@@ -8,14 +8,14 @@
 //! types, since the client library would prepare a named statement to ask about any other.
 
 mod catalog;
-mod cells;
 mod commit;
 mod dead_letter;
 mod failure;
 mod lookup;
+mod parameters;
 mod pool;
 mod position;
-mod refusal;
+mod rejection;
 mod relation;
 mod rows;
 mod sink;
@@ -28,22 +28,23 @@ mod url;
 
 use std::sync::Arc;
 
-use pool::Pool;
+use pool::ConnectionPool;
 
-use super::{Connector, Declaration};
+use super::{Connector, TableDeclaration};
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
 
-pub(super) fn configure(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
-    let pool = Arc::new(Pool::new(table, options)?);
-    if let Some(field) = table.fields.iter().find(|field| cells::natural_type(&field.ty.kind).is_none()) {
+pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
+    let pool = Arc::new(ConnectionPool::new(table, options)?);
+    if let Some(field) = table.fields.iter().find(|field| parameters::natural_type(&field.ty.kind).is_none())
+    {
         return Err(Error::unsupported(format!("the type {} of the column '{}'", field.ty.kind, field.name))
             .hint("a STRING can stand for any type of PostgreSQL"));
     }
     Ok(Connector {
-        input: Some(Box::new(source::Source::new(&pool, table, options)?)),
-        index: Some(Box::new(lookup::Finder::new(&pool, options)?)),
-        output: Some(Box::new(sink::Sink::new(&pool, table, options)?)),
+        source: Some(Box::new(source::JdbcSource::new(&pool, table, options)?)),
+        lookup_source: Some(Box::new(lookup::JdbcLookup::new(&pool, options)?)),
+        sink: Some(Box::new(sink::JdbcSink::new(&pool, table, options)?)),
         ..Connector::default()
     })
 }

@@ -11,11 +11,11 @@ use tokio_postgres::Client;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::commit::TransactionId;
-use super::failure::{Failure, within};
-use super::relation::{Name, Relation};
-use super::url::Url;
+use super::failure::{JdbcError, with_timeout};
+use super::relation::{Relation, RelationName};
+use super::url::JdbcUrl;
 use crate::config::{OptionReader, Zone, choose};
-use crate::connector::Declaration;
+use crate::connector::TableDeclaration;
 use crate::error::Result;
 use crate::secret::redacted;
 
@@ -24,12 +24,12 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 /// The settings that decide how the server spells values, with their defaults. Every transaction sets
 /// them, so that a row's text, and a position that is a hash of it, do not depend on the session.
-pub(super) const SPELLING: [(&str, &str); 3] =
+pub(super) const TEXT_FORMAT_SETTINGS: [(&str, &str); 3] =
     [("DateStyle", "ISO"), ("extra_float_digits", "1"), ("bytea_output", "hex")];
 
-pub(super) struct Pool {
-    url: Url,
-    table: Name,
+pub(super) struct ConnectionPool {
+    url: JdbcUrl,
+    table: RelationName,
     pub zone: Zone,
     /// How long to wait for a server that has answered before.
     patience: Duration,
@@ -38,11 +38,11 @@ pub(super) struct Pool {
     idle: Mutex<Vec<Client>>,
 }
 
-type Attempt<'a, T> = BoxFuture<'a, Result<T, Failure>>;
+type AttemptResult<'a, T> = BoxFuture<'a, Result<T, JdbcError>>;
 
 /// What a transaction is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum TransactionMode {
     Read,
     /// Reading with several statements that must see the same rows.
     ReadSnapshot,
@@ -50,9 +50,9 @@ pub(super) enum Purpose {
     Write,
 }
 
-impl Pool {
-    pub fn new(table: &Declaration, options: &mut OptionReader) -> Result<Self> {
-        let mut url = options.require_with("url", |text| Url::parse(text, table.folder))?;
+impl ConnectionPool {
+    pub fn new(table: &TableDeclaration, options: &mut OptionReader) -> Result<Self> {
+        let mut url = options.require_with("url", |text| JdbcUrl::parse(text, table.folder))?;
         options.get_with("driver", |text| choose("driver", text, &[("org.postgresql.Driver", ())]))?;
         if let (Some(user), None) = (options.get::<String>("username")?, url.config.get_user()) {
             url.config.user(user);
@@ -61,7 +61,7 @@ impl Pool {
             url.config.password(password);
         }
         let patience = options.get("connection.max-retry-timeout")?.unwrap_or(Duration::from_secs(60));
-        let (name, zone) = (options.require_with("table-name", Name::parse)?, table.config.zone);
+        let (name, zone) = (options.require_with("table-name", RelationName::parse)?, table.config.zone);
         Ok(Self {
             url,
             table: name,
@@ -82,39 +82,40 @@ impl Pool {
     /// If it is abandoned, its connection is closed, which undoes the transaction.
     pub async fn run<C: Sync, T>(
         &self,
-        purpose: Purpose,
+        purpose: TransactionMode,
         retries: u64,
         context: &C,
-        work: impl for<'a> Fn(&'a C, &'a Client, &'a Relation) -> Attempt<'a, T>,
-    ) -> Result<T, Failure> {
+        work: impl for<'a> Fn(&'a C, &'a Client, &'a Relation) -> AttemptResult<'a, T>,
+    ) -> Result<T, JdbcError> {
         let mut failures = 0;
         loop {
             let (client, relation) = self.begin(purpose, self.zone).await?;
-            let id = OptionFuture::from((purpose == Purpose::Write).then(|| TransactionId::of(&client)));
+            let id =
+                OptionFuture::from((purpose == TransactionMode::Write).then(|| TransactionId::of(&client)));
             let attempt = try_join(async { id.await.transpose() }, work(context, &client, relation));
-            let (failure, doubt) = match self.timely(attempt).await {
+            let (failure, doubt) = match self.with_socket_timeout(attempt).await {
                 Ok((id, value)) => match self.execute(&client, "COMMIT").await {
                     Ok(()) => {
-                        self.give_back(client);
+                        self.release(client);
                         return Ok(value);
                     }
                     Err(failure) => (failure, id.map(|id| (id, value))),
                 },
                 Err(failure) => (failure, None),
             };
-            if failure.refusal.is_some() && self.execute(&client, "ROLLBACK").await.is_ok() {
-                self.give_back(client);
+            if failure.rejection.is_some() && self.execute(&client, "ROLLBACK").await.is_ok() {
+                self.release(client);
             } else {
                 // What has broken one connection has most likely broken the others.
                 drop((client, std::mem::take(&mut *self.idle.lock())));
             }
-            if let Some((id, value)) = doubt.filter(|_| failure.is_passing)
+            if let Some((id, value)) = doubt.filter(|_| failure.is_transient)
                 && self.has_committed(&id).await?
             {
                 return Ok(value);
             }
-            if !failure.is_passing || failures == retries {
-                return Err(Failure { error: failure.error.within(self.name()), ..failure });
+            if !failure.is_transient || failures == retries {
+                return Err(JdbcError { error: failure.error.context(self.name()), ..failure });
             }
             tracing::warn!("{}: {}; trying again", self.name(), failure.error);
             failures += 1;
@@ -126,72 +127,81 @@ impl Pool {
     async fn has_committed(&self, id: &TransactionId) -> Result<bool> {
         let start = Instant::now();
         loop {
-            let (client, _) = self.begin(Purpose::Read, self.zone).await?;
-            let outcome = self.timely(id.has_committed(&client)).await;
+            let (client, _) = self.begin(TransactionMode::Read, self.zone).await?;
+            let outcome = self.with_socket_timeout(id.has_committed(&client)).await;
             if self.execute(&client, "ROLLBACK").await.is_ok() {
-                self.give_back(client);
+                self.release(client);
             }
             match outcome {
                 Ok(has_committed) => return Ok(has_committed),
-                Err(failure) if failure.is_passing && start.elapsed() < self.patience => sleep(PAUSE).await,
-                Err(Failure { error, .. }) => {
+                Err(failure) if failure.is_transient && start.elapsed() < self.patience => sleep(PAUSE).await,
+                Err(JdbcError { error, .. }) => {
                     let doubt = format!("the reply to a commit was lost, and the outcome of {id} is unknown");
-                    return Err(error.within(doubt).within(self.name()));
+                    return Err(error.context(doubt).context(self.name()));
                 }
             }
         }
     }
 
     /// Fails if an answer takes longer than the URL allows.
-    pub async fn timely<T>(&self, answer: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        within(self.url.socket_timeout, answer).await
+    pub async fn with_socket_timeout<T>(
+        &self,
+        answer: impl Future<Output = Result<T, JdbcError>>,
+    ) -> Result<T, JdbcError> {
+        with_timeout(self.url.socket_timeout, answer).await
     }
 
-    async fn execute(&self, client: &Client, statements: &str) -> Result<(), Failure> {
-        self.timely(async { Ok(client.batch_execute(statements).await?) }).await
+    async fn execute(&self, client: &Client, statements: &str) -> Result<(), JdbcError> {
+        self.with_socket_timeout(async { Ok(client.batch_execute(statements).await?) }).await
     }
 
     /// Keeps a connection whose transaction has ended.
-    pub fn give_back(&self, client: Client) {
+    pub fn release(&self, client: Client) {
         self.idle.lock().push(client);
     }
 
     /// A connection on which a transaction has begun in `zone`. A server that has never answered gets
     /// one attempt, so that a wrong address is told at once.
-    pub async fn begin(&self, purpose: Purpose, zone: Zone) -> Result<(Client, &Relation)> {
+    pub async fn begin(&self, purpose: TransactionMode, zone: Zone) -> Result<(Client, &Relation)> {
         let start = Instant::now();
         loop {
             match self.try_begin(purpose, zone).await {
                 Ok(begun) => return Ok(begun),
-                Err(Failure { error, is_passing: true, .. })
+                Err(JdbcError { error, is_transient: true, .. })
                     if self.relation.initialized() && start.elapsed() < self.patience =>
                 {
                     tracing::warn!("{}: {error}; waiting for the server", self.name());
                     sleep(PAUSE).await;
                 }
-                Err(failure) => return Err(failure.error.within(self.name())),
+                Err(failure) => return Err(failure.error.context(self.name())),
             }
         }
     }
 
-    async fn try_begin(&self, purpose: Purpose, zone: Zone) -> Result<(Client, &Relation), Failure> {
+    async fn try_begin(
+        &self,
+        purpose: TransactionMode,
+        zone: Zone,
+    ) -> Result<(Client, &Relation), JdbcError> {
         let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|client| !client.is_closed());
         let limit = self.url.connect_timeout * self.url.config.get_hosts().len() as u32;
         let client = match idle {
             Some(client) => client,
-            None => within(Some(limit + PAUSE), self.open()).await?,
+            None => with_timeout(Some(limit + PAUSE), self.open()).await?,
         };
-        let isolation = if purpose == Purpose::ReadSnapshot { "ISOLATION LEVEL REPEATABLE READ" } else { "" };
+        let isolation =
+            if purpose == TransactionMode::ReadSnapshot { "ISOLATION LEVEL REPEATABLE READ" } else { "" };
         let path = self.url.search_path.as_deref().map(|path| set_locally("search_path", path));
-        let spelling: String = SPELLING.iter().map(|(name, value)| set_locally(name, value)).collect();
+        let spelling: String =
+            TEXT_FORMAT_SETTINGS.iter().map(|(name, value)| set_locally(name, value)).collect();
         let begin = format!("BEGIN {isolation}; {}{}{spelling}", set_zone(zone), path.unwrap_or_default());
         self.execute(&client, &begin).await?;
-        let describe = || self.timely(Relation::describe(&client, &self.table));
+        let describe = || self.with_socket_timeout(Relation::describe(&client, &self.table));
         let relation = self.relation.get_or_try_init(describe).await?;
         Ok((client, relation))
     }
 
-    async fn open(&self) -> Result<Client, Failure> {
+    async fn open(&self) -> Result<Client, JdbcError> {
         let tls = self.tls.get_or_try_init(async || self.url.tls.connector()).await?;
         let (client, connection) = self.url.config.connect(tls.clone()).await?;
         tokio::spawn(connection);

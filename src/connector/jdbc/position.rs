@@ -9,13 +9,13 @@
 use tokio_postgres::Client;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cells::natural_type;
-use super::failure::Failure;
-use super::pool::{SPELLING, set_zone};
+use super::failure::JdbcError;
+use super::parameters::natural_type;
+use super::pool::{TEXT_FORMAT_SETTINGS, set_zone};
 use super::relation::{Relation, scalar_kind};
 use crate::config::Zone;
 use crate::error::{Error, Result};
-use crate::message::Bookmark;
+use crate::message::SplitOffset;
 use crate::types::{Field, Kind};
 
 const HOUR: i64 = 3_600_000;
@@ -84,10 +84,10 @@ pub(super) async fn verify(
     client: &Client,
     position: &str,
     rows: &str,
-    bookmark: Bookmark,
+    split_offset: SplitOffset,
     zone: Zone,
-) -> Result<(), Failure> {
-    let (position, last, read) = (or_last(position), bookmark.offset as i64, bookmark.mark);
+) -> Result<(), JdbcError> {
+    let (position, last, read) = (or_last(position), split_offset.offset as i64, split_offset.mark);
     let query = format!(
         "SELECT count(*) FILTER (WHERE p <= {last}) = {read} AND bool_or(p = {last}) IS TRUE, sum(p)::text \
          FROM (SELECT {position} AS p {rows}) AS positions"
@@ -97,7 +97,8 @@ pub(super) async fn verify(
         return Ok(());
     }
     // Earlier releases left the spelling of values to the server's settings.
-    let defaults: String = SPELLING.iter().map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).collect();
+    let defaults: String =
+        TEXT_FORMAT_SETTINGS.iter().map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).collect();
     for other in [Zone::Fixed(-12 * HOUR), Zone::Fixed(14 * HOUR)] {
         client.batch_execute(&(set_zone(other) + &defaults)).await?;
         let there = client.query_typed_one(&query, &[]).await?;

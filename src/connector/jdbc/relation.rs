@@ -5,9 +5,9 @@
 
 use tokio_postgres::Client;
 
-use super::catalog::{self, Column};
-use super::cells::natural_type;
-use super::failure::Failure;
+use super::catalog::{self, ServerColumn};
+use super::failure::JdbcError;
+use super::parameters::natural_type;
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind};
 
@@ -24,13 +24,13 @@ fn spellings(part: &str) -> [String; 2] {
 }
 
 /// The value of `table-name`.
-pub(super) struct Name {
+pub(super) struct RelationName {
     pub written: String,
     /// Its two [`spellings`], quoted.
     pub quoted: [String; 2],
 }
 
-impl Name {
+impl RelationName {
     pub fn parse(text: &str) -> Result<Self> {
         if text.trim().starts_with('(') {
             return Err(Error::unsupported("a query in the place of a table").hint("create a view of it"));
@@ -54,10 +54,10 @@ impl Name {
 pub(super) struct Relation {
     /// Quoted, and with its schema.
     pub name: String,
-    columns: Vec<Column>,
+    columns: Vec<ServerColumn>,
 }
 
-impl Column {
+impl ServerColumn {
     pub fn quoted(&self) -> String {
         quote(&self.name)
     }
@@ -77,7 +77,7 @@ impl Column {
     }
 
     /// Whether values of `kind` that differ are sure to differ in it too.
-    pub fn keeps_apart(&self, kind: &Kind) -> bool {
+    pub fn preserves_distinctness(&self, kind: &Kind) -> bool {
         match self.type_name.as_str() {
             "int2" | "int4" | "int8" => kind.is_integer(),
             "text" => kind.is_string() && !self.ignores_spelling(),
@@ -127,12 +127,12 @@ pub(super) fn scalar_kind(kind: &Kind) -> (&Kind, &'static str) {
 }
 
 impl Relation {
-    pub async fn describe(client: &Client, table: &Name) -> Result<Self, Failure> {
+    pub async fn describe(client: &Client, table: &RelationName) -> Result<Self, JdbcError> {
         let name = catalog::qualified_name(client, &table.quoted).await?;
         Ok(Self { columns: catalog::columns(client, &name).await?, name })
     }
 
-    pub fn column(&self, name: &str) -> Result<&Column> {
+    pub fn column(&self, name: &str) -> Result<&ServerColumn> {
         let find = |name: &String| self.columns.iter().find(|column| column.name == *name);
         spellings(name).iter().find_map(find).ok_or_else(|| {
             let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
@@ -210,7 +210,7 @@ impl Relation {
 }
 
 /// The rows that a statement's parameters hold: a column `c0`, `c1`, ... for each, and their number `n`.
-pub(super) fn given(columns: usize) -> String {
+pub(super) fn parameter_rows(columns: usize) -> String {
     let list = |item: fn(usize) -> String| (0..columns).map(item).collect::<Vec<_>>().join(", ");
     let (arrays, names) = (list(|index| format!("${}", index + 1)), list(|index| format!("c{index}")));
     format!("unnest({arrays}) WITH ORDINALITY AS v ({names}, n)")

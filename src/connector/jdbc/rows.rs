@@ -11,9 +11,9 @@ use chrono::DateTime;
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, Type};
 
-use super::cells::{CodecError, as_json};
+use super::parameters::{CodecError, as_json};
 use crate::error::{Error, Result};
-use crate::message::{BadRecord, Batch, Content, Decoded};
+use crate::message::{BadRecord, Batch, DecodedBatch, RawContent};
 use crate::text::{Timestamp, parse_decimal};
 use crate::types::{self, Field, Kind, time_unit};
 
@@ -21,9 +21,9 @@ use crate::types::{self, Field, Kind, time_unit};
 const EPOCH_DAYS: i32 = 10_957;
 
 /// A value of any type, as the server sent it.
-struct Cell<'a>(&'a [u8]);
+struct BinaryCell<'a>(&'a [u8]);
 
-impl<'a> FromSql<'a> for Cell<'a> {
+impl<'a> FromSql<'a> for BinaryCell<'a> {
     fn from_sql(_: &Type, bytes: &'a [u8]) -> Result<Self, CodecError> {
         Ok(Self(bytes))
     }
@@ -35,7 +35,7 @@ impl<'a> FromSql<'a> for Cell<'a> {
 
 /// Rows that have yet to be decoded.
 #[derive(Default)]
-pub(super) struct Packed {
+pub(super) struct PackedRows {
     pub rows: usize,
     /// The OID of each column's type.
     types: Vec<u32>,
@@ -43,7 +43,7 @@ pub(super) struct Packed {
     cells: Vec<u8>,
 }
 
-impl Packed {
+impl PackedRows {
     /// Adds a row's first `columns`.
     pub fn push(&mut self, row: &Row, columns: usize) -> Result<()> {
         if self.size() + row.raw_size_bytes() > i32::MAX as usize {
@@ -53,7 +53,8 @@ impl Packed {
             self.types = row.columns().iter().take(columns).map(|column| column.type_().oid()).collect();
         }
         for column in 0..columns {
-            let cell = row.try_get::<_, Option<Cell>>(column).map_err(Error::internal)?.map(|cell| cell.0);
+            let cell =
+                row.try_get::<_, Option<BinaryCell>>(column).map_err(Error::internal)?.map(|cell| cell.0);
             self.cells.extend(cell.map_or(-1, |cell| cell.len() as i32).to_be_bytes());
             self.cells.extend_from_slice(cell.unwrap_or_default());
         }
@@ -67,9 +68,9 @@ impl Packed {
     }
 
     /// The header holds the number of rows, and then the types.
-    pub fn finish(self) -> Content {
+    pub fn finish(self) -> RawContent {
         let header = [self.rows as u32].into_iter().chain(self.types).flat_map(u32::to_be_bytes);
-        Content::Blocks { header: header.collect(), blocks: self.cells.into() }
+        RawContent::Blocks { header: header.collect(), blocks: self.cells.into() }
     }
 }
 
@@ -93,26 +94,26 @@ fn fixed<const N: usize>(cell: &[u8]) -> Result<[u8; N]> {
 }
 
 /// A value that does not fit its declared type.
-struct Misfit {
+struct ValueMismatch {
     /// Its text, for a dead letter.
     value: Option<String>,
     reason: String,
 }
 
 /// The misfits of a column, each with its row.
-type Misfits = Vec<(usize, Misfit)>;
+type ValueMismatches = Vec<(usize, ValueMismatch)>;
 
 /// The outer error fails the job, and the inner one is the fault of one row.
-type Reading<T> = Result<Result<T, Misfit>>;
+type CellResult<T> = Result<Result<T, ValueMismatch>>;
 
-fn beyond(value: impl ToString, kind: &Kind) -> Misfit {
+fn beyond(value: impl ToString, kind: &Kind) -> ValueMismatch {
     let value = value.to_string();
-    Misfit { reason: format!("{value} is beyond the range of {kind}"), value: Some(value) }
+    ValueMismatch { reason: format!("{value} is beyond the range of {kind}"), value: Some(value) }
 }
 
-/// Makes rows of what [`Packed::finish`] made. The bad records are in the order of their rows.
-pub(super) fn decode(content: &Content, fields: &[Field]) -> Result<Decoded> {
-    let Content::Blocks { header, blocks } = content else {
+/// Makes rows of what [`PackedRows::finish`] made. The bad records are in the order of their rows.
+pub(super) fn decode(content: &RawContent, fields: &[Field]) -> Result<DecodedBatch> {
+    let RawContent::Blocks { header, blocks } = content else {
         return Err(Error::internal("PostgreSQL's rows are not packed"));
     };
     let (mut header, mut rest) = (&header[..], &blocks[..]);
@@ -125,15 +126,17 @@ pub(super) fn decode(content: &Content, fields: &[Field]) -> Result<Decoded> {
     }
     let (mut columns, mut faults) = (Vec::new(), Vec::new());
     for (index, (field, cells)) in fields.iter().zip(&cells).enumerate() {
-        let (sent, mut misfits) = (if rows > 0 { word(&mut header)? as u32 } else { 0 }, Vec::new());
-        let decoded = column(cells, sent, &field.ty, &mut misfits);
-        columns.push(decoded.map_err(|error| error.within(format!("column '{}'", field.name)))?);
+        let (sent, mut mismatches) = (if rows > 0 { word(&mut header)? as u32 } else { 0 }, Vec::new());
+        let decoded = column(cells, sent, &field.ty, &mut mismatches);
+        columns.push(decoded.map_err(|error| error.context(format!("column '{}'", field.name)))?);
         if !field.ty.nullable && columns[index].null_count() > 0 {
-            let null =
-                || Misfit { value: None, reason: "a value is NULL, and the column is NOT NULL".to_owned() };
-            misfits.extend((0..rows).filter(|&row| cells[row].is_none()).map(|row| (row, null())));
+            let null = || ValueMismatch {
+                value: None,
+                reason: "a value is NULL, and the column is NOT NULL".to_owned(),
+            };
+            mismatches.extend((0..rows).filter(|&row| cells[row].is_none()).map(|row| (row, null())));
         }
-        faults.extend(misfits.into_iter().map(|(row, misfit)| (row, index, misfit)));
+        faults.extend(mismatches.into_iter().map(|(row, mismatch)| (row, index, mismatch)));
     }
     let batch = Batch::new(columns, rows);
     if faults.is_empty() { Ok(batch.into()) } else { without_bad_rows(&batch, fields, faults) }
@@ -143,15 +146,15 @@ pub(super) fn decode(content: &Content, fields: &[Field]) -> Result<Decoded> {
 fn without_bad_rows(
     batch: &Batch,
     fields: &[Field],
-    mut faults: Vec<(usize, usize, Misfit)>,
-) -> Result<Decoded> {
+    mut faults: Vec<(usize, usize, ValueMismatch)>,
+) -> Result<DecodedBatch> {
     faults.sort_by_key(|&(row, ..)| row);
     let (mut bad, mut is_good) = (Vec::new(), vec![true; batch.len]);
     for of_row in faults.chunk_by(|a, b| a.0 == b.0) {
-        let (row, first, Misfit { reason, .. }) = &of_row[0];
+        let (row, first, ValueMismatch { reason, .. }) = &of_row[0];
         let (mut columns, mut shown) = (batch.take(&[*row as u32])?.columns, fields.to_vec());
-        for (_, column, misfit) in of_row {
-            columns[*column] = Arc::new(StringArray::from(vec![misfit.value.as_deref()]));
+        for (_, column, mismatch) in of_row {
+            columns[*column] = Arc::new(StringArray::from(vec![mismatch.value.as_deref()]));
             shown[*column].ty = Kind::STRING.nullable();
         }
         let mut record =
@@ -161,83 +164,95 @@ fn without_bad_rows(
         is_good[*row] = false;
     }
     let origins: Vec<u32> = (0..batch.len as u32).filter(|&row| is_good[row as usize]).collect();
-    let good = Decoded::from(batch.take(&origins)?);
-    Ok(Decoded { origins, bad, ..good })
+    let good = DecodedBatch::from(batch.take(&origins)?);
+    Ok(DecodedBatch { origins, bad_records: bad, ..good })
 }
 
-/// Reads each cell. One that does not fit becomes NULL, and is added to `misfits`.
+/// Reads each cell. One that does not fit becomes NULL, and is added to `mismatches`.
 fn each<'a, T, A: FromIterator<Option<T>>>(
     cells: &[Option<&'a [u8]>],
-    misfits: &mut Misfits,
-    read: impl Fn(&'a [u8]) -> Reading<T>,
+    mismatches: &mut ValueMismatches,
+    read: impl Fn(&'a [u8]) -> CellResult<T>,
 ) -> Result<A> {
     let value = |(row, cell): (usize, &Option<&'a [u8]>)| {
         let value = cell.map(&read).transpose()?;
-        Ok(value.and_then(|value| value.map_err(|misfit| misfits.push((row, misfit))).ok()))
+        Ok(value.and_then(|value| value.map_err(|mismatch| mismatches.push((row, mismatch))).ok()))
     };
     cells.iter().enumerate().map(value).collect()
 }
 
 fn numbers<T: ArrowPrimitiveType>(
     cells: &[Option<&[u8]>],
-    misfits: &mut Misfits,
-    read: impl Fn(&[u8]) -> Reading<T::Native>,
+    mismatches: &mut ValueMismatches,
+    read: impl Fn(&[u8]) -> CellResult<T::Native>,
 ) -> Result<ArrayRef> {
-    Ok(Arc::new(each::<_, PrimitiveArray<T>>(cells, misfits, read)?))
+    Ok(Arc::new(each::<_, PrimitiveArray<T>>(cells, mismatches, read)?))
 }
 
 /// `sent` is the OID of the cells' type.
-fn column(cells: &[Option<&[u8]>], sent: u32, ty: &types::Type, misfits: &mut Misfits) -> Result<ArrayRef> {
+fn column(
+    cells: &[Option<&[u8]>],
+    sent: u32,
+    ty: &types::Type,
+    mismatches: &mut ValueMismatches,
+) -> Result<ArrayRef> {
     let (kind, is_text) = (&ty.kind, sent == Type::TEXT.oid());
     match *kind {
-        Kind::Boolean => Ok(Arc::new(each::<_, BooleanArray>(cells, misfits, |cell| Ok(Ok(cell == [1])))?)),
-        Kind::TinyInt => numbers::<Int8Type>(cells, misfits, |cell| integer(cell, kind)),
-        Kind::SmallInt => numbers::<Int16Type>(cells, misfits, |cell| integer(cell, kind)),
-        Kind::Int => numbers::<Int32Type>(cells, misfits, |cell| integer(cell, kind)),
-        Kind::BigInt => numbers::<Int64Type>(cells, misfits, |cell| integer(cell, kind)),
-        Kind::Float => {
-            numbers::<Float32Type>(cells, misfits, |cell| Ok(float(cell, is_text, kind)?.map(|x| x as f32)))
+        Kind::Boolean => {
+            Ok(Arc::new(each::<_, BooleanArray>(cells, mismatches, |cell| Ok(Ok(cell == [1])))?))
         }
-        Kind::Double => numbers::<Float64Type>(cells, misfits, |cell| float(cell, is_text, kind)),
+        Kind::TinyInt => numbers::<Int8Type>(cells, mismatches, |cell| integer(cell, kind)),
+        Kind::SmallInt => numbers::<Int16Type>(cells, mismatches, |cell| integer(cell, kind)),
+        Kind::Int => numbers::<Int32Type>(cells, mismatches, |cell| integer(cell, kind)),
+        Kind::BigInt => numbers::<Int64Type>(cells, mismatches, |cell| integer(cell, kind)),
+        Kind::Float => {
+            numbers::<Float32Type>(
+                cells,
+                mismatches,
+                |cell| Ok(float(cell, is_text, kind)?.map(|x| x as f32)),
+            )
+        }
+        Kind::Double => numbers::<Float64Type>(cells, mismatches, |cell| float(cell, is_text, kind)),
         Kind::Decimal(precision, scale) => {
-            let values: PrimitiveArray<Decimal128Type> = each(cells, misfits, |cell| {
+            let values: PrimitiveArray<Decimal128Type> = each(cells, mismatches, |cell| {
                 let text = || String::from_utf8_lossy(cell).into_owned();
                 Ok(match parse_decimal(cell, precision, scale) {
                     Ok(value) => value.ok_or_else(|| beyond(text(), kind)),
-                    Err(_) => {
-                        Err(Misfit { reason: format!("{} is not a {kind}", text()), value: Some(text()) })
-                    }
+                    Err(_) => Err(ValueMismatch {
+                        reason: format!("{} is not a {kind}", text()),
+                        value: Some(text()),
+                    }),
                 })
             })?;
             Ok(Arc::new(values.with_data_type(ty.arrow())))
         }
         Kind::Char(_) | Kind::VarChar(_) => {
             let read = |cell| str::from_utf8(cell).map(Ok).map_err(|_| malformed());
-            Ok(Arc::new(each::<_, StringArray>(cells, misfits, read)?))
+            Ok(Arc::new(each::<_, StringArray>(cells, mismatches, read)?))
         }
         Kind::Binary(_) | Kind::VarBinary(_) => {
-            Ok(Arc::new(each::<_, BinaryArray>(cells, misfits, |cell| Ok(Ok(cell)))?))
+            Ok(Arc::new(each::<_, BinaryArray>(cells, mismatches, |cell| Ok(Ok(cell)))?))
         }
-        Kind::Date => numbers::<Date32Type>(cells, misfits, |cell| {
+        Kind::Date => numbers::<Date32Type>(cells, mismatches, |cell| {
             Ok(match i32::from_be_bytes(fixed(cell)?) {
                 i32::MIN => Err(beyond("-infinity", kind)),
                 days => days.checked_add(EPOCH_DAYS).ok_or_else(|| beyond("infinity", kind)),
             })
         }),
-        Kind::Time(precision) => numbers::<Time32MillisecondType>(cells, misfits, |cell| {
+        Kind::Time(precision) => numbers::<Time32MillisecondType>(cells, mismatches, |cell| {
             let millis = (cut(i64::from_be_bytes(fixed(cell)?), precision) / 1000) as i32;
             Ok(if millis < 86_400_000 { Ok(millis) } else { Err(beyond("24:00:00", kind)) })
         }),
         Kind::Timestamp(precision) | Kind::TimestampLtz(precision) => {
-            let counts = numbers::<Int64Type>(cells, misfits, |cell| timestamp(cell, precision, kind))?;
+            let counts = numbers::<Int64Type>(cells, mismatches, |cell| timestamp(cell, precision, kind))?;
             Ok(cast(&counts, &ty.arrow())?)
         }
-        Kind::Array(ref element) => list(cells, element, misfits),
+        Kind::Array(ref element) => list(cells, element, mismatches),
         _ => Err(Error::internal(format!("PostgreSQL has no {kind}"))),
     }
 }
 
-fn integer<T: TryFrom<i64>>(cell: &[u8], kind: &Kind) -> Reading<T> {
+fn integer<T: TryFrom<i64>>(cell: &[u8], kind: &Kind) -> CellResult<T> {
     let value = match cell.len() {
         2 => i16::from_be_bytes(fixed(cell)?).into(),
         4 => i32::from_be_bytes(fixed(cell)?).into(),
@@ -247,7 +262,7 @@ fn integer<T: TryFrom<i64>>(cell: &[u8], kind: &Kind) -> Reading<T> {
 }
 
 /// A `real`, a `double precision` or the text of a `numeric`. It fits unless it would become infinite.
-fn float(cell: &[u8], is_text: bool, kind: &Kind) -> Reading<f64> {
+fn float(cell: &[u8], is_text: bool, kind: &Kind) -> CellResult<f64> {
     let is_single = matches!(kind, Kind::Float);
     if is_text {
         let text = str::from_utf8(cell).map_err(|_| malformed())?;
@@ -272,7 +287,7 @@ fn cut(micros: i64, precision: u8) -> i64 {
     micros.saturating_sub(micros.rem_euclid(10i64.pow(6 - u32::from(precision.min(6)))))
 }
 
-fn timestamp(cell: &[u8], precision: u8, kind: &Kind) -> Reading<i64> {
+fn timestamp(cell: &[u8], precision: u8, kind: &Kind) -> CellResult<i64> {
     let micros = match i64::from_be_bytes(fixed(cell)?) {
         i64::MIN => return Ok(Err(beyond("-infinity", kind))),
         i64::MAX => return Ok(Err(beyond("infinity", kind))),
@@ -287,7 +302,11 @@ fn timestamp(cell: &[u8], precision: u8, kind: &Kind) -> Reading<i64> {
     }))
 }
 
-fn list(cells: &[Option<&[u8]>], element: &types::Type, misfits: &mut Misfits) -> Result<ArrayRef> {
+fn list(
+    cells: &[Option<&[u8]>],
+    element: &types::Type,
+    mismatches: &mut ValueMismatches,
+) -> Result<ArrayRef> {
     let (mut elements, mut lengths, mut sent) = (Vec::new(), Vec::new(), 0);
     for (row, cell) in cells.iter().enumerate() {
         let before = elements.len();
@@ -295,9 +314,9 @@ fn list(cells: &[Option<&[u8]>], element: &types::Type, misfits: &mut Misfits) -
             let (dimensions, _flags) = (word(&mut rest)?, word(&mut rest)?);
             sent = word(&mut rest)? as u32;
             if dimensions > 1 {
-                misfits.push((
+                mismatches.push((
                     row,
-                    Misfit { value: None, reason: format!("an array has {dimensions} dimensions") },
+                    ValueMismatch { value: None, reason: format!("an array has {dimensions} dimensions") },
                 ));
             } else if dimensions == 1 {
                 // Its length and its first index come before the elements.
@@ -315,6 +334,6 @@ fn list(cells: &[Option<&[u8]>], element: &types::Type, misfits: &mut Misfits) -
     let mut of_elements = Vec::new();
     let values = column(&elements, sent, element, &mut of_elements)?;
     let row = |element: usize| offsets.partition_point(|&start| start as usize <= element) - 1;
-    misfits.extend(of_elements.into_iter().map(|(element, misfit)| (row(element), misfit)));
+    mismatches.extend(of_elements.into_iter().map(|(element, mismatch)| (row(element), mismatch)));
     Ok(Arc::new(ListArray::try_new(item, offsets, values, Some(nulls))?))
 }

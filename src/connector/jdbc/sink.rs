@@ -14,40 +14,44 @@ use futures::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::cells::has_nul;
-use super::dead_letter::DeadLetters;
-use super::pool::Pool;
-use super::target::Target;
+use super::dead_letter::DeadLetterWriter;
+use super::parameters::has_nul;
+use super::pool::ConnectionPool;
+use super::target::JdbcTarget;
 use super::wait;
 use crate::config::OptionReader;
-use crate::connector::{Declaration, Output, Publish};
+use crate::connector::{PublishMode, Sink, TableDeclaration};
 use crate::error::{Error, Result};
-use crate::message::{Batch, Change, Committer, Writer};
+use crate::message::{Batch, Change, Committer, SinkWriter};
 use crate::metrics::JobMetrics;
 
 /// What a writer holds at most, whatever the options say.
 const BUFFER_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
-pub(super) struct Sink {
-    target: Target,
+pub(super) struct JdbcSink {
+    target: JdbcTarget,
     max_rows: Option<u64>,
     interval: Option<Duration>,
     can_resume: bool,
 }
 
-impl Sink {
-    pub fn new(pool: &Arc<Pool>, table: &Declaration, options: &mut OptionReader) -> Result<Self> {
+impl JdbcSink {
+    pub fn new(
+        pool: &Arc<ConnectionPool>,
+        table: &TableDeclaration,
+        options: &mut OptionReader,
+    ) -> Result<Self> {
         let max_rows = options.get("sink.buffer-flush.max-rows")?.unwrap_or(100);
         let interval = options.get("sink.buffer-flush.interval")?.unwrap_or(Duration::from_secs(1));
         Ok(Self {
-            target: Target {
+            target: JdbcTarget {
                 pool: pool.clone(),
                 fields: table.fields.into(),
                 key: table.primary_key.to_vec(),
                 retries: options.get("sink.max-retries")?.unwrap_or(3),
                 updating: false,
-                dead_letters: DeadLetters::new(table, options)?,
+                dead_letters: DeadLetterWriter::new(table, options)?,
             },
             max_rows: Some(max_rows).filter(|&rows| rows > 0),
             interval: Some(interval).filter(|interval| !interval.is_zero()),
@@ -72,7 +76,7 @@ impl Sink {
     }
 }
 
-impl Output for Sink {
+impl Sink for JdbcSink {
     fn expect_updates(&mut self) -> Result<()> {
         self.target.updating = true;
         match self.target.key.is_empty() {
@@ -99,17 +103,17 @@ impl Output for Sink {
                 };
                 let name = &target.fields[column].name;
                 let reason = format!("a string for the column '{name}' holds a NUL, which no text can");
-                return Err(target.refused(rows, row, reason)?.error().within(target.pool.name()));
+                return Err(target.refused(rows, row, reason)?.error().context(target.pool.name()));
             }
         }
         Ok(rows.clone())
     }
 
-    fn writer(&self, _: Publish, _: Option<&str>) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _: PublishMode, _: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         let target = self.target.clone();
-        target.dead_letters.as_ref().map(DeadLetters::make_folder).transpose()?;
+        target.dead_letters.as_ref().map(DeadLetterWriter::make_folder).transpose()?;
         wait(async move { target.probe().await })?;
-        Ok(Box::new(Buffer {
+        Ok(Box::new(JdbcWriter {
             sink: self.clone(),
             batches: Vec::new(),
             rows: 0,
@@ -121,20 +125,20 @@ impl Output for Sink {
         }))
     }
 
-    fn committer(&self, _: Publish, job: &str) -> Result<Option<Box<dyn Committer>>> {
-        let publisher = Publisher { target: self.target.clone(), job: job.to_owned() };
+    fn committer(&self, _: PublishMode, job: &str) -> Result<Option<Box<dyn Committer>>> {
+        let publisher = JdbcCommitter { target: self.target.clone(), job: job.to_owned() };
         Ok(self.can_resume.then(|| Box::new(publisher) as _))
     }
 }
 
 /// Writes a checkpoint's updates to the table, and its dead letters to their folder. Both can be repeated.
-struct Publisher {
-    target: Target,
+struct JdbcCommitter {
+    target: JdbcTarget,
     job: String,
 }
 
-impl Committer for Publisher {
-    fn report_to(&mut self, metrics: &Arc<JobMetrics>) {
+impl Committer for JdbcCommitter {
+    fn set_metrics(&mut self, metrics: &Arc<JobMetrics>) {
         self.target.dead_letters.iter_mut().for_each(|letters| letters.report_to(metrics));
     }
 
@@ -166,8 +170,8 @@ impl Committer for Publisher {
     }
 }
 
-struct Buffer {
-    sink: Sink,
+struct JdbcWriter {
+    sink: JdbcSink,
     batches: Vec<Batch>,
     rows: u64,
     bytes: usize,
@@ -181,15 +185,15 @@ struct Buffer {
     letters: Vec<u8>,
 }
 
-impl Buffer {
+impl JdbcWriter {
     fn take(&mut self) -> Vec<Batch> {
         (self.rows, self.bytes, self.due) = (0, 0, None);
         std::mem::take(&mut self.batches)
     }
 }
 
-impl Writer for Buffer {
-    fn report_to(&mut self, metrics: &Arc<JobMetrics>) {
+impl SinkWriter for JdbcWriter {
+    fn set_metrics(&mut self, metrics: &Arc<JobMetrics>) {
         self.sink.target.dead_letters.iter_mut().for_each(|letters| letters.report_to(metrics));
     }
 
@@ -201,7 +205,7 @@ impl Writer for Buffer {
             self.batches.push(batch);
             if self.sink.defers() {
                 if self.bytes > self.limit {
-                    self.batches = vec![self.sink.target.net(&self.batches)?];
+                    self.batches = vec![self.sink.target.net_changes(&self.batches)?];
                     self.bytes = self.batches[0].size();
                     self.limit = BUFFER_BYTES.max(2 * self.bytes);
                 }
@@ -218,7 +222,7 @@ impl Writer for Buffer {
         })
     }
 
-    fn due(&self) -> Option<Instant> {
+    fn flush_deadline(&self) -> Option<Instant> {
         self.due
     }
 
@@ -238,13 +242,13 @@ impl Writer for Buffer {
         self.flush()
     }
 
-    fn prepare(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
+    fn prepare_commit(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async {
             if !self.sink.defers() || self.batches.is_empty() {
                 return self.flush().await.map(|()| std::mem::take(&mut self.letters));
             }
             let (batches, target) = (self.take(), &self.sink.target);
-            target.store(&target.net(&batches)?)
+            target.store(&target.net_changes(&batches)?)
         })
     }
 }

@@ -11,17 +11,19 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio_postgres::{Client, RowStream, SimpleQueryStream};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cells::natural_type;
-use super::failure::Failure;
-use super::pool::{Pool, Purpose};
+use super::failure::JdbcError;
+use super::parameters::natural_type;
+use super::pool::{ConnectionPool, TransactionMode};
 use super::position::{self, position};
 use super::relation::Relation;
-use super::rows::{Packed, decode};
+use super::rows::{PackedRows, decode};
 use super::wait;
 use crate::config::{OptionReader, choose};
-use crate::connector::{Declaration, Input, Scan};
+use crate::connector::{ScanContext, Source, TableDeclaration};
 use crate::error::{Error, Result};
-use crate::message::{Bookmark, Bookmarks, Decoded, Decoder, Raw, Split, SplitInfo, Splits};
+use crate::message::{
+    DecodedBatch, Decoder, DiscoveredSplits, RawBatch, Split, SplitInfo, SplitOffset, SplitOffsets,
+};
 use crate::types::Field;
 
 /// The most ranges that a scan reads at once, in all processes together. Each takes a connection, of
@@ -29,32 +31,36 @@ use crate::types::Field;
 const CONNECTIONS: usize = 8;
 
 #[derive(Clone)]
-pub(super) struct Source {
-    pool: Arc<Pool>,
-    partition: Option<(String, Vec<Range>)>,
+pub(super) struct JdbcSource {
+    pool: Arc<ConnectionPool>,
+    partition: Option<(String, Vec<PartitionRange>)>,
     /// The columns that give a row its position, if the job takes checkpoints.
     order: Option<Vec<Field>>,
 }
 
 /// From a value up to, and without, the next range's first. The last range ends with the upper bound.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Range {
+pub(super) struct PartitionRange {
     pub from: i64,
     pub to: i64,
     pub is_last: bool,
 }
 
-pub(super) fn ranges(lower: i64, upper: i64, count: u64) -> Vec<Range> {
+pub(super) fn ranges(lower: i64, upper: i64, count: u64) -> Vec<PartitionRange> {
     let values = i128::from(upper) - i128::from(lower) + 1;
     let count = values.min(count.into());
     let start = |range: i128| (i128::from(lower) + values * range / count).min(upper.into()) as i64;
     (0..count)
-        .map(|range| Range { from: start(range), to: start(range + 1), is_last: range + 1 == count })
+        .map(|range| PartitionRange { from: start(range), to: start(range + 1), is_last: range + 1 == count })
         .collect()
 }
 
-impl Source {
-    pub fn new(pool: &Arc<Pool>, table: &Declaration, options: &mut OptionReader) -> Result<Self> {
+impl JdbcSource {
+    pub fn new(
+        pool: &Arc<ConnectionPool>,
+        table: &TableDeclaration,
+        options: &mut OptionReader,
+    ) -> Result<Self> {
         // Rows are always streamed.
         options.get::<i64>("scan.fetch-size")?;
         options.get::<bool>("scan.auto-commit")?;
@@ -96,7 +102,7 @@ impl Source {
 
     /// What a range's split is known by. A bookmark means nothing in another order, so the id tells that too,
     /// unless the range has been read to its end, or was begun under an id without it.
-    fn id(&self, range: Option<Range>, saved: &Bookmarks) -> String {
+    fn id(&self, range: Option<PartitionRange>, saved: &SplitOffsets) -> String {
         let range = range.map_or("all".to_owned(), |range| format!("{} to {}", range.from, range.to));
         let Some(order) = self.order.as_ref().filter(|_| !saved.contains_key(&range)) else { return range };
         let start = format!("{range} by ");
@@ -110,9 +116,10 @@ impl Source {
     }
 
     /// The `FROM` and `WHERE` clauses that select the rows of a range.
-    fn rows(&self, table: &Relation, range: Option<Range>) -> Result<String> {
+    fn rows(&self, table: &Relation, range: Option<PartitionRange>) -> Result<String> {
         let mut condition = "TRUE".to_owned();
-        if let Some(((column, _), Range { from, to, is_last })) = self.partition.as_ref().zip(range) {
+        if let Some(((column, _), PartitionRange { from, to, is_last })) = self.partition.as_ref().zip(range)
+        {
             let (column, below) = (table.column(column)?.quoted(), if is_last { "<=" } else { "<" });
             condition = format!("t.{column} >= '{from}'::int8 AND t.{column} {below} '{to}'::int8");
         }
@@ -124,8 +131,8 @@ impl Source {
         &self,
         table: &Relation,
         fields: &[Field],
-        range: Option<Range>,
-        after: Bookmark,
+        range: Option<PartitionRange>,
+        after: SplitOffset,
     ) -> Result<String> {
         let mut columns = fields.iter().map(|field| table.read(field)).collect::<Result<Vec<_>>>()?;
         let mut rows = self.rows(table, range)?;
@@ -142,7 +149,7 @@ impl Source {
     }
 
     /// Where a range starts: at its `saved` bookmark, in the time zone in which the scan began.
-    fn start(&self, range: Option<Range>, saved: Bookmark) -> Result<Bookmark> {
+    fn start(&self, range: Option<PartitionRange>, saved: SplitOffset) -> Result<SplitOffset> {
         if saved.digest != 0 {
             return Ok(saved);
         }
@@ -151,7 +158,7 @@ impl Source {
             let context = (self.clone(), order);
             wait(async move {
                 let check = context.0.pool.run(
-                    Purpose::ReadSnapshot,
+                    TransactionMode::ReadSnapshot,
                     3,
                     &context,
                     |(source, order), client, table| {
@@ -165,11 +172,11 @@ impl Source {
                 check.await.map_err(|failure| failure.error)
             })?;
         }
-        Ok(Bookmark { digest: position::zone_digest(self.pool.zone), ..saved })
+        Ok(SplitOffset { digest: position::zone_digest(self.pool.zone), ..saved })
     }
 }
 
-impl Input for Source {
+impl Source for JdbcSource {
     fn bounded(&self) -> bool {
         true
     }
@@ -178,7 +185,7 @@ impl Input for Source {
         Some(CONNECTIONS)
     }
 
-    fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits> {
+    fn splits(&self, scan: &ScanContext, saved: &SplitOffsets) -> Result<DiscoveredSplits> {
         let ranges =
             self.partition.as_ref().map_or(vec![None], |(_, all)| all.iter().copied().map(Some).collect());
         let ranges: Vec<_> = ranges.into_iter().map(|range| (self.id(range, saved), range)).collect();
@@ -190,40 +197,40 @@ impl Input for Source {
                 ));
         }
         let source = Arc::new(self.clone());
-        let split = |(id, range): (String, Option<Range>)| {
+        let split = |(id, range): (String, Option<PartitionRange>)| {
             let start = self.start(range, saved.get(&id).copied().flatten().unwrap_or_default())?;
-            let reading = Reading::open(source.clone(), scan.clone(), range, start);
-            let batches = stream::once(reading).map_ok(|reading| stream::try_unfold(reading, Reading::next));
+            let reading = JdbcScan::open(source.clone(), scan.clone(), range, start);
+            let batches = stream::once(reading).map_ok(|reading| stream::try_unfold(reading, JdbcScan::next));
             // With a size it waits for its turn, rather than take a connection at once.
             Ok(Split {
                 id,
                 start,
                 size: Some(0),
-                extent: Default::default(),
+                split_bounds: Default::default(),
                 file: None,
                 batches: batches.try_flatten().boxed(),
             })
         };
-        Ok(Splits { now: ranges.into_iter().map(split).collect::<Result<_>>()?, later: None })
+        Ok(DiscoveredSplits { initial: ranges.into_iter().map(split).collect::<Result<_>>()?, later: None })
     }
 
     fn decoder(&self, fields: &[Field]) -> Option<Box<dyn Decoder>> {
-        Some(Box::new(Rows(fields.to_vec())))
+        Some(Box::new(JdbcDecoder(fields.to_vec())))
     }
 }
 
-struct Reading {
-    source: Arc<Source>,
-    scan: Scan,
+struct JdbcScan {
+    source: Arc<JdbcSource>,
+    scan: ScanContext,
     info: Arc<SplitInfo>,
     /// `None` once all rows have come.
-    query: Option<Query>,
-    packed: Packed,
+    query: Option<RangeQuery>,
+    packed: PackedRows,
     /// The last position among the packed rows, and how many rows have been read up to there.
-    bookmark: Bookmark,
+    split_offset: SplitOffset,
 }
 
-struct Query {
+struct RangeQuery {
     client: Client,
     rows: Pin<Box<RowStream>>,
     /// The reply to `COMMIT`, which is sent right behind the query. So the server never waits in an idle
@@ -231,63 +238,75 @@ struct Query {
     commit: Pin<Box<SimpleQueryStream>>,
 }
 
-impl Reading {
-    async fn open(source: Arc<Source>, scan: Scan, range: Option<Range>, bookmark: Bookmark) -> Result<Self> {
+impl JdbcScan {
+    async fn open(
+        source: Arc<JdbcSource>,
+        scan: ScanContext,
+        range: Option<PartitionRange>,
+        split_offset: SplitOffset,
+    ) -> Result<Self> {
         let info = Arc::new(SplitInfo::new(source.pool.name(), Vec::new()));
-        let zone =
-            position::zone(bookmark.digest, source.pool.zone).map_err(|error| error.within(&info.name))?;
-        let (client, table) = source.pool.begin(Purpose::Read, zone).await?;
-        let query = source.pool.timely(async {
-            let query = source.query(table, &scan.fields, range, bookmark)?;
+        let zone = position::zone(split_offset.digest, source.pool.zone)
+            .map_err(|error| error.context(&info.name))?;
+        let (client, table) = source.pool.begin(TransactionMode::Read, zone).await?;
+        let query = source.pool.with_socket_timeout(async {
+            let query = source.query(table, &scan.fields, range, split_offset)?;
             let rows = Box::pin(client.query_typed_raw(&query, Vec::<(i64, _)>::new()).await?);
             let commit = Box::pin(client.simple_query_raw("COMMIT").await?);
-            Ok(Query { client, rows, commit })
+            Ok(RangeQuery { client, rows, commit })
         });
-        let query = Some(query.boxed().await.map_err(|failure| failure.error.within(&info.name))?);
-        Ok(Self { source, scan, info, query, packed: Packed::default(), bookmark })
+        let query = Some(query.boxed().await.map_err(|failure| failure.error.context(&info.name))?);
+        Ok(Self { source, scan, info, query, packed: PackedRows::default(), split_offset })
     }
 
-    async fn next(mut self) -> Result<Option<(Raw, Self)>> {
-        let raw = self.fill().await.map_err(|failure| failure.error.within(&self.info.name))?;
+    async fn next(mut self) -> Result<Option<(RawBatch, Self)>> {
+        let raw = self.fill().await.map_err(|failure| failure.error.context(&self.info.name))?;
         Ok(raw.map(|raw| (raw, self)))
     }
 
-    async fn fill(&mut self) -> Result<Option<Raw>, Failure> {
+    async fn fill(&mut self) -> Result<Option<RawBatch>, JdbcError> {
         let (columns, is_ordered) = (self.scan.fields.len(), self.source.order.is_some());
-        while let Some(Query { rows, .. }) = &mut self.query {
-            let Some(row) = self.source.pool.timely(async { Ok(rows.try_next().await?) }).await? else {
+        while let Some(RangeQuery { rows, .. }) = &mut self.query {
+            let Some(row) =
+                self.source.pool.with_socket_timeout(async { Ok(rows.try_next().await?) }).await?
+            else {
                 break;
             };
             let position =
-                if is_ordered { row.try_get::<_, i64>(columns)? as u64 } else { self.bookmark.mark };
-            let is_full = self.packed.size() >= self.scan.batch_size && position != self.bookmark.offset;
+                if is_ordered { row.try_get::<_, i64>(columns)? as u64 } else { self.split_offset.mark };
+            let is_full = self.packed.size() >= self.scan.batch_size && position != self.split_offset.offset;
             let raw = (is_full && self.packed.rows > 0).then(|| self.cut());
             self.packed.push(&row, columns)?;
-            (self.bookmark.offset, self.bookmark.mark) = (position, self.bookmark.mark + 1);
+            (self.split_offset.offset, self.split_offset.mark) = (position, self.split_offset.mark + 1);
             if raw.is_some() {
                 return Ok(raw);
             }
         }
         // All rows have come, so a failure from here on costs only the connection.
-        if let Some(Query { client, commit, .. }) = self.query.take()
-            && self.source.pool.timely(async { Ok(commit.try_collect::<Vec<_>>().await?) }).await.is_ok()
+        if let Some(RangeQuery { client, commit, .. }) = self.query.take()
+            && self
+                .source
+                .pool
+                .with_socket_timeout(async { Ok(commit.try_collect::<Vec<_>>().await?) })
+                .await
+                .is_ok()
         {
-            self.source.pool.give_back(client);
+            self.source.pool.release(client);
         }
         Ok((self.packed.rows > 0).then(|| self.cut()))
     }
 
-    fn cut(&mut self) -> Raw {
-        let (size, first) = (self.packed.size(), self.bookmark.mark - self.packed.rows as u64 + 1);
+    fn cut(&mut self) -> RawBatch {
+        let (size, first) = (self.packed.size(), self.split_offset.mark - self.packed.rows as u64 + 1);
         let content = std::mem::take(&mut self.packed).finish();
-        Raw { split: self.info.clone(), first, content, next: self.bookmark, size }
+        RawBatch { split: self.info.clone(), first, content, next: self.split_offset, size }
     }
 }
 
-struct Rows(Vec<Field>);
+struct JdbcDecoder(Vec<Field>);
 
-impl Decoder for Rows {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
-        decode(&raw.content, &self.0).map_err(|error| error.within(&raw.split.name))
+impl Decoder for JdbcDecoder {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
+        decode(&raw.content, &self.0).map_err(|error| error.context(&raw.split.name))
     }
 }

@@ -11,11 +11,11 @@ use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt};
 use tokio_postgres::Client;
 
-use super::cells::parameters;
-use super::dead_letter::DeadLetters;
-use super::failure::Failure;
-use super::pool::{Pool, Purpose};
-use super::relation::{Relation, given};
+use super::dead_letter::DeadLetterWriter;
+use super::failure::JdbcError;
+use super::parameters::parameters;
+use super::pool::{ConnectionPool, TransactionMode};
+use super::relation::{Relation, parameter_rows};
 use crate::error::{Error, Result};
 use crate::message::{Batch, Change};
 use crate::state::RowCodec;
@@ -24,17 +24,17 @@ use crate::types::{Field, Kind, arrow_schema};
 const ROWS_PER_STATEMENT: usize = 8192;
 
 #[derive(Clone)]
-pub(super) struct Target {
-    pub pool: Arc<Pool>,
+pub(super) struct JdbcTarget {
+    pub pool: Arc<ConnectionPool>,
     pub fields: Arc<[Field]>,
     pub key: Vec<usize>,
     pub retries: u64,
     /// Whether rows are deleted too.
     pub updating: bool,
-    pub dead_letters: Option<DeadLetters>,
+    pub dead_letters: Option<DeadLetterWriter>,
 }
 
-impl Target {
+impl JdbcTarget {
     pub fn key_fields(&self) -> Vec<Field> {
         self.key.iter().map(|&column| self.fields[column].clone()).collect()
     }
@@ -44,7 +44,7 @@ impl Target {
             self.fields.iter().map(|field| table.column(&field.name)).collect::<Result<Vec<_>>>()?;
         let names: Vec<String> = columns.iter().map(|column| column.quoted()).collect();
         let values = self.fields.iter().enumerate().map(|(index, field)| table.value(index, field));
-        let (values, rows) = (values.collect::<Result<Vec<_>>>()?.join(", "), given(names.len()));
+        let (values, rows) = (values.collect::<Result<Vec<_>>>()?.join(", "), parameter_rows(names.len()));
         let insert = format!("INSERT INTO {} ({}) SELECT {values} FROM {rows}", table.name, names.join(", "));
         let key: Vec<&str> = self.key.iter().map(|&column| names[column].as_str()).collect();
         // A key takes the spelling of its last row, whether or not an earlier flush has stored another.
@@ -58,19 +58,19 @@ impl Target {
     }
 
     fn delete(&self, table: &Relation) -> Result<String> {
-        let (rows, condition) = (given(self.key.len()), table.stores(&self.key_fields())?);
+        let (rows, condition) = (parameter_rows(self.key.len()), table.stores(&self.key_fields())?);
         Ok(format!("DELETE FROM {} AS t USING {rows} WHERE {condition}", table.name))
     }
 
     /// Has the server plan the statements, which finds a wrong column, type, key or right.
     pub async fn probe(&self) -> Result<()> {
-        let probe = self
-            .pool
-            .run(Purpose::Read, 0, self, |target, client, table| target.explain(client, table).boxed());
+        let probe = self.pool.run(TransactionMode::Read, 0, self, |target, client, table| {
+            target.explain(client, table).boxed()
+        });
         probe.await.map_err(|failure| failure.error)
     }
 
-    async fn explain(&self, client: &Client, table: &Relation) -> Result<(), Failure> {
+    async fn explain(&self, client: &Client, table: &Relation) -> Result<(), JdbcError> {
         let none = Batch::new(RecordBatch::new_empty(arrow_schema(&self.fields)).columns().to_vec(), 0);
         let delete = self.updating.then(|| self.delete(table));
         for statement in [self.insert(table)].into_iter().chain(delete) {
@@ -95,7 +95,7 @@ impl Target {
 
     /// The last change of each key, in the order in which they came. That order decides between keys
     /// that only the server finds equal.
-    pub fn net(&self, batches: &[Batch]) -> Result<Batch> {
+    pub fn net_changes(&self, batches: &[Batch]) -> Result<Batch> {
         let all = Batch::concat(batches)?;
         let mut last = self.last_changes(&all)?;
         last.sort_unstable();
@@ -110,16 +110,17 @@ impl Target {
         mut rows: Vec<u32>,
         client: &Client,
         table: &Relation,
-    ) -> Result<Vec<u32>, Failure> {
+    ) -> Result<Vec<u32>, JdbcError> {
         let fields = self.key_fields();
-        let keeps_apart =
-            |key: &Field| table.column(&key.name).is_ok_and(|column| column.keeps_apart(&key.ty.kind));
+        let keeps_apart = |key: &Field| {
+            table.column(&key.name).is_ok_and(|column| column.preserves_distinctness(&key.ty.kind))
+        };
         if rows.len() < 2 || fields.iter().all(keeps_apart) {
             return Ok(rows);
         }
         rows.sort_unstable();
         let stored = fields.iter().enumerate().map(|(index, key)| table.stored(index, key));
-        let (stored, given) = (stored.collect::<Result<Vec<_>>>()?.join(", "), given(fields.len()));
+        let (stored, given) = (stored.collect::<Result<Vec<_>>>()?.join(", "), parameter_rows(fields.len()));
         let query = format!("SELECT max(v.n) FROM {given} GROUP BY {stored} ORDER BY {stored}");
         let last = client.query_typed_raw(&query, parameters(&keys.take(&rows)?, &fields)).await?;
         Ok(last
@@ -131,7 +132,7 @@ impl Target {
 
     /// Writes the last change of each key. The deletes go first, so a row that the query still has is
     /// not lost to the delete of a key that only the server finds equal to its own.
-    pub async fn write(&self, changes: &Batch, client: &Client, table: &Relation) -> Result<(), Failure> {
+    pub async fn write(&self, changes: &Batch, client: &Client, table: &Relation) -> Result<(), JdbcError> {
         let (added, gone): (Vec<u32>, Vec<u32>) =
             self.last_changes(changes)?.into_iter().partition(|&row| changes.change(row as usize).adds());
         let keys = Batch::new(changes.select(&self.key), changes.len);
@@ -150,18 +151,22 @@ impl Target {
             return Ok(Vec::new());
         }
         let context = (self, Batch::concat(batches)?);
-        let whole =
-            self.pool.run(Purpose::Write, self.retries, &context, |(target, changes), client, table| {
-                target.write(changes, client, table).boxed()
-            });
+        let whole = self.pool.run(
+            TransactionMode::Write,
+            self.retries,
+            &context,
+            |(target, changes), client, table| target.write(changes, client, table).boxed(),
+        );
         match whole.await {
-            Err(Failure { refusal: Some(_), .. }) => {}
+            Err(JdbcError { rejection: Some(_), .. }) => {}
             outcome => return outcome.map(|()| Vec::new()).map_err(|failure| failure.error),
         }
-        let rest =
-            self.pool.run(Purpose::Write, self.retries, &context, |(target, changes), client, table| {
-                target.write_accepted(changes, client, table).boxed()
-            });
+        let rest = self.pool.run(
+            TransactionMode::Write,
+            self.retries,
+            &context,
+            |(target, changes), client, table| target.write_accepted(changes, client, table).boxed(),
+        );
         let refused = rest.await.map_err(|failure| failure.error)?;
         Ok(self.dead_letters.as_ref().map(|letters| letters.encode(&refused)).unwrap_or_default())
     }
@@ -193,7 +198,7 @@ impl Target {
     }
 }
 
-async fn execute(client: &Client, statement: &str, rows: &Batch, fields: &[Field]) -> Result<(), Failure> {
+async fn execute(client: &Client, statement: &str, rows: &Batch, fields: &[Field]) -> Result<(), JdbcError> {
     let parameters = parameters(rows, fields);
     let parameters: Vec<_> = parameters.iter().map(|(texts, ty)| (texts as _, ty.clone())).collect();
     Ok(client.execute_typed(statement, &parameters).await.map(drop)?)

@@ -2,13 +2,13 @@ use std::path::Path;
 
 use tokio_postgres::config::{Host, SslMode};
 
-use super::relation::Name;
+use super::relation::RelationName;
 use super::source::ranges;
-use super::url::Url;
+use super::url::JdbcUrl;
 use crate::config::Verification;
 
-fn url(text: &str) -> crate::error::Result<Url> {
-    Url::parse(text, Path::new(""))
+fn url(text: &str) -> crate::error::Result<JdbcUrl> {
+    JdbcUrl::parse(text, Path::new(""))
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_wrong_url_is_not_repeated() {
 
 #[test]
 fn a_name_is_quoted_as_written_and_as_the_server_folds_it() {
-    let quoted = |text| Name::parse(text).map(|name| name.quoted.join(" ")).ok();
+    let quoted = |text| RelationName::parse(text).map(|name| name.quoted.join(" ")).ok();
     assert_eq!(quoted("Shop.Orders").unwrap(), r#""Shop"."Orders" "shop"."orders""#);
     assert_eq!(quoted(r#"S."A.""b""#).unwrap(), r#""S"."A.""b" "s"."A.""b""#);
     assert_eq!([quoted(""), quoted("a..b"), quoted("(SELECT 1) t")], [None, None, None]);

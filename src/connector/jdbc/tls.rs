@@ -7,10 +7,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::config::{OptionReader, Value, Verification, choose, client_tls};
+use crate::config::{ConfigValue, OptionReader, Verification, choose, client_tls};
 use crate::error::{Error, Result};
 
-pub(super) struct Tls {
+pub(super) struct JdbcTls {
     pub mode: SslMode,
     pub check: Verification,
     /// Without a file, the system's roots are trusted.
@@ -19,7 +19,7 @@ pub(super) struct Tls {
     identity: Option<(PathBuf, PathBuf)>,
 }
 
-impl Tls {
+impl JdbcTls {
     pub fn new(parameters: &mut OptionReader, folder: &Path) -> Result<Self> {
         let (plain, full) =
             ((SslMode::Prefer, Verification::Nothing), (SslMode::Require, Verification::IssuerAndHost));

@@ -9,8 +9,8 @@ use regex::Regex;
 use tokio_postgres::Config;
 use tokio_postgres::config::{LoadBalanceHosts, TargetSessionAttrs};
 
-use super::tls::Tls;
-use crate::config::{OptionReader, Options, Setting, choose};
+use super::tls::JdbcTls;
+use crate::config::{OptionReader, OptionValue, Options, choose};
 use crate::error::{Error, Result};
 
 /// Parameters that only tune the Java driver, and those of MySQL's that it overlooks.
@@ -46,9 +46,9 @@ const WITHOUT_EFFECT: &[&str] = &[
     "zeroDateTimeBehavior",
 ];
 
-pub(super) struct Url {
+pub(super) struct JdbcUrl {
     pub config: Config,
-    pub tls: Tls,
+    pub tls: JdbcTls,
     /// The hosts and the database.
     pub name: String,
     pub search_path: Option<String>,
@@ -77,7 +77,7 @@ fn malformed() -> Error {
     Error::invalid("it is not a URL such as 'jdbc:postgresql://host:5432/database'")
 }
 
-impl Url {
+impl JdbcUrl {
     /// `folder` is what a certificate's path is relative to.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let (dialect, rest) =
@@ -108,7 +108,7 @@ impl Url {
         }
         let parameter = |pair: &str| {
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-            (key.to_owned(), Setting { text: decode(value), ..Setting::default() })
+            (key.to_owned(), OptionValue { text: decode(value), ..OptionValue::default() })
         };
         let parameters: Options = query.split('&').filter(|pair| !pair.is_empty()).map(parameter).collect();
         let mut parameters = OptionReader::new(&parameters);
@@ -151,7 +151,7 @@ impl Url {
         config.connect_timeout(connect_timeout).keepalives_idle(probe).keepalives_interval(probe);
         config.keepalives_retries(5).tcp_user_timeout(6 * probe);
         let (tls, search_path) =
-            (Tls::new(parameters, folder)?, parameters.get("currentSchema")?.or(search_path));
+            (JdbcTls::new(parameters, folder)?, parameters.get("currentSchema")?.or(search_path));
         config.ssl_mode(tls.mode);
         Ok(Self { config, tls, name, search_path, connect_timeout, socket_timeout })
     }

@@ -11,33 +11,37 @@ mod source;
 
 use fancy_regex::Regex;
 
-use self::client::Properties;
-use self::sink::Sink;
-use self::source::Source;
+use self::client::ClientProperties;
+use self::sink::KafkaSink;
+use self::source::KafkaSource;
 #[cfg(fuzzing)]
 pub(crate) use self::source::fuzzing::read_batches;
-use super::{Connector, Declaration, Keying};
+use super::{Connector, KeyRequirement, TableDeclaration};
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
 use crate::types::Kind;
 
-pub(super) fn plain(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
-    configure(table, options, Keying::Optional)
+pub(super) fn plain(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
+    configure(table, options, KeyRequirement::Optional)
 }
 
-pub(super) fn upsert(table: &Declaration, options: &mut OptionReader) -> Result<Connector> {
-    configure(table, options, Keying::Upsert)
+pub(super) fn upsert(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
+    configure(table, options, KeyRequirement::Upsert)
 }
 
-fn configure(table: &Declaration, options: &mut OptionReader, keying: Keying) -> Result<Connector> {
-    let properties = Properties::new(options)?;
+fn configure(
+    table: &TableDeclaration,
+    options: &mut OptionReader,
+    keying: KeyRequirement,
+) -> Result<Connector> {
+    let properties = ClientProperties::new(options)?;
     let topics = Topics::new(options)?;
     let checkpoints = table.config.checkpoint_dir.is_some();
     Ok(Connector {
-        output: Some(Box::new(Sink::new(properties.clone(), &topics, keying, checkpoints, options)?)),
-        input: Some(Box::new(Source::new(properties, topics, keying, checkpoints, options)?)),
+        sink: Some(Box::new(KafkaSink::new(properties.clone(), &topics, keying, checkpoints, options)?)),
+        source: Some(Box::new(KafkaSource::new(properties, topics, keying, checkpoints, options)?)),
         formatted: true,
-        keying: Some(keying),
+        key_requirement: Some(keying),
         ..Connector::default()
     })
 }

@@ -10,53 +10,54 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::{Connector, Input, RECORD_LIMIT, Scan};
+use super::{Connector, RECORD_LIMIT, ScanContext, Source};
 use crate::error::{Error, Result};
 use crate::message::{
-    Bookmark, Bookmarks, Content, Decoded, Decoder, Fit, Raw, Split, SplitInfo, Splits, convert,
+    DecodedBatch, Decoder, DiscoveredSplits, RawBatch, RawContent, SchemaAdapter, Split, SplitInfo,
+    SplitOffset, SplitOffsets, convert,
 };
 use crate::types::Field;
 
 /// One job can read them, since a stream cannot be rewound.
 #[derive(Clone)]
-pub(crate) struct Streams {
-    unread: Arc<Mutex<Option<Vec<Partition>>>>,
+pub(crate) struct StreamSource {
+    unread: Arc<Mutex<Option<Vec<StreamPartition>>>>,
     formatted: bool,
 }
 
-enum Partition {
+enum StreamPartition {
     Records(BoxStream<'static, Result<Bytes>>),
     Batches(BoxStream<'static, Result<RecordBatch>>),
 }
 
 /// A raw batch's content, its number of records, and its size.
-type Piece = (Content, usize, usize);
+type StreamChunk = (RawContent, usize, usize);
 
-impl Streams {
+impl StreamSource {
     /// Each item is one record, in the format that the table names.
     pub fn records(partitions: Vec<BoxStream<'static, Result<Bytes>>>) -> Self {
-        Self::new(partitions.into_iter().map(Partition::Records).collect(), true)
+        Self::new(partitions.into_iter().map(StreamPartition::Records).collect(), true)
     }
 
     pub fn batches(partitions: Vec<BoxStream<'static, Result<RecordBatch>>>) -> Self {
-        Self::new(partitions.into_iter().map(Partition::Batches).collect(), false)
+        Self::new(partitions.into_iter().map(StreamPartition::Batches).collect(), false)
     }
 
-    fn new(partitions: Vec<Partition>, formatted: bool) -> Self {
+    fn new(partitions: Vec<StreamPartition>, formatted: bool) -> Self {
         Self { unread: Arc::new(Mutex::new(Some(partitions))), formatted }
     }
 
     pub fn connector(&self) -> Connector {
-        Connector { input: Some(Box::new(self.clone())), formatted: self.formatted, ..Connector::default() }
+        Connector { source: Some(Box::new(self.clone())), formatted: self.formatted, ..Connector::default() }
     }
 }
 
-impl Input for Streams {
+impl Source for StreamSource {
     fn bounded(&self) -> bool {
         false
     }
 
-    fn splits(&self, scan: &Scan, _: &Bookmarks) -> Result<Splits> {
+    fn splits(&self, scan: &ScanContext, _: &SplitOffsets) -> Result<DiscoveredSplits> {
         let partitions = self.unread.lock().take().ok_or_else(|| {
             Error::invalid("its streams have been read already")
                 .hint("hand in new streams, or run the queries as one statement set")
@@ -64,35 +65,35 @@ impl Input for Streams {
         let batch_size = scan.batch_size;
         let split = |(index, partition)| {
             let pieces = match partition {
-                Partition::Records(records) => gather(records, batch_size),
-                Partition::Batches(batches) => batches
+                StreamPartition::Records(records) => gather(records, batch_size),
+                StreamPartition::Batches(batches) => batches
                     .map_ok(move |batch| stream::iter(slice(batch, batch_size).map(Ok)))
                     .try_flatten()
                     .boxed(),
             };
             let info = Arc::new(SplitInfo::new(format!("partition {index}"), Vec::new()));
             let mut next = 1;
-            let raw = move |piece: Result<Piece>| {
-                let (content, len, size) = piece.map_err(|error| error.within(&info.name))?;
+            let raw = move |piece: Result<StreamChunk>| {
+                let (content, len, size) = piece.map_err(|error| error.context(&info.name))?;
                 next += len as u64;
-                Ok(Raw {
+                Ok(RawBatch {
                     split: info.clone(),
                     first: next - len as u64,
                     content,
                     size,
-                    next: Bookmark::default(),
+                    next: SplitOffset::default(),
                 })
             };
             Split {
                 id: format!("{index}"),
                 file: None,
-                start: Bookmark::default(),
+                start: SplitOffset::default(),
                 size: None,
-                extent: Default::default(),
+                split_bounds: Default::default(),
                 batches: pieces.map(raw).boxed(),
             }
         };
-        Ok(Splits { now: partitions.into_iter().enumerate().map(split).collect(), later: None })
+        Ok(DiscoveredSplits { initial: partitions.into_iter().enumerate().map(split).collect(), later: None })
     }
 
     fn can_resume(&self) -> bool {
@@ -100,16 +101,18 @@ impl Input for Streams {
     }
 
     fn decoder(&self, fields: &[Field]) -> Option<Box<dyn Decoder>> {
-        (!self.formatted).then(|| Box::new(Fitter(fields.to_vec())) as _)
+        (!self.formatted).then(|| Box::new(ArrowBatchDecoder(fields.to_vec())) as _)
     }
 }
 
-struct Fitter(Vec<Field>);
+struct ArrowBatchDecoder(Vec<Field>);
 
-impl Decoder for Fitter {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
-        let Content::Rows(rows) = &raw.content else { return Err(Error::internal("bytes without a format")) };
-        Fit { stored: false, leaf: &convert }.rows(rows, &self.0, &raw.split.name)
+impl Decoder for ArrowBatchDecoder {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
+        let RawContent::Rows(rows) = &raw.content else {
+            return Err(Error::internal("bytes without a format"));
+        };
+        SchemaAdapter { stored: false, leaf: &convert }.rows(rows, &self.0, &raw.split.name)
     }
 }
 
@@ -117,7 +120,7 @@ impl Decoder for Fitter {
 fn gather(
     records: BoxStream<'static, Result<Bytes>>,
     batch_size: usize,
-) -> BoxStream<'static, Result<Piece>> {
+) -> BoxStream<'static, Result<StreamChunk>> {
     let (mut records, mut failure) = (records.fuse(), None);
     let next = stream::poll_fn(move |context| {
         let mut builder = BinaryBuilder::with_capacity(0, 0);
@@ -138,13 +141,13 @@ fn gather(
         }
         let array = builder.finish();
         let (len, size) = (array.len(), array.get_array_memory_size());
-        Poll::Ready(Some(Ok((Content::Records(array), len, size))))
+        Poll::Ready(Some(Ok((RawContent::Records(array), len, size))))
     });
     next.boxed()
 }
 
 /// Cuts a large batch, so that several decoders can share it. Each slice counts for its own part.
-fn slice(batch: RecordBatch, batch_size: usize) -> impl Iterator<Item = Piece> {
+fn slice(batch: RecordBatch, batch_size: usize) -> impl Iterator<Item = StreamChunk> {
     let size = |column: &dyn Array| {
         column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size())
     };
@@ -153,17 +156,17 @@ fn slice(batch: RecordBatch, batch_size: usize) -> impl Iterator<Item = Piece> {
     let step = (batch_size / width).max(1);
     (0..rows).step_by(step).map(move |start| {
         let len = step.min(rows - start);
-        (Content::Rows(batch.slice(start, len)), len, len * width)
+        (RawContent::Rows(batch.slice(start, len)), len, len * width)
     })
 }
 
-impl PartialEq for Streams {
+impl PartialEq for StreamSource {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.unread, &other.unread)
     }
 }
 
-impl fmt::Debug for Streams {
+impl fmt::Debug for StreamSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Streams").finish_non_exhaustive()
     }

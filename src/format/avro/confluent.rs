@@ -7,31 +7,31 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::read::RowBuilder;
-use super::registry::{Answer, Registry, Subject};
-use super::resolve::{Resolved, Target};
+use super::registry::{RegistryResult, RegistrySubject, SchemaRegistry};
+use super::resolve::{ReaderSchema, ResolvedSchema};
 use super::schema;
-use super::types::Types;
-use super::write::Rows;
+use super::types::AvroTypes;
+use super::write::AvroEncoder;
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
-use crate::format::{Encoder, Format, project};
-use crate::message::{Container, Decoded, Decoder, Raw};
+use crate::format::{Format, RecordEncoder, project};
+use crate::message::{Container, DecodedBatch, Decoder, RawBatch};
 use crate::types::Field;
 
-pub(in crate::format) struct Confluent {
-    registry: Arc<Registry>,
+pub(in crate::format) struct ConfluentAvro {
+    registry: Arc<SchemaRegistry>,
     subject: Option<String>,
     /// In place of the one that is derived from the table.
     schema: Option<Value>,
 }
 
-impl Confluent {
+impl ConfluentAvro {
     pub fn new(options: &mut OptionReader, subject: Option<String>) -> Result<Self> {
         let former = options.get("avro-confluent.schema-registry.subject")?;
         let subject = options.get("avro-confluent.subject")?.or(former).or(subject);
         let parse = |text: &str| schema::parse(text).map_err(|error| Error::invalid(error.to_string()));
         let schema = options.get_with("avro-confluent.schema", parse)?;
-        Ok(Self { registry: Arc::new(Registry::new(options)?), subject, schema })
+        Ok(Self { registry: Arc::new(SchemaRegistry::new(options)?), subject, schema })
     }
 
     fn schema(&self, fields: &[Field]) -> Result<Value> {
@@ -39,7 +39,7 @@ impl Confluent {
     }
 }
 
-impl Format for Confluent {
+impl Format for ConfluentAvro {
     fn name(&self) -> &'static str {
         "avro-confluent"
     }
@@ -51,17 +51,19 @@ impl Format for Confluent {
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
         // A table whose columns Avro cannot hold, or that the given schema cannot fill, is refused now.
         let own = schema::derive(fields, true)?;
-        let whole = Target { declared: fields.to_vec(), read: fields.to_vec(), schema: None };
+        let whole = ReaderSchema { declared: fields.to_vec(), read: fields.to_vec(), schema: None };
         let unfit = |error: Error| Error::invalid(format!("the schema does not fit the table: {error}"));
-        let sightings = whole.resolve_schema(self.schema.as_ref().unwrap_or(&own)).map_err(unfit)?.sightings;
-        let is_filled = |name: &str| sightings.iter().any(|other| other.seen && other.column == name);
-        if let Some(lacking) =
-            sightings.iter().find(|sighting| !sighting.seen && !is_filled(&sighting.column))
+        let column_presences =
+            whole.resolve_schema(self.schema.as_ref().unwrap_or(&own)).map_err(unfit)?.column_presences;
+        let is_filled = |name: &str| column_presences.iter().any(|other| other.seen && other.column == name);
+        if let Some(lacking) = column_presences
+            .iter()
+            .find(|column_presence| !column_presence.seen && !is_filled(&column_presence.column))
         {
             return Err(unfit(Error::invalid(format!("only the table has '{}'", lacking.column))));
         }
-        let target = Target { read: project(fields, columns), schema: self.schema.clone(), ..whole };
-        Ok(Box::new(Messages {
+        let target = ReaderSchema { read: project(fields, columns), schema: self.schema.clone(), ..whole };
+        Ok(Box::new(ConfluentEncoder {
             rows: RowBuilder::new(&target.read),
             registry: self.registry.clone(),
             target,
@@ -69,37 +71,41 @@ impl Format for Confluent {
         }))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
         let missing = || Error::invalid("the option 'avro-confluent.subject' is missing");
         let (name, schema) = (self.subject.clone().ok_or_else(missing)?, self.schema(fields)?);
-        let subject = Subject::new(self.registry.clone(), name, schema.to_string());
-        Ok(Encoder::new(Rows::new(schema, fields, Some(subject))?))
+        let subject = RegistrySubject::new(self.registry.clone(), name, schema.to_string());
+        Ok(RecordEncoder::new(AvroEncoder::new(schema, fields, Some(subject))?))
     }
 }
 
-struct Messages {
-    registry: Arc<Registry>,
-    target: Target,
+struct ConfluentEncoder {
+    registry: Arc<SchemaRegistry>,
+    target: ReaderSchema,
     rows: RowBuilder,
     /// The schemas that the registry has. An error is why the table cannot read that schema's messages.
-    known: HashMap<u32, Result<Resolved>>,
+    known: HashMap<u32, Result<ResolvedSchema>>,
 }
 
 /// The outer error fails the job. The inner one is that the registry does not have the schema.
-fn fetch(registry: &Registry, target: &Target, id: u32) -> Answer<Result<Resolved>> {
-    let place = |error: Error| error.within(format!("schema {id}"));
+fn fetch(
+    registry: &SchemaRegistry,
+    target: &ReaderSchema,
+    id: u32,
+) -> RegistryResult<Result<ResolvedSchema>> {
+    let place = |error: Error| error.context(format!("schema {id}"));
     let schemas = match registry.schema(id)? {
         Ok(schemas) => schemas,
         Err(unknown) => return Ok(Err(unknown)),
     };
-    let mut types = Types::default();
+    let mut types = AvroTypes::default();
     // The last is the schema itself, which uses the names that those before it define.
     let root = schemas.iter().try_fold(0, |_, text| types.add(&schema::parse(text)?)).map_err(place)?;
     Ok(Ok(target.resolve(types, root).map_err(place)))
 }
 
-impl Decoder for Messages {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
+impl Decoder for ConfluentEncoder {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
         let messages = raw.records().ok_or_else(|| Error::internal("Avro was given no records"))?;
         // An id may be given to a schema later, so that it is unknown holds only for this batch.
         let mut unknown = HashMap::<u32, Error>::new();
@@ -109,7 +115,10 @@ impl Decoder for Messages {
                 let Some((&[0, id @ ..], record)) = message.split_first_chunk::<5>() else {
                     let fault =
                         Error::failed("the message does not start with a zero byte and a schema's id");
-                    rows.refuse(index, fault.hint("for Avro without a registry, use the format 'avro'"));
+                    rows.add_bad_record(
+                        index,
+                        fault.hint("for Avro without a registry, use the format 'avro'"),
+                    );
                     continue;
                 };
                 let id = u32::from_be_bytes(id);
@@ -118,7 +127,7 @@ impl Decoder for Messages {
                     Entry::Vacant(_) if unknown.contains_key(&id) => Err(&unknown[&id]),
                     Entry::Vacant(new) => match fetch(&self.registry, &self.target, id)? {
                         Ok(mut schema) => {
-                            schema.iter_mut().for_each(|schema| rows.meet(schema));
+                            schema.iter_mut().for_each(|schema| rows.note_schema(schema));
                             new.insert(schema).as_ref()
                         }
                         Err(fault) => Err(&*unknown.entry(id).or_insert(fault)),
@@ -126,11 +135,11 @@ impl Decoder for Messages {
                 };
                 match schema {
                     Ok(schema) => rows.add_message(index, schema, record),
-                    Err(fault) => rows.refuse(index, fault.clone()),
+                    Err(fault) => rows.add_bad_record(index, fault.clone()),
                 }
             }
             Ok(())
         });
-        decoded.map_err(|error| error.within(&raw.split.name))
+        decoded.map_err(|error| error.context(&raw.split.name))
     }
 }

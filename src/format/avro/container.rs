@@ -14,11 +14,14 @@ use flate2::Crc;
 use uuid::Uuid;
 
 use super::read::RowBuilder;
-use super::resolve::Resolved;
+use super::resolve::ResolvedSchema;
 use crate::error::{Error, Result};
-use crate::format::Encoder;
-use crate::format::binary::{distrusting, fault, read_long, write_length};
-use crate::message::{Batch, Bookmark, Container, Content, Packer, Pieces, Raw, Seekable, SplitInfo};
+use crate::format::RecordEncoder;
+use crate::format::binary::{catch_library_panic, library_error, read_long, write_length};
+use crate::message::{
+    Batch, Container, ContainerReader, ContainerWriter, RawBatch, RawContent, SeekableFile, SplitInfo,
+    SplitOffset,
+};
 
 /// The most that a header or a block may hold, compressed or not.
 const BLOCK_LIMIT: u64 = 256 << 20;
@@ -29,7 +32,7 @@ const BLOCK_SIZE: usize = 64_000;
 const MAGIC: &[u8] = b"Obj\x01";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Codec {
+pub(super) enum AvroCompression {
     Null,
     Deflate,
     Snappy,
@@ -37,11 +40,11 @@ pub(super) enum Codec {
 }
 
 /// In the order of the variants.
-pub(super) const CODECS: [(&str, Codec); 4] = [
-    ("null", Codec::Null),
-    ("deflate", Codec::Deflate),
-    ("snappy", Codec::Snappy),
-    ("zstandard", Codec::Zstandard),
+pub(super) const CODECS: [(&str, AvroCompression); 4] = [
+    ("null", AvroCompression::Null),
+    ("deflate", AvroCompression::Deflate),
+    ("snappy", AvroCompression::Snappy),
+    ("zstandard", AvroCompression::Zstandard),
 ];
 
 fn checksum(bytes: &[u8]) -> [u8; 4] {
@@ -54,7 +57,7 @@ fn too_large() -> io::Error {
     io::Error::other(format!("a block is damaged, or larger than {} MB", BLOCK_LIMIT >> 20))
 }
 
-impl Codec {
+impl AvroCompression {
     fn compress(self, bytes: Vec<u8>) -> io::Result<Vec<u8>> {
         match self {
             Self::Null => Ok(bytes),
@@ -93,75 +96,77 @@ impl Codec {
     }
 }
 
-pub(super) struct Header {
+pub(super) struct ContainerHeader {
     pub schema: String,
-    pub codec: Codec,
+    pub codec: AvroCompression,
     marker: [u8; 16],
     length: u64,
 }
 
-impl Header {
+impl ContainerHeader {
     pub fn read(input: impl BufRead) -> Result<Self> {
         let info = read_header_info(input.take(BLOCK_LIMIT))
-            .map_err(|error| fault(error).within("it is not an Avro file, or is damaged"))?;
-        let codec = match info.compression().map_err(fault)? {
-            None => Codec::Null,
-            Some(CompressionCodec::Deflate) => Codec::Deflate,
-            Some(CompressionCodec::Snappy) => Codec::Snappy,
-            Some(CompressionCodec::ZStandard) => Codec::Zstandard,
+            .map_err(|error| library_error(error).context("it is not an Avro file, or is damaged"))?;
+        let codec = match info.compression().map_err(library_error)? {
+            None => AvroCompression::Null,
+            Some(CompressionCodec::Deflate) => AvroCompression::Deflate,
+            Some(CompressionCodec::Snappy) => AvroCompression::Snappy,
+            Some(CompressionCodec::ZStandard) => AvroCompression::Zstandard,
             Some(other) => {
                 return Err(Error::failed(format!("the codec {other:?} is not supported"))
                     .hint("write the file with snappy, deflate or zstandard"));
             }
         };
-        let schema = info.writer_schema().map_err(fault)?.json_string;
+        let schema = info.writer_schema().map_err(library_error)?.json_string;
         Ok(Self { schema, codec, marker: info.sync(), length: info.header_len() })
     }
 }
 
 /// The files of one table. A bookmark is the byte at which a block starts, and the records before it.
-pub(super) struct Blocks {
+pub(super) struct AvroContainer {
     pub schema: String,
-    pub codec: Codec,
-    pub encoder: Encoder,
+    pub codec: AvroCompression,
+    pub encoder: RecordEncoder,
 }
 
-impl Container for Blocks {
+impl Container for AvroContainer {
     fn open(
         &self,
-        file: Box<dyn Seekable>,
+        file: Box<dyn SeekableFile>,
         split: Arc<SplitInfo>,
-        start: Bookmark,
+        start: SplitOffset,
         batch_size: usize,
-    ) -> Result<Pieces> {
+    ) -> Result<ContainerReader> {
         let (mut file, place) = (BufReader::new(file), format!("{}, header", split.name));
-        let Header { codec, marker, length, .. } =
-            distrusting(&place, || Header::read(&mut file).map_err(|error| error.within(&place)))?;
+        let ContainerHeader { codec, marker, length, .. } = catch_library_panic(&place, || {
+            ContainerHeader::read(&mut file).map_err(|error| error.context(&place))
+        })?;
         let (mut header, mut at) =
-            (vec![0; length as usize], Bookmark { offset: start.offset.max(length), ..start });
+            (vec![0; length as usize], SplitOffset { offset: start.offset.max(length), ..start });
         (file.rewind().and_then(|()| file.read_exact(&mut header)))
             .and_then(|()| file.seek(SeekFrom::Start(at.offset)))
-            .map_err(|error| fault(error).within(place))?;
+            .map_err(|error| library_error(error).context(place))?;
         if file.get_ref().size().is_ok_and(|size| size < at.offset) {
-            return Err(Error::failed("it is shorter than what the checkpoint has read").within(&split.name));
+            return Err(Error::failed("it is shorter than what the checkpoint has read").context(&split.name));
         }
         let header = Bytes::from(header);
-        let growth = if codec == Codec::Null { 1 } else { 4 };
+        let growth = if codec == AvroCompression::Null { 1 } else { 4 };
         Ok(Box::new(move || {
             let (mut blocks, before) = (Vec::new(), at.mark);
             // Each row takes some memory, however well it was compressed.
             let size = |blocks: usize, records: u64| (blocks * growth).max(records as usize * 8);
             while size(blocks.len(), at.mark - before) < batch_size {
-                let place = |error| fault(error).within(format!("{}, byte {}", split.name, at.offset));
+                let place =
+                    |error| library_error(error).context(format!("{}, byte {}", split.name, at.offset));
                 let Some(count) = copy_block(&mut file, &marker, &mut blocks).map_err(place)? else { break };
-                at = Bookmark::new(file.stream_position().map_err(place)?, at.mark + count);
+                at = SplitOffset::new(file.stream_position().map_err(place)?, at.mark + count);
             }
-            Ok((!blocks.is_empty()).then(|| Raw {
+            Ok((!blocks.is_empty()).then(|| RawBatch {
                 split: split.clone(),
                 first: before + 1,
                 next: at,
                 size: size(blocks.len(), at.mark - before).max(blocks.capacity()),
-                content: Content::Blocks { header: header.clone(), blocks: blocks.into() },
+                content: RawContent::Blocks { header: header.clone(), blocks: blocks.into() },
             }))
         }))
     }
@@ -170,7 +175,7 @@ impl Container for Blocks {
         Ok(Arc::new(self.encoder.messages(rows)?))
     }
 
-    fn create(&self) -> Result<Box<dyn Packer>> {
+    fn create(&self) -> Result<Box<dyn ContainerWriter>> {
         let (mut out, marker) = (MAGIC.to_vec(), Uuid::new_v4().into_bytes());
         write_length(&mut out, 2);
         for text in ["avro.schema", &self.schema, "avro.codec", CODECS[self.codec as usize].0] {
@@ -179,7 +184,7 @@ impl Container for Blocks {
         }
         write_length(&mut out, 0);
         out.extend(marker);
-        Ok(Box::new(BlockPacker { codec: self.codec, marker, block: Vec::new(), count: 0, out }))
+        Ok(Box::new(AvroFileWriter { codec: self.codec, marker, block: Vec::new(), count: 0, out }))
     }
 }
 
@@ -207,18 +212,18 @@ fn copy_block(file: &mut impl BufRead, marker: &[u8; 16], out: &mut Vec<u8>) -> 
 
 /// Reads the records of blocks that [`copy_block`] copied.
 pub(super) fn unpack(
-    raw: &Raw,
+    raw: &RawBatch,
     mut blocks: &[u8],
-    codec: Codec,
-    schema: &Resolved,
+    codec: AvroCompression,
+    schema: &ResolvedSchema,
     rows: &mut RowBuilder,
 ) -> Result<()> {
     let place =
-        |record: u64| move |error: Error| error.within(format!("{}, record {record}", raw.split.name));
+        |record: u64| move |error: Error| error.context(format!("{}, record {record}", raw.split.name));
     let mut first = raw.first;
     while let (Ok(count), Ok(length)) = (read_long(&mut blocks), read_long(&mut blocks)) {
         let (block, rest) = blocks.split_at(length as usize);
-        let block = codec.decompress(block).map_err(fault).map_err(place(first))?;
+        let block = codec.decompress(block).map_err(library_error).map_err(place(first))?;
         if count as usize > block.len().max(EMPTY_RECORDS) {
             return Err(place(first)(Error::failed("a block claims more records than it has bytes")));
         }
@@ -234,8 +239,8 @@ pub(super) fn unpack(
     Ok(())
 }
 
-struct BlockPacker {
-    codec: Codec,
+struct AvroFileWriter {
+    codec: AvroCompression,
     marker: [u8; 16],
     block: Vec<u8>,
     count: usize,
@@ -243,9 +248,9 @@ struct BlockPacker {
     out: Vec<u8>,
 }
 
-impl BlockPacker {
+impl AvroFileWriter {
     fn close_block(&mut self) -> Result<()> {
-        let block = self.codec.compress(std::mem::take(&mut self.block)).map_err(fault)?;
+        let block = self.codec.compress(std::mem::take(&mut self.block)).map_err(library_error)?;
         write_length(&mut self.out, std::mem::take(&mut self.count));
         write_length(&mut self.out, block.len());
         self.out.extend(block);
@@ -254,7 +259,7 @@ impl BlockPacker {
     }
 }
 
-impl Packer for BlockPacker {
+impl ContainerWriter for AvroFileWriter {
     fn add(&mut self, records: &ArrayRef) -> Result<Vec<u8>> {
         for record in records.as_binary::<i32>().iter().flatten() {
             self.block.extend_from_slice(record);

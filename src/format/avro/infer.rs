@@ -1,8 +1,8 @@
 //! The columns that hold the records of a schema.
 
-use super::meaning::Meaning;
-use super::scalar::{Encoding, Scalar};
-use super::types::{Id, Node, Types};
+use super::logical_type::LogicalType;
+use super::scalar::{AvroScalar, Encoding};
+use super::types::{AvroType, AvroTypeId, AvroTypes};
 use crate::error::{Error, Result};
 use crate::format::guess::{decimal, digits};
 use crate::types::{Field, Kind};
@@ -12,9 +12,9 @@ const DEPTH: u8 = 32;
 const PARTS: u32 = 10_000;
 
 /// A field that no column can hold is `NULL`. Of a union of records, the first is taken.
-pub(super) fn columns(types: &Types, root: Id) -> Result<Vec<Field>> {
+pub(super) fn columns(types: &AvroTypes, root: AvroTypeId) -> Result<Vec<Field>> {
     let fields = types.branches(root).into_iter().find_map(|id| match &types[id] {
-        Node::Record { fields, .. } => Some(fields),
+        AvroType::Record { fields, .. } => Some(fields),
         _ => None,
     });
     let fields = fields.ok_or_else(|| Error::failed("the schema is not that of a record"))?.iter();
@@ -22,25 +22,27 @@ pub(super) fn columns(types: &Types, root: Id) -> Result<Vec<Field>> {
     Ok(fields.map(|field| Field::new(&field.name, column(field.ty))).collect())
 }
 
-fn kind(types: &Types, id: Id, depth: u8, parts: &mut u32) -> Option<Kind> {
+fn kind(types: &AvroTypes, id: AvroTypeId, depth: u8, parts: &mut u32) -> Option<Kind> {
     *parts = parts.checked_sub(1)?;
     let mut inner = |id| kind(types, id, depth.checked_sub(1)?, parts);
     Some(match &types[id] {
         _ if let Some(scalar) = types.scalar(id) => scalar_kind(scalar)?,
-        Node::Array(item) => Kind::Array(Box::new(inner(*item)?.nullable())),
-        Node::Map(item) => Kind::Map(Box::new(Kind::STRING.nullable()), Box::new(inner(*item)?.nullable())),
-        Node::Record { fields, .. } => {
+        AvroType::Array(item) => Kind::Array(Box::new(inner(*item)?.nullable())),
+        AvroType::Map(item) => {
+            Kind::Map(Box::new(Kind::STRING.nullable()), Box::new(inner(*item)?.nullable()))
+        }
+        AvroType::Record { fields, .. } => {
             let fields =
                 fields.iter().map(|field| Some(Field::new(&field.name, inner(field.ty)?.nullable())));
             Kind::Row(fields.collect::<Option<Vec<_>>>().filter(|fields| !fields.is_empty())?)
         }
-        Node::Union(branches) => {
+        AvroType::Union(branches) => {
             let mut kinds =
-                branches.iter().filter(|&&id| !matches!(types[id], Node::Null)).map(|&id| inner(id));
+                branches.iter().filter(|&&id| !matches!(types[id], AvroType::Null)).map(|&id| inner(id));
             let first = kinds.next().unwrap_or(Some(Kind::STRING))?;
             kinds.try_fold(first, |one, other| common(one, other?))?
         }
-        Node::Null | Node::Enum { .. } | Node::Scalar(_) => Kind::STRING,
+        AvroType::Null | AvroType::Enum { .. } | AvroType::Scalar(_) => Kind::STRING,
     })
 }
 
@@ -57,15 +59,15 @@ fn common(one: Kind, other: Kind) -> Option<Kind> {
     }
 }
 
-fn scalar_kind(Scalar { encoding, meaning }: Scalar) -> Option<Kind> {
+fn scalar_kind(AvroScalar { encoding, logical_type: meaning }: AvroScalar) -> Option<Kind> {
     Some(match (meaning, encoding) {
-        (Meaning::Date, _) => Kind::Date,
-        (Meaning::Time(_), _) => Kind::Time(3),
-        (Meaning::Timestamp { unit, is_instant: true }, _) => Kind::TimestampLtz(digits(unit)),
-        (Meaning::Timestamp { unit, .. }, _) => Kind::Timestamp(digits(unit)),
-        (Meaning::Decimal { precision, scale }, _) => decimal(precision, scale.into())?,
-        (Meaning::VariableDecimal, _) | (_, Encoding::ScaleAndBytes) => Kind::Decimal(38, 18),
-        (Meaning::Uuid, _) | (_, Encoding::String) => Kind::STRING,
+        (LogicalType::Date, _) => Kind::Date,
+        (LogicalType::Time(_), _) => Kind::Time(3),
+        (LogicalType::Timestamp { unit, is_instant: true }, _) => Kind::TimestampLtz(digits(unit)),
+        (LogicalType::Timestamp { unit, .. }, _) => Kind::Timestamp(digits(unit)),
+        (LogicalType::Decimal { precision, scale }, _) => decimal(precision, scale.into())?,
+        (LogicalType::VariableDecimal, _) | (_, Encoding::ScaleAndBytes) => Kind::Decimal(38, 18),
+        (LogicalType::Uuid, _) | (_, Encoding::String) => Kind::STRING,
         (_, Encoding::Boolean) => Kind::Boolean,
         (_, Encoding::Int) => Kind::Int,
         (_, Encoding::Long) => Kind::BigInt,

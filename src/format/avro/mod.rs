@@ -6,7 +6,7 @@
 mod confluent;
 mod container;
 mod infer;
-mod meaning;
+mod logical_type;
 mod read;
 mod registry;
 mod resolve;
@@ -21,21 +21,21 @@ use std::io::BufRead;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub(super) use confluent::Confluent;
-use container::{Blocks, CODECS, Codec, Header};
+pub(super) use confluent::ConfluentAvro;
+use container::{AvroCompression, AvroContainer, CODECS, ContainerHeader};
 use read::RowBuilder;
-use resolve::{Resolved, Target};
-use types::Types;
-use write::Rows;
+use resolve::{ReaderSchema, ResolvedSchema};
+use types::AvroTypes;
+use write::AvroEncoder;
 
-use super::{Encoder, Format, project};
+use super::{Format, RecordEncoder, project};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
-use crate::message::{Container, Content, Decoded, Decoder, Raw};
+use crate::message::{Container, DecodedBatch, Decoder, RawBatch, RawContent};
 use crate::types::Field;
 
 pub(super) struct Avro {
-    codec: Codec,
+    codec: AvroCompression,
     /// Whether `TIMESTAMP` is written as an instant.
     legacy: bool,
 }
@@ -50,7 +50,7 @@ impl Avro {
         })?;
         let codec = options.get_with("avro.codec", |text| choose("codec", text, &CODECS))?;
         let legacy = options.get("avro.timestamp_mapping.legacy")?.unwrap_or(true);
-        Ok(Self { codec: codec.unwrap_or(Codec::Snappy), legacy })
+        Ok(Self { codec: codec.unwrap_or(AvroCompression::Snappy), legacy })
     }
 }
 
@@ -61,48 +61,49 @@ impl Format for Avro {
 
     fn container(&self, fields: &[Field], _: &[usize]) -> Result<Option<Arc<dyn Container>>> {
         let schema = schema::derive(fields, self.legacy)?.to_string();
-        Ok(Some(Arc::new(Blocks { schema, codec: self.codec, encoder: self.encoder(fields)? })))
+        Ok(Some(Arc::new(AvroContainer { schema, codec: self.codec, encoder: self.encoder(fields)? })))
     }
 
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
-        let target = Target { declared: fields.to_vec(), read: project(fields, columns), schema: None };
+        let target = ReaderSchema { declared: fields.to_vec(), read: project(fields, columns), schema: None };
         let messages = target.resolve_schema(&schema::derive(fields, self.legacy)?)?;
         Ok(Box::new(AvroDecoder { rows: RowBuilder::new(&target.read), target, messages, file: None }))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
-        Ok(Encoder::new(Rows::new(schema::derive(fields, self.legacy)?, fields, None)?))
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
+        Ok(RecordEncoder::new(AvroEncoder::new(schema::derive(fields, self.legacy)?, fields, None)?))
     }
 }
 
 struct AvroDecoder {
-    target: Target,
+    target: ReaderSchema,
     rows: RowBuilder,
     /// The table's own schema, which messages have.
-    messages: Resolved,
+    messages: ResolvedSchema,
     /// The last header that was met, and what it says.
-    file: Option<(Bytes, Codec, Resolved)>,
+    file: Option<(Bytes, AvroCompression, ResolvedSchema)>,
 }
 
 impl AvroDecoder {
-    fn blocks(&mut self, raw: &Raw, header: &Bytes, blocks: &[u8]) -> Result<Decoded> {
+    fn blocks(&mut self, raw: &RawBatch, header: &Bytes, blocks: &[u8]) -> Result<DecodedBatch> {
         let (_, codec, schema) = match self.file.take() {
             Some(file) if file.0 == header => self.file.insert(file),
             _ => {
-                let place = |error: Error| error.within(format!("{}, header", raw.split.name));
-                let Header { schema, codec, .. } = Header::read(&header[..]).map_err(place)?;
+                let place = |error: Error| error.context(format!("{}, header", raw.split.name));
+                let ContainerHeader { schema, codec, .. } =
+                    ContainerHeader::read(&header[..]).map_err(place)?;
                 let schema = schema::parse(&schema).and_then(|schema| self.target.resolve_schema(&schema));
                 self.file.insert((header.clone(), codec, schema.map_err(place)?))
             }
         };
-        self.rows.meet(schema);
+        self.rows.note_schema(schema);
         self.rows.build(|rows| container::unpack(raw, blocks, *codec, schema, rows))
     }
 }
 
 impl Decoder for AvroDecoder {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
-        if let Content::Blocks { header, blocks } = &raw.content {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
+        if let RawContent::Blocks { header, blocks } = &raw.content {
             return self.blocks(raw, header, blocks);
         }
         let messages = raw.records().ok_or_else(|| Error::internal("Avro was given no records"))?;
@@ -117,7 +118,7 @@ impl Decoder for AvroDecoder {
 
 /// The columns that a container file declares.
 pub(super) fn declared(file: impl BufRead) -> Result<Vec<Field>> {
-    let mut types = Types::default();
-    let root = types.add(&schema::parse(&Header::read(file)?.schema)?)?;
+    let mut types = AvroTypes::default();
+    let root = types.add(&schema::parse(&ContainerHeader::read(file)?.schema)?)?;
     infer::columns(&types, root)
 }

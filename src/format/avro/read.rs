@@ -1,54 +1,65 @@
 //! Gathers the records of one raw batch into rows, and lists the bad ones.
 
-use super::resolve::Resolved;
-use super::value::{Context, Fault};
+use super::resolve::ResolvedSchema;
+use super::value::{RecordContext, ValueError};
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::message::{BadRecord, Batch, Decoded, Sighting};
+use crate::format::column::ColumnBuilder;
+use crate::message::{BadRecord, Batch, ColumnPresence, DecodedBatch};
 use crate::types::{Field, Kind};
 
 pub(super) struct RowBuilder {
     /// A column of the kind `ROW`.
-    rows: Column,
+    rows: ColumnBuilder,
     shortcuts: bool,
     origins: Vec<u32>,
     bad: Vec<BadRecord>,
-    sightings: Vec<Sighting>,
+    column_presences: Vec<ColumnPresence>,
 }
 
 impl RowBuilder {
     pub fn new(fields: &[Field]) -> Self {
-        let rows = Column::new(String::new(), &Kind::Row(fields.to_vec()), &Default::default());
-        Self { rows, shortcuts: true, origins: Vec::new(), bad: Vec::new(), sightings: Vec::new() }
+        let rows = ColumnBuilder::new(String::new(), &Kind::Row(fields.to_vec()), &Default::default());
+        Self { rows, shortcuts: true, origins: Vec::new(), bad: Vec::new(), column_presences: Vec::new() }
     }
 
     /// `fill` adds a raw batch's records. If a string turns out not to be UTF-8, it is called once more,
     /// and each string is then checked alone to find the records that are to blame.
-    pub fn build(&mut self, mut fill: impl FnMut(&mut Self) -> Result<()>) -> Result<Decoded> {
+    pub fn build(&mut self, mut fill: impl FnMut(&mut Self) -> Result<()>) -> Result<DecodedBatch> {
         self.shortcuts = true;
         loop {
             let filled = fill(self);
-            let columns: Result<_> = self.rows.children.iter().map(Column::to_array).collect();
+            let columns: Result<_> = self.rows.children.iter().map(ColumnBuilder::to_array).collect();
             let (len, origins, bad) =
                 (self.rows.len(), std::mem::take(&mut self.origins), std::mem::take(&mut self.bad));
             self.rows.truncate(0);
             filled?;
             if columns.is_ok() || !std::mem::take(&mut self.shortcuts) {
-                let sightings = std::mem::take(&mut self.sightings);
-                return Ok(Decoded { origins, bad, sightings, ..Batch::new(columns?, len).into() });
+                let column_presences = std::mem::take(&mut self.column_presences);
+                return Ok(DecodedBatch {
+                    origins,
+                    bad_records: bad,
+                    column_presences,
+                    ..Batch::new(columns?, len).into()
+                });
             }
         }
     }
 
     /// Notes which columns a schema has, the first time that it is used.
-    pub fn meet(&mut self, schema: &mut Resolved) {
-        self.sightings.append(&mut schema.sightings);
+    pub fn note_schema(&mut self, schema: &mut ResolvedSchema) {
+        self.column_presences.append(&mut schema.column_presences);
     }
 
     /// Adds a record of a file, which starts at `at`, and says where it ends. Damage is an error, since
     /// the next record cannot be found.
     #[inline]
-    pub fn add_record(&mut self, index: usize, schema: &Resolved, data: &[u8], at: usize) -> Result<usize> {
+    pub fn add_record(
+        &mut self,
+        index: usize,
+        schema: &ResolvedSchema,
+        data: &[u8],
+        at: usize,
+    ) -> Result<usize> {
         match self.read(schema, data, at) {
             // Rows need their origins only once a record has given none.
             Ok(end) if self.bad.is_empty() => Ok(end),
@@ -67,21 +78,26 @@ impl RowBuilder {
     }
 
     /// Any bytes after the record are ignored.
-    pub fn add_message(&mut self, index: usize, schema: &Resolved, data: &[u8]) {
+    pub fn add_message(&mut self, index: usize, schema: &ResolvedSchema, data: &[u8]) {
         match self.read(schema, data, 0) {
             Ok(_) => self.origins.push(index as u32),
-            Err((fault, _)) => self.refuse(index, fault),
+            Err((fault, _)) => self.add_bad_record(index, fault),
         }
     }
 
-    pub fn refuse(&mut self, index: usize, fault: Error) {
+    pub fn add_bad_record(&mut self, index: usize, fault: Error) {
         self.bad.push(BadRecord::nth(index, fault));
     }
 
     /// Says where the record ends. So does a fault, unless the record is damaged.
     #[inline(always)]
-    fn read(&mut self, schema: &Resolved, data: &[u8], at: usize) -> Result<usize, (Error, Option<usize>)> {
-        let mut context = Context { types: &schema.types, shortcuts: self.shortcuts, empty_items: 0 };
+    fn read(
+        &mut self,
+        schema: &ResolvedSchema,
+        data: &[u8],
+        at: usize,
+    ) -> Result<usize, (Error, Option<usize>)> {
+        let mut context = RecordContext { types: &schema.types, shortcuts: self.shortcuts, empty_items: 0 };
         let before = self.rows.len();
         let fault = match schema.reader.read_row(data, at, &mut self.rows, &mut context) {
             Ok(end) if end <= data.len() => return Ok(end),
@@ -89,7 +105,7 @@ impl RowBuilder {
         };
         self.rows.truncate(before);
         Err(match (fault, schema.types.skip(schema.root, data, at)) {
-            (Some(Fault::Unfit(fault)), Some(end)) => (fault, Some(end)),
+            (Some(ValueError::Mismatch(fault)), Some(end)) => (fault, Some(end)),
             _ => (Error::failed("it is damaged, or cut short"), None),
         })
     }

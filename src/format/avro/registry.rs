@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
-use crate::config::{OptionReader, Stores, choose, cryptography};
+use crate::config::{KeyStores, OptionReader, choose, crypto_provider};
 use crate::error::{Error, Result};
-use crate::format::binary::fault;
+use crate::format::binary::library_error;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// No request starts later than this after the first.
@@ -31,44 +31,44 @@ const SCHEMA_NOT_FOUND: u64 = 40403;
 const REFERENCE_DEPTH: usize = 100;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-struct Server {
+struct RegistryServer {
     /// Without credentials, so that it can be shown.
     url: String,
     authorization: Option<HeaderValue>,
 }
 
 /// The outer error fails the job. The inner one is that the registry has no Avro schema with a message's id.
-pub(super) type Answer<T> = Result<Result<T>>;
+pub(super) type RegistryResult<T> = Result<Result<T>>;
 
 /// A schema as the registry gives it.
 #[derive(Deserialize)]
-struct Registered {
+struct RegisteredSchema {
     schema: String,
     #[serde(rename = "schemaType")]
     schema_type: Option<String>,
-    references: Option<Vec<Reference>>,
+    references: Option<Vec<SchemaReference>>,
 }
 
 /// Where a type is defined that another schema uses by name.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
-struct Reference {
+struct SchemaReference {
     subject: String,
     version: i64,
 }
 
 #[derive(Deserialize)]
-struct Created {
+struct RegisterResponse {
     id: u32,
 }
 
-pub(super) struct Registry {
-    servers: Vec<Server>,
-    stores: Stores,
+pub(super) struct SchemaRegistry {
+    servers: Vec<RegistryServer>,
+    stores: KeyStores,
     /// A failure is kept too, so that the job's other tasks do not each wait for their own.
     schemas: Mutex<HashMap<u32, Result<Vec<String>>>>,
 }
 
-impl Registry {
+impl SchemaRegistry {
     /// No error quotes an option's value, since any of them may hold a secret.
     pub fn new(options: &mut OptionReader) -> Result<Self> {
         let key = |name: &str| format!("avro-confluent.{name}");
@@ -87,11 +87,11 @@ impl Registry {
             Some(former) => former,
             None => options.require_with(&key("url"), servers)?,
         };
-        Ok(Self { servers, stores: Stores::new("avro-confluent", options)?, schemas: Mutex::default() })
+        Ok(Self { servers, stores: KeyStores::new("avro-confluent", options)?, schemas: Mutex::default() })
     }
 
     /// The schemas that the one with this id refers to, each after those that it needs, and then that one.
-    pub fn schema(&self, id: u32) -> Answer<Vec<String>> {
+    pub fn schema(&self, id: u32) -> RegistryResult<Vec<String>> {
         block_in_place(|| {
             let mut schemas = self.schemas.lock();
             if let Some(known) = schemas.get(&id) {
@@ -105,17 +105,17 @@ impl Registry {
         })
     }
 
-    fn fetch(&self, id: u32) -> Answer<Vec<String>> {
+    fn fetch(&self, id: u32) -> RegistryResult<Vec<String>> {
         let answer =
             self.ask(Method::GET, &format!("schemas/ids/{id}"), "", &format!("fetch schema {id}"))?;
         match answer {
-            Ok(Registered { schema_type: Some(other), .. }) if other != "AVRO" => {
-                Ok(Err(fault(format!("schema {id} is {other}, and not Avro"))))
+            Ok(RegisteredSchema { schema_type: Some(other), .. }) if other != "AVRO" => {
+                Ok(Err(library_error(format!("schema {id} is {other}, and not Avro"))))
             }
             Ok(schema) => {
                 let mut all = Vec::new();
                 let gathered = self.gather(schema, &mut HashSet::new(), &mut all, 0);
-                gathered.map(|()| Ok(all)).map_err(|error| error.within(format!("schema {id}")))
+                gathered.map(|()| Ok(all)).map_err(|error| error.context(format!("schema {id}")))
             }
             Err(unknown) => Ok(Err(unknown)),
         }
@@ -124,8 +124,8 @@ impl Registry {
     /// Adds to `all` the schemas that `schema` refers to and that have not been `met`, and then `schema`.
     fn gather(
         &self,
-        schema: Registered,
-        met: &mut HashSet<Reference>,
+        schema: RegisteredSchema,
+        met: &mut HashSet<SchemaReference>,
         all: &mut Vec<String>,
         depth: usize,
     ) -> Result<()> {
@@ -134,7 +134,7 @@ impl Registry {
         }
         for reference in schema.references.unwrap_or_default() {
             if met.insert(reference.clone()) {
-                let Reference { subject, version } = reference;
+                let SchemaReference { subject, version } = reference;
                 // A version that has been soft-deleted still defines the types of old messages.
                 let path = format!(
                     "subjects/{}/versions/{version}?deleted=true",
@@ -149,14 +149,21 @@ impl Registry {
     }
 
     /// Tries each server in turn, and again, until a registry accepts or refuses.
-    fn ask<T: DeserializeOwned>(&self, method: Method, path: &str, body: &str, verb: &str) -> Answer<T> {
-        let client = self.client().map_err(|error| error.within("the schema registry"))?;
+    fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &str,
+        verb: &str,
+    ) -> RegistryResult<T> {
+        let client = self.client().map_err(|error| error.context("the schema registry"))?;
         let (start, mut failure) = (Instant::now(), Error::internal("a registry without a server"));
         for pause in PAUSES {
             std::thread::sleep(Duration::from_millis(pause));
             for server in self.servers.iter().take_while(|_| start.elapsed() < PATIENCE) {
                 let fail = |cause: String| {
-                    fault(cause).within(format!("cannot {verb} at the schema registry {}", server.url))
+                    library_error(cause)
+                        .context(format!("cannot {verb} at the schema registry {}", server.url))
                 };
                 failure = match server.send(&client, method.clone(), path, body) {
                     Ok((200, answer)) => match serde_json::from_value(answer) {
@@ -188,7 +195,7 @@ impl Registry {
 
     fn client(&self) -> Result<Client> {
         let unusable = |error| Error::invalid(format!("cannot set up TLS: {}", cause(&error)));
-        cryptography();
+        crypto_provider();
         // Credentials go to the servers that the table names, and nowhere else.
         let mut client = Client::builder().no_proxy().redirect(Policy::none()).timeout(TIMEOUT);
         if self.servers.iter().all(|server| server.url.starts_with("http:")) {
@@ -198,14 +205,14 @@ impl Registry {
         if let Some(roots) = self.stores.roots()? {
             client = client.tls_certs_only(Certificate::from_pem_bundle(roots.as_bytes()).map_err(unusable)?);
         }
-        if let Some(identity) = self.stores.identity()? {
+        if let Some(identity) = self.stores.client_key_and_chain()? {
             client = client.identity(Identity::from_pem(identity.as_bytes()).map_err(unusable)?);
         }
         client.build().map_err(unusable)
     }
 }
 
-impl Server {
+impl RegistryServer {
     fn send(&self, client: &Client, method: Method, path: &str, body: &str) -> reqwest::Result<(u16, Value)> {
         let mut request = client.request(method, format!("{}/{path}", self.url));
         if let Some(authorization) = &self.authorization {
@@ -236,26 +243,26 @@ fn basic(user_info: &[u8]) -> Result<HeaderValue> {
     header(format!("Basic {}", BASE64_STANDARD.encode(user_info)))
 }
 
-fn server(text: &str, given: Option<HeaderValue>) -> Result<Server> {
+fn server(text: &str, given: Option<HeaderValue>) -> Result<RegistryServer> {
     let malformed = || Error::invalid("it is not a URL such as 'http://registry:8081'");
     let Some((scheme @ ("http" | "https"), rest)) = text.split_once("://") else { return Err(malformed()) };
     let (user, address) = rest.rsplit_once('@').map_or((None, rest), |(user, address)| (Some(user), address));
     let user = user.map(|user| basic(&percent_decode_str(user).collect::<Vec<_>>())).transpose()?;
     let url = format!("{scheme}://{}", address.trim_end_matches('/'));
     url.parse::<Url>().ok().filter(|uri| uri.query().is_none()).ok_or_else(malformed)?;
-    Ok(Server { url, authorization: given.or(user) })
+    Ok(RegistryServer { url, authorization: given.or(user) })
 }
 
 /// A schema that is registered when its first record is written.
-pub(super) struct Subject {
-    registry: Arc<Registry>,
+pub(super) struct RegistrySubject {
+    registry: Arc<SchemaRegistry>,
     name: String,
     schema: String,
     id: OnceLock<Result<u32>>,
 }
 
-impl Subject {
-    pub fn new(registry: Arc<Registry>, name: String, schema: String) -> Self {
+impl RegistrySubject {
+    pub fn new(registry: Arc<SchemaRegistry>, name: String, schema: String) -> Self {
         Self { registry, name, schema, id: OnceLock::new() }
     }
 
@@ -265,7 +272,9 @@ impl Subject {
             let path = format!("subjects/{}/versions", utf8_percent_encode(&self.name, RESERVED));
             let (body, verb) =
                 (json!({"schema": self.schema}), format!("register a schema for '{}'", self.name));
-            self.registry.ask(Method::POST, &path, &body.to_string(), &verb)?.map(|Created { id }| id)
+            self.registry
+                .ask(Method::POST, &path, &body.to_string(), &verb)?
+                .map(|RegisterResponse { id }| id)
         };
         let id = self.id.get().unwrap_or_else(|| block_in_place(|| self.id.get_or_init(register))).clone()?;
         Ok([&[0][..], &id.to_be_bytes()].concat())

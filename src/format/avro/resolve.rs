@@ -7,27 +7,27 @@ use std::mem::discriminant;
 
 use serde_json::Value;
 
-use super::meaning::Meaning;
-use super::scalar::Scalar;
-use super::types::{Id, Node, RecordField, Types};
-use super::value::{Missing, Plan, Step, ValueReader};
+use super::logical_type::LogicalType;
+use super::scalar::AvroScalar;
+use super::types::{AvroType, AvroTypeId, AvroTypes, RecordField};
+use super::value::{AvroValueReader, FieldPlan, MissingField, ReadPlan};
 use crate::error::{Error, Result};
 use crate::format::decoder::excerpt;
-use crate::message::{Sighting, namesake};
+use crate::message::{ColumnPresence, matching_field};
 use crate::types::{Field, Kind, Type};
 
 /// A writer's schema, resolved against a table.
-pub(super) struct Resolved {
-    pub types: Types,
+pub(super) struct ResolvedSchema {
+    pub types: AvroTypes,
     /// The writer's type of a whole record.
-    pub root: Id,
-    pub reader: ValueReader,
+    pub root: AvroTypeId,
+    pub reader: AvroValueReader,
     /// Which of the columns the schema has.
-    pub sightings: Vec<Sighting>,
+    pub column_presences: Vec<ColumnPresence>,
 }
 
 /// The columns that records are read into.
-pub(super) struct Target {
+pub(super) struct ReaderSchema {
     /// All that the table declares, so that the query cannot change which field a column takes.
     pub declared: Vec<Field>,
     pub read: Vec<Field>,
@@ -35,28 +35,29 @@ pub(super) struct Target {
     pub schema: Option<Value>,
 }
 
-impl Target {
+impl ReaderSchema {
     /// `root` is the writer's schema among `types`. An error is one of types, which no record could avoid.
-    pub fn resolve(&self, mut types: Types, root: Id) -> Result<Resolved> {
+    pub fn resolve(&self, mut types: AvroTypes, root: AvroTypeId) -> Result<ResolvedSchema> {
         let reader = self.schema.as_ref().map(|schema| types.add(schema)).transpose()?;
-        let mut resolver = Resolver { types: &types, declared: &self.declared, sightings: Vec::new() };
+        let mut resolver =
+            SchemaResolver { types: &types, declared: &self.declared, column_presences: Vec::new() };
         let reader = resolver.value(root, reader, &Kind::Row(self.read.clone()).not_null(), "")?;
-        let sightings = resolver.sightings;
-        Ok(Resolved { types, root, reader, sightings })
+        let column_presences = resolver.column_presences;
+        Ok(ResolvedSchema { types, root, reader, column_presences })
     }
 
     /// For a schema that refers to no other.
-    pub fn resolve_schema(&self, writer: &Value) -> Result<Resolved> {
-        let mut types = Types::default();
+    pub fn resolve_schema(&self, writer: &Value) -> Result<ResolvedSchema> {
+        let mut types = AvroTypes::default();
         let root = types.add(writer)?;
         self.resolve(types, root)
     }
 }
 
-struct Resolver<'a> {
-    types: &'a Types,
+struct SchemaResolver<'a> {
+    types: &'a AvroTypes,
     declared: &'a [Field],
-    sightings: Vec<Sighting>,
+    column_presences: Vec<ColumnPresence>,
 }
 
 /// An error about the column at `path`, which is empty for the whole record.
@@ -64,60 +65,70 @@ fn column_error(path: &str, message: impl Into<String>) -> Error {
     if path.is_empty() {
         Error::failed(message)
     } else {
-        Error::failed(message).within(format!("column '{path}'"))
+        Error::failed(message).context(format!("column '{path}'"))
     }
 }
 
-impl<'a> Resolver<'a> {
+impl<'a> SchemaResolver<'a> {
     /// `path` is the column's name, such as `address.city`.
-    fn value(&mut self, writer: Id, reader: Option<Id>, ty: &Type, path: &str) -> Result<ValueReader> {
+    fn value(
+        &mut self,
+        writer: AvroTypeId,
+        reader: Option<AvroTypeId>,
+        ty: &Type,
+        path: &str,
+    ) -> Result<AvroValueReader> {
         let types = self.types;
         let own = reader.and_then(|reader| self.counterpart(writer, reader));
         let inner = match own {
-            Some(&(Node::Array(item) | Node::Map(item))) => Some(item),
+            Some(&(AvroType::Array(item) | AvroType::Map(item))) => Some(item),
             _ => None,
         };
         let plan = match (&types[writer], &ty.kind) {
-            (Node::Null, _) if ty.nullable => Plan::Null,
-            (Node::Null, _) if path.is_empty() => {
-                Plan::Refused(Some(writer), Error::failed("it is not a record"))
+            (AvroType::Null, _) if ty.nullable => ReadPlan::Null,
+            (AvroType::Null, _) if path.is_empty() => {
+                ReadPlan::Refused(Some(writer), Error::failed("it is not a record"))
             }
-            (Node::Null, _) => Plan::Refused(
+            (AvroType::Null, _) => ReadPlan::Refused(
                 Some(writer),
                 column_error(path, "the data has a NULL, and the column is NOT NULL"),
             ),
-            (Node::Union(branches), _) => self.union(branches, reader, ty, path)?,
-            (Node::Enum { symbols, .. }, kind) if kind.is_string() || kind.is_binary() => {
+            (AvroType::Union(branches), _) => self.union(branches, reader, ty, path)?,
+            (AvroType::Enum { symbols, .. }, kind) if kind.is_string() || kind.is_binary() => {
                 let symbol = |symbol: &String| match own {
-                    Some(Node::Enum { symbols, default }) if !symbols.contains(symbol) => match default {
-                        Some(default) => Plan::Symbol(default.clone()),
+                    Some(AvroType::Enum { symbols, default }) if !symbols.contains(symbol) => match default {
+                        Some(default) => ReadPlan::Symbol(default.clone()),
                         None => {
                             let message =
                                 format!("the table's schema has no symbol {}", excerpt(symbol.as_bytes()));
-                            Plan::Refused(None, column_error(path, message))
+                            ReadPlan::Refused(None, column_error(path, message))
                         }
                     },
-                    _ => Plan::Symbol(symbol.clone()),
+                    _ => ReadPlan::Symbol(symbol.clone()),
                 };
-                Plan::Choice(symbols.iter().map(|name| ValueReader::new(symbol(name), kind)).collect())
+                ReadPlan::Choice(
+                    symbols.iter().map(|name| AvroValueReader::new(symbol(name), kind)).collect(),
+                )
             }
-            (&Node::Array(item), Kind::Array(element)) => Plan::Array {
+            (&AvroType::Array(item), Kind::Array(element)) => ReadPlan::Array {
                 item: Box::new(self.value(item, inner, element, path)?),
                 takes_no_bytes: types.is_empty(item),
             },
-            (&Node::Map(item), Kind::Map(_, value)) => self.map(item, inner, value, path)?,
-            (&Node::Map(item), Kind::Multiset(_)) => self.map(item, inner, &Kind::Int.nullable(), path)?,
-            (Node::Record { fields, .. }, Kind::Row(columns)) => {
-                let own = if let Some(Node::Record { fields, .. }) = own { &fields[..] } else { &[] };
+            (&AvroType::Map(item), Kind::Map(_, value)) => self.map(item, inner, value, path)?,
+            (&AvroType::Map(item), Kind::Multiset(_)) => {
+                self.map(item, inner, &Kind::Int.nullable(), path)?
+            }
+            (AvroType::Record { fields, .. }, Kind::Row(columns)) => {
+                let own = if let Some(AvroType::Record { fields, .. }) = own { &fields[..] } else { &[] };
                 self.record(fields, own, columns, path)?
             }
             (_, kind) => {
                 // Where the writer does not say what a value means, the reader's schema may.
                 let scalar = types.scalar(writer).map(|scalar| match own {
-                    Some(Node::Scalar(own)) if scalar.meaning == Meaning::Plain => *own,
+                    Some(AvroType::Scalar(own)) if scalar.logical_type == LogicalType::Plain => *own,
                     _ => scalar,
                 });
-                Plan::Scalar(scalar.filter(|scalar| scalar.suits(kind)).ok_or_else(|| {
+                ReadPlan::Scalar(scalar.filter(|scalar| scalar.is_compatible(kind)).ok_or_else(|| {
                     let wanted = if path.is_empty() { "a record".to_owned() } else { ty.to_string() };
                     column_error(
                         path,
@@ -126,42 +137,54 @@ impl<'a> Resolver<'a> {
                 })?)
             }
         };
-        Ok(ValueReader::new(plan, &ty.kind))
+        Ok(AvroValueReader::new(plan, &ty.kind))
     }
 
     /// The type, among the branches of the reader's, that stands for the writer's.
-    fn counterpart(&self, writer: Id, reader: Id) -> Option<&'a Node> {
+    fn counterpart(&self, writer: AvroTypeId, reader: AvroTypeId) -> Option<&'a AvroType> {
         let types = self.types;
         let alike = types.branches(reader).into_iter().filter(|&own| match (&types[writer], &types[own]) {
-            (Node::Scalar(written), Node::Scalar(own)) => written.encoding == own.encoding,
+            (AvroType::Scalar(written), AvroType::Scalar(own)) => written.encoding == own.encoding,
             (written, own) => discriminant(written) == discriminant(own),
         });
         alike.min_by_key(|&own| types.name(own) != types.name(writer)).map(|own| &types[own])
     }
 
     /// A branch that does not suit the column spoils only the records that choose it.
-    fn union(&mut self, branches: &[Id], reader: Option<Id>, ty: &Type, path: &str) -> Result<Plan> {
+    fn union(
+        &mut self,
+        branches: &[AvroTypeId],
+        reader: Option<AvroTypeId>,
+        ty: &Type,
+        path: &str,
+    ) -> Result<ReadPlan> {
         let (mut readers, mut refusal, mut suits) = (Vec::new(), None, false);
         for &branch in branches {
-            let before = self.sightings.len();
+            let before = self.column_presences.len();
             readers.push(match self.value(branch, reader, ty, path) {
                 Ok(reader) => {
-                    suits |= !matches!(self.types[branch], Node::Null);
+                    suits |= !matches!(self.types[branch], AvroType::Null);
                     reader
                 }
                 Err(error) => {
-                    self.sightings.truncate(before);
+                    self.column_presences.truncate(before);
                     refusal.get_or_insert_with(|| error.clone());
-                    ValueReader::new(Plan::Refused(Some(branch), error), &ty.kind)
+                    AvroValueReader::new(ReadPlan::Refused(Some(branch), error), &ty.kind)
                 }
             });
         }
-        refusal.filter(|_| !suits).map_or(Ok(Plan::Choice(readers)), Err)
+        refusal.filter(|_| !suits).map_or(Ok(ReadPlan::Choice(readers)), Err)
     }
 
-    fn map(&mut self, writer: Id, reader: Option<Id>, value: &Type, path: &str) -> Result<Plan> {
-        let key = ValueReader::new(Plan::Scalar(Scalar::STRING), &Kind::STRING);
-        Ok(Plan::Map(Box::new([key, self.value(writer, reader, value, path)?])))
+    fn map(
+        &mut self,
+        writer: AvroTypeId,
+        reader: Option<AvroTypeId>,
+        value: &Type,
+        path: &str,
+    ) -> Result<ReadPlan> {
+        let key = AvroValueReader::new(ReadPlan::Scalar(AvroScalar::STRING), &Kind::STRING);
+        Ok(ReadPlan::Map(Box::new([key, self.value(writer, reader, value, path)?])))
     }
 
     /// `own` are the fields of the reader's schema, if there is one.
@@ -171,51 +194,57 @@ impl<'a> Resolver<'a> {
         own: &[RecordField],
         columns: &[Field],
         path: &str,
-    ) -> Result<Plan> {
+    ) -> Result<ReadPlan> {
         let types = self.types;
         let declared = if path.is_empty() { self.declared } else { columns };
-        let skip = |field: &RecordField| Step { column: None, reader: ValueReader::skip(types, field.ty) };
+        let skip =
+            |field: &RecordField| FieldPlan { column: None, reader: AvroValueReader::skip(types, field.ty) };
         let (mut steps, mut missing): (Vec<_>, _) = (written.iter().map(skip).collect(), Vec::new());
         let names =
             |fields: &'_ [RecordField]| fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
         let (written_names, own_names) = (names(written), names(own));
         for (index, Field { name, ty }) in columns.iter().enumerate() {
             let column = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            let own = namesake(name, declared, &own_names).map(|at| &own[at]);
+            let own = matching_field(name, declared, &own_names).map(|at| &own[at]);
             let exact = |name: &String| written_names.iter().position(|written| written == name);
             let by_alias =
                 own.and_then(|own| exact(&own.name).or_else(|| own.aliases.iter().find_map(exact)));
-            let found = by_alias.or_else(|| namesake(name, declared, &written_names));
+            let found = by_alias.or_else(|| matching_field(name, declared, &written_names));
             let default = own.and_then(|own| Some((own.ty, own.default.as_ref()?)));
             let is_filled = found.is_some() || default.is_some_and(|(_, default)| !default.is_null());
-            self.sightings.push(Sighting::among(column.clone(), name, is_filled, &written_names));
+            self.column_presences.push(ColumnPresence::among(
+                column.clone(),
+                name,
+                is_filled,
+                &written_names,
+            ));
             match (found, default) {
                 (Some(at), _) if steps[at].column.is_some() => {
                     return Err(column_error(&column, "its alias names the field of another column"));
                 }
                 (Some(at), _) => {
                     let reader = self.value(written[at].ty, own.map(|own| own.ty), ty, &column)?;
-                    steps[at] = Step { column: Some(index), reader };
+                    steps[at] = FieldPlan { column: Some(index), reader };
                 }
                 (None, Some((id, default))) => {
                     let value = types.encode(id, default, 16);
                     let value =
                         value.ok_or_else(|| column_error(&column, "its default is not of its type"))?;
-                    missing.push(Missing {
+                    missing.push(MissingField {
                         column: index,
                         value,
                         reader: self.value(id, None, ty, &column)?,
                     });
                 }
                 (None, None) if ty.nullable => {
-                    let reader = ValueReader::new(Plan::Null, &ty.kind);
-                    missing.push(Missing { column: index, value: Vec::new(), reader });
+                    let reader = AvroValueReader::new(ReadPlan::Null, &ty.kind);
+                    missing.push(MissingField { column: index, value: Vec::new(), reader });
                 }
                 (None, None) => {
                     return Err(column_error(&column, "the data has no such column, and it is NOT NULL"));
                 }
             }
         }
-        Ok(Plan::Record { steps, missing })
+        Ok(ReadPlan::Record { steps, missing })
     }
 }

@@ -7,9 +7,9 @@ use chrono::DateTime;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::meaning::Meaning;
+use super::logical_type::LogicalType;
 use super::wire::{fixed, long, sized};
-use crate::format::column::Column;
+use crate::format::column::ColumnBuilder;
 use crate::message::{millis_of_day, per_second};
 use crate::text::{Timestamp, parse_date, parse_decimal};
 use crate::types::{Kind, time_unit};
@@ -17,9 +17,9 @@ use crate::types::{Kind, time_unit};
 const MILLIS_IN_DAY: i64 = 86_400_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Scalar {
+pub(super) struct AvroScalar {
     pub encoding: Encoding,
-    pub meaning: Meaning,
+    pub logical_type: LogicalType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,29 +47,31 @@ pub(super) enum Datum<'a> {
     Scaled(&'a [u8], i64),
 }
 
-impl Scalar {
-    pub const STRING: Self = Self { encoding: Encoding::String, meaning: Meaning::Plain };
+impl AvroScalar {
+    pub const STRING: Self = Self { encoding: Encoding::String, logical_type: LogicalType::Plain };
 
     pub fn new(encoding: Encoding, schema: &Value) -> Self {
-        Self { encoding, meaning: Meaning::of(schema, encoding) }
+        Self { encoding, logical_type: LogicalType::of(schema, encoding) }
     }
 
     /// Whether a column of this kind keeps the meaning of those values that fit it.
-    pub fn suits(self, kind: &Kind) -> bool {
+    pub fn is_compatible(self, kind: &Kind) -> bool {
         use Encoding::{Boolean, Bytes, Double, Fixed, Float, Int, Long, String};
-        let by_meaning = match self.meaning {
-            Meaning::Plain => match self.encoding {
+        let by_meaning = match self.logical_type {
+            LogicalType::Plain => match self.encoding {
                 Int => matches!(kind, Kind::Date | Kind::Time(_)),
                 Long => kind.is_timestamp(),
                 Bytes => kind.is_string(),
                 _ => false,
             },
-            Meaning::Date => *kind == Kind::Date,
-            Meaning::Time(_) => matches!(kind, Kind::Time(_)),
-            Meaning::Timestamp { .. } => kind.is_timestamp(),
-            Meaning::Decimal { scale: ..=0, .. } => kind.is_numeric(),
-            Meaning::Decimal { .. } | Meaning::VariableDecimal => kind.is_numeric() && !kind.is_integer(),
-            Meaning::Uuid => kind.is_string(),
+            LogicalType::Date => *kind == Kind::Date,
+            LogicalType::Time(_) => matches!(kind, Kind::Time(_)),
+            LogicalType::Timestamp { .. } => kind.is_timestamp(),
+            LogicalType::Decimal { scale: ..=0, .. } => kind.is_numeric(),
+            LogicalType::Decimal { .. } | LogicalType::VariableDecimal => {
+                kind.is_numeric() && !kind.is_integer()
+            }
+            LogicalType::Uuid => kind.is_string(),
         };
         by_meaning
             || match self.encoding {
@@ -110,17 +112,20 @@ impl Scalar {
     /// If an integer goes into a column by a multiplication alone: the least and the greatest that
     /// does, and the factor.
     pub fn integer_range(self, kind: &Kind) -> Option<(i64, i64, i64)> {
-        let (min, max, factor) = match (kind, self.meaning) {
+        let (min, max, factor) = match (kind, self.logical_type) {
             (Kind::TinyInt, _) => (i8::MIN.into(), i8::MAX.into(), 1),
             (Kind::SmallInt, _) => (i16::MIN.into(), i16::MAX.into(), 1),
             (Kind::Int | Kind::Date, _) => (i32::MIN.into(), i32::MAX.into(), 1),
-            (Kind::BigInt, _) | (Kind::Timestamp(_) | Kind::TimestampLtz(_), Meaning::Plain) => {
+            (Kind::BigInt, _) | (Kind::Timestamp(_) | Kind::TimestampLtz(_), LogicalType::Plain) => {
                 (i64::MIN, i64::MAX, 1)
             }
-            (Kind::Time(_), Meaning::Plain | Meaning::Time(TimeUnit::Millisecond)) => {
+            (Kind::Time(_), LogicalType::Plain | LogicalType::Time(TimeUnit::Millisecond)) => {
                 (0, MILLIS_IN_DAY - 1, 1)
             }
-            (&(Kind::Timestamp(digits) | Kind::TimestampLtz(digits)), Meaning::Timestamp { unit, .. }) => {
+            (
+                &(Kind::Timestamp(digits) | Kind::TimestampLtz(digits)),
+                LogicalType::Timestamp { unit, .. },
+            ) => {
                 let factor = per_second(time_unit(digits)) / per_second(unit);
                 (i64::MIN.checked_div(factor)?, i64::MAX / factor, factor)
             }
@@ -133,12 +138,12 @@ impl Scalar {
         }
     }
 
-    /// Adds a value to a column that the type [suits](Self::suits). `None` if the value does not fit.
-    pub fn push(self, datum: Datum, column: &mut Column) -> Option<()> {
+    /// Adds a value to a column that the type [suits](Self::is_compatible). `None` if the value does not fit.
+    pub fn push(self, datum: Datum, column: &mut ColumnBuilder) -> Option<()> {
         let word = match (&column.kind, datum) {
             (_, Datum::Boolean(value)) => value.into(),
             (kind, Datum::Bytes(bytes)) if kind.is_string() || kind.is_binary() => {
-                if kind.is_string() && self.meaning == Meaning::Uuid {
+                if kind.is_string() && self.logical_type == LogicalType::Uuid {
                     column.bytes.extend(Uuid::from_slice(bytes).ok()?.to_string().bytes());
                 } else if kind.is_binary() || simdutf8::basic::from_utf8(bytes).is_ok() {
                     column.bytes.extend_from_slice(bytes);
@@ -163,7 +168,11 @@ impl Scalar {
                 time.to_unit(TimeUnit::Millisecond)?.rem_euclid(MILLIS_IN_DAY)
             }
             (Kind::Time(_), Datum::Integer(count)) => {
-                let unit = if let Meaning::Time(unit) = self.meaning { unit } else { TimeUnit::Millisecond };
+                let unit = if let LogicalType::Time(unit) = self.logical_type {
+                    unit
+                } else {
+                    TimeUnit::Millisecond
+                };
                 millis_of_day(count, unit)?.into()
             }
             (&(Kind::Timestamp(digits) | Kind::TimestampLtz(digits)), _) => {
@@ -181,16 +190,16 @@ impl Scalar {
     /// The value as an error or a dead letter shows it.
     pub fn show(self, datum: Datum) -> String {
         let mut text = Vec::new();
-        match (datum, self.meaning) {
+        match (datum, self.logical_type) {
             (Datum::Boolean(value), _) => return value.to_string(),
             (Datum::Float(value), _) if self.encoding == Encoding::Float => {
                 return format!("{:?}", value as f32);
             }
             (Datum::Float(value), _) => return format!("{value:?}"),
-            (Datum::Integer(count), Meaning::Timestamp { unit, .. }) => {
+            (Datum::Integer(count), LogicalType::Timestamp { unit, .. }) => {
                 Timestamp::from_unit(count, unit).write(&mut text, b' ', 0);
             }
-            (Datum::Integer(days), Meaning::Date) => {
+            (Datum::Integer(days), LogicalType::Date) => {
                 Timestamp { seconds: days * 86_400, nanos: 0 }.write(&mut text, b' ', 0);
                 text.truncate(text.len() - " 00:00:00".len());
             }
@@ -204,11 +213,11 @@ impl Scalar {
 
     /// An exact number's unscaled value, and its scale.
     fn digits(self, datum: Datum) -> Option<(i256, i64)> {
-        let (bytes, scale) = match (datum, self.meaning) {
+        let (bytes, scale) = match (datum, self.logical_type) {
             (Datum::Integer(value), _) => return Some((value.into(), 0)),
             (Datum::Scaled(bytes, scale), _) => (bytes, scale),
-            (Datum::Bytes(bytes), Meaning::Decimal { scale, .. }) => (bytes, scale.into()),
-            (Datum::Bytes(both), Meaning::VariableDecimal) => {
+            (Datum::Bytes(bytes), LogicalType::Decimal { scale, .. }) => (bytes, scale.into()),
+            (Datum::Bytes(both), LogicalType::VariableDecimal) => {
                 let (bytes, end) = sized(both, 0)?;
                 (bytes, long(both, end).filter(|&(_, end)| end == both.len())?.0)
             }
@@ -254,8 +263,8 @@ impl Scalar {
 
     /// A count without a unit is taken to be in the column's.
     fn timestamp(self, datum: Datum, wanted: TimeUnit) -> Option<i64> {
-        match (datum, self.meaning) {
-            (Datum::Integer(count), Meaning::Timestamp { unit, .. }) if unit != wanted => {
+        match (datum, self.logical_type) {
+            (Datum::Integer(count), LogicalType::Timestamp { unit, .. }) if unit != wanted => {
                 Timestamp::from_unit(count, unit).to_unit(wanted)
             }
             (Datum::Bytes(text), _) => iso_8601(text)?.to_unit(wanted),
@@ -284,16 +293,16 @@ fn spell_decimal(unscaled: i256, scale: i64) -> String {
     }
 }
 
-impl fmt::Display for Scalar {
+impl fmt::Display for AvroScalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.meaning {
-            Meaning::Plain => f.write_str(&format!("{:?}", self.encoding).to_lowercase()),
-            Meaning::Date => f.write_str("date"),
-            Meaning::Time(_) => f.write_str("time"),
-            Meaning::Timestamp { .. } => f.write_str("timestamp"),
-            Meaning::Decimal { precision, scale } => write!(f, "decimal({precision}, {scale})"),
-            Meaning::VariableDecimal => f.write_str("decimal"),
-            Meaning::Uuid => f.write_str("uuid"),
+        match self.logical_type {
+            LogicalType::Plain => f.write_str(&format!("{:?}", self.encoding).to_lowercase()),
+            LogicalType::Date => f.write_str("date"),
+            LogicalType::Time(_) => f.write_str("time"),
+            LogicalType::Timestamp { .. } => f.write_str("timestamp"),
+            LogicalType::Decimal { precision, scale } => write!(f, "decimal({precision}, {scale})"),
+            LogicalType::VariableDecimal => f.write_str("decimal"),
+            LogicalType::Uuid => f.write_str("uuid"),
         }
     }
 }

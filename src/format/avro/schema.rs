@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
-use crate::format::binary::fault;
+use crate::format::binary::library_error;
 use crate::format::cannot_hold;
 use crate::types::{Field, Kind, Type};
 
@@ -70,7 +70,7 @@ fn of(ty: &Type, field: &Field, name: &str, legacy: bool) -> Result<Value> {
 }
 
 pub(super) fn parse(text: &str) -> Result<Value> {
-    serde_json::from_str(text).map_err(|error| fault(error).within("the schema is not JSON"))
+    serde_json::from_str(text).map_err(|error| library_error(error).context("the schema is not JSON"))
 }
 
 /// The schema for `arrow-avro`, which would take a UUID for 16 bytes where Flink sees a string.

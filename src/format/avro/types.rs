@@ -6,28 +6,28 @@ use std::ops::Index;
 use serde_json::Value;
 use smallvec::{SmallVec, smallvec};
 
-use super::meaning::Meaning;
-use super::scalar::{Encoding, Scalar};
+use super::logical_type::LogicalType;
+use super::scalar::{AvroScalar, Encoding};
 use super::wire::{block, choice, sized};
 use crate::error::{Error, Result};
-use crate::format::binary::{fault, write_length, write_long};
+use crate::format::binary::{library_error, write_length, write_long};
 
 /// How deep a value may be nested before it is taken for damage.
 const DEEPEST: usize = 1 << 22;
 
-/// A type's place in its [`Types`].
-pub(super) type Id = usize;
+/// A type's place in its [`AvroTypes`].
+pub(super) type AvroTypeId = usize;
 
-pub(super) enum Node {
+pub(super) enum AvroType {
     Null,
-    Scalar(Scalar),
+    Scalar(AvroScalar),
     Enum {
         symbols: Vec<String>,
         default: Option<String>,
     },
-    Array(Id),
-    Map(Id),
-    Union(Vec<Id>),
+    Array(AvroTypeId),
+    Map(AvroTypeId),
+    Union(Vec<AvroTypeId>),
     /// The name is without its namespace.
     Record {
         name: String,
@@ -37,24 +37,24 @@ pub(super) enum Node {
 
 pub(super) struct RecordField {
     pub name: String,
-    pub ty: Id,
+    pub ty: AvroTypeId,
     pub aliases: Vec<String>,
     pub default: Option<Value>,
 }
 
 #[derive(Default)]
-pub(super) struct Types {
-    nodes: Vec<Node>,
+pub(super) struct AvroTypes {
+    nodes: Vec<AvroType>,
     /// For each node, whether its values take no bytes.
     empty: Vec<bool>,
     /// By their full names. A later definition takes the place of an earlier one.
-    named: HashMap<String, Id>,
+    named: HashMap<String, AvroTypeId>,
 }
 
-impl Index<Id> for Types {
-    type Output = Node;
+impl Index<AvroTypeId> for AvroTypes {
+    type Output = AvroType;
 
-    fn index(&self, id: Id) -> &Node {
+    fn index(&self, id: AvroTypeId) -> &AvroType {
         &self.nodes[id]
     }
 }
@@ -67,18 +67,18 @@ fn qualify(name: &str, namespace: &str) -> String {
     if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
 }
 
-impl Types {
+impl AvroTypes {
     /// Adds a schema, which may use the names that earlier ones define.
-    pub fn add(&mut self, schema: &Value) -> Result<Id> {
+    pub fn add(&mut self, schema: &Value) -> Result<AvroTypeId> {
         let root = self.parse(schema, "").and_then(|root| self.find_empty().map(|()| root));
-        root.map_err(|error| error.within("cannot use the schema"))
+        root.map_err(|error| error.context("cannot use the schema"))
     }
 
-    fn parse(&mut self, schema: &Value, namespace: &str) -> Result<Id> {
-        let scalar = |encoding| Node::Scalar(Scalar::new(encoding, schema));
+    fn parse(&mut self, schema: &Value, namespace: &str) -> Result<AvroTypeId> {
+        let scalar = |encoding| AvroType::Scalar(AvroScalar::new(encoding, schema));
         let lacks = |what: &str| Error::failed(format!("a type lacks its '{what}'"));
         let node = match schema.as_str().or(schema["type"].as_str()) {
-            Some("null") => Node::Null,
+            Some("null") => AvroType::Null,
             Some("boolean") => scalar(Encoding::Boolean),
             Some("int") => scalar(Encoding::Int),
             Some("long") => scalar(Encoding::Long),
@@ -86,20 +86,20 @@ impl Types {
             Some("double") => scalar(Encoding::Double),
             Some("bytes") => scalar(Encoding::Bytes),
             Some("string") => scalar(Encoding::String),
-            Some("array") if schema.is_object() => Node::Array(self.parse(&schema["items"], namespace)?),
-            Some("map") if schema.is_object() => Node::Map(self.parse(&schema["values"], namespace)?),
+            Some("array") if schema.is_object() => AvroType::Array(self.parse(&schema["items"], namespace)?),
+            Some("map") if schema.is_object() => AvroType::Map(self.parse(&schema["values"], namespace)?),
             Some(kind @ ("fixed" | "enum" | "record" | "error")) if schema.is_object() => {
                 let name = schema["name"].as_str().ok_or_else(|| lacks("name"))?;
                 let name = qualify(name, schema["namespace"].as_str().unwrap_or(namespace));
                 // The name is defined first, since a record's fields may use it.
                 let id = self.nodes.len();
-                self.nodes.push(Node::Null);
+                self.nodes.push(AvroType::Null);
                 self.named.insert(name.clone(), id);
                 self.nodes[id] = match kind {
                     "fixed" => scalar(Encoding::Fixed(
                         schema["size"].as_u64().ok_or_else(|| lacks("size"))? as usize
                     )),
-                    "enum" => Node::Enum {
+                    "enum" => AvroType::Enum {
                         symbols: strings(&schema["symbols"]),
                         default: schema["default"].as_str().map(str::to_owned),
                     },
@@ -109,19 +109,21 @@ impl Types {
             }
             Some(name) => {
                 let id = self.named.get(&qualify(name, namespace)).or(self.named.get(name));
-                return id.copied().ok_or_else(|| fault(format!("it does not define the type '{name}'")));
+                return id
+                    .copied()
+                    .ok_or_else(|| library_error(format!("it does not define the type '{name}'")));
             }
             None if schema.is_object() => return self.parse(&schema["type"], namespace),
             None => {
                 let branches = schema.as_array().ok_or_else(|| lacks("type"))?.iter();
-                Node::Union(branches.map(|branch| self.parse(branch, namespace)).collect::<Result<_>>()?)
+                AvroType::Union(branches.map(|branch| self.parse(branch, namespace)).collect::<Result<_>>()?)
             }
         };
         self.nodes.push(node);
         Ok(self.nodes.len() - 1)
     }
 
-    fn record(&mut self, full_name: &str, fields: &[Value]) -> Result<Node> {
+    fn record(&mut self, full_name: &str, fields: &[Value]) -> Result<AvroType> {
         let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", full_name));
         let field = |field: &Value| {
             Ok(RecordField {
@@ -131,20 +133,25 @@ impl Types {
                 default: field.get("default").cloned(),
             })
         };
-        Ok(Node::Record { name: name.to_owned(), fields: fields.iter().map(field).collect::<Result<_>>()? })
+        Ok(AvroType::Record {
+            name: name.to_owned(),
+            fields: fields.iter().map(field).collect::<Result<_>>()?,
+        })
     }
 
     /// A record is judged once all its fields are, so one that is left over must hold itself.
     fn find_empty(&mut self) -> Result<()> {
         let mut empty: Vec<Option<bool>> = self.empty.iter().copied().map(Some).collect();
         empty.resize(self.nodes.len(), None);
-        let mut open: Vec<Id> = (self.empty.len()..self.nodes.len()).rev().collect();
+        let mut open: Vec<AvroTypeId> = (self.empty.len()..self.nodes.len()).rev().collect();
         while !open.is_empty() {
             let before = open.len();
             open.retain(|&id| {
                 empty[id] = match &self.nodes[id] {
-                    Node::Null | Node::Scalar(Scalar { encoding: Encoding::Fixed(0), .. }) => Some(true),
-                    Node::Record { fields, .. } => {
+                    AvroType::Null | AvroType::Scalar(AvroScalar { encoding: Encoding::Fixed(0), .. }) => {
+                        Some(true)
+                    }
+                    AvroType::Record { fields, .. } => {
                         fields.iter().try_fold(true, |all, field| Some(all & empty[field.ty]?))
                     }
                     _ => Some(false),
@@ -161,62 +168,62 @@ impl Types {
     }
 
     /// Whether the type's values take no bytes, as those of `null` do.
-    pub fn is_empty(&self, id: Id) -> bool {
+    pub fn is_empty(&self, id: AvroTypeId) -> bool {
         self.empty[id]
     }
 
     /// The branches of a union, or else the type alone.
-    pub fn branches(&self, id: Id) -> Vec<Id> {
-        if let Node::Union(branches) = &self[id] { branches.clone() } else { vec![id] }
+    pub fn branches(&self, id: AvroTypeId) -> Vec<AvroTypeId> {
+        if let AvroType::Union(branches) = &self[id] { branches.clone() } else { vec![id] }
     }
 
     /// The type as a scalar. Debezium writes a `NUMERIC` that has no declared scale as a record.
-    pub fn scalar(&self, id: Id) -> Option<Scalar> {
-        let is = |field: &RecordField, wanted| matches!(self[field.ty], Node::Scalar(own) if own.encoding == wanted);
+    pub fn scalar(&self, id: AvroTypeId) -> Option<AvroScalar> {
+        let is = |field: &RecordField, wanted| matches!(self[field.ty], AvroType::Scalar(own) if own.encoding == wanted);
         match &self[id] {
-            Node::Scalar(scalar) => Some(*scalar),
-            Node::Record { name, fields } if name == "VariableScaleDecimal" => {
+            AvroType::Scalar(scalar) => Some(*scalar),
+            AvroType::Record { name, fields } if name == "VariableScaleDecimal" => {
                 matches!(&fields[..], [scale, value] if is(scale, Encoding::Int) && is(value, Encoding::Bytes))
-                    .then_some(Scalar { encoding: Encoding::ScaleAndBytes, meaning: Meaning::VariableDecimal })
+                    .then_some(AvroScalar { encoding: Encoding::ScaleAndBytes, logical_type: LogicalType::VariableDecimal })
             }
             _ => None,
         }
     }
 
     /// How an error names a type.
-    pub fn name(&self, id: Id) -> String {
+    pub fn name(&self, id: AvroTypeId) -> String {
         match &self[id] {
-            Node::Null => "null".to_owned(),
-            Node::Scalar(scalar) => scalar.to_string(),
-            Node::Enum { .. } => "an enum".to_owned(),
-            Node::Array(_) => "an array".to_owned(),
-            Node::Map(_) => "a map".to_owned(),
-            Node::Union(_) => "a union".to_owned(),
-            Node::Record { name, .. } => format!("the record '{}'", name.escape_debug()),
+            AvroType::Null => "null".to_owned(),
+            AvroType::Scalar(scalar) => scalar.to_string(),
+            AvroType::Enum { .. } => "an enum".to_owned(),
+            AvroType::Array(_) => "an array".to_owned(),
+            AvroType::Map(_) => "a map".to_owned(),
+            AvroType::Union(_) => "a union".to_owned(),
+            AvroType::Record { name, .. } => format!("the record '{}'", name.escape_debug()),
         }
     }
 
     /// Where the value at `at` ends, or `None` if it is damaged. It keeps a stack of its own, since
     /// the values of a recursive type can be nested deeper than a thread's stack allows.
-    pub fn skip(&self, id: Id, data: &[u8], mut at: usize) -> Option<usize> {
+    pub fn skip(&self, id: AvroTypeId, data: &[u8], mut at: usize) -> Option<usize> {
         // The number is a record's next field, or the items that are left in a collection's block.
-        let mut stack: SmallVec<[(Id, u64); 16]> = smallvec![(id, 0)];
+        let mut stack: SmallVec<[(AvroTypeId, u64); 16]> = smallvec![(id, 0)];
         while let Some((id, progress)) = stack.pop() {
             match &self[id] {
-                Node::Scalar(scalar) => at = scalar.read(data, at)?.1,
-                Node::Enum { symbols, .. } => at = choice(data, at, symbols)?.1,
-                Node::Union(branches) => {
+                AvroType::Scalar(scalar) => at = scalar.read(data, at)?.1,
+                AvroType::Enum { symbols, .. } => at = choice(data, at, symbols)?.1,
+                AvroType::Union(branches) => {
                     let (&branch, start) = choice(data, at, branches)?;
                     stack.push((branch, 0));
                     at = start;
                 }
-                Node::Record { fields, .. } if !self.empty[id] => {
+                AvroType::Record { fields, .. } if !self.empty[id] => {
                     stack.extend((progress + 1 < fields.len() as u64).then_some((id, progress + 1)));
                     stack.push((fields[progress as usize].ty, 0));
                 }
-                Node::Null | Node::Record { .. } => {}
-                node @ &(Node::Array(item) | Node::Map(item)) => {
-                    let is_map = matches!(node, Node::Map(_));
+                AvroType::Null | AvroType::Record { .. } => {}
+                node @ &(AvroType::Array(item) | AvroType::Map(item)) => {
+                    let is_map = matches!(node, AvroType::Map(_));
                     if progress > 0 {
                         at = if is_map { sized(data, at)?.1 } else { at };
                         stack.extend([(id, progress - 1), (item, 0)]);
@@ -236,7 +243,7 @@ impl Types {
 
     /// Encodes a field's default, so that it can be read like any other value. `None` if it is not of
     /// the type, or is nested more than `depth` deep, as one that leads back to itself is.
-    pub fn encode(&self, id: Id, value: &Value, depth: u8) -> Option<Vec<u8>> {
+    pub fn encode(&self, id: AvroTypeId, value: &Value, depth: u8) -> Option<Vec<u8>> {
         fn write_sized(out: &mut Vec<u8>, bytes: &[u8]) {
             write_length(out, bytes.len());
             out.extend(bytes);
@@ -245,8 +252,8 @@ impl Types {
         let bytes = || value.as_str()?.chars().map(|c| u8::try_from(c).ok()).collect::<Option<Vec<_>>>();
         let (mut out, depth) = (Vec::new(), depth.checked_sub(1)?);
         match &self[id] {
-            Node::Null => value.as_null()?,
-            Node::Scalar(scalar) => match scalar.encoding {
+            AvroType::Null => value.as_null()?,
+            AvroType::Scalar(scalar) => match scalar.encoding {
                 Encoding::Boolean => out.push(value.as_bool()?.into()),
                 Encoding::Int | Encoding::Long => write_long(&mut out, value.as_i64()?),
                 Encoding::Float => out.extend((value.as_f64()? as f32).to_le_bytes()),
@@ -255,23 +262,23 @@ impl Types {
                 Encoding::Fixed(size) => out = bytes().filter(|bytes| bytes.len() == size)?,
                 Encoding::Bytes | Encoding::ScaleAndBytes => write_sized(&mut out, &bytes()?),
             },
-            Node::Enum { symbols, .. } => {
+            AvroType::Enum { symbols, .. } => {
                 write_length(&mut out, symbols.iter().position(|symbol| value == symbol)?)
             }
-            Node::Union(branches) => {
+            AvroType::Union(branches) => {
                 let encoded = |(index, &branch)| Some((index, self.encode(branch, value, depth)?));
                 let (index, bytes) = branches.iter().enumerate().find_map(encoded)?;
                 write_length(&mut out, index);
                 out.extend(bytes);
             }
-            Node::Array(item) => {
+            AvroType::Array(item) => {
                 for value in value.as_array()? {
                     write_length(&mut out, 1);
                     out.extend(self.encode(*item, value, depth)?);
                 }
                 write_length(&mut out, 0);
             }
-            Node::Map(item) => {
+            AvroType::Map(item) => {
                 for (key, value) in value.as_object()? {
                     write_length(&mut out, 1);
                     write_sized(&mut out, key.as_bytes());
@@ -279,7 +286,7 @@ impl Types {
                 }
                 write_length(&mut out, 0);
             }
-            Node::Record { fields, .. } => {
+            AvroType::Record { fields, .. } => {
                 for field in fields {
                     let own = value.as_object()?.get(&field.name).or(field.default.as_ref());
                     out.extend(self.encode(field.ty, own?, depth)?);

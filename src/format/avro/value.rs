@@ -2,73 +2,73 @@
 
 use serde_json::Value;
 
-use super::meaning::Meaning;
-use super::scalar::{Encoding, Scalar};
-use super::types::{Id, Node, Types};
+use super::logical_type::LogicalType;
+use super::scalar::{AvroScalar, Encoding};
+use super::types::{AvroType, AvroTypeId, AvroTypes};
 use super::wire::{block, choice, long, sized};
 use crate::error::Error;
-use crate::format::column::Column;
+use crate::format::column::ColumnBuilder;
 use crate::format::decoder::excerpt;
-use crate::format::window::{byte, bytes};
+use crate::format::simd::{byte, bytes};
 use crate::types::Kind;
 
 /// The most array items in one record that take no bytes. Five bytes could claim two billion.
 const EMPTY_ITEMS: u64 = 1000;
 
-pub(super) enum Plan {
+pub(super) enum ReadPlan {
     Null,
-    Scalar(Scalar),
+    Scalar(AvroScalar),
     Symbol(String),
     /// A union or an enum: an index into these, and then the value.
-    Choice(Vec<ValueReader>),
+    Choice(Vec<AvroValueReader>),
     Array {
-        item: Box<ValueReader>,
+        item: Box<AvroValueReader>,
         takes_no_bytes: bool,
     },
     /// A key and a value.
-    Map(Box<[ValueReader; 2]>),
+    Map(Box<[AvroValueReader; 2]>),
     /// There is a step for each of the writer's fields.
     Record {
-        steps: Vec<Step>,
-        missing: Vec<Missing>,
+        steps: Vec<FieldPlan>,
+        missing: Vec<MissingField>,
     },
     /// No column wants the value.
-    Skip(Id),
+    Skip(AvroTypeId),
     /// The column cannot hold a value of this type, or this symbol, so the record is bad.
-    Refused(Option<Id>, Error),
+    Refused(Option<AvroTypeId>, Error),
 }
 
-pub(super) struct Step {
+pub(super) struct FieldPlan {
     /// The field of the row that it fills.
     pub column: Option<usize>,
-    pub reader: ValueReader,
+    pub reader: AvroValueReader,
 }
 
 /// A column that the writer's record lacks, and the encoded value that it gets instead.
-pub(super) struct Missing {
+pub(super) struct MissingField {
     pub column: usize,
     pub value: Vec<u8>,
-    pub reader: ValueReader,
+    pub reader: AvroValueReader,
 }
 
-pub(super) enum Fault {
+pub(super) enum ValueError {
     Damaged,
     /// The record can be passed over.
-    Unfit(Error),
+    Mismatch(Error),
 }
 
 /// The record that is being read.
-pub(super) struct Context<'a> {
-    pub types: &'a Types,
+pub(super) struct RecordContext<'a> {
+    pub types: &'a AvroTypes,
     /// Shortcuts do not check that strings are UTF-8, since checking a whole column is faster.
     pub shortcuts: bool,
     /// How many items that take no bytes it has had.
     pub empty_items: u64,
 }
 
-pub(super) struct ValueReader {
-    plan: Plan,
-    shortcut: Shortcut,
+pub(super) struct AvroValueReader {
+    plan: ReadPlan,
+    shortcut: AvroFastPath,
     /// If the value is a union of `null` and one other type, the byte that chooses the other type.
     branch: Option<u8>,
     /// Whether a NULL goes to a column, and is not skipped.
@@ -77,7 +77,7 @@ pub(super) struct ValueReader {
 
 /// A quick way through the most common values. It leaves anything unusual to the plan.
 #[derive(Clone, Copy)]
-enum Shortcut {
+enum AvroFastPath {
     None,
     Boolean,
     Integer { min: i64, max: i64, factor: i64 },
@@ -98,48 +98,48 @@ fn nullable<T>(branches: &[T], is_null: impl Fn(&T) -> bool) -> Option<(u8, &T)>
     }
 }
 
-impl ValueReader {
-    pub fn new(plan: Plan, kind: &Kind) -> Self {
+impl AvroValueReader {
+    pub fn new(plan: ReadPlan, kind: &Kind) -> Self {
         let (branch, value) = match &plan {
-            Plan::Choice(branches)
+            ReadPlan::Choice(branches)
                 if let Some((byte, other)) =
-                    nullable(branches, |branch| matches!(branch.plan, Plan::Null)) =>
+                    nullable(branches, |branch| matches!(branch.plan, ReadPlan::Null)) =>
             {
                 (Some(byte), &other.plan)
             }
             other => (None, other),
         };
         let shortcut = match value {
-            Plan::Scalar(scalar) => match (scalar.encoding, kind) {
+            ReadPlan::Scalar(scalar) => match (scalar.encoding, kind) {
                 _ if let Some((min, max, factor)) = scalar.integer_range(kind) => {
-                    Shortcut::Integer { min, max, factor }
+                    AvroFastPath::Integer { min, max, factor }
                 }
-                (Encoding::Boolean, _) => Shortcut::Boolean,
-                (Encoding::Float, Kind::Float) => Shortcut::Float,
-                (Encoding::Double, Kind::Double) => Shortcut::Double,
-                (Encoding::String | Encoding::Bytes, _) if kind.is_binary() => Shortcut::Bytes,
-                (Encoding::String, _) if kind.is_string() => Shortcut::Bytes,
-                (Encoding::Bytes, _) if scalar.meaning == Meaning::Plain => Shortcut::Bytes,
-                _ => Shortcut::None,
+                (Encoding::Boolean, _) => AvroFastPath::Boolean,
+                (Encoding::Float, Kind::Float) => AvroFastPath::Float,
+                (Encoding::Double, Kind::Double) => AvroFastPath::Double,
+                (Encoding::String | Encoding::Bytes, _) if kind.is_binary() => AvroFastPath::Bytes,
+                (Encoding::String, _) if kind.is_string() => AvroFastPath::Bytes,
+                (Encoding::Bytes, _) if scalar.logical_type == LogicalType::Plain => AvroFastPath::Bytes,
+                _ => AvroFastPath::None,
             },
-            _ => Shortcut::None,
+            _ => AvroFastPath::None,
         };
         Self { plan, shortcut, branch, fills: true }
     }
 
-    pub fn skip(types: &Types, id: Id) -> Self {
+    pub fn skip(types: &AvroTypes, id: AvroTypeId) -> Self {
         let branches = types.branches(id);
-        let (branch, value) = nullable(&branches, |&branch| matches!(types[branch], Node::Null))
+        let (branch, value) = nullable(&branches, |&branch| matches!(types[branch], AvroType::Null))
             .map_or((None, id), |(byte, &other)| (Some(byte), other));
         let shortcut = match types.scalar(value).map(|scalar| scalar.encoding) {
-            Some(Encoding::Boolean) => Shortcut::SkipFixed(1),
-            Some(Encoding::Float) => Shortcut::SkipFixed(4),
-            Some(Encoding::Double) => Shortcut::SkipFixed(8),
-            Some(Encoding::Int | Encoding::Long) => Shortcut::SkipInteger,
-            Some(Encoding::String | Encoding::Bytes) => Shortcut::SkipBytes,
-            _ => Shortcut::None,
+            Some(Encoding::Boolean) => AvroFastPath::SkipFixed(1),
+            Some(Encoding::Float) => AvroFastPath::SkipFixed(4),
+            Some(Encoding::Double) => AvroFastPath::SkipFixed(8),
+            Some(Encoding::Int | Encoding::Long) => AvroFastPath::SkipInteger,
+            Some(Encoding::String | Encoding::Bytes) => AvroFastPath::SkipBytes,
+            _ => AvroFastPath::None,
         };
-        Self { plan: Plan::Skip(id), shortcut, branch, fills: false }
+        Self { plan: ReadPlan::Skip(id), shortcut, branch, fills: false }
     }
 
     /// Reads the value at `at`, and says where it ends, which may be past the end of `data`. After a
@@ -149,9 +149,9 @@ impl ValueReader {
         &self,
         data: &[u8],
         at: usize,
-        column: &mut Column,
-        context: &mut Context,
-    ) -> Result<usize, Fault> {
+        column: &mut ColumnBuilder,
+        context: &mut RecordContext,
+    ) -> Result<usize, ValueError> {
         match context.shortcuts.then(|| self.take_shortcut(data, at, column)).flatten() {
             Some(end) => Ok(end),
             None => self.follow_plan(data, at, column, context),
@@ -164,17 +164,17 @@ impl ValueReader {
         &self,
         data: &[u8],
         at: usize,
-        rows: &mut Column,
-        context: &mut Context,
-    ) -> Result<usize, Fault> {
+        rows: &mut ColumnBuilder,
+        context: &mut RecordContext,
+    ) -> Result<usize, ValueError> {
         match &self.plan {
-            Plan::Record { steps, missing } => read_record(steps, missing, data, at, rows, context),
+            ReadPlan::Record { steps, missing } => read_record(steps, missing, data, at, rows, context),
             _ => self.follow_plan(data, at, rows, context),
         }
     }
 
     #[inline(always)]
-    fn take_shortcut(&self, data: &[u8], mut at: usize, column: &mut Column) -> Option<usize> {
+    fn take_shortcut(&self, data: &[u8], mut at: usize, column: &mut ColumnBuilder) -> Option<usize> {
         if let Some(value) = self.branch {
             let branch = byte(data, at);
             at += 1;
@@ -187,22 +187,22 @@ impl ValueReader {
             }
         }
         let (word, end) = match self.shortcut {
-            Shortcut::None => return None,
-            Shortcut::Boolean => (Some(byte(data, at)).filter(|&byte| byte < 2)?.into(), at + 1),
-            Shortcut::Integer { min, max, factor } => {
+            AvroFastPath::None => return None,
+            AvroFastPath::Boolean => (Some(byte(data, at)).filter(|&byte| byte < 2)?.into(), at + 1),
+            AvroFastPath::Integer { min, max, factor } => {
                 let (value, end) = long(data, at).filter(|(value, _)| (min..=max).contains(value))?;
                 (value * factor, end)
             }
-            Shortcut::Float => (u32::from_le_bytes(bytes(data, at)).into(), at + 4),
-            Shortcut::Double => (i64::from_le_bytes(bytes(data, at)), at + 8),
-            Shortcut::Bytes => {
+            AvroFastPath::Float => (u32::from_le_bytes(bytes(data, at)).into(), at + 4),
+            AvroFastPath::Double => (i64::from_le_bytes(bytes(data, at)), at + 8),
+            AvroFastPath::Bytes => {
                 let (value, end) = sized(data, at)?;
                 column.bytes.extend_from_slice(value);
                 (column.bytes.len() as i64, end)
             }
-            Shortcut::SkipInteger => return Some(long(data, at)?.1),
-            Shortcut::SkipBytes => return Some(sized(data, at)?.1),
-            Shortcut::SkipFixed(size) => return Some(at + usize::from(size)),
+            AvroFastPath::SkipInteger => return Some(long(data, at)?.1),
+            AvroFastPath::SkipBytes => return Some(sized(data, at)?.1),
+            AvroFastPath::SkipFixed(size) => return Some(at + usize::from(size)),
         };
         column.push(word);
         Some(end)
@@ -213,29 +213,31 @@ impl ValueReader {
         &self,
         data: &[u8],
         mut at: usize,
-        column: &mut Column,
-        context: &mut Context,
-    ) -> Result<usize, Fault> {
+        column: &mut ColumnBuilder,
+        context: &mut RecordContext,
+    ) -> Result<usize, ValueError> {
         match &self.plan {
-            Plan::Record { steps, missing } => at = read_record(steps, missing, data, at, column, context)?,
-            Plan::Null => column.push_null(),
-            Plan::Scalar(scalar) => {
-                let (datum, end) = scalar.read(data, at).ok_or(Fault::Damaged)?;
+            ReadPlan::Record { steps, missing } => {
+                at = read_record(steps, missing, data, at, column, context)?
+            }
+            ReadPlan::Null => column.push_null(),
+            ReadPlan::Scalar(scalar) => {
+                let (datum, end) = scalar.read(data, at).ok_or(ValueError::Damaged)?;
                 if scalar.push(datum, column).is_none() {
                     let value = excerpt(scalar.show(datum).as_bytes());
                     return Err(unfit(column, format!("a value does not fit {}: {value}", column.kind)));
                 }
                 at = end;
             }
-            Plan::Symbol(symbol) => {
+            ReadPlan::Symbol(symbol) => {
                 column.bytes.extend_from_slice(symbol.as_bytes());
                 column.close_bytes();
             }
-            Plan::Choice(branches) => {
-                let (branch, start) = choice(data, at, branches).ok_or(Fault::Damaged)?;
+            ReadPlan::Choice(branches) => {
+                let (branch, start) = choice(data, at, branches).ok_or(ValueError::Damaged)?;
                 at = branch.follow_plan(data, start, column, context)?;
             }
-            Plan::Array { item, takes_no_bytes } => {
+            ReadPlan::Array { item, takes_no_bytes } => {
                 at = each_item(data, at, |at| {
                     context.empty_items += u64::from(*takes_no_bytes);
                     if context.empty_items > EMPTY_ITEMS {
@@ -248,65 +250,72 @@ impl ValueReader {
                 })?;
                 column.close_children();
             }
-            Plan::Map(pair) => {
+            ReadPlan::Map(pair) => {
                 at = each_item(data, at, |at| {
                     let at = pair[0].read(data, at, &mut column.children[0], context)?;
                     pair[1].read(data, at, &mut column.children[1], context)
                 })?;
                 column.close_children();
             }
-            Plan::Skip(id) => at = context.types.skip(*id, data, at).ok_or(Fault::Damaged)?,
-            Plan::Refused(_, error) => return Err(Fault::Unfit(error.clone())),
+            ReadPlan::Skip(id) => at = context.types.skip(*id, data, at).ok_or(ValueError::Damaged)?,
+            ReadPlan::Refused(_, error) => return Err(ValueError::Mismatch(error.clone())),
         }
         Ok(at)
     }
 
     /// The value at `at` as JSON, for a dead letter, and where it ends. Each scalar is a string.
-    pub fn show(&self, data: &[u8], mut at: usize, column: &Column, types: &Types) -> Option<(Value, usize)> {
-        let scalar =
-            |scalar: Scalar, at| scalar.read(data, at).map(|(datum, end)| (scalar.show(datum).into(), end));
+    pub fn show(
+        &self,
+        data: &[u8],
+        mut at: usize,
+        column: &ColumnBuilder,
+        types: &AvroTypes,
+    ) -> Option<(Value, usize)> {
+        let scalar = |scalar: AvroScalar, at| {
+            scalar.read(data, at).map(|(datum, end)| (scalar.show(datum).into(), end))
+        };
         let mut members = serde_json::Map::new();
         match &self.plan {
-            Plan::Null | Plan::Refused(None, _) => return Some((Value::Null, at)),
-            Plan::Scalar(own) => return scalar(*own, at),
-            Plan::Symbol(symbol) => return Some((symbol.as_str().into(), at)),
-            Plan::Choice(branches) => {
+            ReadPlan::Null | ReadPlan::Refused(None, _) => return Some((Value::Null, at)),
+            ReadPlan::Scalar(own) => return scalar(*own, at),
+            ReadPlan::Symbol(symbol) => return Some((symbol.as_str().into(), at)),
+            ReadPlan::Choice(branches) => {
                 let (branch, start) = choice(data, at, branches)?;
                 return branch.show(data, start, column, types);
             }
-            &(Plan::Skip(id) | Plan::Refused(Some(id), _)) => {
+            &(ReadPlan::Skip(id) | ReadPlan::Refused(Some(id), _)) => {
                 let other = || Some((Value::Null, types.skip(id, data, at)?));
                 return types.scalar(id).map_or_else(other, |own| scalar(own, at));
             }
-            Plan::Array { takes_no_bytes: true, .. } => {
+            ReadPlan::Array { takes_no_bytes: true, .. } => {
                 while let (1.., start) = block(data, at)? {
                     at = start;
                 }
                 return Some((Value::Null, block(data, at)?.1));
             }
-            Plan::Array { item, .. } => {
+            ReadPlan::Array { item, .. } => {
                 let mut items = Vec::new();
                 let end = each_item(data, at, |at| {
                     let (value, end) =
-                        item.show(data, at, &column.children[0], types).ok_or(Fault::Damaged)?;
+                        item.show(data, at, &column.children[0], types).ok_or(ValueError::Damaged)?;
                     items.push(value);
                     Ok(end)
                 });
                 return Some((items.into(), end.ok()?));
             }
-            Plan::Map(pair) => {
+            ReadPlan::Map(pair) => {
                 let entry = |at| {
-                    let (key, at) = sized(data, at).ok_or(Fault::Damaged)?;
+                    let (key, at) = sized(data, at).ok_or(ValueError::Damaged)?;
                     let (value, end) =
-                        pair[1].show(data, at, &column.children[1], types).ok_or(Fault::Damaged)?;
+                        pair[1].show(data, at, &column.children[1], types).ok_or(ValueError::Damaged)?;
                     members.insert(String::from_utf8_lossy(key).into_owned(), value);
                     Ok(end)
                 };
                 at = each_item(data, at, entry).ok()?;
             }
-            Plan::Record { steps, .. } => {
+            ReadPlan::Record { steps, .. } => {
                 let Kind::Row(fields) = &column.kind else { return None };
-                for Step { column: index, reader } in steps {
+                for FieldPlan { column: index, reader } in steps {
                     let (value, end) = reader.show(
                         data,
                         at,
@@ -324,13 +333,13 @@ impl ValueReader {
 
 #[inline(always)]
 fn read_record(
-    steps: &[Step],
-    missing: &[Missing],
+    steps: &[FieldPlan],
+    missing: &[MissingField],
     data: &[u8],
     mut at: usize,
-    row: &mut Column,
-    context: &mut Context,
-) -> Result<usize, Fault> {
+    row: &mut ColumnBuilder,
+    context: &mut RecordContext,
+) -> Result<usize, ValueError> {
     for step in steps {
         // A field that is skipped leaves the column that it is given as it is.
         let column = match step.column {
@@ -339,7 +348,7 @@ fn read_record(
         };
         at = step.reader.read(data, at, column, context)?;
     }
-    for Missing { column, value, reader } in missing {
+    for MissingField { column, value, reader } in missing {
         reader.follow_plan(value, 0, &mut row.children[*column], context)?;
     }
     row.close_children();
@@ -347,8 +356,8 @@ fn read_record(
 }
 
 #[cold]
-fn unfit(column: &Column, message: String) -> Fault {
-    Fault::Unfit(Error::failed(format!("column '{}': {message}", column.name)))
+fn unfit(column: &ColumnBuilder, message: String) -> ValueError {
+    ValueError::Mismatch(Error::failed(format!("column '{}': {message}", column.name)))
 }
 
 /// Has `item` read each item of the array or the map at `at`, and says where that ends.
@@ -356,18 +365,18 @@ fn unfit(column: &Column, message: String) -> Fault {
 fn each_item(
     data: &[u8],
     mut at: usize,
-    mut item: impl FnMut(usize) -> Result<usize, Fault>,
-) -> Result<usize, Fault> {
+    mut item: impl FnMut(usize) -> Result<usize, ValueError>,
+) -> Result<usize, ValueError> {
     loop {
         let count;
-        (count, at) = block(data, at).ok_or(Fault::Damaged)?;
+        (count, at) = block(data, at).ok_or(ValueError::Damaged)?;
         if count == 0 {
             return Ok(at);
         }
         for _ in 0..count {
             at = item(at)?;
             if at > data.len() {
-                return Err(Fault::Damaged);
+                return Err(ValueError::Damaged);
             }
         }
     }

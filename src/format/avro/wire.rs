@@ -4,7 +4,7 @@
 //! numbers past the end of the data read as zero, so the caller checks where a record has ended.
 
 use crate::format::binary::read_long;
-use crate::format::window::bytes;
+use crate::format::simd::bytes;
 
 /// Up to eight bytes, it does not branch on their count.
 #[inline(always)]

@@ -15,28 +15,28 @@ use arrow_avro::writer::format::AvroBinaryFormat;
 use arrow_avro::writer::{EncodedRows, WriterBuilder};
 use serde_json::Value;
 
-use super::registry::Subject;
+use super::registry::RegistrySubject;
 use super::schema::for_arrow;
 use crate::error::{Error, Result};
-use crate::format::binary::fault;
+use crate::format::binary::library_error;
 use crate::format::decoder::excerpt;
-use crate::format::encoder::{Layout, RowWriter};
+use crate::format::encoder::{RowEncoder, RowWriter};
 use crate::message::{Batch, convert, reshape};
 use crate::types::{Field, arrow_schema};
 
-pub(super) struct Rows {
+pub(super) struct AvroEncoder {
     table: Fields,
     /// The Arrow types that the schema is read as. The library writes by those, and checks none.
     target: SchemaRef,
     /// Whose id goes before each record.
-    subject: Option<Subject>,
+    subject: Option<RegistrySubject>,
 }
 
-impl Rows {
-    pub fn new(schema: Value, fields: &[Field], subject: Option<Subject>) -> Result<Self> {
+impl AvroEncoder {
+    pub fn new(schema: Value, fields: &[Field], subject: Option<RegistrySubject>) -> Result<Self> {
         let unfit = |error: Error| Error::invalid(format!("the schema does not fit the table: {error}"));
         let schema = for_arrow(schema);
-        let types = arrow_types(schema.clone()).map_err(|error| unfit(fault(error)))?;
+        let types = arrow_types(schema.clone()).map_err(|error| unfit(library_error(error)))?;
         let metadata = HashMap::from([(SCHEMA_METADATA_KEY.to_owned(), schema)]);
         let target = Arc::new(Schema::new_with_metadata(types.fields().clone(), metadata));
         let table = arrow_schema(fields).fields().clone();
@@ -49,15 +49,18 @@ impl Rows {
             StructArray::try_new_with_length(self.table.clone(), batch.columns.clone(), None, batch.len)?;
         let target = ArrowField::new_struct("", self.target.fields().clone(), false);
         let rows = reshape(&(Arc::new(rows) as ArrayRef), &target, &leaf)
-            .map_err(|error| fault(error).within("a row does not fit the Avro schema"))?;
+            .map_err(|error| library_error(error).context("a row does not fit the Avro schema"))?;
         let builder = WriterBuilder::new(Schema::clone(&self.target));
-        let mut encoder = builder.build_encoder::<AvroBinaryFormat>().map_err(fault)?;
-        encoder.encode(&RecordBatch::from(rows.as_struct())).map_err(fault)?;
-        Ok((self.subject.as_ref().map(Subject::prefix).transpose()?.unwrap_or_default(), encoder.flush()))
+        let mut encoder = builder.build_encoder::<AvroBinaryFormat>().map_err(library_error)?;
+        encoder.encode(&RecordBatch::from(rows.as_struct())).map_err(library_error)?;
+        Ok((
+            self.subject.as_ref().map(RegistrySubject::prefix).transpose()?.unwrap_or_default(),
+            encoder.flush(),
+        ))
     }
 }
 
-impl Layout for Rows {
+impl RowEncoder for AvroEncoder {
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a> {
         let encoded = self.encode(batch);
         Box::new(move |out, row| {
@@ -88,7 +91,7 @@ fn holds(schema: &DataType, column: &DataType) -> Result<()> {
             }
             given.iter().try_for_each(|field| match ours.find(field.name()) {
                 Some((_, ours)) => holds(ours.data_type(), field.data_type())
-                    .map_err(|error| error.within(format!("'{}'", field.name()))),
+                    .map_err(|error| error.context(format!("'{}'", field.name()))),
                 None => Err(Error::invalid(format!("only the table has '{}'", field.name()))),
             })
         }

@@ -2,15 +2,15 @@
 
 use fancy_regex::Regex;
 
-use super::changes::{Changes, NEW, OLD, OPERATION, Pick, TIME, lacks, of_new_rows, text, time};
+use super::changes::{ChangeBuilder, ChangeRow, NEW, OLD, OPERATION, TIME, lacks, of_new_rows, text, time};
 use super::truncated;
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::format::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
+use crate::format::column::ColumnBuilder;
+use crate::format::decoder::{FieldErrors, ParserInput, RecordDecoder, RecordParser, excerpt};
 use crate::format::json::{Json, JsonParser};
-use crate::format::units::Unit;
-use crate::message::{Batch, Change, Decoder, Detected, Sighting};
+use crate::format::units::DebeziumUnit;
+use crate::message::{Batch, Change, ColumnPresence, Decoder, DetectedLayout};
 use crate::types::{Field, Kind};
 
 /// The types of the events that change no row.
@@ -57,7 +57,7 @@ impl Canal {
         let parser = CanalParser {
             canal: self.clone(),
             json: json.parser(&fields),
-            changes: Changes::new(key),
+            changes: ChangeBuilder::new(key),
             binaries,
         };
         RecordDecoder::boxed(parser, fields, json.ignore_errors, &json.times)
@@ -67,7 +67,7 @@ impl Canal {
 struct CanalParser {
     canal: Canal,
     json: JsonParser,
-    changes: Changes,
+    changes: ChangeBuilder,
     /// The columns of bytes.
     binaries: Vec<usize>,
 }
@@ -75,15 +75,15 @@ struct CanalParser {
 impl CanalParser {
     /// Canal writes a character for each byte, and lists the columns' types. Flink and evenkeel, which
     /// also write this format, use Base64 and list none.
-    fn assign_units(&self, record: &[u8], envelope: &mut Column) {
-        let unit = memchr::memmem::find(record, b"\"mysqlType\"").map(|_| Unit::Latin1);
+    fn assign_units(&self, record: &[u8], envelope: &mut ColumnBuilder) {
+        let unit = memchr::memmem::find(record, b"\"mysqlType\"").map(|_| DebeziumUnit::Latin1);
         for image in [NEW, OLD] {
             let columns = &mut envelope.children[image].children[0].children;
             self.binaries.iter().for_each(|&column| columns[column].unit = unit);
         }
     }
 
-    fn event(&mut self, envelope: &Column, row: usize) -> Result<()> {
+    fn event(&mut self, envelope: &ColumnBuilder, row: usize) -> Result<()> {
         for ((_, regex), column) in self.canal.filters.iter().zip(&envelope.children[TIME + 1..]) {
             let name = String::from_utf8_lossy(text(column, row));
             if !regex.is_match(&*name).map_err(|error| Error::failed(error.to_string()))? {
@@ -113,46 +113,52 @@ impl CanalParser {
                 // The old image holds only the columns that changed.
                 let columns = old.children[0].children.iter().enumerate();
                 let others = columns.filter(|(_, old)| !old.is_absent(before)).map(|(index, _)| index);
-                let pick = Pick::new(Change::UpdateBefore, NEW, [new, before], time);
-                self.changes.picks.push(Pick { others: others.collect(), ..pick });
+                let pick = ChangeRow::new(Change::UpdateBefore, NEW, [new, before], time);
+                self.changes.change_rows.push(ChangeRow { others: others.collect(), ..pick });
             } else if change == Change::UpdateAfter && self.changes.key.is_none() {
                 return Err(lacks(operation, old).hint("declare the table's PRIMARY KEY"));
             }
-            self.changes.picks.push(Pick::new(change, NEW, [new, before], time));
+            self.changes.change_rows.push(ChangeRow::new(change, NEW, [new, before], time));
         }
         Ok(())
     }
 }
 
-impl Parser for CanalParser {
-    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
-        let (first, picked) = (rows.len(), self.changes.picks.len());
+impl RecordParser for CanalParser {
+    fn record(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
+        let (first, picked) = (rows.len(), self.changes.change_rows.len());
         if !self.binaries.is_empty() {
             let end = if input.is_message { input.text.len() } else { self.json.skip(input.text, start) };
             self.assign_units(&input.text[start..end], rows);
         }
-        let end = self.json.record(input, start, rows, flaws)?;
+        let end = self.json.record(input, start, rows, field_errors)?;
         let events = (first..rows.len()).try_for_each(|row| self.event(rows, row));
-        events.inspect_err(|_| self.changes.picks.truncate(picked)).map(|()| end)
+        events.inspect_err(|_| self.changes.change_rows.truncate(picked)).map(|()| end)
     }
 
     fn skip(&self, text: &[u8], start: usize) -> usize {
         self.json.skip(text, start)
     }
 
-    fn begin(&mut self, detected: &Detected) {
+    fn begin(&mut self, detected: &DetectedLayout) {
         self.json.begin(detected);
     }
 
-    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
-        of_new_rows(self.json.sightings(rows), "data.")
+    fn column_presences(&mut self, rows: &ColumnBuilder) -> Vec<ColumnPresence> {
+        of_new_rows(self.json.column_presences(rows), "data.")
     }
 
-    fn count(&self, _: &Column) -> usize {
-        self.changes.picks.len()
+    fn count(&self, _: &ColumnBuilder) -> usize {
+        self.changes.change_rows.len()
     }
 
-    fn finish(&mut self, rows: &Column) -> Result<Batch> {
+    fn finish(&mut self, rows: &ColumnBuilder) -> Result<Batch> {
         self.changes.finish([NEW, OLD].map(|image| &rows.children[image].children[0].children[..]))
     }
 }

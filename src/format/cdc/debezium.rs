@@ -1,15 +1,15 @@
 //! Debezium's envelope, alone or as the `payload` beside its `schema`.
 
-use super::changes::{Changes, NEW, OLD, OPERATION, Pick, lacks, of_new_rows, text, time};
+use super::changes::{ChangeBuilder, ChangeRow, NEW, OLD, OPERATION, lacks, of_new_rows, text, time};
 use super::placeholder::Placeholder;
-use super::schema::{Schemas, UnitOptions};
+use super::schema::{SchemaCache, UnitOptions};
 use super::truncated;
 use crate::config::OptionReader;
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::format::decoder::{Flaws, Input, Parser, RecordDecoder, excerpt};
+use crate::format::column::ColumnBuilder;
+use crate::format::decoder::{FieldErrors, ParserInput, RecordDecoder, RecordParser, excerpt};
 use crate::format::json::{Json, JsonParser};
-use crate::message::{Batch, Change, Decoder, Detected, Sighting};
+use crate::message::{Batch, Change, ColumnPresence, Decoder, DetectedLayout};
 use crate::text::parse_float;
 use crate::types::{Field, Kind};
 
@@ -52,7 +52,7 @@ impl Debezium {
     }
 
     pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
-        let (changes, image) = (Changes::new(key), Kind::Row(row.to_vec()));
+        let (changes, image) = (ChangeBuilder::new(key), Kind::Row(row.to_vec()));
         let fields =
             [("after", image.clone()), ("before", image), ("op", Kind::STRING), ("ts_ms", Kind::STRING)];
         let fields = fields.map(|(name, kind)| Field::new(name, kind.nullable())).to_vec();
@@ -60,7 +60,7 @@ impl Debezium {
             debezium: self.clone(),
             json: json.parser(&fields),
             payloads: json.parser(&fields),
-            schemas: Schemas::new(&self.units, row),
+            schemas: SchemaCache::new(&self.units, row),
             key_names: key.into_iter().flatten().map(|&column| row[column].name.clone()).collect(),
             changes,
             multi_line: false,
@@ -74,18 +74,18 @@ struct DebeziumParser {
     /// One reads whole records, and the other the envelopes within them.
     json: JsonParser,
     payloads: JsonParser,
-    schemas: Schemas,
+    schemas: SchemaCache,
     key_names: Vec<String>,
-    changes: Changes,
+    changes: ChangeBuilder,
     multi_line: bool,
 }
 
 impl DebeziumParser {
     /// Whether the record at `start` needs [`Self::wrapped`]: it has a schema, or is a tombstone.
     #[inline]
-    fn is_wrapped(&self, input: Input, start: usize) -> bool {
+    fn is_wrapped(&self, input: ParserInput, start: usize) -> bool {
         let in_file_of_objects = self.multi_line && !input.is_message;
-        let input = Input { is_message: input.is_message || self.multi_line, ..input };
+        let input = ParserInput { is_message: input.is_message || self.multi_line, ..input };
         let mut at = if in_file_of_objects { start } else { input.space(start) };
         if input.byte(at) == b'[' && !in_file_of_objects {
             at = input.space(at + 1);
@@ -97,22 +97,34 @@ impl DebeziumParser {
         }
     }
 
-    fn wrapped(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+    fn wrapped(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
         let end = if input.is_message { input.text.len() } else { self.json.skip(input.text, start) };
-        let input = Input { text: &input.text[..end], is_message: true };
+        let input = ParserInput { text: &input.text[..end], is_message: true };
         let at = input.space(start);
         let rest = match input.byte(at) {
-            b'[' => input.items(at, |at| self.wrapper(input, at, rows, flaws))?,
-            _ => self.wrapper(input, at, rows, flaws)?,
+            b'[' => input.items(at, |at| self.wrapper(input, at, rows, field_errors))?,
+            _ => self.wrapper(input, at, rows, field_errors)?,
         };
         if !matches!(input.text[rest..].trim_ascii(), b"" | b",") {
-            flaws.tolerate(|| input.expected("the end of the record", input.space(rest)))?;
+            field_errors.tolerate(|| input.expected("the end of the record", input.space(rest)))?;
         }
         Ok(end)
     }
 
     /// Reads the object at `start`, which holds a `schema` and a `payload` in either order.
-    fn wrapper(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+    fn wrapper(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
         match input.byte(start) {
             b'{' => self.schemas.select_none(),
             b'n' => return input.skip(start),
@@ -127,18 +139,18 @@ impl DebeziumParser {
                 _ => input.skip(value),
             }
         })?;
-        let envelope = Input { text: &input.text[payload.unwrap_or(start..end)], is_message: true };
+        let envelope = ParserInput { text: &input.text[payload.unwrap_or(start..end)], is_message: true };
         if envelope.text != b"null" {
             let first = rows.len();
             self.schemas.assign(rows);
-            self.payloads.record(envelope, 0, rows, flaws)?;
+            self.payloads.record(envelope, 0, rows, field_errors)?;
             self.events(envelope, first, rows)?;
         }
         Ok(end)
     }
 
     /// Picks the changes from the envelopes that `record` has just added to `rows`.
-    fn events(&mut self, record: Input, first: usize, rows: &Column) -> Result<()> {
+    fn events(&mut self, record: ParserInput, first: usize, rows: &ColumnBuilder) -> Result<()> {
         let start = record.space(0);
         if record.byte(start) != b'[' || rows.len() == first {
             return (first..rows.len()).try_for_each(|row| self.event(record, start, rows, row));
@@ -155,7 +167,7 @@ impl DebeziumParser {
     }
 
     /// The envelope that starts at `at` has been read into one row of `rows`.
-    fn event(&mut self, record: Input, at: usize, rows: &Column, row: usize) -> Result<()> {
+    fn event(&mut self, record: ParserInput, at: usize, rows: &ColumnBuilder, row: usize) -> Result<()> {
         let placeholder = &self.debezium.placeholder;
         let operation = text(&rows.children[OPERATION], row);
         let (old, new) = match operation {
@@ -169,12 +181,12 @@ impl DebeziumParser {
         };
         let (after, before, time) = (&rows.children[NEW], &rows.children[OLD], time(rows, row));
         let is_keyed = self.changes.key.is_some();
-        let placeholders = |image: &Column| -> Vec<usize> {
+        let placeholders = |image: &ColumnBuilder| -> Vec<usize> {
             (0..image.children.len())
                 .filter(|&column| placeholder.is_in(&image.children[column], row))
                 .collect()
         };
-        let unavailable = |image: &Column, column: usize| {
+        let unavailable = |image: &ColumnBuilder, column: usize| {
             let name = &image.children[column].name;
             Error::failed(format!("column '{name}': Debezium has left out a large value that did not change"))
                 .hint(NEEDS_KEY)
@@ -194,7 +206,9 @@ impl DebeziumParser {
                 || (!before.is_null(row) && self.changes.has_key(&before.children, row))
             {
                 let is_sparse = is_keyed && (!missing.is_empty() || self.may_hold_only_key(record, at));
-                self.changes.picks.push(Pick { is_sparse, ..Pick::new(change, OLD, [row; 2], time) });
+                self.changes
+                    .change_rows
+                    .push(ChangeRow { is_sparse, ..ChangeRow::new(change, OLD, [row; 2], time) });
             }
         }
         if let Some(change) = new {
@@ -212,15 +226,20 @@ impl DebeziumParser {
             if let Some(&column) = unchanged.first().filter(|_| !is_keyed) {
                 return Err(unavailable(after, column));
             }
-            let pick = Pick::new(change, NEW, [row; 2], time);
-            self.changes.picks.push(Pick { others, unchanged, is_snapshot: operation == b"r", ..pick });
+            let pick = ChangeRow::new(change, NEW, [row; 2], time);
+            self.changes.change_rows.push(ChangeRow {
+                others,
+                unchanged,
+                is_snapshot: operation == b"r",
+                ..pick
+            });
         }
         Ok(())
     }
 
     /// Whether the old row of the envelope at `at` may hold only its key. For PostgreSQL, Debezium then
     /// fills the other columns with NULL or, if they are `NOT NULL`, with the zero of their type.
-    fn may_hold_only_key(&self, record: Input, at: usize) -> bool {
+    fn may_hold_only_key(&self, record: ParserInput, at: usize) -> bool {
         let find =
             |at, wanted: &[u8]| members(record, at).find(|(name, _)| *name == wanted).map(|(_, at)| at);
         let is_zero = |at: usize| match record.skip(at).map(|end| &record.text[at..end]) {
@@ -242,7 +261,7 @@ impl DebeziumParser {
 }
 
 /// The name of each member of the well-formed object at `at`, and where its value starts.
-fn members<'a>(input: Input<'a>, at: usize) -> impl Iterator<Item = (&'a [u8], usize)> {
+fn members<'a>(input: ParserInput<'a>, at: usize) -> impl Iterator<Item = (&'a [u8], usize)> {
     let mut last = None;
     std::iter::from_fn(move || {
         let (more, name) = match last {
@@ -259,7 +278,7 @@ fn members<'a>(input: Input<'a>, at: usize) -> impl Iterator<Item = (&'a [u8], u
 /// Passes over a heartbeat, a schema change or the bounds of a transaction. Any other object without
 /// an `op` may be a row that is not in an envelope, and must not be lost.
 #[cold]
-fn without_operation(record: Input, at: usize) -> Result<()> {
+fn without_operation(record: ParserInput, at: usize) -> Result<()> {
     let members: Vec<_> = members(record, at).collect();
     let has = |wanted: &[u8]| members.iter().any(|(name, _)| *name == wanted);
     let string = |wanted: &[u8]| {
@@ -288,42 +307,48 @@ fn without_operation(record: Input, at: usize) -> Result<()> {
     }
 }
 
-impl Parser for DebeziumParser {
-    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
-        let (first, picked) = (rows.len(), self.changes.picks.len());
+impl RecordParser for DebeziumParser {
+    fn record(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
+        let (first, picked) = (rows.len(), self.changes.change_rows.len());
         let end = if self.is_wrapped(input, start) {
-            self.wrapped(input, start, rows, flaws)
+            self.wrapped(input, start, rows, field_errors)
         } else {
             self.schemas.select_none();
             self.schemas.assign(rows);
-            self.json.record(input, start, rows, flaws).and_then(|end| {
-                let record = Input { text: &input.text[start..end], is_message: true };
+            self.json.record(input, start, rows, field_errors).and_then(|end| {
+                let record = ParserInput { text: &input.text[start..end], is_message: true };
                 self.events(record, first, rows).map(|()| end)
             })
         };
-        end.inspect_err(|_| self.changes.picks.truncate(picked))
+        end.inspect_err(|_| self.changes.change_rows.truncate(picked))
     }
 
     fn skip(&self, text: &[u8], start: usize) -> usize {
         self.json.skip(text, start)
     }
 
-    fn begin(&mut self, detected: &Detected) {
+    fn begin(&mut self, detected: &DetectedLayout) {
         self.multi_line = detected.multi_line;
         self.json.begin(detected);
     }
 
-    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
-        let mut sightings = self.json.sightings(rows);
-        sightings.extend(self.payloads.sightings(rows));
-        of_new_rows(sightings, "after.")
+    fn column_presences(&mut self, rows: &ColumnBuilder) -> Vec<ColumnPresence> {
+        let mut column_presences = self.json.column_presences(rows);
+        column_presences.extend(self.payloads.column_presences(rows));
+        of_new_rows(column_presences, "after.")
     }
 
-    fn count(&self, _: &Column) -> usize {
-        self.changes.picks.len()
+    fn count(&self, _: &ColumnBuilder) -> usize {
+        self.changes.change_rows.len()
     }
 
-    fn finish(&mut self, rows: &Column) -> Result<Batch> {
+    fn finish(&mut self, rows: &ColumnBuilder) -> Result<Batch> {
         self.changes.finish([NEW, OLD].map(|image| &rows.children[image].children[..]))
     }
 }

@@ -12,7 +12,7 @@ mod write;
 
 use self::canal::Canal;
 use self::debezium::Debezium;
-use super::encoder::Encoder;
+use super::encoder::RecordEncoder;
 use super::json::Json;
 use super::{Format, project};
 use crate::config::{OptionReader, Zone};
@@ -75,7 +75,7 @@ impl Format for Cdc {
         self.read(fields, columns, Some(key))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
         self.json.check(fields)?;
         self.json.times.check_writable()?;
         write::encoder(&self.json, &self.envelope, fields)

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 
 use super::changes::text;
-use crate::format::column::Column;
+use crate::format::column::ColumnBuilder;
 use crate::text::parse_float;
 use crate::types::Kind;
 
@@ -31,7 +31,7 @@ impl Placeholder {
     }
 
     #[inline]
-    pub fn is_in(&self, column: &Column, row: usize) -> bool {
+    pub fn is_in(&self, column: &ColumnBuilder, row: usize) -> bool {
         match &column.kind {
             Kind::Char(_) | Kind::VarChar(_) | Kind::Binary(_) | Kind::VarBinary(_) => {
                 let value = text(column, row);
@@ -44,7 +44,7 @@ impl Placeholder {
     }
 
     /// An array of numbers has one for each of the placeholder's bytes.
-    fn is_in_collection(&self, column: &Column, row: usize) -> bool {
+    fn is_in_collection(&self, column: &ColumnBuilder, row: usize) -> bool {
         let (items, rows) = (&column.children[0], column.range(row));
         let number = |row| match items.kind.is_string() {
             true => parse_float(text(items, row)),

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::changes::{NEW, OLD};
 use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::format::decoder::Input;
-use crate::format::units::{Unit, is_fractional, is_temporal};
+use crate::format::column::ColumnBuilder;
+use crate::format::decoder::ParserInput;
+use crate::format::units::{DebeziumUnit, is_fractional, is_temporal};
 use crate::types::{Field, Kind};
 
 const PREFIX: &str = "debezium-json.fields.";
@@ -20,11 +20,11 @@ const CACHED_SCHEMAS: usize = 16;
 /// The unit of a column, and those of the columns within it.
 #[derive(Default)]
 struct Units {
-    unit: Option<Unit>,
+    unit: Option<DebeziumUnit>,
     children: Vec<Units>,
 }
 
-fn assign(units: &[Units], columns: &mut [Column]) {
+fn assign(units: &[Units], columns: &mut [ColumnBuilder]) {
     for (units, column) in units.iter().zip(columns) {
         column.unit = units.unit;
         assign(&units.children, &mut column.children);
@@ -33,24 +33,24 @@ fn assign(units: &[Units], columns: &mut [Column]) {
 
 /// The units that the options give, by the name of their column, such as `address.since`.
 #[derive(Clone)]
-pub(super) struct UnitOptions(BTreeMap<String, Unit>);
+pub(super) struct UnitOptions(BTreeMap<String, DebeziumUnit>);
 
 impl UnitOptions {
     pub fn new(options: &mut OptionReader) -> Result<Self> {
         let counts = [
-            ("days", Unit::Days),
-            ("seconds", Unit::Epoch(Second)),
-            ("millis", Unit::Epoch(Millisecond)),
-            ("micros", Unit::Epoch(Microsecond)),
-            ("nanos", Unit::Epoch(Nanosecond)),
+            ("days", DebeziumUnit::Days),
+            ("seconds", DebeziumUnit::Epoch(Second)),
+            ("millis", DebeziumUnit::Epoch(Millisecond)),
+            ("micros", DebeziumUnit::Epoch(Microsecond)),
+            ("nanos", DebeziumUnit::Epoch(Nanosecond)),
         ];
         let scale = |text: &str| {
             let scale =
                 text.trim().parse().map_err(|_| Error::invalid(format!("'{text}' is not a scale")))?;
-            Ok(Unit::Scale(scale))
+            Ok(DebeziumUnit::Scale(scale))
         };
         let mut units = BTreeMap::new();
-        for ending in options.endings(PREFIX) {
+        for ending in options.key_suffixes(PREFIX) {
             let key = format!("{PREFIX}{ending}");
             let (column, unit) = match ending.rsplit_once('.') {
                 Some((column, "unit")) => {
@@ -66,8 +66,8 @@ impl UnitOptions {
         Ok(Self(units))
     }
 
-    fn key(column: &str, unit: Unit) -> String {
-        format!("{PREFIX}{column}.{}", if matches!(unit, Unit::Scale(_)) { "scale" } else { "unit" })
+    fn key(column: &str, unit: DebeziumUnit) -> String {
+        format!("{PREFIX}{column}.{}", if matches!(unit, DebeziumUnit::Scale(_)) { "scale" } else { "unit" })
     }
 
     pub fn first_key(&self) -> Option<String> {
@@ -88,12 +88,12 @@ impl UnitOptions {
         let mut scalars = BTreeMap::new();
         fields.iter().for_each(|field| list(field.name.clone(), &field.ty.kind, &mut scalars));
         for (column, &unit) in &self.0 {
-            let blame = |error: Error| error.within(format!("option '{}'", Self::key(column, unit)));
+            let blame = |error: Error| error.context(format!("option '{}'", Self::key(column, unit)));
             let kind =
                 scalars.get(column).ok_or_else(|| blame(Error::unknown("column", column, scalars.keys())))?;
             let fits = match unit {
-                Unit::Scale(_) => is_fractional(kind),
-                Unit::Days => is_temporal(kind) && !matches!(kind, Kind::Time(_)),
+                DebeziumUnit::Scale(_) => is_fractional(kind),
+                DebeziumUnit::Days => is_temporal(kind) && !matches!(kind, Kind::Time(_)),
                 _ => is_temporal(kind),
             };
             if !fits {
@@ -118,10 +118,10 @@ impl UnitOptions {
             _ => Vec::new(),
         };
         let given = self.0.get(name).map(|&unit| match (unit, kind) {
-            (Unit::Epoch(unit), Kind::Time(_)) => Unit::TimeOfDay(unit),
+            (DebeziumUnit::Epoch(unit), Kind::Time(_)) => DebeziumUnit::TimeOfDay(unit),
             _ => unit,
         });
-        let unit = named_unit(schema).or(given).unwrap_or(Unit::Unnamed);
+        let unit = named_unit(schema).or(given).unwrap_or(DebeziumUnit::Unnamed);
         Units { unit: (is_temporal(kind) || is_fractional(kind)).then_some(unit), children }
     }
 }
@@ -136,19 +136,19 @@ fn member<'a>(schema: &'a Value, name: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
-fn named_unit(schema: &Value) -> Option<Unit> {
+fn named_unit(schema: &Value) -> Option<DebeziumUnit> {
     let name = schema["name"].as_str()?;
     let name =
         name.strip_prefix("io.debezium.time.").or(name.strip_prefix("org.apache.kafka.connect.data."))?;
     Some(match name {
-        "Date" => Unit::Days,
-        "Time" => Unit::TimeOfDay(Millisecond),
-        "MicroTime" => Unit::TimeOfDay(Microsecond),
-        "NanoTime" => Unit::TimeOfDay(Nanosecond),
-        "Timestamp" => Unit::Epoch(Millisecond),
-        "MicroTimestamp" => Unit::Epoch(Microsecond),
-        "NanoTimestamp" => Unit::Epoch(Nanosecond),
-        "Decimal" => Unit::Scale(match &schema["parameters"]["scale"] {
+        "Date" => DebeziumUnit::Days,
+        "Time" => DebeziumUnit::TimeOfDay(Millisecond),
+        "MicroTime" => DebeziumUnit::TimeOfDay(Microsecond),
+        "NanoTime" => DebeziumUnit::TimeOfDay(Nanosecond),
+        "Timestamp" => DebeziumUnit::Epoch(Millisecond),
+        "MicroTimestamp" => DebeziumUnit::Epoch(Microsecond),
+        "NanoTimestamp" => DebeziumUnit::Epoch(Nanosecond),
+        "Decimal" => DebeziumUnit::Scale(match &schema["parameters"]["scale"] {
             Value::String(scale) => scale.parse().ok()?,
             scale => scale.as_i64()?.try_into().ok()?,
         }),
@@ -157,7 +157,7 @@ fn named_unit(schema: &Value) -> Option<Unit> {
 }
 
 /// Every message repeats its schema, so each is parsed once and then known by its text.
-pub(super) struct Schemas {
+pub(super) struct SchemaCache {
     options: UnitOptions,
     row: Vec<Field>,
     /// The first is for the messages that have no schema.
@@ -167,7 +167,7 @@ pub(super) struct Schemas {
     assigned: Option<usize>,
 }
 
-impl Schemas {
+impl SchemaCache {
     pub fn new(options: &UnitOptions, row: &[Field]) -> Self {
         let known = vec![(b"null".to_vec(), options.of_fields("", row, &Value::Null))];
         Self { options: options.clone(), row: row.to_vec(), known, current: 0, assigned: None }
@@ -175,7 +175,7 @@ impl Schemas {
 
     /// Gives the columns of an envelope's two images their units, under the schema that was selected last.
     #[inline]
-    pub fn assign(&mut self, envelope: &mut Column) {
+    pub fn assign(&mut self, envelope: &mut ColumnBuilder) {
         if self.assigned.replace(self.current) != Some(self.current) {
             for image in [NEW, OLD] {
                 assign(&self.known[self.current].1, &mut envelope.children[image].children);
@@ -188,7 +188,7 @@ impl Schemas {
     }
 
     /// Selects the schema that starts at `at`, and says where it ends.
-    pub fn select(&mut self, input: Input, at: usize) -> Result<usize> {
+    pub fn select(&mut self, input: ParserInput, at: usize) -> Result<usize> {
         if let Some(index) = self.known.iter().position(|(text, _)| input.text[at..].starts_with(text)) {
             self.current = index;
             return Ok(at + self.known[index].0.len());

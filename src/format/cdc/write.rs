@@ -2,13 +2,13 @@
 
 use super::Envelope;
 use crate::error::{Error, Result};
-use crate::format::encoder::{Encoder, Layout, RowWriter};
+use crate::format::encoder::{RecordEncoder, RowEncoder, RowWriter};
 use crate::format::json::Json;
 use crate::message::Batch;
 use crate::text::JsonWriter;
 use crate::types::Field;
 
-pub(super) fn encoder(json: &Json, envelope: &Envelope, fields: &[Field]) -> Result<Encoder> {
+pub(super) fn encoder(json: &Json, envelope: &Envelope, fields: &[Field]) -> Result<RecordEncoder> {
     let wrappers = match envelope {
         Envelope::Debezium(debezium) if let Some(option) = debezium.reading_option() => {
             return Err(Error::unsupported(format!("writing with '{option}'")));
@@ -23,18 +23,18 @@ pub(super) fn encoder(json: &Json, envelope: &Envelope, fields: &[Field]) -> Res
             [(r#"{"data":["#, r#"],"type":"DELETE"}"#), (r#"{"data":["#, r#"],"type":"INSERT"}"#)]
         }
     };
-    Ok(Encoder::new(Changes { json: json.clone(), fields: fields.to_vec(), wrappers }))
+    Ok(RecordEncoder::new(EnvelopeEncoder { json: json.clone(), fields: fields.to_vec(), wrappers }))
 }
 
 /// Writes an update as Flink does: as a delete, and then an insert.
-struct Changes {
+struct EnvelopeEncoder {
     json: Json,
     fields: Vec<Field>,
     /// What stands before and after a row that leaves, and a row that enters.
     wrappers: [(&'static str, &'static str); 2],
 }
 
-impl Layout for Changes {
+impl RowEncoder for EnvelopeEncoder {
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a> {
         let object = JsonWriter::object(&batch.columns, &self.fields, &self.json.style);
         Box::new(move |out, row| {

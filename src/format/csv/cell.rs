@@ -4,7 +4,7 @@ use super::Csv;
 use crate::error::{Error, Result};
 use crate::format::decoder::excerpt;
 use crate::format::lines::{ends_line, line_break, past_line_break};
-use crate::format::window::{Needles, byte};
+use crate::format::simd::{Needles, byte};
 use crate::text::trim;
 
 const NEVER_CLOSED: &str = "a quote is never closed";

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use memchr::{memchr3, memrchr, memrchr_iter};
 
 use super::Csv;
-use super::detect::Head;
-use super::scan::{Scan, marks};
+use super::detect::FileHead;
+use super::scan::{CsvScanner, marks};
 use crate::error::Result;
 use crate::message::{Framer, SplitInfo};
 use crate::types::Field;
@@ -14,12 +14,12 @@ use crate::types::Field;
 pub(super) struct CsvFramer {
     csv: Csv,
     fields: Vec<Field>,
-    scan: Scan,
+    scan: CsvScanner,
 }
 
 impl CsvFramer {
     pub fn new(csv: Csv, fields: &[Field]) -> Self {
-        Self { csv, fields: fields.to_vec(), scan: Scan::default() }
+        Self { csv, fields: fields.to_vec(), scan: CsvScanner::default() }
     }
 
     /// A place near the end that is outside quotes, whatever came before. A lone quote that follows
@@ -44,7 +44,7 @@ impl CsvFramer {
             memchr3(quote, escape, comment, rest)
         });
         let cut = memrchr(b'\n', &rest[..plain.unwrap_or(rest.len())]).map(|last| from + last + 1);
-        self.scan = Scan::within(cut.unwrap_or(0), cut.unwrap_or(from));
+        self.scan = CsvScanner::within(cut.unwrap_or(0), cut.unwrap_or(from));
         self.resume(bytes).or(cut)
     }
 
@@ -62,8 +62,8 @@ impl CsvFramer {
 }
 
 impl Framer for CsvFramer {
-    fn settle(&mut self, head: &[u8], last: bool, split: &mut SplitInfo) -> Result<Option<usize>> {
-        let settled = Head::new(&self.csv, &self.fields, &split.name, head, last).settle()?;
+    fn detect_layout(&mut self, head: &[u8], last: bool, split: &mut SplitInfo) -> Result<Option<usize>> {
+        let settled = FileHead::new(&self.csv, &self.fields, &split.name, head, last).detect()?;
         Ok(settled.map(|(start, detected)| {
             (self.csv, split.detected) = (self.csv.with(&detected), detected);
             start
@@ -78,6 +78,6 @@ impl Framer for CsvFramer {
                 .or_else(|| self.cut_from(bytes, 0)),
             _ => self.resume(bytes),
         };
-        cut.inspect(|_| self.scan = Scan::default()).unwrap_or(0)
+        cut.inspect(|_| self.scan = CsvScanner::default()).unwrap_or(0)
     }
 }

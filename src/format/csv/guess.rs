@@ -6,26 +6,27 @@ use super::Csv;
 use super::cell::Lexer;
 use super::detect::DELIMITERS;
 use super::scan::next_record;
-use crate::format::Guess;
-use crate::message::Detected;
+use crate::format::InferredType;
+use crate::message::DetectedLayout;
 
 /// How many rows are looked at.
 const ROWS: usize = 100;
 
-pub(crate) struct Sheet {
+pub(crate) struct CsvLayout {
     pub names: Vec<String>,
     pub delimiter: String,
     /// The value of `csv.header` that reads it.
     pub header: &'static str,
 }
 
-impl Sheet {
+impl CsvLayout {
     /// Takes the delimiter that gives the most rows of one width, then the most values, and the
     /// first row of texts.
-    pub fn guess(text: &[u8], detected: &Detected) -> Self {
+    pub fn guess(text: &[u8], detected: &DetectedLayout) -> Self {
         let delimiters =
             detected.delimiter.as_deref().map_or(DELIMITERS.to_vec(), |announced| vec![announced]);
-        let is_text = |cell: &String| [Guess::Unknown, Guess::TEXT].contains(&Guess::cell(cell));
+        let is_text =
+            |cell: &String| [InferredType::Unknown, InferredType::TEXT].contains(&InferredType::cell(cell));
         let reading = |delimiter: &str| {
             let rows = rows(text, delimiter);
             let count = |width: usize| rows.iter().filter(|row| row.len() == width).count();

@@ -5,7 +5,7 @@ use crate::types::Field;
 
 /// `csv.header`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Header {
+pub(super) enum HeaderMode {
     /// A row that names the columns is one.
     Auto,
     None,
@@ -13,14 +13,14 @@ pub(super) enum Header {
     Skip,
 }
 
-pub(super) struct Names<'a> {
+pub(super) struct HeaderMatcher<'a> {
     cells: &'a [String],
     fields: &'a [Field],
     /// For each cell, the field that it names.
     named: Vec<Option<usize>>,
 }
 
-impl<'a> Names<'a> {
+impl<'a> HeaderMatcher<'a> {
     /// Letter case and spacing are of no account. Nor is punctuation, unless the row could be data.
     pub fn new(cells: &'a [String], fields: &'a [Field], could_be_data: bool) -> Self {
         let counts =
@@ -83,7 +83,7 @@ impl<'a> Names<'a> {
     }
 
     /// What is wrong with a header that does not name [`all`](Self::all) the columns.
-    pub fn misfit(&self) -> Error {
+    pub fn mismatch(&self) -> Error {
         let missing = (0..self.fields.len()).find(|&field| !self.named.contains(&Some(field)));
         let missing = missing.map_or("", |field| &self.fields[field].name);
         Error::failed(format!("it looks like a header, but does not name column '{missing}'"))

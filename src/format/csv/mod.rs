@@ -13,18 +13,18 @@ mod write;
 
 use std::sync::Arc;
 
-pub(crate) use guess::Sheet;
-use header::Header;
+pub(crate) use guess::CsvLayout;
+use header::HeaderMode;
 pub(crate) use write::csv_for_results;
 
 use super::decoder::RecordDecoder;
-use super::regional::Region;
-use super::times::Times;
-use super::{Encoder, Format, cannot_hold, project};
+use super::regional::RegionalFormat;
+use super::times::TimeFormats;
+use super::{Format, RecordEncoder, cannot_hold, project};
 use crate::config::{OptionReader, Zone, choose};
 use crate::error::{Error, Result};
-use crate::message::{Decoder, Detected, Framer};
-use crate::text::Style;
+use crate::message::{Decoder, DetectedLayout, Framer};
+use crate::text::TextStyle;
 use crate::types::{Field, Kind};
 
 #[derive(Clone)]
@@ -32,8 +32,8 @@ pub(super) struct Csv {
     /// One character.
     delimiter: String,
     delimiter_is_given: bool,
-    header: Header,
-    region: Region,
+    header: HeaderMode,
+    region: RegionalFormat,
     quote: Option<u8>,
     escape: Option<u8>,
     /// What separates the elements of an array, and the fields of a row, within a cell.
@@ -47,8 +47,8 @@ pub(super) struct Csv {
     ignore_surplus: bool,
     fail_on_missing: bool,
     ignore_errors: bool,
-    style: Style,
-    times: Arc<Times>,
+    style: TextStyle,
+    times: Arc<TimeFormats>,
     escape_formulas: bool,
 }
 
@@ -57,8 +57,8 @@ impl Default for Csv {
         Self {
             delimiter: ",".to_owned(),
             delimiter_is_given: false,
-            header: Header::Auto,
-            region: Region::default(),
+            header: HeaderMode::Auto,
+            region: RegionalFormat::default(),
             quote: Some(b'"'),
             escape: None,
             separator: ";".to_owned(),
@@ -71,7 +71,7 @@ impl Default for Csv {
             ignore_surplus: false,
             fail_on_missing: false,
             ignore_errors: false,
-            style: Style::default(),
+            style: TextStyle::default(),
             times: Arc::default(),
             escape_formulas: false,
         }
@@ -80,7 +80,7 @@ impl Default for Csv {
 
 impl Csv {
     pub fn new(options: &mut OptionReader, zone: Zone) -> Result<Self> {
-        let mut csv = Self { times: Times::new("csv", options, zone)?, ..Self::default() };
+        let mut csv = Self { times: TimeFormats::new("csv", options, zone)?, ..Self::default() };
         let (mut unquoted, mut scientific) = (false, true);
         for (key, flag) in [
             ("csv.allow-comments", &mut csv.comments),
@@ -103,7 +103,7 @@ impl Csv {
         if let Some(trim_spaces) = options.get("csv.trim-spaces")? {
             (csv.trim_spaces, csv.trimming_is_given) = (trim_spaces, true);
         }
-        let headers = [("auto", Header::Auto), ("none", Header::None), ("skip", Header::Skip)];
+        let headers = [("auto", HeaderMode::Auto), ("none", HeaderMode::None), ("skip", HeaderMode::Skip)];
         csv.header =
             options.get_with("csv.header", |text| choose("mode", text, &headers))?.unwrap_or(csv.header);
         let point = |text: &str| choose("separator", text, &[(".", '.'), (",", ',')]);
@@ -130,11 +130,11 @@ impl Csv {
     }
 
     /// How one file is read.
-    fn with(&self, detected: &Detected) -> Self {
+    fn with(&self, detected: &DetectedLayout) -> Self {
         Self {
             delimiter: detected.delimiter.as_ref().unwrap_or(&self.delimiter).clone(),
             trim_spaces: self.trim_spaces || (detected.padded && !self.trimming_is_given),
-            region: Region {
+            region: RegionalFormat {
                 shown_point: detected.point,
                 points_are_unclear: detected.points_are_unclear,
                 day_first: detected.day_first,
@@ -208,16 +208,16 @@ impl Format for Csv {
 
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
         check(fields)?;
-        let parser = read::CsvParser::new(self, fields, columns, &Detected::default());
+        let parser = read::CsvParser::new(self, fields, columns, &DetectedLayout::default());
         Ok(RecordDecoder::boxed(parser, project(fields, columns), self.ignore_errors, &self.times))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
         check(fields)?;
         self.times.check_writable()?;
         if self.region.point == Some(',') {
             return Err(Error::unsupported("writing decimal commas").hint("remove 'csv.decimal-separator'"));
         }
-        Ok(Encoder::new(write::Cells::new(self, fields)))
+        Ok(RecordEncoder::new(write::CsvEncoder::new(self, fields)))
     }
 }

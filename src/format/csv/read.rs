@@ -2,24 +2,24 @@
 
 use super::Csv;
 use super::cell::Lexer;
-use super::repeated::{Repeat, RepeatedHeader};
+use super::repeated::{HeaderRepeat, RepeatedHeader};
 use super::scan::next_record;
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::format::convert::Dialect;
-use crate::format::decoder::{Flaws, Input, Parser, excerpt};
+use crate::format::column::ColumnBuilder;
+use crate::format::convert::TextDialect;
+use crate::format::decoder::{FieldErrors, ParserInput, RecordParser, excerpt};
+use crate::format::fast_path::FastPath;
 use crate::format::lines::{byte_order_mark, ends_line, past_line_break};
-use crate::format::quick::Quick;
 use crate::format::regional::{date, without_zero_fraction};
-use crate::format::times::Spelling;
-use crate::message::{Detected, Sighting};
+use crate::format::times::TimeFormat;
+use crate::message::{ColumnPresence, DetectedLayout};
 use crate::text::{parse_float, trim};
 use crate::types::{Field, Kind};
 
 pub(super) struct CsvParser {
     /// What it is made anew from, for a file that is written in another way.
     table: (Csv, Vec<Field>, Vec<usize>),
-    detected: Detected,
+    detected: DetectedLayout,
     lexer: Lexer,
     /// How an error names each cell of a record.
     names: Vec<String>,
@@ -39,7 +39,7 @@ pub(super) struct CsvParser {
 }
 
 impl CsvParser {
-    pub fn new(table: &Csv, fields: &[Field], columns: &[usize], detected: &Detected) -> Self {
+    pub fn new(table: &Csv, fields: &[Field], columns: &[usize], detected: &DetectedLayout) -> Self {
         let csv = table.with(detected);
         let null = csv.null_literal.as_ref().and_then(|literal| literal.bytes().next());
         let marks = [null, csv.quote, csv.escape, csv.delimiter.bytes().next()];
@@ -67,7 +67,7 @@ impl CsvParser {
             header: None,
             fillers: std::array::from_fn(|byte| is_filler(byte as u8)),
             skips_blank_lines: csv.comments || is_foreign || fields.len() != 1,
-            values_are_plain: !csv.region.doubts_points()
+            values_are_plain: !csv.region.is_point_ambiguous()
                 && !marks.iter().flatten().any(|mark| b"-.: 0123456789".contains(mark)),
             lexer: Lexer::new(csv),
             scratch: Vec::new(),
@@ -81,38 +81,45 @@ impl CsvParser {
     #[cold]
     fn repeated_header(
         &mut self,
-        (repeat, follows_mark): (Repeat, bool),
+        (repeat, follows_mark): (HeaderRepeat, bool),
         text: &[u8],
         at: usize,
-        rows: &mut Column,
-        flaws: &mut Flaws,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
     ) -> Result<usize> {
         // A list of words may well hold the word that is its header.
         let is_word = self.detected.header_cells.len() == 1 && self.table.1[0].ty.kind.is_string();
         match (self.detected.header.is_some(), repeat) {
-            (true, Repeat::Reordered) => {
+            (true, HeaderRepeat::Reordered) => {
                 Err(Error::failed("this is a header with the columns in another order")
                     .hint("keep the files that were joined here apart"))
             }
-            (true, Repeat::Same) if follows_mark || !is_word => {
+            (true, HeaderRepeat::Same) if follows_mark || !is_word => {
                 rows.loss.get_or_insert_with(|| "lines that repeat the header were skipped".to_owned());
                 Ok(self.skip(text, at))
             }
             // The row is bad even if the query reads none of the columns that would show it.
-            (false, Repeat::Same) => {
-                let end = self.row(text, at, rows, flaws)?;
+            (false, HeaderRepeat::Same) => {
+                let end = self.row(text, at, rows, field_errors)?;
                 let hint = "if it is a header, and in the order of the columns, set 'csv.header' to 'skip'";
-                flaws.tolerate(|| Error::failed("the row has words where values belong").hint(hint))?;
+                field_errors
+                    .tolerate(|| Error::failed("the row has words where values belong").hint(hint))?;
                 Ok(end)
             }
-            _ => self.row(text, at, rows, flaws),
+            _ => self.row(text, at, rows, field_errors),
         }
     }
 
     /// Reads the record at `at` as a row, and says where the next one starts.
     #[inline(always)]
-    fn row(&mut self, text: &[u8], at: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
-        let end = self.cells(text, at, rows, flaws)?;
+    fn row(
+        &mut self,
+        text: &[u8],
+        at: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
+        let end = self.cells(text, at, rows, field_errors)?;
         self.unfilled.iter().for_each(|&column| rows.children[column].push_absent());
         rows.close_children();
         Ok(past_line_break(text, end))
@@ -135,22 +142,33 @@ impl CsvParser {
 
     /// Deals with a record that ends after `found` cells.
     #[cold]
-    fn shortfall(&self, found: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<()> {
+    fn shortfall(
+        &self,
+        found: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<()> {
         let (count, name) = (self.targets.len(), &self.names[found]);
         let fault = || Error::failed(format!("expected {count} cells, found {found}: {name} is missing"));
         if self.lexer.csv.fail_on_missing {
             return Err(fault());
         }
         self.targets[found..].iter().flatten().for_each(|&column| rows.children[column].push_absent());
-        flaws.tolerate(fault)
+        field_errors.tolerate(fault)
     }
 
-    fn cells(&mut self, text: &[u8], mut at: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+    fn cells(
+        &mut self,
+        text: &[u8],
+        mut at: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
         let lexer = &self.lexer;
         for (index, target) in self.targets.iter().enumerate() {
             if index > 0 {
                 if !lexer.is_delimiter(text, at) {
-                    return self.shortfall(index, rows, flaws).map(|()| at);
+                    return self.shortfall(index, rows, field_errors).map(|()| at);
                 }
                 at += lexer.csv.delimiter.len();
             }
@@ -162,7 +180,7 @@ impl CsvParser {
                 at = end;
                 continue;
             }
-            let name = |error: Error| error.within(&self.names[index]);
+            let name = |error: Error| error.context(&self.names[index]);
             let (cell, end) = lexer.cell(text, at, &mut self.scratch).map_err(name)?;
             let written = &text[at..end];
             at = end;
@@ -173,8 +191,8 @@ impl CsvParser {
                 {
                     column.push_null()
                 }
-                Some(column) if column.children.is_empty() => lexer.csv.scalar(cell, column, flaws)?,
-                Some(column) => lexer.csv.nested(cell, written, column, flaws)?,
+                Some(column) if column.children.is_empty() => lexer.csv.scalar(cell, column, field_errors)?,
+                Some(column) => lexer.csv.nested(cell, written, column, field_errors)?,
                 None => {}
             }
         }
@@ -183,17 +201,23 @@ impl CsvParser {
 }
 
 #[inline(always)]
-fn push_plain(lexer: &Lexer, text: &[u8], at: usize, column: &mut Column) -> Option<usize> {
+fn push_plain(lexer: &Lexer, text: &[u8], at: usize, column: &mut ColumnBuilder) -> Option<usize> {
     let ends = |end| lexer.ends_cell(text, end);
-    let Quick::Timestamp(clock) = &mut column.quick else { return column.push_number(text, at, ends) };
+    let FastPath::Timestamp(clock) = &mut column.fast_path else { return column.push_number(text, at, ends) };
     let (word, end) = clock.read(text, at).filter(|&(_, end)| ends(end))?;
     column.push(word);
     Some(end)
 }
 
-impl Parser for CsvParser {
+impl RecordParser for CsvParser {
     #[inline]
-    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+    fn record(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
         let (text, comments) = (input.text, self.lexer.csv.comments);
         // Files that were joined keep their byte-order marks.
         let mark = byte_order_mark(&text[start..]);
@@ -210,12 +234,12 @@ impl Parser for CsvParser {
         } else if let Some(header) = &self.header
             && let Some(repeat) = header.find(&self.lexer, text, first)
         {
-            self.repeated_header((repeat, mark > 0), text, first, rows, flaws)?
+            self.repeated_header((repeat, mark > 0), text, first, rows, field_errors)?
         } else {
-            self.row(text, first, rows, flaws)?
+            self.row(text, first, rows, field_errors)?
         };
         if input.is_message && !trim(&text[end..]).is_empty() {
-            flaws.tolerate(|| {
+            field_errors.tolerate(|| {
                 Error::failed(format!("the message has a second line: {}", excerpt(&text[end..])))
             })?;
         }
@@ -226,46 +250,46 @@ impl Parser for CsvParser {
         next_record(&self.lexer.csv, text, start)
     }
 
-    fn begin(&mut self, detected: &Detected) {
+    fn begin(&mut self, detected: &DetectedLayout) {
         if *detected != self.detected {
             let (csv, fields, columns) = &self.table;
             *self = Self::new(csv, fields, columns, detected);
         }
     }
 
-    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
-        let mut sightings = Vec::new();
+    fn column_presences(&mut self, rows: &ColumnBuilder) -> Vec<ColumnPresence> {
+        let mut column_presences = Vec::new();
         if rows.len() > 0 {
             self.unseen.retain(|&column| {
                 let column = &rows.children[column];
                 let seen = column.absent_count() < rows.len();
-                sightings.push(Sighting { column: column.name.clone(), seen, near: None });
+                column_presences.push(ColumnPresence { column: column.name.clone(), seen, near: None });
                 !seen
             });
         }
-        sightings
+        column_presences
     }
 }
 
 impl Csv {
     #[inline(always)]
-    fn scalar(&self, cell: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
+    fn scalar(&self, cell: &[u8], column: &mut ColumnBuilder, field_errors: &mut FieldErrors) -> Result<()> {
         if self.empty_is_null && cell.is_empty() {
             column.push_null();
-        } else if matches!(column.quick, Quick::String) {
+        } else if matches!(column.fast_path, FastPath::String) {
             column.bytes.extend_from_slice(cell);
             column.close_bytes();
-        } else if (self.region.doubts_points() && column.kind.is_numeric())
-            || column.push_text(cell, Dialect::Csv).is_none()
+        } else if (self.region.is_point_ambiguous() && column.kind.is_numeric())
+            || column.push_text(cell, TextDialect::Csv).is_none()
         {
-            self.unusual(cell, column, flaws)?;
+            self.unusual(cell, column, field_errors)?;
         }
         Ok(())
     }
 
     /// A cell that is no value as Flink spells one.
     #[inline(never)]
-    fn unusual(&self, cell: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
+    fn unusual(&self, cell: &[u8], column: &mut ColumnBuilder, field_errors: &mut FieldErrors) -> Result<()> {
         let text = str::from_utf8(cell).map_err(Error::internal)?.trim();
         // An empty cell is how a NULL is written when there is no literal for it.
         if text.is_empty() || self.spells_null(text.as_bytes()) {
@@ -277,46 +301,52 @@ impl Csv {
             _ if column.kind.is_integer() => self.region.number(text).map(without_zero_fraction),
             // A number in the usual spelling was refused for its size, and has no other reading.
             _ if column.kind.is_numeric()
-                && !self.region.doubts_points()
+                && !self.region.is_point_ambiguous()
                 && parse_float::<f64>(cell).is_some() =>
             {
                 Err(None)
             }
             _ if column.kind.is_numeric() => self.region.number(text),
-            Some(day_first) if matches!(spelling, Spelling::Standard) => date(text, day_first).ok_or(None),
+            Some(day_first) if matches!(spelling, TimeFormat::Standard) => date(text, day_first).ok_or(None),
             _ => Err(None),
         };
         match usual {
-            Ok(usual) if column.push_text(usual.as_bytes(), Dialect::Csv).is_some() => Ok(()),
+            Ok(usual) if column.push_text(usual.as_bytes(), TextDialect::Csv).is_some() => Ok(()),
             Err(Some(advice)) => {
                 let fault =
                     format!("column '{}': cannot read {} as {}", column.name, excerpt(cell), column.kind);
-                flaws.tolerate(|| Error::failed(fault).hint(advice)).map(|()| column.push_null())
+                field_errors.tolerate(|| Error::failed(fault).hint(advice)).map(|()| column.push_null())
             }
-            _ => flaws.bad_value(column, cell),
+            _ => field_errors.bad_value(column, cell),
         }
     }
 
     /// Reads an array or a row. `written` is the cell with its quotes and escapes.
-    fn nested(&self, cell: &[u8], written: &[u8], column: &mut Column, flaws: &mut Flaws) -> Result<()> {
+    fn nested(
+        &self,
+        cell: &[u8],
+        written: &[u8],
+        column: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<()> {
         let blank = trim(cell).is_empty();
         let split =
             |text| str::from_utf8(text).map(|text| text.split(&self.separator)).map_err(Error::internal);
         let parts = split(cell)?;
         let parts = parts.map(|part| if self.trim_spaces { trim(part.as_bytes()) } else { part.as_bytes() });
         let mut written = split(self.without_quotes(written))?;
-        let mut push = |part: &[u8], column: &mut Column, flaws: &mut Flaws| {
+        let mut push = |part: &[u8], column: &mut ColumnBuilder, field_errors: &mut FieldErrors| {
             let is_escaped_null = written.next().is_some_and(|part| self.is_escaped_null(part.as_bytes()));
             if is_escaped_null || self.spells_null(part) {
                 column.push_null();
                 return Ok(());
             }
-            self.scalar(part, column, flaws)
+            self.scalar(part, column, field_errors)
         };
         match column.kind {
             Kind::Array(_) => {
                 for part in parts.filter(|_| !blank) {
-                    push(part, &mut column.children[0], flaws)?;
+                    push(part, &mut column.children[0], field_errors)?;
                 }
             }
             _ if blank => {
@@ -327,13 +357,13 @@ impl Csv {
                 let (name, count, mut parts) = (&column.name, column.children.len(), parts);
                 if parts.clone().count() != count {
                     let cell = excerpt(cell);
-                    flaws.tolerate(|| {
+                    field_errors.tolerate(|| {
                         Error::failed(format!("column '{name}': expected {count} fields in {cell}"))
                     })?;
                 }
                 for field in &mut column.children {
                     match parts.next() {
-                        Some(part) => push(part, field, flaws)?,
+                        Some(part) => push(part, field, field_errors)?,
                         None => field.push_null(),
                     }
                 }

@@ -2,12 +2,12 @@
 
 use super::cell::Lexer;
 use crate::format::lines::ends_line;
-use crate::format::window::byte;
+use crate::format::simd::byte;
 use crate::text::trim;
 
 /// How a record that holds only the names of its file's header compares with that header.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Repeat {
+pub(super) enum HeaderRepeat {
     Same,
     Reordered,
 }
@@ -41,14 +41,14 @@ impl RepeatedHeader {
 
     /// Compares the record at `at` with the header. Letter case, quotes and padding do not count.
     #[inline(always)]
-    pub fn find(&self, lexer: &Lexer, text: &[u8], at: usize) -> Option<Repeat> {
+    pub fn find(&self, lexer: &Lexer, text: &[u8], at: usize) -> Option<HeaderRepeat> {
         let name = at + usize::from(Some(byte(text, at)) == lexer.csv.quote);
         let seconds = self.openings[usize::from(byte(text, name))];
         if (seconds >> (byte(text, name + 1) & 31)) & 1 == 0 { None } else { self.compare(lexer, text, at) }
     }
 
     #[inline(never)]
-    fn compare(&self, lexer: &Lexer, text: &[u8], mut at: usize) -> Option<Repeat> {
+    fn compare(&self, lexer: &Lexer, text: &[u8], mut at: usize) -> Option<HeaderRepeat> {
         let (mut found, mut scratch) = (Vec::new(), Vec::new());
         loop {
             let (cell, end) = lexer.cell(text, at, &mut scratch).ok()?;
@@ -61,7 +61,7 @@ impl RepeatedHeader {
                 None => return None,
             }
             if ends_line(text, end) {
-                let repeat = if found.is_sorted() { Repeat::Same } else { Repeat::Reordered };
+                let repeat = if found.is_sorted() { HeaderRepeat::Same } else { HeaderRepeat::Reordered };
                 return (found.len() == self.names.len()).then_some(repeat);
             }
             at = end + lexer.csv.delimiter.len();

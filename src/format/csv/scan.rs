@@ -8,10 +8,10 @@ use std::ops::ControlFlow;
 
 use super::Csv;
 use crate::format::lines::{byte_order_mark, ends_line, line_break, past_line_break};
-use crate::format::window::{Needles, WIDTH, Window};
+use crate::format::simd::{ByteWindow, Needles, WIDTH};
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Within {
+enum ScannerState {
     #[default]
     Cells,
     Quotes,
@@ -20,8 +20,8 @@ enum Within {
 
 /// A scan that can be taken up again when there is more text.
 #[derive(Default)]
-pub(super) struct Scan {
-    within: Within,
+pub(super) struct CsvScanner {
+    within: ScannerState,
     /// What lies before this has been looked at.
     pub at: usize,
     record_start: usize,
@@ -35,7 +35,7 @@ pub(super) struct Scan {
     spans_lines: bool,
 }
 
-impl Scan {
+impl CsvScanner {
     fn new(record_start: usize) -> Self {
         Self::within(record_start, record_start)
     }
@@ -52,7 +52,7 @@ impl Scan {
         let needles = Needles::new([b'\n', b'\r', quote, escape, comment]);
         let mut base = self.at;
         'windows: while base < text.len() {
-            let mut mask = Window::new(text, base).find(&needles);
+            let mut mask = ByteWindow::new(text, base).find(&needles);
             while mask != 0 {
                 let at = base + mask.trailing_zeros() as usize;
                 mask &= mask - 1;
@@ -76,7 +76,7 @@ impl Scan {
     /// Judges a cell of several lines at the first mark after its closing quote, when all that
     /// matters can be seen.
     fn was_stray(&mut self, csv: &Csv, text: &[u8]) -> bool {
-        if self.within == Within::Quotes || text.get(self.floor) == csv.quote.as_ref() {
+        if self.within == ScannerState::Quotes || text.get(self.floor) == csv.quote.as_ref() {
             return false;
         }
         self.spans_lines = false;
@@ -87,25 +87,25 @@ impl Scan {
     #[inline]
     fn ends_record(&mut self, csv: &Csv, text: &[u8], at: usize) -> bool {
         match (self.within, text[at]) {
-            (Within::Cells | Within::Comment, b'\n' | b'\r') => {
-                (self.within, self.record_start, self.floor) = (Within::Cells, at + 1, at + 1);
+            (ScannerState::Cells | ScannerState::Comment, b'\n' | b'\r') => {
+                (self.within, self.record_start, self.floor) = (ScannerState::Cells, at + 1, at + 1);
                 return true;
             }
-            (Within::Quotes, b'\n' | b'\r') => self.spans_lines = true,
-            (Within::Comment, _) => {}
-            (Within::Cells, b'#')
+            (ScannerState::Quotes, b'\n' | b'\r') => self.spans_lines = true,
+            (ScannerState::Comment, _) => {}
+            (ScannerState::Cells, b'#')
                 if csv.comments && self.before(csv, text, at, true) == self.first_cell(text) =>
             {
-                self.within = Within::Comment;
+                self.within = ScannerState::Comment;
             }
             (_, mark) if Some(mark) == csv.escape => self.floor = at + 2,
-            (Within::Quotes, mark) if Some(mark) == csv.quote => {
-                (self.within, self.floor, self.doubled) = (Within::Cells, at + 1, Some(at + 1));
+            (ScannerState::Quotes, mark) if Some(mark) == csv.quote => {
+                (self.within, self.floor, self.doubled) = (ScannerState::Cells, at + 1, Some(at + 1));
             }
-            (Within::Cells, mark) if Some(mark) == csv.quote && self.doubled == Some(at) => {
-                self.within = Within::Quotes
+            (ScannerState::Cells, mark) if Some(mark) == csv.quote && self.doubled == Some(at) => {
+                self.within = ScannerState::Quotes
             }
-            (Within::Cells, mark) if Some(mark) == csv.quote => {
+            (ScannerState::Cells, mark) if Some(mark) == csv.quote => {
                 let before = self.before(csv, text, at, csv.trim_spaces);
                 if csv.delimiter.bytes().rev().eq(text[self.floor..before]
                     .iter()
@@ -114,7 +114,7 @@ impl Scan {
                     .copied())
                     || self.before(csv, text, before, csv.comments) == self.first_cell(text)
                 {
-                    (self.within, self.opened) = (Within::Quotes, at);
+                    (self.within, self.opened) = (ScannerState::Quotes, at);
                 }
             }
             _ => {}
@@ -152,11 +152,11 @@ pub(super) fn whole_record(csv: &Csv, text: &[u8], start: usize) -> Option<usize
 
 /// The error is the place of a quote that is not closed.
 fn scan_record(csv: &Csv, text: &[u8], start: usize) -> Result<usize, usize> {
-    let (mut scan, mut end) = (Scan::new(start), text.len());
+    let (mut scan, mut end) = (CsvScanner::new(start), text.len());
     scan.run(csv, text, |at| {
         end = past_line_break(text, at);
         ControlFlow::Break(())
     });
-    let is_open = scan.within == Within::Quotes || (scan.spans_lines && scan.was_stray(csv, text));
+    let is_open = scan.within == ScannerState::Quotes || (scan.spans_lines && scan.was_stray(csv, text));
     if is_open { Err(scan.opened) } else { Ok(end) }
 }

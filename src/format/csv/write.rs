@@ -4,7 +4,7 @@ use arrow::array::{Array, AsArray};
 use arrow::buffer::NullBuffer;
 
 use super::Csv;
-use crate::format::encoder::{Encoder, Layout, RowWriter};
+use crate::format::encoder::{RecordEncoder, RowEncoder, RowWriter};
 use crate::format::json::results_style;
 use crate::message::Batch;
 use crate::text::{JsonWriter, parse_decimal, scalar_writer, trim};
@@ -15,19 +15,19 @@ const LONGEST_BARE: usize = 24;
 
 /// CSV as results are printed. It holds every type: a nested value is a cell of JSON. No text becomes
 /// a formula, but for that of the first `labels` columns, which is not data.
-pub(crate) fn csv_for_results(fields: &[Field], labels: usize) -> Encoder {
+pub(crate) fn csv_for_results(fields: &[Field], labels: usize) -> RecordEncoder {
     let csv = Csv { style: results_style(), escape_formulas: true, ..Csv::default() };
-    Encoder::new(Cells { csv, fields: fields.to_vec(), nested_as_json: true, labels })
+    RecordEncoder::new(CsvEncoder { csv, fields: fields.to_vec(), nested_as_json: true, labels })
 }
 
-pub(super) struct Cells {
+pub(super) struct CsvEncoder {
     csv: Csv,
     fields: Vec<Field>,
     nested_as_json: bool,
     labels: usize,
 }
 
-impl Layout for Cells {
+impl RowEncoder for CsvEncoder {
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a> {
         let cells = self.fields.iter().zip(&batch.columns).enumerate().map(|(index, (field, column))| {
             let (kind, nulls) = (&field.ty.kind, column.logical_nulls());
@@ -57,7 +57,7 @@ impl Layout for Cells {
     }
 }
 
-impl Cells {
+impl CsvEncoder {
     pub fn new(csv: &Csv, fields: &[Field]) -> Self {
         Self { csv: csv.clone(), fields: fields.to_vec(), nested_as_json: false, labels: 0 }
     }

@@ -7,9 +7,9 @@ use memchr::memchr;
 
 use super::syntax::MAX_DEPTH;
 use crate::error::Result;
-use crate::format::decoder::Input;
+use crate::format::decoder::ParserInput;
 use crate::format::lines::{LineFramer, byte_order_mark, line_break};
-use crate::format::window::{Needles, byte};
+use crate::format::simd::{Needles, byte};
 use crate::message::{Framer, SplitInfo};
 
 fn is_between(byte: u8) -> bool {
@@ -28,13 +28,13 @@ pub(super) fn piece_end(text: &[u8], start: usize, line_end: u8) -> usize {
         let end = past_punctuation(text, start);
         return end - usize::from(end == text.len() && end > start + 1 && text[end - 1] == b'[');
     }
-    let mut scan = Scan::new(start, line_end);
+    let mut scan = JsonScanner::new(start, line_end);
     scan.run(text).or(scan.restart).unwrap_or(text.len())
 }
 
 /// A scan of one record, which can be taken up again when there is more text.
 #[derive(Default)]
-struct Scan {
+struct JsonScanner {
     at: usize,
     line_end: u8,
     /// The brackets that are open.
@@ -50,7 +50,7 @@ struct Scan {
     restart: Option<usize>,
 }
 
-impl Scan {
+impl JsonScanner {
     fn new(at: usize, line_end: u8) -> Self {
         Self { at, line_end, ..Self::default() }
     }
@@ -114,14 +114,14 @@ pub(super) struct JsonFramer {
     multi_line: Option<bool>,
     line_end: u8,
     lines: LineFramer,
-    progress: Progress,
+    progress: FramerProgress,
 }
 
 /// How far a multi-line file has been looked at since the last cut.
 #[derive(Default)]
-struct Progress {
+struct FramerProgress {
     at: usize,
-    record: Option<Scan>,
+    record: Option<JsonScanner>,
     in_array: bool,
     after_record: bool,
 }
@@ -133,7 +133,7 @@ impl JsonFramer {
 
     /// An array is cut before a comma, which tells whoever goes on from there that it is open.
     fn advance(&mut self, text: &[u8]) -> usize {
-        let (Progress { at, record, in_array, after_record }, mut cut) = (&mut self.progress, 0);
+        let (FramerProgress { at, record, in_array, after_record }, mut cut) = (&mut self.progress, 0);
         while let Some(&byte) = text.get(*at) {
             if is_between(byte) {
                 cut = if byte == b',' && *after_record { *at } else { cut };
@@ -142,7 +142,8 @@ impl JsonFramer {
                 }
                 *at += 1;
             } else {
-                let Some(end) = record.get_or_insert_with(|| Scan::new(*at, self.line_end)).run(text) else {
+                let Some(end) = record.get_or_insert_with(|| JsonScanner::new(*at, self.line_end)).run(text)
+                else {
                     break;
                 };
                 (*at, *record, *after_record) = (end, None, true);
@@ -165,11 +166,11 @@ fn is_multi_line(text: &[u8], last: bool) -> Option<bool> {
         b'[' if line.ends_with(b"]") && !rest.trim_ascii().is_empty() => Some(false),
         b'[' => Some(line.len() == 1 || second == b'{'),
         b'{' if line.len() == 1 && second == b'"' => Some(true),
-        b'{' => match (Input { text, is_message: true }).skip(0) {
+        b'{' => match (ParserInput { text, is_message: true }).skip(0) {
             Ok(end) if end > line.len() => Some(true),
             Ok(end) if end < line.len() => Some(line[end..].trim_ascii_start().starts_with(b"{")),
             _ if rest.is_empty() => undecided,
-            Err(_) if Scan::new(0, b'\n').run(text).is_none() => last.then_some(true),
+            Err(_) if JsonScanner::new(0, b'\n').run(text).is_none() => last.then_some(true),
             _ => Some(false),
         },
         _ => Some(false),
@@ -177,7 +178,7 @@ fn is_multi_line(text: &[u8], last: bool) -> Option<bool> {
 }
 
 impl Framer for JsonFramer {
-    fn settle(&mut self, head: &[u8], last: bool, split: &mut SplitInfo) -> Result<Option<usize>> {
+    fn detect_layout(&mut self, head: &[u8], last: bool, split: &mut SplitInfo) -> Result<Option<usize>> {
         let start = byte_order_mark(head);
         let text = head[start..].trim_ascii_start();
         let Some(multi_line) = self.multi_line.or_else(|| is_multi_line(text, last)) else { return Ok(None) };
@@ -196,7 +197,7 @@ impl Framer for JsonFramer {
         }
         let cut = self.advance(bytes);
         if cut > 0 {
-            self.progress = Progress::default();
+            self.progress = FramerProgress::default();
         }
         cut
     }
@@ -205,7 +206,7 @@ impl Framer for JsonFramer {
         let line = line.trim_ascii();
         self.multi_line != Some(true)
             && line.starts_with(b"{")
-            && Scan::new(0, b'\n').run(line) == Some(line.len())
+            && JsonScanner::new(0, b'\n').run(line) == Some(line.len())
     }
 
     /// No other batch ends in an opening bracket.

@@ -2,9 +2,9 @@
 
 use super::frame::piece_end;
 use crate::error::Result;
-use crate::format::Guess;
-use crate::format::decoder::Input;
-use crate::message::Detected;
+use crate::format::InferredType;
+use crate::format::decoder::ParserInput;
+use crate::message::DetectedLayout;
 
 /// What is nested deeper is left as text.
 const LEVELS: usize = 8;
@@ -13,13 +13,13 @@ const LEVELS: usize = 8;
 const INNER_KEYS: usize = 200;
 const COLUMNS: usize = 10_000;
 
-impl Guess {
+impl InferredType {
     /// Takes in the records of a raw batch, but for those that are malformed.
-    pub fn add_json(&mut self, text: &[u8], detected: &Detected) {
+    pub fn add_json(&mut self, text: &[u8], detected: &DetectedLayout) {
         let mut start = 0;
         while start < text.len() {
             let end = piece_end(text, start, detected.line_end());
-            let record = Input { text: &text[start..end], is_message: true };
+            let record = ParserInput { text: &text[start..end], is_message: true };
             if record.byte(0) == b'{' && record.skip(0).is_ok() {
                 let _checked = self.add_value(record, 0, 0);
             }
@@ -27,7 +27,7 @@ impl Guess {
         }
     }
 
-    fn add_value(&mut self, input: Input, at: usize, level: usize) -> Result<usize> {
+    fn add_value(&mut self, input: ParserInput, at: usize, level: usize) -> Result<usize> {
         let first = input.byte(at);
         match (&*self, first) {
             (Self::Unknown, b'{') if level < LEVELS => *self = Self::Row(Default::default()),

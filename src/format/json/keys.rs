@@ -7,17 +7,17 @@
 use hashbrown::HashMap;
 
 use crate::error::Result;
-use crate::format::column::Column;
-use crate::format::decoder::Input;
-use crate::format::window::{WIDTH, Window};
-use crate::message::Sighting;
+use crate::format::column::ColumnBuilder;
+use crate::format::decoder::ParserInput;
+use crate::format::simd::{ByteWindow, WIDTH};
+use crate::message::ColumnPresence;
 use crate::types::{Field, Kind};
 
 /// How many of an object's members are predicted.
 const MAX_GAPS: usize = 1024;
 
 #[derive(Clone, Copy)]
-pub(super) enum Next {
+pub(super) enum NextKey {
     Field(u32),
     /// A member that no column wants.
     Other,
@@ -26,31 +26,31 @@ pub(super) enum Next {
 
 /// The bytes from an object's start or a value's end to the next value or the object's end.
 #[derive(Clone, Copy)]
-struct Gap {
-    bytes: Window,
+struct KeyGap {
+    bytes: ByteWindow,
     /// The mask of the bytes that lie beyond the gap.
     beyond: u32,
     len: u32,
-    next: Next,
+    next: NextKey,
 }
 
 #[derive(Default)]
-pub(super) struct Keys {
+pub(super) struct KeyMatcher {
     fields: HashMap<Box<[u8]>, u32>,
-    gaps: Vec<Option<Gap>>,
+    gaps: Vec<Option<KeyGap>>,
     key: Vec<u8>,
     /// The fields that no batch has had yet.
-    unmet: Vec<Unmet>,
+    unmet: Vec<UnseenFields>,
 }
 
-struct Unmet {
+struct UnseenFields {
     field: usize,
     name: String,
     /// A key that differs from its name only in letter case.
     near: Option<String>,
 }
 
-impl Unmet {
+impl UnseenFields {
     fn compare(&mut self, key: &[u8]) {
         if self.near.is_none()
             && key.len() == self.name.len()
@@ -63,12 +63,12 @@ impl Unmet {
     }
 }
 
-impl Keys {
+impl KeyMatcher {
     pub fn new(fields: &[Field]) -> Self {
         Self {
             fields: fields.iter().map(|field| field.name.as_bytes().into()).zip(0..).collect(),
             unmet: (fields.iter().enumerate())
-                .map(|(field, Field { name, .. })| Unmet { field, name: name.clone(), near: None })
+                .map(|(field, Field { name, .. })| UnseenFields { field, name: name.clone(), near: None })
                 .collect(),
             ..Self::default()
         }
@@ -76,9 +76,9 @@ impl Keys {
 
     /// Reads the gap at `at`, which comes after `members` members of its object.
     #[inline(always)]
-    pub fn next(&mut self, input: Input, at: usize, members: usize) -> Result<(Next, usize)> {
+    pub fn next(&mut self, input: ParserInput, at: usize, members: usize) -> Result<(NextKey, usize)> {
         match self.gaps.get(members) {
-            Some(Some(gap)) if Window::new(input.text, at).same(gap.bytes) | gap.beyond == u32::MAX => {
+            Some(Some(gap)) if ByteWindow::new(input.text, at).same(gap.bytes) | gap.beyond == u32::MAX => {
                 Ok((gap.next, at + gap.len as usize))
             }
             _ => self.learn(input, at, members),
@@ -86,7 +86,7 @@ impl Keys {
     }
 
     #[inline(never)]
-    fn learn(&mut self, input: Input, start: usize, members: usize) -> Result<(Next, usize)> {
+    fn learn(&mut self, input: ParserInput, start: usize, members: usize) -> Result<(NextKey, usize)> {
         let (next, end) = match input.step(start, members == 0, b'}')? {
             (true, at) => {
                 self.key.clear();
@@ -95,17 +95,17 @@ impl Keys {
                 if field.is_none() {
                     self.unmet.iter_mut().for_each(|unmet| unmet.compare(&self.key));
                 }
-                (field.map_or(Next::Other, |&field| Next::Field(field)), end)
+                (field.map_or(NextKey::Other, |&field| NextKey::Field(field)), end)
             }
-            (false, end) => (Next::End, end),
+            (false, end) => (NextKey::End, end),
         };
         if members < MAX_GAPS {
             let len = end - start;
             // A newline is space only in a message, and a gap must mean the same wherever it is met.
             let fits = len <= WIDTH && !(input.is_message && input.text[start..end].contains(&b'\n'));
             self.gaps.resize(self.gaps.len().max(members + 1), None);
-            self.gaps[members] = fits.then(|| Gap {
-                bytes: Window::new(input.text, start),
+            self.gaps[members] = fits.then(|| KeyGap {
+                bytes: ByteWindow::new(input.text, start),
                 beyond: u32::MAX.unbounded_shl(len as u32),
                 len: len as u32,
                 next,
@@ -117,18 +117,18 @@ impl Keys {
 
 /// The keys of a column's objects, and of the objects within them.
 #[derive(Default)]
-pub(super) struct Shape {
-    pub keys: Keys,
+pub(super) struct ObjectLayout {
+    pub keys: KeyMatcher,
     /// One for each field of a row; one for an array's elements or a map's values.
-    pub children: Vec<Shape>,
+    pub children: Vec<ObjectLayout>,
 }
 
-impl Shape {
+impl ObjectLayout {
     fn new(kind: &Kind) -> Self {
         match kind {
             Kind::Row(fields) => Self::row(fields),
             Kind::Array(inner) | Kind::Map(_, inner) | Kind::Multiset(inner) => {
-                Self { keys: Keys::default(), children: vec![Self::new(&inner.kind)] }
+                Self { keys: KeyMatcher::default(), children: vec![Self::new(&inner.kind)] }
             }
             _ => Self::default(),
         }
@@ -136,26 +136,26 @@ impl Shape {
 
     pub fn row(fields: &[Field]) -> Self {
         Self {
-            keys: Keys::new(fields),
+            keys: KeyMatcher::new(fields),
             children: fields.iter().map(|field| Self::new(&field.ty.kind)).collect(),
         }
     }
 
     /// Tells of the fields that had not been met, wherever `column` has an object that could hold them.
-    pub fn sightings(&mut self, column: &Column, out: &mut Vec<Sighting>) {
+    pub fn column_presences(&mut self, column: &ColumnBuilder, out: &mut Vec<ColumnPresence>) {
         let objects = column.len() - column.null_count();
         if objects == 0 {
             return;
         }
-        self.keys.unmet.retain(|Unmet { field, near, .. }| {
+        self.keys.unmet.retain(|UnseenFields { field, near, .. }| {
             let field = &column.children[*field];
             let seen = field.absent_count() < objects;
-            out.push(Sighting { column: field.name.clone(), seen, near: near.clone() });
+            out.push(ColumnPresence { column: field.name.clone(), seen, near: near.clone() });
             !seen
         });
         // A map's keys have no shape.
         for (shape, child) in self.children.iter_mut().rev().zip(column.children.iter().rev()) {
-            shape.sightings(child, out);
+            shape.column_presences(child, out);
         }
     }
 }

@@ -11,13 +11,13 @@ use std::sync::Arc;
 pub(super) use read::JsonParser;
 
 use super::decoder::RecordDecoder;
-use super::encoder::{Encoder, Layout, RowWriter};
-use super::times::Times;
+use super::encoder::{RecordEncoder, RowEncoder, RowWriter};
+use super::times::TimeFormats;
 use super::{Format, cannot_hold, project};
 use crate::config::{OptionReader, Zone, choose};
 use crate::error::{Error, Result};
 use crate::message::{Batch, Decoder, Framer};
-use crate::text::{JsonWriter, NullKey, Style};
+use crate::text::{JsonWriter, NullKey, TextStyle};
 use crate::types::{Field, Kind};
 
 #[derive(Clone)]
@@ -27,8 +27,8 @@ pub(super) struct Json {
     pub ignore_errors: bool,
     fail_on_missing: bool,
     multi_line: Option<bool>,
-    pub style: Style,
-    pub times: Arc<Times>,
+    pub style: TextStyle,
+    pub times: Arc<TimeFormats>,
 }
 
 impl Json {
@@ -52,7 +52,7 @@ impl Json {
         let modes =
             [("FAIL", &NullKey::Fail), ("DROP", &NullKey::Drop), ("LITERAL", &NullKey::Literal(literal))];
         let null_key = options.get_with(&key("map-null-key.mode"), |text| choose("mode", text, &modes))?;
-        let style = Style {
+        let style = TextStyle {
             plain_decimals: options.get(&key("encode.decimal-as-plain-number"))?.unwrap_or(false),
             iso_timestamps: options.get_with(&key("timestamp-format.standard"), standard)?.unwrap_or(false),
             sort_keys: false,
@@ -60,7 +60,7 @@ impl Json {
             null_key: null_key.cloned().unwrap_or_default(),
         };
         let ignore_errors = options.get(&key("ignore-parse-errors"))?.unwrap_or(false);
-        let (multi_line, times) = (options.get(&key("multi-line"))?, Times::new(name, options, zone)?);
+        let (multi_line, times) = (options.get(&key("multi-line"))?, TimeFormats::new(name, options, zone)?);
         Ok(Self { name, ignore_errors, fail_on_missing: false, multi_line, style, times })
     }
 
@@ -100,28 +100,28 @@ impl Format for Json {
         Ok(RecordDecoder::boxed(self.parser(&fields), fields, self.ignore_errors, &self.times))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
         self.check(fields)?;
         self.times.check_writable()?;
-        Ok(Encoder::new(Objects { fields: fields.to_vec(), style: self.style.clone() }))
+        Ok(RecordEncoder::new(JsonEncoder { fields: fields.to_vec(), style: self.style.clone() }))
     }
 }
 
 /// JSON as results are printed. It holds every type, and leaves out no NULL.
-pub(crate) fn json_for_results(fields: &[Field]) -> Encoder {
-    Encoder::new(Objects { fields: fields.to_vec(), style: results_style() })
+pub(crate) fn json_for_results(fields: &[Field]) -> RecordEncoder {
+    RecordEncoder::new(JsonEncoder { fields: fields.to_vec(), style: results_style() })
 }
 
-pub(super) fn results_style() -> Style {
-    Style { plain_decimals: true, null_key: NullKey::Literal("null".to_owned()), ..Style::default() }
+pub(super) fn results_style() -> TextStyle {
+    TextStyle { plain_decimals: true, null_key: NullKey::Literal("null".to_owned()), ..TextStyle::default() }
 }
 
-struct Objects {
+struct JsonEncoder {
     fields: Vec<Field>,
-    style: Style,
+    style: TextStyle,
 }
 
-impl Layout for Objects {
+impl RowEncoder for JsonEncoder {
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a> {
         let object = JsonWriter::object(&batch.columns, &self.fields, &self.style);
         Box::new(move |out, row| object.write(out, row))

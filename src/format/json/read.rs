@@ -1,21 +1,21 @@
 //! JSON values to columns, directed by the columns' types.
 
 use super::frame::{past_punctuation, piece_end};
-use super::keys::{Next, Shape};
+use super::keys::{NextKey, ObjectLayout};
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::format::convert::Dialect;
-use crate::format::decoder::{Flaws, Input, Parser};
+use crate::format::column::ColumnBuilder;
+use crate::format::convert::TextDialect;
+use crate::format::decoder::{FieldErrors, ParserInput, RecordParser};
+use crate::format::fast_path::FastPath;
 use crate::format::lines::{byte_order_mark, next_line};
-use crate::format::quick::Quick;
 use crate::format::units::push_in_unit;
-use crate::message::{Detected, Sighting};
+use crate::message::{ColumnPresence, DetectedLayout};
 use crate::text::parse_rounded;
 use crate::types::{Field, Kind};
 
 pub(in crate::format) struct JsonParser {
     format: &'static str,
-    shape: Shape,
+    shape: ObjectLayout,
     fail_on_missing: bool,
     /// In a file whose records are not lines, what ends a line.
     multi_line: Option<u8>,
@@ -24,13 +24,17 @@ pub(in crate::format) struct JsonParser {
 
 impl JsonParser {
     pub(super) fn new(format: &'static str, fields: &[Field], fail_on_missing: bool) -> Self {
-        let shape = Shape::row(fields);
+        let shape = ObjectLayout::row(fields);
         Self { format, shape, fail_on_missing, multi_line: None, scratch: Vec::new() }
     }
 
-    fn reader<'a>(&'a mut self, input: Input<'a>, flaws: &'a mut Flaws) -> (Reader<'a>, &'a mut Shape) {
+    fn reader<'a>(
+        &'a mut self,
+        input: ParserInput<'a>,
+        field_errors: &'a mut FieldErrors,
+    ) -> (JsonValueReader<'a>, &'a mut ObjectLayout) {
         let Self { shape, fail_on_missing, scratch, .. } = self;
-        (Reader { input, fail_on_missing: *fail_on_missing, scratch, flaws }, shape)
+        (JsonValueReader { input, fail_on_missing: *fail_on_missing, scratch, field_errors }, shape)
     }
 
     /// A record is an object, or what stands between two.
@@ -39,14 +43,14 @@ impl JsonParser {
         &mut self,
         text: &[u8],
         start: usize,
-        rows: &mut Column,
-        flaws: &mut Flaws,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
     ) -> Result<usize> {
         let end = self.skip(text, start);
-        let input = Input { text: &text[..end], is_message: true };
+        let input = ParserInput { text: &text[..end], is_message: true };
         match text[start] {
             b'{' => {
-                let (mut reader, shape) = self.reader(input, flaws);
+                let (mut reader, shape) = self.reader(input, field_errors);
                 let rest = input.space(reader.object(start, rows, shape)?);
                 if rest < end { Err(input.expected("the end of the record", rest)) } else { Ok(end) }
             }
@@ -60,7 +64,7 @@ impl JsonParser {
 
     /// Names the option for a line that is the start of a record, or more than one.
     #[cold]
-    fn advise(&self, fault: Error, input: Input, start: usize) -> Error {
+    fn advise(&self, fault: Error, input: ParserInput, start: usize) -> Error {
         let line = input.text[start..next_line(input.text, start)].trim_ascii();
         let spans = matches!(line, b"{" | b"[") || memchr::memmem::find(line, b"}{").is_some();
         let hint = (spans && !input.is_message).then(|| format!("set '{}.multi-line' = 'true'", self.format));
@@ -69,14 +73,23 @@ impl JsonParser {
 
     /// A record is an object, an array of objects, or blank.
     #[inline]
-    fn line(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
-        let (mut reader, shape) = self.reader(input, flaws);
+    fn line(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
+        let (mut reader, shape) = self.reader(input, field_errors);
         let at = input.space(start);
         let end = match input.text.get(at) {
             Some(b'{') => reader.object(at, rows, shape)?,
             Some(b'[') => input.items(at, |at| match input.byte(at) {
                 b'{' => reader.object(at, rows, shape),
-                _ => reader.flaws.tolerate(|| input.expected("an object", at)).and_then(|()| input.skip(at)),
+                _ => reader
+                    .field_errors
+                    .tolerate(|| input.expected("an object", at))
+                    .and_then(|()| input.skip(at)),
             })?,
             Some(b'\n') | None => at,
             // Files that were joined keep their marks.
@@ -91,19 +104,27 @@ impl JsonParser {
             Some(b',') if matches!(input.text.get(input.space(end + 1)), None | Some(b'\n')) => {
                 Ok(next_line(input.text, end))
             }
-            _ => flaws
+            _ => field_errors
                 .tolerate(|| input.expected("the end of the record", end))
                 .map(|()| next_line(input.text, end)),
         }
     }
 }
 
-impl Parser for JsonParser {
+impl RecordParser for JsonParser {
     #[inline]
-    fn record(&mut self, input: Input, start: usize, rows: &mut Column, flaws: &mut Flaws) -> Result<usize> {
+    fn record(
+        &mut self,
+        input: ParserInput,
+        start: usize,
+        rows: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<usize> {
         match self.multi_line {
-            None => self.line(input, start, rows, flaws).map_err(|fault| self.advise(fault, input, start)),
-            Some(_) => self.among_braces(input.text, start, rows, flaws),
+            None => {
+                self.line(input, start, rows, field_errors).map_err(|fault| self.advise(fault, input, start))
+            }
+            Some(_) => self.among_braces(input.text, start, rows, field_errors),
         }
     }
 
@@ -114,26 +135,26 @@ impl Parser for JsonParser {
         }
     }
 
-    fn begin(&mut self, detected: &Detected) {
+    fn begin(&mut self, detected: &DetectedLayout) {
         self.multi_line = detected.multi_line.then(|| detected.line_end());
     }
 
-    fn sightings(&mut self, rows: &Column) -> Vec<Sighting> {
-        let mut sightings = Vec::new();
-        self.shape.sightings(rows, &mut sightings);
-        sightings
+    fn column_presences(&mut self, rows: &ColumnBuilder) -> Vec<ColumnPresence> {
+        let mut column_presences = Vec::new();
+        self.shape.column_presences(rows, &mut column_presences);
+        column_presences
     }
 }
 
-struct Reader<'a> {
-    input: Input<'a>,
+struct JsonValueReader<'a> {
+    input: ParserInput<'a>,
     fail_on_missing: bool,
     scratch: &'a mut Vec<u8>,
-    flaws: &'a mut Flaws,
+    field_errors: &'a mut FieldErrors,
 }
 
-impl Reader<'_> {
-    fn object(&mut self, mut at: usize, row: &mut Column, shape: &mut Shape) -> Result<usize> {
+impl JsonValueReader<'_> {
+    fn object(&mut self, mut at: usize, row: &mut ColumnBuilder, shape: &mut ObjectLayout) -> Result<usize> {
         let (input, index) = (self.input, row.len());
         let (mut members, mut filled) = (0, 0);
         loop {
@@ -141,7 +162,7 @@ impl Reader<'_> {
             (next, at) = shape.keys.next(input, at, members)?;
             members += 1;
             at = match next {
-                Next::Field(field) => {
+                NextKey::Field(field) => {
                     let column = &mut row.children[field as usize];
                     // Of two members with one key, the last counts.
                     if column.len() > index {
@@ -151,8 +172,8 @@ impl Reader<'_> {
                     }
                     self.value(input, at, column, || &mut shape.children[field as usize])?
                 }
-                Next::Other => input.skip(at)?,
-                Next::End => break,
+                NextKey::Other => input.skip(at)?,
+                NextKey::End => break,
             };
         }
         if filled < row.children.len() {
@@ -172,18 +193,18 @@ impl Reader<'_> {
     #[inline(always)]
     fn value<'s>(
         &mut self,
-        input: Input,
+        input: ParserInput,
         at: usize,
-        column: &mut Column,
-        shape: impl FnOnce() -> &'s mut Shape,
+        column: &mut ColumnBuilder,
+        shape: impl FnOnce() -> &'s mut ObjectLayout,
     ) -> Result<usize> {
-        match &mut column.quick {
-            Quick::String if input.byte(at) == b'"' => {
+        match &mut column.fast_path {
+            FastPath::String if input.byte(at) == b'"' => {
                 let end = input.string(at, &mut column.bytes)?;
                 column.close_bytes();
                 return Ok(end);
             }
-            Quick::Timestamp(clock) if input.byte(at) == b'"' => {
+            FastPath::Timestamp(clock) if input.byte(at) == b'"' => {
                 if let Some((word, end)) = clock.read(input.text, at + 1)
                     && input.byte(end) == b'"'
                 {
@@ -202,7 +223,12 @@ impl Reader<'_> {
     }
 
     #[inline(never)]
-    fn any_value(&mut self, at: usize, column: &mut Column, shape: &mut Shape) -> Result<usize> {
+    fn any_value(
+        &mut self,
+        at: usize,
+        column: &mut ColumnBuilder,
+        shape: &mut ObjectLayout,
+    ) -> Result<usize> {
         let input = self.input;
         let end = match (input.byte(at), &column.kind) {
             (b'{', Kind::Row(_)) => return self.object(at, column, shape),
@@ -220,17 +246,17 @@ impl Reader<'_> {
     }
 
     /// Makes a scalar of any value, if its text can be read as one.
-    fn coerce(&mut self, at: usize, column: &mut Column) -> Result<usize> {
+    fn coerce(&mut self, at: usize, column: &mut ColumnBuilder) -> Result<usize> {
         let input = self.input;
         if let Some(unit) = column.unit.filter(|_| input.byte(at) != b'n') {
             let is_string = input.byte(at) == b'"';
             self.scratch.clear();
             let end = if is_string { input.string(at, self.scratch)? } else { input.skip(at)? };
             let text = if is_string { &self.scratch[..] } else { &input.text[at..end] };
-            return push_in_unit(column, unit, text, is_string, self.flaws).map(|()| end);
+            return push_in_unit(column, unit, text, is_string, self.field_errors).map(|()| end);
         }
         if let Some((text, end)) = input.plain_string(at)
-            && column.push_text(text, Dialect::Json).is_some()
+            && column.push_text(text, TextDialect::Json).is_some()
         {
             return Ok(end);
         }
@@ -245,7 +271,7 @@ impl Reader<'_> {
                 self.scratch.clear();
                 input.string(at, self.scratch)?;
                 text = self.scratch;
-                column.push_text(text, Dialect::Json)
+                column.push_text(text, TextDialect::Json)
             }
             b'[' | b'{' if column.kind.is_string() => {
                 input.respell(at, &mut column.bytes, self.scratch)?;
@@ -254,17 +280,17 @@ impl Reader<'_> {
             }
             b'[' | b'{' => None,
             _ if column.kind.is_binary() => None,
-            _ => column.push_text(text, Dialect::Json).or_else(|| push_truncated(column, text)),
+            _ => column.push_text(text, TextDialect::Json).or_else(|| push_truncated(column, text)),
         };
         if pushed.is_none() {
-            self.flaws.bad_value(column, text)?;
+            self.field_errors.bad_value(column, text)?;
         }
         Ok(end)
     }
 }
 
 /// Cuts off the fraction of a number in a column of integers. The digits before the point stay exact.
-fn push_truncated(column: &mut Column, text: &[u8]) -> Option<()> {
+fn push_truncated(column: &mut ColumnBuilder, text: &[u8]) -> Option<()> {
     const SCALE: u8 = 19;
     let (unscaled, rounded) = parse_rounded(text, 38, SCALE).ok()??;
     let one = 10i128.pow(SCALE.into());
@@ -275,7 +301,7 @@ fn push_truncated(column: &mut Column, text: &[u8]) -> Option<()> {
     };
     column.push(whole);
     if rounded || unscaled % one != 0 {
-        column.lose(text, "without its fraction");
+        column.note_lossy_value(text, "without its fraction");
     }
     Some(())
 }

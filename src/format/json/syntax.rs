@@ -3,9 +3,9 @@
 //! Like Flink, it takes raw control characters in strings, and spells half a surrogate pair `?`.
 
 use crate::error::{Error, Result};
-use crate::format::decoder::{Input, excerpt};
+use crate::format::decoder::{ParserInput, excerpt};
 use crate::format::lines::next_line;
-use crate::format::window::{Needles, WIDTH, Window, byte, digits};
+use crate::format::simd::{ByteWindow, Needles, WIDTH, byte, digits};
 use crate::text::{parse_float, significant_digits, write_float, write_json_string};
 
 /// How deep arrays and objects may nest within a value.
@@ -16,7 +16,7 @@ fn string_stops() -> Needles<3> {
     Needles::new([b'"', b'\\', b'\n'])
 }
 
-impl<'a> Input<'a> {
+impl<'a> ParserInput<'a> {
     #[inline(always)]
     pub fn byte(self, at: usize) -> u8 {
         byte(self.text, at)
@@ -52,7 +52,7 @@ impl<'a> Input<'a> {
         at += 1;
         while at < self.text.len() {
             // Copying a whole window and taking some back is quicker than a copy of unknown length.
-            let window = Window::new(self.text, at);
+            let window = ByteWindow::new(self.text, at);
             let (plain, start) = (window.find(&string_stops()).trailing_zeros() as usize, out.len());
             out.extend_from_slice(&window.bytes());
             at += plain;
@@ -194,7 +194,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Writes a value that [`Input::skip`] has checked, as Java would after reading it.
+    /// Writes a value that [`ParserInput::skip`] has checked, as Java would after reading it.
     pub fn respell(self, at: usize, out: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<usize> {
         match self.byte(at) {
             b'"' => {

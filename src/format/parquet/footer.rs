@@ -16,10 +16,10 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use super::{Columns, thrift};
+use super::{ParquetColumns, thrift};
 use crate::error::Result;
-use crate::format::binary::{distrusting, fault};
-use crate::message::{Seekable, namesake};
+use crate::format::binary::{catch_library_panic, library_error};
+use crate::message::{SeekableFile, matching_field};
 
 pub(super) struct Footer {
     /// As [`read_footer`] gives them.
@@ -123,7 +123,7 @@ fn agrees_with_columns(group: &RowGroupMetaData) -> bool {
 }
 
 impl Footer {
-    fn new(bytes: Bytes, columns: &Columns) -> Result<Self, ParquetError> {
+    fn new(bytes: Bytes, columns: &ParquetColumns) -> Result<Self, ParquetError> {
         let schema = known_schema(&bytes)?;
         let fields = parquet_to_arrow_schema(&schema, None)?.fields;
         let int96 = |leaf: &Type| {
@@ -144,7 +144,8 @@ impl Footer {
             .ok_or_else(|| ParquetError::General("the row groups do not add up to the file".to_owned()))?;
 
         let names: Vec<_> = schema.root_schema().get_fields().iter().map(|root| root.name()).collect();
-        let roots = columns.read.iter().filter_map(|field| namesake(&field.name, &columns.declared, &names));
+        let roots =
+            columns.read.iter().filter_map(|field| matching_field(&field.name, &columns.declared, &names));
         let needed = ProjectionMask::roots(&schema, roots);
         let file = ParquetMetaData::new(FileMetaData::new(version, rows, None, None, schema, None), groups);
         let metadata = ArrowReaderMetadata::try_new(Arc::new(file), ArrowReaderOptions::new())?;
@@ -152,9 +153,11 @@ impl Footer {
     }
 
     /// `name` is the file's.
-    pub fn parse(bytes: Bytes, columns: &Columns, name: &str) -> Result<Self> {
+    pub fn parse(bytes: Bytes, columns: &ParquetColumns, name: &str) -> Result<Self> {
         let place = format!("{name}, footer");
-        distrusting(&place, || Self::new(bytes, columns).map_err(|error| fault(error).within(&place)))
+        catch_library_panic(&place, || {
+            Self::new(bytes, columns).map_err(|error| library_error(error).context(&place))
+        })
     }
 
     pub fn rows(&self) -> u64 {
@@ -179,7 +182,7 @@ impl Footer {
 }
 
 /// It allocates no more than the file holds, whatever `length` is.
-pub(super) fn append(file: &dyn Seekable, at: u64, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
+pub(super) fn append(file: &dyn SeekableFile, at: u64, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
     if at.saturating_add(length) > file.size()? {
         return Err(io::Error::other("it lies beyond the file's end"));
     }
@@ -187,7 +190,7 @@ pub(super) fn append(file: &dyn Seekable, at: u64, length: u64, out: &mut Vec<u8
 }
 
 /// The footer, and after it the eight bytes of its place in the file, where the last column ends.
-pub(super) fn read_footer(file: &dyn Seekable) -> io::Result<Bytes> {
+pub(super) fn read_footer(file: &dyn SeekableFile) -> io::Result<Bytes> {
     let (end, mut tail, mut footer) = (file.size()?.saturating_sub(8), Vec::new(), Vec::new());
     append(file, end, end.min(8), &mut tail)?;
     let length = match tail[..] {
@@ -204,13 +207,13 @@ pub(super) fn read_footer(file: &dyn Seekable) -> io::Result<Bytes> {
 }
 
 /// The columns that a file declares. If it has an Arrow schema too, that tells what an INT96 was.
-pub(in crate::format) fn declared(file: &dyn Seekable) -> Result<SchemaRef> {
-    let footer = read_footer(file).map_err(fault)?;
+pub(in crate::format) fn declared(file: &dyn SeekableFile) -> Result<SchemaRef> {
+    let footer = read_footer(file).map_err(library_error)?;
     let schema = || {
         let schema = Arc::new(known_schema(&footer)?);
         let file = decode(&footer, schema.clone())?;
         parquet_to_arrow_schema(&schema, file.file_metadata().key_value_metadata())
             .or_else(|_| parquet_to_arrow_schema(&schema, None))
     };
-    schema().map(Arc::new).map_err(fault)
+    schema().map(Arc::new).map_err(library_error)
 }

@@ -15,10 +15,12 @@ pub(super) use footer::declared;
 use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
 
-use super::{Encoder, Format, cannot_hold, project};
+use super::{Format, RecordEncoder, cannot_hold, project};
 use crate::config::{MemorySize, OptionReader, Zone, choose};
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmark, Container, Decoder, Packer, Pieces, Seekable, SplitInfo};
+use crate::message::{
+    Batch, Container, ContainerReader, ContainerWriter, Decoder, SeekableFile, SplitInfo, SplitOffset,
+};
 use crate::types::{Field, Kind, arrow_schema};
 
 #[derive(Clone)]
@@ -94,43 +96,46 @@ impl Format for Parquet {
         if let Some(field) = fields.iter().find(|field| !holds(&field.ty.kind)) {
             return Err(cannot_hold("parquet", field));
         }
-        Ok(Some(Arc::new(Files { format: self.clone(), columns: Columns::new(fields, columns) })))
+        Ok(Some(Arc::new(ParquetContainer {
+            format: self.clone(),
+            columns: ParquetColumns::new(fields, columns),
+        })))
     }
 
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>> {
-        Ok(Box::new(read::GroupDecoder::new(Columns::new(fields, columns), self.zone)))
+        Ok(Box::new(read::RowGroupDecoder::new(ParquetColumns::new(fields, columns), self.zone)))
     }
 
-    fn encoder(&self, _: &[Field]) -> Result<Encoder> {
+    fn encoder(&self, _: &[Field]) -> Result<RecordEncoder> {
         Err(Error::internal("Parquet was asked for messages"))
     }
 }
 
-struct Columns {
+struct ParquetColumns {
     declared: Vec<Field>,
     /// Those that the job reads.
     read: Vec<Field>,
 }
 
-impl Columns {
+impl ParquetColumns {
     fn new(fields: &[Field], columns: &[usize]) -> Self {
         Self { declared: fields.to_vec(), read: project(fields, columns) }
     }
 }
 
-struct Files {
+struct ParquetContainer {
     format: Parquet,
-    columns: Columns,
+    columns: ParquetColumns,
 }
 
-impl Container for Files {
+impl Container for ParquetContainer {
     fn open(
         &self,
-        file: Box<dyn Seekable>,
+        file: Box<dyn SeekableFile>,
         split: Arc<SplitInfo>,
-        start: Bookmark,
+        start: SplitOffset,
         _: usize,
-    ) -> Result<Pieces> {
+    ) -> Result<ContainerReader> {
         read::open(file, split, start, &self.columns)
     }
 
@@ -140,7 +145,7 @@ impl Container for Files {
         time::to_file(&(Arc::new(rows) as ArrayRef), self.format.zone, self.format.unit)
     }
 
-    fn create(&self) -> Result<Box<dyn Packer>> {
-        Ok(Box::new(write::GroupPacker::new(&self.format, &self.columns.declared)?))
+    fn create(&self) -> Result<Box<dyn ContainerWriter>> {
+        Ok(Box::new(write::ParquetFileWriter::new(&self.format, &self.columns.declared)?))
     }
 }

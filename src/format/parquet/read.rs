@@ -14,18 +14,21 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::footer::{Footer, append, read_footer, start};
-use super::{Columns, pages, time};
+use super::{ParquetColumns, pages, time};
 use crate::config::Zone;
 use crate::error::{Error, Result};
-use crate::format::binary::{distrusting, fault};
-use crate::message::{Bookmark, Content, Decoded, Decoder, Fit, Pieces, Raw, Seekable, SplitInfo, as_json};
+use crate::format::binary::{catch_library_panic, library_error};
+use crate::message::{
+    ContainerReader, DecodedBatch, Decoder, RawBatch, RawContent, SchemaAdapter, SeekableFile, SplitInfo,
+    SplitOffset, as_json,
+};
 
 /// The most rows in a batch, and about the most bytes. Each batch decodes the dictionaries anew.
 const BATCH_ROWS: u64 = 1 << 17;
 const BATCH_BYTES: u64 = 8 << 20;
 
 /// Adds a column of one row group to `bytes`.
-fn fetch(file: &dyn Seekable, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u8>) -> io::Result<()> {
+fn fetch(file: &dyn SeekableFile, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u8>) -> io::Result<()> {
     let held = bytes.len();
     append(file, start(chunk), chunk.compressed_size() as u64, bytes)?;
     match &bytes[held..] {
@@ -38,16 +41,16 @@ fn fetch(file: &dyn Seekable, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u8>) 
 }
 
 pub(super) fn open(
-    file: Box<dyn Seekable>,
+    file: Box<dyn SeekableFile>,
     split: Arc<SplitInfo>,
-    mut at: Bookmark,
-    columns: &Columns,
-) -> Result<Pieces> {
-    let footer =
-        read_footer(&*file).map_err(|error| fault(error).within(format!("{}, footer", split.name)))?;
+    mut at: SplitOffset,
+    columns: &ParquetColumns,
+) -> Result<ContainerReader> {
+    let footer = read_footer(&*file)
+        .map_err(|error| library_error(error).context(format!("{}, footer", split.name)))?;
     let footer = Footer::parse(footer, columns, &split.name)?;
     if at.offset > footer.rows() {
-        return Err(Error::failed("it has fewer rows than the checkpoint has read").within(&split.name));
+        return Err(Error::failed("it has fewer rows than the checkpoint has read").context(&split.name));
     }
     let mut rest_of_group: Option<Bytes> = None;
     Ok(Box::new(move || {
@@ -55,8 +58,8 @@ pub(super) fn open(
         let add = |mut bytes: Vec<u8>, chunk: &ColumnChunkMetaData| {
             fetch(&*file, chunk, &mut bytes).map(|()| bytes).map_err(|error| {
                 let (name, column) = (&split.name, chunk.column_path().string());
-                fault(format!("column '{column}': {error}"))
-                    .within(format!("{name}, row group {}", index + 1))
+                library_error(format!("column '{column}': {error}"))
+                    .context(format!("{name}, row group {}", index + 1))
             })
         };
         let blocks = match rest_of_group.take() {
@@ -72,15 +75,15 @@ pub(super) fn open(
         let (first, count) = (at.offset + 1, (BATCH_BYTES / width).min(BATCH_ROWS).min(rows.end - at.offset));
         at.offset += count;
         rest_of_group = (at.offset < rows.end).then(|| blocks.clone());
-        let content = Content::Blocks { header: footer.bytes.clone(), blocks };
-        Ok(Some(Raw { split: split.clone(), first, content, next: at, size: (count * width) as usize }))
+        let content = RawContent::Blocks { header: footer.bytes.clone(), blocks };
+        Ok(Some(RawBatch { split: split.clone(), first, content, next: at, size: (count * width) as usize }))
     }))
 }
 
 /// The parts of a file that were fetched, each with where it starts.
-struct Fetched(Vec<(u64, Bytes)>);
+struct FetchedRanges(Vec<(u64, Bytes)>);
 
-impl Fetched {
+impl FetchedRanges {
     fn slice(&self, at: u64, length: usize) -> Result<Bytes, ParquetError> {
         let within = |(start, bytes): &(u64, Bytes)| {
             let skipped = usize::try_from(at.checked_sub(*start)?).ok()?;
@@ -93,13 +96,13 @@ impl Fetched {
     }
 }
 
-impl Length for Fetched {
+impl Length for FetchedRanges {
     fn len(&self) -> u64 {
         u64::MAX
     }
 }
 
-impl ChunkReader for Fetched {
+impl ChunkReader for FetchedRanges {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
@@ -111,32 +114,33 @@ impl ChunkReader for Fetched {
     }
 }
 
-pub(super) struct GroupDecoder {
-    columns: Columns,
+pub(super) struct RowGroupDecoder {
+    columns: ParquetColumns,
     zone: Zone,
     /// The last that was met.
     footer: Option<Footer>,
 }
 
-impl GroupDecoder {
-    pub fn new(columns: Columns, zone: Zone) -> Self {
+impl RowGroupDecoder {
+    pub fn new(columns: ParquetColumns, zone: Zone) -> Self {
         Self { columns, zone, footer: None }
     }
 }
 
-impl Decoder for GroupDecoder {
-    fn decode(&mut self, raw: &Raw) -> Result<Decoded> {
-        let Content::Blocks { header, blocks } = &raw.content else {
+impl Decoder for RowGroupDecoder {
+    fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
+        let RawContent::Blocks { header, blocks } = &raw.content else {
             return Err(Error::internal("no row group"));
         };
         let leaf = |from: &_, to: &_| time::from_file(from, to, self.zone);
-        let (fit, mut sightings) = (Fit { stored: true, leaf: &leaf }, Vec::new());
+        let (fit, mut column_presences) = (SchemaAdapter { stored: true, leaf: &leaf }, Vec::new());
         let footer = match self.footer.take() {
             Some(footer) if footer.bytes == header => self.footer.insert(footer),
             _ => {
                 let footer = Footer::parse(header.clone(), &self.columns, &raw.split.name)?;
                 let checked = fit.check(&footer.fields, &self.columns.declared, &self.columns.read);
-                sightings = checked.map_err(|error| error.within(format!("{}, footer", raw.split.name)))?;
+                column_presences =
+                    checked.map_err(|error| error.context(format!("{}, footer", raw.split.name)))?;
                 self.footer.insert(footer)
             }
         };
@@ -147,7 +151,7 @@ impl Decoder for GroupDecoder {
         let chunks = footer
             .chunks(group)
             .map(|chunk| (start(chunk), blocks.split_to(chunk.compressed_size() as usize)));
-        let (fetched, count) = (Fetched(chunks.collect()), (wanted.end - wanted.start) as usize);
+        let (fetched, count) = (FetchedRanges(chunks.collect()), (wanted.end - wanted.start) as usize);
         let read = || -> Result<RecordBatch, ParquetError> {
             let mut reader =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(fetched, footer.metadata.clone())
@@ -161,11 +165,11 @@ impl Decoder for GroupDecoder {
             batch.ok_or_else(|| ParquetError::EOF("it has fewer rows than the footer says".to_owned()))
         };
         let show = |row: &RecordBatch| Ok(as_json(&time::legible(row, &footer.fields)?));
-        distrusting(&place, || {
-            let rows = read().map_err(|error| fault(error).within(&place))?;
+        catch_library_panic(&place, || {
+            let rows = read().map_err(|error| library_error(error).context(&place))?;
             let decoded =
-                fit.values(&rows, &self.columns.read, &show).map_err(|error| error.within(&place))?;
-            Ok(Decoded { sightings, ..decoded })
+                fit.values(&rows, &self.columns.read, &show).map_err(|error| error.context(&place))?;
+            Ok(DecodedBatch { column_presences, ..decoded })
         })
     }
 }

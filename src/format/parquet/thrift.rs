@@ -9,14 +9,14 @@ const DEPTH: u8 = 10;
 
 /// Hears of each field: the ids that lead to it, its type, the bytes from its header on, and those
 /// from its value on.
-pub(super) type Visitor<'a> = &'a mut dyn FnMut(&[i64], u8, &[u8], &[u8]);
+pub(super) type ThriftVisitor<'a> = &'a mut dyn FnMut(&[i64], u8, &[u8], &[u8]);
 
 /// Passes over a struct. `None` if it is malformed.
-pub(super) fn walk(bytes: &mut &[u8], visit: Visitor) -> Option<()> {
+pub(super) fn walk(bytes: &mut &[u8], visit: ThriftVisitor) -> Option<()> {
     value(bytes, STRUCT, &mut Vec::new(), DEPTH, visit)
 }
 
-fn value(bytes: &mut &[u8], kind: u8, path: &mut Vec<i64>, depth: u8, visit: Visitor) -> Option<()> {
+fn value(bytes: &mut &[u8], kind: u8, path: &mut Vec<i64>, depth: u8, visit: ThriftVisitor) -> Option<()> {
     let depth = depth.checked_sub(1)?;
     match kind {
         1..=3 => bytes.split_off(..1).map(drop),

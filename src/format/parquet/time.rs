@@ -11,7 +11,7 @@ use arrow::error::ArrowError;
 
 use crate::config::Zone;
 use crate::error::Result;
-use crate::format::binary::fault;
+use crate::format::binary::library_error;
 use crate::message::{convert, counts, per_second, reshape, timestamp_out_of_range};
 use crate::text::Timestamp;
 
@@ -163,7 +163,7 @@ pub(super) fn to_file(rows: &ArrayRef, zone: Zone, unit: Option<TimeUnit>) -> Re
     };
     let layout = if unit.is_some() { "'parquet.timestamp.time.unit'" } else { "INT96" };
     reshape(rows, &stored(rows.data_type(), unit), &leaf)
-        .map_err(|error| fault(error).within(format!("a timestamp does not fit {layout}")))
+        .map_err(|error| library_error(error).context(format!("a timestamp does not fit {layout}")))
 }
 
 #[cfg(test)]

@@ -19,11 +19,11 @@ use parquet::schema::types::{ColumnDescPtr, Type, TypePtr};
 
 use super::{Parquet, time};
 use crate::error::{Error, Result};
-use crate::format::binary::fault;
-use crate::message::Packer;
+use crate::format::binary::library_error;
+use crate::message::ContainerWriter;
 use crate::types::{Field, Kind};
 
-pub(super) struct GroupPacker {
+pub(super) struct ParquetFileWriter {
     file: SerializedFileWriter<Vec<u8>>,
     factory: ArrowRowGroupWriterFactory,
     /// Those of the row group that is being filled, if there is one.
@@ -31,7 +31,7 @@ pub(super) struct GroupPacker {
     group_size: usize,
 }
 
-impl GroupPacker {
+impl ParquetFileWriter {
     pub fn new(format: &Parquet, fields: &[Field]) -> Result<Self> {
         let rows = time::stored(&Kind::Row(fields.to_vec()).not_null().arrow(), format.unit);
         let DataType::Struct(fields) = rows.data_type() else { return Err(Error::internal("not a row")) };
@@ -44,7 +44,7 @@ impl GroupPacker {
             let factory = ArrowRowGroupWriterFactory::try_new(&stand_in, schema.clone())?;
             Ok(Self { file, factory, columns: Vec::new(), group_size: format.group_size })
         };
-        start().map_err(fault)
+        start().map_err(library_error)
     }
 
     fn write(&mut self, records: &ArrayRef) -> Outcome<()> {
@@ -74,19 +74,19 @@ impl GroupPacker {
     }
 }
 
-impl Packer for GroupPacker {
+impl ContainerWriter for ParquetFileWriter {
     fn add(&mut self, records: &ArrayRef) -> Result<Vec<u8>> {
         if !records.is_empty() {
-            self.write(records).map_err(fault)?;
+            self.write(records).map_err(library_error)?;
         }
         Ok(std::mem::take(self.file.inner_mut()))
     }
 
     fn finish(mut self: Box<Self>) -> Result<Vec<u8>> {
         if !self.columns.is_empty() {
-            self.close_group().map_err(fault)?;
+            self.close_group().map_err(library_error)?;
         }
-        self.file.into_inner().map_err(fault)
+        self.file.into_inner().map_err(library_error)
     }
 }
 

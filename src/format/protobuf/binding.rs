@@ -22,14 +22,14 @@ pub(super) enum Direction {
     Write,
 }
 
-pub(super) struct Message {
+pub(super) struct MessageBinding {
     pub descriptor: MessageDescriptor,
     /// One for each column, in the table's order.
-    pub bindings: Vec<Binding>,
+    pub bindings: Vec<FieldBinding>,
 }
 
 /// A column, or a field of a `ROW`, and the message's field that it stands for.
-pub(super) struct Binding {
+pub(super) struct FieldBinding {
     /// How an error names the column, such as `address.city`.
     pub column: String,
     pub field: FieldDescriptor,
@@ -40,7 +40,7 @@ pub(super) struct Binding {
 pub(super) enum Conversion {
     Boolean,
     /// The range is what both the field and the column can hold. An enum's number is an integer too.
-    Integer(Integer, RangeInclusive<i128>),
+    Integer(IntegerEncoding, RangeInclusive<i128>),
     /// A float or a double, in a column of the same width.
     Float,
     FloatToDouble,
@@ -49,12 +49,12 @@ pub(super) enum Conversion {
     EnumName(EnumDescriptor),
     Timestamp(TimeUnit),
     /// A `ROW`, or the key and the value of a map's entry.
-    Message(Message),
+    Message(MessageBinding),
 }
 
 /// How the bits on the wire stand for an integer.
 #[derive(Clone, Copy)]
-pub(super) enum Integer {
+pub(super) enum IntegerEncoding {
     Signed,
     /// A `sfixed32`, whose sign is not extended to 64 bits.
     Signed32,
@@ -62,7 +62,7 @@ pub(super) enum Integer {
     ZigZag,
 }
 
-impl Integer {
+impl IntegerEncoding {
     /// The encoding of a type, and its least and its greatest value.
     pub fn of(kind: &Proto) -> Option<(Self, i128, i128)> {
         Some(match kind {
@@ -96,7 +96,7 @@ impl Integer {
     }
 }
 
-impl Message {
+impl MessageBinding {
     /// `parent` is the name of the `ROW` that has the `columns`, or empty for the table itself.
     pub fn bind(
         descriptor: MessageDescriptor,
@@ -109,9 +109,9 @@ impl Message {
             let Some(field) = descriptor.get_field_by_name(&column.name) else {
                 let names = descriptor.fields().map(|field| field.name().to_owned());
                 let place = format!("column '{}' is not in {}", path(&column.name), descriptor.full_name());
-                return Err(Error::unknown("field", &column.name, names).within(place));
+                return Err(Error::unknown("field", &column.name, names).context(place));
             };
-            Binding::new(path(&column.name), field, &column.ty.kind, direction)
+            FieldBinding::new(path(&column.name), field, &column.ty.kind, direction)
         };
         let bindings = columns.iter().map(bind).collect::<Result<Vec<_>>>()?;
         let is_lacking = |field: &FieldDescriptor| {
@@ -128,7 +128,7 @@ impl Message {
     }
 }
 
-impl Binding {
+impl FieldBinding {
     fn new(column: String, field: FieldDescriptor, kind: &Kind, direction: Direction) -> Result<Self> {
         let conversion = match (kind, map_entry(&field)) {
             (Kind::Map(key, value), Some((descriptor, [key_field, value_field]))) => {
@@ -136,7 +136,7 @@ impl Binding {
                     Self::new(column.clone(), key_field, &key.kind, direction)?,
                     Self::new(column.clone(), value_field, &value.kind, direction)?,
                 ];
-                Some(Conversion::Message(Message { descriptor, bindings }))
+                Some(Conversion::Message(MessageBinding { descriptor, bindings }))
             }
             (Kind::Array(element), _) if field.is_list() => {
                 Conversion::new(&column, field.kind(), &element.kind, direction)?
@@ -158,7 +158,8 @@ impl Binding {
     /// For a repeated field it is an element's.
     pub fn default_value(&self) -> (u64, Vec<u8>) {
         let kind = self.field.kind();
-        let integer = |value: i128| Integer::of(&kind).map_or(0, |(integer, ..)| integer.encode(value));
+        let integer =
+            |value: i128| IntegerEncoding::of(&kind).map_or(0, |(integer, ..)| integer.encode(value));
         let word = match if self.field.is_list() { kind.default_value() } else { self.field.default_value() }
         {
             Value::Bool(value) => value.into(),
@@ -189,7 +190,7 @@ impl Conversion {
             (Proto::Bytes, _) if kind.is_binary() => Self::Bytes,
             (Proto::Enum(values), _) if kind.is_string() => Self::EnumName(values),
             (Proto::Message(message), Kind::Row(fields)) => {
-                Self::Message(Message::bind(message, fields, column, direction)?)
+                Self::Message(MessageBinding::bind(message, fields, column, direction)?)
             }
             (Proto::Message(message), &(Kind::Timestamp(digits) | Kind::TimestampLtz(digits)))
                 if message.full_name() == TIMESTAMP =>
@@ -197,7 +198,7 @@ impl Conversion {
                 Self::Timestamp(time_unit(digits))
             }
             (proto, _) => {
-                let Some((integer, min, max)) = Integer::of(&proto) else { return Ok(None) };
+                let Some((integer, min, max)) = IntegerEncoding::of(&proto) else { return Ok(None) };
                 let is_enum = proto.as_enum().is_some();
                 let greatest: i128 = match kind {
                     Kind::TinyInt if is_enum => i8::MAX.into(),

@@ -13,14 +13,14 @@ mod write;
 use std::path::Path;
 use std::sync::Arc;
 
-use binding::{Direction, Message};
+use binding::{Direction, MessageBinding};
 use prost_reflect::{MessageDescriptor, Syntax};
 use read::{Defaults, MessageReader};
-use write::Messages;
+use write::ProtobufEncoder;
 
 use super::decoder::RecordDecoder;
-use super::{Encoder, Format, project};
-use crate::config::{OptionReader, Value};
+use super::{Format, RecordEncoder, project};
+use crate::config::{ConfigValue, OptionReader};
 use crate::error::{Error, Result};
 use crate::message::{Container, Decoder};
 use crate::types::Field;
@@ -57,8 +57,8 @@ impl Protobuf {
         })
     }
 
-    fn bind(&self, fields: &[Field], direction: Direction) -> Result<Message> {
-        Message::bind(self.message.clone()?, fields, "", direction)
+    fn bind(&self, fields: &[Field], direction: Direction) -> Result<MessageBinding> {
+        MessageBinding::bind(self.message.clone()?, fields, "", direction)
     }
 }
 
@@ -85,8 +85,8 @@ impl Format for Protobuf {
         Ok(RecordDecoder::boxed(MessageReader::new(&message, defaults), fields, false, &Default::default()))
     }
 
-    fn encoder(&self, fields: &[Field]) -> Result<Encoder> {
+    fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {
         let message = self.bind(fields, Direction::Write)?;
-        Ok(Encoder::new(Messages { message, null_string: self.null_string.clone() }))
+        Ok(RecordEncoder::new(ProtobufEncoder { message, null_string: self.null_string.clone() }))
     }
 }

@@ -10,12 +10,12 @@ use arrow::datatypes::TimeUnit;
 use hashbrown::HashMap;
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 
-use super::binding::{Binding, Conversion, Integer, Message, TIMESTAMP_SECONDS};
+use super::binding::{Conversion, FieldBinding, IntegerEncoding, MessageBinding, TIMESTAMP_SECONDS};
 use super::binding::{closed_enum, type_names, wire_type};
-use super::wire::{Item, WireType, is_number, read_number};
+use super::wire::{WireField, WireType, is_number, read_number};
 use crate::error::{Error, Result};
-use crate::format::column::Column;
-use crate::format::decoder::{Flaws, Input, Parser, excerpt};
+use crate::format::column::ColumnBuilder;
+use crate::format::decoder::{FieldErrors, ParserInput, RecordParser, excerpt};
 use crate::text::Timestamp;
 use crate::types::Kind;
 
@@ -33,7 +33,7 @@ pub(super) enum Defaults {
 pub(super) struct MessageReader {
     descriptor: MessageDescriptor,
     /// One for each column. After them come the unread fields that are required or in a oneof.
-    slots: Vec<Slot>,
+    slots: Vec<FieldSlot>,
     columns: Vec<ColumnReader>,
     /// The index in `slots` of each field number.
     index: Vec<Option<u32>>,
@@ -46,7 +46,7 @@ pub(super) struct MessageReader {
 }
 
 /// What the scan needs to know of a field, and what it has found.
-struct Slot {
+struct FieldSlot {
     field: FieldDescriptor,
     number: u32,
     wire_type: WireType,
@@ -55,20 +55,20 @@ struct Slot {
     oneof: Option<usize>,
     closed_enum: Option<Vec<i64>>,
     is_set: bool,
-    last: Item,
+    last: WireField,
     /// A message that occurs several times is merged, which is the same as joining its bytes.
     merged: Vec<u8>,
 }
 
 struct ColumnReader {
-    value: ValueReader,
+    value: ProtobufValueReader,
     /// What stands for a field that is not set. Without it the column is NULL.
     default: Option<(u64, Vec<u8>)>,
 }
 
-enum ValueReader {
+enum ProtobufValueReader {
     Boolean,
-    Integer(Integer, RangeInclusive<i128>),
+    Integer(IntegerEncoding, RangeInclusive<i128>),
     Float,
     FloatToDouble,
     String,
@@ -78,10 +78,16 @@ enum ValueReader {
     Message(Box<MessageReader>),
 }
 
-impl Parser for MessageReader {
+impl RecordParser for MessageReader {
     const UTF8: bool = false;
 
-    fn record(&mut self, input: Input, _: usize, rows: &mut Column, _: &mut Flaws) -> Result<usize> {
+    fn record(
+        &mut self,
+        input: ParserInput,
+        _: usize,
+        rows: &mut ColumnBuilder,
+        _: &mut FieldErrors,
+    ) -> Result<usize> {
         // No field has the number 0, so no sound message starts with a zero byte.
         if let Some((&[0, id @ ..], [_, ..])) = input.text.split_first_chunk::<5>() {
             return Err(Error::failed(format!(
@@ -98,10 +104,11 @@ impl Parser for MessageReader {
 }
 
 impl MessageReader {
-    pub fn new(message: &Message, defaults: Defaults) -> Self {
-        let Message { descriptor, bindings } = message;
-        let mut slots: Vec<_> = bindings.iter().map(|binding| Slot::new(binding.field.clone())).collect();
-        for slot in descriptor.fields().map(Slot::new) {
+    pub fn new(message: &MessageBinding, defaults: Defaults) -> Self {
+        let MessageBinding { descriptor, bindings } = message;
+        let mut slots: Vec<_> =
+            bindings.iter().map(|binding| FieldSlot::new(binding.field.clone())).collect();
+        for slot in descriptor.fields().map(FieldSlot::new) {
             let is_rival = slot.oneof.is_some() && slots.iter().any(|other| other.oneof == slot.oneof);
             let is_unread = slots.iter().all(|other| other.number != slot.number);
             if is_unread && !slot.is_repeated && (is_rival || slot.field.is_required()) {
@@ -137,11 +144,13 @@ impl MessageReader {
     }
 
     #[inline]
-    fn scan(&mut self, message: &[u8], columns: &mut [Column]) -> Result<()> {
+    fn scan(&mut self, message: &[u8], columns: &mut [ColumnBuilder]) -> Result<()> {
         self.reset();
         let mut rest = message;
         while !rest.is_empty() {
-            let Some(item) = Item::read(&mut rest) else { return Err(damaged(self.descriptor.full_name())) };
+            let Some(item) = WireField::read(&mut rest) else {
+                return Err(damaged(self.descriptor.full_name()));
+            };
             let Some(index) = self.find(item.number) else { continue };
             let slot = &mut self.slots[index];
             if slot.is_repeated {
@@ -172,7 +181,7 @@ impl MessageReader {
 
     /// Gives each column its value, after a scan of the same message.
     #[inline]
-    fn close(&mut self, message: &[u8], columns: &mut [Column]) -> Result<()> {
+    fn close(&mut self, message: &[u8], columns: &mut [ColumnBuilder]) -> Result<()> {
         for ((slot, reader), column) in self.slots.iter().zip(&mut self.columns).zip(columns) {
             let (word, bytes) = match (&reader.default, &mut reader.value) {
                 (None, _) if !slot.is_set => {
@@ -184,7 +193,7 @@ impl MessageReader {
                     continue;
                 }
                 // A default message is not scanned, since it lacks its required fields.
-                (_, ValueReader::Message(inner)) if !slot.is_set => {
+                (_, ProtobufValueReader::Message(inner)) if !slot.is_set => {
                     inner.push_default(column)?;
                     continue;
                 }
@@ -198,7 +207,7 @@ impl MessageReader {
     }
 
     #[inline(never)]
-    fn push(&mut self, message: &[u8], row: &mut Column) -> Result<()> {
+    fn push(&mut self, message: &[u8], row: &mut ColumnBuilder) -> Result<()> {
         self.scan(message, &mut row.children)?;
         self.close(message, &mut row.children)?;
         row.close_children();
@@ -206,7 +215,7 @@ impl MessageReader {
     }
 
     #[inline(never)]
-    fn push_default(&mut self, row: &mut Column) -> Result<()> {
+    fn push_default(&mut self, row: &mut ColumnBuilder) -> Result<()> {
         self.reset();
         self.close(&[], &mut row.children)?;
         row.close_children();
@@ -214,7 +223,7 @@ impl MessageReader {
     }
 }
 
-impl Slot {
+impl FieldSlot {
     fn new(field: FieldDescriptor) -> Self {
         let oneof = field.containing_oneof().filter(|oneof| !oneof.is_synthetic());
         Self {
@@ -225,7 +234,7 @@ impl Slot {
             oneof: oneof.and_then(|own| field.parent_message().oneofs().position(|other| other == own)),
             closed_enum: closed_enum(&field),
             is_set: false,
-            last: Item::EMPTY,
+            last: WireField::EMPTY,
             merged: Vec::new(),
             field,
         }
@@ -238,7 +247,7 @@ impl Slot {
     }
 
     #[inline(always)]
-    fn set(&mut self, item: Item, message: &[u8]) {
+    fn set(&mut self, item: WireField, message: &[u8]) {
         if self.is_message {
             if !self.is_set {
                 self.merged = Vec::new();
@@ -253,7 +262,7 @@ impl Slot {
     }
 
     #[cold]
-    fn mismatch(&self, column: &Column) -> Error {
+    fn mismatch(&self, column: &ColumnBuilder) -> Error {
         let (name, number, (own, _)) = (&column.name, self.number, type_names(&self.field));
         Error::failed(format!("column '{name}': field {number} of the message is not of type {own}"))
             .hint("check that the message was written with this schema")
@@ -261,24 +270,26 @@ impl Slot {
 }
 
 impl ColumnReader {
-    fn new(binding: &Binding, defaults: Defaults) -> Self {
+    fn new(binding: &FieldBinding, defaults: Defaults) -> Self {
         let field = &binding.field;
         let value = match &binding.conversion {
-            Conversion::Boolean => ValueReader::Boolean,
-            Conversion::Integer(integer, range) => ValueReader::Integer(*integer, range.clone()),
-            Conversion::Float => ValueReader::Float,
-            Conversion::FloatToDouble => ValueReader::FloatToDouble,
-            Conversion::String => ValueReader::String,
-            Conversion::Bytes => ValueReader::Bytes,
+            Conversion::Boolean => ProtobufValueReader::Boolean,
+            Conversion::Integer(integer, range) => ProtobufValueReader::Integer(*integer, range.clone()),
+            Conversion::Float => ProtobufValueReader::Float,
+            Conversion::FloatToDouble => ProtobufValueReader::FloatToDouble,
+            Conversion::String => ProtobufValueReader::String,
+            Conversion::Bytes => ProtobufValueReader::Bytes,
             Conversion::EnumName(values) => {
                 // Of several names for one number, the first that is declared counts.
                 let declared = values.enum_descriptor_proto().value.iter().rev();
-                ValueReader::EnumName(
+                ProtobufValueReader::EnumName(
                     declared.map(|value| (value.number().into(), value.name().to_owned())).collect(),
                 )
             }
-            Conversion::Timestamp(unit) => ValueReader::Timestamp(*unit),
-            Conversion::Message(inner) => ValueReader::Message(Box::new(MessageReader::new(inner, defaults))),
+            Conversion::Timestamp(unit) => ProtobufValueReader::Timestamp(*unit),
+            Conversion::Message(inner) => {
+                ProtobufValueReader::Message(Box::new(MessageReader::new(inner, defaults)))
+            }
         };
         let is_scalar = !field.is_list() && field.kind().as_message().is_none();
         // A field without presence is left out exactly when it has its default, so it is never NULL.
@@ -289,9 +300,15 @@ impl ColumnReader {
     }
 }
 
-impl ValueReader {
+impl ProtobufValueReader {
     /// Adds one occurrence of a repeated field to the array or the map that is open in `column`.
-    fn append(&mut self, slot: &mut Slot, item: Item, message: &[u8], column: &mut Column) -> Result<()> {
+    fn append(
+        &mut self,
+        slot: &mut FieldSlot,
+        item: WireField,
+        message: &[u8],
+        column: &mut ColumnBuilder,
+    ) -> Result<()> {
         let mut bytes = item.bytes(message);
         if item.wire_type == WireType::LengthDelimited && is_number(slot.wire_type) {
             while !bytes.is_empty() {
@@ -318,7 +335,13 @@ impl ValueReader {
 
     /// Adds a value, which is `word` if it is a number and `bytes` otherwise.
     #[inline(always)]
-    fn push(&mut self, field: &FieldDescriptor, word: u64, bytes: &[u8], column: &mut Column) -> Result<()> {
+    fn push(
+        &mut self,
+        field: &FieldDescriptor,
+        word: u64,
+        bytes: &[u8],
+        column: &mut ColumnBuilder,
+    ) -> Result<()> {
         match self {
             Self::Boolean => column.push((word != 0).into()),
             Self::Integer(integer, range) => match integer.decode(word) {
@@ -348,20 +371,20 @@ impl ValueReader {
     }
 }
 
-fn push_timestamp(mut rest: &[u8], unit: TimeUnit, column: &mut Column) -> Result<()> {
+fn push_timestamp(mut rest: &[u8], unit: TimeUnit, column: &mut ColumnBuilder) -> Result<()> {
     let (mut seconds, mut nanos) = (0, 0);
     while !rest.is_empty() {
-        match Item::read(&mut rest) {
-            Some(Item { number: 1, wire_type: WireType::Varint, word, .. }) => seconds = word as i64,
-            Some(Item { number: 2, wire_type: WireType::Varint, word, .. }) => nanos = word as i64,
-            Some(Item { number: 3.., .. }) => {}
+        match WireField::read(&mut rest) {
+            Some(WireField { number: 1, wire_type: WireType::Varint, word, .. }) => seconds = word as i64,
+            Some(WireField { number: 2, wire_type: WireType::Varint, word, .. }) => nanos = word as i64,
+            Some(WireField { number: 3.., .. }) => {}
             _ => return Err(damaged("google.protobuf.Timestamp")),
         }
     }
     let time = Timestamp { seconds, nanos: nanos as u32 };
     let is_valid = TIMESTAMP_SECONDS.contains(&seconds) && (0..1_000_000_000).contains(&nanos);
     let Some(count) = time.to_unit(unit).filter(|_| is_valid) else {
-        let Column { name, kind, .. } = column;
+        let ColumnBuilder { name, kind, .. } = column;
         return Err(Error::failed(format!(
             "column '{name}': cannot read {seconds} seconds and {nanos} nanoseconds as {kind}"
         )));
@@ -369,7 +392,7 @@ fn push_timestamp(mut rest: &[u8], unit: TimeUnit, column: &mut Column) -> Resul
     if time.is_finer_than(unit) && column.loss.is_none() {
         let mut text = Vec::new();
         time.write(&mut text, b' ', 0);
-        column.lose(&text, "without its last digits");
+        column.note_lossy_value(&text, "without its last digits");
     }
     column.push(count);
     Ok(())
@@ -381,9 +404,9 @@ fn damaged(message_type: &str) -> Error {
 }
 
 #[cold]
-fn out_of_range(field: &FieldDescriptor, value: i128, column: &Column) -> Error {
-    let (Column { name, kind, .. }, (own, suited)) = (column, type_names(field));
-    match Integer::of(&field.kind()) {
+fn out_of_range(field: &FieldDescriptor, value: i128, column: &ColumnBuilder) -> Error {
+    let (ColumnBuilder { name, kind, .. }, (own, suited)) = (column, type_names(field));
+    match IntegerEncoding::of(&field.kind()) {
         Some((_, min, max)) if value < min || value > max => {
             Error::failed(format!("column '{name}': {value} is out of range for a field of type {own}"))
                 .hint("check that the message was written with this schema")

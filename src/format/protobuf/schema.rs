@@ -9,7 +9,7 @@ use protox::Compiler;
 use protox::file::{ChainFileResolver, DescriptorSetFileResolver, GoogleFileResolver};
 
 use crate::error::{Error, Result};
-use crate::format::binary::distrusting;
+use crate::format::binary::catch_library_panic;
 
 /// Reads a `.proto` file, or under any other name a descriptor set. Google's well-known types are built in.
 pub(super) fn load(path: &Path) -> Result<DescriptorPool> {
@@ -17,7 +17,7 @@ pub(super) fn load(path: &Path) -> Result<DescriptorPool> {
     // The compiler gives the file, line and column only in its debug form.
     let invalid = |error: protox::Error| Error::invalid(format!("{error:?}"));
     let bytes = std::fs::read(path).map_err(unreadable)?;
-    distrusting(path.display(), || {
+    catch_library_panic(path.display(), || {
         let (mut compiler, files) = if path.extension().is_some_and(|extension| extension == "proto") {
             // Imports are often written from the root of a tree of packages, which is some folder above.
             let path = std::path::absolute(path).map_err(unreadable)?;

@@ -8,7 +8,7 @@ const MAX_GROUP_DEPTH: u32 = 100;
 
 /// One occurrence of a field in a message.
 #[derive(Clone, Copy)]
-pub(super) struct Item {
+pub(super) struct WireField {
     pub number: u32,
     pub wire_type: WireType,
     /// The bits of a number, or the length of any other value.
@@ -17,7 +17,7 @@ pub(super) struct Item {
     from_end: usize,
 }
 
-impl Item {
+impl WireField {
     pub const EMPTY: Self = Self { number: 0, wire_type: WireType::Varint, word: 0, from_end: 0 };
 
     /// Takes the next item from the rest of a message.
@@ -100,7 +100,7 @@ fn read_group(start: &[u8], group: u32, depth: u32) -> Option<(u64, &[u8])> {
         let length = (start.len() - rest.len()) as u64;
         match read_key(&mut rest)? {
             (number, WireType::EndGroup) => return (number == group).then_some((length, rest)),
-            (number, wire_type) => Item::read_value(&mut rest, number, wire_type, depth)?,
+            (number, wire_type) => WireField::read_value(&mut rest, number, wire_type, depth)?,
         };
     }
 }

@@ -10,21 +10,23 @@ use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
 use hashbrown::HashMap;
 
-use super::binding::{Binding, Conversion, Integer, Message, TIMESTAMP_SECONDS, closed_enum, wire_type};
+use super::binding::{
+    Conversion, FieldBinding, IntegerEncoding, MessageBinding, TIMESTAMP_SECONDS, closed_enum, wire_type,
+};
 use super::wire::{WireType, write_delimited, write_key, write_number};
 use crate::error::{Error, Result};
 use crate::format::decoder::excerpt;
-use crate::format::encoder::{Layout, RowWriter};
+use crate::format::encoder::{RowEncoder, RowWriter};
 use crate::message::Batch;
 use crate::text::Timestamp;
 
-pub(super) struct Messages {
-    pub message: Message,
+pub(super) struct ProtobufEncoder {
+    pub message: MessageBinding,
     /// What stands for a NULL string in an array or a map.
     pub null_string: String,
 }
 
-impl Layout for Messages {
+impl RowEncoder for ProtobufEncoder {
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a> {
         let writer = MessageWriter::new(&self.message, &batch.columns, &self.null_string);
         Box::new(move |out, row| writer.write(out, row))
@@ -39,21 +41,21 @@ struct MessageWriter<'a> {
 }
 
 struct FieldWriter<'a> {
-    binding: &'a Binding,
+    binding: &'a FieldBinding,
     number: u32,
     wire_type: WireType,
-    shape: Shape<'a>,
+    shape: FieldCardinality<'a>,
     nulls: Option<&'a NullBuffer>,
     /// The index in the message's `oneofs`.
     oneof: Option<usize>,
     /// The column's own values, or the elements of its arrays or maps.
-    values: Values<'a>,
+    values: FieldValues<'a>,
     value_nulls: Option<&'a NullBuffer>,
     /// What stands for a NULL element, if it is a number and if it is not.
     null_element: (u64, Vec<u8>),
 }
 
-enum Shape<'a> {
+enum FieldCardinality<'a> {
     /// It is written unless it is NULL.
     Optional,
     /// It is written unless it is NULL or has its default.
@@ -66,7 +68,7 @@ enum Shape<'a> {
     Packed(&'a [i32]),
 }
 
-enum Values<'a> {
+enum FieldValues<'a> {
     /// Gives a number's bits on the wire.
     Numbers(Box<dyn Fn(usize) -> Result<u64> + 'a>),
     Bytes(&'a [i32], &'a [u8]),
@@ -75,7 +77,7 @@ enum Values<'a> {
 }
 
 impl<'a> MessageWriter<'a> {
-    fn new(message: &'a Message, columns: &'a [ArrayRef], null_string: &str) -> Self {
+    fn new(message: &'a MessageBinding, columns: &'a [ArrayRef], null_string: &str) -> Self {
         let pairs = message.bindings.iter().zip(columns);
         let mut fields: Vec<_> =
             pairs.map(|(binding, column)| FieldWriter::new(binding, column, null_string)).collect();
@@ -113,23 +115,34 @@ impl<'a> MessageWriter<'a> {
 }
 
 impl<'a> FieldWriter<'a> {
-    fn new(binding: &'a Binding, column: &'a ArrayRef, null_string: &str) -> Self {
+    fn new(binding: &'a FieldBinding, column: &'a ArrayRef, null_string: &str) -> Self {
         let field = &binding.field;
         let (shape, values): (_, &dyn Array) = if field.is_map() {
-            (Shape::Repeated(column.as_map().value_offsets()), column.as_map().entries())
+            (FieldCardinality::Repeated(column.as_map().value_offsets()), column.as_map().entries())
         } else if field.is_list() {
             let (offsets, values) =
                 (column.as_list::<i32>().value_offsets(), column.as_list::<i32>().values());
             (
-                if field.is_packed() { Shape::Packed(offsets) } else { Shape::Repeated(offsets) },
+                if field.is_packed() {
+                    FieldCardinality::Packed(offsets)
+                } else {
+                    FieldCardinality::Repeated(offsets)
+                },
                 values.as_ref(),
             )
         } else if field.parent_message().is_map_entry() {
-            (Shape::EntryPart, column.as_ref())
+            (FieldCardinality::EntryPart, column.as_ref())
         } else if field.is_required() {
-            (Shape::Required, column.as_ref())
+            (FieldCardinality::Required, column.as_ref())
         } else {
-            (if field.supports_presence() { Shape::Optional } else { Shape::Implicit }, column.as_ref())
+            (
+                if field.supports_presence() {
+                    FieldCardinality::Optional
+                } else {
+                    FieldCardinality::Implicit
+                },
+                column.as_ref(),
+            )
         };
         Self {
             binding,
@@ -138,7 +151,7 @@ impl<'a> FieldWriter<'a> {
             shape,
             nulls: column.nulls(),
             oneof: None,
-            values: Values::new(binding, values, null_string),
+            values: FieldValues::new(binding, values, null_string),
             value_nulls: values.nulls(),
             null_element: match binding.conversion {
                 Conversion::String => (0, null_string.into()),
@@ -151,11 +164,13 @@ impl<'a> FieldWriter<'a> {
     fn write(&self, out: &mut Vec<u8>, row: usize) -> Result<()> {
         let elements = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
         match (&self.shape, &self.values) {
-            (Shape::EntryPart, _) => self.write_value(out, row),
-            (Shape::Required, _) if is_null(self.nulls, row) => Err(self.null_in_required()),
+            (FieldCardinality::EntryPart, _) => self.write_value(out, row),
+            (FieldCardinality::Required, _) if is_null(self.nulls, row) => Err(self.null_in_required()),
             _ if is_null(self.nulls, row) => Ok(()),
-            (Shape::Implicit, values) if values.is_zero(row) => Ok(()),
-            (Shape::Packed(offsets), Values::Numbers(word)) if !elements(offsets).is_empty() => {
+            (FieldCardinality::Implicit, values) if values.is_zero(row) => Ok(()),
+            (FieldCardinality::Packed(offsets), FieldValues::Numbers(word))
+                if !elements(offsets).is_empty() =>
+            {
                 write_key(out, self.number, WireType::LengthDelimited);
                 write_delimited(out, |out| {
                     for index in elements(offsets) {
@@ -166,7 +181,7 @@ impl<'a> FieldWriter<'a> {
                     Ok(())
                 })
             }
-            (Shape::Packed(offsets) | Shape::Repeated(offsets), _) => {
+            (FieldCardinality::Packed(offsets) | FieldCardinality::Repeated(offsets), _) => {
                 elements(offsets).try_for_each(|index| self.write_value(out, index))
             }
             _ => self.write_value(out, row),
@@ -178,10 +193,10 @@ impl<'a> FieldWriter<'a> {
         let is_null = is_null(self.value_nulls, index);
         write_key(out, self.number, self.wire_type);
         match &self.values {
-            Values::Numbers(word) => {
+            FieldValues::Numbers(word) => {
                 write_number(out, if is_null { self.null_element.0 } else { word(index)? }, self.wire_type);
             }
-            Values::Bytes(offsets, all) => {
+            FieldValues::Bytes(offsets, all) => {
                 let bytes = if is_null {
                     &self.null_element.1[..]
                 } else {
@@ -190,7 +205,7 @@ impl<'a> FieldWriter<'a> {
                 write_number(out, bytes.len() as u64, WireType::Varint);
                 out.extend_from_slice(bytes);
             }
-            Values::Timestamps(counts, unit) => {
+            FieldValues::Timestamps(counts, unit) => {
                 let time = Timestamp::from_unit(if is_null { 0 } else { counts[index] }, *unit);
                 if !TIMESTAMP_SECONDS.contains(&time.seconds) {
                     return Err(unfit(self.binding, "a time outside the years 1 to 9999"));
@@ -204,12 +219,13 @@ impl<'a> FieldWriter<'a> {
                     }
                 });
             }
-            Values::Messages(inner) => {
+            FieldValues::Messages(inner) => {
                 let write = |out: &mut Vec<u8>| {
                     if !is_null {
                         return inner.write(out, index);
                     }
-                    let required = inner.fields.iter().find(|field| matches!(field.shape, Shape::Required));
+                    let required =
+                        inner.fields.iter().find(|field| matches!(field.shape, FieldCardinality::Required));
                     required.map_or(Ok(()), |field| Err(field.null_in_required()))
                 };
                 if self.wire_type == WireType::StartGroup {
@@ -225,13 +241,13 @@ impl<'a> FieldWriter<'a> {
 
     #[cold]
     fn null_in_required(&self) -> Error {
-        let Binding { column, field, .. } = self.binding;
+        let FieldBinding { column, field, .. } = self.binding;
         Error::failed(format!("column '{column}' is NULL, but the field {} is required", field.full_name()))
     }
 }
 
-impl<'a> Values<'a> {
-    fn new(binding: &'a Binding, array: &'a dyn Array, null_string: &str) -> Self {
+impl<'a> FieldValues<'a> {
+    fn new(binding: &'a FieldBinding, array: &'a dyn Array, null_string: &str) -> Self {
         match &binding.conversion {
             Conversion::Boolean => {
                 let values = array.as_boolean();
@@ -285,9 +301,9 @@ impl<'a> Values<'a> {
     }
 
     fn integers<T: ArrowNativeType + Into<i128>>(
-        binding: &'a Binding,
+        binding: &'a FieldBinding,
         array: &dyn Array,
-        integer: Integer,
+        integer: IntegerEncoding,
         range: &'a RangeInclusive<i128>,
     ) -> Self {
         let (values, closed_enum) = (primitives::<T>(array), closed_enum(&binding.field));
@@ -314,6 +330,6 @@ fn is_null(nulls: Option<&NullBuffer>, index: usize) -> bool {
 }
 
 #[cold]
-fn unfit(binding: &Binding, value: &str) -> Error {
+fn unfit(binding: &FieldBinding, value: &str) -> Error {
     Error::failed(format!("column '{}': cannot write {value} as {:?}", binding.column, binding.field.kind()))
 }

@@ -137,8 +137,8 @@ fn the_records_around_a_bad_one_stay_and_its_letter_has_the_tables_columns() {
     let table = Table::new("avro", "", &[array(Kind::Int), Kind::STRING]);
     let decoded = table.first_batch(&file(&schema, &records));
     assert_eq!(table.spell(&decoded.batch), [r#"{"a":[1,2],"b":"p"}"#, r#"{"a":[1,2],"b":"s"}"#]);
-    assert_eq!((&decoded.origins[..], decoded.bad.len()), (&[0, 3][..], 2));
-    let letter: Value = decoded.bad[0].values.as_ref().unwrap().parse().unwrap();
+    assert_eq!((&decoded.origins[..], decoded.bad_records.len()), (&[0, 3][..], 2));
+    let letter: Value = decoded.bad_records[0].values.as_ref().unwrap().parse().unwrap();
     assert_eq!(letter, json!({"a": ["1", "two"], "b": "q"}));
 }
 

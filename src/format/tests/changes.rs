@@ -99,7 +99,7 @@ fn without_a_schema_only_an_option_gives_a_unit() {
     );
     for options in ["fields.b.unit=days", "fields.a.scale=2"] {
         let table = Table::new("debezium-json", options, &[Kind::Date]);
-        assert!(table.decode(Content::Text("".into())).unwrap_err().to_string().contains("option"));
+        assert!(table.decode(RawContent::Text("".into())).unwrap_err().to_string().contains("option"));
     }
 }
 

@@ -6,7 +6,7 @@ use rand::prelude::*;
 
 use super::properties::{object, seeds};
 use super::*;
-use crate::message::{Bookmark, Pieces, Seekable};
+use crate::message::{ContainerReader, SeekableFile, SplitOffset};
 
 const FORMATS: [(&str, &str); 10] = [
     ("avro", "codec=null"),
@@ -30,7 +30,7 @@ pub(super) fn every_kind() -> Vec<Kind> {
     kinds
 }
 
-pub(super) fn on_disk(bytes: &[u8]) -> Box<dyn Seekable> {
+pub(super) fn on_disk(bytes: &[u8]) -> Box<dyn SeekableFile> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
     Box::new(file)
@@ -39,7 +39,7 @@ pub(super) fn on_disk(bytes: &[u8]) -> Box<dyn Seekable> {
 impl Table {
     pub(super) fn parse(&self, json: String) -> Batch {
         let mut decoder = format("json", "").unwrap().decoder(&self.fields, &self.columns).unwrap();
-        decoder.decode(&raw(1, Content::Text(json.into()))).unwrap().batch
+        decoder.decode(&raw(1, RawContent::Text(json.into()))).unwrap().batch
     }
 
     pub(super) fn random(&self, rng: &mut StdRng, rows: usize) -> Batch {
@@ -53,18 +53,18 @@ impl Table {
         [batches.iter().flat_map(add).collect(), packer.finish().unwrap()].concat()
     }
 
-    fn open(&self, bytes: &[u8], start: Bookmark) -> Result<Pieces> {
+    fn open(&self, bytes: &[u8], start: SplitOffset) -> Result<ContainerReader> {
         let split = Arc::new(SplitInfo::new("in".to_owned(), Vec::new()));
         self.format.container(&self.fields, &self.columns)?.unwrap().open(on_disk(bytes), split, start, 1)
     }
 
-    pub(super) fn first_batch(&self, bytes: &[u8]) -> Decoded {
-        let raw = self.open(bytes, Bookmark::default()).unwrap()().unwrap().unwrap();
+    pub(super) fn first_batch(&self, bytes: &[u8]) -> DecodedBatch {
+        let raw = self.open(bytes, SplitOffset::default()).unwrap()().unwrap().unwrap();
         self.format.decoder(&self.fields, &self.columns).unwrap().decode(&raw).unwrap()
     }
 
     /// Each raw batch's rows, and its bookmark.
-    fn pieces(&self, bytes: &[u8], start: Bookmark) -> Result<Vec<(Batch, Bookmark)>> {
+    fn pieces(&self, bytes: &[u8], start: SplitOffset) -> Result<Vec<(Batch, SplitOffset)>> {
         let mut next = self.open(bytes, start)?;
         let (mut decoder, mut pieces) = (self.format.decoder(&self.fields, &self.columns)?, Vec::new());
         while let Some(raw) = next()? {
@@ -74,7 +74,7 @@ impl Table {
     }
 
     pub(super) fn unpack(&self, bytes: &[u8]) -> Result<Vec<String>, String> {
-        let pieces = self.pieces(bytes, Bookmark::default()).map_err(|error| error.to_string())?;
+        let pieces = self.pieces(bytes, SplitOffset::default()).map_err(|error| error.to_string())?;
         Ok(pieces.iter().flat_map(|(batch, _)| self.spell(batch)).collect())
     }
 }
@@ -107,13 +107,13 @@ fn reading_resumes_at_any_bookmark() {
         let batch = |rows| table.parse((0..rows).map(|n| format!("{{\"a\":{n},\"b\":[{n},1]}}\n")).collect());
         let written = [batch(rows), batch(10)];
         let file = table.pack(&written);
-        let all = table.pieces(&file, Bookmark::default()).unwrap();
+        let all = table.pieces(&file, SplitOffset::default()).unwrap();
         let batches: Vec<_> = all.iter().map(|(batch, _)| batch.clone()).collect();
         assert_eq!(Batch::concat(&batches).unwrap().columns, Batch::concat(&written).unwrap().columns);
         assert!(all.len() > 2);
-        for (index, (_, bookmark)) in all.iter().enumerate() {
-            let rest = table.pieces(&file, *bookmark).unwrap();
-            let seen = |(batch, next): &(Batch, Bookmark)| (batch.columns.clone(), *next);
+        for (index, (_, split_offset)) in all.iter().enumerate() {
+            let rest = table.pieces(&file, *split_offset).unwrap();
+            let seen = |(batch, next): &(Batch, SplitOffset)| (batch.columns.clone(), *next);
             assert!(rest.iter().map(seen).eq(all[index + 1..].iter().map(seen)), "{name} {index}");
         }
     }
@@ -133,7 +133,7 @@ fn damage_gives_rows_or_an_error_with_its_place() {
                 0 => file[at..].iter_mut().take(4).for_each(|byte| *byte = 0xfe),
                 _ => file[at] = rng.random(),
             }
-            match table.pieces(&file, Bookmark::default()) {
+            match table.pieces(&file, SplitOffset::default()) {
                 // Avro cannot tell a file that is cut between two blocks.
                 Ok(pieces) => assert!(!cut_short || name == "avro" && pieces.is_empty()),
                 Err(error) => assert!(error.to_string().starts_with("in, "), "{error}"),
@@ -201,7 +201,7 @@ fn bare_avro_messages_have_the_tables_schema() {
     assert_eq!(messages.value(0), b"\x02\x04hi\x03");
     let received = table.receive(&[Some(b"\x02\x04hi\x03"), None, Some(b"\x00\x02")]);
     assert_eq!(received.unwrap(), r#"{"a":"hi","b":-2} {"a":null,"b":1}"#);
-    let messages = raw(1, Content::Records(BinaryArray::from_opt_vec(vec![None, Some(b"\x00\x02")])));
+    let messages = raw(1, RawContent::Records(BinaryArray::from_opt_vec(vec![None, Some(b"\x00\x02")])));
     assert_eq!(table.format.decoder(&table.fields, &[]).unwrap().decode(&messages).unwrap().origins, [1]);
     assert!(table.receive(&[None, Some(b"\x02\x7eh")]).unwrap_err().starts_with("in, record 2: "));
     let table = Table { ignores: true, ..table };

@@ -22,7 +22,7 @@ fn assert_refused(table: &Table, file: &str, words: &[&str]) {
 
 fn warning(table: &Table, file: &str) -> String {
     let mut split = SplitInfo::new("in".to_owned(), Vec::new());
-    table.format.framer(&table.fields).settle(file.as_bytes(), true, &mut split).unwrap();
+    table.format.framer(&table.fields).detect_layout(file.as_bytes(), true, &mut split).unwrap();
     split.detected.warning.unwrap_or_default()
 }
 

@@ -106,7 +106,7 @@ fn raw_values_are_read_and_written_back() {
     ] {
         let table = Table::new("raw", options, &[kind]);
         assert_eq!(table.receive(&[Some(bytes), None]).unwrap(), format!(r#"{{"a":{value}}} {{"a":null}}"#));
-        let batch = table.decode(Content::Records(vec![bytes].into())).unwrap();
+        let batch = table.decode(RawContent::Records(vec![bytes].into())).unwrap();
         assert_eq!(table.write(&batch), [bytes, b"\n"].concat());
     }
     assert!(Table::new("raw", "", &[Kind::STRING]).read(b"ok\n\xe9").unwrap_err().starts_with("in, line 2"));
@@ -122,7 +122,7 @@ fn debezium_changes() {
         {"before":{},"op":"d"}"#;
     assert_eq!(table.rows(file), r#"+I{"a":1} -U{"a":1} +U{"a":2} -D{"a":null}"#);
     assert!(table.read(file).unwrap().first_bad.unwrap().contains("REPLICA IDENTITY FULL"));
-    let written = table.write(&table.decode(Content::Text(file.into())).unwrap());
+    let written = table.write(&table.decode(RawContent::Text(file.into())).unwrap());
     assert_eq!(table.rows(written), r#"+I{"a":1} -D{"a":1} +I{"a":2} -D{"a":null}"#);
 
     let wrapped = r#"{"schema":{},"payload":{"after":{"a":1},"op":"c"}}"#;

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use arrow::array::BinaryArray;
 
 use super::*;
-use crate::config::{Options, Setting};
-use crate::message::{Batch, Content, Decoded, Raw, SplitInfo};
+use crate::config::{OptionValue, Options};
+use crate::message::{Batch, DecodedBatch, RawBatch, RawContent, SplitInfo};
 use crate::types::Kind;
 
 mod avro;
@@ -37,14 +37,16 @@ struct Outcome {
 }
 
 /// The first bad record, with its place.
-fn first_bad(raw: &Raw, decoded: &Decoded) -> Option<Error> {
-    decoded.bad.first().map(|bad| bad.fault.clone().within(raw.place(bad.at.start)))
+fn first_bad(raw: &RawBatch, decoded: &DecodedBatch) -> Option<Error> {
+    decoded.bad_records.first().map(|bad| bad.error.clone().context(raw.describe_record(bad.at.start)))
 }
 
 /// `options` are `key=value`, without the format's name, and separated by spaces.
 fn format(name: &str, options: &str) -> Result<Arc<dyn Format>> {
     let options: Options = (options.split(' ').filter_map(|option| option.split_once('=')))
-        .map(|(key, text)| (format!("{name}.{key}"), Setting { text: text.to_owned(), ..Setting::default() }))
+        .map(|(key, text)| {
+            (format!("{name}.{key}"), OptionValue { text: text.to_owned(), ..OptionValue::default() })
+        })
         .collect();
     let mut reader = OptionReader::new(&options);
     let format = by_name(name, &mut reader, None, Zone::UTC, Path::new("src/format/tests"))?;
@@ -64,8 +66,8 @@ fn map(value: Kind) -> Kind {
     Kind::Map(Box::new(Kind::STRING.nullable()), Box::new(value.nullable()))
 }
 
-fn raw(first: u64, content: Content) -> Raw {
-    Raw {
+fn raw(first: u64, content: RawContent) -> RawBatch {
+    RawBatch {
         next: Default::default(),
         split: Arc::new(SplitInfo::new("in".to_owned(), Vec::new())),
         first,
@@ -84,11 +86,11 @@ impl Table {
         }
     }
 
-    fn decode(&self, content: Content) -> Result<Batch> {
+    fn decode(&self, content: RawContent) -> Result<Batch> {
         Ok(self.judge(self.format.decoder(&self.fields, &self.columns)?.as_mut(), &raw(1, content))?.batch)
     }
 
-    fn judge(&self, decoder: &mut dyn Decoder, raw: &Raw) -> Result<Decoded> {
+    fn judge(&self, decoder: &mut dyn Decoder, raw: &RawBatch) -> Result<DecodedBatch> {
         let decoded = decoder.decode(raw)?;
         first_bad(raw, &decoded).filter(|_| !self.ignores).map_or(Ok(decoded), Err)
     }
@@ -103,7 +105,7 @@ impl Table {
     fn read_by(&self, mut file: &[u8], step: usize) -> Result<Outcome, String> {
         let (mut framer, mut split) =
             (self.format.framer(&self.fields), SplitInfo::new("in".to_owned(), Vec::new()));
-        let start = framer.settle(file, true, &mut split).map_err(|e| e.to_string())?.unwrap();
+        let start = framer.detect_layout(file, true, &mut split).map_err(|e| e.to_string())?.unwrap();
         let split = Arc::new(split);
         let lines =
             |text: &[u8]| text.iter().filter(|&&byte| byte == split.detected.line_end()).count() as u64;
@@ -117,10 +119,10 @@ impl Table {
             if held >= file.len() {
                 framer.finish(&mut text);
             }
-            let raw = Raw { split: split.clone(), ..raw(line, Content::Text(text.into())) };
+            let raw = RawBatch { split: split.clone(), ..raw(line, RawContent::Text(text.into())) };
             let decoded = self.judge(decoder.as_mut(), &raw).map_err(|e| e.to_string())?;
             outcome.rows.extend(self.spell(&decoded.batch));
-            outcome.bad += decoded.bad.len() as u64;
+            outcome.bad += decoded.bad_records.len() as u64;
             outcome.first_bad =
                 outcome.first_bad.or(first_bad(&raw, &decoded).map(|error| error.to_string()));
             line += lines(&file[..cut]);
@@ -138,7 +140,7 @@ impl Table {
     }
 
     fn receive(&self, messages: &[Option<&[u8]>]) -> Result<String, String> {
-        let batch = self.decode(Content::Records(BinaryArray::from(messages.to_vec())));
+        let batch = self.decode(RawContent::Records(BinaryArray::from(messages.to_vec())));
         batch.map(|batch| self.spell(&batch).join(" ")).map_err(|error| error.to_string())
     }
 
@@ -154,6 +156,7 @@ impl Table {
             columns: self.columns.clone(),
             ignores: false,
         };
-        String::from_utf8(self.write(&json.decode(Content::Text(rows.to_owned().into())).unwrap())).unwrap()
+        String::from_utf8(self.write(&json.decode(RawContent::Text(rows.to_owned().into())).unwrap()))
+            .unwrap()
     }
 }

@@ -38,7 +38,10 @@ fn a_value_that_does_not_fit_is_a_bad_record() {
         let table = Table::new("parquet", "", std::slice::from_ref(&kind));
         let decoded = table.first_batch(&file(values));
         assert_eq!(table.spell(&decoded.batch), [format!(r#"{{"a":{good}}}"#)], "{kind}");
-        assert!(decoded.bad[0].fault.to_string().starts_with("column 'a': a value does not fit"), "{kind}");
+        assert!(
+            decoded.bad_records[0].error.to_string().starts_with("column 'a': a value does not fit"),
+            "{kind}"
+        );
     }
 }
 
@@ -52,8 +55,8 @@ fn an_int96_never_wraps() {
     assert_eq!(table(6).unpack(&file).unwrap(), rows);
     let decoded = table(9).first_batch(&file);
     assert_eq!(table(9).spell(&decoded.batch), [good]);
-    assert!(decoded.bad[0].fault.to_string().contains("9999-12-31 00:00:00 is out of range"));
-    assert!(decoded.bad[1].values.as_ref().unwrap().contains(r#""b":"0001-01-01 00:00:00""#));
+    assert!(decoded.bad_records[0].error.to_string().contains("9999-12-31 00:00:00 is out of range"));
+    assert!(decoded.bad_records[1].values.as_ref().unwrap().contains(r#""b":"0001-01-01 00:00:00""#));
     assert!(
         Table::new("parquet", "", &[array(Kind::BYTES)]).unpack(&file).unwrap_err().contains("the data has")
     );

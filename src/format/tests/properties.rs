@@ -85,9 +85,9 @@ fn what_is_written_is_read_back() {
         let (table, source) = (Table::new(name, options, kinds), Table::new("json", "", kinds));
         for mut rng in seeds(20) {
             let file: String = (0..20).map(|_| format!("{}\n", object(&mut rng, &table.fields))).collect();
-            let batch = source.decode(Content::Text(file.into())).unwrap();
+            let batch = source.decode(RawContent::Text(file.into())).unwrap();
             let messages = table.format.encoder(&table.fields).unwrap().messages(&batch).unwrap();
-            for content in [Content::Text(table.write(&batch).into()), Content::Records(messages)] {
+            for content in [RawContent::Text(table.write(&batch).into()), RawContent::Records(messages)] {
                 assert_eq!(table.decode(content).unwrap().columns, batch.columns, "{name} {options}");
             }
         }
@@ -186,7 +186,7 @@ fn json_agrees_with_serde_on_valid_and_damaged_records() {
             if rng.random() {
                 damage(&mut rng, &mut record);
             }
-            let ours = decoder.decode(&raw(2, Content::Text(record.clone().into()))).unwrap();
+            let ours = decoder.decode(&raw(2, RawContent::Text(record.clone().into()))).unwrap();
             let shown = record.escape_ascii();
             match serde_json::from_slice::<Value>(&record) {
                 Ok(theirs) => {
@@ -198,7 +198,7 @@ fn json_agrees_with_serde_on_valid_and_damaged_records() {
                     if ["out of range", "control character"]
                         .iter()
                         .any(|why| error.to_string().contains(why)) => {}
-                Err(_) => assert_eq!(ours.bad.len(), 1, "{shown}"),
+                Err(_) => assert_eq!(ours.bad_records.len(), 1, "{shown}"),
             }
         }
     }

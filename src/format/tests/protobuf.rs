@@ -55,7 +55,8 @@ fn read(table: &Table, message: &[u8]) -> String {
 /// Writes a row that is given as JSON.
 fn write(table: &Table, row: &str) -> Result<Vec<u8>, String> {
     let mut decoder = format("json", "").unwrap().decoder(&table.fields, &table.columns).unwrap();
-    let batch = table.judge(decoder.as_mut(), &raw(1, Content::Text(row.to_owned().into()))).unwrap().batch;
+    let batch =
+        table.judge(decoder.as_mut(), &raw(1, RawContent::Text(row.to_owned().into()))).unwrap().batch;
     let messages = table.format.encoder(&table.fields).and_then(|encoder| encoder.messages(&batch));
     messages.map(|messages| messages.value(0).to_vec()).map_err(|error| error.to_string())
 }
@@ -167,7 +168,7 @@ fn random_messages_are_read_and_written_as_another_codec_has_them() {
             decoded.map(|message| expected_row(&message.unwrap(), &fields, all_defaults)).collect()
         };
         let messages = BinaryArray::from_iter_values((0..12).map(|_| random_bytes(&mut rng, &descriptor)));
-        let batch = table.decode(Content::Records(messages.clone())).unwrap();
+        let batch = table.decode(RawContent::Records(messages.clone())).unwrap();
         let read: Vec<Json> = table.spell(&batch).iter().map(|row| row.parse().unwrap()).collect();
         assert_eq!(read, rows(&messages));
 
@@ -191,13 +192,13 @@ fn a_damaged_message_is_one_bad_record_and_leaves_its_neighbours_alone() {
         }
         damaged.truncate(rng.random_range(0..2 * sound.len()));
         let messages = BinaryArray::from_iter_values([&sound, &damaged, &sound]);
-        let decoded = decoder.decode(&raw(0, Content::Records(messages))).unwrap();
+        let decoded = decoder.decode(&raw(0, RawContent::Records(messages))).unwrap();
         decoded.batch.columns.iter().for_each(|column| column.to_data().validate_full().unwrap());
         let (rows, alone) = (table.spell(&decoded.batch), read(&table, &sound));
         assert_eq!([&rows[0], &rows[rows.len() - 1]], [&alone, &alone]);
-        assert_eq!(rows.len() + decoded.bad.len(), 3);
-        assert!(decoded.bad.iter().all(|record| record.at == (1..2)));
-        bad += decoded.bad.len();
+        assert_eq!(rows.len() + decoded.bad_records.len(), 3);
+        assert!(decoded.bad_records.iter().all(|record| record.at == (1..2)));
+        bad += decoded.bad_records.len();
     }
     assert!(bad > 100, "{bad}");
 }
@@ -302,9 +303,10 @@ fn timestamps_are_read_and_written() {
     }
     let coarse = table(PROTO3, "", "`at` TIMESTAMP(3)");
     let mut decoder = coarse.format.decoder(&coarse.fields, &[0]).unwrap();
-    let decoded = decoder.decode(&raw(0, Content::Records(BinaryArray::from_iter_values([bytes])))).unwrap();
+    let decoded =
+        decoder.decode(&raw(0, RawContent::Records(BinaryArray::from_iter_values([bytes])))).unwrap();
     assert_eq!(coarse.spell(&decoded.batch), [r#"{"at":"1969-12-31 23:59:59.123"}"#]);
-    assert_says(&decoded.remarks[0].text, "without its last digits");
+    assert_says(&decoded.decode_warnings[0].text, "without its last digits");
 }
 
 #[test]
@@ -387,7 +389,7 @@ fn find(folder: &Path, file: Option<&str>, name: &str) -> Result<()> {
     let options = [("protobuf.schema-file", file), ("protobuf.message-class-name", Some(name))];
     let options: Options = (options.into_iter())
         .filter_map(|(key, text)| {
-            Some((key.to_owned(), Setting { text: text?.to_owned(), ..Setting::default() }))
+            Some((key.to_owned(), OptionValue { text: text?.to_owned(), ..OptionValue::default() }))
         })
         .collect();
     let format = by_name("protobuf", &mut OptionReader::new(&options), None, Zone::UTC, folder)?;

@@ -78,7 +78,7 @@ fn a_schema_is_registered_and_fetched_once_and_only_when_needed() {
     assert!(requests.lock().is_empty());
     for mut rng in seeds(5) {
         let batch = table.random(&mut rng, 20);
-        let messages = Content::Records(encoder.messages(&batch).unwrap());
+        let messages = RawContent::Records(encoder.messages(&batch).unwrap());
         assert_eq!(table.decode(messages).unwrap().columns, batch.columns);
     }
     let expected =
@@ -221,7 +221,7 @@ fn a_failure_names_the_registry_and_no_secret() {
         ),
         (format!("url=me:hunter2@{broken}"), "it is not a URL".to_owned()),
     ] {
-        let message = Content::Records(BinaryArray::from_vec(vec![b"\0\0\0\0\0"]));
+        let message = RawContent::Records(BinaryArray::from_vec(vec![b"\0\0\0\0\0"]));
         let table = |format| Table { format, fields: fields(&[Kind::Int]), columns: vec![0], ignores: true };
         let error = format("avro-confluent", &options).and_then(|format| table(format).decode(message));
         let error = error.unwrap_err().to_string();
@@ -240,7 +240,7 @@ fn tls_checks_the_registry_and_shows_it_the_clients_certificate() {
     let trust = store("trust", server.cert.pem());
     let key = store("key", client.signing_key.serialize_pem() + &client.cert.pem());
 
-    let provider = crate::config::cryptography();
+    let provider = crate::config::crypto_provider();
     let mut clients = RootCertStore::empty();
     clients.add(client.cert.der().clone()).unwrap();
     let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone()).build();

@@ -6,7 +6,7 @@ use super::*;
 fn read(options: &[(&str, &str)], kind: &Kind, text: &str) -> Result<(String, String), String> {
     let [json, csv] =
         [("json", format!("{{\"a\":\"{text}\"}}")), ("csv", format!("\"{text}\""))].map(|(name, record)| {
-            let setting = |text: &str| Setting { text: text.to_owned(), ..Setting::default() };
+            let setting = |text: &str| OptionValue { text: text.to_owned(), ..OptionValue::default() };
             let options: Options =
                 options.iter().map(|(key, text)| (format!("{name}.{key}"), setting(text))).collect();
             let format =
@@ -22,10 +22,10 @@ fn read(options: &[(&str, &str)], kind: &Kind, text: &str) -> Result<(String, St
 fn remarked(table: &Table, file: String) -> Result<(String, String), String> {
     let mut decoder = table.format.decoder(&table.fields, &table.columns).unwrap();
     let decoded =
-        table.judge(decoder.as_mut(), &raw(2, Content::Text(file.into()))).map_err(|e| e.to_string())?;
+        table.judge(decoder.as_mut(), &raw(2, RawContent::Text(file.into()))).map_err(|e| e.to_string())?;
     let row = table.spell(&decoded.batch).remove(0);
-    let remarks = decoded.remarks.iter().map(|remark| &*remark.text);
-    Ok((row[5..row.len() - 1].trim_matches('"').to_owned(), remarks.collect()))
+    let decode_warnings = decoded.decode_warnings.iter().map(|decode_warning| &*decode_warning.text);
+    Ok((row[5..row.len() - 1].trim_matches('"').to_owned(), decode_warnings.collect()))
 }
 
 fn exactly(value: &str) -> Result<(String, String), String> {
@@ -121,8 +121,11 @@ fn a_value_that_is_more_precise_than_its_column_is_narrowed_and_remarked_on() {
         (Kind::Timestamp(3), "2024-05-21T02:00Z", "2024-05-21T02:00+02", "2024-05-21 00:00:00"),
     ] {
         assert_eq!(read(&[], &kind, exact).unwrap().1, "", "{exact}");
-        let (read, remark) = read(&[], &kind, lossy).unwrap();
-        assert!(read == value && remark.contains(&format!("'{lossy}' was read")), "{lossy}: {read} {remark}");
+        let (read, decode_warning) = read(&[], &kind, lossy).unwrap();
+        assert!(
+            read == value && decode_warning.contains(&format!("'{lossy}' was read")),
+            "{lossy}: {read} {decode_warning}"
+        );
     }
     let table = Table::new("json", "", &[Kind::Int]);
     assert_eq!(remarked(&table, r#"{"a":3.0}"#.to_owned()), exactly("3"));

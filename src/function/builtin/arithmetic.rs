@@ -4,11 +4,11 @@ use datafusion_expr::Operator;
 
 use crate::config::Zone;
 use crate::error::Result;
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::coercion::common_kind;
-use crate::function::decimal::{self, nonzero, shape};
-use crate::function::expr::{Body, Expr, Node};
-use crate::function::timeline::{DAY, Timeline, add_millis, add_months};
+use crate::function::decimal::{self, nonzero, precision_and_scale};
+use crate::function::expr::{Expr, ExprNode, FunctionBody};
+use crate::function::temporal::{DAY, TemporalType, add_millis, add_months};
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[
@@ -20,48 +20,55 @@ pub(super) const ALL: &[Builtin] = &[
     ("MOD", |c| binary(c, "%")),
 ];
 
-fn sign(mut c: Call) -> Result<Expr> {
+fn sign(mut c: CallBuilder) -> Result<Expr> {
     let [kind] = c.kinds()?;
     c.require(kind.is_numeric() || matches!(kind, Kind::Months | Kind::Millis))?;
     match kind {
         _ if c.name == "+" => Ok(c.args.remove(0)),
-        Kind::Float | Kind::Double => c.gives(kind, rows!(|value: f64| -value)),
-        _ => c.gives(kind, rows!(|value: i128| -value)),
+        Kind::Float | Kind::Double => c.returns_unchecked(kind, rows!(|value: f64| -value)),
+        _ => c.returns_unchecked(kind, rows!(|value: i128| -value)),
     }
 }
 
-pub(super) fn binary(mut c: Call, operator: &str) -> Result<Expr> {
+pub(super) fn binary(mut c: CallBuilder, operator: &str) -> Result<Expr> {
     use Kind::{Millis, Months, Null};
     match c.kinds()? {
         [Null, kind] | [kind, Null] if kind.is_numeric() => Ok(Expr::null(kind)),
         [a, b] if a.is_numeric() && b.is_numeric() => numbers(c, operator, a, b),
         [kind @ Months, Months] | [kind @ Millis, Millis] => match operator {
-            "+" => c.gives(kind, rows!(|a: i64, b: i64| a.wrapping_add(b))),
-            "-" => c.gives(kind, rows!(|a: i64, b: i64| a.wrapping_sub(b))),
+            "+" => c.returns_unchecked(kind, rows!(|a: i64, b: i64| a.wrapping_add(b))),
+            "-" => c.returns_unchecked(kind, rows!(|a: i64, b: i64| a.wrapping_sub(b))),
             _ => Err(c.mismatch()),
         },
         [kind @ (Months | Millis), factor] if factor.is_numeric() => {
             c.widen(1, &Kind::Double)?;
             match operator {
-                "*" => c.gives(kind, rows!(|span: i64, factor: f64| (span as f64 * factor) as i64)),
-                "/" => c.gives(kind, rows!(try |span: i64, by: f64| Ok((span as f64 / nonzero(by)?) as i64))),
+                "*" => {
+                    c.returns_unchecked(kind, rows!(|span: i64, factor: f64| (span as f64 * factor) as i64))
+                }
+                "/" => c.returns_unchecked(
+                    kind,
+                    rows!(try |span: i64, by: f64| Ok((span as f64 / nonzero(by)?) as i64)),
+                ),
                 _ => Err(c.mismatch()),
             }
         }
         [other, Months | Millis] if operator == "*" && other.is_numeric() => swapped(c, operator),
-        [Months | Millis, other] if operator == "+" && Timeline::of(&other, c.zone).is_some() => {
+        [Months | Millis, other] if operator == "+" && TemporalType::of(&other, c.zone).is_some() => {
             swapped(c, operator)
         }
         [time, span @ (Months | Millis)] if matches!(operator, "+" | "-") => {
             // Flink moves an instant by months in UTC, as it does by days.
-            let line = Timeline::of(&time, Zone::UTC).ok_or_else(|| c.mismatch())?;
+            let line = TemporalType::of(&time, Zone::UTC).ok_or_else(|| c.mismatch())?;
             let sign = if operator == "+" { 1 } else { -1 };
             let kernel = match (line, span) {
                 (_, Months) => {
                     rows!(try |at: i64, months: i64| line.value(add_months(line.wall(at), sign * months)))
                 }
-                (Timeline::Date, _) => rows!(|days: i64, millis: i64| days + sign * (millis / (DAY * 1000))),
-                (Timeline::Stamp(..=3, _), _) => {
+                (TemporalType::Date, _) => {
+                    rows!(|days: i64, millis: i64| days + sign * (millis / (DAY * 1000)))
+                }
+                (TemporalType::Stamp(..=3, _), _) => {
                     rows!(|at: i64, millis: i64| at.saturating_add(millis.saturating_mul(sign)))
                 }
                 _ => {
@@ -70,7 +77,7 @@ pub(super) fn binary(mut c: Call, operator: &str) -> Result<Expr> {
                     })
                 }
             };
-            c.gives(time, kernel)
+            c.returns_unchecked(time, kernel)
         }
         [a, b] if operator == "-" && a.is_timestamp() && b.is_timestamp() => {
             Err(c.mismatch().hint("use TIMESTAMPDIFF(unit, earlier, later)"))
@@ -79,29 +86,35 @@ pub(super) fn binary(mut c: Call, operator: &str) -> Result<Expr> {
     }
 }
 
-fn swapped(mut c: Call, operator: &str) -> Result<Expr> {
+fn swapped(mut c: CallBuilder, operator: &str) -> Result<Expr> {
     c.args.swap(0, 1);
     binary(c, operator)
 }
 
-fn numbers(mut c: Call, operator: &str, a: Kind, b: Kind) -> Result<Expr> {
+fn numbers(mut c: CallBuilder, operator: &str, a: Kind, b: Kind) -> Result<Expr> {
     let divisor = &c.args[1].node;
-    let safe = matches!(divisor, Node::Literal(datafusion_common::ScalarValue::Decimal128(Some(1..), ..)))
-        || c.args[1].as_i64().is_some_and(|divisor| divisor != 0);
+    let safe =
+        matches!(divisor, ExprNode::Literal(datafusion_common::ScalarValue::Decimal128(Some(1..), ..)))
+            || c.args[1].as_i64().is_some_and(|divisor| divisor != 0);
     let integers = a.is_integer() && b.is_integer();
-    if let (Some(a), Some(b), false) = (shape(&a), shape(&b), integers) {
+    if let (Some(a), Some(b), false) = (precision_and_scale(&a), precision_and_scale(&b), integers) {
         let (kind, kernel) = decimal::arithmetic(operator, a, b);
         let fallible = kernel.fallible && !safe;
-        return c.gives(kind, kernel.fallible(fallible));
+        return c.returns_unchecked(kind, kernel.fallible(fallible));
     }
     let kind = common_kind(&a, &b).ok_or_else(|| c.mismatch())?;
     let operator = match operator {
         "%" if integers => {
-            return c.gives(b, rows!(try |a: i64, b: i64| Ok(a.wrapping_rem(nonzero(b)?))).fallible(!safe));
+            return c.returns_unchecked(
+                b,
+                rows!(try |a: i64, b: i64| Ok(a.wrapping_rem(nonzero(b)?))).fallible(!safe),
+            );
         }
         "/" if integers => {
-            return c
-                .gives(kind, rows!(try |a: i64, b: i64| Ok(a.wrapping_div(nonzero(b)?))).fallible(!safe));
+            return c.returns_unchecked(
+                kind,
+                rows!(try |a: i64, b: i64| Ok(a.wrapping_div(nonzero(b)?))).fallible(!safe),
+            );
         }
         "+" => Operator::Plus,
         "-" => Operator::Minus,
@@ -110,5 +123,5 @@ fn numbers(mut c: Call, operator: &str, a: Kind, b: Kind) -> Result<Expr> {
         _ => return Err(c.mismatch().hint("it takes integers and decimals")),
     };
     c.unify(0..2)?;
-    c.finish(kind, Body::Operator(operator))
+    c.finish(kind, FunctionBody::Operator(operator))
 }

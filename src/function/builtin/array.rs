@@ -10,9 +10,9 @@ use super::construct::array;
 use super::slicing::join;
 use crate::error::Result;
 use crate::function::argument::{Argument, Param};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
-use crate::function::kernel::{Args, Kernel};
+use crate::function::kernel::{Kernel, KernelArgs};
 use crate::function::nested::{children, sort_keys};
 use crate::function::output::Segments;
 use crate::types::{Kind, Type};
@@ -20,7 +20,7 @@ use crate::types::{Kind, Type};
 pub(super) const ALL: &[Builtin] = &[
     ("ARRAY_CONTAINS", |c| {
         let nullable = c.arg(0)?.ty.nullable;
-        search(c)?.nullable(nullable).gives(
+        search(c)?.nullable(nullable).returns_unchecked(
             Kind::Boolean,
             Kernel::new(|args| {
                 let compare = comparator(args, &children(&args.columns[1]))?;
@@ -32,7 +32,7 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     ("ARRAY_POSITION", |c| {
         let nullable = c.args.iter().any(|arg| arg.ty.nullable);
-        search(c)?.nullable(nullable).gives(
+        search(c)?.nullable(nullable).returns_unchecked(
             Kind::Int,
             Kernel::new(|args| {
                 let values = children(&args.columns[1]);
@@ -53,21 +53,25 @@ pub(super) const ALL: &[Builtin] = &[
         c.args.reverse();
         concat(c)
     }),
-    ("ARRAY_DISTINCT", |c| sift(c.takes(&[Param::Any])?, true, false)),
+    ("ARRAY_DISTINCT", |c| sift(c.check_args(&[Param::Any])?, true, false)),
     ("ARRAY_UNION", |c| {
-        sift(c.other("ARRAY_DISTINCT", vec![concat(c.other("ARRAY_CONCAT", c.args.clone()))?]), true, false)
+        sift(
+            c.sub_call("ARRAY_DISTINCT", vec![concat(c.sub_call("ARRAY_CONCAT", c.args.clone()))?]),
+            true,
+            false,
+        )
     }),
-    ("ARRAY_EXCEPT", |c| sift(c.takes(&[Param::Any; 2])?, true, false)),
-    ("ARRAY_INTERSECT", |c| sift(c.takes(&[Param::Any; 2])?, true, true)),
+    ("ARRAY_EXCEPT", |c| sift(c.check_args(&[Param::Any; 2])?, true, false)),
+    ("ARRAY_INTERSECT", |c| sift(c.check_args(&[Param::Any; 2])?, true, true)),
     ("ARRAY_REMOVE", |c| sift(wrap(c)?, false, false)),
     ("ARRAY_REVERSE", |c| {
         rearrange(
-            c.takes(&[Param::Any])?,
+            c.check_args(&[Param::Any])?,
             |args| each_row!(args => segments, |items: Range<usize>; out| Ok(Some(out.extend(items.rev())))),
         )
     }),
     ("ARRAY_SLICE", |c| {
-        rearrange(c.default(2, -1).takes(&[Param::Any, Param::Integer, Param::Integer])?, |args| {
+        rearrange(c.default(2, -1).check_args(&[Param::Any, Param::Integer, Param::Integer])?, |args| {
             each_row!(args => segments, |items: Range<usize>, first: i64, last: i64; out| {
                 let after = items.len() as i64 + 1;
                 let place = |at: i64| if at < 0 { (after + at).max(0) } else { at.max(1) } as usize;
@@ -79,41 +83,41 @@ pub(super) const ALL: &[Builtin] = &[
     ("ARRAY_SORT", |c| {
         let c = c.default(1, true);
         let ascending = c.arg(1)?.clone();
-        rearrange(c.default(2, ascending).takes(&[Param::Any, Param::Boolean, Param::Boolean])?, sort)
+        rearrange(c.default(2, ascending).check_args(&[Param::Any, Param::Boolean, Param::Boolean])?, sort)
     }),
     ("ARRAY_JOIN", join_strings),
 ];
 
-fn element(c: &Call) -> Result<Type> {
+fn element(c: &CallBuilder) -> Result<Type> {
     if let Kind::Array(element) = c.kind(0)? { Ok(*element) } else { Err(c.mismatch()) }
 }
 
 /// Turns the second argument into an array of that one element.
-fn wrap(c: Call) -> Result<Call> {
-    let mut c = c.takes(&[Param::Any; 2])?;
-    c.args[1] = array(c.other("ARRAY", vec![c.args[1].clone()]))?;
+fn wrap(c: CallBuilder) -> Result<CallBuilder> {
+    let mut c = c.check_args(&[Param::Any; 2])?;
+    c.args[1] = array(c.sub_call("ARRAY", vec![c.args[1].clone()]))?;
     Ok(c)
 }
 
 /// Gives all arguments one array type.
-fn unify(c: &mut Call) -> Result<Kind> {
+fn unify(c: &mut CallBuilder) -> Result<Kind> {
     element(c)?;
     Ok(c.unify(0..c.args.len()).map_err(|_| c.mismatch())?.kind)
 }
 
-fn search(c: Call) -> Result<Call> {
+fn search(c: CallBuilder) -> Result<CallBuilder> {
     let mut c = wrap(c)?;
     unify(&mut c).map(|_| c)
 }
 
 /// Compares the elements of the first argument with `other`. NULL equals NULL.
-fn comparator(args: &Args, other: &ArrayRef) -> Result<DynComparator> {
+fn comparator(args: &KernelArgs, other: &ArrayRef) -> Result<DynComparator> {
     Ok(make_comparator(&children(&args.columns[0]), other, SortOptions::default())?)
 }
 
-fn extreme(c: Call, greatest: bool) -> Result<Expr> {
+fn extreme(c: CallBuilder, greatest: bool) -> Result<Expr> {
     let kind = element(&c)?.kind;
-    c.takes(&[Param::Any])?.or_null().gives(
+    c.check_args(&[Param::Any])?.or_null().returns_unchecked(
         kind,
         Kernel::new(move |args| {
             let values = children(&args.columns[0]);
@@ -127,7 +131,7 @@ fn extreme(c: Call, greatest: bool) -> Result<Expr> {
 }
 
 /// The items of all the arguments, which are arrays or maps, one after the other.
-pub(super) fn chained(args: &Args) -> Result<Segments<ArrayRef>> {
+pub(super) fn chained(args: &KernelArgs) -> Result<Segments<ArrayRef>> {
     let lists: Vec<_> = args.columns.iter().map(Range::column).collect();
     let Segments { offsets, items, nulls } = args.output.segments(|row, picks| {
         Ok(lists.iter().enumerate().try_for_each(|(source, list)| {
@@ -142,18 +146,18 @@ pub(super) fn chained(args: &Args) -> Result<Segments<ArrayRef>> {
     })
 }
 
-fn concat(mut c: Call) -> Result<Expr> {
+fn concat(mut c: CallBuilder) -> Result<Expr> {
     let kind = unify(&mut c)?;
-    c.gives(kind, Kernel::new(|args| args.output.nest(chained(args)?)))
+    c.returns_unchecked(kind, Kernel::new(|args| args.output.nest(chained(args)?)))
 }
 
 /// Makes arrays of the first argument's elements at the positions that `pick` lists.
 fn rearrange(
-    c: Call,
-    pick: impl Fn(&Args) -> Result<Segments<Vec<usize>>> + Send + Sync + 'static,
+    c: CallBuilder,
+    pick: impl Fn(&KernelArgs) -> Result<Segments<Vec<usize>>> + Send + Sync + 'static,
 ) -> Result<Expr> {
     let kind = Kind::Array(element(&c)?.into());
-    c.gives(
+    c.returns_unchecked(
         kind,
         Kernel::new(move |args| {
             let Segments { offsets, items, nulls } = pick(args)?;
@@ -168,7 +172,7 @@ fn rearrange(
 }
 
 /// Keeps the elements that the second argument, if any, has (`shared`) or lacks.
-fn sift(mut c: Call, distinct: bool, shared: bool) -> Result<Expr> {
+fn sift(mut c: CallBuilder, distinct: bool, shared: bool) -> Result<Expr> {
     unify(&mut c)?;
     rearrange(c, move |args| {
         let keys = args.columns.iter().map(|list| sort_keys(&children(list))).collect::<Result<Vec<_>>>()?;
@@ -190,7 +194,7 @@ fn sift(mut c: Call, distinct: bool, shared: bool) -> Result<Expr> {
     })
 }
 
-fn sort(args: &Args) -> Result<Segments<Vec<usize>>> {
+fn sort(args: &KernelArgs) -> Result<Segments<Vec<usize>>> {
     let values = children(&args.columns[0]);
     let compare = comparator(args, &values)?;
     each_row!(args => segments, |items: Range<usize>, ascending: bool, nulls_first: bool; out| {
@@ -204,10 +208,10 @@ fn sort(args: &Args) -> Result<Segments<Vec<usize>>> {
     })
 }
 
-fn join_strings(c: Call) -> Result<Expr> {
+fn join_strings(c: CallBuilder) -> Result<Expr> {
     c.require(element(&c)?.kind.is_string())?;
     let params = &[Param::Any, Param::Text, Param::Text][..c.args.len().clamp(2, 3)];
-    c.takes(params)?.gives(
+    c.check_args(params)?.returns_unchecked(
         Kind::STRING,
         Kernel::new(|args| {
             let values = args.columns[0].as_list::<i32>().values().as_string::<i32>();

@@ -6,9 +6,9 @@ use super::arithmetic::binary;
 use crate::config::{Zone, choose};
 use crate::error::Result;
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
-use crate::function::timeline::{DAY, Timeline, add_months, day_of_year, to_instant, week_of, weekday};
+use crate::function::temporal::{DAY, TemporalType, add_months, day_of_year, to_instant, week_of, weekday};
 use crate::text::{Timestamp, civil_from_days, days_from_civil};
 use crate::types::Kind;
 
@@ -46,9 +46,9 @@ fn iso_week(time: Timestamp) -> (i64, i64) {
     week_of(days(time) + 3 - weekday(days(time) - 1))
 }
 
-type Part = fn(Timestamp) -> i64;
+type DatePart = fn(Timestamp) -> i64;
 
-const DATE_PARTS: &[(&str, Part)] = &[
+const DATE_PARTS: &[(&str, DatePart)] = &[
     ("MILLENNIUM", |time| (year(time) + 999) / 1000),
     ("CENTURY", |time| (year(time) + 99) / 100),
     ("DECADE", |time| year(time) / 10),
@@ -63,7 +63,7 @@ const DATE_PARTS: &[(&str, Part)] = &[
     ("ISODOW", |time| weekday(days(time) - 1) + 1),
 ];
 
-const TIME_PARTS: &[(&str, Part)] = &[
+const TIME_PARTS: &[(&str, DatePart)] = &[
     ("HOUR", |time| time.seconds.rem_euclid(DAY) / 3600),
     ("MINUTE", |time| time.seconds.rem_euclid(3600) / 60),
     ("SECOND", |time| time.seconds.rem_euclid(60)),
@@ -73,13 +73,13 @@ const TIME_PARTS: &[(&str, Part)] = &[
     ("EPOCH", |time| time.seconds),
 ];
 
-fn shorthand(c: Call, unit: &str) -> Result<Expr> {
+fn shorthand(c: CallBuilder, unit: &str) -> Result<Expr> {
     c.kinds::<1>()?;
-    extract(c.other("EXTRACT", vec![unit.into(), c.args[0].clone()])).map_err(|_| c.mismatch())
+    extract(c.sub_call("EXTRACT", vec![unit.into(), c.args[0].clone()])).map_err(|_| c.mismatch())
 }
 
-fn extract(c: Call) -> Result<Expr> {
-    let (unit, [_, kind]) = (c.word(0)?, c.kinds()?);
+fn extract(c: CallBuilder) -> Result<Expr> {
+    let (unit, [_, kind]) = (c.literal_arg(0)?, c.kinds()?);
     let (size, cycle) = match (&kind, unit.as_str()) {
         (Kind::Months, "YEAR") => (12, i64::MAX),
         (Kind::Months, "MONTH") => (1, 12),
@@ -92,14 +92,15 @@ fn extract(c: Call) -> Result<Expr> {
             let line = c.timeline(1)?;
             let dates = if matches!(kind, Kind::Time(_)) { &[] } else { DATE_PARTS };
             let part = choose("unit", &unit, &[dates, TIME_PARTS].concat())?;
-            return c.gives(Kind::BigInt, rows!(|_unit: usize, value: i64| part(line.wall(value))));
+            return c
+                .returns_unchecked(Kind::BigInt, rows!(|_unit: usize, value: i64| part(line.wall(value))));
         }
     };
-    c.gives(Kind::BigInt, rows!(|_unit: usize, span: i64| span / size % cycle))
+    c.returns_unchecked(Kind::BigInt, rows!(|_unit: usize, span: i64| span / size % cycle))
 }
 
 #[derive(Clone, Copy)]
-enum Unit {
+enum CalendarUnit {
     Months(i64),
     Nanos(i128),
 }
@@ -107,43 +108,43 @@ enum Unit {
 const SECOND: i128 = 1_000_000_000;
 const WEEK: i128 = 7 * DAY as i128 * SECOND;
 
-fn unit(c: &Call) -> Result<Unit> {
+fn unit(c: &CallBuilder) -> Result<CalendarUnit> {
     let units = [
-        ("MILLENNIUM", Unit::Months(12_000)),
-        ("CENTURY", Unit::Months(1200)),
-        ("DECADE", Unit::Months(120)),
-        ("YEAR", Unit::Months(12)),
-        ("QUARTER", Unit::Months(3)),
-        ("MONTH", Unit::Months(1)),
-        ("WEEK", Unit::Nanos(WEEK)),
-        ("DAY", Unit::Nanos(WEEK / 7)),
-        ("HOUR", Unit::Nanos(3600 * SECOND)),
-        ("MINUTE", Unit::Nanos(60 * SECOND)),
-        ("SECOND", Unit::Nanos(SECOND)),
-        ("MILLISECOND", Unit::Nanos(1_000_000)),
-        ("MICROSECOND", Unit::Nanos(1000)),
-        ("NANOSECOND", Unit::Nanos(1)),
+        ("MILLENNIUM", CalendarUnit::Months(12_000)),
+        ("CENTURY", CalendarUnit::Months(1200)),
+        ("DECADE", CalendarUnit::Months(120)),
+        ("YEAR", CalendarUnit::Months(12)),
+        ("QUARTER", CalendarUnit::Months(3)),
+        ("MONTH", CalendarUnit::Months(1)),
+        ("WEEK", CalendarUnit::Nanos(WEEK)),
+        ("DAY", CalendarUnit::Nanos(WEEK / 7)),
+        ("HOUR", CalendarUnit::Nanos(3600 * SECOND)),
+        ("MINUTE", CalendarUnit::Nanos(60 * SECOND)),
+        ("SECOND", CalendarUnit::Nanos(SECOND)),
+        ("MILLISECOND", CalendarUnit::Nanos(1_000_000)),
+        ("MICROSECOND", CalendarUnit::Nanos(1000)),
+        ("NANOSECOND", CalendarUnit::Nanos(1)),
     ];
-    choose("unit", c.word(0)?.trim_start_matches("SQL_TSI_"), &units)
+    choose("unit", c.literal_arg(0)?.trim_start_matches("SQL_TSI_"), &units)
 }
 
 fn nanos(time: Timestamp) -> i128 {
     i128::from(time.seconds) * SECOND + i128::from(time.nanos)
 }
 
-fn round(c: Call, up: bool) -> Result<Expr> {
+fn round(c: CallBuilder, up: bool) -> Result<Expr> {
     let (unit, line, [_, kind]) = (unit(&c)?, c.timeline(1)?, c.kinds()?);
     let bound = move |time: Timestamp| match unit {
-        Unit::Nanos(size) if size < WEEK => {
+        CalendarUnit::Nanos(size) if size < WEEK => {
             let nanos = (nanos(time) + i128::from(up) * (size - 1)).div_euclid(size) * size;
             Timestamp { seconds: nanos.div_euclid(SECOND) as i64, nanos: nanos.rem_euclid(SECOND) as u32 }
         }
         // From a week up, Flink rounds the day and ignores the time.
-        Unit::Nanos(_) => {
+        CalendarUnit::Nanos(_) => {
             let day = days(time) + i64::from(up) * 6;
             Timestamp { seconds: (day - weekday(day)) * DAY, nanos: 0 }
         }
-        Unit::Months(size) => {
+        CalendarUnit::Months(size) => {
             let (year, month, _) = civil_from_days(days(time) - i64::from(up));
             // Centuries and millennia start with their year 1.
             let first = if size >= 1200 { 12 } else { 0 };
@@ -158,8 +159,8 @@ fn round(c: Call, up: bool) -> Result<Expr> {
             }
         }
     };
-    let utc = Timeline::of(&kind, Zone::UTC).unwrap_or(line);
-    c.gives(
+    let utc = TemporalType::of(&kind, Zone::UTC).unwrap_or(line);
+    c.returns_unchecked(
         kind,
         rows!(try |_unit: usize, value: i64| {
             // The bound keeps the value's offset, even across a change of the clocks.
@@ -170,37 +171,41 @@ fn round(c: Call, up: bool) -> Result<Expr> {
     )
 }
 
-fn add(c: Call) -> Result<Expr> {
-    let mut c = c.takes(&[Param::Text, Param::Double, Param::Any])?;
+fn add(c: CallBuilder) -> Result<Expr> {
+    let mut c = c.check_args(&[Param::Text, Param::Double, Param::Any])?;
     let unit = unit(&c)?;
-    if matches!(unit, Unit::Nanos(size) if size < WEEK / 7) && c.kind(2)? == Kind::Date {
+    if matches!(unit, CalendarUnit::Nanos(size) if size < WEEK / 7) && c.kind(2)? == Kind::Date {
         c.widen(2, &Kind::Timestamp(6))?;
     }
     let one = match unit {
-        Unit::Months(size) => Expr::literal(ScalarValue::IntervalYearMonth(Some(size as i32)), Kind::Months),
-        Unit::Nanos(..1_000_000) => return Err(c.mismatch().hint("the smallest unit is MILLISECOND")),
-        Unit::Nanos(size) => {
+        CalendarUnit::Months(size) => {
+            Expr::literal(ScalarValue::IntervalYearMonth(Some(size as i32)), Kind::Months)
+        }
+        CalendarUnit::Nanos(..1_000_000) => {
+            return Err(c.mismatch().hint("the smallest unit is MILLISECOND"));
+        }
+        CalendarUnit::Nanos(size) => {
             Expr::literal(ScalarValue::DurationMillisecond(Some((size / 1_000_000) as i64)), Kind::Millis)
         }
     };
     c.timeline(2)?;
-    let span = binary(c.other("*", vec![one, c.args[1].clone()]), "*")?;
-    binary(c.other("+", vec![c.args[2].clone(), span]), "+")
+    let span = binary(c.sub_call("*", vec![one, c.args[1].clone()]), "*")?;
+    binary(c.sub_call("+", vec![c.args[2].clone(), span]), "+")
 }
 
-fn difference(c: Call) -> Result<Expr> {
+fn difference(c: CallBuilder) -> Result<Expr> {
     let [_, a, b] = c.kinds()?;
     let zone =
         if matches!((&a, &b), (Kind::TimestampLtz(_), Kind::TimestampLtz(_))) { Zone::UTC } else { c.zone };
-    let (Some(a), Some(b)) = (Timeline::of(&a, zone), Timeline::of(&b, zone)) else {
+    let (Some(a), Some(b)) = (TemporalType::of(&a, zone), TemporalType::of(&b, zone)) else {
         return Err(c.mismatch());
     };
     let unit = unit(&c)?;
-    c.gives(
+    c.returns_unchecked(
         Kind::Int,
         rows!(|_unit: usize, from: i64, to: i64| match (unit, a.wall(from), b.wall(to)) {
-            (Unit::Nanos(size), from, to) => ((nanos(to) - nanos(from)) / size) as i64,
-            (Unit::Months(size), from, to) => months_between(from, to) / size,
+            (CalendarUnit::Nanos(size), from, to) => ((nanos(to) - nanos(from)) / size) as i64,
+            (CalendarUnit::Months(size), from, to) => months_between(from, to) / size,
         }),
     )
 }

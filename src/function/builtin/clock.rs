@@ -4,10 +4,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::config::Zone;
 use crate::error::Result;
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
-use crate::function::timeline::{Timeline, to_wall};
+use crate::function::temporal::{TemporalType, to_wall};
 use crate::text::Timestamp;
 use crate::types::Kind;
 
@@ -16,14 +16,14 @@ pub(super) const ALL: &[Builtin] = &[
     ("CURRENT_TIMESTAMP", instant),
     ("CURRENT_ROW_TIMESTAMP", instant),
     ("PROCTIME", instant),
-    ("LOCALTIMESTAMP", |c| wall(c, Kind::Timestamp(3), Timeline::Stamp(3, Zone::UTC))),
-    ("CURRENT_DATE", |c| wall(c, Kind::Date, Timeline::Date)),
-    ("CURRENT_TIME", |c| wall(c, Kind::Time(0), Timeline::Time(0))),
-    ("LOCALTIME", |c| wall(c, Kind::Time(0), Timeline::Time(0))),
+    ("LOCALTIMESTAMP", |c| wall(c, Kind::Timestamp(3), TemporalType::Stamp(3, Zone::UTC))),
+    ("CURRENT_DATE", |c| wall(c, Kind::Date, TemporalType::Date)),
+    ("CURRENT_TIME", |c| wall(c, Kind::Time(0), TemporalType::Time(0))),
+    ("LOCALTIME", |c| wall(c, Kind::Time(0), TemporalType::Time(0))),
 ];
 
 pub(super) fn read(
-    c: Call,
+    c: CallBuilder,
     kind: Kind,
     value: impl Fn(Timestamp) -> Result<i64> + Send + Sync + 'static,
 ) -> Result<Expr> {
@@ -37,11 +37,11 @@ pub(super) fn read(
     )
 }
 
-fn instant(c: Call) -> Result<Expr> {
-    read(c, Kind::TimestampLtz(3), |now| Timeline::Stamp(3, Zone::UTC).value(now))
+fn instant(c: CallBuilder) -> Result<Expr> {
+    read(c, Kind::TimestampLtz(3), |now| TemporalType::Stamp(3, Zone::UTC).value(now))
 }
 
-fn wall(c: Call, kind: Kind, line: Timeline) -> Result<Expr> {
+fn wall(c: CallBuilder, kind: Kind, line: TemporalType) -> Result<Expr> {
     let zone = c.zone;
     read(c, kind, move |now| line.truncated(to_wall(now, zone)))
 }

@@ -8,13 +8,13 @@ use datafusion_expr::Operator;
 
 use crate::error::Result;
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::coercion::common_kind;
-use crate::function::decimal::{self, shape};
-use crate::function::expr::{Body, Expr};
-use crate::function::guarded::Guard;
+use crate::function::decimal::{self, precision_and_scale};
+use crate::function::expr::{Expr, FunctionBody};
 use crate::function::kernel::Kernel;
-use crate::function::timeline::Timeline;
+use crate::function::short_circuit::ShortCircuitOp;
+use crate::function::temporal::TemporalType;
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[
@@ -27,11 +27,11 @@ pub(super) const ALL: &[Builtin] = &[
     ("IS DISTINCT FROM", |c| compare(c.nullable(false), Operator::IsDistinctFrom)),
     ("IS NOT DISTINCT FROM", |c| compare(c.nullable(false), Operator::IsNotDistinctFrom)),
     ("IN", among),
-    ("AND", |c| logic(c, Guard::And)),
-    ("OR", |c| logic(c, Guard::Or)),
+    ("AND", |c| logic(c, ShortCircuitOp::And)),
+    ("OR", |c| logic(c, ShortCircuitOp::Or)),
     ("NOT", |c| {
         let kernel = Kernel::new(|args| Ok(Arc::new(not(args.full(0)?.as_boolean())?)));
-        c.takes(&[Param::Boolean])?.gives(Kind::Boolean, kernel)
+        c.check_args(&[Param::Boolean])?.returns_unchecked(Kind::Boolean, kernel)
     }),
     ("IS NULL", |c| test(c, Param::Any, Kernel::new(|args| Ok(Arc::new(is_null(&args.full(0)?)?))))),
     ("IS NOT NULL", |c| test(c, Param::Any, Kernel::new(|args| Ok(Arc::new(is_not_null(&args.full(0)?)?))))),
@@ -42,12 +42,12 @@ pub(super) const ALL: &[Builtin] = &[
     ("OVERLAPS", overlaps),
 ];
 
-fn test(c: Call, param: Param, kernel: Kernel) -> Result<Expr> {
-    c.takes(&[param])?.nullable(false).gives(Kind::Boolean, kernel)
+fn test(c: CallBuilder, param: Param, kernel: Kernel) -> Result<Expr> {
+    c.check_args(&[param])?.nullable(false).returns_unchecked(Kind::Boolean, kernel)
 }
 
-fn logic(c: Call, guard: Guard) -> Result<Expr> {
-    c.takes_all(Param::Boolean)?.finish(Kind::Boolean, Body::Guarded(guard))
+fn logic(c: CallBuilder, guard: ShortCircuitOp) -> Result<Expr> {
+    c.check_variadic_args(Param::Boolean)?.finish(Kind::Boolean, FunctionBody::Guarded(guard))
 }
 
 /// The type in which two values are compared. A string is read as a value of the other type.
@@ -62,7 +62,7 @@ fn compared_as(a: &Kind, b: &Kind) -> Option<Kind> {
     }
 }
 
-pub(super) fn compare(mut c: Call, operator: Operator) -> Result<Expr> {
+pub(super) fn compare(mut c: CallBuilder, operator: Operator) -> Result<Expr> {
     let [a, b] = c.kinds()?;
     let kind =
         compared_as(&a, &b).ok_or_else(|| c.mismatch().hint("CAST one side to the type of the other"))?;
@@ -71,12 +71,14 @@ pub(super) fn compare(mut c: Call, operator: Operator) -> Result<Expr> {
         return Err(c.mismatch().hint("CAST one side to the type of the other"));
     }
     let strict = ordering || matches!(operator, Operator::Eq | Operator::NotEq);
-    if let (Some((_, s1)), Some((_, s2)), Some((_, scale))) = (shape(&a), shape(&b), shape(&kind))
+    if let (Some((_, s1)), Some((_, s2)), Some((_, scale))) =
+        (precision_and_scale(&a), precision_and_scale(&b), precision_and_scale(&kind))
         && scale < s1.max(s2)
         && strict
     {
-        let order = c.other("$COMPARE", c.args.clone()).gives(Kind::Int, decimal::compare(s1, s2))?;
-        return compare(c.other(&c.name, vec![order, 0.into()]), operator);
+        let order =
+            c.sub_call("$COMPARE", c.args.clone()).returns_unchecked(Kind::Int, decimal::compare(s1, s2))?;
+        return compare(c.sub_call(&c.name, vec![order, 0.into()]), operator);
     }
     (0..2).try_for_each(|index| c.widen(index, &kind)).map_err(|_| c.mismatch())?;
     // Arrow gives NaN a place in the order, and Java does not.
@@ -90,33 +92,34 @@ pub(super) fn compare(mut c: Call, operator: Operator) -> Result<Expr> {
         Operator::GtEq => Some(rows!(|a: f64, b: f64| a >= b)),
         _ => None,
     };
-    c.finish(Kind::Boolean, kernel.map_or(Body::Operator(operator), Body::Kernel))
+    c.finish(Kind::Boolean, kernel.map_or(FunctionBody::Operator(operator), FunctionBody::Kernel))
 }
 
-fn among(mut c: Call) -> Result<Expr> {
+fn among(mut c: CallBuilder) -> Result<Expr> {
     c.require(c.args.len() > 1)?;
     let kind = c.args.iter().try_fold(c.kind(0)?, |kind, item| compared_as(&kind, &item.ty.kind));
     let kind = kind.ok_or_else(|| c.mismatch())?;
     (0..c.args.len()).try_for_each(|index| c.widen(index, &kind))?;
-    let hashable = kind.is_string() || shape(&kind).is_some() || Timeline::of(&kind, c.zone).is_some();
+    let hashable =
+        kind.is_string() || precision_and_scale(&kind).is_some() || TemporalType::of(&kind, c.zone).is_some();
     if hashable && c.args.len() > 2 && c.args[1..].iter().all(Expr::is_literal) {
-        return c.finish(Kind::Boolean, Body::InList);
+        return c.finish(Kind::Boolean, FunctionBody::InList);
     }
-    let equals = |item: &Expr| compare(c.other("=", vec![c.args[0].clone(), item.clone()]), Operator::Eq);
+    let equals = |item: &Expr| compare(c.sub_call("=", vec![c.args[0].clone(), item.clone()]), Operator::Eq);
     let mut terms = c.args[1..].iter().map(equals).collect::<Result<Vec<_>>>()?;
-    if terms.len() == 1 { Ok(terms.remove(0)) } else { logic(c.other("OR", terms), Guard::Or) }
+    if terms.len() == 1 { Ok(terms.remove(0)) } else { logic(c.sub_call("OR", terms), ShortCircuitOp::Or) }
 }
 
 /// A period is two times in either order, or a time and an interval.
-fn overlaps(mut c: Call) -> Result<Expr> {
+fn overlaps(mut c: CallBuilder) -> Result<Expr> {
     for end in [1, 3] {
         if matches!(c.kinds::<4>()?[end], Kind::Months | Kind::Millis) {
-            c.args[end] = super::arithmetic::binary(c.other("+", c.args[end - 1..=end].to_vec()), "+")?;
+            c.args[end] = super::arithmetic::binary(c.sub_call("+", c.args[end - 1..=end].to_vec()), "+")?;
         }
     }
     c.unify(0..4)?;
     c.timeline(0)?;
-    c.gives(
+    c.returns_unchecked(
         Kind::Boolean,
         rows!(|a: i64, b: i64, x: i64, y: i64| a.max(b) >= x.min(y) && x.max(y) >= a.min(b)),
     )

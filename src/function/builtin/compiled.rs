@@ -6,27 +6,27 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::function::call::Call;
+use crate::function::call::CallBuilder;
 
 /// How many patterns from a column are remembered.
 const REMEMBERED: usize = 64;
 
 type Compile<T> = Box<dyn Fn(&str) -> Result<T> + Send + Sync>;
 
-pub(super) enum Compiled<T> {
+pub(super) enum CompiledPattern<T> {
     Literal(T),
     Column(Compile<T>, Mutex<HashMap<String, Arc<Result<T>>>>),
 }
 
-impl<T> Compiled<T> {
+impl<T> CompiledPattern<T> {
     /// For the argument at `index`. A literal that does not compile is refused at once.
     pub fn new(
-        call: &Call,
+        call: &CallBuilder,
         index: usize,
         compile: impl Fn(&str) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Self> {
         Ok(match call.arg(index)?.as_str() {
-            Some(text) => Self::Literal(compile(text).map_err(|error| error.within(&call.name))?),
+            Some(text) => Self::Literal(compile(text).map_err(|error| error.context(&call.name))?),
             None => Self::Column(Box::new(compile), Mutex::default()),
         })
     }

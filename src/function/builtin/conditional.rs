@@ -8,30 +8,30 @@ use datafusion_expr::Operator;
 use super::comparison::compare;
 use crate::error::Result;
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
-use crate::function::expr::{Body, Expr};
-use crate::function::guarded::Guard;
+use crate::function::call::{Builtin, CallBuilder};
+use crate::function::expr::{Expr, FunctionBody};
 use crate::function::kernel::Kernel;
+use crate::function::short_circuit::ShortCircuitOp;
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[
     ("CASE", case),
-    ("IF", |c| case(c.takes(&[Param::Boolean, Param::Any, Param::Any])?)),
+    ("IF", |c| case(c.check_args(&[Param::Boolean, Param::Any, Param::Any])?)),
     ("COALESCE", coalesce),
-    ("IFNULL", |c| coalesce(c.takes(&[Param::Any; 2])?)),
+    ("IFNULL", |c| coalesce(c.check_args(&[Param::Any; 2])?)),
     ("NULLIF", |c| {
-        let equal = compare(c.other("=", c.args.clone()), Operator::Eq).map_err(|_| c.mismatch())?;
-        case(c.other("CASE", vec![equal, Expr::null(c.kind(0)?), c.args[0].clone()]))
+        let equal = compare(c.sub_call("=", c.args.clone()), Operator::Eq).map_err(|_| c.mismatch())?;
+        case(c.sub_call("CASE", vec![equal, Expr::null(c.kind(0)?), c.args[0].clone()]))
     }),
     ("ELT", |c| {
         c.require(c.kind(0)?.is_integer() && (c.kind(1)?.is_string() || c.kind(1)?.is_binary()))?;
         let mut branches = Vec::new();
         for (index, value) in (1..).zip(&c.args[1..]) {
-            branches.push(compare(c.other("=", vec![c.args[0].clone(), index.into()]), Operator::Eq)?);
+            branches.push(compare(c.sub_call("=", vec![c.args[0].clone(), index.into()]), Operator::Eq)?);
             branches.push(value.clone());
         }
         branches.push(Expr::null(Kind::Null));
-        case(c.other("CASE", branches))
+        case(c.sub_call("CASE", branches))
     }),
     ("GREATEST", |c| extreme(c, true)),
     ("LEAST", |c| extreme(c, false)),
@@ -42,35 +42,36 @@ pub(super) const ALL: &[Builtin] = &[
     }),
 ];
 
-pub(super) fn case(c: Call) -> Result<Expr> {
+pub(super) fn case(c: CallBuilder) -> Result<Expr> {
     let count = c.args.len();
     c.require(count >= 3 && count % 2 == 1)?;
     let is_result = move |index: &usize| index % 2 == 1 || *index == count - 1;
     let params: Vec<_> =
         (0..count).map(|index| if is_result(&index) { Param::Any } else { Param::Boolean }).collect();
-    let mut c = c.takes(&params)?;
+    let mut c = c.check_args(&params)?;
     let ty = c.unify((0..count).filter(is_result))?;
     let nullable = ty.nullable || (c.name == "IF" && c.args[0].ty.nullable);
     if ty.kind == Kind::Null {
         Ok(Expr::null(Kind::Null))
     } else {
-        c.nullable(nullable).finish(ty.kind, Body::Case)
+        c.nullable(nullable).finish(ty.kind, FunctionBody::Case)
     }
 }
 
-fn coalesce(mut c: Call) -> Result<Expr> {
+fn coalesce(mut c: CallBuilder) -> Result<Expr> {
     let kind = c.unify(0..c.args.len())?.kind;
     let nullable = c.args.iter().all(|arg| arg.ty.nullable);
-    c.nullable(nullable).finish(kind, Body::Guarded(Guard::Coalesce))
+    c.nullable(nullable).finish(kind, FunctionBody::Guarded(ShortCircuitOp::Coalesce))
 }
 
-fn extreme(mut c: Call, greatest: bool) -> Result<Expr> {
+fn extreme(mut c: CallBuilder, greatest: bool) -> Result<Expr> {
     let kind = c.unify(0..c.args.len())?.kind;
     if matches!(kind, Kind::Float | Kind::Double) {
         // To Java every NaN is the greatest number, and to Arrow only one without the sign bit is.
         let unsigned = rows!(|x: f64| if x.is_nan() { f64::NAN } else { x });
-        let args =
-            c.args.iter().map(|arg| c.other("$NAN", vec![arg.clone()]).gives(kind.clone(), unsigned.clone()));
+        let args = c.args.iter().map(|arg| {
+            c.sub_call("$NAN", vec![arg.clone()]).returns_unchecked(kind.clone(), unsigned.clone())
+        });
         c.args = args.collect::<Result<_>>()?;
     }
     // A NULL comes first in the order, and so wins.
@@ -80,5 +81,8 @@ fn extreme(mut c: Call, greatest: bool) -> Result<Expr> {
         let keep: BooleanArray = (0..a.len()).map(|row| compare(row, row).is_le()).collect();
         Ok(zip(&keep, &a, b)?)
     };
-    c.gives(kind, Kernel::new(move |args| args.all_full()?[1..].iter().try_fold(args.full(0)?, first)))
+    c.returns_unchecked(
+        kind,
+        Kernel::new(move |args| args.all_full()?[1..].iter().try_fold(args.full(0)?, first)),
+    )
 }

@@ -8,10 +8,10 @@ use arrow::compute::{SortOptions, interleave, take};
 
 use crate::error::{Error, Result};
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::coercion::common_kind;
 use crate::function::expr::Expr;
-use crate::function::kernel::{Args, Kernel};
+use crate::function::kernel::{Kernel, KernelArgs};
 use crate::function::nested::{children, field_of, map_of, row_of};
 use crate::function::output::{Segments, check_size};
 use crate::types::{Field, Kind};
@@ -24,7 +24,7 @@ pub(super) const ALL: &[Builtin] = &[
             c.args.iter().enumerate().map(|(index, arg)| Field::new(format!("EXPR${index}"), arg.ty.clone()));
         let kind = Kind::Row(fields.collect());
         let kernel = Kernel::new(|args| row_of(args.output.ty, args.all_full()?, None, args.output.rows));
-        c.nullable(false).gives(kind, kernel)
+        c.nullable(false).returns_unchecked(kind, kernel)
     }),
     ("ITEM", item),
     ("FIELD", field),
@@ -37,11 +37,11 @@ pub(super) const ALL: &[Builtin] = &[
             });
             Ok(take(&children(&args.columns[0]), &picks?, None)?)
         });
-        c.or_null().gives(element.kind, kernel.fallible(true))
+        c.or_null().returns_unchecked(element.kind, kernel.fallible(true))
     }),
     ("CARDINALITY", |c| {
         c.require(matches!(c.kinds()?, [Kind::Array(_) | Kind::Map(..) | Kind::Multiset(_)]))?;
-        c.gives(Kind::Int, rows!(|items: Range<usize>| items.len() as i64))
+        c.returns_unchecked(Kind::Int, rows!(|items: Range<usize>| items.len() as i64))
     }),
     ("$REPEAT", |c| {
         let kernel = Kernel::new(|args| {
@@ -51,12 +51,13 @@ pub(super) const ALL: &[Builtin] = &[
             })?;
             args.output.nest(Segments { offsets, items: Arc::new(BooleanArray::from(items)), nulls })
         });
-        c.takes(&[Param::Integer])?.gives(Kind::Array(Kind::Boolean.not_null().into()), kernel)
+        c.check_args(&[Param::Integer])?
+            .returns_unchecked(Kind::Array(Kind::Boolean.not_null().into()), kernel)
     }),
 ];
 
 /// The values of the chosen arguments, row after row.
-fn by_row(args: &Args, chosen: impl Iterator<Item = usize>) -> Result<Segments<ArrayRef>> {
+fn by_row(args: &KernelArgs, chosen: impl Iterator<Item = usize>) -> Result<Segments<ArrayRef>> {
     let columns: Vec<&dyn Array> = chosen.map(|index| args.columns[index].as_ref()).collect();
     let Segments { offsets, items, nulls } = args.output.segments(|row, picks| {
         picks.extend(columns.iter().enumerate().map(|(index, column)| (index, row.min(column.len() - 1))));
@@ -65,23 +66,24 @@ fn by_row(args: &Args, chosen: impl Iterator<Item = usize>) -> Result<Segments<A
     Ok(Segments { offsets, items: interleave(&columns, &items)?, nulls })
 }
 
-pub(super) fn array(mut c: Call) -> Result<Expr> {
+pub(super) fn array(mut c: CallBuilder) -> Result<Expr> {
     let element = c.unify(0..c.args.len())?;
     let kernel = Kernel::new(|args| args.output.nest(by_row(args, 0..args.columns.len())?));
-    c.nullable(false).gives(Kind::Array(element.into()), kernel)
+    c.nullable(false).returns_unchecked(Kind::Array(element.into()), kernel)
 }
 
-fn map(mut c: Call) -> Result<Expr> {
+fn map(mut c: CallBuilder) -> Result<Expr> {
     let count = c.args.len();
     c.require(count.is_multiple_of(2))?;
     let (key, value) = (c.unify((0..count).step_by(2))?, c.unify((1..count).step_by(2))?);
     let kernel = Kernel::new(move |args| {
         map_of(args.output, by_row(args, (0..count).step_by(2))?, by_row(args, (1..count).step_by(2))?.items)
     });
-    c.nullable(false).gives(Kind::Map(key.clone().into(), value.into()), kernel.fallible(key.nullable))
+    c.nullable(false)
+        .returns_unchecked(Kind::Map(key.clone().into(), value.into()), kernel.fallible(key.nullable))
 }
 
-fn item(mut c: Call) -> Result<Expr> {
+fn item(mut c: CallBuilder) -> Result<Expr> {
     let (key, value) = match c.kinds()? {
         [Kind::Array(element), _] => {
             if c.args[1].as_i64().is_some_and(|index| index < 1) {
@@ -93,11 +95,14 @@ fn item(mut c: Call) -> Result<Expr> {
                 });
                 Ok(take(&children(&args.columns[0]), &picks?, None)?)
             });
-            return c.takes(&[Param::Any, Param::Integer])?.or_null().gives(element.kind, kernel);
+            return c
+                .check_args(&[Param::Any, Param::Integer])?
+                .or_null()
+                .returns_unchecked(element.kind, kernel);
         }
         [Kind::Map(key, value), _] => (key.kind, value.kind),
         [Kind::Multiset(element), _] => (element.kind, Kind::Int),
-        [Kind::Row(_), _] => return field(c.other("FIELD", c.args.clone())),
+        [Kind::Row(_), _] => return field(c.sub_call("FIELD", c.args.clone())),
         _ => return Err(c.mismatch()),
     };
     c.require(common_kind(&key, &c.kind(1)?).is_some())?;
@@ -110,11 +115,11 @@ fn item(mut c: Call) -> Result<Expr> {
         });
         Ok(take(map.values(), &picks?, None)?)
     });
-    c.or_null().gives(value, kernel)
+    c.or_null().returns_unchecked(value, kernel)
 }
 
-fn field(c: Call) -> Result<Expr> {
-    let name = c.word(1)?;
+fn field(c: CallBuilder) -> Result<Expr> {
+    let name = c.literal_arg(1)?;
     let [Kind::Row(fields), _] = c.kinds()? else {
         return Err(Error::invalid(format!("{} is not a row, so it has no field '{name}'", c.kind(0)?)));
     };
@@ -123,6 +128,8 @@ fn field(c: Call) -> Result<Expr> {
         index.ok_or_else(|| Error::unknown("field", &name, fields.iter().map(|field| &field.name)))?;
     let ty = &fields[index].ty;
     let nullable = ty.nullable || c.args[0].ty.nullable;
-    c.nullable(nullable)
-        .gives(ty.kind.clone(), Kernel::new(move |args| field_of(args.full(0)?.as_struct(), index)))
+    c.nullable(nullable).returns_unchecked(
+        ty.kind.clone(),
+        Kernel::new(move |args| field_of(args.full(0)?.as_struct(), index)),
+    )
 }

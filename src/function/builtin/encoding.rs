@@ -6,12 +6,12 @@ use md5::Md5;
 use sha1::Sha1;
 use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 
-use super::compiled::Compiled;
+use super::compiled::CompiledPattern;
 use crate::config::choose;
 use crate::error::{Error, Result};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
-use crate::function::output::Put;
+use crate::function::output::AppendText;
 use crate::types::Kind;
 
 /// As forgiving as Java's.
@@ -50,14 +50,14 @@ pub(super) const ALL: &[Builtin] = &[
         )
     }),
     ("ENCODE", |c| {
-        let charset = Compiled::new(&c, 1, Charset::named)?;
+        let charset = CompiledPattern::new(&c, 1, JavaCharset::named)?;
         c.returns(
             Kind::BYTES,
             rows!(try |text: &str, name: &str; out| charset.with(name, |charset| charset.encode(out, text))),
         )
     }),
     ("DECODE", |c| {
-        let charset = Compiled::new(&c, 1, Charset::named)?;
+        let charset = CompiledPattern::new(&c, 1, JavaCharset::named)?;
         c.returns(
             Kind::STRING,
             rows!(try |bytes: &[u8], name: &str; out| {
@@ -107,7 +107,7 @@ fn digest<D: Digest>(out: &mut Vec<u8>, bytes: &[u8]) {
     hex(out, &D::digest(bytes), b"0123456789abcdef");
 }
 
-fn hash<D: Digest>(c: Call) -> Result<Expr> {
+fn hash<D: Digest>(c: CallBuilder) -> Result<Expr> {
     c.returns(
         Kind::Char(2 * <D as Digest>::output_size() as u32),
         rows!(|bytes: &[u8]; out| digest::<D>(out, bytes)),
@@ -115,7 +115,7 @@ fn hash<D: Digest>(c: Call) -> Result<Expr> {
 }
 
 /// Java's `hashCode`, without the sign for a string.
-fn hash_code(c: Call) -> Result<Expr> {
+fn hash_code(c: CallBuilder) -> Result<Expr> {
     let halves = |bits: u64| (bits ^ bits >> 32) as i64;
     let kernel = match c.kinds()? {
         [Kind::Boolean] => rows!(|truth: bool| if truth { 1231i64 } else { 1237 }),
@@ -133,7 +133,7 @@ fn hash_code(c: Call) -> Result<Expr> {
 }
 
 #[derive(Clone, Copy)]
-enum Charset {
+enum JavaCharset {
     Utf8,
     /// One byte for each character up to this one.
     Single(u8),
@@ -143,7 +143,7 @@ enum Charset {
     },
 }
 
-impl Charset {
+impl JavaCharset {
     fn named(name: &str) -> Result<Self> {
         let wide = |big_endian, marked| Self::Utf16 { big_endian, marked };
         let known = [

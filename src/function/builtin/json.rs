@@ -4,14 +4,14 @@ use std::borrow::Cow;
 
 use jiter::Jiter;
 
-use crate::function::output::Put;
+use crate::function::output::AppendText;
 use crate::text::{write_big_decimal, write_json_string};
 
 /// A slice that is known to be one valid JSON value.
 #[derive(Clone, Copy)]
-pub(super) struct Json<'a>(pub &'a str);
+pub(super) struct JsonSlice<'a>(pub &'a str);
 
-impl<'a> Json<'a> {
+impl<'a> JsonSlice<'a> {
     /// The value that `text` starts with. Flink ignores whatever follows it.
     pub fn parse(text: &'a str) -> Option<Self> {
         let text = text.trim_ascii_start();

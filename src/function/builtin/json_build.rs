@@ -1,13 +1,13 @@
 //! The functions that write JSON text.
 
-use super::json::{Json, write_array, write_object};
+use super::json::{JsonSlice, write_array, write_object};
 use crate::error::{Error, Result};
 use crate::function::argument::{Argument, Param};
-use crate::function::call::{Builtin, Call};
-use crate::function::expr::{Body, Expr};
+use crate::function::call::{Builtin, CallBuilder};
+use crate::function::expr::{Expr, FunctionBody};
 use crate::function::kernel::Kernel;
-use crate::function::output::Put;
-use crate::text::{JsonWriter, Style};
+use crate::function::output::AppendText;
+use crate::text::{JsonWriter, TextStyle};
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[
@@ -15,11 +15,11 @@ pub(super) const ALL: &[Builtin] = &[
     ("JSON_OBJECT", |c| build(c, true)),
     ("JSON_ARRAY", |c| build(c, false)),
     ("JSON", |c| {
-        let kernel = rows!(try |text: &str; out| match Json::parse(text) {
+        let kernel = rows!(try |text: &str; out| match JsonSlice::parse(text) {
             None if !text.trim().is_empty() => Err(Error::failed(format!("'{text:.100}' is not JSON"))),
             json => Ok(json.map(|json| json.write(out))),
         });
-        Ok(c.takes(&[Param::Text])?.or_null().unfolded(Kind::STRING, Body::Kernel(kernel)))
+        Ok(c.check_args(&[Param::Text])?.or_null().unfolded(Kind::STRING, FunctionBody::Kernel(kernel)))
     }),
     ("JSON_QUOTE", |c| c.returns(Kind::STRING, rows!(|text: &str; out| quote(out, text)))),
 ];
@@ -38,10 +38,11 @@ fn quote(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
 }
 
-fn string(c: Call) -> Result<Expr> {
+fn string(c: CallBuilder) -> Result<Expr> {
     let [kind] = c.kinds()?;
-    let style = Style { plain_decimals: true, iso_timestamps: true, sort_keys: true, ..Style::default() };
-    c.gives(
+    let style =
+        TextStyle { plain_decimals: true, iso_timestamps: true, sort_keys: true, ..TextStyle::default() };
+    c.returns_unchecked(
         Kind::STRING,
         Kernel::new(move |args| {
             let column = args.full(0)?;
@@ -51,7 +52,8 @@ fn string(c: Call) -> Result<Expr> {
                 text.clear();
                 writer.write(&mut text, row)?;
                 // A double with an exponent is spelt again, as a decimal.
-                let json = text.contains(&b'E').then(|| Json::parse(str::from_utf8(&text).ok()?)).flatten();
+                let json =
+                    text.contains(&b'E').then(|| JsonSlice::parse(str::from_utf8(&text).ok()?)).flatten();
                 Ok((!writer.is_null(row)).then(|| match json {
                     Some(json) => json.write(out),
                     None => out.extend_from_slice(&text),
@@ -63,12 +65,12 @@ fn string(c: Call) -> Result<Expr> {
 
 /// What a constructor gives nests in another as JSON, and not as a string. So that it can be
 /// recognised there, a constructor is never folded into a literal.
-fn build(mut c: Call, object: bool) -> Result<Expr> {
-    let (absent, step) = (c.word(0)? == "ABSENT", if object { 2 } else { 1 });
+fn build(mut c: CallBuilder, object: bool) -> Result<Expr> {
+    let (absent, step) = (c.literal_arg(0)? == "ABSENT", if object { 2 } else { 1 });
     c.require((c.args.len() - 1).is_multiple_of(step))?;
     for index in (step..c.args.len()).step_by(step) {
         if !matches!(c.args[index].as_call(), Some(("JSON" | "JSON_OBJECT" | "JSON_ARRAY", _))) {
-            c.args[index] = string(c.other("JSON_STRING", vec![c.args[index].clone()]))?;
+            c.args[index] = string(c.sub_call("JSON_STRING", vec![c.args[index].clone()]))?;
         }
     }
     let kernel = Kernel::new(move |args| {
@@ -87,7 +89,7 @@ fn build(mut c: Call, object: bool) -> Result<Expr> {
             }))
         })
     });
-    Ok(c.takes_all(Param::Text)?
+    Ok(c.check_variadic_args(Param::Text)?
         .nullable(false)
-        .unfolded(Kind::STRING, Body::Kernel(kernel.fallible(object))))
+        .unfolded(Kind::STRING, FunctionBody::Kernel(kernel.fallible(object))))
 }

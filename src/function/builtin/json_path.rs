@@ -1,9 +1,9 @@
 //! JSON paths, such as `lax $.items[*].name`.
 
-use super::json::Json;
+use super::json::JsonSlice;
 use crate::error::{Error, Result};
 
-enum Step {
+enum PathStep {
     Key(String),
     /// A negative index counts from the end, here and in a slice.
     Indexes(Vec<i64>),
@@ -13,13 +13,13 @@ enum Step {
     Descendants,
 }
 
-pub(super) struct Path {
+pub(super) struct JsonPath {
     /// Whether what is missing counts as empty, and not as an error.
     pub lax: bool,
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
 }
 
-impl Path {
+impl JsonPath {
     pub fn new(text: &str) -> Result<Self> {
         let (lax, path) = match text.trim().split_once(' ') {
             Some((mode, path)) if mode.eq_ignore_ascii_case("lax") => (true, path),
@@ -37,17 +37,17 @@ impl Path {
 
     /// Whether it leads to at most one value. Any other path gives an array of what it finds.
     pub fn is_definite(&self) -> bool {
-        self.steps.iter().all(Step::is_definite)
+        self.steps.iter().all(PathStep::is_definite)
     }
 
     /// Replaces the contents of `found`. Gives `None` if the way ends before it branches.
-    pub fn follow<'a>(&self, root: Json<'a>, found: &mut Vec<Json<'a>>) -> Option<()> {
+    pub fn follow<'a>(&self, root: JsonSlice<'a>, found: &mut Vec<JsonSlice<'a>>) -> Option<()> {
         found.clear();
         found.push(root);
         let mut definite = true;
         for step in &self.steps {
             let count = found.len();
-            let subscripts = matches!(step, Step::Indexes(_) | Step::Slice(..));
+            let subscripts = matches!(step, PathStep::Indexes(_) | PathStep::Slice(..));
             (!definite || !subscripts || found[0].is_array()).then_some(())?;
             (0..count).for_each(|index| step.take(found[index], found));
             found.drain(..count);
@@ -58,12 +58,12 @@ impl Path {
     }
 }
 
-impl Step {
+impl PathStep {
     fn is_definite(&self) -> bool {
         matches!(self, Self::Key(_)) || matches!(self, Self::Indexes(indexes) if indexes.len() == 1)
     }
 
-    fn take<'a>(&self, from: Json<'a>, found: &mut Vec<Json<'a>>) {
+    fn take<'a>(&self, from: JsonSlice<'a>, found: &mut Vec<JsonSlice<'a>>) {
         let place = |index: i64| if index < 0 { index + from.items().count() as i64 } else { index };
         match self {
             Self::Key(name) => {
@@ -84,22 +84,22 @@ impl Step {
     }
 }
 
-fn steps(mut path: &str) -> Option<Vec<Step>> {
+fn steps(mut path: &str) -> Option<Vec<PathStep>> {
     let mut steps = Vec::new();
     while !path.is_empty() {
         // A second descent would multiply what is found.
         if path.starts_with("..") {
             steps
                 .iter()
-                .all(|step| !matches!(step, Step::Descendants))
-                .then(|| steps.push(Step::Descendants))?;
+                .all(|step| !matches!(step, PathStep::Descendants))
+                .then(|| steps.push(PathStep::Descendants))?;
             path = &path[1..];
         }
         let (step, inside);
         if let Some(rest) = path.strip_prefix('[').or(path.strip_prefix(".[")).map(str::trim_start) {
             if let Some(quote) = rest.chars().next().filter(|c| matches!(c, '\'' | '"')) {
                 let (key, rest) = rest[1..].split_once(quote)?;
-                (step, path) = (Step::Key(key.to_owned()), rest.trim_start().strip_prefix(']')?);
+                (step, path) = (PathStep::Key(key.to_owned()), rest.trim_start().strip_prefix(']')?);
             } else {
                 (inside, path) = rest.split_once(']')?;
                 step = subscript(inside.trim())?;
@@ -108,9 +108,9 @@ fn steps(mut path: &str) -> Option<Vec<Step>> {
             let rest = path.strip_prefix('.')?;
             (inside, path) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
             step = match inside {
-                "*" => Step::Children,
+                "*" => PathStep::Children,
                 _ if inside.is_empty() || inside.contains(['(', ' ']) => return None,
-                key => Step::Key(key.to_owned()),
+                key => PathStep::Key(key.to_owned()),
             };
         }
         steps.push(step);
@@ -118,12 +118,14 @@ fn steps(mut path: &str) -> Option<Vec<Step>> {
     Some(steps)
 }
 
-fn subscript(text: &str) -> Option<Step> {
+fn subscript(text: &str) -> Option<PathStep> {
     let bound =
         |text: &str, missing| if text.trim().is_empty() { Some(missing) } else { text.trim().parse().ok() };
     Some(match text.split_once(':') {
-        _ if text == "*" => Step::Children,
-        Some((start, end)) => Step::Slice(bound(start, 0)?, bound(end, i64::MAX)?),
-        None => Step::Indexes(text.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>()?),
+        _ if text == "*" => PathStep::Children,
+        Some((start, end)) => PathStep::Slice(bound(start, 0)?, bound(end, i64::MAX)?),
+        None => {
+            PathStep::Indexes(text.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>()?)
+        }
     })
 }

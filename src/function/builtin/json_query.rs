@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use super::compiled::Compiled;
-use super::json::{Json, write_array};
-use super::json_path::Path;
+use super::compiled::CompiledPattern;
+use super::json::{JsonSlice, write_array};
+use super::json_path::JsonPath;
 use crate::error::{Error, Result};
 use crate::function::argument::Param::{Any, Text};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::cast::cast;
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
-use crate::function::output::Put;
+use crate::function::output::AppendText;
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[
@@ -19,7 +19,7 @@ pub(super) const ALL: &[Builtin] = &[
         c.nullable(false).returns(
             Kind::Boolean,
             rows!(|text: Option<&str>, what: &str| {
-                text.and_then(Json::parse).is_some_and(|json| match what {
+                text.and_then(JsonSlice::parse).is_some_and(|json| match what {
                     "OBJECT" => json.is_object(),
                     "ARRAY" => json.is_array(),
                     "SCALAR" => json.is_scalar(),
@@ -34,7 +34,7 @@ pub(super) const ALL: &[Builtin] = &[
     ("JSON_UNQUOTE", |c| {
         c.returns(
             Kind::STRING,
-            rows!(|text: &str| match Json::parse(text) {
+            rows!(|text: &str| match JsonSlice::parse(text) {
                 Some(json) if text.starts_with('"') && json.0 == text => json.text(),
                 _ => Cow::Borrowed(text),
             }),
@@ -44,8 +44,8 @@ pub(super) const ALL: &[Builtin] = &[
 
 /// Where a path leads.
 #[derive(Clone, Copy)]
-enum Outcome<'a> {
-    One(Json<'a>),
+enum PathResult<'a> {
+    One(JsonSlice<'a>),
     /// The path branches, and has listed what it found.
     Many,
     Empty,
@@ -54,21 +54,21 @@ enum Outcome<'a> {
 
 /// Also gives what a value of the wrong sort counts as.
 fn follow<'a>(
-    paths: &Compiled<Path>,
+    paths: &CompiledPattern<JsonPath>,
     path: &str,
     text: &'a str,
-    found: &mut Vec<Json<'a>>,
-) -> Result<[Outcome<'a>; 2]> {
+    found: &mut Vec<JsonSlice<'a>>,
+) -> Result<[PathResult<'a>; 2]> {
     paths.with(path, |path| {
-        let missing = if path.lax { Outcome::Empty } else { Outcome::Error };
-        let root = Json::parse(text);
+        let missing = if path.lax { PathResult::Empty } else { PathResult::Error };
+        let root = JsonSlice::parse(text);
         if root.is_some_and(|root| root.0 == "null") {
-            return [Outcome::Error; 2];
+            return [PathResult::Error; 2];
         }
         let outcome = match root.map(|root| path.follow(root, found)) {
-            Some(None) if path.lax && !path.is_definite() => Outcome::Many,
-            Some(Some(())) if !path.is_definite() => Outcome::Many,
-            Some(Some(())) if found[0].0 != "null" => Outcome::One(found[0]),
+            Some(None) if path.lax && !path.is_definite() => PathResult::Many,
+            Some(Some(())) if !path.is_definite() => PathResult::Many,
+            Some(Some(())) if found[0].0 != "null" => PathResult::One(found[0]),
             _ => missing,
         };
         [outcome, missing]
@@ -79,21 +79,25 @@ fn nothing_at(path: &str, text: &str) -> Error {
     Error::failed(format!("'{path}' finds no fitting value in '{text:.100}'"))
 }
 
-fn bind(c: Call, kind: Kind, kernel: impl FnOnce(Compiled<Path>) -> Kernel) -> Result<Expr> {
-    let paths = Compiled::new(&c, 1, Path::new)?;
+fn bind(
+    c: CallBuilder,
+    kind: Kind,
+    kernel: impl FnOnce(CompiledPattern<JsonPath>) -> Kernel,
+) -> Result<Expr> {
+    let paths = CompiledPattern::new(&c, 1, JsonPath::new)?;
     let fallible = !paths.is_literal() || c.args.iter().any(|arg| arg.as_str() == Some("ERROR"));
-    c.or_null().gives(kind, kernel(paths).fallible(fallible).costly())
+    c.or_null().returns_unchecked(kind, kernel(paths).fallible(fallible).costly())
 }
 
-fn exists(c: Call) -> Result<Expr> {
-    bind(c.takes(&[Text; 3])?, Kind::Boolean, |paths| {
+fn exists(c: CallBuilder) -> Result<Expr> {
+    bind(c.check_args(&[Text; 3])?, Kind::Boolean, |paths| {
         Kernel::new(move |args| {
             let mut found = Vec::new();
             each_row!(args => values, |text: &str, path: &str, on_error: &str| {
                 match (follow(&paths, path, text, &mut found)?[0], on_error) {
-                    (Outcome::Error, "ERROR") => Err(nothing_at(path, text)),
-                    (Outcome::Error, _) => Ok((on_error != "UNKNOWN").then_some(on_error == "TRUE")),
-                    (outcome, _) => Ok(Some(!matches!(outcome, Outcome::Empty))),
+                    (PathResult::Error, "ERROR") => Err(nothing_at(path, text)),
+                    (PathResult::Error, _) => Ok((on_error != "UNKNOWN").then_some(on_error == "TRUE")),
+                    (outcome, _) => Ok(Some(!matches!(outcome, PathResult::Empty))),
                 }
             })
         })
@@ -101,8 +105,8 @@ fn exists(c: Call) -> Result<Expr> {
 }
 
 /// Finds a string, and casts it to the type that is asked for.
-fn value(c: Call) -> Result<Expr> {
-    let mut c = c.takes(&[Text, Text, Any, Text, Any, Text, Any])?;
+fn value(c: CallBuilder) -> Result<Expr> {
+    let mut c = c.check_args(&[Text, Text, Any, Text, Any, Text, Any])?;
     let (kind, zone) = (c.args.remove(2).ty.kind, c.zone);
     [3, 5].into_iter().try_for_each(|default| c.widen(default, &Kind::STRING))?;
     let text = bind(c, Kind::STRING, |paths| {
@@ -111,8 +115,8 @@ fn value(c: Call) -> Result<Expr> {
             each_row!(args => values, |text: &str, path: &str, on_empty: &str, empty: Option<&str>,
                                        on_error: &str, error: Option<&str>| {
                 let (behavior, default) = match follow(&paths, path, text, &mut found)? {
-                    [Outcome::One(json), _] if json.is_scalar() => return Ok(Some(json.text())),
-                    [_, Outcome::Empty] => (on_empty, empty),
+                    [PathResult::One(json), _] if json.is_scalar() => return Ok(Some(json.text())),
+                    [_, PathResult::Empty] => (on_empty, empty),
                     _ => (on_error, error),
                 };
                 if behavior == "ERROR" { Err(nothing_at(path, text)) } else { Ok(default.map(Cow::Borrowed)) }
@@ -122,8 +126,8 @@ fn value(c: Call) -> Result<Expr> {
     if kind.is_string() { Ok(text) } else { cast(text, &kind, zone, false) }
 }
 
-fn query(c: Call) -> Result<Expr> {
-    let mut c = c.takes(&[Text, Text, Any, Text, Text, Text])?;
+fn query(c: CallBuilder) -> Result<Expr> {
+    let mut c = c.check_args(&[Text, Text, Any, Text, Text, Text])?;
     let (kind, zone) = (c.args.remove(2).ty.kind, c.zone);
     let text = bind(c, Kind::STRING, |paths| {
         Kernel::new(move |args| {
@@ -131,19 +135,19 @@ fn query(c: Call) -> Result<Expr> {
             each_row!(args => text, |text: &str, path: &str, wrapper: &str,
                                      on_empty: &str, on_error: &str; out| {
                 let [outcome, missing] = follow(&paths, path, text, &mut found)?;
-                let is_array = !matches!(outcome, Outcome::One(json) if !json.is_array());
+                let is_array = !matches!(outcome, PathResult::One(json) if !json.is_array());
                 let wraps = wrapper == "UNCONDITIONAL" || (wrapper == "CONDITIONAL" && !is_array);
                 let write = |out: &mut Vec<u8>, outcome| match outcome {
-                    Outcome::One(json) => json.write(out),
+                    PathResult::One(json) => json.write(out),
                     _ => write_array(out, found.iter(), |out, json| json.write(out)),
                 };
                 let behavior = match outcome {
-                    Outcome::One(_) | Outcome::Many if wraps => {
+                    PathResult::One(_) | PathResult::Many if wraps => {
                         return Ok(Some(write_array(out, [outcome].into_iter(), write)));
                     }
-                    Outcome::One(json) if !json.is_scalar() => return Ok(Some(write(out, outcome))),
-                    Outcome::Many => return Ok(Some(write(out, outcome))),
-                    _ if matches!(missing, Outcome::Empty) => on_empty,
+                    PathResult::One(json) if !json.is_scalar() => return Ok(Some(write(out, outcome))),
+                    PathResult::Many => return Ok(Some(write(out, outcome))),
+                    _ if matches!(missing, PathResult::Empty) => on_empty,
                     _ => on_error,
                 };
                 match behavior {
@@ -156,7 +160,7 @@ fn query(c: Call) -> Result<Expr> {
     })?;
     match kind {
         Kind::Array(element) if element.kind.is_string() => {
-            elements(Call::new("$JSON_ELEMENTS", vec![text], zone))
+            elements(CallBuilder::new("$JSON_ELEMENTS", vec![text], zone))
         }
         _ if kind.is_string() => Ok(text),
         _ => {
@@ -166,10 +170,10 @@ fn query(c: Call) -> Result<Expr> {
     }
 }
 
-fn elements(c: Call) -> Result<Expr> {
-    c.gives(Kind::Array(Kind::STRING.nullable().into()), Kernel::new(|args| {
+fn elements(c: CallBuilder) -> Result<Expr> {
+    c.returns_unchecked(Kind::Array(Kind::STRING.nullable().into()), Kernel::new(|args| {
         each_row!(args => strings, |text: &str; out| {
-            let array = Json::parse(text).filter(|json| json.is_array());
+            let array = JsonSlice::parse(text).filter(|json| json.is_array());
             let items = array.map(|array| array.items().map(|item| (item.0 != "null").then(|| item.text())));
             Ok(items.map(|items| out.extend(items)))
         })

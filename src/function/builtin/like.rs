@@ -3,33 +3,33 @@
 use memchr::memmem::Finder;
 use regex::Regex;
 
-use super::compiled::Compiled;
+use super::compiled::CompiledPattern;
 use crate::error::{Error, Result};
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[("LIKE", |c| bind(c, false)), ("SIMILAR TO", |c| bind(c, true))];
 
-fn bind(c: Call, similar: bool) -> Result<Expr> {
-    let escape = if c.args.len() == 3 { Some(c.word(2)?.parse::<char>()) } else { None };
+fn bind(c: CallBuilder, similar: bool) -> Result<Expr> {
+    let escape = if c.args.len() == 3 { Some(c.literal_arg(2)?.parse::<char>()) } else { None };
     let escape = escape.transpose().map_err(|_| Error::invalid("ESCAPE takes one character"))?;
-    let pattern = Compiled::new(&c, 1, move |text| Matcher::new(text, escape, similar))?;
+    let pattern = CompiledPattern::new(&c, 1, move |text| LikeMatcher::new(text, escape, similar))?;
     let fallible = !pattern.is_literal() && (similar || escape.is_some());
     let kernel = rows!(try |text: &str, like: &str| pattern.with(like, |like| like.matches(text)));
-    c.takes(&[Param::Text; 3][..2 + usize::from(escape.is_some())])?
-        .gives(Kind::Boolean, kernel.fallible(fallible))
+    c.check_args(&[Param::Text; 3][..2 + usize::from(escape.is_some())])?
+        .returns_unchecked(Kind::Boolean, kernel.fallible(fallible))
 }
 
-enum Matcher {
+enum LikeMatcher {
     Prefix(String),
     Suffix(String),
     Contains(Box<Finder<'static>>),
     Regex(Regex),
 }
 
-impl Matcher {
+impl LikeMatcher {
     fn new(pattern: &str, escape: Option<char>, similar: bool) -> Result<Self> {
         let plain = |text: &&str| !similar && !text.contains(|c| c == '%' || c == '_' || Some(c) == escape);
         let plain = |text| Option::filter(text, plain).filter(|_| escape != Some('%'));

@@ -7,7 +7,7 @@ use arrow::compute::take;
 
 use super::array::chained;
 use crate::error::{Error, Result};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
 use crate::function::nested::{children, entry, map_of, row_of};
@@ -21,7 +21,7 @@ pub(super) const ALL: &[Builtin] = &[
     ("MAP_UNION", |mut c| {
         let kind = c.unify(0..c.args.len())?.kind;
         c.require(matches!(kind, Kind::Map(..)))?;
-        c.gives(
+        c.returns_unchecked(
             kind,
             Kernel::new(|args| {
                 let Segments { offsets, items, nulls } = chained(args)?;
@@ -34,11 +34,11 @@ pub(super) const ALL: &[Builtin] = &[
 ];
 
 /// An array of one column of the entries, or of both.
-fn list(c: Call, element: fn(Type, Type) -> Type, column: Option<usize>) -> Result<Expr> {
+fn list(c: CallBuilder, element: fn(Type, Type) -> Type, column: Option<usize>) -> Result<Expr> {
     let [Kind::Map(key, value)] = c.kinds()? else { return Err(c.mismatch()) };
     let element = element(*key, *value);
     let ty = element.arrow();
-    c.gives(
+    c.returns_unchecked(
         Kind::Array(element.into()),
         Kernel::new(move |args| {
             let map = args.full(0)?;
@@ -52,7 +52,7 @@ fn list(c: Call, element: fn(Type, Type) -> Type, column: Option<usize>) -> Resu
     )
 }
 
-fn from_arrays(c: Call) -> Result<Expr> {
+fn from_arrays(c: CallBuilder) -> Result<Expr> {
     let [Kind::Array(key), Kind::Array(value)] = c.kinds()? else { return Err(c.mismatch()) };
     let kernel = Kernel::new(|args| {
         let pairs = each_row!(args => segments, |keys: Range<usize>, values: Range<usize>; out| {
@@ -68,5 +68,5 @@ fn from_arrays(c: Call) -> Result<Expr> {
         };
         map_of(args.output, Segments { offsets, items: side(0)?, nulls }, side(1)?)
     });
-    c.gives(Kind::Map(key, value), kernel.fallible(true))
+    c.returns_unchecked(Kind::Map(key, value), kernel.fallible(true))
 }

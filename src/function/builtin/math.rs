@@ -4,8 +4,10 @@ use std::f64::consts::{E, PI};
 
 use crate::error::Result;
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
-use crate::function::decimal::{MAX_PRECISION, Rounding, from_double, rescale, shape, to_double};
+use crate::function::call::{Builtin, CallBuilder};
+use crate::function::decimal::{
+    MAX_PRECISION, Rounding, from_double, precision_and_scale, rescale, to_double,
+};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
 use crate::types::Kind;
@@ -37,7 +39,9 @@ pub(super) const ALL: &[Builtin] = &[
     ("DEGREES", |c| real(c, f64::to_degrees)),
     ("RADIANS", |c| real(c, f64::to_radians)),
     ("ABS", |c| match c.kinds()? {
-        [kind @ (Kind::Months | Kind::Millis)] => c.gives(kind, rows!(|span: i64| span.wrapping_abs())),
+        [kind @ (Kind::Months | Kind::Millis)] => {
+            c.returns_unchecked(kind, rows!(|span: i64| span.wrapping_abs()))
+        }
         [kind] => by_type(c, kind, rows!(|x: f64| x.abs()), |_| rows!(|digits: i128| digits.abs())),
     }),
     ("SIGN", |c| {
@@ -52,18 +56,18 @@ pub(super) const ALL: &[Builtin] = &[
     ("TRUNCATE", |c| round(c, Rounding::TowardZero)),
 ];
 
-fn real(c: Call, function: fn(f64) -> f64) -> Result<Expr> {
+fn real(c: CallBuilder, function: fn(f64) -> f64) -> Result<Expr> {
     c.returns(Kind::Double, rows!(|x: f64| function(x)))
 }
 
 /// Chooses by the first argument's type. The kernel for integers and decimals is given their scale.
-fn by_type(c: Call, result: Kind, float: Kernel, exact: impl FnOnce(i64) -> Kernel) -> Result<Expr> {
+fn by_type(c: CallBuilder, result: Kind, float: Kernel, exact: impl FnOnce(i64) -> Kernel) -> Result<Expr> {
     let kind = c.kind(0)?;
     c.require(kind.is_numeric())?;
-    c.gives(result, shape(&kind).map_or(float, |(_, scale)| exact(scale.into())))
+    c.returns_unchecked(result, precision_and_scale(&kind).map_or(float, |(_, scale)| exact(scale.into())))
 }
 
-fn whole(c: Call, rounding: Rounding, function: fn(f64) -> f64) -> Result<Expr> {
+fn whole(c: CallBuilder, rounding: Rounding, function: fn(f64) -> f64) -> Result<Expr> {
     let kind = match c.kinds()? {
         [Kind::Decimal(precision, _)] => Kind::Decimal(precision, 0),
         [kind] => kind,
@@ -73,8 +77,8 @@ fn whole(c: Call, rounding: Rounding, function: fn(f64) -> f64) -> Result<Expr> 
     })
 }
 
-fn round(c: Call, rounding: Rounding) -> Result<Expr> {
-    let c = c.default(1, 0).takes(&[Param::Any, Param::Integer])?;
+fn round(c: CallBuilder, rounding: Rounding) -> Result<Expr> {
+    let c = c.default(1, 0).check_args(&[Param::Any, Param::Integer])?;
     let kind = match (c.kind(0)?, c.args[1].as_i64()) {
         (Kind::Decimal(precision, scale), Some(places)) if places < scale.into() => {
             let places = places.max(0) as u8;
@@ -82,7 +86,7 @@ fn round(c: Call, rounding: Rounding) -> Result<Expr> {
         }
         (kind, _) => kind,
     };
-    let result_scale = shape(&kind).map_or(0, |(_, scale)| scale.into());
+    let result_scale = precision_and_scale(&kind).map_or(0, |(_, scale)| scale.into());
     let float = rows!(|x: f64, places: i64| match from_double(x) {
         Some((digits, scale)) if places < scale =>
             to_double(rescale(digits, scale, places, rounding)?, places.max(-400)),

@@ -31,7 +31,7 @@ mod time_pattern;
 mod time_text;
 mod url;
 
-pub(crate) use time_pattern::Pattern;
+pub(crate) use time_pattern::TimePattern;
 
 use super::call::Builtin;
 

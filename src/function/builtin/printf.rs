@@ -5,27 +5,27 @@ use std::sync::LazyLock;
 use arrow::array::Array;
 use regex::Regex;
 
-use super::compiled::Compiled;
+use super::compiled::CompiledPattern;
 use super::slicing::{size, split};
 use crate::error::{Error, Result};
 use crate::function::argument::{Argument, Param};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
+use crate::function::cast_to_string::cast_to_string;
 use crate::function::decimal::{Rounding, from_double, rescale};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
-use crate::function::output::Put;
-use crate::function::spell::spell;
+use crate::function::output::AppendText;
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[("PRINTF", printf)];
 
-fn printf(c: Call) -> Result<Expr> {
-    let (format, zone) = (Compiled::new(&c, 0, parse)?, c.zone);
+fn printf(c: CallBuilder) -> Result<Expr> {
+    let (format, zone) = (CompiledPattern::new(&c, 0, parse)?, c.zone);
     let kinds: Vec<Kind> = c.args[1..].iter().map(|arg| arg.ty.kind.clone()).collect();
     let mut params = vec![Param::Any; c.args.len()];
     params[0] = Param::Text;
     let kernel = Kernel::new(move |args| {
-        let spelt = (1..).zip(&kinds).map(|(index, kind)| spell(&args.full(index)?, kind, zone));
+        let spelt = (1..).zip(&kinds).map(|(index, kind)| cast_to_string(&args.full(index)?, kind, zone));
         let (spelt, formats) = (spelt.collect::<Result<Vec<_>>>()?, <&str>::column(&args.columns[0]));
         args.output.text(|row, out| {
             let value = |index: usize| {
@@ -33,10 +33,10 @@ fn printf(c: Call) -> Result<Expr> {
                     .get(index)
                     .map(|column| (column.is_valid(row).then(|| column.value(row)), &kinds[index]))
             };
-            let write = |pieces: &Option<Vec<Piece>>| {
+            let write = |pieces: &Option<Vec<FormatPiece>>| {
                 pieces.as_ref()?.iter().try_for_each(|piece| match piece {
-                    Piece::Text(text) => Some(out.put(text)),
-                    Piece::Value(index, spec) => {
+                    FormatPiece::Text(text) => Some(out.put(text)),
+                    FormatPiece::Value(index, spec) => {
                         value(*index).and_then(|(text, kind)| spec.write(out, text, kind))
                     }
                 })
@@ -44,15 +44,15 @@ fn printf(c: Call) -> Result<Expr> {
             <&str as Argument>::get(&formats, row).map_or(Ok(None), |text| format.with(text, write))
         })
     });
-    c.takes(&params)?.or_null().gives(Kind::STRING, kernel.fallible(true))
+    c.check_args(&params)?.or_null().returns_unchecked(Kind::STRING, kernel.fallible(true))
 }
 
-enum Piece {
+enum FormatPiece {
     Text(String),
-    Value(usize, Spec),
+    Value(usize, FormatSpec),
 }
 
-struct Spec {
+struct FormatSpec {
     flags: String,
     width: usize,
     precision: Option<u16>,
@@ -60,7 +60,7 @@ struct Spec {
 }
 
 /// `None` is a format that Java refuses too, for which the result is NULL.
-fn parse(format: &str) -> Result<Option<Vec<Piece>>> {
+fn parse(format: &str) -> Result<Option<Vec<FormatPiece>>> {
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[^%]+|%(?:([1-9][0-9]?)\$)?([-+ 0,#(<]*)([0-9]{0,4})(?:\.([0-9]{1,3}))?(.?)")
             .expect("it is valid")
@@ -69,18 +69,18 @@ fn parse(format: &str) -> Result<Option<Vec<Piece>>> {
     for found in PIECE.captures_iter(format) {
         let number = |group| found.get(group).and_then(|digits| digits.as_str().parse::<u16>().ok());
         pieces.push(match found.get(5).map(|conversion| conversion.as_str().chars().next()) {
-            None => Piece::Text(found[0].to_owned()),
-            Some(Some('%')) => Piece::Text("%".to_owned()),
-            Some(Some('n')) => Piece::Text("\n".to_owned()),
+            None => FormatPiece::Text(found[0].to_owned()),
+            Some(Some('%')) => FormatPiece::Text("%".to_owned()),
+            Some(Some('n')) => FormatPiece::Text("\n".to_owned()),
             Some(Some(conversion))
                 if "sSbBdxXofeE".contains(conversion) && !found[2].contains(['#', '(', '<']) =>
             {
                 let index =
                     number(1).map(|place| usize::from(place) - 1).or_else(|| next.next()).unwrap_or(0);
                 let width = number(3).unwrap_or(0).into();
-                Piece::Value(
+                FormatPiece::Value(
                     index,
-                    Spec { flags: found[2].to_owned(), width, precision: number(4), conversion },
+                    FormatSpec { flags: found[2].to_owned(), width, precision: number(4), conversion },
                 )
             }
             Some(Some(conversion)) if "sSbBdxXofeEcCgGaAhHtT".contains(conversion) => {
@@ -92,7 +92,7 @@ fn parse(format: &str) -> Result<Option<Vec<Piece>>> {
     Ok(Some(pieces))
 }
 
-impl Spec {
+impl FormatSpec {
     /// Gives `None` if the conversion does not suit the value's type.
     fn write(&self, out: &mut Vec<u8>, text: Option<&str>, kind: &Kind) -> Option<()> {
         let float = matches!(kind, Kind::Float | Kind::Double);

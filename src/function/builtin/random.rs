@@ -3,9 +3,9 @@
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
-use crate::function::output::Put;
+use crate::function::output::AppendText;
 use crate::types::Kind;
 
 pub(super) const ALL: &[Builtin] = &[
@@ -27,7 +27,7 @@ pub(super) const ALL: &[Builtin] = &[
     }),
 ];
 
-fn integer(c: Call) -> Result<Expr> {
+fn integer(c: CallBuilder) -> Result<Expr> {
     let positive = |bound: i64| match i32::try_from(bound) {
         Ok(1..) => Ok(bound),
         _ => Err(Error::failed(format!("the bound {bound} is not a positive INT"))),
@@ -47,7 +47,7 @@ fn integer(c: Call) -> Result<Expr> {
 /// A literal seed starts one sequence. A seed from a column starts one for each row.
 struct Seeded(Option<Mutex<JavaRandom>>);
 
-fn seeded(c: &Call) -> Seeded {
+fn seeded(c: &CallBuilder) -> Seeded {
     Seeded(c.args.first().and_then(Expr::as_i64).map(|seed| Mutex::new(JavaRandom::new(seed))))
 }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
 
-use super::compiled::Compiled;
+use super::compiled::CompiledPattern;
 use super::java_regex::{Match, Regex};
 use super::slicing::{between, join, size};
 use crate::error::Result;
 use crate::function::argument::Param::{self, Integer, Text};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
 use crate::function::nested::map_of;
@@ -27,7 +27,7 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     ("REGEXP_EXTRACT", |c| bind(c.default(2, 0).or_null(), &[Text, Text, Integer], Kind::STRING, extract)),
     ("REGEXP_SUBSTR", |c| {
-        bind(c.takes(&[Text; 2])?.default(2, 0).or_null(), &[Text, Text, Integer], Kind::STRING, extract)
+        bind(c.check_args(&[Text; 2])?.default(2, 0).or_null(), &[Text, Text, Integer], Kind::STRING, extract)
     }),
     ("REGEXP_INSTR", |c| {
         bind(c.or_null(), &[Text; 2], Kind::Int, |regex| {
@@ -75,9 +75,9 @@ pub(super) const ALL: &[Builtin] = &[
 ];
 
 /// A regular expression that is an argument.
-struct Pattern(Compiled<Option<Regex>>);
+struct RegexArgument(CompiledPattern<Option<Regex>>);
 
-impl Pattern {
+impl RegexArgument {
     /// Gives `None` if the pattern is not valid.
     #[inline]
     fn run<R>(&self, pattern: &str, run: impl FnOnce(&Regex) -> Result<Option<R>>) -> Result<Option<R>> {
@@ -97,23 +97,28 @@ fn existing(regex: &Regex, group: i64) -> Option<usize> {
 }
 
 /// For a function whose second argument is the pattern.
-fn bind(c: Call, params: &[Param], kind: Kind, kernel: impl FnOnce(Pattern) -> Kernel) -> Result<Expr> {
-    let c = c.takes(params)?;
-    let regex = Compiled::new(&c, 1, Regex::new)?;
-    let safe = matches!(&regex, Compiled::Literal(Some(regex)) if regex.is_linear());
-    c.gives(kind, kernel(Pattern(regex)).fallible(!safe).costly())
+fn bind(
+    c: CallBuilder,
+    params: &[Param],
+    kind: Kind,
+    kernel: impl FnOnce(RegexArgument) -> Kernel,
+) -> Result<Expr> {
+    let c = c.check_args(params)?;
+    let regex = CompiledPattern::new(&c, 1, Regex::new)?;
+    let safe = matches!(&regex, CompiledPattern::Literal(Some(regex)) if regex.is_linear());
+    c.returns_unchecked(kind, kernel(RegexArgument(regex)).fallible(!safe).costly())
 }
 
-fn extract(regex: Pattern) -> Kernel {
+fn extract(regex: RegexArgument) -> Kernel {
     rows!(try |text: &str, pattern: &str, group: i64| regex.run(pattern, |regex| {
         let found = existing(regex, group).map_or(Ok(None), |group| regex.find(text, 0, group))?;
         Ok(found.and_then(|found| found.group).map(|group| &text[group]))
     }))
 }
 
-fn string_to_map(c: Call) -> Result<Expr> {
+fn string_to_map(c: CallBuilder) -> Result<Expr> {
     let c = c.default(1, ",").default(2, "=").or_null();
-    let equals = Pattern(Compiled::new(&c, 2, Regex::new)?);
+    let equals = RegexArgument(CompiledPattern::new(&c, 2, Regex::new)?);
     let kind = Kind::Map(Kind::STRING.nullable().into(), Kind::STRING.nullable().into());
     bind(c, &[Text; 3], kind, |comma| {
         Kernel::new(move |args| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::function::output::{Put, check_size};
+use crate::function::output::{AppendText, check_size};
 
 #[inline]
 pub(super) fn size(text: &str) -> i64 {

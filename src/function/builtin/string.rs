@@ -3,10 +3,10 @@
 use super::slicing::{between, find_all, join, size, split};
 use crate::error::{Error, Result};
 use crate::function::argument::{Argument, Param};
-use crate::function::call::{Builtin, Call};
+use crate::function::call::{Builtin, CallBuilder};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
-use crate::function::output::{Put, check_size};
+use crate::function::output::{AppendText, check_size};
 use crate::types::{Kind, UNBOUNDED};
 
 const JAVA_DOUBLE: &str = r"(?-u)^\s*[-+]?(NaN|Infinity|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?[dDfF]?)\s*$";
@@ -47,7 +47,7 @@ pub(super) const ALL: &[Builtin] = &[
     ("STARTSWITH", |c| c.returns(Kind::Boolean, rows!(|text: &[u8], start: &[u8]| text.starts_with(start)))),
     ("ENDSWITH", |c| c.returns(Kind::Boolean, rows!(|text: &[u8], end: &[u8]| text.ends_with(end)))),
     ("TRIM", |c| {
-        let (side, kind) = (c.word(0)?, varying(&c.kind(2)?));
+        let (side, kind) = (c.literal_arg(0)?, varying(&c.kind(2)?));
         let (start, end) = (side != "TRAILING", side != "LEADING");
         c.returns(kind, rows!(|_side: &str, set: &str, text: &str| trim(text, set, start, end)))
     }),
@@ -96,19 +96,20 @@ pub(super) const ALL: &[Builtin] = &[
                 Ok(Some(()))
             })
         });
-        c.takes(&[Param::Text; 2])?.gives(Kind::Array(Kind::STRING.nullable().into()), kernel)
+        c.check_args(&[Param::Text; 2])?
+            .returns_unchecked(Kind::Array(Kind::STRING.nullable().into()), kernel)
     }),
     ("IS_DIGIT", |c| test(c, Kind::is_integer, r"^\d+$")),
     ("IS_ALPHA", |c| test(c, |_| false, r"^\pL+$")),
     ("IS_DECIMAL", |c| test(c, Kind::is_numeric, JAVA_DOUBLE)),
 ];
 
-fn length(c: Call) -> Result<Expr> {
+fn length(c: CallBuilder) -> Result<Expr> {
     c.returns(Kind::Int, rows!(|text: &str| size(text)))
 }
 
 /// The result has the type of the argument.
-fn same(c: Call, kernel: Kernel) -> Result<Expr> {
+fn same(c: CallBuilder, kernel: Kernel) -> Result<Expr> {
     let kind = Some(c.kind(0)?).filter(Kind::is_string).unwrap_or(Kind::STRING);
     c.returns(kind, kernel)
 }
@@ -145,7 +146,7 @@ fn capitalize(out: &mut Vec<u8>, text: &str) {
     }));
 }
 
-fn concat(c: Call, kind: Kind) -> Result<Expr> {
+fn concat(c: CallBuilder, kind: Kind) -> Result<Expr> {
     let kernel = Kernel::new(|args| {
         let parts: Vec<_> = args.columns.iter().map(<&[u8]>::column).collect();
         args.output.text(|row, out| {
@@ -154,10 +155,11 @@ fn concat(c: Call, kind: Kind) -> Result<Expr> {
             }))
         })
     });
-    c.takes_all(if kind.is_binary() { Param::Bytes } else { Param::Text })?.gives(kind, kernel)
+    c.check_variadic_args(if kind.is_binary() { Param::Bytes } else { Param::Text })?
+        .returns_unchecked(kind, kernel)
 }
 
-fn concat_with_separator(c: Call) -> Result<Expr> {
+fn concat_with_separator(c: CallBuilder) -> Result<Expr> {
     let kernel = Kernel::new(|args| {
         let columns: Vec<_> = args.columns.iter().map(<&str>::column).collect();
         args.output.text(|row, out| {
@@ -167,10 +169,10 @@ fn concat_with_separator(c: Call) -> Result<Expr> {
                 .transpose()
         })
     });
-    c.takes_all(Param::Text)?.gives(Kind::STRING, kernel)
+    c.check_variadic_args(Param::Text)?.returns_unchecked(Kind::STRING, kernel)
 }
 
-fn substring(c: Call) -> Result<Expr> {
+fn substring(c: CallBuilder) -> Result<Expr> {
     let kind = varying(&c.kind(0)?);
     c.default(2, i32::MAX).returns(
         kind,
@@ -181,9 +183,9 @@ fn substring(c: Call) -> Result<Expr> {
     )
 }
 
-fn overlay(c: Call) -> Result<Expr> {
+fn overlay(c: CallBuilder) -> Result<Expr> {
     let kind = varying(&joined(&c.kind(0)?, &c.kind(1)?));
-    let count = length(c.other("CHAR_LENGTH", vec![c.args[1].clone()])).map_err(|_| c.mismatch())?;
+    let count = length(c.sub_call("CHAR_LENGTH", vec![c.args[1].clone()])).map_err(|_| c.mismatch())?;
     let kernel = rows!(|text: &str, new: &str, from: i64, count: i64; out| {
         let (start, rest) = split(text, from.saturating_sub(1));
         // Flink drops the rest when nothing is replaced.
@@ -198,7 +200,7 @@ fn position(part: &str, text: &str, from: i64) -> i64 {
     find_all(rest, part).next().map_or(0, |found| size(&text[..skipped.len() + found.start]) + 1)
 }
 
-fn locate(c: Call) -> Result<Expr> {
+fn locate(c: CallBuilder) -> Result<Expr> {
     c.default(2, 1).returns(Kind::Int, rows!(|part: &str, text: &str, from: i64| position(part, text, from)))
 }
 
@@ -206,12 +208,12 @@ fn trim<'a>(text: &'a str, set: &str, start: bool, end: bool) -> &'a str {
     text.trim_start_matches(|c| start && set.contains(c)).trim_end_matches(|c| end && set.contains(c))
 }
 
-fn strip(c: Call, start: bool, end: bool) -> Result<Expr> {
+fn strip(c: CallBuilder, start: bool, end: bool) -> Result<Expr> {
     let kind = varying(&c.kind(0)?);
     c.default(1, " ").returns(kind, rows!(|text: &str, set: &str| trim(text, set, start, end)))
 }
 
-fn pad(c: Call, left: bool) -> Result<Expr> {
+fn pad(c: CallBuilder, left: bool) -> Result<Expr> {
     c.returns(
         Kind::STRING,
         rows!(try |text: &str, length: i64, filler: &str; out| {
@@ -228,7 +230,7 @@ fn pad(c: Call, left: bool) -> Result<Expr> {
     )
 }
 
-fn split_index(c: Call) -> Result<Expr> {
+fn split_index(c: CallBuilder) -> Result<Expr> {
     let kernel = if c.kind(1)?.is_integer() {
         rows!(|text: &str, code: i64, index: i64| {
             text.split(char::from_u32(code as u32)?).nth(index.try_into().ok()?).filter(|_| !text.is_empty())
@@ -244,7 +246,7 @@ fn split_index(c: Call) -> Result<Expr> {
 }
 
 /// A test of a string's spelling, which every value of some other types passes.
-fn test(c: Call, passes: fn(&Kind) -> bool, spelling: &str) -> Result<Expr> {
+fn test(c: CallBuilder, passes: fn(&Kind) -> bool, spelling: &str) -> Result<Expr> {
     let spelling = regex::Regex::new(spelling).map_err(Error::internal)?;
     let kernel = match c.kind(0)? {
         kind if kind.is_string() => {

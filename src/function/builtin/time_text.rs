@@ -1,28 +1,28 @@
 //! Times to and from text and epoch numbers.
 
 use super::clock;
-use super::compiled::Compiled;
-use super::time_pattern::{Dialect, Pattern};
-use crate::config::{Value, Zone};
+use super::compiled::CompiledPattern;
+use super::time_pattern::{PatternDialect, TimePattern};
+use crate::config::{ConfigValue, Zone};
 use crate::error::{Error, Result};
 use crate::function::argument::Param;
-use crate::function::call::{Builtin, Call};
-use crate::function::decimal::{Rounding, from_double, rescale, shape};
+use crate::function::call::{Builtin, CallBuilder};
+use crate::function::decimal::{Rounding, from_double, precision_and_scale, rescale};
 use crate::function::expr::Expr;
 use crate::function::kernel::Kernel;
 use crate::function::parse;
-use crate::function::timeline::{Timeline, to_instant, to_wall};
+use crate::function::temporal::{TemporalType, to_instant, to_wall};
 use crate::text::Timestamp;
 use crate::types::Kind;
 
 const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
-const MILLIS: Timeline = Timeline::Stamp(3, Zone::UTC);
+const MILLIS: TemporalType = TemporalType::Stamp(3, Zone::UTC);
 
 pub(super) const ALL: &[Builtin] = &[
     ("DATE_FORMAT", format),
     ("FROM_UNIXTIME", |c| {
         let (zone, c) = (c.zone, c.default(1, DEFAULT_PATTERN).or_null());
-        let pattern = pattern(&c, Dialect::Lenient)?;
+        let pattern = pattern(&c, PatternDialect::Lenient)?;
         c.returns(
             Kind::STRING,
             rows!(try |seconds: f64, text: &str; out| {
@@ -34,11 +34,11 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     ("UNIX_TIMESTAMP", unix_timestamp),
     ("TO_DATE", |c| {
-        let date = |wall: Option<Timestamp>| wall.and_then(|wall| Timeline::Date.value(wall).ok());
+        let date = |wall: Option<Timestamp>| wall.and_then(|wall| TemporalType::Date.value(wall).ok());
         if c.args.len() == 1 {
             return c.or_null().returns(Kind::Date, rows!(|text: &str| date(parse::date(text))));
         }
-        let pattern = pattern(&c, Dialect::Lenient)?;
+        let pattern = pattern(&c, PatternDialect::Lenient)?;
         c.or_null().returns(
             Kind::Date,
             rows!(try |text: &str, layout: &str| {
@@ -52,7 +52,7 @@ pub(super) const ALL: &[Builtin] = &[
                 .or_null()
                 .returns(Kind::Timestamp(3), rows!(|text: &str| MILLIS.value(parse::timestamp(text)?).ok()));
         }
-        let pattern = pattern(&c, Dialect::Strict)?;
+        let pattern = pattern(&c, PatternDialect::Strict)?;
         c.or_null().returns(
             Kind::Timestamp(3),
             rows!(try |text: &str, layout: &str| {
@@ -62,8 +62,9 @@ pub(super) const ALL: &[Builtin] = &[
     }),
     ("TO_TIMESTAMP_LTZ", |c| if c.kind(0)?.is_string() { text_to_instant(c) } else { epoch_to_instant(c) }),
     ("CONVERT_TZ", |c| {
-        let zone = |index| Compiled::new(&c, index, Zone::parse);
-        let (from, to, pattern) = (zone(1)?, zone(2)?, Pattern::new(DEFAULT_PATTERN, Dialect::Lenient)?);
+        let zone = |index| CompiledPattern::new(&c, index, Zone::parse);
+        let (from, to, pattern) =
+            (zone(1)?, zone(2)?, TimePattern::new(DEFAULT_PATTERN, PatternDialect::Lenient)?);
         c.or_null().returns(
             Kind::STRING,
             rows!(try |text: &str, source: &str, target: &str; out| {
@@ -74,26 +75,28 @@ pub(super) const ALL: &[Builtin] = &[
     }),
 ];
 
-fn pattern(c: &Call, dialect: Dialect) -> Result<Compiled<Pattern>> {
-    Compiled::new(c, 1, move |text| Pattern::new(text, dialect))
+fn pattern(c: &CallBuilder, dialect: PatternDialect) -> Result<CompiledPattern<TimePattern>> {
+    CompiledPattern::new(c, 1, move |text| TimePattern::new(text, dialect))
 }
 
 /// As [`instant`], but a text that does not fit the pattern may still be in SQL's own layout.
-fn instant_or_sql(pattern: &Pattern, text: &str, zone: Zone) -> Option<Timestamp> {
+fn instant_or_sql(pattern: &TimePattern, text: &str, zone: Zone) -> Option<Timestamp> {
     instant(pattern, text, zone).or_else(|| Some(to_instant(parse::timestamp(text.trim())?, zone)))
 }
 
 /// An offset in the text wins over `zone`.
-fn instant(pattern: &Pattern, text: &str, zone: Zone) -> Option<Timestamp> {
+fn instant(pattern: &TimePattern, text: &str, zone: Zone) -> Option<Timestamp> {
     let (wall, offset) = pattern.parse(text)?;
     Some(to_instant(wall, offset.map_or(zone, |seconds| Zone::Fixed(seconds * 1000))))
 }
 
-fn format(c: Call) -> Result<Expr> {
+fn format(c: CallBuilder) -> Result<Expr> {
     let c = c.or_null();
     if !c.kind(0)?.is_timestamp() {
-        let (source, pattern) =
-            (Pattern::new(DEFAULT_PATTERN, Dialect::Lenient)?, pattern(&c, Dialect::Lenient)?);
+        let (source, pattern) = (
+            TimePattern::new(DEFAULT_PATTERN, PatternDialect::Lenient)?,
+            pattern(&c, PatternDialect::Lenient)?,
+        );
         return c.returns(
             Kind::STRING,
             rows!(try |text: &str, layout: &str; out| {
@@ -102,9 +105,9 @@ fn format(c: Call) -> Result<Expr> {
             }),
         );
     }
-    let (line, pattern) = (c.timeline(0)?, pattern(&c, Dialect::Strict)?);
-    let (utc, fallible) = (Timeline::of(&c.kind(0)?, Zone::UTC).unwrap_or(line), !pattern.is_literal());
-    let grain = if let Compiled::Literal(pattern) = &pattern { pattern.grain() } else { None };
+    let (line, pattern) = (c.timeline(0)?, pattern(&c, PatternDialect::Strict)?);
+    let (utc, fallible) = (TemporalType::of(&c.kind(0)?, Zone::UTC).unwrap_or(line), !pattern.is_literal());
+    let grain = if let CompiledPattern::Literal(pattern) = &pattern { pattern.granularity() } else { None };
     let kernel = Kernel::new(move |args| {
         // A stream's rows are close in time, so most get the text of the one before.
         let (mut seconds, mut last_offset, mut text) = (0..0, 0, 0..0);
@@ -123,15 +126,15 @@ fn format(c: Call) -> Result<Expr> {
             Ok(Some(()))
         })
     });
-    c.takes(&[Param::Any, Param::Text])?.gives(Kind::STRING, kernel.fallible(fallible))
+    c.check_args(&[Param::Any, Param::Text])?.returns_unchecked(Kind::STRING, kernel.fallible(fallible))
 }
 
-fn unix_timestamp(c: Call) -> Result<Expr> {
+fn unix_timestamp(c: CallBuilder) -> Result<Expr> {
     if c.args.is_empty() {
         return clock::read(c, Kind::BigInt, |now| Ok(now.seconds));
     }
     let (zone, c) = (c.zone, c.default(1, DEFAULT_PATTERN));
-    let pattern = pattern(&c, Dialect::Lenient)?;
+    let pattern = pattern(&c, PatternDialect::Lenient)?;
     // Flink gives the smallest BIGINT for a text that it cannot read.
     c.returns(
         Kind::BigInt,
@@ -143,22 +146,22 @@ fn unix_timestamp(c: Call) -> Result<Expr> {
 }
 
 /// Without an offset or a zone the text is in UTC, and not in the local zone.
-fn text_to_instant(c: Call) -> Result<Expr> {
+fn text_to_instant(c: CallBuilder) -> Result<Expr> {
     let c = c.default(1, DEFAULT_PATTERN).default(2, "UTC").or_null();
-    let (pattern, zone) = (pattern(&c, Dialect::Strict)?, Compiled::new(&c, 2, Zone::parse)?);
+    let (pattern, zone) = (pattern(&c, PatternDialect::Strict)?, CompiledPattern::new(&c, 2, Zone::parse)?);
     let digits = c.args[1].as_str().map_or(0, |layout| layout.matches('S').count()).clamp(3, 9) as u8;
     c.returns(
         Kind::TimestampLtz(digits),
         rows!(try |text: &str, layout: &str, name: &str| {
-            let (line, zone) = (Timeline::Stamp(digits, Zone::UTC), zone.with(name, |&zone| zone)?);
+            let (line, zone) = (TemporalType::Stamp(digits, Zone::UTC), zone.with(name, |&zone| zone)?);
             pattern.with(layout, |pattern| line.truncated(instant_or_sql(pattern, text, zone)?).ok())
         }),
     )
 }
 
 /// The second argument says how many digits of a second the number counts.
-fn epoch_to_instant(c: Call) -> Result<Expr> {
-    let c = c.default(1, 3).takes(&[Param::Any, Param::Integer])?.or_null();
+fn epoch_to_instant(c: CallBuilder) -> Result<Expr> {
+    let c = c.default(1, 3).check_args(&[Param::Any, Param::Integer])?.or_null();
     let (kind, digits) = (c.kind(0)?, c.args[1].as_i64().unwrap_or(3).clamp(3, 9) as u8);
     c.require(kind.is_numeric())?;
     let convert = move |number: Option<(i128, i64)>, precision: i64| {
@@ -175,10 +178,10 @@ fn epoch_to_instant(c: Call) -> Result<Expr> {
                 seconds: nanos.div_euclid(1_000_000_000) as i64,
                 nanos: nanos.rem_euclid(1_000_000_000) as u32,
             };
-            Timeline::Stamp(digits, Zone::UTC).truncated(time).ok()
+            TemporalType::Stamp(digits, Zone::UTC).truncated(time).ok()
         }))
     };
-    let kernel = match shape(&kind) {
+    let kernel = match precision_and_scale(&kind) {
         Some((_, scale)) => {
             rows!(try |number: i128, precision: i64| {
                 let whole = rescale(number, scale.into(), 0, Rounding::TowardZero);
@@ -187,5 +190,5 @@ fn epoch_to_instant(c: Call) -> Result<Expr> {
         }
         None => rows!(try |number: f64, precision: i64| convert(from_double(number), precision)),
     };
-    c.gives(Kind::TimestampLtz(digits), kernel)
+    c.returns_unchecked(Kind::TimestampLtz(digits), kernel)
 }

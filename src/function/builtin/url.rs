@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::function::call::Builtin;
-use crate::function::output::Put;
+use crate::function::output::AppendText;
 use crate::types::Kind;
 
 /// What an HTML form escapes. A space becomes a plus instead.

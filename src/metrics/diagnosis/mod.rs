@@ -1,6 +1,6 @@
 //! Which stage holds a job back, and which setting would help. It follows from a snapshot alone.
 
-use super::snapshot::{Diagnosis, Scan, Snapshot, Stage, Task};
+use super::snapshot::{Diagnosis, JobSnapshot, ScanSnapshot, StageSnapshot, TaskSnapshot};
 use super::units::{count, percent, share};
 
 /// A stage holds the job back only if it works for this share of the time, or the cores do.
@@ -12,42 +12,43 @@ const UNEVEN: f64 = 1.25;
 /// Fewer seconds than these are not worth a note.
 const WORTHWHILE: f64 = 0.02;
 
-pub(super) fn of(job: &Snapshot) -> Diagnosis {
+pub(super) fn of(job: &JobSnapshot) -> Diagnosis {
     let bottleneck = bottleneck(job);
     Diagnosis { bottleneck, note: bottleneck.and_then(|stage| note(job, stage)) }
 }
 
-fn busy<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> f64 {
+fn busy<'a>(tasks: impl IntoIterator<Item = &'a TaskSnapshot>) -> f64 {
     tasks.into_iter().map(|task| task.busy_seconds).sum()
 }
 
-fn most(stage: &Stage, seconds: impl Fn(&Task) -> f64) -> f64 {
+fn most(stage: &StageSnapshot, seconds: impl Fn(&TaskSnapshot) -> f64) -> f64 {
     stage.tasks.iter().map(seconds).fold(0.0, f64::max)
 }
 
 /// How long all of the job's work would take if the cores shared it evenly.
-fn ideal(job: &Snapshot) -> f64 {
+fn ideal(job: &JobSnapshot) -> f64 {
     busy(job.stages.iter().flat_map(|stage| &stage.tasks)) / job.cores.max(1) as f64
 }
 
-fn bottleneck(job: &Snapshot) -> Option<usize> {
+fn bottleneck(job: &JobSnapshot) -> Option<usize> {
     let heavy = HEAVY * job.elapsed_seconds;
     // The least time that a stage needs. A sink has no consumer, so it waits only for its own writes.
-    let needs = |stage: &Stage| {
+    let needs = |stage: &StageSnapshot| {
         let is_sink = matches!(stage.operators[..], ["Write" | "Result", ..]);
-        let own = |task: &Task| task.busy_seconds.max(if is_sink { task.blocked_seconds } else { 0.0 });
+        let own =
+            |task: &TaskSnapshot| task.busy_seconds.max(if is_sink { task.blocked_seconds } else { 0.0 });
         most(stage, own).max(busy(&stage.tasks) / job.cores.max(1) as f64)
     };
     let (heaviest, seconds) = job.stages.iter().map(needs).enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
     // With no heavy stage to wait for, what blocks a lookup is its database.
-    let awaits_lookups = |stage: &Stage| {
+    let awaits_lookups = |stage: &StageSnapshot| {
         stage.operators.contains(&"LookupJoin")
             && most(stage, |task| task.busy_seconds + task.blocked_seconds) > heavy
     };
     if seconds.max(ideal(job)) > heavy { Some(heaviest) } else { job.stages.iter().rposition(awaits_lookups) }
 }
 
-fn note(job: &Snapshot, index: usize) -> Option<String> {
+fn note(job: &JobSnapshot, index: usize) -> Option<String> {
     let (stage, cores, ideal) = (&job.stages[index], job.cores, ideal(job));
     let (tasks, longest) = (stage.tasks.len(), most(stage, |task| task.busy_seconds));
     if longest < (SATURATED * job.elapsed_seconds).max(UNEVEN * ideal).max(ideal + WORTHWHILE) {
@@ -100,7 +101,7 @@ fn set(option: &str, value: &str) -> String {
     format!("set 'table.exec.{option}' = '{value}' (or the table's option)")
 }
 
-fn skew(scan: &Scan, decoders: usize, load: f64) -> String {
+fn skew(scan: &ScanSnapshot, decoders: usize, load: f64) -> String {
     let hottest = scan.splits.iter().max_by_key(|split| split.bytes_read);
     let hottest = hottest.map(|split| (split, share(split.bytes_read as f64, scan.total.bytes_read as f64)));
     // Under `global` one decoder gets everything, whatever the splits hold.

@@ -1,17 +1,20 @@
 use super::*;
-use crate::metrics::snapshot::{Input, Split};
+use crate::metrics::snapshot::{InputSnapshot, SplitSnapshot};
 
-fn stage(operator: &'static str, busy: &[f64]) -> Stage {
-    let tasks =
-        busy.iter().map(|&busy_seconds| Task { busy_seconds, batches_in: 9, ..Task::default() }).collect();
-    let inputs = vec![Input { exchange: "hash(url)".into(), ..Input::default() }];
-    Stage { operators: vec![operator], inputs, tasks, ..Stage::default() }
+fn stage(operator: &'static str, busy: &[f64]) -> StageSnapshot {
+    let tasks = busy
+        .iter()
+        .map(|&busy_seconds| TaskSnapshot { busy_seconds, batches_in: 9, ..TaskSnapshot::default() })
+        .collect();
+    let inputs = vec![InputSnapshot { exchange: "hash(url)".into(), ..InputSnapshot::default() }];
+    StageSnapshot { operators: vec![operator], inputs, tasks, ..StageSnapshot::default() }
 }
 
 /// Ten seconds on four cores, over two files of which one is hot: the busy seconds of each task.
-fn job(shuffle: &str, readers: &[f64], decoders: &[f64], aggregators: &[f64]) -> Snapshot {
-    let split = |name: &str, bytes_read| Split { name: name.into(), bytes_read, ..Split::default() };
-    let scan = Scan {
+fn job(shuffle: &str, readers: &[f64], decoders: &[f64], aggregators: &[f64]) -> JobSnapshot {
+    let split =
+        |name: &str, bytes_read| SplitSnapshot { name: name.into(), bytes_read, ..SplitSnapshot::default() };
+    let scan = ScanSnapshot {
         table: "clicks".into(),
         shuffle: shuffle.into(),
         read_stage: usize::from(shuffle == "forward"),
@@ -19,15 +22,15 @@ fn job(shuffle: &str, readers: &[f64], decoders: &[f64], aggregators: &[f64]) ->
         split_count: 2,
         total: split("", 100),
         splits: vec![split("cold.json", 10), split("hot.json", 90)],
-        ..Scan::default()
+        ..ScanSnapshot::default()
     };
     let stages = [("Read", readers), ("Decode", decoders), ("Aggregate", aggregators), ("Result", &[0.0])];
     let stages = stages.map(|(operator, busy)| stage(operator, busy)).to_vec();
-    Snapshot { elapsed_seconds: 10.0, cores: 4, stages, scans: vec![scan], ..Snapshot::default() }
+    JobSnapshot { elapsed_seconds: 10.0, cores: 4, stages, scans: vec![scan], ..JobSnapshot::default() }
 }
 
 #[track_caller]
-fn check(job: &Snapshot, bottleneck: Option<usize>, words: &[&str]) {
+fn check(job: &JobSnapshot, bottleneck: Option<usize>, words: &[&str]) {
     let diagnosis = of(job);
     assert_eq!(
         (diagnosis.bottleneck, diagnosis.note.is_some()),
@@ -72,19 +75,23 @@ fn there_is_no_note_when_no_setting_would_help() {
     check(&job("adaptive", &[0.5], &[1.0; 4], &[9.0, 1.0]), Some(2), &[]);
     // Skew, while the other cores have work enough, or there are none.
     check(&job("forward", &[], &[9.0, 1.0], &[7.0; 4]), Some(1), &[]);
-    check(&Snapshot { cores: 1, ..job("forward", &[], &[9.0, 0.9], &[0.1]) }, Some(1), &[]);
+    check(&JobSnapshot { cores: 1, ..job("forward", &[], &[9.0, 0.9], &[0.1]) }, Some(1), &[]);
     // Skew within one batch.
     let mut costly = job("forward", &[], &[9.0, 1.0], &[0.1]);
     costly.stages[1].tasks[0].batches_in = 1;
     check(&costly, Some(1), &[]);
     // Skew that costs next to nothing.
-    check(&Snapshot { elapsed_seconds: 0.01, ..job("forward", &[], &[0.009, 0.001], &[0.0]) }, Some(1), &[]);
+    check(
+        &JobSnapshot { elapsed_seconds: 0.01, ..job("forward", &[], &[0.009, 0.001], &[0.0]) },
+        Some(1),
+        &[],
+    );
 }
 
 #[test]
 fn a_job_that_waits_for_its_input_has_no_bottleneck() {
     check(&job("forward", &[], &[0.9, 0.1], &[0.1]), None, &[]);
-    check(&Snapshot::default(), None, &[]);
+    check(&JobSnapshot::default(), None, &[]);
 }
 
 #[test]

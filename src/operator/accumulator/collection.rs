@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 /// Numbers and short strings need no allocation.
 pub(super) const INLINE: usize = 22;
 
-type Value = SmallVec<[u8; INLINE]>;
+type EncodedValue = SmallVec<[u8; INLINE]>;
 
-pub(super) trait Collection: Clone + Send + 'static {
+pub(super) trait ValueCollection: Clone + Send + 'static {
     /// About the bytes that it allocates for having any entry, and for each, long values apart.
     const COST: (usize, usize);
 
@@ -24,18 +24,18 @@ pub(super) trait Collection: Clone + Send + 'static {
 
 /// Only the best value so far, which is enough when none is retracted.
 #[derive(Clone)]
-pub(super) struct Winner {
-    best: Option<Value>,
+pub(super) struct BestValue {
+    best: Option<EncodedValue>,
     wins: fn(new: &[u8], old: &[u8]) -> bool,
 }
 
-impl Winner {
+impl BestValue {
     pub fn new(wins: fn(&[u8], &[u8]) -> bool) -> Self {
         Self { best: None, wins }
     }
 }
 
-impl Collection for Winner {
+impl ValueCollection for BestValue {
     const COST: (usize, usize) = (0, 0);
 
     fn len(&self) -> usize {
@@ -44,7 +44,7 @@ impl Collection for Winner {
 
     fn add(&mut self, value: &[u8], _: i64) {
         if self.best.as_ref().is_none_or(|best| (self.wins)(value, best)) {
-            self.best = Some(Value::from_slice(value));
+            self.best = Some(EncodedValue::from_slice(value));
         }
     }
 
@@ -55,9 +55,9 @@ impl Collection for Winner {
 
 /// Each value once with its count, ascending.
 #[derive(Clone, Default)]
-pub(super) struct Sorted(BTreeMap<Value, i64>);
+pub(super) struct SortedValues(BTreeMap<EncodedValue, i64>);
 
-impl Collection for Sorted {
+impl ValueCollection for SortedValues {
     const COST: (usize, usize) = (380, 70);
 
     fn len(&self) -> usize {
@@ -68,7 +68,7 @@ impl Collection for Sorted {
         match self.0.get_mut(value) {
             Some(count) if count.wrapping_add(weight) == 0 => drop(self.0.remove(value)),
             Some(count) => *count = count.wrapping_add(weight),
-            None => drop(self.0.insert(Value::from_slice(value), weight)),
+            None => drop(self.0.insert(EncodedValue::from_slice(value), weight)),
         }
     }
 
@@ -79,18 +79,18 @@ impl Collection for Sorted {
 
 /// The latest additions and retractions as they came. Nothing cancels.
 #[derive(Clone)]
-pub(super) struct Log {
-    entries: VecDeque<(Value, i64)>,
+pub(super) struct ValueLog {
+    entries: VecDeque<(EncodedValue, i64)>,
     limit: usize,
 }
 
-impl Log {
+impl ValueLog {
     pub fn of_last(limit: usize) -> Self {
         Self { entries: VecDeque::new(), limit }
     }
 }
 
-impl Collection for Log {
+impl ValueCollection for ValueLog {
     const COST: (usize, usize) = (110, 50);
 
     fn len(&self) -> usize {
@@ -101,7 +101,7 @@ impl Collection for Log {
         if self.entries.len() == self.limit {
             self.entries.pop_front();
         }
-        self.entries.push_back((Value::from_slice(value), weight));
+        self.entries.push_back((EncodedValue::from_slice(value), weight));
     }
 
     fn entries(&self) -> impl DoubleEndedIterator<Item = (&[u8], i64)> {
@@ -111,12 +111,12 @@ impl Collection for Log {
 
 /// Values in order of arrival, each of weight 1 or -1. A retraction takes the earliest of its equals.
 #[derive(Clone, Default)]
-pub(super) struct Sequence {
-    by_arrival: BTreeMap<u64, (Value, i64)>,
-    by_value: BTreeSet<(Value, u64)>,
+pub(super) struct ValueSequence {
+    by_arrival: BTreeMap<u64, (EncodedValue, i64)>,
+    by_value: BTreeSet<(EncodedValue, u64)>,
 }
 
-impl Collection for Sequence {
+impl ValueCollection for ValueSequence {
     const COST: (usize, usize) = (850, 150);
 
     fn len(&self) -> usize {
@@ -124,7 +124,7 @@ impl Collection for Sequence {
     }
 
     fn add(&mut self, value: &[u8], weight: i64) {
-        let mut probe = (Value::from_slice(value), 0);
+        let mut probe = (EncodedValue::from_slice(value), 0);
         let earliest = self.by_value.range(&probe..).next().filter(|(other, _)| *other == probe.0);
         if let Some(&(_, arrival)) = earliest.filter(|(_, arrival)| self.by_arrival[arrival].1 != weight) {
             probe.1 = arrival;

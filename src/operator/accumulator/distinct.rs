@@ -3,33 +3,33 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use super::{Accumulator, Step, values};
+use super::{Accumulator, GroupUpdate, values};
 use crate::error::Result;
-use crate::state::{Keys, Rings, RowCodec, grown, occupied};
+use crate::state::{IdLists, KeyInterner, RowCodec, get_or_grow, occupied_bytes};
 
 /// Tells `inner` only when a value appears in a group, or goes from it. The values are the whole partial.
 ///
 /// All groups share one table, since most have too few values to pay for one of their own.
-pub(super) struct Distinct {
+pub(super) struct DistinctAccumulator {
     codec: RowCodec,
     /// Each is a group's number, and then one of its values.
-    pairs: Keys,
+    pairs: KeyInterner,
     /// By pair. A retraction that comes before its value makes it negative.
     counts: Vec<i64>,
-    groups: Rings,
+    groups: IdLists,
     inner: Box<dyn Accumulator>,
 }
 
-impl Distinct {
+impl DistinctAccumulator {
     pub fn new(ty: &DataType, inner: Box<dyn Accumulator>) -> Result<Self> {
         let (pairs, counts, groups) = Default::default();
         Ok(Self { codec: RowCodec::new([ty.clone()])?, pairs, counts, groups, inner })
     }
 
     /// Returns 1 if the pair has just appeared, -1 if it has just gone, and else 0.
-    fn count(&mut self, pair: &[u8], Step { group, weight, .. }: Step) -> i64 {
+    fn count(&mut self, pair: &[u8], GroupUpdate { group, weight, .. }: GroupUpdate) -> i64 {
         let (id, new) = self.pairs.insert(pair);
-        let count = grown(&mut self.counts, id, 0);
+        let count = get_or_grow(&mut self.counts, id, 0);
         let before = if new { 0 } else { *count };
         *count = before + weight;
         if new {
@@ -46,7 +46,7 @@ impl Distinct {
     }
 }
 
-impl Accumulator for Distinct {
+impl Accumulator for DistinctAccumulator {
     fn resize(&mut self, groups: usize) {
         if groups == 0 {
             self.pairs.clear();
@@ -55,7 +55,7 @@ impl Accumulator for Distinct {
         self.inner.resize(groups);
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[Step]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
         let encoded = self.codec.encode(std::slice::from_ref(values))?;
         // All pairs are made first, so that the cache misses of several probes can overlap.
         let (mut pairs, mut ends) = (Vec::with_capacity(16 * steps.len()), Vec::with_capacity(steps.len()));
@@ -71,7 +71,7 @@ impl Accumulator for Distinct {
             let pair = &pairs[std::mem::replace(&mut start, end)..end];
             let weight = if step.weight == 0 { 0 } else { self.count(pair, step) };
             if weight != 0 || step.weight == 0 {
-                news.push(Step { weight, ..step });
+                news.push(GroupUpdate { weight, ..step });
             }
         }
         self.inner.run(values, &news)
@@ -96,6 +96,6 @@ impl Accumulator for Distinct {
     }
 
     fn size(&self) -> usize {
-        self.pairs.size() + occupied(&self.counts) + self.groups.size() + self.inner.size()
+        self.pairs.size() + occupied_bytes(&self.counts) + self.groups.size() + self.inner.size()
     }
 }

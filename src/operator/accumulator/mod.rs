@@ -5,8 +5,8 @@
 
 mod collection;
 mod distinct;
-mod extreme;
-mod reading;
+mod finalizer;
+mod min_max;
 mod sum;
 mod total;
 mod values;
@@ -18,24 +18,24 @@ use arrow::array::{Array, ArrayRef, AsArray, NullArray, new_empty_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 
-use self::collection::{Log, Sequence, Sorted, Winner};
-use self::distinct::Distinct;
-use self::reading::Reading;
-use self::total::Counter;
-use self::values::Values;
+use self::collection::{BestValue, SortedValues, ValueLog, ValueSequence};
+use self::distinct::DistinctAccumulator;
+use self::finalizer::Finalizer;
+use self::total::CountAccumulator;
+use self::values::ValuesAccumulator;
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, Expr};
 use crate::message::Batch;
 
 /// Adds a row to a group `weight` times. A weight of 0 asks for the group's result instead.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Step {
+pub(super) struct GroupUpdate {
     pub group: u32,
     pub row: u32,
     pub weight: i64,
 }
 
-impl Step {
+impl GroupUpdate {
     pub fn read(group: u32) -> Self {
         Self { group, row: 0, weight: 0 }
     }
@@ -56,10 +56,10 @@ trait Accumulator: Send {
     fn resize(&mut self, groups: usize);
 
     /// Takes the steps in order, and returns a result for each that reads.
-    fn run(&mut self, values: &ArrayRef, steps: &[Step]) -> Result<ArrayRef>;
+    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef>;
 
     /// Adds or subtracts partials, which the steps' rows index.
-    fn merge(&mut self, partials: &ArrayRef, steps: &[Step]) -> Result<()> {
+    fn merge(&mut self, partials: &ArrayRef, steps: &[GroupUpdate]) -> Result<()> {
         let (values, steps) = values::unpack(partials, steps);
         self.run(&values, &steps).map(drop)
     }
@@ -76,7 +76,7 @@ trait Accumulator: Send {
 
 /// What the accumulators must be prepared for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Duty {
+pub(super) enum RetractionMode {
     Inserts,
     Retractions,
     /// Retractions of rows that only a later merge will meet.
@@ -85,11 +85,11 @@ pub(super) enum Duty {
 
 /// The accumulators of some calls, whose values, frequencies and filters are columns.
 pub(super) struct Accumulators {
-    rows: Counter,
-    calls: Vec<Call>,
+    rows: CountAccumulator,
+    calls: Vec<CallAccumulator>,
 }
 
-struct Call {
+struct CallAccumulator {
     accumulator: Box<dyn Accumulator>,
     value: Option<usize>,
     filter: Option<usize>,
@@ -100,11 +100,11 @@ struct Call {
 }
 
 impl Accumulators {
-    pub fn new(calls: &[AggregateCall], duty: Duty) -> Result<Self> {
+    pub fn new(calls: &[AggregateCall], retraction_mode: RetractionMode) -> Result<Self> {
         let call = |call: &AggregateCall| {
             let ty = call.args.first().map_or(DataType::Null, |value| value.ty.arrow());
-            Ok(Call {
-                accumulator: accumulator(call, &ty, duty)?,
+            Ok(CallAccumulator {
+                accumulator: accumulator(call, &ty, retraction_mode)?,
                 value: call.args.first().and_then(Expr::as_column),
                 filter: call.filter.as_ref().and_then(Expr::as_column),
                 frequency: call.args.get(2).filter(|_| call.name == "PERCENTILE").and_then(Expr::as_column),
@@ -112,7 +112,7 @@ impl Accumulators {
                 nothing: new_empty_array(&ty),
             })
         };
-        Ok(Self { rows: Counter::default(), calls: calls.iter().map(call).collect::<Result<_>>()? })
+        Ok(Self { rows: CountAccumulator::default(), calls: calls.iter().map(call).collect::<Result<_>>()? })
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut dyn Accumulator> {
@@ -145,9 +145,9 @@ impl Accumulators {
     }
 
     /// Takes the steps in order. Each call gives a column, with a row for each step that reads.
-    pub fn run(&mut self, columns: &[ArrayRef], steps: &[Step]) -> Result<Vec<ArrayRef>> {
+    pub fn run(&mut self, columns: &[ArrayRef], steps: &[GroupUpdate]) -> Result<Vec<ArrayRef>> {
         self.rows.run(&(Arc::new(NullArray::new(0)) as ArrayRef), steps)?;
-        let run = |call: &mut Call| {
+        let run = |call: &mut CallAccumulator| {
             let steps = call.select(columns, steps);
             call.accumulator.run(call.value.map_or(&call.nothing, |value| &columns[value]), &steps)
         };
@@ -155,7 +155,7 @@ impl Accumulators {
     }
 
     pub fn evaluate(&mut self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let steps: Vec<Step> = groups.iter().map(|&group| Step::read(group)).collect();
+        let steps: Vec<GroupUpdate> = groups.iter().map(|&group| GroupUpdate::read(group)).collect();
         self.calls.iter_mut().map(|call| call.accumulator.run(&call.nothing, &steps)).collect()
     }
 
@@ -165,7 +165,7 @@ impl Accumulators {
     }
 
     /// Adds or subtracts the partials that `columns` starts with.
-    pub fn merge(&mut self, columns: &[ArrayRef], steps: &[Step]) -> Result<()> {
+    pub fn merge(&mut self, columns: &[ArrayRef], steps: &[GroupUpdate]) -> Result<()> {
         self.all().zip(columns).try_for_each(|(accumulator, partials)| accumulator.merge(partials, steps))
     }
 
@@ -174,9 +174,9 @@ impl Accumulators {
     }
 }
 
-impl Call {
+impl CallAccumulator {
     /// The steps that concern this call.
-    fn select<'a>(&self, columns: &[ArrayRef], steps: &'a [Step]) -> Cow<'a, [Step]> {
+    fn select<'a>(&self, columns: &[ArrayRef], steps: &'a [GroupUpdate]) -> Cow<'a, [GroupUpdate]> {
         let present =
             self.value.filter(|_| self.skips_nulls).and_then(|value| columns[value].logical_nulls());
         let passed = self.filter.map(|filter| columns[filter].as_boolean()).map(|filter| {
@@ -207,34 +207,44 @@ impl Call {
     }
 }
 
-fn accumulator(call: &AggregateCall, ty: &DataType, duty: Duty) -> Result<Box<dyn Accumulator>> {
+fn accumulator(
+    call: &AggregateCall,
+    ty: &DataType,
+    retraction_mode: RetractionMode,
+) -> Result<Box<dyn Accumulator>> {
     let name = call.name.as_str();
-    let winner = |wins| Values::boxed(Winner::new(wins), ty, Reading::First);
-    let plain = match (name, duty) {
-        ("COUNT", _) => Box::new(Counter::default()),
+    let winner = |wins| ValuesAccumulator::boxed(BestValue::new(wins), ty, Finalizer::First);
+    let plain = match (name, retraction_mode) {
+        ("COUNT", _) => Box::new(CountAccumulator::default()),
         ("SUM" | "SUM0" | "AVG" | "VAR_POP" | "VAR_SAMP" | "STDDEV_POP" | "STDDEV_SAMP", _) => {
             total::accumulator(name, ty, call.ty.arrow())
         }
-        ("MIN", Duty::Inserts) => {
-            extreme::accumulator::<false>(ty).map_or_else(|| winner(|new, old| new < old), Ok)?
+        ("MIN", RetractionMode::Inserts) => {
+            min_max::accumulator::<false>(ty).map_or_else(|| winner(|new, old| new < old), Ok)?
         }
-        ("MAX", Duty::Inserts) => {
-            extreme::accumulator::<true>(ty).map_or_else(|| winner(|new, old| new > old), Ok)?
+        ("MAX", RetractionMode::Inserts) => {
+            min_max::accumulator::<true>(ty).map_or_else(|| winner(|new, old| new > old), Ok)?
         }
-        ("FIRST_VALUE", Duty::Inserts) => winner(|_, _| false)?,
-        ("LAST_VALUE", Duty::Inserts) => winner(|_, _| true)?,
+        ("FIRST_VALUE", RetractionMode::Inserts) => winner(|_, _| false)?,
+        ("LAST_VALUE", RetractionMode::Inserts) => winner(|_, _| true)?,
         ("MIN" | "MAX" | "SINGLE_VALUE" | "COLLECT" | "PERCENTILE" | "JSON_OBJECTAGG", _) => {
-            Values::boxed(Sorted::default(), ty, Reading::of(call)?)?
+            ValuesAccumulator::boxed(SortedValues::default(), ty, Finalizer::of(call)?)?
         }
-        ("LAG", Duty::Inserts) => {
+        ("LAG", RetractionMode::Inserts) => {
             let offset = call.args[1].as_i64().unwrap_or(1) as usize;
-            Values::boxed(Log::of_last(offset + 1), ty, Reading::First)?
+            ValuesAccumulator::boxed(ValueLog::of_last(offset + 1), ty, Finalizer::First)?
         }
-        ("FIRST_VALUE" | "LAST_VALUE" | "ARRAY_AGG" | "LISTAGG" | "JSON_ARRAYAGG", _) => match duty {
-            Duty::Retractions => Values::boxed(Sequence::default(), ty, Reading::of(call)?)?,
-            Duty::Inserts | Duty::Deltas => Values::boxed(Log::of_last(usize::MAX), ty, Reading::of(call)?)?,
-        },
+        ("FIRST_VALUE" | "LAST_VALUE" | "ARRAY_AGG" | "LISTAGG" | "JSON_ARRAYAGG", _) => {
+            match retraction_mode {
+                RetractionMode::Retractions => {
+                    ValuesAccumulator::boxed(ValueSequence::default(), ty, Finalizer::of(call)?)?
+                }
+                RetractionMode::Inserts | RetractionMode::Deltas => {
+                    ValuesAccumulator::boxed(ValueLog::of_last(usize::MAX), ty, Finalizer::of(call)?)?
+                }
+            }
+        }
         _ => return Err(Error::internal(format!("{name} has no accumulator"))),
     };
-    Ok(if call.distinct { Box::new(Distinct::new(ty, plain)?) } else { plain })
+    Ok(if call.distinct { Box::new(DistinctAccumulator::new(ty, plain)?) } else { plain })
 }

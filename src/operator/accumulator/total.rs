@@ -9,26 +9,26 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type, i256};
 
 use super::sum::{DecimalSum, FloatSum, Moments, Sum};
-use super::{Accumulator, Step};
+use super::{Accumulator, GroupUpdate};
 use crate::error::Result;
-use crate::state::occupied;
+use crate::state::occupied_bytes;
 
 /// The partial is the result.
 #[derive(Default)]
-pub(super) struct Counter(Vec<i64>);
+pub(super) struct CountAccumulator(Vec<i64>);
 
-impl Counter {
+impl CountAccumulator {
     pub fn get(&self, group: u32) -> i64 {
         self.0[group as usize]
     }
 }
 
-impl Accumulator for Counter {
+impl Accumulator for CountAccumulator {
     fn resize(&mut self, groups: usize) {
         self.0.resize(groups, 0);
     }
 
-    fn run(&mut self, _: &ArrayRef, steps: &[Step]) -> Result<ArrayRef> {
+    fn run(&mut self, _: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
         let (counts, mut read) = (&mut self.0[..], Vec::new());
         for step in steps {
             counts[step.group as usize] += step.weight;
@@ -39,7 +39,7 @@ impl Accumulator for Counter {
         Ok(Arc::new(Int64Array::from(read)))
     }
 
-    fn merge(&mut self, partials: &ArrayRef, steps: &[Step]) -> Result<()> {
+    fn merge(&mut self, partials: &ArrayRef, steps: &[GroupUpdate]) -> Result<()> {
         let counts = partials.as_primitive::<Int64Type>().values();
         steps.iter().for_each(|step| self.0[step.group as usize] += counts[step.row as usize] * step.weight);
         Ok(())
@@ -58,29 +58,29 @@ impl Accumulator for Counter {
     }
 
     fn size(&self) -> usize {
-        occupied(&self.0)
+        occupied_bytes(&self.0)
     }
 }
 
 /// A count of terms and their sum. The partial is a struct of the two.
-struct Total<S, F> {
+struct SumAccumulator<S, F> {
     groups: Vec<(i64, S)>,
     scale: i8,
     results: F,
 }
 
-impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send + 'static> Total<S, F> {
+impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send + 'static> SumAccumulator<S, F> {
     fn boxed(scale: i8, results: F) -> Box<dyn Accumulator> {
         Box::new(Self { groups: Vec::new(), scale, results })
     }
 }
 
-impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for Total<S, F> {
+impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for SumAccumulator<S, F> {
     fn resize(&mut self, groups: usize) {
         self.groups.resize(groups, Default::default());
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[Step]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
         let values = match values.as_primitive_opt::<S::Term>() {
             Some(_) => values.clone(),
             None => cast(values, &S::Term::DATA_TYPE)?,
@@ -99,7 +99,7 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for To
         (self.results)(read)
     }
 
-    fn merge(&mut self, partials: &ArrayRef, steps: &[Step]) -> Result<()> {
+    fn merge(&mut self, partials: &ArrayRef, steps: &[GroupUpdate]) -> Result<()> {
         let columns = partials.as_struct().columns();
         let (counts, sums) = (columns[0].as_primitive::<Int64Type>().values(), S::reader(&columns[1..]));
         for step in steps {
@@ -127,7 +127,7 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for To
     }
 
     fn size(&self) -> usize {
-        occupied(&self.groups)
+        occupied_bytes(&self.groups)
     }
 }
 
@@ -140,7 +140,7 @@ pub(super) fn accumulator(name: &str, from: &DataType, to: DataType) -> Box<dyn 
     let divisor = move |count: i64| (count > 0 || never_null).then_some(if mean { count } else { 1 });
     match (from, &to) {
         (&DataType::Decimal128(_, from), &DataType::Decimal128(_, scale)) => {
-            Total::boxed(from, move |totals: Vec<(i64, DecimalSum)>| {
+            SumAccumulator::boxed(from, move |totals: Vec<(i64, DecimalSum)>| {
                 let shift = i256::from_i128(10_i128.pow((scale - from) as u32));
                 let result = |(count, sum): (i64, DecimalSum)| divide(sum.value() * shift, divisor(count)?);
                 Ok(Arc::new(
@@ -148,10 +148,10 @@ pub(super) fn accumulator(name: &str, from: &DataType, to: DataType) -> Box<dyn 
                 ))
             })
         }
-        _ if to.is_integer() => Total::boxed(0, move |totals: Vec<(i64, i64)>| {
+        _ if to.is_integer() => SumAccumulator::boxed(0, move |totals: Vec<(i64, i64)>| {
             Ok(narrow(totals.into_iter().map(|(count, sum)| Some(sum / divisor(count)?)).collect(), &to))
         }),
-        _ => Total::boxed(0, move |totals: Vec<(i64, FloatSum)>| {
+        _ => SumAccumulator::boxed(0, move |totals: Vec<(i64, FloatSum)>| {
             let result = |(count, sum): (i64, FloatSum)| Some(sum.value() / divisor(count)? as f64);
             Ok(cast(&totals.into_iter().map(result).collect::<Float64Array>(), &to)?)
         }),
@@ -160,7 +160,7 @@ pub(super) fn accumulator(name: &str, from: &DataType, to: DataType) -> Box<dyn 
 
 /// A variance or a standard deviation, which is computed in doubles whatever its type.
 fn spread(sample: bool, root: bool, to: DataType) -> Box<dyn Accumulator> {
-    Total::boxed(0, move |totals: Vec<(i64, Moments)>| {
+    SumAccumulator::boxed(0, move |totals: Vec<(i64, Moments)>| {
         let result = |(count, moments): (i64, Moments)| {
             let freedom = Some(count - i64::from(sample)).filter(|&freedom| freedom > 0)?;
             let variance = moments.deviation(count as f64) / freedom as f64;

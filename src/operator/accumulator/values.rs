@@ -7,22 +7,22 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Int64Type};
 use arrow::error::ArrowError;
 
-use super::collection::{Collection, INLINE};
-use super::reading::{Lists, Reading};
-use super::{Accumulator, Step};
+use super::collection::{INLINE, ValueCollection};
+use super::finalizer::{Finalizer, ValueLists};
+use super::{Accumulator, GroupUpdate};
 use crate::error::Result;
-use crate::state::{RowCodec, occupied};
+use crate::state::{RowCodec, occupied_bytes};
 
-pub(super) struct Values<C> {
+pub(super) struct ValuesAccumulator<C> {
     groups: Vec<C>,
     codec: RowCodec,
     empty: C,
-    reading: Reading,
-    usage: Usage,
+    reading: Finalizer,
+    usage: MemoryUsage,
 }
 
 #[derive(Default)]
-struct Usage {
+struct MemoryUsage {
     /// The groups that have entries.
     filled: usize,
     entries: usize,
@@ -31,7 +31,7 @@ struct Usage {
     long_bytes: usize,
 }
 
-impl Usage {
+impl MemoryUsage {
     /// Follows a group from one number of entries to another.
     fn change(&mut self, before: usize, after: usize) {
         self.filled = self.filled + usize::from(after > 0) - usize::from(before > 0);
@@ -39,10 +39,10 @@ impl Usage {
     }
 }
 
-impl<C: Collection> Values<C> {
-    pub fn boxed(empty: C, ty: &DataType, reading: Reading) -> Result<Box<dyn Accumulator>> {
+impl<C: ValueCollection> ValuesAccumulator<C> {
+    pub fn boxed(empty: C, ty: &DataType, reading: Finalizer) -> Result<Box<dyn Accumulator>> {
         let codec = RowCodec::new([ty.clone()])?;
-        Ok(Box::new(Self { groups: Vec::new(), codec, empty, reading, usage: Usage::default() }))
+        Ok(Box::new(Self { groups: Vec::new(), codec, empty, reading, usage: MemoryUsage::default() }))
     }
 
     fn add(&mut self, group: u32, value: &[u8], weight: i64) {
@@ -55,13 +55,13 @@ impl<C: Collection> Values<C> {
     }
 }
 
-impl<C: Collection> Accumulator for Values<C> {
+impl<C: ValueCollection> Accumulator for ValuesAccumulator<C> {
     fn resize(&mut self, groups: usize) {
         self.groups.iter().skip(groups).for_each(|group| self.usage.change(group.len(), 0));
         self.groups.resize(groups, self.empty.clone());
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[Step]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
         let values = self.codec.encode(std::slice::from_ref(values))?;
         let mut read = ListsBuilder::default();
         for step in steps {
@@ -71,8 +71,8 @@ impl<C: Collection> Accumulator for Values<C> {
             }
             let mut present = self.groups[step.group as usize].entries().filter(|(_, weight)| *weight > 0);
             match self.reading {
-                Reading::First => read.push(present.next()),
-                Reading::Last => read.push(present.next_back()),
+                Finalizer::First => read.push(present.next()),
+                Finalizer::Last => read.push(present.next_back()),
                 _ => read.push(present),
             }
         }
@@ -95,8 +95,8 @@ impl<C: Collection> Accumulator for Values<C> {
     }
 
     fn size(&self) -> usize {
-        let Usage { filled, entries, seen, long_bytes } = self.usage;
-        occupied(&self.groups) + filled * C::COST.0 + entries * (C::COST.1 + long_bytes / seen.max(1))
+        let MemoryUsage { filled, entries, seen, long_bytes } = self.usage;
+        occupied_bytes(&self.groups) + filled * C::COST.0 + entries * (C::COST.1 + long_bytes / seen.max(1))
     }
 }
 
@@ -132,7 +132,7 @@ fn check_size(bytes: usize) -> Result<()> {
 /// Turns steps over partials into steps over the values in them.
 ///
 /// A partial that is no list is a single value, or NULL for none.
-pub(super) fn unpack(partials: &ArrayRef, steps: &[Step]) -> (ArrayRef, Vec<Step>) {
+pub(super) fn unpack(partials: &ArrayRef, steps: &[GroupUpdate]) -> (ArrayRef, Vec<GroupUpdate>) {
     let Some(lists) = partials.as_list_opt::<i32>() else {
         let present = steps.iter().filter(|step| partials.is_valid(step.row as usize));
         return (partials.clone(), present.copied().collect());
@@ -140,9 +140,9 @@ pub(super) fn unpack(partials: &ArrayRef, steps: &[Step]) -> (ArrayRef, Vec<Step
     let (offsets, entries) = (lists.value_offsets(), lists.values().as_struct());
     let weights = entries.column(1).as_primitive::<Int64Type>().values();
     let mut unpacked = Vec::with_capacity(weights.len());
-    for &Step { group, row, weight } in steps {
+    for &GroupUpdate { group, row, weight } in steps {
         let rows = offsets[row as usize] as u32..offsets[row as usize + 1] as u32;
-        unpacked.extend(rows.map(|row| Step {
+        unpacked.extend(rows.map(|row| GroupUpdate {
             group,
             row,
             weight: weights[row as usize].wrapping_mul(weight),
@@ -171,10 +171,10 @@ impl ListsBuilder {
         self.lengths.push(self.weights.len() - before);
     }
 
-    fn finish(self, codec: &RowCodec) -> Result<Lists> {
+    fn finish(self, codec: &RowCodec) -> Result<ValueLists> {
         check_size(self.bytes.len())?;
         let mut rest = &self.bytes[..];
         let values = codec.decode(self.sizes.iter().filter_map(|&size| rest.split_off(..size)))?.remove(0);
-        Ok(Lists { offsets: OffsetBuffer::from_lengths(self.lengths), values, weights: self.weights })
+        Ok(ValueLists { offsets: OffsetBuffer::from_lengths(self.lengths), values, weights: self.weights })
     }
 }

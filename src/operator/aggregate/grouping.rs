@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::state::RowCodec;
 
 #[derive(Default)]
-pub(super) struct Grouping {
+pub(super) struct BatchGroups {
     /// Each row's group. Groups are numbered in the order of their first rows.
     pub groups: Vec<u32>,
     /// Each group's first row.
@@ -21,7 +21,7 @@ pub(super) struct Grouping {
     splits: HashMap<u128, u32>,
 }
 
-impl Grouping {
+impl BatchGroups {
     pub fn find(&mut self, keys: &[ArrayRef], len: usize) -> Result<()> {
         self.groups.clear();
         self.groups.resize(len, 0);

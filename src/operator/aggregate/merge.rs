@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::Aggregation;
 use crate::error::Result;
-use crate::message::{Batch, Change, DAWN, END};
-use crate::operator::accumulator::{Accumulators, Step};
-use crate::operator::{BATCH_ROWS, Blueprint, Operator, Output};
-use crate::state::{Emitted, Expiry, Keys, RowCodec, grown};
+use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::accumulator::{Accumulators, GroupUpdate};
+use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::state::{EmittedRows, KeyInterner, RowCodec, TtlTracker, get_or_grow};
 
 /// Takes what [`PreAggregate`](super::PreAggregate) emits, and emits the keys and the calls' results.
 #[derive(Debug)]
@@ -18,42 +18,42 @@ pub(crate) struct GroupAggregate {
     pub only_final: bool,
 }
 
-struct Merger {
+struct GroupAggregateOperator {
     width: usize,
     key_codec: RowCodec,
     result_codec: RowCodec,
-    keys: Keys,
+    keys: KeyInterner,
     accumulators: Accumulators,
-    emitted: Emitted,
+    emitted: EmittedRows,
     /// The groups that have had input since they were last emitted.
     touched: Vec<u32>,
     is_touched: Vec<bool>,
-    expiry: Expiry,
+    expiry: TtlTracker,
     only_final: bool,
 }
 
-impl Blueprint for GroupAggregate {
+impl OperatorFactory for GroupAggregate {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let Aggregation { keys, calls, .. } = &self.aggregation;
-        Ok(Box::new(Merger {
+        Ok(Box::new(GroupAggregateOperator {
             width: keys.len(),
             key_codec: RowCodec::new(keys.clone())?,
             result_codec: RowCodec::new(calls.iter().map(|call| call.ty.arrow()))?,
-            keys: Keys::default(),
+            keys: KeyInterner::default(),
             accumulators: self.aggregation.accumulators()?,
-            emitted: Emitted::default(),
+            emitted: EmittedRows::default(),
             touched: Vec::new(),
             is_touched: Vec::new(),
-            expiry: Expiry::new(self.ttl),
+            expiry: TtlTracker::new(self.ttl),
             only_final: self.only_final,
         }))
     }
 }
 
-impl Merger {
+impl GroupAggregateOperator {
     fn touch(&mut self, key: &[u8]) -> u32 {
         let (id, _) = self.keys.insert(key);
-        if !std::mem::replace(grown(&mut self.is_touched, id, false), true) {
+        if !std::mem::replace(get_or_grow(&mut self.is_touched, id, false), true) {
             self.touched.push(id);
         }
         self.expiry.touch(id);
@@ -65,12 +65,12 @@ impl Merger {
         let (keys, partials) = batch.columns.split_at(self.width);
         let keys = self.key_codec.encode(keys)?;
         let ids: Vec<u32> = (0..batch.len).map(|row| self.touch(keys.row(row))).collect();
-        self.accumulators.resize(self.keys.bound());
-        self.accumulators.merge(partials, &Step::each(ids.iter().copied(), 1))?;
+        self.accumulators.resize(self.keys.id_bound());
+        self.accumulators.merge(partials, &GroupUpdate::each(ids.iter().copied(), 1))?;
         Ok(ids)
     }
 
-    fn emit(&mut self, ids: &[u32], out: &mut Output) -> Result<()> {
+    fn emit(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
         let results = self.result_codec.encode(&self.accumulators.evaluate(ids)?)?;
         let always = self.only_final && self.width == 0;
         let current = |row: usize| (always || self.accumulators.rows(ids[row]) > 0).then(|| results.row(row));
@@ -100,7 +100,7 @@ impl Merger {
         Ok(())
     }
 
-    fn emit_touched(&mut self, out: &mut Output) -> Result<()> {
+    fn emit_touched(&mut self, out: &mut OperatorOutput) -> Result<()> {
         std::mem::take(&mut self.touched).chunks(BATCH_ROWS).try_for_each(|ids| self.emit(ids, out))
     }
 
@@ -119,33 +119,33 @@ impl Merger {
     }
 }
 
-impl Operator for Merger {
-    fn process(&mut self, _: usize, batch: Batch, _: &mut Output) -> Result<()> {
+impl Operator for GroupAggregateOperator {
+    fn process(&mut self, _: usize, batch: Batch, _: &mut OperatorOutput) -> Result<()> {
         self.merge(&batch).map(drop)
     }
 
-    fn flush(&mut self, out: &mut Output) -> Result<()> {
+    fn flush(&mut self, out: &mut OperatorOutput) -> Result<()> {
         if self.only_final { Ok(()) } else { self.emit_touched(out) }
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
-        if self.only_final && watermark < END {
-            return Ok(DAWN);
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+        if self.only_final && watermark < MAX_WATERMARK {
+            return Ok(MIN_WATERMARK);
         }
         if self.only_final && self.width == 0 {
             self.touch(&[]);
-            self.accumulators.resize(self.keys.bound());
+            self.accumulators.resize(self.keys.id_bound());
         }
         self.emit_touched(out)?;
         Ok(watermark)
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_on()
+        self.expiry.is_enabled()
     }
 
     /// An expired group's row stays in the result, as in Flink.
-    fn tick(&mut self, now: i64, out: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         self.flush(out)?;
         let expired = self.expiry.tick(now);
         self.forget(&expired);

@@ -11,7 +11,7 @@ use arrow::datatypes::DataType;
 
 pub(crate) use self::merge::GroupAggregate;
 pub(crate) use self::partial::PreAggregate;
-use super::accumulator::{Accumulators, Duty};
+use super::accumulator::{Accumulators, RetractionMode};
 use crate::error::Result;
 use crate::function::AggregateCall;
 
@@ -27,6 +27,9 @@ pub(crate) struct Aggregation {
 
 impl Aggregation {
     pub(super) fn accumulators(&self) -> Result<Accumulators> {
-        Accumulators::new(&self.calls, if self.retracts { Duty::Retractions } else { Duty::Inserts })
+        Accumulators::new(
+            &self.calls,
+            if self.retracts { RetractionMode::Retractions } else { RetractionMode::Inserts },
+        )
     }
 }

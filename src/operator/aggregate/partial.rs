@@ -6,37 +6,44 @@ use arrow::array::{ArrayRef, Int64Array, UInt32Array};
 use arrow::compute::take_arrays;
 
 use super::Aggregation;
-use super::grouping::Grouping;
+use super::grouping::BatchGroups;
 use crate::error::Result;
 use crate::message::Batch;
-use crate::operator::accumulator::{Accumulators, Duty, Step};
-use crate::operator::{Blueprint, Operator, Output};
+use crate::operator::accumulator::{Accumulators, GroupUpdate, RetractionMode};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 
 /// Emits inserts: the keys, the partials, and last the number of changes that they stand for.
 #[derive(Debug)]
 pub(crate) struct PreAggregate(pub Aggregation);
 
-struct PreAggregator {
+struct PreAggregateOperator {
     keys: usize,
-    grouping: Grouping,
+    grouping: BatchGroups,
     accumulators: Accumulators,
 }
 
-impl Blueprint for PreAggregate {
+impl OperatorFactory for PreAggregate {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let Aggregation { keys, calls, retracts } = &self.0;
-        let accumulators = Accumulators::new(calls, if *retracts { Duty::Deltas } else { Duty::Inserts })?;
-        Ok(Box::new(PreAggregator { keys: keys.len(), grouping: Grouping::default(), accumulators }))
+        let accumulators = Accumulators::new(
+            calls,
+            if *retracts { RetractionMode::Deltas } else { RetractionMode::Inserts },
+        )?;
+        Ok(Box::new(PreAggregateOperator {
+            keys: keys.len(),
+            grouping: BatchGroups::default(),
+            accumulators,
+        }))
     }
 }
 
-impl Operator for PreAggregator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for PreAggregateOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keys = &batch.columns[..self.keys];
         self.grouping.find(keys, batch.len)?;
-        let Grouping { groups, firsts, .. } = &self.grouping;
-        let steps: Vec<Step> =
-            groups.iter().enumerate().map(|(row, &group)| Step::change(group, &batch, row)).collect();
+        let BatchGroups { groups, firsts, .. } = &self.grouping;
+        let steps: Vec<GroupUpdate> =
+            groups.iter().enumerate().map(|(row, &group)| GroupUpdate::change(group, &batch, row)).collect();
         self.accumulators.resize(firsts.len());
         self.accumulators.run(&batch.columns, &steps)?;
         let partials = self.accumulators.partial(&(0..firsts.len() as u32).collect::<Vec<_>>())?;
@@ -50,7 +57,10 @@ impl Operator for PreAggregator {
             partials[0].clone()
         };
         let columns = [take_arrays(keys, &UInt32Array::from(firsts.clone()), None)?, partials, vec![changes]];
-        out.push(Batch { floor: batch.floor, ..Batch::new(columns.concat(), firsts.len()) });
+        out.push(Batch {
+            watermark_floor: batch.watermark_floor,
+            ..Batch::new(columns.concat(), firsts.len())
+        });
         Ok(())
     }
 }

@@ -6,17 +6,17 @@ use rand::RngExt;
 
 use super::*;
 use crate::config::Zone;
-use crate::function::{Expr, Functions};
-use crate::message::{Batch, END};
-use crate::operator::harness::{Driver, Row, batch, changelog, cut, fold, for_seeds, table};
-use crate::operator::{Blueprint, Output};
+use crate::function::{Expr, FunctionRegistry};
+use crate::message::{Batch, MAX_WATERMARK};
+use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::{OperatorFactory, OperatorOutput};
 use crate::types::Kind;
 
 /// A call such as `SUM` or `DISTINCT SUM` of a column. Any `settings` follow it as arguments.
 pub(in crate::operator) fn call(name: &str, column: usize, kind: Kind, settings: &[Expr]) -> AggregateCall {
     let args = [&[Expr::column(column, kind.nullable())], settings].concat();
     let plain = name.trim_start_matches("DISTINCT ");
-    Functions::new(Zone::UTC).aggregate(plain, args, plain != name, None).unwrap()
+    FunctionRegistry::new(Zone::UTC).aggregate(plain, args, plain != name, None).unwrap()
 }
 
 /// The calls that [`model`] computes, of a `BIGINT` column.
@@ -25,7 +25,7 @@ pub(in crate::operator) fn modelled(column: usize) -> Vec<AggregateCall> {
     names.map(|name| call(name, column, Kind::BigInt, &[])).to_vec()
 }
 
-pub(in crate::operator) fn model(values: impl IntoIterator<Item = Option<i64>>) -> Row {
+pub(in crate::operator) fn model(values: impl IntoIterator<Item = Option<i64>>) -> ModelRow {
     let values: Vec<i64> = values.into_iter().flatten().collect();
     let distinct: BTreeSet<i64> = values.iter().copied().collect();
     let (count, sum) = (values.len() as i64, values.iter().sum::<i64>());
@@ -43,9 +43,9 @@ pub(in crate::operator) fn model(values: impl IntoIterator<Item = Option<i64>>) 
 }
 
 /// What an operator without state makes of a batch.
-pub(in crate::operator) fn through(blueprint: &dyn Blueprint, batch: Batch) -> Output {
-    let mut out = Output::default();
-    blueprint.build().unwrap().process(0, batch, &mut out).unwrap();
+pub(in crate::operator) fn through(factory: &dyn OperatorFactory, batch: Batch) -> OperatorOutput {
+    let mut out = OperatorOutput::default();
+    factory.build().unwrap().process(0, batch, &mut out).unwrap();
     out
 }
 
@@ -53,7 +53,7 @@ pub(in crate::operator) fn through(blueprint: &dyn Blueprint, batch: Batch) -> O
 struct GroupBy {
     types: Vec<DataType>,
     partial: PreAggregate,
-    driver: Driver,
+    driver: OperatorHarness,
 }
 
 impl GroupBy {
@@ -61,7 +61,8 @@ impl GroupBy {
         let aggregation = Aggregation { keys: types[..types.len() - 1].to_vec(), calls, retracts };
         let keys: Vec<usize> = (0..aggregation.keys.len()).collect();
         let partial = PreAggregate(aggregation.clone());
-        let driver = Driver::new(GroupAggregate { aggregation, ttl, only_final: false }).keyed_by(&keys);
+        let driver =
+            OperatorHarness::new(GroupAggregate { aggregation, ttl, only_final: false }).keyed_by(&keys);
         Self { types: types.to_vec(), partial, driver }
     }
 
@@ -71,11 +72,11 @@ impl GroupBy {
         Self::new(&[kind.nullable().arrow()], calls, retracts, None)
     }
 
-    fn process(&mut self, batch: Batch) -> &mut Driver {
+    fn process(&mut self, batch: Batch) -> &mut OperatorHarness {
         self.driver.process(0, through(&self.partial, batch).batches.remove(0))
     }
 
-    fn feed(&mut self, literal: &str) -> &mut Driver {
+    fn feed(&mut self, literal: &str) -> &mut OperatorHarness {
         self.process(table(&self.types, literal))
     }
 }
@@ -98,7 +99,7 @@ fn any_changelog_gives_the_aggregates_of_what_it_leaves() {
         for piece in cut(rng, &log) {
             groups.process(batch(&types, piece)).disturb(rng);
         }
-        let mut expected: BTreeMap<Row, Row> = BTreeMap::new();
+        let mut expected: BTreeMap<ModelRow, ModelRow> = BTreeMap::new();
         fold(&log).iter().for_each(|row| expected.entry(row[..2].to_vec()).or_default().push(row[2]));
         assert_eq!(groups.driver.state_rows(), expected.len());
         groups
@@ -171,7 +172,7 @@ fn an_expired_group_starts_afresh() {
 #[test]
 fn batch_mode_has_a_row_for_no_input() {
     let aggregation = Aggregation { keys: Vec::new(), calls: modelled(0), retracts: false };
-    let mut global = Driver::new(GroupAggregate { aggregation, ttl: None, only_final: true });
-    global.advance(END);
+    let mut global = OperatorHarness::new(GroupAggregate { aggregation, ttl: None, only_final: true });
+    global.advance(MAX_WATERMARK);
     global.expect_result(vec![model([])]);
 }

@@ -5,29 +5,29 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::history::History;
+use super::history::KeyHistory;
 use crate::error::Result;
-use crate::message::DAWN;
+use crate::message::MIN_WATERMARK;
 use crate::message::change_event::SPLIT_NAME;
 use crate::state::RowCodec;
 
 /// A row, encoded.
-pub(super) type Row = Arc<[u8]>;
+pub(super) type EncodedRow = Arc<[u8]>;
 
 /// Old rows that never match would make a balance grow for good.
 const LONGEST_BALANCE: usize = 256;
 
 /// Orders the events of different splits. Within a split, the later event is always the newer.
 #[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub(super) struct Version {
-    /// [`DAWN`] if the event has no time.
+pub(super) struct EventVersion {
+    /// [`MIN_WATERMARK`] if the event has no time.
     pub time: i64,
     /// Whether it is a change, which is newer than a snapshot row.
     pub is_change: bool,
     pub split: Arc<[u8]>,
 }
 
-impl Version {
+impl EventVersion {
     /// Whether it is from the same split as an event that came `earlier`. A watched file that grows has
     /// a later time of writing each time that it is read on.
     pub fn continues(&self, earlier: &Self) -> bool {
@@ -36,28 +36,28 @@ impl Version {
 }
 
 /// An insert, an update or a delete of one key.
-pub(super) struct Event {
+pub(super) struct ChangeEvent {
     pub is_insert: bool,
     /// The old row, unless the event lacks it or it may hold only the key.
-    pub old: Option<Row>,
-    pub new: Option<Row>,
+    pub old: Option<EncodedRow>,
+    pub new: Option<EncodedRow>,
     /// The columns of `new` that hold no value, because theirs did not change.
     pub unchanged: Vec<usize>,
-    pub version: Version,
+    pub version: EventVersion,
     /// The watermark of its split before it.
     pub watermark: i64,
 }
 
-pub(super) struct Entry {
+pub(super) struct KeyState {
     /// The row after the newest event, which is `None` after a delete, and that event's place.
-    pub newest: Option<Row>,
-    pub version: Version,
-    pub history: History,
+    pub newest: Option<EncodedRow>,
+    pub version: EventVersion,
+    pub history: KeyHistory,
     /// The columns that `newest` has from an older event, each with that event if it has come.
-    pub inherited: Vec<(usize, Option<Version>)>,
+    pub inherited: Vec<(usize, Option<EventVersion>)>,
     /// How often each row was added, less how often it was retracted. Events without times have no
     /// certain order, but if all have their old rows, what is left of them is right in any order.
-    pub balance: Option<SmallVec<[(Row, i64); 1]>>,
+    pub balance: Option<SmallVec<[(EncodedRow, i64); 1]>>,
     /// Whether any of the events was an insert.
     pub was_inserted: bool,
     /// Whether the first was, and all were in one split.
@@ -65,7 +65,12 @@ pub(super) struct Entry {
 }
 
 /// `row`, with some columns from `donor`.
-pub(super) fn splice(codec: &RowCodec, row: &Row, donor: &Row, columns: &[usize]) -> Result<Row> {
+pub(super) fn splice(
+    codec: &RowCodec,
+    row: &EncodedRow,
+    donor: &EncodedRow,
+    columns: &[usize],
+) -> Result<EncodedRow> {
     if columns.is_empty() {
         return Ok(row.clone());
     }
@@ -74,13 +79,13 @@ pub(super) fn splice(codec: &RowCodec, row: &Row, donor: &Row, columns: &[usize]
     Ok(codec.encode(&picked.collect::<Vec<_>>())?.row(0).into())
 }
 
-impl Entry {
+impl KeyState {
     /// The entry of a key before its `first` event is applied.
-    pub fn new(first: &Event, keeps_balance: bool) -> Self {
+    pub fn new(first: &ChangeEvent, keeps_balance: bool) -> Self {
         Self {
             newest: None,
             version: first.version.clone(),
-            history: History::default(),
+            history: KeyHistory::default(),
             inherited: Vec::new(),
             balance: keeps_balance.then(SmallVec::new),
             was_inserted: false,
@@ -88,12 +93,12 @@ impl Entry {
         }
     }
 
-    pub fn is_same_split(&self, event: &Event) -> bool {
+    pub fn is_same_split(&self, event: &ChangeEvent) -> bool {
         event.version.continues(&self.version)
     }
 
     /// Whether no event so far is newer than this one.
-    pub fn precedes(&self, event: &Event) -> bool {
+    pub fn precedes(&self, event: &ChangeEvent) -> bool {
         self.is_same_split(event) || event.version > self.version
     }
 
@@ -103,7 +108,7 @@ impl Entry {
     }
 
     /// The row that the key has.
-    pub fn row(&self) -> Option<&Row> {
+    pub fn row(&self) -> Option<&EncodedRow> {
         match self.balance.as_deref() {
             Some([(row, 1)]) => Some(row),
             Some([]) if self.was_inserted => None,
@@ -111,16 +116,16 @@ impl Entry {
         }
     }
 
-    pub fn apply(&mut self, event: &Event, codec: &RowCodec) -> Result<()> {
+    pub fn apply(&mut self, event: &ChangeEvent, codec: &RowCodec) -> Result<()> {
         self.was_inserted |= event.is_insert;
         self.is_contained &= self.is_same_split(event);
         self.settle_balance(event);
         if self.precedes(event) { self.replace(event, codec) } else { self.inherit(event, codec) }
     }
 
-    fn settle_balance(&mut self, event: &Event) {
+    fn settle_balance(&mut self, event: &ChangeEvent) {
         let times = [self.version.time, event.version.time];
-        let has_order = times[0] != times[1] && !times.contains(&DAWN);
+        let has_order = times[0] != times[1] && !times.contains(&MIN_WATERMARK);
         if has_order || !event.unchanged.is_empty() || (event.old.is_none() && !event.is_insert) {
             self.balance = None;
         }
@@ -132,7 +137,7 @@ impl Entry {
         self.balance.take_if(|rows| rows.len() > LONGEST_BALANCE || (is_deleted && !rows.is_empty()));
     }
 
-    pub fn weigh(&mut self, row: &Row, weight: i64) {
+    pub fn weigh(&mut self, row: &EncodedRow, weight: i64) {
         let Some(balance) = &mut self.balance else { return };
         match balance.iter().position(|(other, _)| other == row) {
             Some(index) if balance[index].1 == -weight => drop(balance.swap_remove(index)),
@@ -141,7 +146,7 @@ impl Entry {
         }
     }
 
-    fn replace(&mut self, event: &Event, codec: &RowCodec) -> Result<()> {
+    fn replace(&mut self, event: &ChangeEvent, codec: &RowCodec) -> Result<()> {
         let source = |column: usize| match self.inherited.iter().find(|(other, _)| *other == column) {
             Some((_, source)) => source.clone(),
             None => self.newest.as_ref().map(|_| self.version.clone()),
@@ -159,11 +164,12 @@ impl Entry {
     }
 
     /// An older event may have the values that the newest one left out.
-    fn inherit(&mut self, event: &Event, codec: &RowCodec) -> Result<()> {
+    fn inherit(&mut self, event: &ChangeEvent, codec: &RowCodec) -> Result<()> {
         let (Some(newest), Some(older)) = (&self.newest, &event.new) else { return Ok(()) };
         let mut columns = Vec::new();
         for (column, source) in &mut self.inherited {
-            let is_nearer = |source: &Version| event.version.continues(source) || *source < event.version;
+            let is_nearer =
+                |source: &EventVersion| event.version.continues(source) || *source < event.version;
             if !event.unchanged.contains(column) && source.as_ref().is_none_or(is_nearer) {
                 *source = Some(event.version.clone());
                 columns.push(*column);
@@ -175,7 +181,8 @@ impl Entry {
 
     /// About the bytes that it has allocated.
     pub fn size(&self) -> usize {
-        let is_shared = |row: &Row| self.newest.as_ref().is_some_and(|newest| Arc::ptr_eq(newest, row));
+        let is_shared =
+            |row: &EncodedRow| self.newest.as_ref().is_some_and(|newest| Arc::ptr_eq(newest, row));
         let others = self.balance.iter().flatten().map(|(row, _)| row).filter(|row| !is_shared(row));
         let rows: usize =
             self.newest.iter().chain(others).map(|row| row.len() + 2 * size_of::<usize>()).sum();

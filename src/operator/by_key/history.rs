@@ -8,22 +8,22 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Event, Row, Version};
-use crate::message::{Change, END};
+use super::entry::{ChangeEvent, EncodedRow, EventVersion};
+use crate::message::{Change, MAX_WATERMARK};
 
 /// A change to emit, and its watermark.
-pub(super) type Emission = (Change, Row, i64);
+pub(super) type Emission = (Change, EncodedRow, i64);
 
 /// From the oldest event to the newest, each with its row.
 #[derive(Default)]
-pub(super) struct History {
-    pub events: VecDeque<(Row, Record)>,
+pub(super) struct KeyHistory {
+    pub events: VecDeque<(EncodedRow, HistoryRecord)>,
     row_bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Record {
-    version: Version,
+pub(super) struct HistoryRecord {
+    version: EventVersion,
     is_delete: bool,
     /// Whether its row has been added and retracted. That of a delete never is, nor one that lacks a value.
     is_retracted: bool,
@@ -32,24 +32,24 @@ pub(super) struct Record {
     least_newer: i64,
 }
 
-impl Record {
+impl HistoryRecord {
     /// A retraction is late whenever its row was.
     fn retracted_at(&self) -> i64 {
         self.watermark.max(self.least_newer)
     }
 }
 
-impl History {
+impl KeyHistory {
     /// The watermark of the newest event.
     pub fn watermark(&self) -> Option<i64> {
         self.events.back().map(|(_, record)| record.watermark)
     }
 
     pub fn size(&self) -> usize {
-        self.row_bytes + self.events.capacity() * size_of::<(Row, Record)>()
+        self.row_bytes + self.events.capacity() * size_of::<(EncodedRow, HistoryRecord)>()
     }
 
-    pub fn insert(&mut self, index: usize, row: Row, record: Record) {
+    pub fn insert(&mut self, index: usize, row: EncodedRow, record: HistoryRecord) {
         self.row_bytes += row.len();
         self.events.insert(index, (row, record));
     }
@@ -65,24 +65,24 @@ impl History {
     /// `is_newest`, the caller retracts the key's `current` row, and adds the event's.
     pub fn add(
         &mut self,
-        event: &Event,
-        given: Row,
+        event: &ChangeEvent,
+        given: EncodedRow,
         is_newest: bool,
-        current: Option<&Row>,
+        current: Option<&EncodedRow>,
     ) -> Vec<Emission> {
-        let is_older = |(_, record): &(Row, Record)| {
+        let is_older = |(_, record): &(EncodedRow, HistoryRecord)| {
             event.version.continues(&record.version) || record.version < event.version
         };
         let len = self.events.len();
         let place =
             if is_newest { len } else { self.events.iter().rposition(is_older).map_or(0, |at| at + 1) };
         let next = self.events.get(place).map(|(_, next)| next);
-        let record = Record {
+        let record = HistoryRecord {
             version: event.version.clone(),
             is_delete: event.new.is_none(),
             is_retracted: !is_newest && event.new.is_some() && event.unchanged.is_empty(),
             watermark: event.watermark,
-            least_newer: next.map_or(END, |next| next.watermark.min(next.least_newer)),
+            least_newer: next.map_or(MAX_WATERMARK, |next| next.watermark.min(next.least_newer)),
         };
         self.insert(place, given, record);
 

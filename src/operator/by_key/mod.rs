@@ -17,13 +17,13 @@ use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
 use arrow::util::display::array_value_to_string;
 
-use self::entry::{Entry, Event, Row, Version, splice};
+use self::entry::{ChangeEvent, EncodedRow, EventVersion, KeyState, splice};
 use self::history::Emission;
-use super::{Blueprint, Operator, Output};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::{Error, Result};
 use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, TIME, UNCHANGED};
-use crate::message::{Batch, Change, DAWN, END};
-use crate::state::{Expiry, Keys, RowCodec, occupied};
+use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::state::{KeyInterner, RowCodec, TtlTracker, occupied_bytes};
 use crate::types::Field;
 
 /// Its input has the `fields`, and then the columns of [`crate::message::change_event`].
@@ -46,15 +46,15 @@ pub(crate) struct ApplyByKey {
     pub ttl: Option<Duration>,
 }
 
-struct Applier {
+struct ApplyByKeyOperator {
     plan: ApplyByKey,
     key_codec: RowCodec,
     row_codec: RowCodec,
-    keys: Keys,
+    keys: KeyInterner,
     /// By key.
-    entries: Vec<Option<Entry>>,
+    entries: Vec<Option<KeyState>>,
     entry_bytes: usize,
-    expiry: Expiry,
+    expiry: TtlTracker,
     /// Whether it was added to a job that had read some of the table. It then lacks rows that the
     /// operators after it have.
     started_midway: bool,
@@ -64,33 +64,33 @@ struct Applier {
     emitted: Vec<Emission>,
 }
 
-impl Blueprint for ApplyByKey {
+impl OperatorFactory for ApplyByKey {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let types: Vec<_> = self.fields.iter().map(|field| field.ty.arrow()).collect();
-        Ok(Box::new(Applier {
+        Ok(Box::new(ApplyByKeyOperator {
             plan: self.clone(),
             key_codec: RowCodec::of(&types, &self.key)?,
             row_codec: RowCodec::new(types)?,
-            keys: Keys::default(),
+            keys: KeyInterner::default(),
             entries: Vec::new(),
             entry_bytes: 0,
-            expiry: Expiry::new(self.ttl),
+            expiry: TtlTracker::new(self.ttl),
             started_midway: false,
             split: Arc::default(),
-            watermark: DAWN,
+            watermark: MIN_WATERMARK,
             emitted: Vec::new(),
         }))
     }
 }
 
-impl Applier {
+impl ApplyByKeyOperator {
     /// `given` is the row that the event came with.
-    fn apply(&mut self, key: &[u8], event: Event, given: &[u8]) -> Result<()> {
+    fn apply(&mut self, key: &[u8], event: ChangeEvent, given: &[u8]) -> Result<()> {
         let (id, is_new) = self.keys.insert(key);
         let stored = grown_entry(&mut self.entries, id).take();
-        self.entry_bytes -= stored.as_ref().map_or(0, Entry::size);
+        self.entry_bytes -= stored.as_ref().map_or(0, KeyState::size);
         let keeps_balance = !self.plan.repeats && !self.plan.keeps_history && !self.started_midway;
-        let mut entry = stored.unwrap_or_else(|| Entry::new(&event, keeps_balance));
+        let mut entry = stored.unwrap_or_else(|| KeyState::new(&event, keeps_balance));
         if self.started_midway {
             self.pass_on(key, &mut entry, is_new, event, given)?;
         } else {
@@ -106,13 +106,13 @@ impl Applier {
         Ok(())
     }
 
-    fn put(&mut self, id: u32, entry: Entry) {
+    fn put(&mut self, id: u32, entry: KeyState) {
         self.expiry.touch(id);
         self.entry_bytes += entry.size();
         *grown_entry(&mut self.entries, id) = Some(entry);
     }
 
-    fn update(&mut self, key: &[u8], entry: &mut Entry, event: &Event, given: &[u8]) -> Result<()> {
+    fn update(&mut self, key: &[u8], entry: &mut KeyState, event: &ChangeEvent, given: &[u8]) -> Result<()> {
         let (old, is_newest) = (entry.row().cloned(), entry.precedes(event));
         let added_at = entry.history.watermark().unwrap_or(event.watermark);
         if self.plan.keeps_history {
@@ -138,7 +138,7 @@ impl Applier {
     }
 
     /// Takes the watermarks of the retraction and of the new row.
-    fn emit(&mut self, old: Option<Row>, new: Option<Row>, [retracted_at, added_at]: [i64; 2]) {
+    fn emit(&mut self, old: Option<EncodedRow>, new: Option<EncodedRow>, [retracted_at, added_at]: [i64; 2]) {
         let (retract, add) = match old.is_some() && new.is_some() {
             true => (Change::UpdateBefore, Change::UpdateAfter),
             false => (Change::Delete, Change::Insert),
@@ -152,15 +152,15 @@ impl Applier {
     fn pass_on(
         &mut self,
         key: &[u8],
-        entry: &mut Entry,
+        entry: &mut KeyState,
         is_new: bool,
-        mut event: Event,
+        mut event: ChangeEvent,
         given: &[u8],
     ) -> Result<()> {
         let is_newest = entry.precedes(&event);
         let is_known = is_newest && !is_new;
         let old = match &event.old {
-            _ if is_known && entry.is_same_split(&event) && event.version.time != DAWN => {
+            _ if is_known && entry.is_same_split(&event) && event.version.time != MIN_WATERMARK => {
                 entry.newest.clone()
             }
             _ if event.is_insert => None,
@@ -206,27 +206,27 @@ impl Applier {
         let name = &self.plan.fields[column].name;
         let message =
             format!("Debezium has left out the unchanged value of '{name}', and no earlier event has it");
-        Error::failed(message).within(self.place(key)).hint(
+        Error::failed(message).context(self.place(key)).hint(
             "start the job afresh from a snapshot of the table, or on PostgreSQL give the table REPLICA IDENTITY FULL",
         )
     }
 
     fn unknown_row(&self, key: &[u8]) -> Error {
         let message = "the change lacks its old row, which was read before the job began to keep rows by key";
-        Error::failed(message).within(self.place(key)).hint(
+        Error::failed(message).context(self.place(key)).hint(
             "use another 'execution.checkpointing.dir' to read the table from its snapshot; or, if the old row \
              is complete and only consists of NULLs and zeros, set 'debezium-json.full-old-rows' = 'true'",
         )
     }
 }
 
-fn grown_entry(entries: &mut Vec<Option<Entry>>, id: u32) -> &mut Option<Entry> {
+fn grown_entry(entries: &mut Vec<Option<KeyState>>, id: u32) -> &mut Option<KeyState> {
     entries.resize_with(entries.len().max(id as usize + 1), || None);
     &mut entries[id as usize]
 }
 
-impl Operator for Applier {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for ApplyByKeyOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let (columns, facts) = batch.columns.split_at(self.plan.fields.len());
         let keys = self.key_codec.encode(&batch.select(&self.plan.key))?;
         let rows = self.row_codec.encode(columns)?;
@@ -259,13 +259,13 @@ impl Operator for Applier {
                 self.split = splits.value(row).into();
             }
             let column = |bytes: &[u8; 4]| self.plan.recorded[u32::from_le_bytes(*bytes) as usize];
-            let event = Event {
+            let event = ChangeEvent {
                 is_insert,
                 old: old.map(|old| rows.row(old).into()),
                 new: change.adds().then(|| rows.row(row).into()),
                 unchanged: unchanged.value(row).as_chunks().0.iter().map(column).collect(),
-                version: Version {
-                    time: if times.is_valid(row) { times.value(row) } else { DAWN },
+                version: EventVersion {
+                    time: if times.is_valid(row) { times.value(row) } else { MIN_WATERMARK },
                     is_change: !is_snapshot.value(row),
                     split: self.split.clone(),
                 },
@@ -282,9 +282,9 @@ impl Operator for Applier {
         Ok(())
     }
 
-    fn advance(&mut self, watermark: i64, _: &mut Output) -> Result<i64> {
+    fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
         self.watermark = watermark;
-        if watermark < END {
+        if watermark < MAX_WATERMARK {
             return Ok(watermark);
         }
         let unknown =
@@ -293,16 +293,16 @@ impl Operator for Applier {
             .ids()
             .filter_map(unknown)
             .min()
-            .map_or(Ok(END), |(key, column)| Err(self.unknown_value(key, column)))
+            .map_or(Ok(MAX_WATERMARK), |(key, column)| Err(self.unknown_value(key, column)))
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_on()
+        self.expiry.is_enabled()
     }
 
-    fn tick(&mut self, now: i64, _: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
         for id in self.expiry.tick(now) {
-            let is_deleted = |entry: &mut Entry| entry.newest.is_none() && entry.row().is_none();
+            let is_deleted = |entry: &mut KeyState| entry.newest.is_none() && entry.row().is_none();
             if let Some(entry) = self.entries[id as usize].take_if(is_deleted) {
                 self.entry_bytes -= entry.size();
                 self.keys.remove(id);
@@ -312,7 +312,7 @@ impl Operator for Applier {
     }
 
     fn state_bytes(&self) -> usize {
-        self.keys.size() + occupied(&self.entries) + self.entry_bytes + self.expiry.size()
+        self.keys.size() + occupied_bytes(&self.entries) + self.entry_bytes + self.expiry.size()
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {

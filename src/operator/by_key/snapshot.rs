@@ -8,9 +8,9 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, Str
 use arrow::datatypes::Int64Type;
 use smallvec::SmallVec;
 
-use super::entry::{Entry, Row, Version};
-use super::history::History;
-use super::{Applier, ApplyByKey};
+use super::entry::{EncodedRow, EventVersion, KeyState};
+use super::history::KeyHistory;
+use super::{ApplyByKey, ApplyByKeyOperator};
 use crate::error::{Error, Result};
 use crate::message::Batch;
 
@@ -26,20 +26,20 @@ impl ApplyByKey {
 const NEWEST: i64 = 0;
 
 /// Columns go by name, since an edit of the job may move them.
-type Inherited = Vec<(String, Option<Version>)>;
+type InheritedColumns = Vec<(String, Option<EventVersion>)>;
 
-impl Applier {
+impl ApplyByKeyOperator {
     pub(super) fn tables(&self) -> Result<Vec<Batch>> {
-        let entries: Vec<&Entry> = self.entries.iter().flatten().collect();
-        let flags = |flag: fn(&Entry) -> bool| -> ArrayRef {
+        let entries: Vec<&KeyState> = self.entries.iter().flatten().collect();
+        let flags = |flag: fn(&KeyState) -> bool| -> ArrayRef {
             Arc::new(BooleanArray::from(Vec::from_iter(entries.iter().map(|entry| flag(entry)))))
         };
-        let inherited = |entry: &&Entry| {
+        let inherited = |entry: &&KeyState| {
             let named = entry
                 .inherited
                 .iter()
                 .map(|(at, source)| (self.plan.fields[*at].name.clone(), source.clone()));
-            serde_json::to_string(&named.collect::<Inherited>()).map_err(Error::internal)
+            serde_json::to_string(&named.collect::<InheritedColumns>()).map_err(Error::internal)
         };
         let inherited = entries.iter().map(inherited).collect::<Result<Vec<_>>>()?;
         let mut keys = self.key_codec.decode(self.keys.ids().map(|id| self.keys.key(id)))?;
@@ -54,7 +54,7 @@ impl Applier {
             Arc::new(StringArray::from(inherited)),
         ]);
 
-        let mut weighted: Vec<(&Row, i64)> = Vec::new();
+        let mut weighted: Vec<(&EncodedRow, i64)> = Vec::new();
         for entry in &entries {
             weighted.extend(entry.newest.iter().map(|row| (row, NEWEST)));
             weighted.extend(entry.balance.iter().flatten().map(|(row, weight)| (row, *weight)));
@@ -89,14 +89,15 @@ impl Applier {
             let split =
                 known_splits.get(splits.value(row)).cloned().unwrap_or_else(|| splits.value(row).into());
             known_splits.insert(split.clone());
-            let inherited: Inherited = serde_json::from_str(inherited.value(row)).map_err(Error::internal)?;
+            let inherited: InheritedColumns =
+                serde_json::from_str(inherited.value(row)).map_err(Error::internal)?;
             let placed = |(name, source)| {
                 Some((self.plan.fields.iter().position(|field| field.name == name)?, source))
             };
-            let entry = Entry {
+            let entry = KeyState {
                 newest: None,
-                version: Version { time: times.value(row), is_change: is_change.value(row), split },
-                history: History::default(),
+                version: EventVersion { time: times.value(row), is_change: is_change.value(row), split },
+                history: KeyHistory::default(),
                 inherited: inherited.into_iter().filter_map(placed).collect(),
                 balance: is_balanced.value(row).then(SmallVec::new),
                 was_inserted: was_inserted.value(row),

@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
 use super::*;
-use crate::operator::harness::{Driver, for_seeds};
+use crate::operator::harness::{OperatorHarness, for_seeds};
 use crate::types::Kind;
 
 /// A key, a small value and a large one.
@@ -94,7 +94,7 @@ fn the_rows_do_not_depend_on_the_order_in_which_splits_are_read() {
             names.shuffle(rng);
         }
         let mut splits: Vec<_> = names.into_iter().zip(events.chunks(10)).collect();
-        let mut operator = Driver::new(ApplyByKey { keeps_history, ..plan() });
+        let mut operator = OperatorHarness::new(ApplyByKey { keeps_history, ..plan() });
         while !splits.is_empty() {
             let index = rng.random_range(0..splits.len());
             let (name, events) = &mut splits[index];
@@ -102,7 +102,7 @@ fn the_rows_do_not_depend_on_the_order_in_which_splits_are_read() {
             operator.process(0, batch(*name, &piece.concat())).disturb(rng);
             splits.retain(|(_, events)| !events.is_empty());
         }
-        operator.advance(END);
+        operator.advance(MAX_WATERMARK);
         operator.expect_result(expected.into_iter().map(Vec::from).collect());
     });
 }
@@ -110,7 +110,7 @@ fn the_rows_do_not_depend_on_the_order_in_which_splits_are_read() {
 #[test]
 fn a_repeated_insert_and_a_changed_key_leave_one_row() {
     let (one, two) = ([Some(1), Some(5), None], [Some(2), Some(5), None]);
-    let mut operator = Driver::new(plan());
+    let mut operator = OperatorHarness::new(plan());
     operator.process(0, batch(0, &[given(Change::Insert, one), given(Change::Insert, one)]));
     operator.process(0, batch(0, &[given(Change::UpdateBefore, one), given(Change::UpdateAfter, two)]));
     operator.expect("+I 1 5 NULL; -D 1 5 NULL; +I 2 5 NULL");
@@ -123,9 +123,9 @@ fn a_deleted_key_is_forgotten_in_a_partition_or_when_it_expires() {
         0,
         &[given(Change::Insert, row(1)), given(Change::Insert, row(2)), given(Change::Delete, row(1))],
     );
-    let mut topic = Driver::new(ApplyByKey { is_files: false, ..plan() });
+    let mut topic = OperatorHarness::new(ApplyByKey { is_files: false, ..plan() });
     let live = topic.process(0, events.clone()).state_rows();
-    let mut files = Driver::new(ApplyByKey { ttl: Some(Duration::from_millis(100)), ..plan() });
+    let mut files = OperatorHarness::new(ApplyByKey { ttl: Some(Duration::from_millis(100)), ..plan() });
     assert_eq!(files.process(0, events).tick(0).state_rows(), live + 1);
     assert_eq!(files.tick(200).state_rows(), live);
 }

@@ -3,61 +3,70 @@
 //! A window join is the case in which a row's time is its window's end and the interval is one
 //! instant. It emits a pair as soon as it has both rows.
 
-use super::Matching;
-use super::pairs::Pairs;
-use super::timeline::Timeline;
+use super::JoinSpec;
+use super::matcher::JoinMatcher;
+use super::time_index::TimeIndex;
 use crate::error::Result;
-use crate::message::{Batch, Change, DAWN, END};
-use crate::operator::time::{RowTime, Timers, before};
-use crate::operator::{Blueprint, Operator, Output};
+use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::time::{RowTime, Timers, complete_through};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 
 /// Takes and makes only inserts.
 #[derive(Debug)]
 pub(crate) struct IntervalJoin {
-    pub matching: Matching,
+    pub matching: JoinSpec,
     pub times: [RowTime; 2],
     /// The least and the greatest that a right row's time minus its left row's may be.
     pub bounds: (i64, i64),
 }
 
-struct Joiner {
-    pairs: Pairs,
-    sides: [Side; 2],
+struct IntervalJoinOperator {
+    pairs: JoinMatcher,
+    sides: [IntervalSideState; 2],
     watermark: i64,
 }
 
-struct Side {
+struct IntervalSideState {
     time: RowTime,
     /// The times of a row's matches, relative to its own.
     reach: (i64, i64),
-    rows: Timeline,
+    rows: TimeIndex,
     closing: Timers,
 }
 
-impl Blueprint for IntervalJoin {
+impl OperatorFactory for IntervalJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let side = |time, reach| Side { time, reach, rows: Timeline::default(), closing: Timers::default() };
+        let side = |time, reach| IntervalSideState {
+            time,
+            reach,
+            rows: TimeIndex::default(),
+            closing: Timers::default(),
+        };
         let (least, greatest) = self.bounds;
         let mirrored = (greatest.saturating_neg(), least.saturating_neg());
         let sides = [side(self.times[0], self.bounds), side(self.times[1], mirrored)];
-        Ok(Box::new(Joiner { pairs: Pairs::new(&self.matching, false)?, sides, watermark: DAWN }))
+        Ok(Box::new(IntervalJoinOperator {
+            pairs: JoinMatcher::new(&self.matching, false)?,
+            sides,
+            watermark: MIN_WATERMARK,
+        }))
     }
 }
 
-impl Side {
+impl IntervalSideState {
     fn insert(&mut self, key: &[u8], time: i64, id: u32) {
         self.rows.insert(key, time, id);
         self.closing.set(time.saturating_add(self.reach.1), id);
     }
 }
 
-impl Operator for Joiner {
+impl Operator for IntervalJoinOperator {
     /// A row of a closed window is dropped. Any other row behind the watermark meets the rows that
     /// are still kept, as in Flink, and is counted as late for those that it may have missed.
-    fn process(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let Self { pairs, sides: [left, right], watermark } = self;
         let (own, other) = if port == 0 { (left, &*right) } else { (right, &*left) };
-        let keys = pairs.offer(port, &batch)?;
+        let keys = pairs.stage_batch(port, &batch)?;
         for (row, time) in own.time.read(&batch)?.iter().enumerate() {
             if time.is_some_and(|time| own.time.is_late(time, &batch, row, *watermark, out))
                 && own.time.is_window()
@@ -66,34 +75,36 @@ impl Operator for Joiner {
             }
             let id = pairs.keep(port, row);
             let Some((key, time)) = keys.get(row).zip(time) else {
-                pairs.close(port, id, out)?;
+                pairs.expire_row(port, id, out)?;
                 continue;
             };
-            if port == 0 || !pairs.one_decides() || own.rows.during(key, time..=time).next().is_none() {
+            if port == 0 || !pairs.first_match_decides() || own.rows.range(key, time..=time).next().is_none()
+            {
                 let reach = time.saturating_add(own.reach.0)..=time.saturating_add(own.reach.1);
-                pairs.meet((Change::Insert, port, id), other.rows.during(key, reach), out)?;
+                pairs.add_candidates((Change::Insert, port, id), other.rows.range(key, reach), out)?;
             }
             own.insert(key, time, id);
         }
-        pairs.settle(out)?;
-        self.advance(self.watermark, out).map(drop)
+        pairs.evaluate_candidates(out)?;
+        self.advance_watermark(self.watermark, out).map(drop)
     }
 
     /// The watermark is held back to before the time of any row that is kept.
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         self.watermark = watermark;
         for (port, side) in self.sides.iter_mut().enumerate() {
-            let passed = side.time.passed(watermark);
+            let passed = side.time.complete_through(watermark);
             while let Some((_, id)) = side.closing.pop(passed) {
                 side.rows.remove(id);
-                self.pairs.close(port, id, out)?;
+                self.pairs.expire_row(port, id, out)?;
             }
         }
         self.pairs.finish(out)?;
-        if watermark == END || self.sides[0].time.is_window() {
+        if watermark == MAX_WATERMARK || self.sides[0].time.is_window() {
             return Ok(watermark);
         }
-        Ok(before(watermark).saturating_sub(self.sides.iter().map(|side| side.reach.1).fold(0, i64::max)))
+        Ok(complete_through(watermark)
+            .saturating_sub(self.sides.iter().map(|side| side.reach.1).fold(0, i64::max)))
     }
 
     fn state_bytes(&self) -> usize {

@@ -10,17 +10,17 @@ use futures::future::BoxFuture;
 
 use crate::error::{Error, Result};
 use crate::function::{Evaluator, Expr};
-use crate::message::{Batch, DAWN, Lookup, Lookups};
-use crate::operator::{BATCH_ROWS, Blueprint, Operator, Output};
-use crate::state::{Keys, RowCodec};
+use crate::message::{Batch, Lookup, LookupFactory, MIN_WATERMARK};
+use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::state::{KeyInterner, RowCodec};
 
 /// Emits its rows in their order, each followed by the `added` columns of each of its matches.
 ///
 /// It keeps no state, so it cannot know what a retraction's row once met. If rows are `updating`,
-/// it pads the rows without a match, and adds the column by which [`Recall`](super::Recall) completes them.
+/// it pads the rows without a match, and adds the column by which [`LookupReplay`](super::LookupReplay) completes them.
 #[derive(Clone)]
 pub(crate) struct LookupJoin {
-    pub table: Lookups,
+    pub table: LookupFactory,
     pub keys: Vec<Expr>,
     /// These two read a row's columns, and then those of a row that was found for it.
     pub residual: Option<Expr>,
@@ -30,48 +30,48 @@ pub(crate) struct LookupJoin {
     pub updating: bool,
 }
 
-struct Joiner {
+struct LookupJoinOperator {
     join: LookupJoin,
     table: Box<dyn Lookup>,
     keys: Evaluator,
     codec: RowCodec,
     residual: Option<Evaluator>,
     added: Evaluator,
-    waiting: VecDeque<Question>,
+    waiting: VecDeque<PendingLookup>,
     /// The watermark that follows the rows that wait.
     watermark: i64,
 }
 
-struct Question {
+struct PendingLookup {
     rows: Batch,
     keys: Batch,
     /// For each row, which of the keys it has, if any can match.
     key_of: Vec<Option<u32>>,
 }
 
-impl Blueprint for LookupJoin {
+impl OperatorFactory for LookupJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let types = || self.keys.iter().map(|key| key.ty.arrow());
         // A first question about nothing finds a fault even if no row ever comes.
         let keys = Batch::new(types().map(|ty| new_empty_array(&ty)).collect(), 0);
-        Ok(Box::new(Joiner {
+        Ok(Box::new(LookupJoinOperator {
             join: self.clone(),
             table: (self.table)()?,
             keys: Evaluator::new(&self.keys)?,
             codec: RowCodec::new(types())?,
             residual: self.residual.clone().map(|residual| Evaluator::new(&[residual])).transpose()?,
             added: Evaluator::new(&self.added)?,
-            waiting: [Question { rows: Batch::new(Vec::new(), 0), keys, key_of: Vec::new() }].into(),
-            watermark: DAWN,
+            waiting: [PendingLookup { rows: Batch::new(Vec::new(), 0), keys, key_of: Vec::new() }].into(),
+            watermark: MIN_WATERMARK,
         }))
     }
 }
 
-impl Joiner {
-    fn ask(&self, rows: Batch) -> Result<Question> {
+impl LookupJoinOperator {
+    fn ask(&self, rows: Batch) -> Result<PendingLookup> {
         let keys = Batch::new(self.keys.evaluate(&rows)?, rows.len);
         let (encoded, mut known, mut firsts) =
-            (self.codec.encode(&keys.columns)?, Keys::default(), Vec::new());
+            (self.codec.encode(&keys.columns)?, KeyInterner::default(), Vec::new());
         let key_of = (0..rows.len).map(|row| {
             (rows.change(row).adds() && keys.columns.iter().all(|column| column.is_valid(row))).then(|| {
                 let (id, is_new) = known.insert(encoded.row(row));
@@ -80,14 +80,14 @@ impl Joiner {
             })
         });
         let key_of = key_of.collect();
-        Ok(Question { keys: keys.take(&firsts)?, rows, key_of })
+        Ok(PendingLookup { keys: keys.take(&firsts)?, rows, key_of })
     }
 
     fn answer(
         &self,
-        Question { rows, keys, key_of }: Question,
+        PendingLookup { rows, keys, key_of }: PendingLookup,
         mut found: Batch,
-        out: &mut Output,
+        out: &mut OperatorOutput,
     ) -> Result<()> {
         let owners = found.columns.pop().ok_or_else(|| Error::internal("an answer names no keys"))?;
         let mut by_key = vec![Vec::new(); keys.len];
@@ -144,27 +144,28 @@ impl Joiner {
     }
 }
 
-impl Operator for Joiner {
-    fn process(&mut self, _: usize, rows: Batch, _: &mut Output) -> Result<()> {
+impl Operator for LookupJoinOperator {
+    fn process(&mut self, _: usize, rows: Batch, _: &mut OperatorOutput) -> Result<()> {
         self.ask(rows).map(|question| self.waiting.push_back(question))
     }
 
-    fn question(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
+    fn lookup_request(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
         self.waiting.front().map(|question| self.table.find(question.keys.clone()))
     }
 
-    fn hear(&mut self, found: Batch, out: &mut Output) -> Result<()> {
+    fn on_lookup_response(&mut self, found: Batch, out: &mut OperatorOutput) -> Result<()> {
         let question = self.waiting.pop_front().ok_or_else(|| Error::internal("an answer to no question"))?;
-        out.watermark = self.waiting.is_empty().then(|| std::mem::replace(&mut self.watermark, DAWN));
+        out.watermark =
+            self.waiting.is_empty().then(|| std::mem::replace(&mut self.watermark, MIN_WATERMARK));
         self.answer(question, found, out)
     }
 
-    fn advance(&mut self, watermark: i64, _: &mut Output) -> Result<i64> {
+    fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
         if self.waiting.is_empty() {
             return Ok(watermark);
         }
         self.watermark = self.watermark.max(watermark);
-        Ok(DAWN)
+        Ok(MIN_WATERMARK)
     }
 
     fn state_bytes(&self) -> usize {
@@ -181,8 +182,8 @@ mod tests {
 
     use super::*;
     use crate::message::Change;
-    use crate::operator::Recall;
-    use crate::operator::harness::{Driver, Row, batch, changelog, cut, for_seeds};
+    use crate::operator::LookupReplay;
+    use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, for_seeds};
     use crate::types::Kind;
 
     /// A table that has other rows each time that it is asked.
@@ -210,16 +211,20 @@ mod tests {
                 (Arc::new(|| Ok(Box::new(Restless(0)) as _)), vec![column(0)], vec![column(2)]);
             let mut join =
                 LookupJoin { table, keys, residual: None, added, outer, updating: true }.build().unwrap();
-            let recall = Recall { types: vec![Int64, Int64, Int64, Int32], identity: vec![0, 1], ttl: None };
+            let recall = LookupReplay {
+                types: vec![Int64, Int64, Int64, Int32],
+                retraction_key: vec![0, 1],
+                ttl: None,
+            };
             let (mut recall, mut expected) =
-                (Driver::new(recall).keyed_by(&[0, 1]), Vec::<(Row, Vec<Row>)>::new());
+                (OperatorHarness::new(recall).keyed_by(&[0, 1]), Vec::<(ModelRow, Vec<ModelRow>)>::new());
             let log = changelog(rng, &[4, 3], 100, true);
             for (version, piece) in (1..).zip(cut(rng, &log)) {
-                let mut out = Output::default();
+                let mut out = OperatorOutput::default();
                 join.process(0, batch(&[Int64, Int64], piece), &mut out).unwrap();
-                assert_eq!(join.advance(version, &mut out).unwrap(), DAWN);
-                while let Some(found) = join.question().and_then(FutureExt::now_or_never) {
-                    join.hear(found.unwrap(), &mut out).unwrap();
+                assert_eq!(join.advance_watermark(version, &mut out).unwrap(), MIN_WATERMARK);
+                while let Some(found) = join.lookup_request().and_then(FutureExt::now_or_never) {
+                    join.on_lookup_response(found.unwrap(), &mut out).unwrap();
                 }
                 assert_eq!(out.watermark, Some(version));
                 out.batches.into_iter().for_each(|rows| _ = recall.process(0, rows).disturb(rng));

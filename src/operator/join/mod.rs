@@ -1,21 +1,21 @@
 //! Joins. They differ in how they find a row's candidates and in how long they keep it; testing
-//! the candidates and emitting the result is the same for all that keep rows, and is in [`pairs`].
+//! the candidates and emitting the result is the same for all that keep rows, and is in [`matcher`].
 
 mod interval;
 mod lookup;
-mod pairs;
-mod recall;
+mod lookup_replay;
+mod matcher;
 mod regular;
 mod temporal;
 #[cfg(test)]
 mod tests;
-mod timeline;
+mod time_index;
 
 use arrow::datatypes::DataType;
 
 pub(crate) use interval::IntervalJoin;
 pub(crate) use lookup::LookupJoin;
-pub(crate) use recall::Recall;
+pub(crate) use lookup_replay::LookupReplay;
 pub(crate) use regular::RegularJoin;
 pub(crate) use temporal::TemporalJoin;
 
@@ -46,7 +46,7 @@ impl JoinKind {
 
 /// Which rows match, and what becomes of them.
 #[derive(Clone, Debug)]
-pub(crate) struct Matching {
+pub(crate) struct JoinSpec {
     pub kind: JoinKind,
     pub sides: [JoinSide; 2],
     /// For each pair of keys, whether NULL equals NULL.
@@ -62,5 +62,5 @@ pub(crate) struct JoinSide {
     /// How many of its columns, from the first, are in the result.
     pub width: usize,
     /// The columns by which a retraction names its row, unless there are only inserts.
-    pub identity: Option<Vec<usize>>,
+    pub retraction_key: Option<Vec<usize>>,
 }

@@ -2,49 +2,53 @@
 
 use std::time::Duration;
 
-use super::Matching;
-use super::pairs::Pairs;
+use super::JoinSpec;
+use super::matcher::JoinMatcher;
 use crate::error::Result;
 use crate::message::Batch;
-use crate::operator::{Blueprint, Operator, Output};
-use crate::state::{Equals, Expiry, Groups};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
+use crate::state::{RetractionIndex, RowsByKey, TtlTracker};
 
 #[derive(Debug)]
 pub(crate) struct RegularJoin {
-    pub matching: Matching,
+    pub matching: JoinSpec,
     pub ttl: Option<Duration>,
 }
 
-struct Joiner {
-    pairs: Pairs,
-    sides: [Side; 2],
+struct RegularJoinOperator {
+    pairs: JoinMatcher,
+    sides: [RegularSideState; 2],
     expires: bool,
 }
 
-struct Side {
+struct RegularSideState {
     /// The rows that can match.
-    by_key: Groups,
-    equals: Option<Equals>,
-    expiry: Expiry,
+    by_key: RowsByKey,
+    retraction_index: Option<RetractionIndex>,
+    expiry: TtlTracker,
 }
 
-impl Blueprint for RegularJoin {
+impl OperatorFactory for RegularJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let side = |port: usize| -> Result<Side> {
+        let side = |port: usize| -> Result<RegularSideState> {
             let side = &self.matching.sides[port];
-            let equals = Equals::new(&side.types, side.identity.as_deref())?;
-            Ok(Side { by_key: Groups::default(), equals, expiry: Expiry::new(self.ttl) })
+            let retraction_index = RetractionIndex::new(&side.types, side.retraction_key.as_deref())?;
+            Ok(RegularSideState {
+                by_key: RowsByKey::default(),
+                retraction_index,
+                expiry: TtlTracker::new(self.ttl),
+            })
         };
-        let (pairs, sides) = (Pairs::new(&self.matching, true)?, [side(0)?, side(1)?]);
-        Ok(Box::new(Joiner { pairs, sides, expires: self.ttl.is_some() }))
+        let (pairs, sides) = (JoinMatcher::new(&self.matching, true)?, [side(0)?, side(1)?]);
+        Ok(Box::new(RegularJoinOperator { pairs, sides, expires: self.ttl.is_some() }))
     }
 }
 
-impl Side {
+impl RegularSideState {
     /// Returns whether no other row has its key.
     fn insert(&mut self, id: u32, key: Option<&[u8]>, row: Option<&[u8]>) -> bool {
-        if let (Some(equals), Some(row)) = (&mut self.equals, row) {
-            equals.groups.insert(row, id);
+        if let (Some(retraction_index), Some(row)) = (&mut self.retraction_index, row) {
+            retraction_index.groups.insert(row, id);
         }
         self.expiry.touch(id);
         key.is_some_and(|key| self.by_key.insert(key, id))
@@ -52,17 +56,25 @@ impl Side {
 
     /// Returns whether the row was there.
     fn forget(&mut self, id: u32) -> bool {
-        let indexes = self.equals.iter_mut().map(|equals| &mut equals.groups).chain([&mut self.by_key]);
+        let indexes = self
+            .retraction_index
+            .iter_mut()
+            .map(|retraction_index| &mut retraction_index.groups)
+            .chain([&mut self.by_key]);
         indexes.filter(|index| index.contains(id)).map(|index| index.remove(id)).count() > 0
     }
 }
 
-impl Operator for Joiner {
-    fn process(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for RegularJoinOperator {
+    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let Self { pairs, sides: [left, right], .. } = self;
         let (own, other) = if port == 0 { (left, &*right) } else { (right, &*left) };
-        let keys = pairs.offer(port, &batch)?;
-        let encoded = own.equals.as_ref().map(|equals| equals.encode(&batch.columns)).transpose()?;
+        let keys = pairs.stage_batch(port, &batch)?;
+        let encoded = own
+            .retraction_index
+            .as_ref()
+            .map(|retraction_index| retraction_index.encode(&batch.columns))
+            .transpose()?;
         for row in 0..batch.len {
             let (change, key) = (batch.change(row), keys.get(row));
             let whole = encoded.as_ref().map(|encoded| encoded.row(row));
@@ -72,8 +84,11 @@ impl Operator for Joiner {
                     pairs.rows[port].remove(id);
                 }
                 (id, own.insert(id, key, whole))
-            } else if let Some(id) =
-                own.equals.as_mut().zip(whole).and_then(|(equals, row)| equals.groups.pop(row))
+            } else if let Some(id) = own
+                .retraction_index
+                .as_mut()
+                .zip(whole)
+                .and_then(|(retraction_index, row)| retraction_index.groups.pop(row))
             {
                 pairs.rows[port].remove(id);
                 (id, key.is_some() && own.by_key.remove(id))
@@ -81,8 +96,12 @@ impl Operator for Joiner {
                 out.stray(row);
                 continue;
             };
-            let key = key.filter(|_| port == 0 || only || !pairs.one_decides());
-            pairs.meet((change, port, id), key.into_iter().flat_map(|key| other.by_key.rows(key)), out)?;
+            let key = key.filter(|_| port == 0 || only || !pairs.first_match_decides());
+            pairs.add_candidates(
+                (change, port, id),
+                key.into_iter().flat_map(|key| other.by_key.rows(key)),
+                out,
+            )?;
         }
         pairs.finish(out)
     }
@@ -92,7 +111,7 @@ impl Operator for Joiner {
     }
 
     /// What an expired row has added to the result stays there, as in Flink.
-    fn tick(&mut self, now: i64, out: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         for (side, rows) in self.sides.iter_mut().zip(&mut self.pairs.rows) {
             side.expiry.tick(now).into_iter().filter(|&id| side.forget(id)).for_each(|id| rows.remove(id));
         }
@@ -100,8 +119,10 @@ impl Operator for Joiner {
     }
 
     fn state_bytes(&self) -> usize {
-        let side = |side: &Side| {
-            side.by_key.size() + side.equals.as_ref().map_or(0, Equals::size) + side.expiry.size()
+        let side = |side: &RegularSideState| {
+            side.by_key.size()
+                + side.retraction_index.as_ref().map_or(0, RetractionIndex::size)
+                + side.expiry.size()
         };
         self.pairs.size() + self.sides.iter().map(side).sum::<usize>()
     }
@@ -113,7 +134,11 @@ impl Operator for Joiner {
     fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
         for (port, (side, table)) in self.sides.iter_mut().zip(&tables).enumerate() {
             let (batch, keys, ids) = self.pairs.restore(port, table)?;
-            let encoded = side.equals.as_ref().map(|equals| equals.encode(&batch.columns)).transpose()?;
+            let encoded = side
+                .retraction_index
+                .as_ref()
+                .map(|retraction_index| retraction_index.encode(&batch.columns))
+                .transpose()?;
             for (row, id) in ids.into_iter().enumerate() {
                 side.insert(id, keys.get(row), encoded.as_ref().map(|encoded| encoded.row(row)));
             }

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array};
 
-use super::Matching;
-use super::pairs::Pairs;
-use super::timeline::Timeline;
+use super::JoinSpec;
+use super::matcher::JoinMatcher;
+use super::time_index::TimeIndex;
 use crate::error::Result;
-use crate::message::{Batch, Change, DAWN, END};
-use crate::operator::time::{Timers, before, lateness, millis};
-use crate::operator::{BATCH_ROWS, Blueprint, Operator, Output};
-use crate::state::{Expiry, grown, occupied};
+use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::time::{Timers, complete_through, lateness, millis};
+use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::state::{TtlTracker, get_or_grow, occupied_bytes};
 
 /// An inner or left join, whose keys are the right side's primary key.
 #[derive(Clone, Debug)]
 pub(crate) struct TemporalJoin {
-    pub matching: Matching,
+    pub matching: JoinSpec,
     pub times: [usize; 2],
     /// Whether a right row is a version only if no later one came before it, as in a view that
     /// keeps the last row of each key.
@@ -25,41 +25,41 @@ pub(crate) struct TemporalJoin {
     pub ttl: Option<Duration>,
 }
 
-struct Joiner {
+struct TemporalJoinOperator {
     join: TemporalJoin,
-    pairs: Pairs,
+    pairs: JoinMatcher,
     /// For each side's rows, whether they are retractions, and the time at which they take effect.
     effects: [Vec<(bool, i64)>; 2],
     /// Left rows wait for their time, and versions for the time at which they replace the one before.
     timers: [Timers; 2],
-    versions: Timeline,
-    expiry: Expiry,
+    versions: TimeIndex,
+    expiry: TtlTracker,
     /// The left rows up to this time have been joined.
     passed: i64,
 }
 
-impl Blueprint for TemporalJoin {
+impl OperatorFactory for TemporalJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Joiner {
+        Ok(Box::new(TemporalJoinOperator {
             join: self.clone(),
-            pairs: Pairs::new(&self.matching, true)?,
+            pairs: JoinMatcher::new(&self.matching, true)?,
             effects: Default::default(),
             timers: Default::default(),
-            versions: Timeline::default(),
-            expiry: Expiry::new(self.ttl),
-            passed: DAWN,
+            versions: TimeIndex::default(),
+            expiry: TtlTracker::new(self.ttl),
+            passed: MIN_WATERMARK,
         }))
     }
 }
 
-impl Joiner {
+impl TemporalJoinOperator {
     /// A retraction must meet the version that its row met, so then the past is kept, and fixed.
     fn keeps_history(&self) -> bool {
-        self.join.matching.sides[0].identity.is_some()
+        self.join.matching.sides[0].retraction_key.is_some()
     }
 
     fn insert(&mut self, port: usize, id: u32, key: Option<&[u8]>, effect: (bool, i64)) {
-        *grown(&mut self.effects[port], id, effect) = effect;
+        *get_or_grow(&mut self.effects[port], id, effect) = effect;
         self.timers[port].set(effect.1, id);
         if let (1, Some(key)) = (port, key) {
             self.versions.insert(key, effect.1, id);
@@ -67,15 +67,20 @@ impl Joiner {
         }
     }
 
-    fn join_left(&mut self, ids: &[u32], out: &mut Output) -> Result<()> {
+    fn join_left(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
         let keys = self.pairs.rows[0].gather(ids, self.join.matching.sides[0].keys.iter().copied())?;
         let keys = self.pairs.encode(&keys)?;
         for (row, &id) in ids.iter().enumerate() {
             let (retracts, time) = self.effects[0][id as usize];
-            let version = keys.get(row).and_then(|key| self.versions.during(key, DAWN..=time).next_back());
+            let version =
+                keys.get(row).and_then(|key| self.versions.range(key, MIN_WATERMARK..=time).next_back());
             let version = version.filter(|&version| !self.effects[1][version as usize].0);
             version.inspect(|&version| self.expiry.touch(version));
-            self.pairs.meet((if retracts { Change::Delete } else { Change::Insert }, 0, id), version, out)?;
+            self.pairs.add_candidates(
+                (if retracts { Change::Delete } else { Change::Insert }, 0, id),
+                version,
+                out,
+            )?;
             self.pairs.rows[0].remove(id);
         }
         Ok(())
@@ -83,8 +88,8 @@ impl Joiner {
 
     /// Forgets the versions of a row's key that no left row is to meet, unless it is late.
     fn prune(&mut self, id: u32, past: &mut Vec<u32>) {
-        let Some((key, _)) = self.versions.place(id) else { return };
-        past.extend(self.versions.during(key, DAWN..=self.passed));
+        let Some((key, _)) = self.versions.key_and_time(id) else { return };
+        past.extend(self.versions.range(key, MIN_WATERMARK..=self.passed));
         past.pop_if(|current| !self.effects[1][*current as usize].0);
         past.drain(..).for_each(|version| self.forget(version));
     }
@@ -96,20 +101,21 @@ impl Joiner {
     }
 }
 
-impl Operator for Joiner {
+impl Operator for TemporalJoinOperator {
     /// A row behind the watermark still counts, as in Flink, and is reported as late: a left row
     /// may have missed its version, and a version its left rows.
-    fn process(&mut self, port: usize, batch: Batch, out: &mut Output) -> Result<()> {
-        let keys = self.pairs.offer(port, &batch)?;
+    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+        let keys = self.pairs.stage_batch(port, &batch)?;
         for (row, time) in millis(&batch.columns[self.join.times[port]])?.iter().enumerate() {
-            let (change, key, mut time) = (batch.change(row), keys.get(row), time.unwrap_or(DAWN));
-            let outdated = |key| self.versions.during(key, time.saturating_add(1)..=END).next().is_some();
+            let (change, key, mut time) = (batch.change(row), keys.get(row), time.unwrap_or(MIN_WATERMARK));
+            let outdated =
+                |key| self.versions.range(key, time.saturating_add(1)..=MAX_WATERMARK).next().is_some();
             // The row after an update replaces the row before it.
             let no_version = |key| change == Change::UpdateBefore || self.join.ascending && outdated(key);
             if port == 1 && key.is_none_or(no_version) {
                 continue;
             }
-            if time <= self.passed && self.passed > DAWN {
+            if time <= self.passed && self.passed > MIN_WATERMARK {
                 if change.adds() {
                     out.late(1, lateness(self.passed, time));
                 }
@@ -123,10 +129,10 @@ impl Operator for Joiner {
         self.pairs.finish(out)
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
-        self.passed = before(watermark);
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+        self.passed = complete_through(watermark);
         let mut due: Vec<u32> = std::iter::from_fn(|| Some(self.timers[0].pop(self.passed)?.1)).collect();
-        due.sort_by_key(|&id| (self.effects[0][id as usize].1, self.pairs.rows[0].arrival(id)));
+        due.sort_by_key(|&id| (self.effects[0][id as usize].1, self.pairs.rows[0].arrival_order(id)));
         due.chunks(BATCH_ROWS).try_for_each(|ids| self.join_left(ids, out))?;
         let mut past = Vec::new();
         while let Some((_, id)) = self.timers[1].pop(self.passed) {
@@ -142,13 +148,13 @@ impl Operator for Joiner {
         self.join.ttl.is_some()
     }
 
-    fn tick(&mut self, now: i64, out: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         self.expiry.tick(now).into_iter().for_each(|version| self.forget(version));
         self.pairs.finish(out)
     }
 
     fn state_bytes(&self) -> usize {
-        let side = |port: usize| occupied(&self.effects[port]) + self.timers[port].size();
+        let side = |port: usize| occupied_bytes(&self.effects[port]) + self.timers[port].size();
         self.pairs.size() + side(0) + side(1) + self.versions.size() + self.expiry.size()
     }
 

@@ -8,53 +8,54 @@ use rand::seq::IndexedRandom;
 use super::JoinKind::{Anti, Full, Inner, Left, Right, Semi};
 use super::*;
 use crate::config::Zone;
-use crate::function::Functions;
-use crate::message::{Batch, Change, END};
+use crate::function::FunctionRegistry;
+use crate::message::{Batch, Change, MAX_WATERMARK};
 use crate::operator::Calendar;
 use crate::operator::RowTime;
-use crate::operator::harness::{Driver, Row, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
 use crate::types::Kind;
 
 /// Both sides have a key, a value and a time.
 const TYPES: [DataType; 3] = [Int64, Int64, Int64];
 
-type Log = Vec<(Change, Row)>;
+type Log = Vec<(Change, ModelRow)>;
 
 fn rows(literal: &str) -> Batch {
     table(&TYPES, literal)
 }
 
-fn on_key(kind: JoinKind, updating: bool) -> Matching {
+fn on_key(kind: JoinKind, updating: bool) -> JoinSpec {
     let side = |width| JoinSide {
         types: TYPES.to_vec(),
         keys: vec![0],
         width,
-        identity: updating.then(|| vec![0, 1, 2]),
+        retraction_key: updating.then(|| vec![0, 1, 2]),
     };
     let sides = [side(3), side(if kind.has_pairs() { 3 } else { 0 })];
-    Matching { kind, sides, null_safe: vec![false], residual: None }
+    JoinSpec { kind, sides, null_safe: vec![false], residual: None }
 }
 
 /// Its residual condition, if it has one, is that the left value is at most the right.
-fn random_matching(rng: &mut StdRng, kinds: &[JoinKind], updating: bool) -> Matching {
+fn random_matching(rng: &mut StdRng, kinds: &[JoinKind], updating: bool) -> JoinSpec {
     let mut matching = on_key(*kinds.choose(rng).unwrap(), updating);
     let values = [1, 4].map(|column| Expr::column(column, Kind::BigInt.nullable())).to_vec();
-    matching.residual = rng.random_bool(0.5).then(|| Functions::new(Zone::UTC).call("<=", values).unwrap());
+    matching.residual =
+        rng.random_bool(0.5).then(|| FunctionRegistry::new(Zone::UTC).call("<=", values).unwrap());
     matching.null_safe = vec![rng.random()];
     matching
 }
 
-fn matches(matching: &Matching, left: &Row, right: &Row) -> bool {
+fn matches(matching: &JoinSpec, left: &ModelRow, right: &ModelRow) -> bool {
     let equal = |&null_safe: &bool| left[0] == right[0] && (null_safe || left[0].is_some());
     matching.null_safe.iter().all(equal)
         && (matching.residual.is_none() || left[1].is_some() && left[1] <= right[1])
 }
 
-fn from_scratch(kind: JoinKind, logs: &[Log; 2], on: impl Fn(&Row, &Row) -> bool) -> Vec<Row> {
+fn from_scratch(kind: JoinKind, logs: &[Log; 2], on: impl Fn(&ModelRow, &ModelRow) -> bool) -> Vec<ModelRow> {
     let ([lefts, rights], nulls) = (logs.each_ref().map(|log| fold(log)), vec![None; 3]);
     let mut result = Vec::new();
     for left in &lefts {
-        let partners: Vec<&Row> = rights.iter().filter(|right| on(left, right)).collect();
+        let partners: Vec<&ModelRow> = rights.iter().filter(|right| on(left, right)).collect();
         match (kind, partners.is_empty()) {
             (Semi, false) | (Anti, true) => result.push(left.clone()),
             (Semi | Anti, _) => {}
@@ -78,10 +79,10 @@ fn timed(rng: &mut StdRng, mut log: Log) -> Log {
 /// every row to come, and `check` sees each watermark.
 fn feed(
     rng: &mut StdRng,
-    driver: &mut Driver,
+    driver: &mut OperatorHarness,
     logs: &[Log; 2],
     before: i64,
-    check: impl Fn(&mut Driver, i64, [&[(Change, Row)]; 2]),
+    check: impl Fn(&mut OperatorHarness, i64, [&[(Change, ModelRow)]; 2]),
 ) {
     let mut pieces = logs.each_ref().map(|log| cut(rng, log).into_iter());
     let mut fed = [0, 0];
@@ -96,13 +97,13 @@ fn feed(
             check(driver, watermark, [0, 1].map(|port| &logs[port][..fed[port]]));
         }
     }
-    driver.advance(END);
+    driver.advance(MAX_WATERMARK);
     assert_eq!((driver.late_rows, driver.stray_retractions), (0, 0));
 }
 
 #[test]
 fn a_padded_row_leaves_while_its_row_has_a_match() {
-    let mut join = Driver::new(RegularJoin { matching: on_key(Left, true), ttl: None });
+    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Left, true), ttl: None });
     join.process(0, rows("1 10 0")).expect("+I 1 10 0 NULL NULL NULL");
     join.process(1, rows("1 20 0; 2 30 0")).expect("-D 1 10 0 NULL NULL NULL; +I 1 10 0 1 20 0");
     join.process(1, rows("-D 1 20 0")).expect("-D 1 10 0 1 20 0; +I 1 10 0 NULL NULL NULL");
@@ -120,8 +121,9 @@ fn a_regular_join_of_any_changes_is_the_join_of_their_results() {
         }
         let logs = [0, 1].map(|_| changelog(rng, &[6, 3, 1], 30, updating));
         let keys = &matching.sides[0].keys;
-        let mut join =
-            Driver::new(RegularJoin { matching: matching.clone(), ttl: None }).keyed_by(keys).keyed_by(keys);
+        let mut join = OperatorHarness::new(RegularJoin { matching: matching.clone(), ttl: None })
+            .keyed_by(keys)
+            .keyed_by(keys);
         feed(rng, &mut join, &logs, 0, |_, _, _| {});
         join.expect_result(from_scratch(matching.kind, &logs, |left, right| matches(&matching, left, right)));
         assert!(updating || !matches!(matching.kind, Inner | Semi) || join.retractions == 0);
@@ -131,7 +133,7 @@ fn a_regular_join_of_any_changes_is_the_join_of_their_results() {
 #[test]
 fn an_expired_row_matches_no_more() {
     let ttl = Some(Duration::from_millis(100));
-    let mut join = Driver::new(RegularJoin { matching: on_key(Inner, true), ttl });
+    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Inner, true), ttl });
     join.process(0, rows("1 10 0")).tick(0).process(0, rows("1 11 0")).tick(60).tick(120);
     join.process(1, rows("1 20 0")).expect("1 11 0 1 20 0");
     join.process(0, rows("-D 1 10 0")).expect("");
@@ -143,20 +145,24 @@ fn an_expired_row_matches_no_more() {
 fn a_hot_key_costs_no_more_than_its_result() {
     let log = |change| (0..50_000).map(|n| (change, vec![Some(1), Some(0), Some(n)])).collect::<Log>();
     let (inserts, deletes) = (batch(&TYPES, &log(Change::Insert)), batch(&TYPES, &log(Change::Delete)));
-    let mut anti = Driver::new(RegularJoin { matching: on_key(Anti, true), ttl: None });
+    let mut anti = OperatorHarness::new(RegularJoin { matching: on_key(Anti, true), ttl: None });
     anti.process(1, rows("1 0 -1")).process(0, inserts.clone()).process(1, inserts.clone());
     anti.process(1, deletes.clone()).process(0, deletes).expect("");
 
     let times = [RowTime::Column(2); 2];
-    let mut near =
-        Driver::new(IntervalJoin { matching: on_key(Inner, false), times, bounds: (49_999, 49_999) });
+    let mut near = OperatorHarness::new(IntervalJoin {
+        matching: on_key(Inner, false),
+        times,
+        bounds: (49_999, 49_999),
+    });
     near.process(0, inserts.clone()).process(1, inserts).expect("1 0 0 1 0 49999");
 }
 
 #[test]
 fn an_outer_interval_join_pads_a_row_when_its_time_is_up() {
     let times = [RowTime::Column(2); 2];
-    let mut join = Driver::new(IntervalJoin { matching: on_key(Left, false), times, bounds: (0, 10) });
+    let mut join =
+        OperatorHarness::new(IntervalJoin { matching: on_key(Left, false), times, bounds: (0, 10) });
     join.process(0, rows("1 0 100; 2 0 100")).process(1, rows("1 0 110; 2 0 111")).expect("1 0 100 1 0 110");
     assert_eq!(join.advance(110), 99);
     join.expect("").advance(111);
@@ -176,15 +182,16 @@ fn interval_and_window_joins_keep_only_the_rows_that_can_still_match() {
             (RowTime::WindowEnd(2, Calendar(None)), (0, 0), 2)
         };
         let join = IntervalJoin { matching: matching.clone(), times: [time; 2], bounds };
-        let mut join = Driver::new(join).keyed_by(&[0]).keyed_by(&[0]);
+        let mut join = OperatorHarness::new(join).keyed_by(&[0]).keyed_by(&[0]);
         feed(rng, &mut join, &logs, before, |join, watermark, [left, right]| {
-            let open = |log: &[(Change, Row)], reach| {
+            let open = |log: &[(Change, ModelRow)], reach| {
                 log.iter().filter(|(_, row)| row[2].unwrap() + reach >= watermark + before).count()
             };
             assert!(join.state_rows() <= open(left, greatest) + open(right, -least));
         });
-        let near =
-            |left: &Row, right: &Row| (least..=greatest).contains(&(right[2].unwrap() - left[2].unwrap()));
+        let near = |left: &ModelRow, right: &ModelRow| {
+            (least..=greatest).contains(&(right[2].unwrap() - left[2].unwrap()))
+        };
         join.expect_result(from_scratch(matching.kind, &logs, |l, r| matches(&matching, l, r) && near(l, r)));
         assert_eq!((join.retractions, join.state_rows()), (0, 0));
     });
@@ -193,8 +200,9 @@ fn interval_and_window_joins_keep_only_the_rows_that_can_still_match() {
 #[test]
 fn a_row_of_a_closed_window_is_dropped() {
     let times = [RowTime::WindowEnd(2, Calendar(None)); 2];
-    let mut join = Driver::new(IntervalJoin { matching: on_key(Full, false), times, bounds: (0, 0) });
-    join.process(0, rows("1 0 10")).process(1, Batch { floor: 9, ..rows("1 0 10") }).expect("");
+    let mut join =
+        OperatorHarness::new(IntervalJoin { matching: on_key(Full, false), times, bounds: (0, 0) });
+    join.process(0, rows("1 0 10")).process(1, Batch { watermark_floor: 9, ..rows("1 0 10") }).expect("");
     assert_eq!(join.advance(9), 9);
     assert_eq!(join.expect("1 0 10 NULL NULL NULL").late_rows, 1);
 }
@@ -204,7 +212,7 @@ fn a_temporal_join_meets_the_version_of_its_time() {
     for_seeds(200, |rng| {
         let mut matching = random_matching(rng, &[Inner, Left], false);
         let (updating, ascending) = (rng.random_bool(0.5), rng.random_bool(0.5));
-        matching.sides[0].identity = updating.then(|| vec![0, 1, 2]);
+        matching.sides[0].retraction_key = updating.then(|| vec![0, 1, 2]);
         let mut logs = [0, 1].map(|_| changelog(rng, &[3, 3, 1], 40, false)).map(|log| timed(rng, log));
         logs[1]
             .iter_mut()
@@ -216,7 +224,7 @@ fn a_temporal_join_meets_the_version_of_its_time() {
             logs[0].extend(deletes);
         }
         let join = TemporalJoin { matching: matching.clone(), times: [2, 2], ascending, ttl: None };
-        let mut join = Driver::new(join).keyed_by(&[0]).keyed_by(&[0]);
+        let mut join = OperatorHarness::new(join).keyed_by(&[0]).keyed_by(&[0]);
         feed(rng, &mut join, &logs, 0, |_, _, _| {});
 
         let mut versions = Log::new();
@@ -239,7 +247,8 @@ fn a_temporal_join_meets_the_version_of_its_time() {
 #[test]
 fn a_retraction_meets_the_version_that_its_row_met() {
     let matching = on_key(Left, true);
-    let mut join = Driver::new(TemporalJoin { matching, times: [2, 2], ascending: false, ttl: None });
+    let mut join =
+        OperatorHarness::new(TemporalJoin { matching, times: [2, 2], ascending: false, ttl: None });
     join.process(1, rows("1 7 10; -U 1 7 10; +U 1 8 30")).process(0, rows("1 0 20")).advance(40);
     join.expect("1 0 20 1 7 10");
     join.process(1, rows("1 9 15")).process(0, rows("-D 1 0 20")).advance(41);

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use arrow::datatypes::DataType;
 
-use super::place::Place;
+use super::position::RowPosition;
 use crate::error::Result;
-use crate::message::{Batch, DAWN};
+use crate::message::{Batch, MIN_WATERMARK};
 use crate::operator::SortKey;
-use crate::operator::accumulator::Step;
+use crate::operator::accumulator::GroupUpdate;
 use crate::operator::time::millis;
-use crate::state::Encoded;
+use crate::state::EncodedRows;
 
 /// The rows that an `OVER` aggregate sees. `None` is unbounded, 0 is the current row, and
 /// a negative bound is on its other side.
@@ -31,7 +31,7 @@ impl Frame {
 }
 
 /// What is known of the rows that a partition has emitted.
-pub(super) struct Partition {
+pub(super) struct PartitionFrameState {
     pub rows: i64,
     /// The number of sets of rows that the order does not tell apart.
     pub peers: i64,
@@ -41,32 +41,32 @@ pub(super) struct Partition {
     pub framed: VecDeque<(i64, u32)>,
 }
 
-impl Default for Partition {
+impl Default for PartitionFrameState {
     fn default() -> Self {
-        Self { rows: 0, peers: 0, emitted: DAWN, framed: VecDeque::new() }
+        Self { rows: 0, peers: 0, emitted: MIN_WATERMARK, framed: VecDeque::new() }
     }
 }
 
-pub(super) struct Sweep<'a> {
+pub(super) struct FrameSweep<'a> {
     frame: Frame,
     ids: &'a [u32],
-    order: &'a Encoded,
+    order: &'a EncodedRows,
     /// If the frame measures: each row's value, ascending with the order.
     values: Option<Vec<i64>>,
     /// Their rows are those of `ids`, followed by those of `leaving`.
-    pub steps: Vec<Step>,
+    pub steps: Vec<GroupUpdate>,
     pub leaving: Vec<u32>,
     /// In the order that the rows were passed in, as the steps that read are.
-    pub places: Vec<Place>,
+    pub positions: Vec<RowPosition>,
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> FrameSweep<'a> {
     pub fn new(
         frame: Frame,
         keys: &[SortKey],
         batch: &Batch,
         ids: &'a [u32],
-        order: &'a Encoded,
+        order: &'a EncodedRows,
     ) -> Result<Self> {
         let values = |&SortKey { column, options }| -> Result<Vec<i64>> {
             let column = &batch.columns[column];
@@ -79,16 +79,16 @@ impl<'a> Sweep<'a> {
                 .collect())
         };
         let values = keys.first().filter(|_| frame.measures()).map(values).transpose()?;
-        Ok(Self { frame, ids, order, values, steps: Vec::new(), leaving: Vec::new(), places: Vec::new() })
+        Ok(Self { frame, ids, order, values, steps: Vec::new(), leaving: Vec::new(), positions: Vec::new() })
     }
 
     /// Takes a partition's next rows, in order.
-    pub fn pass(&mut self, group: u32, partition: &mut Partition, rows: &[u32]) {
-        let (base, size) = (self.places.len(), partition.rows + rows.len() as i64);
+    pub fn process_rows(&mut self, group: u32, partition: &mut PartitionFrameState, rows: &[u32]) {
+        let (base, size) = (self.positions.len(), partition.rows + rows.len() as i64);
         for peers in rows.chunk_by(|&a, &b| self.order.row(a as usize) == self.order.row(b as usize)) {
             let indices = partition.rows..partition.rows + peers.len() as i64;
             (partition.rows, partition.peers) = (indices.end, partition.peers + 1);
-            let place = Place {
+            let place = RowPosition {
                 index: 0,
                 before: indices.start,
                 through: indices.end,
@@ -96,10 +96,10 @@ impl<'a> Sweep<'a> {
                 size,
                 seen: 0,
             };
-            self.places.extend(indices.map(|index| Place { index, ..place }));
+            self.positions.extend(indices.map(|index| RowPosition { index, ..place }));
         }
-        let places = &mut self.places[base..];
-        let position = |(place, &row): (&Place, &u32)| match &self.values {
+        let places = &mut self.positions[base..];
+        let position = |(place, &row): (&RowPosition, &u32)| match &self.values {
             Some(values) => values[row as usize],
             None if self.frame.rows => place.index,
             None => place.peers,
@@ -110,7 +110,7 @@ impl<'a> Sweep<'a> {
         for (place, &position) in places.iter_mut().zip(&positions) {
             let last = self.frame.following.map_or(i64::MAX, |following| position.saturating_add(following));
             while positions.get(entered).is_some_and(|&next| next <= last) {
-                self.steps.push(Step { group, row: rows[entered], weight: 1 });
+                self.steps.push(GroupUpdate { group, row: rows[entered], weight: 1 });
                 if self.frame.preceding.is_some() {
                     partition.framed.push_back((positions[entered], self.ids[rows[entered] as usize]));
                 }
@@ -118,14 +118,14 @@ impl<'a> Sweep<'a> {
             }
             let first = self.frame.preceding.map_or(i64::MIN, |preceding| position.saturating_sub(preceding));
             while let Some((_, id)) = partition.framed.pop_front_if(|(position, _)| *position < first) {
-                self.steps.push(Step {
+                self.steps.push(GroupUpdate {
                     group,
                     row: (self.ids.len() + self.leaving.len()) as u32,
                     weight: -1,
                 });
                 self.leaving.push(id);
             }
-            self.steps.push(Step::read(group));
+            self.steps.push(GroupUpdate::read(group));
             place.seen = size - (rows.len() - entered) as i64;
         }
     }

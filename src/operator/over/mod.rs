@@ -4,7 +4,7 @@
 //! to the accumulators when it enters, and retracted when it leaves.
 
 mod frame;
-mod place;
+mod position;
 #[cfg(test)]
 mod tests;
 mod updating;
@@ -19,19 +19,19 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Int64Type};
 
 pub(crate) use self::frame::Frame;
-use self::frame::{Partition, Sweep};
+use self::frame::{FrameSweep, PartitionFrameState};
 pub(crate) use self::updating::UpdatingOver;
-use super::accumulator::{Accumulators, Duty, Step};
-use super::time::{before, millis};
-use super::{BATCH_ROWS, Blueprint, Operator, Output, SortKey};
+use super::accumulator::{Accumulators, GroupUpdate, RetractionMode};
+use super::time::{complete_through, millis};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput, SortKey};
 use crate::error::Result;
 use crate::function::AggregateCall;
-use crate::message::{Batch, DAWN, END};
-use crate::state::{Expiry, Keys, RowCodec, RowStore, occupied};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::state::{KeyInterner, RowCodec, RowStore, TtlTracker, occupied_bytes};
 
 /// Takes inserts, and appends a column for each call.
 #[derive(Clone, Debug)]
-pub(crate) struct Over {
+pub(crate) struct OverAggregate {
     pub types: Vec<DataType>,
     /// The number of leading columns that tell the partition.
     pub keys: usize,
@@ -46,24 +46,24 @@ pub(crate) struct Over {
     pub ttl: Option<Duration>,
 }
 
-struct Slider {
-    plan: Over,
+struct OverAggregateOperator {
+    plan: OverAggregate,
     key_codec: RowCodec,
     order_codec: RowCodec,
     /// Those that wait, and those that must yet leave a frame.
     rows: RowStore,
     /// Times, arrivals and ids.
     waiting: BinaryHeap<Reverse<(i64, u64, u32)>>,
-    keys: Keys,
-    partitions: Vec<Partition>,
+    keys: KeyInterner,
+    partitions: Vec<PartitionFrameState>,
     accumulators: Accumulators,
     /// For a frame that is a stretch of time: partitions, each with a time that it was last emitted at.
     idle: VecDeque<(i64, u32)>,
-    expiry: Expiry,
+    expiry: TtlTracker,
     watermark: i64,
 }
 
-impl Over {
+impl OverAggregate {
     pub fn accumulates(&self, call: &AggregateCall) -> bool {
         !call.is_positional() || (self.streams && call.name == "LAG")
     }
@@ -74,27 +74,31 @@ impl Over {
     }
 }
 
-impl Blueprint for Over {
+impl OperatorFactory for OverAggregate {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let calls: Vec<_> = self.calls.iter().filter(|call| self.accumulates(call)).cloned().collect();
-        let duty = if self.frame.preceding.is_some() { Duty::Retractions } else { Duty::Inserts };
-        Ok(Box::new(Slider {
+        let retraction_mode = if self.frame.preceding.is_some() {
+            RetractionMode::Retractions
+        } else {
+            RetractionMode::Inserts
+        };
+        Ok(Box::new(OverAggregateOperator {
             plan: self.clone(),
             key_codec: RowCodec::new(self.types[..self.keys].to_vec())?,
             order_codec: SortKey::codec(&self.order, &self.types)?,
             rows: RowStore::new(&self.types),
             waiting: BinaryHeap::new(),
-            keys: Keys::default(),
+            keys: KeyInterner::default(),
             partitions: Vec::new(),
-            accumulators: Accumulators::new(&calls, duty)?,
+            accumulators: Accumulators::new(&calls, retraction_mode)?,
             idle: VecDeque::new(),
-            expiry: Expiry::new(self.ttl),
-            watermark: DAWN,
+            expiry: TtlTracker::new(self.ttl),
+            watermark: MIN_WATERMARK,
         }))
     }
 }
 
-impl Slider {
+impl OverAggregateOperator {
     fn times(&self, batch: &Batch) -> Result<Int64Array> {
         if self.plan.streams {
             millis(&batch.columns[self.plan.order[0].column])
@@ -107,13 +111,13 @@ impl Slider {
     fn partition(&mut self, batch: &Batch) -> Result<Vec<u32>> {
         let keys = self.key_codec.encode(&batch.columns[..self.plan.keys])?;
         let ids: Vec<u32> = (0..batch.len).map(|row| self.keys.insert(keys.row(row)).0).collect();
-        self.partitions.resize_with(self.keys.bound(), Partition::default);
-        self.accumulators.resize(self.keys.bound());
+        self.partitions.resize_with(self.keys.id_bound(), PartitionFrameState::default);
+        self.accumulators.resize(self.keys.id_bound());
         Ok(ids)
     }
 
     /// Emits rows that follow all those emitted from their partitions, and that have all their peers with them.
-    fn release(&mut self, ids: &[u32], out: &mut Output) -> Result<()> {
+    fn release(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
         let batch = Batch::new(self.rows.gather_all(ids)?, ids.len());
         let (partitions, times) = (self.partition(&batch)?, self.times(&batch)?);
         let columns: Vec<usize> = self.plan.order.iter().map(|key| key.column).collect();
@@ -121,16 +125,16 @@ impl Slider {
         let mut sorted: Vec<u32> = (0..batch.len as u32).collect();
         sorted.sort_by_key(|&row| (partitions[row as usize], order.row(row as usize)));
 
-        let mut sweep = Sweep::new(self.plan.frame, &self.plan.order, &batch, ids, &order)?;
+        let mut sweep = FrameSweep::new(self.plan.frame, &self.plan.order, &batch, ids, &order)?;
         for rows in sorted.chunk_by(|&a, &b| partitions[a as usize] == partitions[b as usize]) {
             let id = partitions[rows[0] as usize];
             let partition = &mut self.partitions[id as usize];
-            sweep.pass(id, partition, rows);
+            sweep.process_rows(id, partition, rows);
             partition.emitted = times.value(rows[rows.len() - 1] as usize);
             self.idle.extend(self.plan.reach().map(|_| (partition.emitted, id)));
             self.expiry.touch(id);
         }
-        let Sweep { steps, places, leaving, .. } = sweep;
+        let FrameSweep { steps, positions: places, leaving, .. } = sweep;
         let mut accumulated = if leaving.is_empty() {
             self.accumulators.run(&batch.columns, &steps)?.into_iter()
         } else {
@@ -139,7 +143,7 @@ impl Slider {
         };
         let result = |call| {
             let accumulated = self.plan.accumulates(call).then(|| accumulated.next()).flatten();
-            place::result(call, accumulated, &places, &sorted, &batch)
+            position::result(call, accumulated, &places, &sorted, &batch)
         };
         let results = self.plan.calls.iter().map(result).collect::<Result<Vec<_>>>()?;
 
@@ -163,14 +167,14 @@ impl Slider {
     }
 }
 
-impl Operator for Slider {
+impl Operator for OverAggregateOperator {
     /// As in Flink, a row is late if its partition has emitted a row of its time or a later one.
     /// With an unbounded frame, so is any row behind the watermark.
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let times = self.times(&batch)?;
         out.dropped(times.null_count(), "with a NULL time");
         let keys = self.key_codec.encode(&batch.columns[..self.plan.keys])?;
-        self.rows.offer(batch.columns.clone(), batch.len);
+        self.rows.stage_batch(batch.columns.clone(), batch.len);
         for (row, time) in times.iter().enumerate().filter_map(|(row, time)| Some((row, time?))) {
             let watermark = batch.watermark(row).max(self.watermark);
             let overtaken =
@@ -179,18 +183,18 @@ impl Operator for Slider {
                 out.late(1, watermark.saturating_sub(time));
             } else {
                 let id = self.rows.keep(row);
-                self.waiting.push(Reverse((time, self.rows.arrival(id), id)));
+                self.waiting.push(Reverse((time, self.rows.arrival_order(id), id)));
             }
         }
         self.rows.sweep()
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
-        if !self.plan.streams && watermark < END {
-            return Ok(DAWN);
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+        if !self.plan.streams && watermark < MAX_WATERMARK {
+            return Ok(MIN_WATERMARK);
         }
         self.watermark = watermark;
-        let passed = before(watermark);
+        let passed = complete_through(watermark);
         let mut ids = Vec::new();
         while let Some(&Reverse((time, _, id))) = self.waiting.peek().filter(|next| next.0.0 <= passed) {
             self.waiting.pop();
@@ -211,10 +215,10 @@ impl Operator for Slider {
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_on()
+        self.expiry.is_enabled()
     }
 
-    fn tick(&mut self, now: i64, _: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
         self.expiry.tick(now).into_iter().for_each(|id| self.forget(id));
         self.rows.sweep()
     }
@@ -223,7 +227,7 @@ impl Operator for Slider {
         // A partition's queue starts with room for four rows, and a row is in a queue or waits.
         let queues = if self.plan.frame.preceding.is_some() { 4 * self.partitions.len() } else { 0 };
         let places = (queues.max(self.rows.kept()) + self.idle.len()) * size_of::<(i64, u32)>();
-        let partitions = self.keys.size() + occupied(&self.partitions) + self.expiry.size();
+        let partitions = self.keys.size() + occupied_bytes(&self.partitions) + self.expiry.size();
         self.rows.size() + places + partitions + self.accumulators.size()
     }
 
@@ -240,7 +244,7 @@ impl Operator for Slider {
             all().flat_map(|partition| partition.framed.iter().copied()).unzip();
         partitions.extend(self.accumulators.partial(&ids)?);
         let mut waiting: Vec<u32> = self.waiting.iter().map(|next| next.0.2).collect();
-        waiting.sort_by_key(|&id| self.rows.arrival(id));
+        waiting.sort_by_key(|&id| self.rows.arrival_order(id));
         Ok(vec![
             Batch::new(partitions, ids.len()),
             Batch::new([self.rows.gather_all(&framed)?, vec![numbers(positions)]].concat(), framed.len()),
@@ -253,18 +257,19 @@ impl Operator for Slider {
         for (row, &id) in ids.iter().enumerate() {
             let [rows, peers, emitted] =
                 [0, 1, 2].map(|column| state[column].as_primitive::<Int64Type>().value(row));
-            self.partitions[id as usize] = Partition { rows, peers, emitted, framed: VecDeque::new() };
+            self.partitions[id as usize] =
+                PartitionFrameState { rows, peers, emitted, framed: VecDeque::new() };
             self.idle.extend(self.plan.reach().map(|_| (emitted, id)));
             self.expiry.touch(id);
         }
         self.idle.make_contiguous().sort_unstable();
-        self.accumulators.merge(&state[3..], &Step::each(ids, 1))?;
+        self.accumulators.merge(&state[3..], &GroupUpdate::each(ids, 1))?;
 
         let positions = millis(&tables[1].columns.remove(self.plan.types.len()))?;
-        self.rows.offer(tables[1].columns.clone(), tables[1].len);
+        self.rows.stage_batch(tables[1].columns.clone(), tables[1].len);
         for (row, id) in self.partition(&tables[1])?.into_iter().enumerate() {
             self.partitions[id as usize].framed.push_back((positions.value(row), self.rows.keep(row)));
         }
-        self.process(0, tables.remove(2), &mut Output::default())
+        self.process(0, tables.remove(2), &mut OperatorOutput::default())
     }
 }

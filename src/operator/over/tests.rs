@@ -4,22 +4,22 @@ use rand::RngExt;
 
 use super::*;
 use crate::config::Zone;
-use crate::function::{Expr, Functions};
+use crate::function::{Expr, FunctionRegistry};
 use crate::operator::aggregate::tests::{call, model, modelled};
-use crate::operator::harness::{Driver, Row, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
 use crate::types::Kind;
 
 /// A key, a value and a time.
 const TYPES: [DataType; 3] = [Int64, Int64, Int64];
 const SO_FAR: Frame = Frame { rows: true, preceding: None, following: Some(0) };
 
-fn plan(frame: Frame, calls: Vec<AggregateCall>, streams: bool, descending: bool) -> Over {
+fn plan(frame: Frame, calls: Vec<AggregateCall>, streams: bool, descending: bool) -> OverAggregate {
     let order = vec![SortKey { column: 2, options: SortOptions { descending, nulls_first: true } }];
-    Over { types: TYPES.to_vec(), keys: 1, arguments: 3, order, frame, calls, streams, ttl: None }
+    OverAggregate { types: TYPES.to_vec(), keys: 1, arguments: 3, order, frame, calls, streams, ttl: None }
 }
 
-fn over(frame: Frame, calls: Vec<AggregateCall>, streams: bool, descending: bool) -> Driver {
-    Driver::new(plan(frame, calls, streams, descending)).keyed_by(&[0])
+fn over(frame: Frame, calls: Vec<AggregateCall>, streams: bool, descending: bool) -> OperatorHarness {
+    OperatorHarness::new(plan(frame, calls, streams, descending)).keyed_by(&[0])
 }
 
 fn bigint(value: i64) -> Expr {
@@ -27,7 +27,7 @@ fn bigint(value: i64) -> Expr {
 }
 
 fn ranking(name: &str, args: Vec<Expr>) -> AggregateCall {
-    Functions::new(Zone::UTC).aggregate(name, args, false, None).unwrap()
+    FunctionRegistry::new(Zone::UTC).aggregate(name, args, false, None).unwrap()
 }
 
 /// Of the value, with the time as the default.
@@ -49,11 +49,11 @@ fn each_row_sees_its_frame() {
         let (mut driver, mut done) = (over(frame, modelled(1), streams, descending), 0);
         for piece in cut(rng, &log) {
             done += piece.len();
-            let watermark = log[done..].iter().filter_map(|(_, row)| row[2]).min().unwrap_or(END);
+            let watermark = log[done..].iter().filter_map(|(_, row)| row[2]).min().unwrap_or(MAX_WATERMARK);
             driver.process(0, batch(&TYPES, piece)).disturb(rng).advance(watermark);
         }
 
-        let value = |row: &Row| row[2].unwrap() * if descending { -1 } else { 1 };
+        let value = |row: &ModelRow| row[2].unwrap() * if descending { -1 } else { 1 };
         let mut rows = fold(&log);
         rows.sort_by_key(|row| (row[0], value(row)));
         let position = |index: usize| if frame.rows { index as i64 } else { value(&rows[index]) };
@@ -82,7 +82,7 @@ fn a_stream_is_ranked_and_lagged_across_restarts() {
     let mut over = over(SO_FAR, [&ranks[..], &[shifted("LAG", 2)]].concat(), true, false);
     assert_eq!(over.process(0, table(&TYPES, "1 7 20; 1 NULL 10; 1 8 30")).advance(30), 29);
     over.expect("1 NULL 10 1 1 1 10; 1 7 20 2 2 2 20").restart(2);
-    over.process(0, table(&TYPES, "1 9 30; 1 0 15; 1 5 40")).advance(END);
+    over.process(0, table(&TYPES, "1 9 30; 1 0 15; 1 5 40")).advance(MAX_WATERMARK);
     over.expect("1 8 30 3 3 3 NULL; 1 9 30 4 3 3 7; 1 5 40 5 5 4 8");
     assert_eq!(over.late_rows, 1);
 }
@@ -96,7 +96,7 @@ fn batch_mode_looks_ahead() {
         ranking("CUME_DIST", Vec::new()),
     ];
     let mut over = over(SO_FAR, calls, false, false);
-    over.process(0, table(&TYPES, "1 6 2; 1 5 NULL; 1 7 2; 1 8 3")).advance(END);
+    over.process(0, table(&TYPES, "1 6 2; 1 5 NULL; 1 7 2; 1 8 3")).advance(MAX_WATERMARK);
     over.expect("1 6 2 7 5 1 0.75; 1 5 NULL 6 NULL 1 0.25; 1 7 2 8 6 2 0.75; 1 8 3 3 7 3 1.0");
 }
 
@@ -116,13 +116,13 @@ fn results_are_revised_when_the_order_is_not_time() {
         let updating = rng.random();
         let log = changelog(rng, &[3, 9, 6], 60, updating);
         let over = plan(Frame { rows: false, ..SO_FAR }, modelled(1), false, false);
-        let identity = updating.then(|| vec![0, 1, 2]);
-        let mut driver = Driver::new(UpdatingOver { over, identity }).keyed_by(&[0]);
+        let retraction_key = updating.then(|| vec![0, 1, 2]);
+        let mut driver = OperatorHarness::new(UpdatingOver { over, retraction_key }).keyed_by(&[0]);
         for piece in cut(rng, &log) {
             driver.process(0, batch(&TYPES, piece)).disturb(rng);
         }
         let rows = fold(&log);
-        let so_far = |row: &Row| {
+        let so_far = |row: &ModelRow| {
             let earlier = rows.iter().filter(|other| other[0] == row[0] && other[2] <= row[2]);
             [row.clone(), model(earlier.map(|other| other[1]))].concat()
         };

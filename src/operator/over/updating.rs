@@ -2,76 +2,85 @@
 //!
 //! Each partition that has had input is computed again, and the difference is emitted.
 
-use super::Over;
+use super::OverAggregate;
 use crate::error::Result;
-use crate::message::{Batch, Change, END};
-use crate::operator::{BATCH_ROWS, Blueprint, Operator, Output};
-use crate::state::{Emitted, Equals, Expiry, Keys, RowCodec, RowStore, grown, occupied};
+use crate::message::{Batch, Change, MAX_WATERMARK};
+use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::state::{
+    EmittedRows, KeyInterner, RetractionIndex, RowCodec, RowStore, TtlTracker, get_or_grow, occupied_bytes,
+};
 
 #[derive(Debug)]
 pub(crate) struct UpdatingOver {
     /// One that does not stream.
-    pub over: Over,
+    pub over: OverAggregate,
     /// If rows can be retracted, the columns in which a retraction equals its row.
-    pub identity: Option<Vec<usize>>,
+    pub retraction_key: Option<Vec<usize>>,
 }
 
-struct Reviser {
-    over: Over,
+struct UpdatingOverOperator {
+    over: OverAggregate,
     key_codec: RowCodec,
     result_codec: RowCodec,
     rows: RowStore,
-    equals: Option<Equals>,
+    retraction_index: Option<RetractionIndex>,
     /// By the rows' ids.
     retracted: Vec<bool>,
-    emitted: Emitted,
-    keys: Keys,
+    emitted: EmittedRows,
+    keys: KeyInterner,
     /// For each key, its rows in order of arrival.
     partitions: Vec<Vec<u32>>,
     touched: Vec<u32>,
-    expiry: Expiry,
+    expiry: TtlTracker,
 }
 
-impl Blueprint for UpdatingOver {
+impl OperatorFactory for UpdatingOver {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let over = &self.over;
-        Ok(Box::new(Reviser {
-            over: Over { ttl: None, ..over.clone() },
+        Ok(Box::new(UpdatingOverOperator {
+            over: OverAggregate { ttl: None, ..over.clone() },
             key_codec: RowCodec::new(over.types[..over.keys].to_vec())?,
             result_codec: RowCodec::new(over.calls.iter().map(|call| call.ty.arrow()))?,
             rows: RowStore::new(&over.types),
-            equals: Equals::new(&over.types, self.identity.as_deref())?,
+            retraction_index: RetractionIndex::new(&over.types, self.retraction_key.as_deref())?,
             retracted: Vec::new(),
-            emitted: Emitted::default(),
-            keys: Keys::default(),
+            emitted: EmittedRows::default(),
+            keys: KeyInterner::default(),
             partitions: Vec::new(),
             touched: Vec::new(),
-            expiry: Expiry::new(over.ttl),
+            expiry: TtlTracker::new(over.ttl),
         }))
     }
 }
 
-impl Reviser {
+impl UpdatingOverOperator {
     /// Returns the ids of the rows that it adds.
-    fn apply(&mut self, batch: &Batch, out: &mut Output) -> Result<Vec<u32>> {
+    fn apply(&mut self, batch: &Batch, out: &mut OperatorOutput) -> Result<Vec<u32>> {
         let keys = self.key_codec.encode(&batch.columns[..self.over.keys])?;
-        let identities = self.equals.as_ref().map(|equals| equals.encode(&batch.columns)).transpose()?;
-        let mut equals = self.equals.as_mut().zip(identities);
-        self.rows.offer(batch.columns.clone(), batch.len);
+        let identities = self
+            .retraction_index
+            .as_ref()
+            .map(|retraction_index| retraction_index.encode(&batch.columns))
+            .transpose()?;
+        let mut retraction_index = self.retraction_index.as_mut().zip(identities);
+        self.rows.stage_batch(batch.columns.clone(), batch.len);
         let mut added = Vec::new();
         for row in 0..batch.len {
             let (key, _) = self.keys.insert(keys.row(row));
-            let partition = grown(&mut self.partitions, key, Vec::new());
+            let partition = get_or_grow(&mut self.partitions, key, Vec::new());
             self.touched.push(key);
             self.expiry.touch(key);
             if batch.change(row).adds() {
                 let id = self.rows.keep(row);
-                *grown(&mut self.retracted, id, false) = false;
-                equals.iter_mut().for_each(|(equals, rows)| _ = equals.groups.insert(rows.row(row), id));
+                *get_or_grow(&mut self.retracted, id, false) = false;
+                retraction_index.iter_mut().for_each(|(retraction_index, rows)| {
+                    _ = retraction_index.groups.insert(rows.row(row), id)
+                });
                 partition.push(id);
                 added.push(id);
-            } else if let Some(id) =
-                equals.as_mut().and_then(|(equals, rows)| equals.groups.pop(rows.row(row)))
+            } else if let Some(id) = retraction_index
+                .as_mut()
+                .and_then(|(retraction_index, rows)| retraction_index.groups.pop(rows.row(row)))
             {
                 self.retracted[id as usize] = true;
             } else {
@@ -84,9 +93,9 @@ impl Reviser {
 
     /// The results for whole partitions, in the order of their rows.
     fn compute(&self, ids: &[u32]) -> Result<Vec<Vec<u8>>> {
-        let (mut over, mut out) = (self.over.build()?, Output::default());
+        let (mut over, mut out) = (self.over.build()?, OperatorOutput::default());
         over.process(0, Batch::new(self.rows.gather_all(ids)?, ids.len()), &mut out)?;
-        over.advance(END, &mut out)?;
+        over.advance_watermark(MAX_WATERMARK, &mut out)?;
         let mut results = Vec::with_capacity(ids.len());
         for batch in out.batches {
             let encoded = self.result_codec.encode(&batch.columns[self.over.types.len()..])?;
@@ -108,12 +117,12 @@ impl Reviser {
     }
 }
 
-impl Operator for Reviser {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for UpdatingOverOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         self.apply(&batch, out).map(drop)
     }
 
-    fn flush(&mut self, out: &mut Output) -> Result<()> {
+    fn flush(&mut self, out: &mut OperatorOutput) -> Result<()> {
         let (mut present, mut changes) = (Vec::new(), Vec::new());
         self.touched.sort_unstable();
         self.touched.dedup();
@@ -150,15 +159,17 @@ impl Operator for Reviser {
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_on()
+        self.expiry.is_enabled()
     }
 
     /// An expired partition's rows stay in the result.
-    fn tick(&mut self, now: i64, out: &mut Output) -> Result<()> {
+    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         self.flush(out)?;
         for key in self.expiry.tick(now) {
             for id in std::mem::take(&mut self.partitions[key as usize]) {
-                self.equals.iter_mut().for_each(|equals| _ = equals.groups.remove(id));
+                self.retraction_index
+                    .iter_mut()
+                    .for_each(|retraction_index| _ = retraction_index.groups.remove(id));
                 self.emitted.take(id);
                 self.rows.remove(id);
             }
@@ -168,8 +179,11 @@ impl Operator for Reviser {
     }
 
     fn state_bytes(&self) -> usize {
-        let partitions = self.keys.size() + occupied(&self.partitions) + self.expiry.size();
-        self.rows.size() + self.equals.as_ref().map_or(0, Equals::size) + self.emitted.size() + partitions
+        let partitions = self.keys.size() + occupied_bytes(&self.partitions) + self.expiry.size();
+        self.rows.size()
+            + self.retraction_index.as_ref().map_or(0, RetractionIndex::size)
+            + self.emitted.size()
+            + partitions
     }
 
     /// The rows as they were last emitted.
@@ -181,7 +195,7 @@ impl Operator for Reviser {
 
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
         let emitted = self.result_codec.encode(&tables[0].columns.split_off(self.over.types.len()))?;
-        for (row, id) in self.apply(&tables[0], &mut Output::default())?.into_iter().enumerate() {
+        for (row, id) in self.apply(&tables[0], &mut OperatorOutput::default())?.into_iter().enumerate() {
             self.emitted.set(id, emitted.row(row));
         }
         Ok(())

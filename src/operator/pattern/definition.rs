@@ -4,22 +4,22 @@ use crate::function::{AggregateCall, Expr};
 use crate::operator::SortKey;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Pattern {
+pub(crate) struct MatchPattern {
     pub partition: Vec<usize>,
     /// The first key is the time, ascending.
     pub order: Vec<SortKey>,
     /// In the order of the pattern, in which each stands once. Not all are optional, and the last
     /// is not greedy.
-    pub variables: Vec<Variable>,
+    pub variables: Vec<PatternVariable>,
     /// The milliseconds that a match must stay below.
     pub within: Option<i64>,
-    pub skip: Skip,
+    pub skip: AfterMatchSkip,
     /// All output columns.
-    pub measures: Formula,
+    pub measures: MatchExprs,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Variable {
+pub(crate) struct PatternVariable {
     pub name: String,
     pub min: u32,
     /// `u32::MAX` is no limit.
@@ -27,12 +27,12 @@ pub(crate) struct Variable {
     /// Whether the next variable cannot start at a row that fits this one.
     pub greedy: bool,
     /// It sees the rows matched so far, and the row in question as one of this variable's.
-    pub condition: Option<Formula>,
+    pub condition: Option<MatchExprs>,
 }
 
 /// Where the search goes on after a match.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Skip {
+pub(crate) enum AfterMatchSkip {
     ToNextRow,
     PastLastRow,
     ToFirst(usize),
@@ -41,17 +41,17 @@ pub(crate) enum Skip {
 
 /// Expressions whose columns are `terms`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Formula {
-    pub terms: Vec<Term>,
+pub(crate) struct MatchExprs {
+    pub terms: Vec<MatchTerm>,
     pub exprs: Vec<Expr>,
 }
 
 /// A value that is read from a match: from the rows `of` one variable or, with `None`, from all.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Term {
+pub(crate) enum MatchTerm {
     Value {
         of: Option<usize>,
-        row: Position,
+        row: RowOffset,
         column: usize,
     },
     Aggregate {
@@ -66,12 +66,12 @@ pub(crate) enum Term {
 
 /// A row, by its distance from one end.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Position {
+pub(crate) enum RowOffset {
     First(usize),
     Last(usize),
 }
 
-impl Pattern {
+impl MatchPattern {
     /// Every place that refers to the input's columns.
     pub fn references(&mut self) -> (Vec<&mut usize>, Vec<&mut Expr>) {
         let order = self.order.iter_mut().map(|key| &mut key.column);
@@ -80,9 +80,9 @@ impl Pattern {
         let conditions = self.variables.iter_mut().flat_map(|variable| &mut variable.condition);
         for term in conditions.chain([&mut self.measures]).flat_map(|formula| &mut formula.terms) {
             match term {
-                Term::Value { column, .. } => columns.push(column),
-                Term::Aggregate { call, .. } => exprs.extend(&mut call.args),
-                Term::Classifier | Term::Time => {}
+                MatchTerm::Value { column, .. } => columns.push(column),
+                MatchTerm::Aggregate { call, .. } => exprs.extend(&mut call.args),
+                MatchTerm::Classifier | MatchTerm::Time => {}
             }
         }
         (columns, exprs)

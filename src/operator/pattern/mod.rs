@@ -5,8 +5,8 @@
 
 mod automaton;
 mod definition;
-mod formula;
-mod lane;
+mod evaluator;
+mod partition;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -14,28 +14,30 @@ mod tests;
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
-pub(crate) use definition::{Formula, Pattern, Position, Skip, Term, Variable};
-use lane::{Lane, Row};
-use search::Search;
+pub(crate) use definition::{
+    AfterMatchSkip, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset,
+};
+use partition::{BufferedRow, MatchPartition};
+use search::MatchSearch;
 
-use super::time::{Timers, before, lateness, millis};
-use super::{BATCH_ROWS, Blueprint, Operator, Output, SortKey};
+use super::time::{Timers, complete_through, lateness, millis};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput, SortKey};
 use crate::error::Result;
-use crate::message::{Batch, DAWN};
-use crate::state::{Keys, RowCodec, RowStore, grown, tree_size};
+use crate::message::{Batch, MIN_WATERMARK};
+use crate::state::{KeyInterner, RowCodec, RowStore, get_or_grow, tree_size};
 
 /// Takes inserts. A row behind the watermark is late.
 #[derive(Clone, Debug)]
 pub(crate) struct MatchRecognize {
-    pub pattern: Pattern,
+    pub pattern: MatchPattern,
     pub types: Vec<DataType>,
 }
 
-impl Blueprint for MatchRecognize {
+impl OperatorFactory for MatchRecognize {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let Self { pattern, types } = self;
-        Ok(Box::new(Matcher {
-            search: Search::new(pattern, types)?,
+        Ok(Box::new(MatchRecognizeOperator {
+            search: MatchSearch::new(pattern, types)?,
             store: RowStore::new(types),
             key_codec: RowCodec::of(types, &pattern.partition)?,
             order_codec: SortKey::codec(&pattern.order, types)?,
@@ -43,16 +45,16 @@ impl Blueprint for MatchRecognize {
             order: pattern.order.iter().map(|key| key.column).collect(),
             within: pattern.within,
             waiting: Timers::default(),
-            keys: Keys::default(),
+            keys: KeyInterner::default(),
             lanes: Vec::new(),
             deadlines: BTreeSet::new(),
-            passed: DAWN,
+            passed: MIN_WATERMARK,
         }))
     }
 }
 
-struct Matcher {
-    search: Search,
+struct MatchRecognizeOperator {
+    search: MatchSearch,
     store: RowStore,
     key_codec: RowCodec,
     order_codec: RowCodec,
@@ -60,20 +62,20 @@ struct Matcher {
     order: Vec<usize>,
     within: Option<i64>,
     waiting: Timers,
-    keys: Keys,
-    lanes: Vec<Lane>,
+    keys: KeyInterner,
+    lanes: Vec<MatchPartition>,
     /// When each lane's first attempt runs out of time.
     deadlines: BTreeSet<(i64, u32)>,
     /// The time up to which all rows are in their lanes.
     passed: i64,
 }
 
-impl Matcher {
+impl MatchRecognizeOperator {
     /// A batch of the earliest waiting rows up to `limit`, which never parts the rows of one time.
-    fn ready(&mut self, mut limit: i64) -> Vec<Row> {
+    fn ready(&mut self, mut limit: i64) -> Vec<BufferedRow> {
         let mut rows = Vec::new();
         while let Some((time, id)) = self.waiting.pop(limit) {
-            rows.push(Row { id, time });
+            rows.push(BufferedRow { id, time });
             if rows.len() == BATCH_ROWS {
                 limit = time;
             }
@@ -82,16 +84,16 @@ impl Matcher {
     }
 
     /// Puts rows into their lanes in order, and returns the keys of those lanes.
-    fn deal(&mut self, rows: &[Row]) -> Result<Vec<u32>> {
+    fn deal(&mut self, rows: &[BufferedRow]) -> Result<Vec<u32>> {
         let ids: Vec<u32> = rows.iter().map(|row| row.id).collect();
         let keys = self.key_codec.encode(&self.store.gather(&ids, self.partition.iter().copied())?)?;
         let order = self.order_codec.encode(&self.store.gather(&ids, self.order.iter().copied())?)?;
         let mut sorted: Vec<usize> = (0..rows.len()).collect();
-        sorted.sort_by_key(|&index| (order.row(index), self.store.arrival(ids[index])));
+        sorted.sort_by_key(|&index| (order.row(index), self.store.arrival_order(ids[index])));
         let mut touched = Vec::with_capacity(rows.len());
         for index in sorted {
             let (key, _) = self.keys.insert(keys.row(index));
-            grown(&mut self.lanes, key, Lane::EMPTY).rows.push_back(rows[index]);
+            get_or_grow(&mut self.lanes, key, MatchPartition::EMPTY).rows.push_back(rows[index]);
             touched.push(key);
         }
         touched.sort_unstable();
@@ -103,7 +105,7 @@ impl Matcher {
         Some((self.lanes[key as usize].rows.front()?.time.saturating_add(self.within?), key))
     }
 
-    fn search(&mut self, keys: &[u32], out: &mut Output) -> Result<()> {
+    fn search(&mut self, keys: &[u32], out: &mut OperatorOutput) -> Result<()> {
         for &key in keys {
             self.deadline(key).map(|deadline| self.deadlines.remove(&deadline));
         }
@@ -111,7 +113,7 @@ impl Matcher {
         for &key in keys {
             self.deadlines.extend(self.deadline(key));
             if self.lanes[key as usize].rows.is_empty() {
-                self.lanes[key as usize] = Lane::EMPTY;
+                self.lanes[key as usize] = MatchPartition::EMPTY;
                 self.keys.remove(key);
             }
         }
@@ -119,23 +121,23 @@ impl Matcher {
     }
 }
 
-impl Operator for Matcher {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for MatchRecognizeOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let times = millis(&batch.columns[self.order[0]])?;
-        self.store.offer(batch.columns, batch.len);
+        self.store.stage_batch(batch.columns, batch.len);
         for (row, time) in times.iter().enumerate() {
             match time {
                 Some(time) if time > self.passed => self.waiting.set(time, self.store.keep(row)),
                 Some(time) => out.late(1, lateness(self.passed, time)),
                 // Only batch mode lets a row without a time through, and such a row sorts first.
-                None => self.waiting.set(DAWN + 1, self.store.keep(row)),
+                None => self.waiting.set(MIN_WATERMARK + 1, self.store.keep(row)),
             }
         }
         self.store.sweep()
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
-        let passed = self.passed.max(before(watermark));
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+        let passed = self.passed.max(complete_through(watermark));
         while let rows @ [_, ..] = &self.ready(passed)[..] {
             let keys = self.deal(rows)?;
             self.search(&keys, out)?;
@@ -147,9 +149,10 @@ impl Operator for Matcher {
     }
 
     fn state_bytes(&self) -> usize {
-        let lanes =
-            self.keys.size() + self.lanes.len() * Lane::BYTES + tree_size::<(i64, u32)>(self.deadlines.len());
-        self.store.size() + self.store.kept() * size_of::<Row>() + lanes
+        let lanes = self.keys.size()
+            + self.lanes.len() * MatchPartition::BYTES
+            + tree_size::<(i64, u32)>(self.deadlines.len());
+        self.store.size() + self.store.kept() * size_of::<BufferedRow>() + lanes
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
@@ -162,6 +165,6 @@ impl Operator for Matcher {
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
         let mut rows = tables.remove(0);
         rows.columns.drain(..self.partition.len());
-        self.process(0, rows, &mut Output::default())
+        self.process(0, rows, &mut OperatorOutput::default())
     }
 }

@@ -4,27 +4,27 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use super::Pattern;
+use super::MatchPattern;
 use super::automaton::Automaton;
-use super::formula::Gatherer;
-use super::lane::{Lane, Row, View};
+use super::evaluator::MatchEvaluator;
+use super::partition::{BufferedRow, MatchPartition, MatchView};
 use crate::error::Result;
-use crate::operator::Output;
+use crate::operator::OperatorOutput;
 use crate::state::RowStore;
 
 /// With fewer partitions than this, attempts run ahead to fill a round.
 const ROUND: usize = 1024;
 
-pub(super) struct Search {
-    pattern: Pattern,
+pub(super) struct MatchSearch {
+    pattern: MatchPattern,
     automaton: Automaton,
-    conditions: Vec<Option<Gatherer>>,
-    measures: Gatherer,
+    conditions: Vec<Option<MatchEvaluator>>,
+    measures: MatchEvaluator,
 }
 
-impl Search {
-    pub fn new(pattern: &Pattern, types: &[DataType]) -> Result<Self> {
-        let gatherer = |formula| Gatherer::new(formula, pattern, types);
+impl MatchSearch {
+    pub fn new(pattern: &MatchPattern, types: &[DataType]) -> Result<Self> {
+        let gatherer = |formula| MatchEvaluator::new(formula, pattern, types);
         let conditions =
             pattern.variables.iter().map(|variable| variable.condition.as_ref().map(gatherer).transpose());
         Ok(Self {
@@ -38,19 +38,19 @@ impl Search {
     /// Takes the lanes of `keys` as far as their rows go, and removes the rows that are done with.
     pub fn run(
         &mut self,
-        lanes: &mut [Lane],
+        lanes: &mut [MatchPartition],
         keys: &[u32],
         store: &mut RowStore,
         passed: i64,
-        out: &mut Output,
+        out: &mut OperatorOutput,
     ) -> Result<()> {
         let (mut busy, mut round) = (keys.to_vec(), ROUND);
         while !busy.is_empty() {
             let most = (round / busy.len()).max(1);
             for key in std::mem::take(&mut busy) {
                 let (matched, done) =
-                    (|view: View| self.measures.push(view), |row: Row| store.remove(row.id));
-                if lanes[key as usize].settle(&self.pattern, passed, most, matched, done)? {
+                    (|view: MatchView| self.measures.push(view), |row: BufferedRow| store.remove(row.id));
+                if lanes[key as usize].take_matches(&self.pattern, passed, most, matched, done)? {
                     busy.push(key);
                 }
                 if self.measures.is_full() {
@@ -58,7 +58,7 @@ impl Search {
                 }
             }
             busy.iter().for_each(|&key| self.ask(&lanes[key as usize]));
-            let evaluate = |condition: &mut Option<Gatherer>| {
+            let evaluate = |condition: &mut Option<MatchEvaluator>| {
                 condition.as_mut().map_or(Ok(None), |condition| Ok(condition.evaluate(store)?.columns.pop()))
             };
             let answers: Vec<Result<_>> = self.conditions.iter_mut().map(evaluate).collect();
@@ -72,46 +72,46 @@ impl Search {
         self.emit(store, out)
     }
 
-    fn emit(&mut self, store: &RowStore, out: &mut Output) -> Result<()> {
+    fn emit(&mut self, store: &RowStore, out: &mut OperatorOutput) -> Result<()> {
         self.measures.evaluate(store).map(|matches| out.push(matches))
     }
 
-    fn ask(&mut self, Lane { rows, attempts, .. }: &Lane) {
+    fn ask(&mut self, MatchPartition { rows, attempts, .. }: &MatchPartition) {
         let mut extended = Vec::new();
         for (start, attempt) in attempts.iter().enumerate() {
-            let Some(Row { time, .. }) = attempt.next(rows, start) else { continue };
-            for reading in self.automaton.each(&attempt.readings) {
-                for variable in self.automaton.tested(reading) {
+            let Some(BufferedRow { time, .. }) = attempt.next(rows, start) else { continue };
+            for branch in self.automaton.each(&attempt.branches) {
+                for variable in self.automaton.tested(branch) {
                     let Some(condition) = &mut self.conditions[variable] else { continue };
-                    reading.clone_into(&mut extended);
+                    branch.clone_into(&mut extended);
                     extended[variable] += 1;
-                    condition.push(View { rows, start, reading: &extended, time });
+                    condition.push(MatchView { rows, start, branch: &extended, time });
                 }
             }
         }
     }
 
     /// Goes the same way as [`Self::ask`], and so meets the answers in their order.
-    fn step(&self, lanes: &mut [Lane], busy: &[u32], answers: &[Option<ArrayRef>], passed: i64) {
+    fn step(&self, lanes: &mut [MatchPartition], busy: &[u32], answers: &[Option<ArrayRef>], passed: i64) {
         let (mut read, mut fits) = (vec![0; answers.len()], vec![false; answers.len()]);
         let mut next = Vec::new();
         for &key in busy {
-            let Lane { rows, attempts, .. } = &mut lanes[key as usize];
+            let MatchPartition { rows, attempts, .. } = &mut lanes[key as usize];
             for (start, attempt) in attempts.iter_mut().enumerate() {
                 let Some(row) = attempt.next(rows, start) else { continue };
                 let mut whole = false;
                 next.clear();
-                for reading in self.automaton.each(&attempt.readings) {
-                    for variable in self.automaton.tested(reading) {
+                for branch in self.automaton.each(&attempt.branches) {
+                    for variable in self.automaton.tested(branch) {
                         let at = read[variable];
                         read[variable] += 1;
                         fits[variable] = answers[variable]
                             .as_ref()
                             .is_none_or(|all| all.is_valid(at) && all.as_boolean().value(at));
                     }
-                    whole = whole || self.automaton.step(reading, &fits, &mut next);
+                    whole = whole || self.automaton.step(branch, &fits, &mut next);
                 }
-                attempt.readings.clone_from(&next);
+                attempt.branches.clone_from(&next);
                 attempt.taken += 1;
                 attempt.ended = (whole || next.is_empty()).then_some(row.time);
                 attempt.expire(rows, start, self.pattern.within, passed);

@@ -4,9 +4,9 @@ use rand::rngs::StdRng;
 
 use super::*;
 use crate::config::Zone;
-use crate::function::{Expr, Functions};
-use crate::message::{Change, END};
-use crate::operator::harness::{self, Driver, batch, cut, for_seeds, table};
+use crate::function::{Expr, FunctionRegistry};
+use crate::message::{Change, MAX_WATERMARK};
+use crate::operator::harness::{self, OperatorHarness, batch, cut, for_seeds, table};
 use crate::types::Kind;
 
 const KEY: usize = 0;
@@ -19,7 +19,7 @@ fn types() -> Vec<DataType> {
 }
 
 fn call(name: &str, args: Vec<Expr>) -> Expr {
-    Functions::new(Zone::UTC).call(name, args).unwrap()
+    FunctionRegistry::new(Zone::UTC).call(name, args).unwrap()
 }
 
 fn number(column: usize) -> Expr {
@@ -30,14 +30,14 @@ fn constant(value: i64) -> Expr {
     Expr::literal(value.into(), Kind::BigInt)
 }
 
-fn value(of: Option<usize>, row: Position, column: usize) -> Term {
-    Term::Value { of, row, column }
+fn value(of: Option<usize>, row: RowOffset, column: usize) -> MatchTerm {
+    MatchTerm::Value { of, row, column }
 }
 
-fn aggregate(name: &str, of: usize, args: Vec<Expr>) -> Term {
-    Term::Aggregate {
+fn aggregate(name: &str, of: usize, args: Vec<Expr>) -> MatchTerm {
+    MatchTerm::Aggregate {
         of: Some(of),
-        call: Functions::new(Zone::UTC).aggregate(name, args, false, None).unwrap(),
+        call: FunctionRegistry::new(Zone::UTC).aggregate(name, args, false, None).unwrap(),
     }
 }
 
@@ -56,21 +56,21 @@ enum Test {
 }
 
 impl Test {
-    fn formula(self, variable: usize) -> Option<Formula> {
-        let price = value(Some(variable), Position::Last(0), PRICE);
+    fn formula(self, variable: usize) -> Option<MatchExprs> {
+        let price = value(Some(variable), RowOffset::Last(0), PRICE);
         let (terms, name, args) = match self {
             Self::Any => return None,
             Self::Below(limit) => (vec![price], "<", [number(0), constant(limit)]),
-            Self::Rises => (vec![price, value(None, Position::Last(1), PRICE)], ">", [number(0), number(1)]),
+            Self::Rises => (vec![price, value(None, RowOffset::Last(1), PRICE)], ">", [number(0), number(1)]),
             Self::Recovers => {
-                (vec![price, value(Some(0), Position::First(0), PRICE)], ">=", [number(0), number(1)])
+                (vec![price, value(Some(0), RowOffset::First(0), PRICE)], ">=", [number(0), number(1)])
             }
             Self::SumBelow(limit) => {
                 (vec![aggregate("SUM", variable, vec![number(PRICE)])], "<", [number(0), constant(limit)])
             }
             Self::Divides => (vec![price], ">", [call("/", vec![constant(9), number(0)]), constant(0)]),
         };
-        Some(Formula { terms, exprs: vec![call(name, args.to_vec())] })
+        Some(MatchExprs { terms, exprs: vec![call(name, args.to_vec())] })
     }
 
     /// `rows` are variables and prices, and the last is the row in question.
@@ -91,8 +91,8 @@ impl Test {
 type Element = (u32, u32, bool, Test);
 
 /// It gives the key, the first row's time, the time of the match, and each variable's number of rows.
-fn driver(elements: &[Element], within: Option<i64>, skip: Skip) -> Driver {
-    let variable = |(index, &(min, max, greedy, test)): (usize, &Element)| Variable {
+fn driver(elements: &[Element], within: Option<i64>, skip: AfterMatchSkip) -> OperatorHarness {
+    let variable = |(index, &(min, max, greedy, test)): (usize, &Element)| PatternVariable {
         name: format!("V{index}"),
         min,
         max,
@@ -100,25 +100,25 @@ fn driver(elements: &[Element], within: Option<i64>, skip: Skip) -> Driver {
         condition: test.formula(index),
     };
     let mut terms =
-        vec![value(None, Position::First(0), KEY), value(None, Position::First(0), TIME), Term::Time];
+        vec![value(None, RowOffset::First(0), KEY), value(None, RowOffset::First(0), TIME), MatchTerm::Time];
     terms.extend((0..elements.len()).map(|variable| aggregate("COUNT", variable, vec![])));
     let ty = |term| if term == 1 || term == 2 { Kind::Timestamp(3) } else { Kind::BigInt }.nullable();
-    let pattern = Pattern {
+    let pattern = MatchPattern {
         partition: vec![KEY],
         order: [TIME, PRICE].map(|column| SortKey { column, options: SortOptions::default() }).to_vec(),
         variables: elements.iter().enumerate().map(variable).collect(),
         within,
         skip,
-        measures: Formula {
+        measures: MatchExprs {
             exprs: (0..terms.len()).map(|term| Expr::column(term, ty(term))).collect(),
             terms,
         },
     };
-    Driver::new(MatchRecognize { pattern, types: types() }).keyed_by(&[KEY])
+    OperatorHarness::new(MatchRecognize { pattern, types: types() }).keyed_by(&[KEY])
 }
 
 /// Every way to give `prices` to the variables that could still become a match, the best first.
-fn readings(elements: &[Element], prices: &[i64], so_far: Vec<(usize, i64)>) -> Vec<Vec<(usize, i64)>> {
+fn branches(elements: &[Element], prices: &[i64], so_far: Vec<(usize, i64)>) -> Vec<Vec<(usize, i64)>> {
     let Some(&price) = prices.get(so_far.len()) else { return vec![so_far] };
     let count = |variable| so_far.iter().filter(|row| row.0 == variable).count() as u32;
     let with = |variable| [&so_far[..], &[(variable, price)]].concat();
@@ -129,17 +129,17 @@ fn readings(elements: &[Element], prices: &[i64], so_far: Vec<(usize, i64)>) -> 
     };
     let takers =
         (from..elements.len()).filter(|&to| (from..to).all(leaves) && count(to) < elements[to].1 && fits(to));
-    takers.flat_map(|to| readings(elements, prices, with(to))).collect()
+    takers.flat_map(|to| branches(elements, prices, with(to))).collect()
 }
 
 /// Tries one start after another, each from scratch for every length. `rows` are times and prices.
 fn model(
     elements: &[Element],
     within: Option<i64>,
-    skip: Skip,
+    skip: AfterMatchSkip,
     key: i64,
     rows: &[(i64, i64)],
-) -> Vec<harness::Row> {
+) -> Vec<harness::ModelRow> {
     let (mut found, mut start, mut now) = (Vec::new(), 0, 0);
     while start < rows.len() {
         let (began, mut step) = (rows[start].0, 1);
@@ -154,10 +154,10 @@ fn model(
             }
             let prices: Vec<i64> = rows[start..=end].iter().map(|row| row.1).collect();
             let count =
-                |reading: &[(usize, i64)], variable| reading.iter().filter(|row| row.0 == variable).count();
+                |branch: &[(usize, i64)], variable| branch.iter().filter(|row| row.0 == variable).count();
             let counts =
-                |reading: &Vec<_>| (0..elements.len()).map(|variable| count(reading, variable)).collect();
-            let all: Vec<Vec<usize>> = readings(elements, &prices, Vec::new()).iter().map(counts).collect();
+                |branch: &Vec<_>| (0..elements.len()).map(|variable| count(branch, variable)).collect();
+            let all: Vec<Vec<usize>> = branches(elements, &prices, Vec::new()).iter().map(counts).collect();
             let whole =
                 all.iter().find(|counts| counts.iter().zip(elements).all(|(&count, e)| count as u32 >= e.0));
             if let Some(counts) = whole {
@@ -165,10 +165,10 @@ fn model(
                     [key, began, now].into_iter().chain(counts.iter().map(|&n| n as i64)).map(Some).collect(),
                 );
                 step = match skip {
-                    Skip::ToNextRow => 1,
-                    Skip::PastLastRow => prices.len(),
-                    Skip::ToFirst(variable) => counts[..variable].iter().sum(),
-                    Skip::ToLast(variable) => counts[..=variable].iter().sum::<usize>() - 1,
+                    AfterMatchSkip::ToNextRow => 1,
+                    AfterMatchSkip::PastLastRow => prices.len(),
+                    AfterMatchSkip::ToFirst(variable) => counts[..variable].iter().sum(),
+                    AfterMatchSkip::ToLast(variable) => counts[..=variable].iter().sum::<usize>() - 1,
                 };
             }
             if whole.is_some() || all.is_empty() {
@@ -194,7 +194,12 @@ fn any_batches_and_restarts_give_the_matches_of_a_search_from_scratch() {
         let mut elements: Vec<Element> = (0..rng.random_range(2..=4)).map(|_| random_element(rng)).collect();
         let last = elements.len() - 1;
         (elements[last].0, elements[last].2) = (elements[last].0.max(1), false);
-        let skips = [Skip::ToNextRow, Skip::PastLastRow, Skip::ToFirst(last), Skip::ToLast(last)];
+        let skips = [
+            AfterMatchSkip::ToNextRow,
+            AfterMatchSkip::PastLastRow,
+            AfterMatchSkip::ToFirst(last),
+            AfterMatchSkip::ToLast(last),
+        ];
         let skip = skips[rng.random_range(0..if elements[0].0 > 0 { 4 } else { 2 })];
         let (within, keys) = (rng.random_bool(0.5).then(|| rng.random_range(1..20)), rng.random_range(1..4));
         // A row is at most 4 behind its position.
@@ -208,7 +213,7 @@ fn any_batches_and_restarts_give_the_matches_of_a_search_from_scratch() {
             sent += piece.len() as i64;
             driver.process(0, batch(&types(), &inserts)).disturb(rng).advance(sent);
         }
-        driver.advance(END);
+        driver.advance(MAX_WATERMARK);
         let expected: Vec<_> = (0..keys)
             .flat_map(|key| {
                 let mut rows: Vec<_> =
@@ -225,8 +230,11 @@ fn any_batches_and_restarts_give_the_matches_of_a_search_from_scratch() {
 
 #[test]
 fn within_frees_idle_partitions_and_late_rows_are_counted() {
-    let mut driver =
-        driver(&[(1, 1, false, Test::Any), (1, 1, false, Test::Rises)], Some(10), Skip::PastLastRow);
+    let mut driver = driver(
+        &[(1, 1, false, Test::Any), (1, 1, false, Test::Rises)],
+        Some(10),
+        AfterMatchSkip::PastLastRow,
+    );
     assert_eq!(driver.process(0, table(&types(), "1 3 6; 2 2 5; 1 1 5")).advance(5), 4);
     assert_eq!(driver.expect("1 1 3 1 1").state_rows(), 1);
     driver.process(0, table(&types(), "2 3 9")).advance(13);
@@ -236,7 +244,7 @@ fn within_frees_idle_partitions_and_late_rows_are_counted() {
 #[test]
 fn a_condition_does_not_fail_at_a_start_that_is_skipped() {
     let mut driver =
-        driver(&[(1, 1, false, Test::Divides), (1, 1, false, Test::Any)], None, Skip::PastLastRow);
-    driver.process(0, table(&types(), "1 1 3; 1 2 0; 1 3 3; 1 4 0; 1 5 3; 1 6 0")).advance(END);
+        driver(&[(1, 1, false, Test::Divides), (1, 1, false, Test::Any)], None, AfterMatchSkip::PastLastRow);
+    driver.process(0, table(&types(), "1 1 3; 1 2 0; 1 3 3; 1 4 0; 1 5 3; 1 6 0")).advance(MAX_WATERMARK);
     driver.expect("1 1 2 1 1; 1 3 4 1 1; 1 5 6 1 1");
 }

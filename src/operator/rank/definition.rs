@@ -11,22 +11,22 @@ use crate::operator::{RowTime, SortKey};
 pub(crate) struct Rank {
     pub types: Vec<DataType>,
     /// The columns by which a retraction names its row, unless there are only inserts.
-    pub identity: Option<Vec<usize>>,
+    pub retraction_key: Option<Vec<usize>>,
     pub partition: Vec<usize>,
     pub order: Vec<SortKey>,
     /// Whether of two rows that `order` does not tell apart, the one that arrives later goes first.
     pub newest_first: bool,
-    pub numbering: Numbering,
+    pub numbering: RankFunction,
     /// The ranks that are in the result, counted from 1.
     pub ranks: RangeInclusive<u64>,
     /// Whether each row is followed by its rank, as a `BIGINT`.
     pub numbered: bool,
-    pub release: Release,
+    pub emit_mode: EmitMode,
     pub ttl: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Numbering {
+pub(crate) enum RankFunction {
     RowNumber,
     Rank,
     DenseRank,
@@ -34,7 +34,7 @@ pub(crate) enum Numbering {
 
 /// When a partition's rows are emitted. Only `Changes` retracts.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Release {
+pub(crate) enum EmitMode {
     /// At each flush, as the net change since the last.
     Changes,
     /// When its window closes or, without one, when the input ends.

@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 
 use super::*;
 use crate::message::Change;
-use crate::operator::harness::{Driver, Row, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
 use crate::operator::{Calendar, RowTime};
 
 /// The partition, the sort key, and a value.
@@ -18,14 +18,14 @@ const TYPES: [DataType; 3] = [Int64, Int64, Int64];
 fn top(ranks: RangeInclusive<u64>) -> Rank {
     Rank {
         types: TYPES.to_vec(),
-        identity: None,
+        retraction_key: None,
         partition: vec![0],
         order: vec![SortKey { column: 1, options: SortOptions::default() }],
         newest_first: false,
-        numbering: Numbering::RowNumber,
+        numbering: RankFunction::RowNumber,
         ranks,
         numbered: false,
-        release: Release::Changes,
+        emit_mode: EmitMode::Changes,
         ttl: None,
     }
 }
@@ -34,19 +34,19 @@ fn rows(literal: &str) -> Batch {
     table(&TYPES, literal)
 }
 
-fn from_scratch(rank: &Rank, mut rows: Vec<Row>) -> Vec<Row> {
+fn from_scratch(rank: &Rank, mut rows: Vec<ModelRow>) -> Vec<ModelRow> {
     if rank.newest_first {
         rows.reverse();
     }
     let mut result = Vec::new();
     for (index, row) in rows.iter().enumerate() {
-        let breaks_ties = rank.numbering == Numbering::RowNumber;
-        let ahead = |&(at, other): &(usize, &Row)| {
+        let breaks_ties = rank.numbering == RankFunction::RowNumber;
+        let ahead = |&(at, other): &(usize, &ModelRow)| {
             other[1] < row[1] || breaks_ties && other[1] == row[1] && at < index
         };
         let partition = rows.iter().enumerate().filter(|(_, other)| other[0] == row[0]);
         let mut ahead: Vec<_> = partition.filter(ahead).map(|(_, other)| other[1]).collect();
-        if rank.numbering == Numbering::DenseRank {
+        if rank.numbering == RankFunction::DenseRank {
             ahead.sort();
             ahead.dedup();
         }
@@ -60,9 +60,11 @@ fn from_scratch(rank: &Rank, mut rows: Vec<Row>) -> Vec<Row> {
 
 fn random_rank(rng: &mut StdRng) -> Rank {
     Rank {
-        identity: rng.random_bool(0.5).then(|| vec![0, 1, 2]),
+        retraction_key: rng.random_bool(0.5).then(|| vec![0, 1, 2]),
         newest_first: rng.random(),
-        numbering: *[Numbering::RowNumber, Numbering::Rank, Numbering::DenseRank].choose(rng).unwrap(),
+        numbering: *[RankFunction::RowNumber, RankFunction::Rank, RankFunction::DenseRank]
+            .choose(rng)
+            .unwrap(),
         numbered: rng.random(),
         ..top(rng.random_range(1..=2)..=rng.random_range(1..=5))
     }
@@ -70,13 +72,14 @@ fn random_rank(rng: &mut StdRng) -> Rank {
 
 #[test]
 fn a_flush_emits_only_the_ranks_that_changed() {
-    let mut ranked = Driver::new(Rank { numbered: true, identity: Some(vec![0, 1, 2]), ..top(1..=2) });
+    let mut ranked =
+        OperatorHarness::new(Rank { numbered: true, retraction_key: Some(vec![0, 1, 2]), ..top(1..=2) });
     ranked.process(0, rows("0 30 1; 0 20 2; 0 10 3")).expect("+I 0 10 3 1; +I 0 20 2 2");
     ranked.process(0, rows("0 15 4; 0 12 5")).expect("-U 0 20 2 2; +U 0 12 5 2");
     ranked.process(0, rows("-D 0 12 5; -D 0 15 4; -D 0 20 2; -D 0 10 3"));
     ranked.expect("-U 0 10 3 1; +U 0 30 1 1; -D 0 12 5 2");
 
-    let mut unranked = Driver::new(top(1..=2));
+    let mut unranked = OperatorHarness::new(top(1..=2));
     unranked.process(0, rows("0 30 1; 0 20 2")).expect("0 20 2; 0 30 1");
     unranked.process(0, rows("0 10 3; 0 40 4")).expect("-D 0 30 1; +I 0 10 3");
     assert_eq!(unranked.state_rows(), 2);
@@ -86,8 +89,8 @@ fn a_flush_emits_only_the_ranks_that_changed() {
 fn changes_follow_the_ranking_from_scratch() {
     for_seeds(300, |rng| {
         let rank = random_rank(rng);
-        let log = changelog(rng, &[3, 6, 2], 90, rank.identity.is_some());
-        let (mut driver, mut seen) = (Driver::new(rank.clone()).keyed_by(&[0]), 0);
+        let log = changelog(rng, &[3, 6, 2], 90, rank.retraction_key.is_some());
+        let (mut driver, mut seen) = (OperatorHarness::new(rank.clone()).keyed_by(&[0]), 0);
         for piece in cut(rng, &log) {
             driver.process(0, batch(&TYPES, piece)).disturb(rng);
             seen += piece.len();
@@ -95,7 +98,7 @@ fn changes_follow_the_ranking_from_scratch() {
                 driver.expect_result(from_scratch(&rank, fold(&log[..seen])));
             }
         }
-        if rank.identity.is_some() {
+        if rank.retraction_key.is_some() {
             let deletes: Vec<_> = fold(&log).into_iter().map(|row| (Change::Delete, row)).collect();
             assert_eq!(driver.process(0, batch(&TYPES, &deletes)).expect_result(Vec::new()).state_rows(), 0);
         }
@@ -105,13 +108,13 @@ fn changes_follow_the_ranking_from_scratch() {
 #[test]
 fn a_final_ranking_is_emitted_once() {
     for_seeds(100, |rng| {
-        let rank = Rank { release: Release::Final(None), ..random_rank(rng) };
-        let log = changelog(rng, &[3, 6, 2], 90, rank.identity.is_some());
-        let mut driver = Driver::new(rank.clone()).keyed_by(&[0]);
+        let rank = Rank { emit_mode: EmitMode::Final(None), ..random_rank(rng) };
+        let log = changelog(rng, &[3, 6, 2], 90, rank.retraction_key.is_some());
+        let mut driver = OperatorHarness::new(rank.clone()).keyed_by(&[0]);
         for piece in cut(rng, &log) {
             driver.process(0, batch(&TYPES, piece)).disturb(rng);
         }
-        driver.expect("").advance(END);
+        driver.expect("").advance(MAX_WATERMARK);
         driver.expect_result(from_scratch(&rank, fold(&log)));
         assert_eq!((driver.retractions, driver.state_rows()), (0, 0));
     });
@@ -119,8 +122,9 @@ fn a_final_ranking_is_emitted_once() {
 
 #[test]
 fn a_window_is_ranked_when_it_closes_and_lateness_is_the_splits() {
-    let release = Release::Final(Some(RowTime::WindowEnd(0, Calendar(None))));
-    let mut windows = Driver::new(Rank { release, numbered: true, ..top(1..=2) }).keyed_by(&[0]);
+    let release = EmitMode::Final(Some(RowTime::WindowEnd(0, Calendar(None))));
+    let mut windows =
+        OperatorHarness::new(Rank { emit_mode: release, numbered: true, ..top(1..=2) }).keyed_by(&[0]);
     windows.process(0, rows("10 5 1; 20 1 2; 10 3 3; 10 4 4")).advance(8);
     windows.process(0, Batch { watermarks: Some(vec![8, 11]), ..rows("10 2 5; 10 0 6") });
     windows.expect("").restart(2).advance(9);
@@ -130,20 +134,21 @@ fn a_window_is_ranked_when_it_closes_and_lateness_is_the_splits() {
 
 #[test]
 fn the_first_row_by_event_time_waits_for_the_watermark() {
-    let release = Release::First(Some(RowTime::Column(1)));
-    let mut first = Driver::new(Rank { release, ..top(1..=1) }).keyed_by(&[0]);
+    let release = EmitMode::First(Some(RowTime::Column(1)));
+    let mut first = OperatorHarness::new(Rank { emit_mode: release, ..top(1..=1) }).keyed_by(&[0]);
     first.process(0, rows("1 30 1; 2 50 2; 1 20 3; 1 20 4")).advance(19);
     first.expect("").advance(25);
     first.expect("1 20 3").restart(3).advance(25);
-    first.process(0, rows("1 26 5; 2 40 6; 3 24 7")).advance(END);
+    first.process(0, rows("1 26 5; 2 40 6; 3 24 7")).advance(MAX_WATERMARK);
     assert_eq!(first.expect("2 40 6").late_rows, 1);
 }
 
 #[test]
 fn a_key_that_has_expired_is_new_again() {
-    for release in [Release::First(None), Release::Changes] {
+    for release in [EmitMode::First(None), EmitMode::Changes] {
         let ttl = Some(Duration::from_millis(100));
-        let mut first = Driver::new(Rank { release, ttl, order: Vec::new(), ..top(1..=1) });
+        let mut first =
+            OperatorHarness::new(Rank { emit_mode: release, ttl, order: Vec::new(), ..top(1..=1) });
         first.process(0, rows("1 0 1; 1 0 2")).tick(0).expect("1 0 1");
         first.process(0, rows("1 0 3")).tick(99).expect("");
         assert_eq!(first.tick(200).state_rows(), 0);

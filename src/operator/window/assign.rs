@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array};
 use arrow::datatypes::DataType;
 
-use super::Grid;
-use super::grid::Run;
+use super::WindowGrid;
+use super::grid::WindowRange;
 use crate::error::Result;
 use crate::function::AggregateCall;
 use crate::message::Batch;
 use crate::operator::time::millis;
-use crate::operator::{Aggregation, BATCH_ROWS, Blueprint, Calendar, Operator, Output};
+use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
 
 /// Emits each row once for each of its windows, followed by that window's three columns.
 ///
@@ -19,7 +19,7 @@ use crate::operator::{Aggregation, BATCH_ROWS, Blueprint, Calendar, Operator, Ou
 #[derive(Clone, Debug)]
 pub(crate) struct AssignWindows {
     pub time: usize,
-    pub grid: Grid,
+    pub grid: WindowGrid,
     pub calendar: Calendar,
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct AssignWindows {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum WindowSource {
     Time(usize),
-    /// The row is already in a window, and this is its end. The grid is [`Grid::FINEST`].
+    /// The row is already in a window, and this is its end. The grid is [`WindowGrid::FINEST`].
     End(usize),
 }
 
@@ -39,29 +39,29 @@ pub(crate) enum WindowSource {
 pub(crate) struct AssignSlices {
     pub keys: usize,
     pub source: WindowSource,
-    pub grid: Grid,
+    pub grid: WindowGrid,
     pub calendar: Calendar,
 }
 
-impl Blueprint for AssignWindows {
+impl OperatorFactory for AssignWindows {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Blueprint for AssignSlices {
+impl OperatorFactory for AssignSlices {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
 }
 
 impl Operator for AssignWindows {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let times = millis(&batch.columns[self.time])?;
         out.dropped(times.null_count(), "with a NULL time");
         let runs = (0..)
             .zip(&times)
-            .filter_map(|(row, time)| Some((row, self.grid.run(self.calendar.wall(time?))?)));
+            .filter_map(|(row, time)| Some((row, self.grid.windows_of(self.calendar.wall(time?))?)));
         let mut copies = runs.flat_map(|(row, run)| {
             (run.first..=run.last).step_by(self.grid.step as usize).map(move |end| (row, end))
         });
@@ -90,8 +90,8 @@ impl AssignSlices {
         moved
     }
 
-    fn run(&self, time: i64) -> Option<Run> {
-        self.grid.run(match self.source {
+    fn run(&self, time: i64) -> Option<WindowRange> {
+        self.grid.windows_of(match self.source {
             WindowSource::Time(_) => self.calendar.wall(time),
             WindowSource::End(_) => time - 1,
         })
@@ -99,14 +99,17 @@ impl AssignSlices {
 }
 
 impl Operator for AssignSlices {
-    fn process(&mut self, _: usize, mut batch: Batch, out: &mut Output) -> Result<()> {
+    fn process(&mut self, _: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let (WindowSource::Time(column) | WindowSource::End(column)) = self.source;
         let times = millis(&batch.columns[column])?;
         out.dropped(times.null_count(), "with a NULL time");
-        let mut runs: Vec<Option<Run>> = times.iter().map(|time| self.run(time?)).collect();
+        let mut runs: Vec<Option<WindowRange>> = times.iter().map(|time| self.run(time?)).collect();
         for (run, &watermark) in runs.iter_mut().zip(batch.watermarks.iter().flatten()) {
             let (Some(run), open_from) = (run, self.calendar.open_from(watermark)) else { continue };
-            *run = self.grid.ending_after(*run, open_from).unwrap_or(Run { first: open_from + 1, ..*run });
+            *run = self
+                .grid
+                .ending_after(*run, open_from)
+                .unwrap_or(WindowRange { first: open_from + 1, ..*run });
         }
         if runs.contains(&None) {
             batch = batch.filter(&BooleanArray::from_iter(runs.iter().map(Option::is_some)))?;

@@ -2,7 +2,7 @@
 
 /// Lengths are milliseconds. A tumbling window is a hopping one whose step is its size.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Grid {
+pub(crate) struct WindowGrid {
     pub step: i64,
     pub size: i64,
     pub offset: i64,
@@ -12,12 +12,12 @@ pub(crate) struct Grid {
 
 /// Consecutive windows, by their ends. Rows with the same run form a slice, which is aggregated once.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Run {
+pub(super) struct WindowRange {
     pub first: i64,
     pub last: i64,
 }
 
-impl Grid {
+impl WindowGrid {
     /// A window for each millisecond, and so one for each end that another window can have.
     pub const FINEST: Self = Self { step: 1, size: 1, offset: 0, cumulates: false };
 
@@ -26,22 +26,22 @@ impl Grid {
     }
 
     /// The windows that hold a time. There are none between hops that are longer than their windows.
-    pub(super) fn run(self, time: i64) -> Option<Run> {
+    pub(super) fn windows_of(self, time: i64) -> Option<WindowRange> {
         let last = self.floor(time, if self.cumulates { self.size } else { self.step }) + self.size;
         if self.overlaps() {
-            self.ending_after(Run { first: i64::MIN, last }, time)
+            self.ending_after(WindowRange { first: i64::MIN, last }, time)
         } else {
-            (last > time).then_some(Run { first: last, last })
+            (last > time).then_some(WindowRange { first: last, last })
         }
     }
 
     /// Those of a run's windows that end after a time.
-    pub(super) fn ending_after(self, run: Run, time: i64) -> Option<Run> {
+    pub(super) fn ending_after(self, run: WindowRange, time: i64) -> Option<WindowRange> {
         if run.first > time {
             return (run.first <= run.last).then_some(run);
         }
         (run.last > time)
-            .then(|| Run { first: run.last - (run.last - time - 1) / self.step * self.step, ..run })
+            .then(|| WindowRange { first: run.last - (run.last - time - 1) / self.step * self.step, ..run })
     }
 
     pub(super) fn start(self, end: i64) -> i64 {

@@ -11,6 +11,6 @@ mod slices;
 mod tests;
 
 pub(crate) use assign::{AssignSlices, AssignWindows, WindowSource};
-pub(crate) use grid::Grid;
+pub(crate) use grid::WindowGrid;
 pub(crate) use session::SessionAggregate;
 pub(crate) use slices::WindowAggregate;

@@ -9,11 +9,11 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::Int64Type;
 
 use crate::error::Result;
-use crate::message::{Batch, DAWN, END};
-use crate::operator::accumulator::{Accumulators, Step};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::accumulator::{Accumulators, GroupUpdate};
 use crate::operator::time::{Timers, lateness, millis};
-use crate::operator::{Aggregation, BATCH_ROWS, Blueprint, Calendar, Operator, Output};
-use crate::state::{Keys, RowCodec, grown, occupied};
+use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
+use crate::state::{KeyInterner, RowCodec, get_or_grow, occupied_bytes};
 
 /// Takes rows, and emits inserts: the keys, the calls' results, and the window's three columns.
 ///
@@ -33,12 +33,12 @@ pub(crate) struct SessionAggregate {
 /// So a session is emitted this many milliseconds after a window with the same end would be.
 const GRACE: i64 = 2;
 
-struct Sessions {
+struct SessionAggregateOperator {
     plan: SessionAggregate,
     codec: RowCodec,
-    keys: Keys,
+    keys: KeyInterner,
     /// For each key, its sessions in order of time.
-    open: Vec<VecDeque<Session>>,
+    open: Vec<VecDeque<SessionWindow>>,
     /// By the sessions' ids.
     accumulators: Accumulators,
     ids: u32,
@@ -51,30 +51,30 @@ struct Sessions {
 }
 
 #[derive(Clone, Copy)]
-struct Session {
+struct SessionWindow {
     start: i64,
     end: i64,
     id: u32,
 }
 
-impl Blueprint for SessionAggregate {
+impl OperatorFactory for SessionAggregate {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        Ok(Box::new(Sessions {
+        Ok(Box::new(SessionAggregateOperator {
             plan: self.clone(),
             codec: RowCodec::new(self.aggregation.keys.clone())?,
-            keys: Keys::default(),
+            keys: KeyInterner::default(),
             open: Vec::new(),
             accumulators: self.aggregation.accumulators()?,
             ids: 0,
             free: Vec::new(),
             timers: Timers::default(),
             due: Vec::new(),
-            watermark: DAWN,
+            watermark: MIN_WATERMARK,
         }))
     }
 }
 
-impl Sessions {
+impl SessionAggregateOperator {
     /// Where a key's sessions are that overlap or touch a stretch of time.
     fn touching(&self, key: u32, start: i64, end: i64) -> Range<usize> {
         let open = &self.open[key as usize];
@@ -86,13 +86,13 @@ impl Sessions {
     /// that must be merged into it.
     fn cover(&mut self, key: &[u8], start: i64, end: i64) -> (u32, Vec<u32>) {
         let (key, _) = self.keys.insert(key);
-        grown(&mut self.open, key, VecDeque::new());
+        get_or_grow(&mut self.open, key, VecDeque::new());
         let touching = self.touching(key, start, end);
         let open = &mut self.open[key as usize];
         if touching.is_empty() {
             let id = self.free.pop().unwrap_or(self.ids);
             self.ids = self.ids.max(id + 1);
-            open.insert(touching.start, Session { start, end, id });
+            open.insert(touching.start, SessionWindow { start, end, id });
             self.wake(key, end);
             return (id, Vec::new());
         }
@@ -104,7 +104,7 @@ impl Sessions {
     }
 
     fn wake(&mut self, key: u32, at: i64) {
-        let due = grown(&mut self.due, key, END);
+        let due = get_or_grow(&mut self.due, key, MAX_WATERMARK);
         if at < *due {
             *due = at;
             self.timers.set(at, key);
@@ -119,7 +119,7 @@ impl Sessions {
     }
 
     /// Takes the steps, which are for ascending rows, and reads no other part of the batch.
-    fn apply(&mut self, batch: &Batch, steps: &mut Vec<Step>) -> Result<()> {
+    fn apply(&mut self, batch: &Batch, steps: &mut Vec<GroupUpdate>) -> Result<()> {
         self.accumulators.resize(self.ids as usize);
         let (Some(&first), Some(&last)) = (steps.first(), steps.last()) else { return Ok(()) };
         let slice = |column: &ArrayRef| column.slice(first.row as usize, (last.row - first.row) as usize + 1);
@@ -134,13 +134,13 @@ impl Sessions {
         self.free.extend(ids);
     }
 
-    fn key_columns(&self, sessions: &[(u32, Session)]) -> Result<Vec<ArrayRef>> {
+    fn key_columns(&self, sessions: &[(u32, SessionWindow)]) -> Result<Vec<ArrayRef>> {
         self.codec.decode(sessions.iter().map(|&(key, _)| self.keys.key(key)))
     }
 }
 
 /// The ids, the starts and the ends.
-fn unzip(sessions: &[(u32, Session)]) -> (Vec<u32>, Vec<i64>, Vec<i64>) {
+fn unzip(sessions: &[(u32, SessionWindow)]) -> (Vec<u32>, Vec<i64>, Vec<i64>) {
     sessions.iter().map(|(_, session)| (session.id, session.start, session.end)).collect()
 }
 
@@ -152,8 +152,8 @@ fn unnest(rows: &ListArray, bounds: &[ArrayRef]) -> Result<Batch> {
     Ok(Batch::new([rows.values().as_struct().columns(), &bounds].concat(), rows.values().len()))
 }
 
-impl Operator for Sessions {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for SessionAggregateOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let SessionAggregate { gap, calendar, time, .. } = self.plan;
         let keys = self.codec.encode(&batch.columns[..self.plan.aggregation.keys.len()])?;
         let times = millis(&batch.columns[time])?;
@@ -173,24 +173,24 @@ impl Operator for Sessions {
             if !absorbed.is_empty() {
                 self.apply(&batch, &mut steps)?;
                 let partials = self.accumulators.partial(&absorbed)?;
-                self.accumulators.merge(&partials, &Step::each(absorbed.iter().map(|_| id), 1))?;
+                self.accumulators.merge(&partials, &GroupUpdate::each(absorbed.iter().map(|_| id), 1))?;
                 self.release(&absorbed);
             }
-            steps.push(Step::change(id, &batch, row));
+            steps.push(GroupUpdate::change(id, &batch, row));
         }
         self.apply(&batch, &mut steps)
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         self.watermark = watermark;
-        let passed = if watermark == END { END } else { watermark.saturating_sub(GRACE) };
+        let passed = if watermark == MAX_WATERMARK { MAX_WATERMARK } else { watermark.saturating_sub(GRACE) };
         let open_from = self.plan.calendar.open_from(passed);
         let mut complete = Vec::new();
         while let Some((at, key)) = self.timers.pop(open_from) {
             if self.due[key as usize] != at {
                 continue;
             }
-            self.due[key as usize] = END;
+            self.due[key as usize] = MAX_WATERMARK;
             let open = &mut self.open[key as usize];
             complete.extend(open.pop_front_if(|session| session.end <= at).map(|session| (key, session)));
             if let Some(end) = open.front().map(|session| session.end) {
@@ -218,8 +218,9 @@ impl Operator for Sessions {
 
     fn state_bytes(&self) -> usize {
         // A key's queue starts with room for four sessions.
-        let sessions = (4 * self.open.len()).max(self.ids as usize) * size_of::<Session>();
-        let keys = self.keys.size() + occupied(&self.open) + occupied(&self.due) + self.timers.size();
+        let sessions = (4 * self.open.len()).max(self.ids as usize) * size_of::<SessionWindow>();
+        let keys =
+            self.keys.size() + occupied_bytes(&self.open) + occupied_bytes(&self.due) + self.timers.size();
         keys + sessions + self.accumulators.size()
     }
 
@@ -238,8 +239,10 @@ impl Operator for Sessions {
         let (keys, rest) = tables[0].columns.split_at(self.plan.aggregation.keys.len());
         let keys = self.codec.encode(keys)?;
         let [starts, ends] = [0, 1].map(|column| rest[column].as_primitive::<Int64Type>().values());
-        let steps =
-            Step::each((0..tables[0].len).map(|row| self.cover(keys.row(row), starts[row], ends[row]).0), 1);
+        let steps = GroupUpdate::each(
+            (0..tables[0].len).map(|row| self.cover(keys.row(row), starts[row], ends[row]).0),
+            1,
+        );
         self.accumulators.resize(self.ids as usize);
         self.accumulators.merge(&rest[2..], &steps)
     }

@@ -9,36 +9,36 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 
-use super::Grid;
-use super::grid::Run;
+use super::WindowGrid;
+use super::grid::WindowRange;
 use crate::error::Result;
-use crate::message::{Batch, DAWN};
-use crate::operator::accumulator::{Accumulators, Step};
+use crate::message::{Batch, MIN_WATERMARK};
+use crate::operator::accumulator::{Accumulators, GroupUpdate};
 use crate::operator::time::lateness;
-use crate::operator::{Aggregation, BATCH_ROWS, Blueprint, Calendar, Operator, Output};
-use crate::state::{Keys, RowCodec, grown, occupied, tree_size};
+use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
+use crate::state::{KeyInterner, RowCodec, get_or_grow, occupied_bytes, tree_size};
 
 /// Takes pre-aggregated [`AssignSlices`](super::AssignSlices), and emits inserts: the keys, the
 /// calls' results, and the window's three columns.
 #[derive(Debug)]
 pub(crate) struct WindowAggregate {
     pub aggregation: Aggregation,
-    pub grid: Grid,
+    pub grid: WindowGrid,
     pub calendar: Calendar,
     /// The key that numbers the grouping sets. A late row is counted in the first alone.
     pub set: Option<usize>,
 }
 
-struct Slicer {
-    grid: Grid,
+struct WindowAggregateOperator {
+    grid: WindowGrid,
     calendar: Calendar,
     set: Option<usize>,
     width: usize,
     codec: RowCodec,
     /// By key and run.
-    slices: Table,
+    slices: SliceTable,
     /// By key alone: every run is the same.
-    totals: Table,
+    totals: SliceTable,
     /// For each total, the number of slices in it.
     members: Vec<u32>,
     /// The slices whose first window is still to come, by its end.
@@ -52,32 +52,32 @@ struct Slicer {
 }
 
 /// Accumulators by a key's bytes, followed by a run's.
-struct Table {
-    keys: Keys,
+struct SliceTable {
+    keys: KeyInterner,
     accumulators: Accumulators,
     scratch: Vec<u8>,
 }
 
-impl Table {
+impl SliceTable {
     fn new(accumulators: Accumulators) -> Self {
-        Self { keys: Keys::default(), accumulators, scratch: Vec::new() }
+        Self { keys: KeyInterner::default(), accumulators, scratch: Vec::new() }
     }
 
-    fn insert(&mut self, key: &[u8], run: Run) -> (u32, bool) {
+    fn insert(&mut self, key: &[u8], run: WindowRange) -> (u32, bool) {
         key.clone_into(&mut self.scratch);
         self.scratch.extend_from_slice([run.first.to_le_bytes(), run.last.to_le_bytes()].as_flattened());
         self.keys.insert(&self.scratch)
     }
 
-    fn get(&self, id: u32) -> (&[u8], Run) {
+    fn get(&self, id: u32) -> (&[u8], WindowRange) {
         let bytes = self.keys.key(id);
         let (key, ends) = bytes.split_at(bytes.len() - 16);
         let [first, last] = [0, 1].map(|index| i64::from_le_bytes(ends.as_chunks().0[index]));
-        (key, Run { first, last })
+        (key, WindowRange { first, last })
     }
 
-    fn merge(&mut self, partials: &[ArrayRef], steps: &[Step]) -> Result<()> {
-        self.accumulators.resize(self.keys.bound());
+    fn merge(&mut self, partials: &[ArrayRef], steps: &[GroupUpdate]) -> Result<()> {
+        self.accumulators.resize(self.keys.id_bound());
         self.accumulators.merge(partials, steps)
     }
 
@@ -91,7 +91,11 @@ impl Table {
     }
 
     /// Rows as the pre-aggregation gives them.
-    fn snapshot(&mut self, codec: &RowCodec, remaining: impl Fn(Run) -> Run) -> Result<Batch> {
+    fn snapshot(
+        &mut self,
+        codec: &RowCodec,
+        remaining: impl Fn(WindowRange) -> WindowRange,
+    ) -> Result<Batch> {
         let mut ids: Vec<u32> = self.keys.ids().collect();
         ids.sort_by_key(|&id| self.get(id).1.first);
         let runs = ids.iter().map(|&id| remaining(self.get(id).1));
@@ -104,28 +108,28 @@ impl Table {
     }
 }
 
-impl Blueprint for WindowAggregate {
+impl OperatorFactory for WindowAggregate {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let Self { aggregation, grid, calendar, set } = self;
         let totals = Aggregation { retracts: aggregation.retracts || !grid.cumulates, ..aggregation.clone() };
-        Ok(Box::new(Slicer {
+        Ok(Box::new(WindowAggregateOperator {
             grid: *grid,
             calendar: *calendar,
             set: *set,
             width: aggregation.keys.len(),
             codec: RowCodec::new(aggregation.keys.clone())?,
-            slices: Table::new(aggregation.accumulators()?),
-            totals: Table::new(totals.accumulators()?),
+            slices: SliceTable::new(aggregation.accumulators()?),
+            totals: SliceTable::new(totals.accumulators()?),
             members: Vec::new(),
             waiting: BTreeMap::new(),
             active: BTreeMap::new(),
-            next: DAWN,
-            watermark: DAWN,
+            next: MIN_WATERMARK,
+            watermark: MIN_WATERMARK,
         }))
     }
 }
 
-impl Slicer {
+impl WindowAggregateOperator {
     fn next_end(&self) -> Option<i64> {
         if self.active.is_empty() { self.waiting.keys().next().copied() } else { Some(self.next) }
     }
@@ -152,15 +156,15 @@ impl Slicer {
         let mut totals = Vec::with_capacity(slices.len());
         for &slice in slices {
             let (key, run) = self.slices.get(slice);
-            let (total, _) = self.totals.insert(key, Run { first: 0, last: 0 });
+            let (total, _) = self.totals.insert(key, WindowRange { first: 0, last: 0 });
             let active = self.active.entry(run.last).or_default();
             if !self.grid.cumulates {
                 active.push((slice, total));
-                *grown(&mut self.members, total, 0) += 1;
+                *get_or_grow(&mut self.members, total, 0) += 1;
             }
             totals.push(total);
         }
-        self.totals.merge(&self.slices.accumulators.partial(slices)?, &Step::each(totals, 1))?;
+        self.totals.merge(&self.slices.accumulators.partial(slices)?, &GroupUpdate::each(totals, 1))?;
         if self.grid.cumulates {
             self.slices.remove(slices);
         }
@@ -172,7 +176,7 @@ impl Slicer {
         let (emptied, shrunk): (Vec<_>, Vec<_>) =
             leaving.iter().partition(|(_, total)| self.members[*total as usize] == 0);
         let (slices, totals): (Vec<u32>, Vec<u32>) = shrunk.into_iter().unzip();
-        self.totals.merge(&self.slices.accumulators.partial(&slices)?, &Step::each(totals, -1))?;
+        self.totals.merge(&self.slices.accumulators.partial(&slices)?, &GroupUpdate::each(totals, -1))?;
         self.totals.remove(&emptied.iter().map(|&(_, total): &(u32, u32)| total).collect::<Vec<_>>());
         self.slices.remove(&leaving.iter().map(|&(slice, _)| slice).collect::<Vec<_>>());
         Ok(())
@@ -192,16 +196,16 @@ impl Slicer {
     }
 }
 
-impl Operator for Slicer {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut Output) -> Result<()> {
+impl Operator for WindowAggregateOperator {
+    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keys = self.codec.encode(&batch.columns[..self.width])?;
         let [firsts, lasts, changes] = [self.width, self.width + 1, batch.columns.len() - 1]
             .map(|column| batch.columns[column].as_primitive::<Int64Type>().values());
         let sets = self.set.map(|column| batch.columns[column].as_primitive::<Int64Type>().values());
-        let open_from = self.calendar.open_from(batch.floor.max(self.watermark));
+        let open_from = self.calendar.open_from(batch.watermark_floor.max(self.watermark));
         let mut steps = Vec::with_capacity(batch.len);
         for row in 0..batch.len {
-            let run = Run { first: firsts[row], last: lasts[row] };
+            let run = WindowRange { first: firsts[row], last: lasts[row] };
             let Some(run) = self.grid.ending_after(run, open_from) else {
                 if sets.is_none_or(|sets| sets[row] == 0) {
                     out.late(changes[row] as u64, lateness(open_from.max(run.first - 1), run.last));
@@ -212,12 +216,12 @@ impl Operator for Slicer {
             if new {
                 self.waiting.entry(run.first).or_default().push(group);
             }
-            steps.push(Step { group, row: row as u32, weight: 1 });
+            steps.push(GroupUpdate { group, row: row as u32, weight: 1 });
         }
         self.slices.merge(&batch.columns[self.width + 2..], &steps)
     }
 
-    fn advance(&mut self, watermark: i64, out: &mut Output) -> Result<i64> {
+    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         self.watermark = watermark;
         let open_from = self.calendar.open_from(watermark);
         let mut rows = Vec::new();
@@ -236,27 +240,29 @@ impl Operator for Slicer {
 
     fn state_bytes(&self) -> usize {
         let schedule = tree_size::<(i64, Vec<u32>)>(self.waiting.len() + self.active.len())
-            + self.slices.keys.bound() * size_of::<(u32, u32)>();
-        self.slices.size() + self.totals.size() + occupied(&self.members) + schedule
+            + self.slices.keys.id_bound() * size_of::<(u32, u32)>();
+        self.slices.size() + self.totals.size() + occupied_bytes(&self.members) + schedule
     }
 
     /// Slices, each with the windows that it has left. A cumulating total stands for the slices in it.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let next = if self.active.is_empty() { DAWN } else { self.next };
+        let next = if self.active.is_empty() { MIN_WATERMARK } else { self.next };
         let mut parts = Vec::new();
         if let Some(&last) = self.active.keys().next().filter(|_| self.grid.cumulates) {
-            parts.push(self.totals.snapshot(&self.codec, |_| Run { first: next, last })?);
+            parts.push(self.totals.snapshot(&self.codec, |_| WindowRange { first: next, last })?);
         }
-        parts.push(self.slices.snapshot(&self.codec, |run| Run { first: run.first.max(next), ..run })?);
+        parts.push(
+            self.slices.snapshot(&self.codec, |run| WindowRange { first: run.first.max(next), ..run })?,
+        );
         Ok(vec![Batch::concat(&parts)?])
     }
 
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        self.process(0, tables.remove(0), &mut Output::default())
+        self.process(0, tables.remove(0), &mut OperatorOutput::default())
     }
 }
 
-fn send(rows: &mut Vec<Batch>, out: &mut Output) -> Result<()> {
+fn send(rows: &mut Vec<Batch>, out: &mut OperatorOutput) -> Result<()> {
     if rows.len() > 1 && rows.iter().all(|batch| batch.len < BATCH_ROWS / 2) {
         *rows = vec![Batch::concat(rows)?];
     }

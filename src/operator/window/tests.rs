@@ -5,11 +5,11 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::*;
-use crate::config::{Value, Zone};
+use crate::config::{ConfigValue, Zone};
 use crate::function::AggregateCall;
-use crate::message::{Batch, Change, DAWN, END};
+use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
 use crate::operator::aggregate::tests::{call, model, modelled, through};
-use crate::operator::harness::{Driver, Row, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
 use crate::operator::{Aggregation, Calendar, PreAggregate};
 use crate::types::Kind;
 
@@ -18,9 +18,9 @@ const TYPES: [DataType; 3] = [Int64, Int64, Int64];
 const UTC: Calendar = Calendar(None);
 
 /// Changes whose times drift forward, with gaps. A retraction has its row's time.
-fn stream(rng: &mut StdRng, retracts: bool, disorder: i64) -> Vec<(Change, Row)> {
+fn stream(rng: &mut StdRng, retracts: bool, disorder: i64) -> Vec<(Change, ModelRow)> {
     let mut log = changelog(rng, &[3, 9], 100, retracts);
-    let (mut now, mut times) = (-40, BTreeMap::<Row, Vec<i64>>::new());
+    let (mut now, mut times) = (-40, BTreeMap::<ModelRow, Vec<i64>>::new());
     for (change, row) in &mut log {
         now += if rng.random_ratio(1, 30) { 1_000_000 } else { rng.random_range(0..3) };
         let times = times.entry(row.clone()).or_default();
@@ -31,7 +31,7 @@ fn stream(rng: &mut StdRng, retracts: bool, disorder: i64) -> Vec<(Change, Row)>
 }
 
 /// The starts and ends of the windows that hold a time, by trying all that are near.
-fn windows(grid: Grid, time: i64) -> impl Iterator<Item = (i64, i64)> {
+fn windows(grid: WindowGrid, time: i64) -> impl Iterator<Item = (i64, i64)> {
     let period = if grid.cumulates { grid.size } else { grid.step };
     let starts = (time - grid.size..=time).filter(move |start| (start - grid.offset) % period == 0);
     let sizes =
@@ -41,14 +41,14 @@ fn windows(grid: Grid, time: i64) -> impl Iterator<Item = (i64, i64)> {
         .filter(move |(_, end)| time < *end)
 }
 
-fn random_grid(rng: &mut StdRng) -> Grid {
+fn random_grid(rng: &mut StdRng) -> WindowGrid {
     let (step, cumulates) = (rng.random_range(1..6), rng.random_ratio(1, 3));
     let size =
         if cumulates || rng.random() { step * rng.random_range(1..5) } else { rng.random_range(1..20) };
-    Grid { step, size, offset: rng.random_range(-7..7), cumulates }
+    WindowGrid { step, size, offset: rng.random_range(-7..7), cumulates }
 }
 
-fn with_bounds(key: Option<i64>, values: Row, start: i64, end: i64) -> Row {
+fn with_bounds(key: Option<i64>, values: ModelRow, start: i64, end: i64) -> ModelRow {
     [vec![key], model(values), vec![Some(start), Some(end), Some(end - 1)]].concat()
 }
 
@@ -59,19 +59,20 @@ fn a_row_counts_in_the_windows_that_its_own_watermark_leaves_open() {
         let log = stream(rng, retracts, if retracts { 0 } else { 12 });
         let delay = rng.random_range(0..6);
         let watermarks: Vec<i64> = log.iter().map(|(_, row)| row[2].unwrap() - delay).collect();
-        let before = |rows: &[i64]| rows.iter().copied().max().unwrap_or(DAWN);
+        let before = |rows: &[i64]| rows.iter().copied().max().unwrap_or(MIN_WATERMARK);
 
         let assign = AssignSlices { keys: 1, source: WindowSource::Time(2), grid, calendar: UTC };
         let aggregation = Aggregation { keys: vec![Int64], calls: modelled(1), retracts };
         let partial = PreAggregate(AssignSlices::by_slice(&aggregation));
         let mut driver =
-            Driver::new(WindowAggregate { aggregation, grid, calendar: UTC, set: None }).keyed_by(&[0]);
+            OperatorHarness::new(WindowAggregate { aggregation, grid, calendar: UTC, set: None })
+                .keyed_by(&[0]);
         let mut done = 0;
         for piece in cut(rng, &log) {
             let own = (done..done + piece.len()).map(|row| before(&watermarks[done..row])).collect();
             for slices in through(&assign, Batch { watermarks: Some(own), ..batch(&TYPES, piece) }).batches {
                 let partials = through(&partial, slices).batches.remove(0);
-                driver.process(0, Batch { floor: before(&watermarks[..done]), ..partials });
+                driver.process(0, Batch { watermark_floor: before(&watermarks[..done]), ..partials });
             }
             done += piece.len();
             if rng.random() {
@@ -79,9 +80,9 @@ fn a_row_counts_in_the_windows_that_its_own_watermark_leaves_open() {
             }
             driver.disturb(rng);
         }
-        driver.advance(END);
+        driver.advance(MAX_WATERMARK);
 
-        let (mut late, mut logs) = (0, BTreeMap::<_, Vec<(Change, Row)>>::new());
+        let (mut late, mut logs) = (0, BTreeMap::<_, Vec<(Change, ModelRow)>>::new());
         for (index, (change, row)) in log.iter().enumerate() {
             let all: Vec<_> = windows(grid, row[2].unwrap()).collect();
             let open: Vec<_> = all.iter().filter(|(_, end)| end - 1 > before(&watermarks[..index])).collect();
@@ -103,19 +104,20 @@ fn a_row_counts_in_the_windows_that_its_own_watermark_leaves_open() {
 fn a_row_is_repeated_for_each_of_its_windows() {
     for_seeds(20, |rng| {
         let (grid, log) = (random_grid(rng), stream(rng, true, 5));
-        let copies = |row: Row| {
+        let copies = |row: ModelRow| {
             windows(grid, row[2].unwrap())
                 .map(move |(start, end)| [&row[..], &[start, end, end - 1].map(Some)].concat())
         };
-        Driver::new(AssignWindows { time: 2, grid, calendar: UTC })
+        OperatorHarness::new(AssignWindows { time: 2, grid, calendar: UTC })
             .process(0, batch(&TYPES, &log))
             .expect_result(fold(&log).into_iter().flat_map(copies).collect());
     });
 }
 
-fn sessions(calls: Vec<AggregateCall>, gap: i64, retracts: bool) -> Driver {
+fn sessions(calls: Vec<AggregateCall>, gap: i64, retracts: bool) -> OperatorHarness {
     let aggregation = Aggregation { keys: vec![Int64], calls, retracts };
-    Driver::new(SessionAggregate { aggregation, time: 2, gap, calendar: UTC, unnests: false }).keyed_by(&[0])
+    OperatorHarness::new(SessionAggregate { aggregation, time: 2, gap, calendar: UTC, unnests: false })
+        .keyed_by(&[0])
 }
 
 #[test]
@@ -127,19 +129,19 @@ fn sessions_merge_whatever_the_order_of_their_rows() {
         let mut done = 0;
         for piece in cut(rng, &log) {
             done += piece.len();
-            let watermark = log[done..].iter().filter_map(|(_, row)| row[2]).min().unwrap_or(END);
+            let watermark = log[done..].iter().filter_map(|(_, row)| row[2]).min().unwrap_or(MAX_WATERMARK);
             driver.process(0, batch(&TYPES, piece)).disturb(rng).advance(watermark);
         }
 
-        let mut rows: Vec<&Row> = log.iter().map(|(_, row)| row).collect();
+        let mut rows: Vec<&ModelRow> = log.iter().map(|(_, row)| row).collect();
         rows.sort_by_key(|row| (row[0], row[2]));
         let left = fold(&log);
-        let session = |rows: &[&Row]| {
-            let values: Row = left.iter().filter(|row| rows.contains(row)).map(|row| row[1]).collect();
+        let session = |rows: &[&ModelRow]| {
+            let values: ModelRow = left.iter().filter(|row| rows.contains(row)).map(|row| row[1]).collect();
             let (start, last) = (rows[0][2]?, rows[rows.len() - 1][2]?);
             (!values.is_empty()).then(|| with_bounds(rows[0][0], values, start, last + gap))
         };
-        let together = |a: &&Row, b: &&Row| a[0] == b[0] && b[2].unwrap() - a[2].unwrap() <= gap;
+        let together = |a: &&ModelRow, b: &&ModelRow| a[0] == b[0] && b[2].unwrap() - a[2].unwrap() <= gap;
         driver.expect_result(rows.chunk_by(together).filter_map(session).collect());
         assert_eq!((driver.late_rows, driver.state_rows()), (0, 0));
     });
@@ -149,7 +151,7 @@ fn sessions_merge_whatever_the_order_of_their_rows() {
 fn a_row_is_late_only_if_its_session_is_complete() {
     let mut sums = sessions(vec![call("SUM", 1, Kind::BigInt, &[])], 10, false);
     assert_eq!(sums.process(0, table(&TYPES, "1 1 0; 1 2 30; 1 4 40")).advance(45), 43);
-    sums.expect("1 1 0 10 9").process(0, table(&TYPES, "1 8 20; 2 1 20; 1 1 NULL")).advance(END);
+    sums.expect("1 1 0 10 9").process(0, table(&TYPES, "1 8 20; 2 1 20; 1 1 NULL")).advance(MAX_WATERMARK);
     sums.expect("1 14 20 50 49");
     assert_eq!((sums.late_rows, sums.lateness, sums.dropped_rows), (1, 17, 1));
 }

@@ -5,14 +5,14 @@ use super::unwindow::unwindow;
 use crate::error::Result;
 use crate::function::{AggregateCall, Expr};
 use crate::operator::{Aggregation, GroupAggregate, PreAggregate};
-use crate::plan::flow::{Flow, Step};
-use crate::plan::identity::State;
+use crate::plan::flow::{Flow, OperatorSpec};
+use crate::plan::identity::StateDescriptor;
 use crate::plan::push_down::merge_projections;
-use crate::plan::{Distribution, Rel, Trace};
+use crate::plan::{ColumnLineage, Distribution, Rel};
 use crate::types::Field;
 
 /// The columns to compute in front of an aggregating operator, which reads nothing but columns.
-pub(super) struct Inputs {
+pub(super) struct AggregateInputs {
     pub exprs: Vec<Expr>,
     /// How many of them, from the first, are the keys.
     pub keys: usize,
@@ -20,7 +20,7 @@ pub(super) struct Inputs {
     pub calls: Vec<AggregateCall>,
 }
 
-impl Inputs {
+impl AggregateInputs {
     pub fn new(input: &Rel, keys: &[usize], calls: &[AggregateCall]) -> Self {
         let exprs = keys.iter().map(|&key| input.column(key)).collect();
         let mut inputs = Self { exprs, keys: keys.len(), calls: Vec::new() };
@@ -80,22 +80,29 @@ impl Inputs {
     }
 
     /// What each call's column means.
-    pub fn traces(&self, flow: &Flow) -> Vec<Trace> {
+    pub fn call_lineages(&self, flow: &Flow) -> Vec<ColumnLineage> {
         let calls = self.results(flow).into_iter().zip(&self.calls);
-        calls.map(|(field, call)| Trace { name: field.name, meaning: flow.lineage.call(call) }).collect()
+        calls
+            .map(|(field, call)| ColumnLineage { name: field.name, meaning: flow.lineage.call(call) })
+            .collect()
     }
 
     /// One table of groups: the keys, some columns of the operator's `own`, and the partials.
-    pub fn groups(&self, flow: &Flow, own: &[&str]) -> State {
+    pub fn groups(&self, flow: &Flow, own: &[&str]) -> StateDescriptor {
         let keys = self.key_columns();
-        let table = [flow.lineage.pick(&keys), Trace::own(own), Trace::own(&["rows"]), self.traces(flow)];
-        State::new([flow.lineage.set(&keys)], [table.concat()])
+        let table = [
+            flow.lineage.pick(&keys),
+            ColumnLineage::internal(own),
+            ColumnLineage::internal(&["rows"]),
+            self.call_lineages(flow),
+        ];
+        StateDescriptor::new([flow.lineage.set(&keys)], [table.concat()])
     }
 
     /// For `EXPLAIN`.
     pub fn describe(&self, flow: &Flow) -> String {
         let mut text = self.results(flow).into_iter().map(|field| field.name).collect::<Vec<_>>().join(", ");
-        text.extend((self.keys > 0).then(|| format!(" BY {}", flow.names(&self.key_columns()))));
+        text.extend((self.keys > 0).then(|| format!(" BY {}", flow.describe_columns(&self.key_columns()))));
         text.extend(flow.updating.then_some(" of updates"));
         text.trim_start().to_owned()
     }
@@ -106,7 +113,7 @@ impl Planner<'_> {
         let flow = if let Some(unwindowed) = unwindow(&rel.inputs[0], keys, calls) {
             self.window_aggregate(unwindowed, keys, calls)?
         } else {
-            let inputs = Inputs::new(&rel.inputs[0], keys, calls);
+            let inputs = AggregateInputs::new(&rel.inputs[0], keys, calls);
             let flow = self.lower(&inputs.of(&rel.inputs[0]))?;
             self.aggregate_in_windows(&flow, &inputs)
                 .unwrap_or_else(|| self.group_aggregate(flow, &inputs, rel))
@@ -114,14 +121,15 @@ impl Planner<'_> {
         Ok(Flow { key: Some((0..keys.len()).collect()), ..flow })
     }
 
-    fn group_aggregate(&mut self, flow: Flow, inputs: &Inputs, rel: &Rel) -> Flow {
+    fn group_aggregate(&mut self, flow: Flow, inputs: &AggregateInputs, rel: &Rel) -> Flow {
         let (aggregation, detail) = (inputs.aggregation(&flow), inputs.describe(&flow));
         let only_final = self.config.batch_mode;
         // Without calls, a group's row never changes.
         let updating = !only_final && (flow.updating || !inputs.calls.is_empty());
         let mut state = inputs.groups(&flow, &[]);
-        let emitted = |call: Trace| Trace { meaning: format!("{} as emitted", call.meaning), ..call };
-        let emitted = inputs.traces(&flow).into_iter().map(emitted);
+        let emitted =
+            |call: ColumnLineage| ColumnLineage { meaning: format!("{} as emitted", call.meaning), ..call };
+        let emitted = inputs.call_lineages(&flow).into_iter().map(emitted);
         state.tables.push(state.tables[0].iter().cloned().chain(emitted).collect());
         let partials = self.pre_aggregate(flow, aggregation.clone(), &detail);
         let merge =
@@ -129,7 +137,7 @@ impl Planner<'_> {
         let detail = if only_final { detail + ", final" } else { detail };
         let flow = self.exchange(
             vec![(partials, inputs.distribution())],
-            Step::new("GroupAggregate", detail, merge),
+            OperatorSpec::new("GroupAggregate", detail, merge),
             state,
         );
         Flow { updating, ..flow.reshape(rel.fields.clone()) }
@@ -137,6 +145,6 @@ impl Planner<'_> {
 
     /// The flow's fields stay the input's, and only the keys among them still hold.
     pub(super) fn pre_aggregate(&mut self, flow: Flow, aggregation: Aggregation, detail: &str) -> Flow {
-        self.chain(flow, Step::new("PreAggregate", detail, PreAggregate(aggregation)))
+        self.chain(flow, OperatorSpec::new("PreAggregate", detail, PreAggregate(aggregation)))
     }
 }

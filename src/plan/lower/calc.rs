@@ -4,10 +4,10 @@ use super::Planner;
 use crate::error::Result;
 use crate::function::Expr;
 use crate::operator::{Calc, Unnest, Values};
-use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::{State, digest};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
+use crate::plan::identity::{StateDescriptor, digest};
 use crate::plan::lineage::Lineage;
-use crate::plan::{Op, Rel, Work};
+use crate::plan::{Rel, RelOp, StageKind};
 use crate::types::{Field, Kind};
 
 /// Whether an expression computes with an instant, or reads one from a local time.
@@ -24,17 +24,19 @@ impl Planner<'_> {
     /// A projection, a filter, or the one on top of the other.
     pub(super) fn select(&mut self, rel: &Rel) -> Result<Flow> {
         let (projections, input) = match &rel.op {
-            Op::Project(exprs) => (vec![exprs.clone()], &rel.inputs[0]),
-            Op::Expand(projections) => (projections.clone(), &rel.inputs[0]),
+            RelOp::Project(exprs) => (vec![exprs.clone()], &rel.inputs[0]),
+            RelOp::Expand(projections) => (projections.clone(), &rel.inputs[0]),
             _ => (vec![rel.columns()], rel),
         };
         let (mut terms, input) = match &input.op {
-            Op::Filter(condition) => (condition.conjuncts(), &input.inputs[0]),
+            RelOp::Filter(condition) => (condition.conjuncts(), &input.inputs[0]),
             _ => (Vec::new(), input),
         };
         let used: Vec<usize> = projections.iter().flatten().flat_map(Expr::columns).collect();
         let ranked = match input.op {
-            Op::Over { .. } => self.top_n(input, &mut terms, &used).map_err(|error| error.at(input.span))?,
+            RelOp::Over { .. } => {
+                self.top_n(input, &mut terms, &used).map_err(|error| error.at(input.span))?
+            }
             _ => None,
         };
         let mut flow = ranked.map_or_else(|| self.lower(input), Ok)?;
@@ -76,7 +78,7 @@ impl Planner<'_> {
             return Flow { fields, ..flow };
         }
 
-        let filter = (!terms.is_empty()).then(|| Expr::all(terms));
+        let filter = (!terms.is_empty()).then(|| Expr::conjunction(terms));
         let list = |exprs: &Vec<Expr>| {
             exprs.iter().map(|expr| expr.display(&flow.fields).to_string()).collect::<Vec<_>>().join(", ")
         };
@@ -89,30 +91,30 @@ impl Planner<'_> {
             |column: usize| (0..).zip(&projections).all(|(n, exprs)| exprs[column].as_i64() == Some(n));
         for (column, role) in flow.roles.iter_mut().enumerate() {
             if let Some(("PROCTIME", _)) = projections[0][column].as_call() {
-                *role = Role::ProcessingTime;
+                *role = ColumnRole::ProcessingTime;
             } else if !single && numbers(column) && flow.fields[column].ty.kind == Kind::BigInt {
-                *role = Role::GroupingSet;
+                *role = ColumnRole::GroupingSet;
             }
         }
-        self.chain(flow, Step::new("Calc", detail.trim_start(), Calc { filter, projections }))
+        self.chain(flow, OperatorSpec::new("Calc", detail.trim_start(), Calc { filter, projections }))
     }
 
     pub(super) fn values(&mut self, rel: &Rel, rows: &[Vec<Expr>]) -> Flow {
         // Its state is that it has emitted these columns.
         let Lineage { rows: meaning, columns, .. } = Lineage::of(rel);
-        let identity = self.identify("Values", &[], State::new([meaning], [columns]));
-        let flow = Flow::new(self.graph.add_stage(Work::Compute, 1, identity), rel.fields.clone());
-        self.chain(flow, Step::new("Values", format!("{} rows", rows.len()), Values(rows.to_vec())))
+        let identity = self.identify("Values", &[], StateDescriptor::new([meaning], [columns]));
+        let flow = Flow::new(self.graph.add_stage(StageKind::Compute, 1, identity), rel.fields.clone());
+        self.chain(flow, OperatorSpec::new("Values", format!("{} rows", rows.len()), Values(rows.to_vec())))
     }
 
     pub(super) fn union(&mut self, rel: &Rel) -> Result<Flow> {
         let mut union = Flow { key: None, order: Vec::new(), ..self.lower(&rel.inputs[0])? };
         for input in &rel.inputs[1..] {
             let flow = self.lower(input)?;
-            union.absorb(&flow);
+            union.merge_origins(&flow);
             union.taps.extend(flow.taps);
             let differing = union.roles.iter_mut().zip(flow.roles).filter(|(ours, theirs)| *ours != theirs);
-            differing.for_each(|(role, _)| *role = Role::Plain);
+            differing.for_each(|(role, _)| *role = ColumnRole::Plain);
         }
         Ok(union)
     }
@@ -126,10 +128,10 @@ impl Planner<'_> {
         consumes: bool,
     ) -> Result<Flow> {
         let mut flow = Flow { key: None, ..self.lower(&rel.inputs[0])? };
-        flow.roles.resize(rel.fields.len(), Role::Plain);
+        flow.roles.resize(rel.fields.len(), ColumnRole::Plain);
         let multiset = matches!(flow.fields[column].ty.kind, Kind::Multiset(_));
         let unnest = Unnest { column, multiset, outer, ordinality, consumes };
-        let step = Step::new("Unnest", flow.names(&[column]), unnest);
+        let step = OperatorSpec::new("Unnest", flow.describe_columns(&[column]), unnest);
         Ok(self.chain(flow, step))
     }
 }

@@ -1,18 +1,18 @@
 //! Reads a join condition: its equal keys, and its bounds on time.
 
 use crate::error::Result;
-use crate::function::{Expr, Functions, common_type};
+use crate::function::{Expr, FunctionRegistry, common_type};
 use crate::types::Kind;
 
 /// A term that equates an expression of each side, in one type and over that side's own columns.
-pub(super) struct Equality {
+pub(super) struct EquiJoinKey {
     pub sides: [Expr; 2],
     pub null_safe: bool,
 }
 
-impl Equality {
+impl EquiJoinKey {
     /// `width` is the number of left columns. A term that reads only one side equals the other's TRUE.
-    pub fn of(term: &Expr, width: usize, functions: &Functions) -> Result<Option<Self>> {
+    pub fn of(term: &Expr, width: usize, functions: &FunctionRegistry) -> Result<Option<Self>> {
         let port = |expr: &Expr| {
             let mut ports = expr.columns().into_iter().map(|column| column >= width);
             ports.next().filter(|&first| ports.all(|port| port == first) && !expr.is_volatile())
@@ -56,14 +56,14 @@ pub(super) fn widened_column(expr: &Expr) -> Option<usize> {
 
 /// What a term says about a right time minus a left time, in milliseconds.
 #[derive(Clone, Copy)]
-pub(super) struct Bound {
+pub(super) struct TimeBound {
     /// A column of each side, by its index in that side.
     pub times: [usize; 2],
     pub least: Option<i64>,
     pub greatest: Option<i64>,
 }
 
-impl Bound {
+impl TimeBound {
     pub fn of(term: &Expr, width: usize) -> Option<Self> {
         let (name, [a, b]) = term.as_call()? else { return None };
         let (a, b) = (shifted_column(a)?, shifted_column(b)?);

@@ -1,26 +1,26 @@
 //! Joins. A condition that bounds time makes a join that can forget its rows.
 
-use super::condition::{Bound, Equality};
-use super::{Planner, Time};
+use super::condition::{EquiJoinKey, TimeBound};
+use super::{Planner, TimeDomain};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::operator::{IntervalJoin, JoinKind, JoinSide, Matching, RegularJoin, RowTime};
-use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::{State, digest_set};
+use crate::operator::{IntervalJoin, JoinKind, JoinSide, JoinSpec, RegularJoin, RowTime};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
+use crate::plan::identity::{StateDescriptor, digest_set};
 use crate::plan::lineage::Lineage;
-use crate::plan::{Distribution, Op, Rel, Trace};
+use crate::plan::{ColumnLineage, Distribution, Rel, RelOp};
 
 /// The two sides of a join, each with its key columns at hand.
-pub(super) struct Sides {
+pub(super) struct JoinInputs {
     pub flows: [Flow; 2],
-    pub matching: Matching,
+    pub matching: JoinSpec,
     /// For `EXPLAIN`.
     pub detail: String,
-    pub state: State,
+    pub state: StateDescriptor,
 }
 
 /// The times of an interval or window join, and how far a right one may be from a left one.
-struct Interval {
+struct JoinInterval {
     times: [RowTime; 2],
     bounds: (i64, i64),
     /// The columns that the clock fills, on processing time.
@@ -50,15 +50,15 @@ impl Planner<'_> {
         for (port, flow) in flows.iter().enumerate().take(1 + usize::from(kind.has_pairs())) {
             // Watermarks say nothing of a padded side, nor of rows that are kept for good.
             let on_time = interval.is_some() && !kind.keeps_unmatched(1 - port);
-            let role = |role: &Role| {
-                if on_time || *role == Role::ProcessingTime { role.clone() } else { Role::Plain }
+            let role = |role: &ColumnRole| {
+                if on_time || *role == ColumnRole::ProcessingTime { role.clone() } else { ColumnRole::Plain }
             };
             roles.extend(flow.roles.iter().map(role));
         }
         let key = flows[0].key.clone().filter(|_| !kind.has_pairs());
         let pads_early = interval.is_none() && !matches!(kind, JoinKind::Inner | JoinKind::Semi);
 
-        let Sides { flows, matching, mut detail, mut state } =
+        let JoinInputs { flows, matching, mut detail, mut state } =
             self.sides(flows, kind, condition, terms, |_| true)?;
         // Every task has the broadcast rows, so none can know that a row of them matches nothing.
         // A retraction must find the task that its row went to, which only a hash assures.
@@ -80,14 +80,14 @@ impl Planner<'_> {
             None => Distribution::Hash(matching.sides[port].keys.clone()),
         });
         let step = match interval {
-            None => Step::new("Join", detail, RegularJoin { matching, ttl: self.config.state_ttl }),
-            Some(Interval { times, bounds, clocked }) => {
+            None => OperatorSpec::new("Join", detail, RegularJoin { matching, ttl: self.config.state_ttl }),
+            Some(JoinInterval { times, bounds, clocked }) => {
                 for (flow, RowTime::Column(time) | RowTime::WindowEnd(time, _)) in flows.iter().zip(times) {
                     state.terms.push(flow.lineage.column(time).to_owned());
                 }
                 state.terms.push(format!("{} {}", bounds.0, bounds.1));
                 let name = if times[0].is_window() { "WindowJoin" } else { "IntervalJoin" };
-                let step = Step::new(name, detail, IntervalJoin { matching, times, bounds });
+                let step = OperatorSpec::new(name, detail, IntervalJoin { matching, times, bounds });
                 clocked
                     .into_iter()
                     .fold(step, |step, columns| Self::clocked(step, columns.map(Some).to_vec()))
@@ -112,8 +112,8 @@ impl Planner<'_> {
         let nullable = values.iter().filter(|value| value.ty.nullable);
         let nulls = nullable.map(|value| self.functions.call("IS NULL", vec![value.clone()]));
         for term in [Ok(equal.clone())].into_iter().chain(nulls) {
-            let condition = Expr::all([&terms[..], &[term?]].concat());
-            let op = Op::Join { kind: JoinKind::Anti, condition, broadcast };
+            let condition = Expr::conjunction([&terms[..], &[term?]].concat());
+            let op = RelOp::Join { kind: JoinKind::Anti, condition, broadcast };
             joins = Rel {
                 op,
                 inputs: vec![joins, rel.inputs[1].clone()],
@@ -131,25 +131,27 @@ impl Planner<'_> {
         kind: JoinKind,
         condition: &Expr,
         terms: Vec<Expr>,
-        mut wanted: impl FnMut(&Equality) -> bool,
-    ) -> Result<Sides> {
+        mut wanted: impl FnMut(&EquiJoinKey) -> bool,
+    ) -> Result<JoinInputs> {
         let fields = [&flows[0].fields[..], &flows[1].fields].concat();
-        let (word, [left, right]) = (format!("{kind:?}").to_uppercase(), flows.each_ref().map(Flow::row));
+        let (word, [left, right]) =
+            (format!("{kind:?}").to_uppercase(), flows.each_ref().map(Flow::describe_row));
         let detail = format!("{left} {word} {right} ON {}", condition.display(&fields));
         let width = flows[0].fields.len();
         let (mut keys, mut residual) = (Vec::new(), Vec::new());
         for term in terms {
-            match Equality::of(&term, width, &self.functions)?.filter(&mut wanted) {
+            match EquiJoinKey::of(&term, width, &self.functions)?.filter(&mut wanted) {
                 Some(equality) => keys.push(equality),
                 None => residual.push(term),
             }
         }
-        let filter = Lineage::beside(flows.iter().map(|flow| &flow.lineage)).terms(&residual);
-        let pair = |key: &Equality| {
+        let filter = Lineage::concat(flows.iter().map(|flow| &flow.lineage)).terms(&residual);
+        let pair = |key: &EquiJoinKey| {
             let [left, right] = [0, 1].map(|port| flows[port].lineage.expr(&key.sides[port]));
             format!("{left} {right} {}", key.null_safe)
         };
-        let mut state = State { filter, ..State::new([word, digest_set(keys.iter().map(pair))], []) };
+        let mut state =
+            StateDescriptor { filter, ..StateDescriptor::new([word, digest_set(keys.iter().map(pair))], []) };
         let mut side = |port: usize, flow: Flow| {
             let width = if port == 0 || kind.has_pairs() { flow.fields.len() } else { 0 };
             let mut exprs = flow.columns();
@@ -160,29 +162,29 @@ impl Planner<'_> {
                 })
             };
             let keys: Vec<usize> = keys.iter().map(|key| place(&key.sides[port])).collect();
-            let trace = |expr: &Expr| Trace {
+            let trace = |expr: &Expr| ColumnLineage {
                 name: expr.display(&flow.fields).to_string(),
                 meaning: flow.lineage.expr(expr),
             };
             let kept = keys.iter().map(|&key| &exprs[key]).chain(&exprs).map(trace);
-            state.tables.push(kept.chain(Trace::own(&["matches"])).collect());
+            state.tables.push(kept.chain(ColumnLineage::internal(&["matches"])).collect());
             let flow = self.project(flow, exprs);
-            (JoinSide { types: flow.types(), keys, width, identity: flow.identity() }, flow)
+            (JoinSide { types: flow.types(), keys, width, retraction_key: flow.retraction_key() }, flow)
         };
         let [left, right] = flows;
         let ((left_side, left), (right_side, right)) = (side(0, left), side(1, right));
         let moved = |column| if column < width { column } else { column - width + left.fields.len() };
-        let residual = (!residual.is_empty()).then(|| Expr::all(residual).remap(moved));
+        let residual = (!residual.is_empty()).then(|| Expr::conjunction(residual).remap(moved));
         let null_safe = keys.iter().map(|key| key.null_safe).collect();
-        let matching = Matching { kind, sides: [left_side, right_side], null_safe, residual };
-        Ok(Sides { flows: [left, right], matching, detail, state })
+        let matching = JoinSpec { kind, sides: [left_side, right_side], null_safe, residual };
+        Ok(JoinInputs { flows: [left, right], matching, detail, state })
     }
 
     /// A join of inserts that equates both bounds of the two sides' windows.
-    fn same_window(&self, flows: &[Flow; 2], terms: &[Expr]) -> Result<Option<Interval>> {
+    fn same_window(&self, flows: &[Flow; 2], terms: &[Expr]) -> Result<Option<JoinInterval>> {
         let mut columns = [Vec::new(), Vec::new()];
         for term in terms {
-            let equality = Equality::of(term, flows[0].fields.len(), &self.functions)?;
+            let equality = EquiJoinKey::of(term, flows[0].fields.len(), &self.functions)?;
             if let Some([Some(left), Some(right)]) =
                 equality.map(|equality| equality.sides.map(|side| side.as_column()))
                 && flows[0].roles[left] == flows[1].roles[right]
@@ -192,26 +194,26 @@ impl Planner<'_> {
             }
         }
         let [left, right] = [0, 1].map(|port| self.window_end(&flows[port], &columns[port], "a window join"));
-        Ok(left?.zip(right?).map(|times| Interval { times: times.into(), bounds: (0, 0), clocked: None }))
+        Ok(left?.zip(right?).map(|times| JoinInterval { times: times.into(), bounds: (0, 0), clocked: None }))
     }
 
     /// Takes out of `terms` those that bound one side's time attribute by the other's, both ways.
-    fn interval(&mut self, flows: &[Flow; 2], terms: &mut Vec<Expr>) -> Result<Option<Interval>> {
+    fn interval(&mut self, flows: &[Flow; 2], terms: &mut Vec<Expr>) -> Result<Option<JoinInterval>> {
         let bound = |term: &Expr| {
-            Bound::of(term, flows[0].fields.len()).filter(|Bound { times: [left, right], .. }| {
+            TimeBound::of(term, flows[0].fields.len()).filter(|TimeBound { times: [left, right], .. }| {
                 let role = &flows[0].roles[*left];
                 role.is_time() && *role == flows[1].roles[*right]
             })
         };
-        let all: Vec<Bound> = terms.iter().filter_map(bound).collect();
-        let closed = all.iter().find_map(|&Bound { times, .. }| {
+        let all: Vec<TimeBound> = terms.iter().filter_map(bound).collect();
+        let closed = all.iter().find_map(|&TimeBound { times, .. }| {
             let same = || all.iter().filter(|bound| bound.times == times);
             Some((times, (same().filter_map(|b| b.least).max()?, same().filter_map(|b| b.greatest).min()?)))
         });
         let Some((times, bounds)) = closed else { return Ok(None) };
         if flows.iter().any(|flow| flow.updating) {
             return match flows[0].roles[times[0]] {
-                Role::EventTime => Ok(None),
+                ColumnRole::EventTime => Ok(None),
                 _ => Err(Error::unsupported("an interval join of updates on processing time")
                     .hint("join on event time, or without a bound on time")),
             };
@@ -219,7 +221,7 @@ impl Planner<'_> {
         terms.retain(|term| bound(term).is_none_or(|bound| bound.times != times));
         self.time(&flows[0], times[0], "an interval join")?;
         let clocked =
-            (self.time(&flows[1], times[1], "an interval join")? == Time::Processing).then_some(times);
-        Ok(Some(Interval { times: times.map(RowTime::Column), bounds, clocked }))
+            (self.time(&flows[1], times[1], "an interval join")? == TimeDomain::Processing).then_some(times);
+        Ok(Some(JoinInterval { times: times.map(RowTime::Column), bounds, clocked }))
     }
 }

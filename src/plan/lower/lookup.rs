@@ -6,34 +6,36 @@ use super::Planner;
 use super::condition::widened_column;
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::operator::{JoinKind, LookupJoin, Recall};
-use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::State;
+use crate::operator::{JoinKind, LookupJoin, LookupReplay};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
+use crate::plan::identity::StateDescriptor;
 use crate::plan::lineage::Lineage;
-use crate::plan::{Distribution, Op, Rel, Trace, explain};
-use crate::table::{self, Retry, Table};
+use crate::plan::{ColumnLineage, Distribution, Rel, RelOp, explain};
+use crate::table::{self, LookupRetry, TableDefinition};
 use crate::types::{Field, Kind};
 
 /// A relation that only filters and projects one table, in terms of that table's columns.
-struct View<'a> {
-    table: &'a Arc<Table>,
+struct LookupView<'a> {
+    table: &'a Arc<TableDefinition>,
     terms: Vec<Expr>,
     columns: Vec<Expr>,
 }
 
-impl<'a> View<'a> {
+impl<'a> LookupView<'a> {
     /// The table's columns are numbered from `first`.
     fn of(rel: &'a Rel, first: usize) -> Result<Self> {
         let inner = || Self::of(&rel.inputs[0], first);
         match &rel.op {
-            Op::Scan { table, columns } => {
+            RelOp::Scan { table, columns } => {
                 let column = |&index: &usize| Expr::column(first + index, table.columns[index].ty.clone());
                 Ok(Self { table, terms: Vec::new(), columns: columns.iter().map(column).collect() })
             }
-            Op::Watermark { .. } | Op::Keyed(_) if rel.fields.len() == rel.inputs[0].fields.len() => inner(),
-            Op::Project(exprs) => inner()
+            RelOp::Watermark { .. } | RelOp::Keyed(_) if rel.fields.len() == rel.inputs[0].fields.len() => {
+                inner()
+            }
+            RelOp::Project(exprs) => inner()
                 .map(|view| Self { columns: exprs.iter().map(|expr| view.inline(expr)).collect(), ..view }),
-            Op::Filter(condition) => inner().map(|mut view| {
+            RelOp::Filter(condition) => inner().map(|mut view| {
                 view.terms.extend(view.inline(condition).conjuncts());
                 view
             }),
@@ -63,21 +65,21 @@ impl Planner<'_> {
         left: Flow,
         kind: JoinKind,
         condition: &Expr,
-        retry: Option<Retry>,
+        retry: Option<LookupRetry>,
     ) -> Result<Flow> {
         let width = left.fields.len();
-        let View { table, mut terms, columns: added } = View::of(&rel.inputs[1], width)?;
+        let LookupView { table, mut terms, columns: added } = LookupView::of(&rel.inputs[1], width)?;
         let both = [left.columns(), added.clone()].concat();
         terms.extend(condition.substitute(&|column, _| both[column].clone()).conjuncts());
         let names = left.fields.iter().cloned().chain(table.columns.iter().map(|column| column.field()));
-        let on = Expr::all(terms.clone()).display(&names.collect::<Vec<_>>()).to_string();
+        let on = Expr::conjunction(terms.clone()).display(&names.collect::<Vec<_>>()).to_string();
 
         let mut keys = Vec::new();
         terms.retain(|term| key(term, width).map(|key| keys.push(key)).is_none());
-        let read = Expr::read_by(terms.iter().chain(&added));
+        let read = Expr::columns_read_by(terms.iter().chain(&added));
         let read: Vec<usize> = read.iter().filter_map(|column| column.checked_sub(width)).collect();
         let asked: Vec<_> = keys.iter().map(|(column, value)| (*column, value.ty.kind.clone())).collect();
-        let lookups = table::lookups(table, &asked, &read, retry, self.config)?;
+        let lookups = table::lookup_factory(table, &asked, &read, retry, self.config)?;
         if keys.is_empty() {
             let message = format!("a lookup join must equate a column of '{}' with a value", table.name);
             return Err(
@@ -92,33 +94,38 @@ impl Planner<'_> {
         let join = LookupJoin {
             table: lookups,
             keys: keys.into_iter().map(|(_, value)| value).collect(),
-            residual: (!terms.is_empty()).then(|| Expr::all(terms).remap(place)),
+            residual: (!terms.is_empty()).then(|| Expr::conjunction(terms).remap(place)),
             added: added.iter().map(|expr| expr.remap(place)).collect(),
             outer: kind == JoinKind::Left,
             updating: left.updating,
         };
-        let (word, identity) = (format!("{kind:?}").to_uppercase(), left.identity());
+        let (word, retraction_key) = (format!("{kind:?}").to_uppercase(), left.retraction_key());
         let fetched = explain::names(&rel.inputs[1].fields);
-        let step = Step::new("LookupJoin", format!("{word} {} [{fetched}] ON {on}", table.name), join);
+        let step =
+            OperatorSpec::new("LookupJoin", format!("{word} {} [{fetched}] ON {on}", table.name), join);
         let mut roles = left.roles.clone();
-        roles.resize(rel.fields.len(), Role::Plain);
+        roles.resize(rel.fields.len(), ColumnRole::Plain);
         let mut flow = self.chain(left, step).reshape(rel.fields.clone());
-        if let Some(identity) = identity {
-            let detail = flow.row();
+        if let Some(retraction_key) = retraction_key {
+            let detail = flow.describe_row();
             flow.fields.push(Field::new("$matches", Kind::Int.not_null()));
-            let recall =
-                Recall { types: flow.types(), identity: identity.clone(), ttl: self.config.state_ttl };
+            let recall = LookupReplay {
+                types: flow.types(),
+                retraction_key: retraction_key.clone(),
+                ttl: self.config.state_ttl,
+            };
             let pairs = Lineage::of(rel);
-            let table = [pairs.behind(&identity), Trace::own(&["matches"])].concat();
-            let state = State {
+            let table =
+                [pairs.with_key_prefix(&retraction_key), ColumnLineage::internal(&["matches"])].concat();
+            let state = StateDescriptor {
                 filter: pairs.filters,
-                row_starts: vec![identity.len()],
+                row_starts: vec![retraction_key.len()],
                 run_length: Some(flow.fields.len() - 1),
-                ..State::new([pairs.rows], [table])
+                ..StateDescriptor::new([pairs.rows], [table])
             };
             flow = self.exchange(
-                vec![(flow, Distribution::Hash(identity))],
-                Step::new("Recall", detail, recall),
+                vec![(flow, Distribution::Hash(retraction_key))],
+                OperatorSpec::new("Recall", detail, recall),
                 state,
             );
         }

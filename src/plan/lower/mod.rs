@@ -19,36 +19,36 @@ mod window;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tables::Tables;
+use tables::SharedScans;
 
-use super::flow::{Flow, Role, Step};
-use super::identity::{State, digest, digest_set};
+use super::flow::{ColumnRole, Flow, OperatorSpec};
+use super::identity::{StateDescriptor, digest, digest_set};
 use super::lineage::Lineage;
 use super::prune::prune;
 use super::push_down::push_down;
-use super::{Distribution, Graph, Identity, Op, Query, Rel, Work};
+use super::{Distribution, JobGraph, Query, Rel, RelOp, StageKind, StateIdentity};
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
-use crate::function::Functions;
-use crate::operator::{Clock, EarlyRetractions, RetractingInput};
+use crate::function::FunctionRegistry;
+use crate::operator::{EarlyRetractions, RetractingInput, WithProcessingTime};
 use crate::table::Printout;
 
 /// How the caller of a `SELECT` wants its rows.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Delivery {
+pub(crate) struct ResultDelivery {
     /// Whether an updating query gives only the rows that remain at its end.
     pub final_rows: bool,
     pub lines: Option<Printout>,
 }
 
 /// Plans the queries of one job, which share whatever they have in common.
-pub(crate) fn plan(queries: &[Query], config: &TableConfig, delivery: &Delivery) -> Result<Graph> {
+pub(crate) fn plan(queries: &[Query], config: &TableConfig, delivery: &ResultDelivery) -> Result<JobGraph> {
     let rels: Vec<Rel> = queries.iter().map(|query| prune(push_down(query.rel.clone()))).collect();
     let mut planner = Planner {
-        graph: Graph::default(),
+        graph: JobGraph::default(),
         config,
-        functions: Functions::new(config.zone),
-        tables: Tables::of(&rels),
+        functions: FunctionRegistry::new(config.zone),
+        tables: SharedScans::of(&rels),
         lowered: Vec::new(),
     };
     for (query, rel) in queries.iter().zip(&rels) {
@@ -62,17 +62,17 @@ pub(crate) fn plan(queries: &[Query], config: &TableConfig, delivery: &Delivery)
 }
 
 struct Planner<'a> {
-    graph: Graph,
+    graph: JobGraph,
     config: &'a TableConfig,
-    functions: Functions,
-    tables: Tables,
+    functions: FunctionRegistry,
+    tables: SharedScans,
     /// A relation that occurs twice is computed once.
     lowered: Vec<(Rel, Flow)>,
 }
 
 /// Which clock drives an operator.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Time {
+enum TimeDomain {
     Event,
     Processing,
 }
@@ -83,22 +83,22 @@ impl Planner<'_> {
             return Ok(flow.clone());
         }
         let flow = match &rel.op {
-            Op::Scan { table, columns } => self.scan(table, columns),
-            Op::Watermark { column, expr } => self.watermark(rel, *column, expr),
-            Op::Keyed(key) => self.keyed(rel, key),
-            Op::Values(rows) => Ok(self.values(rel, rows)),
-            Op::Project(_) | Op::Filter(_) | Op::Expand(_) => self.select(rel),
-            Op::Union => self.union(rel),
-            &Op::Unnest { column, outer, ordinality, consumes } => {
+            RelOp::Scan { table, columns } => self.scan(table, columns),
+            RelOp::Watermark { column, expr } => self.watermark(rel, *column, expr),
+            RelOp::Keyed(key) => self.keyed(rel, key),
+            RelOp::Values(rows) => Ok(self.values(rel, rows)),
+            RelOp::Project(_) | RelOp::Filter(_) | RelOp::Expand(_) => self.select(rel),
+            RelOp::Union => self.union(rel),
+            &RelOp::Unnest { column, outer, ordinality, consumes } => {
                 self.unnest(rel, column, outer, ordinality, consumes)
             }
-            Op::Aggregate { keys, calls } => self.aggregate(rel, keys, calls),
-            Op::Window { time, shape } => self.window(rel, *time, shape),
-            Op::Over { partition, order, frame, calls } => self.over(rel, partition, order, *frame, calls),
-            Op::Match(pattern) => self.pattern(rel, pattern),
-            Op::Sort { order, offset, limit } => self.sort(rel, order, *offset, *limit),
-            Op::Join { kind, condition, broadcast } => self.join(rel, *kind, condition, *broadcast),
-            Op::TemporalJoin { kind, condition, time, retry } => {
+            RelOp::Aggregate { keys, calls } => self.aggregate(rel, keys, calls),
+            RelOp::Window { time, shape } => self.window(rel, *time, shape),
+            RelOp::Over { partition, order, frame, calls } => self.over(rel, partition, order, *frame, calls),
+            RelOp::Match(pattern) => self.pattern(rel, pattern),
+            RelOp::Sort { order, offset, limit } => self.sort(rel, order, *offset, *limit),
+            RelOp::Join { kind, condition, broadcast } => self.join(rel, *kind, condition, *broadcast),
+            RelOp::TemporalJoin { kind, condition, time, retry } => {
                 self.temporal_join(rel, *kind, condition, *time, *retry)
             }
         };
@@ -114,20 +114,26 @@ impl Planner<'_> {
 
     /// Runs an operator where the rows already are. Right after a scan that is in any order, so
     /// it must keep no state, unless it follows an operator of its own behind [`Self::exchange`].
-    fn chain(&mut self, flow: Flow, step: Step) -> Flow {
+    fn chain(&mut self, flow: Flow, step: OperatorSpec) -> Flow {
         self.graph.chain(flow, step)
     }
 
     /// Runs an operator in a new stage, with each of `inputs` on the port of its position.
     ///
     /// The flow that it returns still describes the first input, and updates if any input does.
-    fn exchange(&mut self, inputs: Vec<(Flow, Distribution)>, step: Step, mut state: State) -> Flow {
+    fn exchange(
+        &mut self,
+        inputs: Vec<(Flow, Distribution)>,
+        step: OperatorSpec,
+        mut state: StateDescriptor,
+    ) -> Flow {
         let step = self.keeping_early_retractions(&inputs, step, &mut state);
         // A join's condition decides which pairs it retracts.
         let pairs_update = inputs.len() > 1 && inputs.iter().any(|(flow, _)| flow.updating);
         let filter = pairs_update.then(|| state.filter.clone());
         let identity = self.identify(step.name, &Vec::from_iter(inputs.iter().map(|(flow, _)| flow)), state);
-        let mut flow = self.graph.gather(inputs, Work::Compute, self.config.parallelism, identity);
+        let mut flow =
+            self.graph.add_exchange_stage(inputs, StageKind::Compute, self.config.parallelism, identity);
         flow.update_filters.extend(filter);
         self.graph.chain(flow, step)
     }
@@ -136,9 +142,9 @@ impl Planner<'_> {
     fn keeping_early_retractions(
         &self,
         inputs: &[(Flow, Distribution)],
-        step: Step,
-        state: &mut State,
-    ) -> Step {
+        step: OperatorSpec,
+        state: &mut StateDescriptor,
+    ) -> OperatorSpec {
         let is_change_stream = |&scan: &usize| self.graph.scans[scan].source.is_change_stream();
         let may_be_early =
             inputs.iter().any(|(flow, _)| flow.updating && flow.scans.iter().any(is_change_stream));
@@ -151,26 +157,31 @@ impl Planner<'_> {
             let row = &state.tables[port][state.row_starts[port]..][..flow.fields.len()];
             let table = key.iter().map(|&column| &row[column]).chain(row).cloned().collect();
             state.tables.push(table);
-            let identity = match state.run_length {
+            let retraction_key = match state.run_length {
                 // The lookup has not filled in the retraction's other columns.
                 Some(_) => key.clone(),
-                None => flow.identity().unwrap_or_default(),
+                None => flow.retraction_key().unwrap_or_default(),
             };
-            ports.push(RetractingInput { types: flow.types(), key, identity, run_length: state.run_length });
+            ports.push(RetractingInput {
+                types: flow.types(),
+                key,
+                retraction_key,
+                run_length: state.run_length,
+            });
         }
-        let keeper = EarlyRetractions { inner: step.blueprint, inputs: ports, ttl: self.config.state_ttl };
-        Step { blueprint: Arc::new(keeper), ..step }
+        let keeper = EarlyRetractions { inner: step.factory, inputs: ports, ttl: self.config.state_ttl };
+        OperatorSpec { factory: Arc::new(keeper), ..step }
     }
 
-    fn identify(&self, operator: &str, inputs: &[&Flow], state: State) -> Identity {
-        let State { terms, tables, filter, of_sink, .. } = state;
+    fn identify(&self, operator: &str, inputs: &[&Flow], state: StateDescriptor) -> StateIdentity {
+        let StateDescriptor { terms, tables, filter, of_sink, .. } = state;
         let kind = format!("{operator} {}", self.config.batch_mode);
         let rows = inputs.iter().map(|flow| format!("{} {}", flow.lineage.rows, flow.updating));
         let scans = inputs.iter().flat_map(|flow| &flow.scans);
-        Identity {
+        StateIdentity {
             meaning: digest([kind].into_iter().chain(rows).chain(terms)),
             filters: digest(inputs.iter().map(|flow| &flow.lineage.filters).chain([&filter])),
-            options: digest(scans.map(|&scan| &self.graph.reading(scan).identity.options)),
+            options: digest(scans.map(|&scan| &self.graph.read_stage(scan).identity.options)),
             sinks: Default::default(),
             tables,
             retracts: inputs.iter().any(|flow| flow.updating),
@@ -181,14 +192,14 @@ impl Planner<'_> {
     }
 
     /// Checks that `what` can wait on a column. In batch mode any timestamp will do.
-    fn time(&mut self, flow: &Flow, column: usize, what: &str) -> Result<Time> {
+    fn time(&mut self, flow: &Flow, column: usize, what: &str) -> Result<TimeDomain> {
         let field = &flow.fields[column];
         match flow.roles[column] {
-            Role::ProcessingTime => Ok(Time::Processing),
-            _ if self.config.batch_mode && field.ty.kind.is_timestamp() => Ok(Time::Event),
-            Role::EventTime => {
+            ColumnRole::ProcessingTime => Ok(TimeDomain::Processing),
+            _ if self.config.batch_mode && field.ty.kind.is_timestamp() => Ok(TimeDomain::Event),
+            ColumnRole::EventTime => {
                 flow.scans.iter().for_each(|&scan| self.graph.scans[scan].aligned = true);
-                Ok(Time::Event)
+                Ok(TimeDomain::Event)
             }
             _ => {
                 Err(Error::invalid(format!("{what} needs a time attribute, and '{}' is not one", field.name))
@@ -202,8 +213,8 @@ impl Planner<'_> {
 
     /// Puts an operator on processing time: the clock fills each port's time column, where there is
     /// one, and is its watermark. The operator must be the first of its stage.
-    fn clocked(step: Step, columns: Vec<Option<usize>>) -> Step {
-        Step { blueprint: Arc::new(Clock { inner: step.blueprint, columns }), ..step }
+    fn clocked(step: OperatorSpec, columns: Vec<Option<usize>>) -> OperatorSpec {
+        OperatorSpec { factory: Arc::new(WithProcessingTime { inner: step.factory, columns }), ..step }
     }
 
     /// The flow as inserts only, which `what` needs. Batch mode can wait for the final rows.

@@ -1,19 +1,19 @@
 //! `OVER`, where it is no Top-N.
 
-use super::aggregate::Inputs;
-use super::{Planner, Time};
+use super::aggregate::AggregateInputs;
+use super::{Planner, TimeDomain};
 use crate::error::{Error, Result};
 use crate::function::AggregateCall;
-use crate::operator::{Frame, Over, SortKey, UpdatingOver};
-use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::State;
-use crate::plan::{Rel, Trace};
+use crate::operator::{Frame, OverAggregate, SortKey, UpdatingOver};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
+use crate::plan::identity::StateDescriptor;
+use crate::plan::{ColumnLineage, Rel};
 
 /// When a row's results are known.
 #[derive(Clone, Copy, PartialEq)]
-enum Pace {
+enum OverMode {
     /// When its time has passed.
-    Timed(Time),
+    Timed(TimeDomain),
     /// Never for certain, so they are updated.
     Revised,
     AtEnd,
@@ -29,7 +29,7 @@ impl Planner<'_> {
         calls: &[AggregateCall],
     ) -> Result<Flow> {
         let input = &rel.inputs[0];
-        let mut inputs = Inputs::new(input, partition, calls);
+        let mut inputs = AggregateInputs::new(input, partition, calls);
         let (keys, arguments, calls) = (inputs.keys, inputs.exprs.len(), inputs.calls.clone());
         let passed: Vec<usize> =
             (0..input.fields.len()).map(|index| inputs.add(input.column(index))).collect();
@@ -39,40 +39,44 @@ impl Planner<'_> {
         let flow = self.lower(&inputs.of(input))?;
         let pace = self.pace(&flow, &order, frame, &calls)?;
         // Rows that arrive in one millisecond are no peers.
-        frame.rows |= pace == Pace::Timed(Time::Processing) && frame.preceding.is_none();
+        frame.rows |= pace == OverMode::Timed(TimeDomain::Processing) && frame.preceding.is_none();
         let flow =
-            if pace == Pace::Revised { flow } else { self.append_only(flow, "OVER in order of time")? };
+            if pace == OverMode::Revised { flow } else { self.append_only(flow, "OVER in order of time")? };
 
         let fields = [flow.fields.clone(), inputs.results(&flow)].concat();
         let time = order.first().map(|key| key.column);
         let mut detail = format!(
             "{}{} {} of {}",
             inputs.describe(&flow),
-            flow.arrangement(&[], &order),
+            flow.describe_partition_and_order(&[], &order),
             spell(frame),
-            flow.row()
+            flow.describe_row()
         );
-        detail.extend((pace == Pace::AtEnd).then_some(", final"));
-        let expires = pace != Pace::AtEnd && (frame.rows || frame.preceding.is_none());
-        let (streams, ttl) = (matches!(pace, Pace::Timed(_)), self.config.state_ttl.filter(|_| expires));
-        let over = Over { types: flow.types(), keys, arguments, order, frame, calls, streams, ttl };
+        detail.extend((pace == OverMode::AtEnd).then_some(", final"));
+        let expires = pace != OverMode::AtEnd && (frame.rows || frame.preceding.is_none());
+        let (streams, ttl) = (matches!(pace, OverMode::Timed(_)), self.config.state_ttl.filter(|_| expires));
+        let over = OverAggregate { types: flow.types(), keys, arguments, order, frame, calls, streams, ttl };
         let state = state(&over, pace, &inputs, &flow);
         let step = match pace {
-            Pace::Revised => {
-                Step::new("UpdatingOver", detail, UpdatingOver { over, identity: flow.identity() })
+            OverMode::Revised => OperatorSpec::new(
+                "UpdatingOver",
+                detail,
+                UpdatingOver { over, retraction_key: flow.retraction_key() },
+            ),
+            OverMode::Timed(TimeDomain::Processing) => {
+                Self::clocked(OperatorSpec::new("Over", detail, over), vec![time])
             }
-            Pace::Timed(Time::Processing) => Self::clocked(Step::new("Over", detail, over), vec![time]),
-            _ => Step::new("Over", detail, over),
+            _ => OperatorSpec::new("Over", detail, over),
         };
 
         let columns: Vec<usize> = passed.into_iter().chain(flow.fields.len()..fields.len()).collect();
         let flow = self.exchange(vec![(flow, inputs.distribution())], step, state);
-        let mut flow = Flow { fields, order: Vec::new(), updating: pace == Pace::Revised, ..flow };
-        if pace != Pace::Timed(Time::Event) {
+        let mut flow = Flow { fields, order: Vec::new(), updating: pace == OverMode::Revised, ..flow };
+        if pace != OverMode::Timed(TimeDomain::Event) {
             // The rows no longer keep step with their watermark.
-            flow.leave_event_time();
+            flow.clear_event_time();
         }
-        flow.roles.resize(flow.fields.len(), Role::Plain);
+        flow.roles.resize(flow.fields.len(), ColumnRole::Plain);
         Ok(self.pick(flow, columns))
     }
 
@@ -82,9 +86,9 @@ impl Planner<'_> {
         order: &[SortKey],
         frame: Frame,
         calls: &[AggregateCall],
-    ) -> Result<Pace> {
+    ) -> Result<OverMode> {
         if self.config.batch_mode {
-            return Ok(Pace::AtEnd);
+            return Ok(OverMode::AtEnd);
         }
         let refuse = |what: &str| {
             Err(Error::unsupported(format!("on a stream, {what}"))
@@ -105,23 +109,30 @@ impl Planner<'_> {
         {
             refuse(&format!("{} with a bounded frame", call.name))
         } else if frame.preceding.is_none() && !flow.roles[first.column].is_time() {
-            Ok(Pace::Revised)
+            Ok(OverMode::Revised)
         } else {
-            self.time(flow, first.column, "OVER with a bounded frame").map(Pace::Timed)
+            self.time(flow, first.column, "OVER with a bounded frame").map(OverMode::Timed)
         }
     }
 }
 
-fn state(over: &Over, pace: Pace, inputs: &Inputs, flow: &Flow) -> State {
-    let (rows, calls) = (flow.lineage.columns.clone(), inputs.traces(flow));
+fn state(over: &OverAggregate, pace: OverMode, inputs: &AggregateInputs, flow: &Flow) -> StateDescriptor {
+    let (rows, calls) = (flow.lineage.columns.clone(), inputs.call_lineages(flow));
     let frames = flow.lineage.frames(&inputs.key_columns(), &over.order, over.frame);
-    if pace == Pace::Revised {
-        return State { row_starts: vec![0], ..State::new([frames], [[rows, calls].concat()]) };
+    if pace == OverMode::Revised {
+        return StateDescriptor {
+            row_starts: vec![0],
+            ..StateDescriptor::new([frames], [[rows, calls].concat()])
+        };
     }
     let partials = calls.into_iter().zip(&over.calls).filter(|(_, call)| over.accumulates(call));
-    let mut partitions = [&rows[..over.keys], &Trace::own(&["count", "peers", "emitted", "rows"])].concat();
+    let mut partitions =
+        [&rows[..over.keys], &ColumnLineage::internal(&["count", "peers", "emitted", "rows"])].concat();
     partitions.extend(partials.map(|(trace, _)| trace));
-    State::new([frames], [partitions, [rows.clone(), Trace::own(&["position"])].concat(), rows])
+    StateDescriptor::new(
+        [frames],
+        [partitions, [rows.clone(), ColumnLineage::internal(&["position"])].concat(), rows],
+    )
 }
 
 fn spell(Frame { rows, preceding, following }: Frame) -> String {

@@ -3,20 +3,20 @@
 use std::ops::RangeInclusive;
 
 use super::condition::{mirrored, range};
-use super::{Planner, Time};
+use super::{Planner, TimeDomain};
 use crate::error::Result;
 use crate::function::Expr;
-use crate::operator::{Numbering, Rank, Release, RowTime};
-use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::State;
-use crate::plan::{Distribution, Op, Rel, SortKey};
+use crate::operator::{EmitMode, Rank, RankFunction, RowTime};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
+use crate::plan::identity::StateDescriptor;
+use crate::plan::{Distribution, Rel, RelOp, SortKey};
 use crate::types::{Field, Kind};
 
 /// The rows of some ranks in each partition.
 pub(super) struct Ranking {
     pub partition: Vec<usize>,
     pub order: Vec<SortKey>,
-    pub numbering: Numbering,
+    pub numbering: RankFunction,
     pub ranks: RangeInclusive<u64>,
 }
 
@@ -24,12 +24,12 @@ impl Ranking {
     /// Reads an `Over` that only ranks, if `terms` set an end to its ranks, and takes out the terms
     /// that it has made exact use of.
     pub fn of(over: &Rel, terms: &mut Vec<Expr>) -> Option<Self> {
-        let Op::Over { partition, order, calls, .. } = &over.op else { return None };
+        let RelOp::Over { partition, order, calls, .. } = &over.op else { return None };
         let [call] = &calls[..] else { return None };
         let numbering = match call.name.as_str() {
-            "ROW_NUMBER" => Numbering::RowNumber,
-            "RANK" => Numbering::Rank,
-            "DENSE_RANK" => Numbering::DenseRank,
+            "ROW_NUMBER" => RankFunction::RowNumber,
+            "RANK" => RankFunction::Rank,
+            "DENSE_RANK" => RankFunction::DenseRank,
             _ => return None,
         };
         let is_rank = |expr: &Expr| expr.as_column() == Some(over.fields.len() - 1);
@@ -62,7 +62,7 @@ impl Ranking {
     /// The one rank that it has, if no two rows of a partition can share it.
     fn only_rank(&self) -> Option<u64> {
         Some(*self.ranks.start())
-            .filter(|rank| rank == self.ranks.end() && self.numbering == Numbering::RowNumber)
+            .filter(|rank| rank == self.ranks.end() && self.numbering == RankFunction::RowNumber)
     }
 
     /// The one sort key by which it keeps the first row of each partition.
@@ -105,65 +105,66 @@ impl Planner<'_> {
         let Ranking { partition, numbering, ranks, .. } = ranking;
         let deduplicates = ranking.deduplicates(&flow);
         let (name, release) = match (self.window_end(&flow, partition, "a window Top-N")?, deduplicates) {
-            _ if self.config.batch_mode => ("Rank", Release::Final(None)),
-            (Some(end), _) => ("WindowRank", Release::Final(Some(end))),
+            _ if self.config.batch_mode => ("Rank", EmitMode::Final(None)),
+            (Some(end), _) => ("WindowRank", EmitMode::Final(Some(end))),
             (None, Some(SortKey { column, options })) if !options.descending => {
-                let on_event_time = self.time(&flow, column, "deduplication")? == Time::Event;
-                ("Deduplicate", Release::First(on_event_time.then_some(RowTime::Column(column))))
+                let on_event_time = self.time(&flow, column, "deduplication")? == TimeDomain::Event;
+                ("Deduplicate", EmitMode::First(on_event_time.then_some(RowTime::Column(column))))
             }
-            (None, Some(_)) => ("Deduplicate", Release::Changes),
-            (None, None) => ("Rank", Release::Changes),
+            (None, Some(_)) => ("Deduplicate", EmitMode::Changes),
+            (None, None) => ("Rank", EmitMode::Changes),
         };
         // Processing time is the order of arrival, which leaves no ties for a later key.
         let mut order = ranking.order.clone();
-        let arrival = order.iter().position(|key| flow.roles[key.column] == Role::ProcessingTime);
+        let arrival = order.iter().position(|key| flow.roles[key.column] == ColumnRole::ProcessingTime);
         // A window has made its input's event time a plain column, but still keeps the last of equals.
         let by_time = |key: &SortKey| name == "WindowRank" && flow.fields[key.column].ty.kind.is_timestamp();
         let in_window = ranking.only_key().filter(by_time);
         let tiebreak = arrival.map(|index| order.split_off(index)[0]).or(deduplicates).or(in_window);
         let rank = Rank {
             types: flow.types(),
-            identity: flow.identity(),
+            retraction_key: flow.retraction_key(),
             partition: partition.clone(),
             order,
             newest_first: tiebreak.is_some_and(|key| key.options.descending),
-            numbering: if arrival.is_some() { Numbering::RowNumber } else { *numbering },
+            numbering: if arrival.is_some() { RankFunction::RowNumber } else { *numbering },
             ranks: ranks.clone(),
             numbered,
-            release,
-            ttl: self.config.state_ttl.filter(|_| !matches!(release, Release::Final(_))),
+            emit_mode: release,
+            ttl: self.config.state_ttl.filter(|_| !matches!(release, EmitMode::Final(_))),
         };
         let function = match numbering {
-            Numbering::RowNumber => "ROW_NUMBER",
-            Numbering::Rank => "RANK",
-            Numbering::DenseRank => "DENSE_RANK",
+            RankFunction::RowNumber => "ROW_NUMBER",
+            RankFunction::Rank => "RANK",
+            RankFunction::DenseRank => "DENSE_RANK",
         };
-        let (row, arrangement) = (flow.row(), flow.arrangement(partition, &ranking.order));
+        let (row, arrangement) =
+            (flow.describe_row(), flow.describe_partition_and_order(partition, &ranking.order));
         let mut detail = format!("{function} {} to {} of {row}{arrangement}", ranks.start(), ranks.end());
         detail.extend(numbered.then_some(", numbered"));
         detail.extend(self.config.batch_mode.then_some(", final"));
         detail += &self.windows_among(&flow, partition);
-        let mut state = State::keyed(&flow.lineage, partition);
+        let mut state = StateDescriptor::keyed(&flow.lineage, partition);
         state.terms.push(format!("{function} {} {}", ranks.start(), ranks.end()));
         state.terms.extend([flow.lineage.order(&ranking.order), self.windows_among(&flow, partition)]);
         state.tables.push(flow.lineage.pick(partition));
 
         let mut flow = self.exchange(
             vec![(flow, Distribution::Hash(partition.clone()))],
-            Step::new(name, detail, rank),
+            OperatorSpec::new(name, detail, rank),
             state,
         );
-        (flow.updating, flow.order) = (matches!(release, Release::Changes), Vec::new());
+        (flow.updating, flow.order) = (matches!(release, EmitMode::Changes), Vec::new());
         if name == "Rank" && flow.updating {
             // A row may enter the result long after its time.
-            flow.leave_event_time();
+            flow.clear_event_time();
         }
-        if ranking.only_rank().is_some() || numbered && *numbering == Numbering::RowNumber {
+        if ranking.only_rank().is_some() || numbered && *numbering == RankFunction::RowNumber {
             flow.key = Some(partition.iter().copied().chain(numbered.then_some(flow.fields.len())).collect());
         }
         if numbered {
             flow.fields.push(Field::new("rank", Kind::BigInt.not_null()));
-            flow.roles.push(Role::Plain);
+            flow.roles.push(ColumnRole::Plain);
         }
         Ok(flow)
     }

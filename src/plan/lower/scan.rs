@@ -8,30 +8,32 @@ use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
 use crate::function::Expr;
 use crate::message::change_event;
-use crate::metrics::Timing;
-use crate::operator::{ApplyByKey, Normalize, RowWatermark, Watermark};
-use crate::plan::flow::{Flow, Role, Step};
-use crate::plan::identity::{State, event_filters};
+use crate::metrics::WatermarkedTable;
+use crate::operator::{ApplyByKey, AssignWatermarks, Normalize, RowWatermark};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
+use crate::plan::identity::{StateDescriptor, event_filters};
 use crate::plan::lineage::Lineage;
-use crate::plan::{Distribution, Identity, Op, Rel, Scan, Trace, Work};
-use crate::table::{Column, Origin, Sink, Source, Table};
+use crate::plan::{ColumnLineage, Distribution, Rel, RelOp, StageKind, StateIdentity, TableScan};
+use crate::table::{ColumnDefinition, ColumnOrigin, TableDefinition, TableSink, TableSource};
 
 impl Planner<'_> {
-    pub(super) fn scan(&mut self, table: &Arc<Table>, columns: &[usize]) -> Result<Flow> {
+    pub(super) fn scan(&mut self, table: &Arc<TableDefinition>, columns: &[usize]) -> Result<Flow> {
         let flow = self.tables.entry(table).flow.take().map_or_else(|| self.decode(table), Ok)?;
         let shared = self.tables.entry(table);
         shared.flow = Some(flow.clone());
         let decoded: Vec<usize> = shared.columns.iter().copied().collect();
-        let pick = |&column: &usize| Expr::column(column, table.columns[column].ty.clone()).among(&decoded);
+        let pick =
+            |&column: &usize| Expr::column(column, table.columns[column].ty.clone()).remap_to_kept(&decoded);
         Ok(self.project(flow, columns.iter().map(pick).collect()))
     }
 
-    fn decode(&mut self, table: &Arc<Table>) -> Result<Flow> {
+    fn decode(&mut self, table: &Arc<TableDefinition>) -> Result<Flow> {
         let (config, columns) = (self.config, &mut self.tables.entry(table).columns);
-        let open =
-            |columns: &BTreeSet<usize>| Source::new(table, &Vec::from_iter(columns.iter().copied()), config);
+        let open = |columns: &BTreeSet<usize>| {
+            TableSource::new(table, &Vec::from_iter(columns.iter().copied()), config)
+        };
         let mut source = open(columns)?;
-        if source.letters_are_rows() {
+        if source.dead_letters_are_rows() {
             columns.extend(table.physical());
             source = open(columns)?;
         }
@@ -39,12 +41,12 @@ impl Planner<'_> {
             return Err(Error::invalid(format!("batch mode cannot read '{}', which never ends", table.name))
                 .hint("bound the table, or SET 'execution.runtime-mode' = 'streaming'"));
         }
-        let (scan, identity) = (self.graph.scans.len(), Identity::of_source(table));
+        let (scan, identity) = (self.graph.scans.len(), StateIdentity::of_source(table));
         let tap = if source.shuffle == ScanShuffle::Forward {
-            self.graph.add_stage(Work::Decode(scan), source.readers, identity)
+            self.graph.add_stage(StageKind::Decode(scan), source.readers, identity)
         } else {
-            self.graph.add_stage(Work::Read(scan), source.readers, identity.clone());
-            self.graph.add_stage(Work::Decode(scan), source.decoders, identity)
+            self.graph.add_stage(StageKind::Read(scan), source.readers, identity.clone());
+            self.graph.add_stage(StageKind::Decode(scan), source.decoders, identity)
         };
         let fields: Vec<_> = columns.iter().map(|&column| table.columns[column].field()).collect();
         let decoded: Vec<usize> = columns.iter().copied().collect();
@@ -52,21 +54,21 @@ impl Planner<'_> {
             Flow { updating: source.updating, scans: vec![scan], ..Flow::new(tap, fields.clone()) };
         flow.update_filters.extend(source.updating.then(|| event_filters(table)));
         if let Some(letters) = &source.dead_letters {
-            let sink = Sink::new(letters, None, source.bounded, false, config)?;
+            let sink = TableSink::new(letters, None, source.bounded, false, config)?;
             let encode =
-                Step { name: "Encode", detail: letters.name.clone(), blueprint: sink.encoder.clone() };
-            let flow =
-                self.chain(Flow::new(tap, letters.columns.iter().map(Column::field).collect()), encode);
-            self.graph.stages[tap.stage].nodes[0].aside = true;
-            let write = Work::Write(letters.name.clone(), sink);
-            self.graph.gather(
+                OperatorSpec { name: "Encode", detail: letters.name.clone(), factory: sink.encoder.clone() };
+            let flow = self
+                .chain(Flow::new(tap, letters.columns.iter().map(ColumnDefinition::field).collect()), encode);
+            self.graph.stages[tap.stage].nodes[0].takes_dead_letters = true;
+            let write = StageKind::Write(letters.name.clone(), sink);
+            self.graph.add_exchange_stage(
                 vec![(flow, Distribution::SINGLE)],
                 write,
                 1,
-                Identity::of_destination(letters),
+                StateIdentity::of_destination(letters),
             );
         }
-        self.graph.scans.push(Scan {
+        self.graph.scans.push(TableScan {
             table: table.name.clone(),
             fields,
             source,
@@ -78,7 +80,7 @@ impl Planner<'_> {
 
     /// Completes the events of a change stream with a primary key, before any column is computed from
     /// them. `decoded` are the flow's columns, by their index in the table.
-    fn apply_by_key(&mut self, flow: Flow, table: &Arc<Table>, decoded: &[usize]) -> Flow {
+    fn apply_by_key(&mut self, flow: Flow, table: &Arc<TableDefinition>, decoded: &[usize]) -> Flow {
         let among = |columns: &[usize]| -> Vec<usize> {
             columns.iter().map(|&column| decoded.partition_point(|&other| other < column)).collect()
         };
@@ -96,22 +98,26 @@ impl Planner<'_> {
             repeats: self.config.cdc_duplicates,
             ttl: self.config.state_ttl,
         };
-        let step = Step::new("ApplyByKey", flow.row() + &flow.arrangement(&key, &[]), apply);
-        let op = Op::Scan { table: table.clone(), columns: decoded.to_vec() };
+        let step = OperatorSpec::new(
+            "ApplyByKey",
+            flow.describe_row() + &flow.describe_partition_and_order(&key, &[]),
+            apply,
+        );
+        let op = RelOp::Scan { table: table.clone(), columns: decoded.to_vec() };
         let lineage = Lineage::of(&Rel { op, inputs: Vec::new(), fields: fields.clone(), span: table.span });
         let tables = [
-            [lineage.pick(&key), Trace::own(ApplyByKey::KEY_COLUMNS)].concat(),
-            [lineage.columns.clone(), Trace::own(ApplyByKey::ROW_COLUMNS)].concat(),
-            Trace::own(&[Identity::STARTED_MIDWAY]),
+            [lineage.pick(&key), ColumnLineage::internal(ApplyByKey::KEY_COLUMNS)].concat(),
+            [lineage.columns.clone(), ColumnLineage::internal(ApplyByKey::ROW_COLUMNS)].concat(),
+            ColumnLineage::internal(&[StateIdentity::STARTED_MIDWAY]),
         ];
-        let state = State::new([lineage.set(&key)], tables);
+        let state = StateDescriptor::new([lineage.set(&key)], tables);
 
         let mut events = Flow { lineage, ..flow.reshape([&fields[..], &change_event::fields()].concat()) };
         // A watermark belongs to its split, so it is computed before the splits meet.
         if let Some((time, expr)) = watermark {
             let stored = |column: usize| match &table.columns[column].origin {
-                Origin::Computed(expr) => expr.among(decoded),
-                _ => Expr::column(column, table.columns[column].ty.clone()).among(decoded),
+                ColumnOrigin::Computed(expr) => expr.remap_to_kept(decoded),
+                _ => Expr::column(column, table.columns[column].ty.clone()).remap_to_kept(decoded),
             };
             let (column, exprs) = (events.fields.len(), [events.columns(), vec![stored(*time)]].concat());
             let (name, expr) = (
@@ -119,16 +125,16 @@ impl Planner<'_> {
                 expr.substitute(&|column, _| stored(column)),
             );
             let detail = expr.display(&fields).to_string();
-            let watermark = Watermark { column, name, expr, tombstones: true, exact: true };
+            let watermark = AssignWatermarks { column, name, expr, tombstones: true, exact: true };
             events = self.project(events, exprs);
-            events = self.chain(events, Step::new("Watermark", detail, watermark));
+            events = self.chain(events, OperatorSpec::new("Watermark", detail, watermark));
         }
         self.exchange(vec![(events, Distribution::SINGLE)], step, state).reshape(fields)
     }
 
     pub(super) fn watermark(&mut self, rel: &Rel, column: usize, expr: &Expr) -> Result<Flow> {
         let mut flow = self.lower(&rel.inputs[0])?;
-        flow.roles[column] = Role::EventTime;
+        flow.roles[column] = ColumnRole::EventTime;
         let shown = rel.fields.get(flow.fields.len());
         if self.config.batch_mode {
             return shown.map_or(Ok(flow), |_| Err(Error::unsupported("CURRENT_WATERMARK in batch mode")));
@@ -141,20 +147,25 @@ impl Planner<'_> {
         let (table, tombstones, by_key) = (scan.table.clone(), scan.source.upsert, scan.source.by_key);
         let detail = expr.display(&flow.fields).to_string();
         let name = format!("{table}.{}", flow.fields[column].name);
-        flow.timing = vec![Timing { table, delay }];
-        let watermark =
-            Watermark { column, name: name.clone(), expr: expr.clone(), tombstones, exact: shown.is_some() };
+        flow.timing = vec![WatermarkedTable { table, delay }];
+        let watermark = AssignWatermarks {
+            column,
+            name: name.clone(),
+            expr: expr.clone(),
+            tombstones,
+            exact: shown.is_some(),
+        };
         if !by_key {
-            flow = self.chain(flow, Step::new("Watermark", detail, watermark));
+            flow = self.chain(flow, OperatorSpec::new("Watermark", detail, watermark));
         }
         let Some(shown) = shown else { return Ok(flow) };
         if flow.updating && !tombstones {
             return Err(Error::unsupported("CURRENT_WATERMARK on a change stream")
                 .hint("a retraction would have another watermark than its row"));
         }
-        let step = Step::new("RowWatermark", name, RowWatermark(shown.ty.arrow()));
-        flow = self.exchange(vec![(flow, Distribution::Spread)], step, State::default());
-        flow.roles.push(Role::Plain);
+        let step = OperatorSpec::new("RowWatermark", name, RowWatermark(shown.ty.arrow()));
+        flow = self.exchange(vec![(flow, Distribution::Spread)], step, StateDescriptor::default());
+        flow.roles.push(ColumnRole::Plain);
         Ok(flow)
     }
 
@@ -172,8 +183,12 @@ impl Planner<'_> {
     /// Makes a clean changelog by `key` out of one that may repeat its events.
     fn normalize(&mut self, flow: Flow, key: &[usize]) -> Flow {
         let normalize = Normalize { types: flow.types(), key: key.to_vec(), ttl: self.config.state_ttl };
-        let step = Step::new("Normalize", flow.row() + &flow.arrangement(key, &[]), normalize);
-        let state = State { row_starts: Vec::new(), ..State::keyed(&flow.lineage, key) };
+        let step = OperatorSpec::new(
+            "Normalize",
+            flow.describe_row() + &flow.describe_partition_and_order(key, &[]),
+            normalize,
+        );
+        let state = StateDescriptor { row_starts: Vec::new(), ..StateDescriptor::keyed(&flow.lineage, key) };
         self.exchange(vec![(flow, Distribution::Hash(key.to_vec()))], step, state)
     }
 }

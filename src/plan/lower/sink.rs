@@ -1,31 +1,38 @@
 //! The end of a query: a table, or the caller. Rows are encoded in the stage that made them.
 
-use super::{Delivery, Planner};
+use super::{Planner, ResultDelivery};
 use crate::error::{Error, Result};
 use crate::operator::{NotNull, Upsert};
-use crate::plan::flow::{Flow, Step};
-use crate::plan::identity::State;
-use crate::plan::{Distribution, Edge, Identity, Op, Rel, Shape, Target, Work};
-use crate::table::Sink;
+use crate::plan::flow::{Flow, OperatorSpec};
+use crate::plan::identity::StateDescriptor;
+use crate::plan::{Distribution, Edge, InsertTarget, Rel, RelOp, ResultShape, StageKind, StateIdentity};
+use crate::table::TableSink;
 
 impl Planner<'_> {
     fn is_bounded(&self, flow: &Flow) -> bool {
         flow.scans.iter().all(|&scan| self.graph.scans[scan].source.bounded)
     }
 
-    pub(super) fn deliver(&mut self, mut flow: Flow, rel: &Rel, delivery: &Delivery) -> Result<()> {
+    pub(super) fn deliver(&mut self, mut flow: Flow, rel: &Rel, delivery: &ResultDelivery) -> Result<()> {
         let required = rel.fields.iter().enumerate().filter(|(column, _)| is_declared_not_null(rel, *column));
         flow = self.enforce(flow, required.map(|(column, field)| (column, field.name.clone())).collect());
         if flow.updating && (delivery.final_rows || self.config.batch_mode) {
             flow = self.materialize(flow);
         }
         let bounded = self.is_bounded(&flow);
-        let (fields, identity, order) = (flow.fields.clone(), flow.identity(), flow.order.clone());
-        self.graph.result = Some(Shape { fields, updating: flow.updating, bounded, identity, order });
-        if let Some(blueprint) = delivery.lines.map(|lines| lines.encoder(&flow.fields)) {
-            flow = self.chain(flow, Step { name: "Encode", detail: "result".to_owned(), blueprint });
+        let (fields, retraction_key, order) =
+            (flow.fields.clone(), flow.retraction_key(), flow.order.clone());
+        self.graph.result =
+            Some(ResultShape { fields, updating: flow.updating, bounded, retraction_key, order });
+        if let Some(factory) = delivery.lines.map(|lines| lines.encoder(&flow.fields)) {
+            flow = self.chain(flow, OperatorSpec { name: "Encode", detail: "result".to_owned(), factory });
         }
-        self.graph.gather(vec![(flow, Distribution::SINGLE)], Work::Return, 1, Identity::default());
+        self.graph.add_exchange_stage(
+            vec![(flow, Distribution::SINGLE)],
+            StageKind::Return,
+            1,
+            StateIdentity::default(),
+        );
         Ok(())
     }
 
@@ -34,18 +41,19 @@ impl Planner<'_> {
         let unique = flow.key.as_ref().is_some_and(|own| own.iter().all(|column| key.contains(column)));
         // A join is hashed by other columns, so an update's two halves may leave different tasks.
         let joined = |edge: &Edge| edge.port > 0 && flow.taps.iter().any(|tap| tap.stage == edge.to);
-        let identity = flow.identity().filter(|_| !unique || self.graph.edges.iter().any(joined));
-        let Some(identity) = identity else { return flow };
-        let upsert = Upsert { types: flow.types(), key: key.to_vec(), identity, ttl: self.config.state_ttl };
-        let step = Step::new("Upsert", flow.names(key), upsert);
-        let state = State { of_sink: true, ..State::keyed(&flow.lineage, key) };
+        let retraction_key = flow.retraction_key().filter(|_| !unique || self.graph.edges.iter().any(joined));
+        let Some(retraction_key) = retraction_key else { return flow };
+        let upsert =
+            Upsert { types: flow.types(), key: key.to_vec(), retraction_key, ttl: self.config.state_ttl };
+        let step = OperatorSpec::new("Upsert", flow.describe_columns(key), upsert);
+        let state = StateDescriptor { of_sink: true, ..StateDescriptor::keyed(&flow.lineage, key) };
         self.exchange(vec![(flow, Distribution::Hash(key.to_vec()))], step, state)
     }
 
-    pub(super) fn insert(&mut self, mut flow: Flow, target: &Target) -> Result<()> {
+    pub(super) fn insert(&mut self, mut flow: Flow, target: &InsertTarget) -> Result<()> {
         let table = &target.table;
         let (bounded, updating) = (self.is_bounded(&flow), flow.updating && !self.config.batch_mode);
-        let sink = Sink::new(table, target.overwrite.as_deref(), bounded, updating, self.config)?;
+        let sink = TableSink::new(table, target.overwrite.as_deref(), bounded, updating, self.config)?;
         if flow.updating && self.config.batch_mode {
             flow = self.materialize(flow);
         } else if flow.updating && !sink.takes_updates {
@@ -62,14 +70,15 @@ impl Planner<'_> {
         if let Some(key) = &sink.upsert_key {
             flow = self.upserts(flow, key);
         }
-        let encode = Step { name: "Encode", detail: table.name.clone(), blueprint: sink.encoder.clone() };
+        let encode =
+            OperatorSpec { name: "Encode", detail: table.name.clone(), factory: sink.encoder.clone() };
         let (flow, writers) = (self.chain(flow, encode), sink.writers);
-        let write = Work::Write(table.name.clone(), sink);
-        self.graph.gather(
+        let write = StageKind::Write(table.name.clone(), sink);
+        self.graph.add_exchange_stage(
             vec![(flow, Distribution::Spread)],
             write,
             writers,
-            Identity::of_destination(table),
+            StateIdentity::of_destination(table),
         );
         Ok(())
     }
@@ -80,7 +89,7 @@ impl Planner<'_> {
         }
         let detail = columns.iter().map(|(_, name)| name.as_str()).collect::<Vec<_>>().join(", ");
         let not_null = NotNull { columns, drop: self.config.drop_null_violations };
-        self.chain(flow, Step::new("NotNull", detail, not_null))
+        self.chain(flow, OperatorSpec::new("NotNull", detail, not_null))
     }
 }
 
@@ -94,11 +103,11 @@ fn is_declared_not_null(rel: &Rel, column: usize) -> bool {
     };
     !rel.fields[column].ty.nullable
         && match &rel.op {
-            Op::Scan { .. } => true,
-            Op::Project(exprs) => exprs[column].as_column().is_some_and(of_inputs),
-            Op::Aggregate { keys, .. } => keys.get(column).copied().is_some_and(of_inputs),
-            Op::Union => rel.inputs.iter().all(|input| is_declared_not_null(input, column)),
-            Op::Values(_) | Op::Expand(_) | Op::Match(_) => false,
+            RelOp::Scan { .. } => true,
+            RelOp::Project(exprs) => exprs[column].as_column().is_some_and(of_inputs),
+            RelOp::Aggregate { keys, .. } => keys.get(column).copied().is_some_and(of_inputs),
+            RelOp::Union => rel.inputs.iter().all(|input| is_declared_not_null(input, column)),
+            RelOp::Values(_) | RelOp::Expand(_) | RelOp::Match(_) => false,
             _ => of_inputs(column),
         }
 }

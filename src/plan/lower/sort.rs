@@ -1,12 +1,12 @@
 //! `ORDER BY` and `LIMIT`, and the rows that remain of a changelog.
 
 use super::rank::Ranking;
-use super::{Planner, Time};
+use super::{Planner, TimeDomain};
 use crate::error::{Error, Result};
-use crate::operator::{Limit, Materialize, Numbering, TimeSort};
-use crate::plan::flow::{Flow, Step};
-use crate::plan::identity::State;
-use crate::plan::{Distribution, Rel, SortKey, Trace};
+use crate::operator::{Limit, Materialize, RankFunction, TimeSort};
+use crate::plan::flow::{Flow, OperatorSpec};
+use crate::plan::identity::StateDescriptor;
+use crate::plan::{ColumnLineage, Distribution, Rel, SortKey};
 
 impl Planner<'_> {
     pub(super) fn sort(
@@ -25,7 +25,7 @@ impl Planner<'_> {
             let ranking = Ranking {
                 partition: Vec::new(),
                 order: order.clone(),
-                numbering: Numbering::RowNumber,
+                numbering: RankFunction::RowNumber,
                 ranks,
             };
             return Ok(Flow { order, ..self.rank(flow, &ranking, false)? });
@@ -36,8 +36,10 @@ impl Planner<'_> {
         }
         if cuts {
             let detail = limit.map_or("ALL".to_owned(), |limit| limit.to_string());
-            let step = Step::new("Limit", format!("{detail} OFFSET {offset}"), Limit { offset, limit });
-            let state = State::new([detail, offset.to_string()], [Trace::own(&["seen"])]);
+            let step =
+                OperatorSpec::new("Limit", format!("{detail} OFFSET {offset}"), Limit { offset, limit });
+            let state =
+                StateDescriptor::new([detail, offset.to_string()], [ColumnLineage::internal(&["seen"])]);
             flow = self.exchange(vec![(flow, Distribution::SINGLE)], step, state);
         }
         Ok(flow)
@@ -53,30 +55,34 @@ impl Planner<'_> {
             ));
         }
         let flow = self.append_only(flow, "ORDER BY without LIMIT")?;
-        let mut step = Step::new(
+        let mut step = OperatorSpec::new(
             "Sort",
-            flow.row() + &flow.arrangement(&[], &flow.order),
+            flow.describe_row() + &flow.describe_partition_and_order(&[], &flow.order),
             TimeSort { types: flow.types(), order: flow.order.clone() },
         );
-        if self.time(&flow, column, "ORDER BY")? == Time::Processing {
+        if self.time(&flow, column, "ORDER BY")? == TimeDomain::Processing {
             step = Self::clocked(step, vec![Some(column)]);
         }
-        let tables = [flow.lineage.columns.clone(), Trace::own(&["emitted"])];
-        let state = State::new([flow.lineage.order(&flow.order)], tables);
+        let tables = [flow.lineage.columns.clone(), ColumnLineage::internal(&["emitted"])];
+        let state = StateDescriptor::new([flow.lineage.order(&flow.order)], tables);
         Ok(self.exchange(vec![(flow, Distribution::SINGLE)], step, state))
     }
 
     /// The rows that remain at the end, as inserts, and in `flow.order` if it has one.
     pub(super) fn materialize(&mut self, flow: Flow) -> Flow {
-        let (identity, order) = (flow.identity(), flow.order.clone());
-        let key = flow.key.clone().or(identity.clone()).filter(|_| order.is_empty()).unwrap_or_default();
-        let step = Step::new(
+        let (retraction_key, order) = (flow.retraction_key(), flow.order.clone());
+        let key =
+            flow.key.clone().or(retraction_key.clone()).filter(|_| order.is_empty()).unwrap_or_default();
+        let step = OperatorSpec::new(
             "Materialize",
-            flow.row() + &flow.arrangement(&key, &order),
-            Materialize { types: flow.types(), identity, key: key.clone(), order },
+            flow.describe_row() + &flow.describe_partition_and_order(&key, &order),
+            Materialize { types: flow.types(), retraction_key, key: key.clone(), order },
         );
         // It keeps every row, so its key and its order may change.
-        let state = State { row_starts: vec![key.len()], ..State::new([], [flow.lineage.behind(&key)]) };
+        let state = StateDescriptor {
+            row_starts: vec![key.len()],
+            ..StateDescriptor::new([], [flow.lineage.with_key_prefix(&key)])
+        };
         Flow { updating: false, ..self.exchange(vec![(flow, Distribution::Hash(key))], step, state) }
     }
 }

@@ -1,16 +1,16 @@
 //! Joins `FOR SYSTEM_TIME AS OF` an event time.
 
-use super::condition::{Equality, widened_column};
-use super::join::Sides;
+use super::condition::{EquiJoinKey, widened_column};
+use super::join::JoinInputs;
 use super::rank::Ranking;
-use super::{Planner, Time};
+use super::{Planner, TimeDomain};
 use crate::error::{Error, Result};
 use crate::function::Expr;
 use crate::operator::{JoinKind, TemporalJoin};
-use crate::plan::flow::{Flow, Role, Step};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::lineage::Lineage;
-use crate::plan::{Distribution, Op, Rel, Trace};
-use crate::table::Retry;
+use crate::plan::{ColumnLineage, Distribution, Rel, RelOp};
+use crate::table::LookupRetry;
 
 const VERSIONED: &str = "declare a PRIMARY KEY and a WATERMARK on the right table, or join a view that keeps \
                          the last row of each key by event time";
@@ -22,20 +22,21 @@ impl Planner<'_> {
         kind: JoinKind,
         condition: &Expr,
         time: usize,
-        retry: Option<Retry>,
+        retry: Option<LookupRetry>,
     ) -> Result<Flow> {
         let left = self.lower(&rel.inputs[0])?;
-        if self.time(&left, time, "a temporal join")? == Time::Processing {
+        if self.time(&left, time, "a temporal join")? == TimeDomain::Processing {
             return self.lookup_join(rel, left, kind, condition, retry);
         }
         let (mut right, ascending) = self.versions(&rel.inputs[1])?;
         right.lineage = Lineage::of(&rel.inputs[1]);
-        let version_time = right.roles.iter().position(|role| *role == Role::EventTime).ok_or_else(|| {
-            Error::invalid(
-                "a temporal join needs a versioned table, and its right side has no event time attribute",
-            )
-            .hint(VERSIONED)
-        })?;
+        let version_time =
+            right.roles.iter().position(|role| *role == ColumnRole::EventTime).ok_or_else(|| {
+                Error::invalid(
+                    "a temporal join needs a versioned table, and its right side has no event time attribute",
+                )
+                .hint(VERSIONED)
+            })?;
         self.time(&right, version_time, "a temporal join")?;
         let (ours, theirs) = (&left.fields[time].ty.kind, &right.fields[version_time].ty.kind);
         if std::mem::discriminant(ours) != std::mem::discriminant(theirs) {
@@ -46,29 +47,35 @@ impl Planner<'_> {
         }
 
         let mut roles = left.roles.clone();
-        roles.resize(rel.fields.len(), Role::Plain);
+        roles.resize(rel.fields.len(), ColumnRole::Plain);
         let (key, updating, mut unmatched) = (left.key.clone(), left.updating, right.key.clone());
-        let on_key = |equality: &Equality| {
+        let on_key = |equality: &EquiJoinKey| {
             let is_compared = |column: &mut usize| Some(*column) == widened_column(&equality.sides[1]);
             unmatched.as_mut().is_some_and(|key| key.extract_if(.., is_compared).count() > 0)
         };
-        let Sides { flows, matching, detail, mut state } =
+        let JoinInputs { flows, matching, detail, mut state } =
             self.sides([left, right], kind, condition, condition.conjuncts(), on_key)?;
         if unmatched.is_none_or(|key| !key.is_empty()) {
             let message = "a temporal join must equate every column of a primary key of its right side";
             return Err(Error::invalid(message)
                 .hint(format!("add the key to the ON condition; to have one, {VERSIONED}")));
         }
-        let detail =
-            format!("{detail}, {} AS OF {}", flows[1].names(&[version_time]), flows[0].names(&[time]));
+        let detail = format!(
+            "{detail}, {} AS OF {}",
+            flows[1].describe_columns(&[version_time]),
+            flows[0].describe_columns(&[time])
+        );
         let times = flows.iter().zip([time, version_time]);
         state.terms.extend(times.map(|(flow, time)| flow.lineage.column(time).to_owned()));
-        state.tables.iter_mut().for_each(|table| table.extend(Trace::own(&["retracts", "time"])));
+        state
+            .tables
+            .iter_mut()
+            .for_each(|table| table.extend(ColumnLineage::internal(&["retracts", "time"])));
         let keys = matching.sides.iter().map(|side| Distribution::Hash(side.keys.clone()));
         let inputs = flows.into_iter().zip(keys).collect();
         let join =
             TemporalJoin { matching, times: [time, version_time], ascending, ttl: self.config.state_ttl };
-        let flow = self.exchange(inputs, Step::new("TemporalJoin", detail, join), state);
+        let flow = self.exchange(inputs, OperatorSpec::new("TemporalJoin", detail, join), state);
         Ok(Flow { roles, key, updating, ..flow.reshape(rel.fields.clone()) })
     }
 
@@ -77,11 +84,11 @@ impl Planner<'_> {
     /// Such a view is left to the join, since its own operator would skip versions between flushes.
     fn versions(&mut self, rel: &Rel) -> Result<(Flow, bool)> {
         match &rel.op {
-            Op::Project(exprs) => {
+            RelOp::Project(exprs) => {
                 let (flow, ascending) = self.versions(&rel.inputs[0])?;
                 Ok((self.calc(flow, Vec::new(), vec![exprs.clone()], rel.fields.clone()), ascending))
             }
-            Op::Filter(condition) => {
+            RelOp::Filter(condition) => {
                 let (over, mut terms) = (&rel.inputs[0], condition.conjuncts());
                 let Some(ranking) = Ranking::of(over, &mut terms).filter(|_| terms.is_empty()) else {
                     return Err(Error::unsupported("a filter on the versioned table of a temporal join")

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use crate::error::Span;
 use crate::function::{AggregateCall, Expr};
 use crate::plan::push_down::merge_projections;
-use crate::plan::{Op, Rel, WindowShape};
+use crate::plan::{Rel, RelOp, WindowShape};
 use crate::types::Field;
 
 /// An aggregate's input, in which each of the window's columns holds the row's time instead.
@@ -23,7 +23,7 @@ pub(super) struct Unwindowed {
 /// `None` unless the window's start and end are among the keys, and nothing else needs its columns.
 pub(super) fn unwindow(input: &Rel, keys: &[usize], calls: &[AggregateCall]) -> Option<Unwindowed> {
     let (rel, origins, window) = strip(input)?;
-    let Op::Window { shape, .. } = &window.op else { return None };
+    let RelOp::Window { shape, .. } = &window.op else { return None };
     let width = window.inputs[0].fields.len();
     let bounds: Vec<Option<usize>> =
         origins.iter().map(|origin| origin.and_then(|origin| origin.checked_sub(width))).collect();
@@ -49,7 +49,7 @@ pub(super) fn unwindow(input: &Rel, keys: &[usize], calls: &[AggregateCall]) -> 
 /// The relation without its window, the window's column that each column copies, and the window.
 fn strip(rel: &Rel) -> Option<(Rel, Vec<Option<usize>>, &Rel)> {
     let mut projections = match &rel.op {
-        Op::Window { time, .. } => {
+        RelOp::Window { time, .. } => {
             let input = &rel.inputs[0];
             let columns = (0..input.fields.len()).chain([*time; 3]);
             let columns = columns.map(|column| (input.fields[column].name.clone(), input.column(column)));
@@ -59,16 +59,16 @@ fn strip(rel: &Rel) -> Option<(Rel, Vec<Option<usize>>, &Rel)> {
                 rel,
             ));
         }
-        Op::Project(exprs) => vec![exprs.clone()],
-        Op::Expand(projections) => projections.clone(),
-        Op::Filter(_) => Vec::new(),
+        RelOp::Project(exprs) => vec![exprs.clone()],
+        RelOp::Expand(projections) => projections.clone(),
+        RelOp::Filter(_) => Vec::new(),
         _ => return None,
     };
     let (input, origins, window) = strip(&rel.inputs[0])?;
     let is_bound =
         |column: usize| origins[column].is_some_and(|origin| origin >= window.inputs[0].fields.len());
     let reads_bound = |expr: &Expr| expr.columns().into_iter().any(is_bound);
-    if let Op::Filter(condition) = &rel.op {
+    if let RelOp::Filter(condition) = &rel.op {
         return (!reads_bound(condition)).then(|| (input.filter(condition.clone()), origins.clone(), window));
     }
 
@@ -84,7 +84,10 @@ fn strip(rel: &Rel) -> Option<(Rel, Vec<Option<usize>>, &Rel)> {
         }
         moved.push(copied.and_then(|column| origins[column]));
     }
-    let op =
-        if projections.len() == 1 { Op::Project(projections.remove(0)) } else { Op::Expand(projections) };
+    let op = if projections.len() == 1 {
+        RelOp::Project(projections.remove(0))
+    } else {
+        RelOp::Expand(projections)
+    };
     Some((merge_projections(input.then(op, fields)), moved, window))
 }

@@ -1,16 +1,17 @@
 //! Window table functions, alone and under the `GROUP BY` of their bounds.
 
-use super::aggregate::Inputs;
+use super::aggregate::AggregateInputs;
 use super::unwindow::Unwindowed;
-use super::{Planner, Time};
+use super::{Planner, TimeDomain};
 use crate::error::{Error, Result};
 use crate::function::AggregateCall;
 use crate::operator::{
-    AssignSlices, AssignWindows, Calendar, Grid, RowTime, SessionAggregate, WindowAggregate, WindowSource,
+    AssignSlices, AssignWindows, Calendar, RowTime, SessionAggregate, WindowAggregate, WindowGrid,
+    WindowSource,
 };
-use crate::plan::flow::{Flow, Role, Step, Windowing};
-use crate::plan::identity::State;
-use crate::plan::{Distribution, Rel, Trace, WindowShape, window_fields};
+use crate::plan::flow::{ColumnRole, Flow, OperatorSpec, Windowing};
+use crate::plan::identity::StateDescriptor;
+use crate::plan::{ColumnLineage, Distribution, Rel, WindowShape, window_fields};
 use crate::types::{Field, Kind};
 
 /// In milliseconds: over 30,000 years, and far from overflowing.
@@ -23,7 +24,7 @@ impl Planner<'_> {
         let input = &rel.inputs[0];
         let (flow, windowing) = if let WindowShape::Session { partition, .. } = shape {
             let row = self.functions.call("ROW", input.columns())?;
-            let mut inputs = Inputs::new(
+            let mut inputs = AggregateInputs::new(
                 input,
                 partition,
                 &[self.functions.aggregate("ARRAY_AGG", vec![row], false, None)?],
@@ -34,10 +35,17 @@ impl Planner<'_> {
         } else {
             let (flow, windowing) = self.timed(input, time, shape)?;
             let assign = AssignWindows { time, grid: grid(shape)?, calendar: self.calendar(&windowing) };
-            let step = Step::new("Window", format!("{} on {}", spell(shape), flow.names(&[time])), assign);
+            let step = OperatorSpec::new(
+                "Window",
+                format!("{} on {}", spell(shape), flow.describe_columns(&[time])),
+                assign,
+            );
             if windowing.processing_time {
                 let step = Self::clocked(step, vec![Some(time)]);
-                (self.exchange(vec![(flow, Distribution::Spread)], step, State::default()), windowing)
+                (
+                    self.exchange(vec![(flow, Distribution::Spread)], step, StateDescriptor::default()),
+                    windowing,
+                )
             } else {
                 (self.chain(flow, step), windowing)
             }
@@ -57,7 +65,7 @@ impl Planner<'_> {
     ) -> Result<Flow> {
         let Unwindowed { rel, bounds, time, shape, span } = input;
         let plain: Vec<usize> = keys.iter().copied().filter(|&key| bounds[key].is_none()).collect();
-        let mut inputs = Inputs::new(&rel, &plain, calls);
+        let mut inputs = AggregateInputs::new(&rel, &plain, calls);
         let time = inputs.add(rel.column(time));
         let grid = grid(&shape).map_err(|error| error.at(span))?;
         let (flow, windowing) = self.timed(&inputs.of(&rel), time, &shape).map_err(|error| error.at(span))?;
@@ -79,38 +87,46 @@ impl Planner<'_> {
     }
 
     /// An aggregate of rows that are in windows already, if both bounds are among its keys.
-    pub(super) fn aggregate_in_windows(&mut self, flow: &Flow, inputs: &Inputs) -> Option<Flow> {
+    pub(super) fn aggregate_in_windows(&mut self, flow: &Flow, inputs: &AggregateInputs) -> Option<Flow> {
         let roles = &flow.roles[..inputs.keys];
         let (end, windowing) = roles.iter().enumerate().find_map(|(key, role)| match role {
-            Role::WindowEnd(of) if roles.contains(&Role::WindowStart(of.clone())) => Some((key, of)),
+            ColumnRole::WindowEnd(of) if roles.contains(&ColumnRole::WindowStart(of.clone())) => {
+                Some((key, of))
+            }
             _ => None,
         })?;
         let (source, calendar) = (WindowSource::End(end), self.calendar(windowing));
-        let assign = AssignSlices { keys: inputs.keys, source, grid: Grid::FINEST, calendar };
+        let assign = AssignSlices { keys: inputs.keys, source, grid: WindowGrid::FINEST, calendar };
         let mut results = self.slices(flow.clone(), inputs, assign, windowing);
-        let kept = results.roles.iter_mut().zip(roles).filter(|(_, role)| **role != Role::GroupingSet);
+        let kept = results.roles.iter_mut().zip(roles).filter(|(_, role)| **role != ColumnRole::GroupingSet);
         kept.for_each(|(result, role)| *result = role.clone());
         Some(self.pick(results, 0..inputs.keys + inputs.calls.len()))
     }
 
     /// Gives the keys, the calls' results and the window's three columns.
-    fn slices(&mut self, flow: Flow, inputs: &Inputs, assign: AssignSlices, windowing: &Windowing) -> Flow {
+    fn slices(
+        &mut self,
+        flow: Flow,
+        inputs: &AggregateInputs,
+        assign: AssignSlices,
+        windowing: &Windowing,
+    ) -> Flow {
         let AssignSlices { grid, calendar, .. } = assign;
         let (word, time, clock) = match assign.source {
             WindowSource::Time(time) => ("on", time, Some(time).filter(|_| windowing.processing_time)),
             WindowSource::End(end) => ("ending at", end, None),
         };
-        let windows = format!("{} {word} {}", self.windows(windowing), flow.names(&[time]));
+        let windows = format!("{} {word} {}", self.windows(windowing), flow.describe_columns(&[time]));
         let mut state = inputs.groups(&flow, &["first window", "last window"]);
         state.terms.extend([self.windows(windowing), flow.lineage.column(time).to_owned()]);
-        state.tables[0].extend(Trace::own(&["lateness"]));
+        state.tables[0].extend(ColumnLineage::internal(&["lateness"]));
         let (detail, fields) = (inputs.describe(&flow), results(&flow, inputs, calendar));
         let aggregation = inputs.aggregation(&flow);
         let by_slice = AssignSlices::by_slice(&aggregation);
-        let set = flow.roles[..inputs.keys].iter().position(|role| *role == Role::GroupingSet);
+        let set = flow.roles[..inputs.keys].iter().position(|role| *role == ColumnRole::GroupingSet);
         let merge = WindowAggregate { aggregation, grid, calendar, set };
-        let merge = Step::new("WindowAggregate", format!("{windows}: {detail}"), merge);
-        let assign = Step::new("Slice", windows, assign);
+        let merge = OperatorSpec::new("WindowAggregate", format!("{windows}: {detail}"), merge);
+        let assign = OperatorSpec::new("Slice", windows, assign);
         let flow = if clock.is_some() {
             let flow =
                 self.exchange(vec![(flow, inputs.distribution())], Self::clocked(assign, vec![clock]), state);
@@ -128,17 +144,24 @@ impl Planner<'_> {
     fn sessions(
         &mut self,
         flow: Flow,
-        inputs: &Inputs,
+        inputs: &AggregateInputs,
         time: usize,
         windowing: &Windowing,
         unnests: bool,
     ) -> Result<Flow> {
         let (gap, calendar) = (grid(&windowing.shape)?.size, self.calendar(windowing));
         let (fields, aggregation) = (results(&flow, inputs, calendar), inputs.aggregation(&flow));
-        let detail =
-            format!("{} on {}: {}", self.windows(windowing), flow.names(&[time]), inputs.describe(&flow));
-        let mut step =
-            Step::new("Session", detail, SessionAggregate { aggregation, time, gap, calendar, unnests });
+        let detail = format!(
+            "{} on {}: {}",
+            self.windows(windowing),
+            flow.describe_columns(&[time]),
+            inputs.describe(&flow)
+        );
+        let mut step = OperatorSpec::new(
+            "Session",
+            detail,
+            SessionAggregate { aggregation, time, gap, calendar, unnests },
+        );
         if windowing.processing_time {
             step = Self::clocked(step, vec![Some(time)]);
         }
@@ -154,7 +177,7 @@ impl Planner<'_> {
     fn timed(&mut self, input: &Rel, time: usize, shape: &WindowShape) -> Result<(Flow, Windowing)> {
         let flow = self.lower(input)?;
         let local = matches!(flow.fields[time].ty.kind, Kind::TimestampLtz(_));
-        let processing_time = self.time(&flow, time, "a window")? == Time::Processing;
+        let processing_time = self.time(&flow, time, "a window")? == TimeDomain::Processing;
         // A retraction would be stamped later than its row, and miss its window.
         let flow =
             if processing_time { self.append_only(flow, "a window on processing time")? } else { flow };
@@ -164,8 +187,8 @@ impl Planner<'_> {
     /// When each row's window closes, if `columns` hold both of its bounds and rows are only inserted.
     pub(super) fn window_end(&self, flow: &Flow, columns: &[usize], what: &str) -> Result<Option<RowTime>> {
         for &column in columns.iter().filter(|_| !flow.updating) {
-            if let Role::WindowEnd(window) = &flow.roles[column]
-                && columns.iter().any(|&start| flow.roles[start] == Role::WindowStart(window.clone()))
+            if let ColumnRole::WindowEnd(window) = &flow.roles[column]
+                && columns.iter().any(|&start| flow.roles[start] == ColumnRole::WindowStart(window.clone()))
             {
                 if window.processing_time {
                     return Err(Error::unsupported(format!("{what} on processing time"))
@@ -187,7 +210,7 @@ impl Planner<'_> {
     /// For `EXPLAIN`: the windows whose ends are among some columns, each after a comma.
     pub(super) fn windows_among(&self, flow: &Flow, columns: &[usize]) -> String {
         let windows = |&column: &usize| match &flow.roles[column] {
-            Role::WindowEnd(windowing) => Some(format!(", per {}", self.windows(windowing))),
+            ColumnRole::WindowEnd(windowing) => Some(format!(", per {}", self.windows(windowing))),
             _ => None,
         };
         columns.iter().filter_map(windows).collect()
@@ -198,17 +221,17 @@ impl Planner<'_> {
     }
 }
 
-fn bound_roles(windowing: &Windowing) -> [Role; 3] {
-    let time = if windowing.processing_time { Role::ProcessingTime } else { Role::EventTime };
-    [Role::WindowStart(windowing.clone()), Role::WindowEnd(windowing.clone()), time]
+fn bound_roles(windowing: &Windowing) -> [ColumnRole; 3] {
+    let time = if windowing.processing_time { ColumnRole::ProcessingTime } else { ColumnRole::EventTime };
+    [ColumnRole::WindowStart(windowing.clone()), ColumnRole::WindowEnd(windowing.clone()), time]
 }
 
-fn results(flow: &Flow, inputs: &Inputs, calendar: Calendar) -> Vec<Field> {
+fn results(flow: &Flow, inputs: &AggregateInputs, calendar: Calendar) -> Vec<Field> {
     [&flow.fields[..inputs.keys], &inputs.results(flow), &window_fields(calendar.0.is_some())].concat()
 }
 
 /// Checks the lengths. A session's gap is its grid's size.
-fn grid(shape: &WindowShape) -> Result<Grid> {
+fn grid(shape: &WindowShape) -> Result<WindowGrid> {
     let (step, size, offset) = match *shape {
         WindowShape::Tumble { size, offset } => (size, size, offset),
         WindowShape::Hop { slide: step, size, offset } | WindowShape::Cumulate { step, size, offset } => {
@@ -223,7 +246,7 @@ fn grid(shape: &WindowShape) -> Result<Grid> {
     } else if size / step > MOST_OVERLAP {
         refuse("each row would be in more than a million windows; use a longer step")
     } else {
-        Ok(Grid { step, size, offset, cumulates })
+        Ok(WindowGrid { step, size, offset, cumulates })
     }
 }
 

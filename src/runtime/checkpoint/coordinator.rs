@@ -10,75 +10,77 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::file::{Checkpoint, SavedFile, SavedScan, SavedSplit, encode_table};
-use super::handover::{Handover, unpublished};
-use super::layout::{Layout, Part};
-use super::storage::{Opening, Storage};
-use super::store::Store;
+use super::layout::{StateLayout, StatefulPart};
+use super::restore::{StateRestore, unpublished};
+use super::storage::{JobStorage, RestorePoint};
+use super::store::CheckpointStore;
 use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmarks, Committer, DAWN, FileState};
+use crate::message::{Batch, Committer, FileState, MIN_WATERMARK, SplitOffsets};
 use crate::metrics::CheckpointMetrics;
-use crate::plan::{Graph, Stage, Work};
-use crate::runtime::job::Job;
-use crate::runtime::link::{Barrier, Hub, Link, Report};
-use crate::runtime::start::{Saved, Start};
-use crate::storage::Location;
+use crate::plan::{JobGraph, Stage, StageKind};
+use crate::runtime::checkpoint_channel::{Barrier, CheckpointAck, CheckpointChannel, CheckpointChannels};
+use crate::runtime::job::PlannedJob;
+use crate::runtime::start::{InitialState, RestoredSplits};
+use crate::storage::FileLocation;
 
-pub(in crate::runtime) struct Coordinator {
-    graph: Arc<Graph>,
-    layout: Layout,
+pub(in crate::runtime) struct CheckpointCoordinator {
+    graph: Arc<JobGraph>,
+    layout: StateLayout,
     /// `None` if checkpoints only pace the sinks, and are not kept.
-    store: Option<Store>,
+    store: Option<CheckpointStore>,
     /// The folder for a savepoint, and where to tell its path.
-    savepoint: Option<(Location, Arc<OnceLock<PathBuf>>)>,
+    savepoint: Option<(FileLocation, Arc<OnceLock<PathBuf>>)>,
     latest: Checkpoint,
     /// By the name of their sink.
     committers: Vec<(String, Box<dyn Committer>)>,
     /// The size of the operators' tables in the latest checkpoint.
     state_bytes: usize,
-    hub: Hub,
+    checkpoint_channels: CheckpointChannels,
     metrics: CheckpointMetrics,
     /// It comes after the store, so the next attempt finds the folder's lock free.
     _turn: OwnedMutexGuard<()>,
 }
 
-impl Coordinator {
+impl CheckpointCoordinator {
     /// Loads the checkpoint or savepoint to go on from into `start`, and has the sinks finish
     /// publishing it. Returns what the user should be told of that. It blocks.
     pub fn resume(
-        Job { graph, config, metrics }: &Job,
-        storage: &Storage,
+        PlannedJob { graph, config, metrics }: &PlannedJob,
+        storage: &JobStorage,
         savepoint: &Arc<OnceLock<PathBuf>>,
         turn: OwnedMutexGuard<()>,
-        start: &mut Start,
+        start: &mut InitialState,
     ) -> Result<(Self, Vec<String>)> {
-        let layout = Layout::of(graph)?;
-        let store = storage.checkpoints.as_ref().map(Store::open).transpose()?;
-        let Opening { checkpoint: mut stored, is_stored, place } = storage.open(store.as_ref(), &layout)?;
+        let layout = StateLayout::of(graph)?;
+        let store = storage.checkpoints.as_ref().map(CheckpointStore::open).transpose()?;
+        let RestorePoint { checkpoint: mut stored, is_stored, place } =
+            storage.open(store.as_ref(), &layout)?;
         let (is_edited, is_signed) = storage.sign(&mut stored);
-        let blame = |error: Error| place.iter().fold(error, Error::within);
+        let blame = |error: Error| place.iter().fold(error, Error::context);
         if stored.version == 1 {
             layout.identify(&mut stored);
         }
-        let handover = Handover::new(graph, &layout, &stored, start);
-        let (latest, mut notices) =
-            handover.and_then(|handover| handover.conclude(config.drops_unclaimed)).map_err(blame)?;
+        let state_restore = StateRestore::new(graph, &layout, &stored, start);
+        let (latest, mut notices) = state_restore
+            .and_then(|state_restore| state_restore.finish(config.drops_unclaimed))
+            .map_err(blame)?;
 
         let mut committers = Vec::new();
-        for Part { name, stage, .. } in &layout.sinks {
+        for StatefulPart { name, stage, .. } in &layout.sinks {
             let saved = &latest.sinks[name];
             start.sinks.insert(*stage, saved.id.clone());
             start.watermarks.insert(*stage, saved.watermark);
-            let Work::Write(_, sink) = &graph.stages[*stage].work else { continue };
+            let StageKind::Write(_, sink) = &graph.stages[*stage].kind else { continue };
             if let Some(mut committer) = sink.committer(&saved.id)? {
-                committer.report_to(metrics);
+                committer.set_metrics(metrics);
                 committers.push((name.clone(), committer));
             } else if latest.has_rows(saved)? {
                 return Err(blame(unpublished(name, "which is no longer written exactly once")));
             }
         }
 
-        storage.savepoints.as_ref().map(Store::reserve).transpose()?;
+        storage.savepoints.as_ref().map(CheckpointStore::reserve).transpose()?;
         // The sinks' ids follow from it, so it must be stored before anything is written under them.
         if let Some(store) = store.as_ref().filter(|_| !is_stored) {
             store.save(&stored)?;
@@ -88,7 +90,7 @@ impl Coordinator {
         }
         for (name, committer) in &mut committers {
             committer.recover(latest.number, &latest.blobs(&latest.sinks[name].prepared)?)?;
-            committer.advance(latest.sinks[name].watermark)?;
+            committer.advance_watermark(latest.sinks[name].watermark)?;
         }
         if let Some(store) = store.as_ref().filter(|_| !committers.is_empty()) {
             store.set_published(latest.number)?;
@@ -106,7 +108,8 @@ impl Coordinator {
             (false, _) => format!("resuming from {place}"),
         });
         notices.splice(..0, opening);
-        let (graph, hub, metrics) = (graph.clone(), Hub::default(), metrics.checkpoints.expect());
+        let (graph, checkpoint_channels, metrics) =
+            (graph.clone(), CheckpointChannels::default(), metrics.checkpoints.expect());
         let savepoint = storage.savepoints.clone().map(|folder| (folder, savepoint.clone()));
         Ok((
             Self {
@@ -117,7 +120,7 @@ impl Coordinator {
                 latest,
                 committers,
                 state_bytes: 0,
-                hub,
+                checkpoint_channels,
                 metrics,
                 _turn: turn,
             },
@@ -133,16 +136,16 @@ impl Coordinator {
         self.latest.finished
     }
 
-    pub fn link(&self) -> Link {
-        self.hub.link()
+    pub fn checkpoint_channel(&self) -> CheckpointChannel {
+        self.checkpoint_channels.channel()
     }
 
     /// What the latest checkpoint holds of a scan's splits.
-    pub fn saved(&self, scan: usize) -> Result<Saved> {
+    pub fn restored_splits(&self, scan: usize) -> Result<RestoredSplits> {
         let splits = self.splits(scan);
         let files = splits.iter().filter_map(|(id, split)| Some((id, split.file.as_ref()?)));
-        Ok(Saved {
-            bookmarks: self.bookmarks(scan),
+        Ok(RestoredSplits {
+            split_offsets: self.split_offsets(scan),
             files: files.map(|(id, file)| Ok((id.clone(), file.state()?))).collect::<Result<_>>()?,
             watermarks: splits.iter().map(|(id, split)| (id.clone(), split.watermark)).collect(),
         })
@@ -152,8 +155,8 @@ impl Coordinator {
         &self.latest.scans[&self.layout.scans[scan].name].splits
     }
 
-    fn bookmarks(&self, scan: usize) -> Bookmarks {
-        self.splits(scan).iter().map(|(id, split)| (id.clone(), split.bookmark)).collect()
+    fn split_offsets(&self, scan: usize) -> SplitOffsets {
+        self.splits(scan).iter().map(|(id, split)| (id.clone(), split.split_offset)).collect()
     }
 
     /// Takes a checkpoint each `interval`, and a last one when the job ends or is `stopped`.
@@ -161,9 +164,9 @@ impl Coordinator {
         let tasks = |counts: &dyn Fn(&Stage) -> bool| -> usize {
             self.graph.stages.iter().filter(|stage| counts(stage)).map(|stage| stage.parallelism).sum()
         };
-        let mut writing = tasks(&|stage| matches!(stage.work, Work::Write(..) | Work::Return));
-        let reporters = tasks(&|stage| match stage.work {
-            Work::Decode(scan) => self.graph.scans[scan].source.shuffle == ScanShuffle::Forward,
+        let mut writing = tasks(&|stage| matches!(stage.kind, StageKind::Write(..) | StageKind::Return));
+        let reporters = tasks(&|stage| match stage.kind {
+            StageKind::Decode(scan) => self.graph.scans[scan].source.shuffle == ScanShuffle::Forward,
             _ => true,
         });
         self.latest.blobs.clear();
@@ -173,8 +176,8 @@ impl Coordinator {
         loop {
             while writing > 0 {
                 tokio::select! {
-                    report = self.hub.reports.recv() => match report {
-                        Some(Report::Full) => break,
+                    report = self.checkpoint_channels.acks.recv() => match report {
+                        Some(CheckpointAck::Full) => break,
                         _ => writing -= 1,
                     },
                     _ = stopped.wait_for(|&stopped| stopped) => break,
@@ -186,15 +189,15 @@ impl Coordinator {
             let last = finished || *stopped.borrow();
             let is_kept = self.store.is_some() || last && self.savepoint.is_some();
             let (saves_state, state_bytes) = (is_kept && !finished, self.state_bytes);
-            self.hub.triggers.send_replace(Barrier { last, saves_state, state_bytes });
+            self.checkpoint_channels.triggers.send_replace(Barrier { last, saves_state, state_bytes });
             let (mut reports, mut held, mut is_full) = (Vec::new(), Vec::new(), false);
             while reports.len() < reporters
-                && let Some(report) = self.hub.reports.recv().await
+                && let Some(report) = self.checkpoint_channels.acks.recv().await
             {
                 match report {
-                    Report::Ended => writing -= 1,
-                    Report::Full => is_full = true,
-                    Report::Held(rows) => held.push(rows),
+                    CheckpointAck::Ended => writing -= 1,
+                    CheckpointAck::Full => is_full = true,
+                    CheckpointAck::Deferred(rows) => held.push(rows),
                     _ => reports.push(report),
                 }
             }
@@ -220,7 +223,7 @@ impl Coordinator {
     }
 
     /// Returns its size.
-    fn complete(&mut self, reports: Vec<Report>, last: bool, finished: bool) -> Result<u64> {
+    fn complete(&mut self, reports: Vec<CheckpointAck>, last: bool, finished: bool) -> Result<u64> {
         (self.latest.number, self.latest.finished) = (self.latest.number + 1, finished);
         self.record(reports)?;
         if let Some(store) = &self.store {
@@ -228,7 +231,7 @@ impl Coordinator {
         }
         for (name, committer) in &mut self.committers {
             committer.commit(self.latest.number, &self.latest.blobs(&self.latest.sinks[name].prepared)?)?;
-            committer.advance(self.latest.sinks[name].watermark)?;
+            committer.advance_watermark(self.latest.sinks[name].watermark)?;
         }
         if let Some(store) = self.store.as_ref().filter(|_| !self.committers.is_empty()) {
             store.set_published(self.latest.number)?;
@@ -237,23 +240,23 @@ impl Coordinator {
             .scans
             .iter()
             .enumerate()
-            .for_each(|(index, scan)| scan.source.checkpointed(&self.bookmarks(index)));
+            .for_each(|(index, scan)| scan.source.notify_checkpoint_complete(&self.split_offsets(index)));
         // A savepoint comes after the commit, so no job that starts from it has anything to publish.
         if let Some((folder, path)) = self.savepoint.as_ref().filter(|_| last && !finished) {
             self.latest.forget_prepared();
-            _ = path.set(Store::export(folder, &self.latest)?);
+            _ = path.set(CheckpointStore::export(folder, &self.latest)?);
         }
         Ok(self.latest.blobs.drain(..).map(|blob| blob.len() as u64).sum())
     }
 
-    fn record(&mut self, reports: Vec<Report>) -> Result<()> {
+    fn record(&mut self, reports: Vec<CheckpointAck>) -> Result<()> {
         let Self { layout, latest, .. } = self;
         let (mut tasks, mut reads) = (Vec::new(), Vec::new());
         for report in reports {
             match report {
-                Report::Task(task) => tasks.push(task),
-                Report::Read { scan, open, finished } => reads.push((scan, open, finished)),
-                Report::Ended | Report::Full | Report::Held(_) => {}
+                CheckpointAck::Task(task) => tasks.push(task),
+                CheckpointAck::Read { scan, open, finished } => reads.push((scan, open, finished)),
+                CheckpointAck::Ended | CheckpointAck::Full | CheckpointAck::Deferred(_) => {}
             }
         }
         tasks.sort_by_key(|task| task.index);
@@ -264,17 +267,17 @@ impl Coordinator {
             let Some(SavedScan { splits, .. }) = latest.scans.get_mut(&layout.scans[scan].name) else {
                 continue;
             };
-            let ended = |file| SavedSplit { bookmark: None, watermark: DAWN, file };
+            let ended = |file| SavedSplit { split_offset: None, watermark: MIN_WATERMARK, file };
             let save = |file: Option<FileState>| file.as_ref().map(SavedFile::new).transpose();
             for (id, file) in finished {
                 splits.insert(id, ended(save(file)?));
             }
-            for (number, id, bookmark, file) in open {
+            for (number, id, split_offset, file) in open {
                 let split = splits.entry(id).or_insert(ended(None));
                 // A split that has not been opened since the job resumed keeps the watermark it had.
                 split.watermark =
-                    split.watermark.max(watermarks.get(&(scan, number)).copied().unwrap_or(DAWN));
-                (split.bookmark, split.file) = (Some(bookmark), save(file)?);
+                    split.watermark.max(watermarks.get(&(scan, number)).copied().unwrap_or(MIN_WATERMARK));
+                (split.split_offset, split.file) = (Some(split_offset), save(file)?);
             }
         }
 
@@ -297,7 +300,8 @@ impl Coordinator {
                     operator.rows.iter_mut().zip(tables).for_each(|(rows, table)| *rows += table.len);
                 });
             }
-            if let Some(Part { name, .. }) = layout.sinks.iter().find(|sink| sink.stage == task.stage) {
+            if let Some(StatefulPart { name, .. }) = layout.sinks.iter().find(|sink| sink.stage == task.stage)
+            {
                 let blob = latest.add_blob(task.prepared);
                 latest.sinks.entry(name.clone()).and_modify(|sink| {
                     sink.watermark = sink.watermark.max(task.watermark);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::storage::{Bucket, found};
+use crate::storage::{Bucket, none_if_missing};
 
 /// How often a write may be refused. Only another job that starts at that moment can cause it.
 const ATTEMPTS: usize = 10;
@@ -37,7 +37,7 @@ impl Fence {
 
     /// The name of the folder's latest checkpoint. The folder keeps its owner.
     pub fn peek(bucket: &Bucket, path: &Path) -> io::Result<Option<String>> {
-        let Some((bytes, _)) = found(bucket.get(path))? else { return Ok(None) };
+        let Some((bytes, _)) = none_if_missing(bucket.get(path))? else { return Ok(None) };
         Ok(Some(fields(&bytes)?.1.to_owned()).filter(|name| !name.is_empty()))
     }
 
@@ -50,10 +50,10 @@ impl Fence {
     /// `next` gets the owner and the checkpoint that are named, and gives the checkpoint to name.
     fn update(&self, next: impl Fn(&str, &str) -> io::Result<String>) -> io::Result<String> {
         for _ in 0..ATTEMPTS {
-            let (bytes, tag) = found(self.bucket.get(&self.path))?.unwrap_or((" ".into(), None));
+            let (bytes, tag) = none_if_missing(self.bucket.get(&self.path))?.unwrap_or((" ".into(), None));
             let (owner, latest) = fields(&bytes)?;
             let latest = next(owner, latest)?;
-            if self.bucket.swap(&self.path, tag, format!("{} {latest}", self.owner))? {
+            if self.bucket.put_if_match(&self.path, tag, format!("{} {latest}", self.owner))? {
                 return Ok(latest);
             }
         }

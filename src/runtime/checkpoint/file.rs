@@ -17,8 +17,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::matching::ScriptJob;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Bookmark, Change, FileState};
-use crate::plan::Identity;
+use crate::message::{Batch, Change, FileState, SplitOffset};
+use crate::plan::StateIdentity;
 
 const MAGIC: &[u8; 8] = b"EVENKEEL";
 const VERSION: u32 = 3;
@@ -50,7 +50,7 @@ pub(super) struct Checkpoint {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedScan {
     #[serde(default)]
-    pub identity: Identity,
+    pub identity: StateIdentity,
     /// By id.
     pub splits: BTreeMap<String, SavedSplit>,
 }
@@ -58,7 +58,8 @@ pub(super) struct SavedScan {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSplit {
     /// `None` once it has ended.
-    pub bookmark: Option<Bookmark>,
+    #[serde(rename = "bookmark")]
+    pub split_offset: Option<SplitOffset>,
     pub watermark: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<SavedFile>,
@@ -83,7 +84,7 @@ impl SavedFile {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedOperator {
     #[serde(default)]
-    pub identity: Identity,
+    pub identity: StateIdentity,
     pub watermark: i64,
     /// For each task, the blob of each of its tables.
     pub tasks: Vec<Vec<usize>>,
@@ -95,7 +96,7 @@ pub(super) struct SavedOperator {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSink {
     #[serde(default)]
-    pub identity: Identity,
+    pub identity: StateIdentity,
     /// The UUID by which the sink knows its own files and transactions. Empty if it needs a new one.
     pub id: String,
     pub watermark: i64,

@@ -8,22 +8,22 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::file::{Checkpoint, SavedOperator, SavedScan, SavedSink};
 use crate::error::{Error, Result};
-use crate::message::{Batch, DAWN};
-use crate::plan::{Distribution, Graph, Identity, RESULT, Trace, Work, digest};
-use crate::runtime::outlet::partition;
+use crate::message::{Batch, MIN_WATERMARK};
+use crate::plan::{ColumnLineage, Distribution, JobGraph, RESULT, StageKind, StateIdentity, digest};
+use crate::runtime::result_partition::partition;
 
 #[derive(Default)]
-pub(super) struct Layout {
-    pub scans: Vec<Part>,
+pub(super) struct StateLayout {
+    pub scans: Vec<StatefulPart>,
     /// One for each stage behind an exchange.
-    pub operators: Vec<Part>,
-    pub sinks: Vec<Part>,
+    pub operators: Vec<StatefulPart>,
+    pub sinks: Vec<StatefulPart>,
 }
 
-pub(super) struct Part {
+pub(super) struct StatefulPart {
     /// A table's name, or an operator's line in `EXPLAIN`.
     pub name: String,
-    pub identity: Identity,
+    pub identity: StateIdentity,
     pub stage: usize,
     /// The node that has the stage's state, and the columns of each table of its snapshot.
     pub node: usize,
@@ -31,7 +31,7 @@ pub(super) struct Part {
 }
 
 /// Adds a part, and numbers the second and later uses of its name.
-fn add(parts: &mut Vec<Part>, mut part: Part) {
+fn add(parts: &mut Vec<StatefulPart>, mut part: StatefulPart) {
     let name = part.name.clone();
     for nth in 2.. {
         if parts.iter().all(|other| other.name != part.name) {
@@ -48,35 +48,35 @@ pub(super) fn unnumbered(name: &str) -> &str {
 }
 
 /// For each stage, the names of the sinks that its rows reach.
-fn reach(graph: &Graph) -> Vec<BTreeSet<String>> {
+fn reach(graph: &JobGraph) -> Vec<BTreeSet<String>> {
     let mut sinks = vec![BTreeSet::new(); graph.stages.len()];
     for (stage, plan) in graph.stages.iter().enumerate().rev() {
         let edges = graph.edges.iter().filter(|edge| edge.from.stage == stage);
-        sinks[stage] = match &plan.work {
-            Work::Write(table, _) => [table.clone()].into(),
-            Work::Return => [RESULT.to_owned()].into(),
+        sinks[stage] = match &plan.kind {
+            StageKind::Write(table, _) => [table.clone()].into(),
+            StageKind::Return => [RESULT.to_owned()].into(),
             _ => edges.flat_map(|edge| sinks[edge.to].clone()).collect(),
         };
     }
     sinks
 }
 
-impl Layout {
-    pub fn of(graph: &Graph) -> Result<Self> {
+impl StateLayout {
+    pub fn of(graph: &JobGraph) -> Result<Self> {
         let mut layout = Self::default();
         for (stage, (plan, sinks)) in graph.stages.iter().zip(reach(graph)).enumerate() {
             let name = sinks.first().cloned().unwrap_or_default();
-            let identity = Identity { sinks, ..plan.identity.clone() };
-            let mut part = Part { name, identity, stage, node: 0, types: Vec::new() };
-            match &plan.work {
-                Work::Read(_) => {}
-                &Work::Decode(scan) => {
-                    add(&mut layout.scans, Part { name: graph.scans[scan].table.clone(), ..part })
+            let identity = StateIdentity { sinks, ..plan.identity.clone() };
+            let mut part = StatefulPart { name, identity, stage, node: 0, types: Vec::new() };
+            match &plan.kind {
+                StageKind::Read(_) => {}
+                &StageKind::Decode(scan) => {
+                    add(&mut layout.scans, StatefulPart { name: graph.scans[scan].table.clone(), ..part })
                 }
-                Work::Write(..) | Work::Return => add(&mut layout.sinks, part),
-                Work::Compute => {
+                StageKind::Write(..) | StageKind::Return => add(&mut layout.sinks, part),
+                StageKind::Compute => {
                     for (node, plan) in plan.nodes.iter().enumerate() {
-                        let tables = plan.blueprint.build()?.snapshot()?;
+                        let tables = plan.factory.build()?.snapshot()?;
                         if node > 0 && tables.is_empty() {
                             continue;
                         }
@@ -99,19 +99,22 @@ impl Layout {
 
     /// A checkpoint in the place of `stored` that has these parts, with nothing in them.
     pub fn blank(&self, stored: &Checkpoint) -> Checkpoint {
-        let scan = |Part { name, identity, .. }: &Part| {
+        let scan = |StatefulPart { name, identity, .. }: &StatefulPart| {
             (name.clone(), SavedScan { identity: identity.clone(), splits: Default::default() })
         };
-        let operator = |Part { name, identity, .. }: &Part| {
+        let operator = |StatefulPart { name, identity, .. }: &StatefulPart| {
             let identity = identity.clone();
-            (name.clone(), SavedOperator { identity, watermark: DAWN, tasks: Vec::new(), rows: Vec::new() })
+            (
+                name.clone(),
+                SavedOperator { identity, watermark: MIN_WATERMARK, tasks: Vec::new(), rows: Vec::new() },
+            )
         };
-        let sink = |Part { name, identity, .. }: &Part| {
+        let sink = |StatefulPart { name, identity, .. }: &StatefulPart| {
             // Every attempt must find the same id, to clean up after the one before.
             let seed = digest([&stored.job, &stored.number.to_string(), name, &identity.meaning]);
             let id = uuid::Uuid::from_u128(xxh3_128(seed.as_bytes())).to_string();
             let identity = identity.clone();
-            (name.clone(), SavedSink { identity, id, watermark: DAWN, prepared: Vec::new() })
+            (name.clone(), SavedSink { identity, id, watermark: MIN_WATERMARK, prepared: Vec::new() })
         };
         Checkpoint {
             scans: self.scans.iter().map(scan).collect(),
@@ -123,27 +126,27 @@ impl Layout {
 
     /// Version 1 knows parts only by their names, so those that are still here mean what they do now.
     pub fn identify(&self, stored: &mut Checkpoint) {
-        let identity = |parts: &[Part], name: &String| {
+        let identity = |parts: &[StatefulPart], name: &String| {
             parts.iter().find(|part| part.name == *name).map(|part| part.identity.clone())
         };
         for (name, scan) in &mut stored.scans {
             scan.identity = identity(&self.scans, name).unwrap_or_default();
         }
         for (name, sink) in &mut stored.sinks {
-            let unknown = Identity { meaning: name.clone(), ..Identity::default() };
+            let unknown = StateIdentity { meaning: name.clone(), ..StateIdentity::default() };
             sink.identity = identity(&self.sinks, name).unwrap_or(unknown);
         }
         for (name, operator) in &mut stored.operators {
             let tables = vec![Vec::new(); operator.tasks.first().map_or(0, Vec::len)];
-            operator.identity =
-                identity(&self.operators, name).unwrap_or(Identity { tables, ..Identity::default() });
+            operator.identity = identity(&self.operators, name)
+                .unwrap_or(StateIdentity { tables, ..StateIdentity::default() });
         }
     }
 }
 
-impl Part {
+impl StatefulPart {
     /// A column that it needs, and that is missing from rows that another operator has stored.
-    pub fn lacks(&self, saved: &SavedOperator) -> Option<&Trace> {
+    pub fn missing_column(&self, saved: &SavedOperator) -> Option<&ColumnLineage> {
         // A table that an earlier release did not have is empty.
         let tables = self.identity.tables.iter().take(saved.identity.tables.len()).enumerate();
         tables.filter(|(table, _)| saved.rows.get(*table) != Some(&0)).find_map(|(table, columns)| {
@@ -153,7 +156,7 @@ impl Part {
     }
 
     /// One task's tables with the columns that it has now, or a column that has another type.
-    pub fn rearrange(&self, saved: &SavedOperator, tables: &[Batch]) -> Result<Vec<Batch>, &Trace> {
+    pub fn rearrange(&self, saved: &SavedOperator, tables: &[Batch]) -> Result<Vec<Batch>, &ColumnLineage> {
         let table = |(index, types): (usize, &Vec<DataType>)| {
             let Some(table) = tables.get(index).filter(|table| table.len > 0) else {
                 return Ok(Batch::new(types.iter().map(new_empty_array).collect(), 0));
@@ -173,7 +176,7 @@ impl Part {
         self.types.iter().enumerate().map(table).collect()
     }
 
-    /// The tables of an operator that [can start midway](Identity::can_start_midway), and does.
+    /// The tables of an operator that [can start midway](StateIdentity::can_start_midway), and does.
     pub fn tables_midway(&self) -> Vec<Batch> {
         let table = |(index, types): (usize, &Vec<DataType>)| {
             let len = usize::from(index + 1 == self.types.len());
@@ -183,13 +186,13 @@ impl Part {
     }
 
     /// For each task of its stage, its share of each old task's tables.
-    pub fn deal(&self, graph: &Graph, old_tasks: Vec<Vec<Batch>>) -> Result<Vec<Vec<Vec<Batch>>>> {
+    pub fn redistribute(&self, graph: &JobGraph, old_tasks: Vec<Vec<Batch>>) -> Result<Vec<Vec<Vec<Batch>>>> {
         let tasks = graph.stages[self.stage].parallelism;
         let inputs = || graph.edges.iter().filter(|edge| edge.to == self.stage);
         let ports = inputs().map(|edge| edge.port + 1).max().unwrap_or(1);
         let mut shares = vec![Vec::new(); tasks];
         for (old, tables) in old_tasks.into_iter().enumerate() {
-            let mut dealt = vec![Vec::new(); tasks];
+            let mut assigned = vec![Vec::new(); tasks];
             for (index, table) in tables.iter().enumerate() {
                 // The tables belong to the ports in turn.
                 let input = inputs().find(|edge| edge.port == index % ports);
@@ -205,11 +208,11 @@ impl Part {
                     }
                     _ => whole(&|task| task == old % tasks),
                 };
-                for (share, rows) in dealt.iter_mut().zip(rows) {
+                for (share, rows) in assigned.iter_mut().zip(rows) {
                     share.push(table.take(&rows)?);
                 }
             }
-            shares.iter_mut().zip(dealt).for_each(|(share, tables)| share.push(tables));
+            shares.iter_mut().zip(assigned).for_each(|(share, tables)| share.push(tables));
         }
         Ok(shares)
     }

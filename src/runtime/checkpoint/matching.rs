@@ -16,7 +16,7 @@ use crate::table::DEAD_LETTERS;
 
 /// How much is known of the statements that use a directory.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Scope {
+pub(crate) enum MatchScope {
     /// These are all of them, so a job that none of them continues was removed from the script.
     Script,
     /// More may follow, as in the shell and the library.
@@ -25,7 +25,7 @@ pub(crate) enum Scope {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Progress {
+pub(super) enum JobProgress {
     Started,
     /// It has no state yet.
     Waiting,
@@ -37,10 +37,10 @@ pub(super) enum Progress {
 pub(super) struct ScriptJob {
     #[serde(flatten)]
     pub identity: JobIdentity,
-    pub progress: Progress,
+    pub progress: JobProgress,
 }
 
-pub(super) struct Statement<'a> {
+pub(super) struct StatementToMatch<'a> {
     pub identity: &'a JobIdentity,
     /// Where it stands, counted as [`StoredJob::position`] is.
     pub position: usize,
@@ -53,7 +53,7 @@ pub(super) struct StoredJob {
     /// The folder or the savepoint that tells of it, for messages.
     pub place: String,
     pub identity: JobIdentity,
-    pub progress: Progress,
+    pub progress: JobProgress,
     /// The number of its folder, or its place in the script of a savepoint.
     pub position: usize,
     /// The fingerprints of statements that are known to be other jobs.
@@ -70,9 +70,9 @@ impl StoredJob {
         let listed = checkpoint.script.get(checkpoint.place);
         let identity = listed.map_or_else(|| identify(checkpoint), |job| job.identity.clone());
         let progress = match (checkpoint.finished, checkpoint.sinks.is_empty()) {
-            (true, _) => Progress::Finished,
-            (false, true) => Progress::Waiting,
-            (false, false) => Progress::Started,
+            (true, _) => JobProgress::Finished,
+            (false, true) => JobProgress::Waiting,
+            (false, false) => JobProgress::Started,
         };
         let others = checkpoint.script.iter().map(|job| job.identity.fingerprint()).collect();
         Self { place, identity, progress, position, others, is_set_aside: false, started_as: None }
@@ -94,7 +94,7 @@ fn identify(Checkpoint { scans, operators, sinks, .. }: &Checkpoint) -> JobIdent
 
 /// How like a stored job a statement is that lacks its fingerprint, from the most to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Likeness {
+enum JobSimilarity {
     /// Only the options of its tables differ.
     SameQuery,
     SourceAndSink,
@@ -105,38 +105,38 @@ enum Likeness {
     SourceOrSink,
 }
 
-fn likeness(statement: &Statement, stored: &StoredJob, scope: Scope) -> Option<Likeness> {
+fn likeness(statement: &StatementToMatch, stored: &StoredJob, scope: MatchScope) -> Option<JobSimilarity> {
     let (new, old) = (statement.identity, &stored.identity);
     // A session asks many questions of one table, and few are edits of a query that was cancelled.
-    let is_query = scope == Scope::Session && (new.is_select() || old.is_select());
+    let is_query = scope == MatchScope::Session && (new.is_select() || old.is_select());
     if is_query && (statement.position != stored.position || !new.shares_sink(old)) {
         return None;
     }
     let is_old = old.query.is_empty();
-    if is_old && stored.progress != Progress::Waiting && new.has_table_names_of(old) {
+    if is_old && stored.progress != JobProgress::Waiting && new.has_table_names_of(old) {
         let is_same = new.tables().eq(old.tables()) && new.operators == old.operators;
-        return Some(if is_same { Likeness::OldSameParts } else { Likeness::OldSameNames });
-    } else if stored.progress != Progress::Started || stored.others.contains(&new.fingerprint()) {
+        return Some(if is_same { JobSimilarity::OldSameParts } else { JobSimilarity::OldSameNames });
+    } else if stored.progress != JobProgress::Started || stored.others.contains(&new.fingerprint()) {
         return None;
     }
     match (new.shares_source(old), new.shares_sink(old)) {
-        (true, true) if is_old => Some(Likeness::OldSourceAndSink),
-        (true, true) if new.query == old.query => Some(Likeness::SameQuery),
-        (true, true) => Some(Likeness::SourceAndSink),
+        (true, true) if is_old => Some(JobSimilarity::OldSourceAndSink),
+        (true, true) if new.query == old.query => Some(JobSimilarity::SameQuery),
+        (true, true) => Some(JobSimilarity::SourceAndSink),
         (false, false) => None,
         // Reading other tables repeats none of the job's rows, and its own statement may yet come.
-        (false, true) if scope == Scope::Session => None,
-        _ => (!stored.is_set_aside).then_some(Likeness::SourceOrSink),
+        (false, true) if scope == MatchScope::Session => None,
+        _ => (!stored.is_set_aside).then_some(JobSimilarity::SourceOrSink),
     }
 }
 
 /// For each statement, the index of the stored job that it goes on from.
-pub(super) fn pair(
-    statements: &[Statement],
+pub(super) fn match_jobs(
+    statements: &[StatementToMatch],
     stored: &[StoredJob],
-    scope: Scope,
+    scope: MatchScope,
 ) -> Result<Vec<Option<usize>>> {
-    let mut pairing = Pairing { statements, stored, scope, partners: vec![None; statements.len()] };
+    let mut pairing = JobMatcher { statements, stored, scope, partners: vec![None; statements.len()] };
     pairing.pair_unedited();
     let candidates = pairing.unpaired().into_iter();
     let mut bids: Vec<_> = candidates
@@ -151,14 +151,14 @@ pub(super) fn pair(
     Ok(pairing.partners)
 }
 
-struct Pairing<'a> {
-    statements: &'a [Statement<'a>],
+struct JobMatcher<'a> {
+    statements: &'a [StatementToMatch<'a>],
     stored: &'a [StoredJob],
-    scope: Scope,
+    scope: MatchScope,
     partners: Vec<Option<usize>>,
 }
 
-impl Pairing<'_> {
+impl JobMatcher<'_> {
     fn is_open(&self, new: usize, old: usize) -> bool {
         self.partners[new].is_none() && !self.partners.contains(&Some(old))
     }
@@ -181,14 +181,14 @@ impl Pairing<'_> {
     }
 
     /// `bids` are the pairs of a statement and a job that have this `likeness`.
-    fn pair_alike(&mut self, likeness: Likeness, bids: &[(usize, usize)]) -> Result<()> {
+    fn pair_alike(&mut self, likeness: JobSimilarity, bids: &[(usize, usize)]) -> Result<()> {
         let in_place = |new: usize, old: usize| self.statements[new].position == self.stored[old].position;
         for &(new, old) in bids {
             let rivals = Vec::from_iter(bids.iter().filter(|bid| bid.1 == old).map(|bid| bid.0));
             let jobs = Vec::from_iter(bids.iter().filter(|bid| bid.0 == new).map(|bid| bid.1));
             let (statement, job) = (self.statements[new].identity, &self.stored[old]);
             if rivals.len() == 1 && jobs.len() == 1 {
-                if likeness == Likeness::SourceOrSink && self.scope == Scope::Session {
+                if likeness == JobSimilarity::SourceOrSink && self.scope == MatchScope::Session {
                     return Err(unclear(statement, job).hint(
                         "if it is that job, keep the name of its sink; if not, give it \
                          another 'execution.checkpointing.dir', or remove the folder of a job that is given up",
@@ -210,11 +210,11 @@ impl Pairing<'_> {
             // Older checkpoints tell such jobs apart only by their order, so no sign of a move may show.
             let has_statement = |&old: &usize| rivals.iter().any(|&new| in_place(new, old));
             let is_unmoved = match self.scope {
-                Scope::Script => jobs.iter().all(has_statement),
-                Scope::Session => jobs.iter().any(has_statement),
+                MatchScope::Script => jobs.iter().all(has_statement),
+                MatchScope::Session => jobs.iter().any(has_statement),
             };
-            let may_wait = jobs.iter().any(|&old| self.stored[old].progress != Progress::Finished);
-            let is_old = matches!(likeness, Likeness::OldSameParts | Likeness::OldSameNames);
+            let may_wait = jobs.iter().any(|&old| self.stored[old].progress != JobProgress::Finished);
+            let is_old = matches!(likeness, JobSimilarity::OldSameParts | JobSimilarity::OldSameNames);
             if !(is_old && is_unmoved && (rivals.len() <= jobs.len() || may_wait)) {
                 let rival = match (rivals.iter().find(|&&it| it != new), jobs.iter().find(|&&it| it != old)) {
                     (_, Some(&other)) => format!("it is as like the job of {}", self.stored[other].place),
@@ -237,8 +237,9 @@ impl Pairing<'_> {
     fn check_finished(&mut self) -> Result<()> {
         let mut doubts = self.unpaired();
         doubts.retain(|&(new, old)| {
-            let (Statement { identity, keeps_rows, .. }, job) = (&self.statements[new], &self.stored[old]);
-            job.progress == Progress::Finished
+            let (StatementToMatch { identity, keeps_rows, .. }, job) =
+                (&self.statements[new], &self.stored[old]);
+            job.progress == JobProgress::Finished
                 && *keeps_rows
                 && identity.shares_source(&job.identity)
                 && identity.shares_sink(&job.identity)
@@ -266,7 +267,7 @@ impl Pairing<'_> {
         let pairs = self.statements.iter().zip(&self.partners);
         let pairs =
             pairs.filter_map(|(statement, partner)| Some((statement.identity, &self.stored[(*partner)?])));
-        let mut running = pairs.filter(|(_, job)| job.progress == Progress::Started);
+        let mut running = pairs.filter(|(_, job)| job.progress == JobProgress::Started);
         new.query == old.query
             && running.any(|(after, StoredJob { identity: before, .. })| {
                 old.tables().all(|table| has(new, table) || has(before, table) && !has(after, table))

@@ -7,26 +7,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::file::Checkpoint;
-use super::matching::{Progress, Scope, ScriptJob, Statement, StoredJob, pair};
-use super::storage::Storage;
-use super::store::{Store, unusable};
+use super::matching::{JobProgress, MatchScope, ScriptJob, StatementToMatch, StoredJob, match_jobs};
+use super::storage::JobStorage;
+use super::store::{CheckpointStore, unusable};
 use crate::error::{Error, Result};
 use crate::plan::JobIdentity;
-use crate::storage::{Location, found};
+use crate::storage::{FileLocation, none_if_missing};
 
 /// An empty file in the folder of an unfinished job, while the script has no statement for that job.
 const UNUSED: &str = "unused";
 
 /// A job, and where its settings say that state is kept.
-pub(crate) struct Request<'a> {
+pub(crate) struct StorageRequest<'a> {
     pub identity: &'a JobIdentity,
     /// Whether it writes to a table that keeps its rows.
     pub keeps_rows: bool,
-    pub directory: Option<Location>,
+    pub directory: Option<FileLocation>,
     /// The directory as it is written, if that is with a `${NAME}`.
-    pub unfilled_directory: Option<Location>,
-    pub savepoints: Option<Location>,
-    pub origin: Option<Location>,
+    pub unfilled_directory: Option<FileLocation>,
+    pub savepoints: Option<FileLocation>,
+    pub origin: Option<FileLocation>,
 }
 
 /// What a session knows of the jobs that it has run.
@@ -43,30 +43,32 @@ pub(crate) struct JobRegistry {
     /// The names of the savepoints that jobs have started from.
     spent: BTreeSet<String>,
     /// What the latest jobs were given.
-    latest: Vec<Storage>,
+    latest: Vec<JobStorage>,
 }
 
 /// One name for all spellings of a location.
-fn key(location: &Location) -> String {
+fn key(location: &FileLocation) -> String {
     let absolute = std::path::absolute(&location.path).ok().filter(|_| location.bucket.is_none());
-    Location {
+    FileLocation {
         path: absolute.unwrap_or_else(|| location.path.clone()).components().collect(),
         ..location.clone()
     }
     .name()
 }
 
-fn folder(directory: &Location, number: usize) -> Location {
+fn folder(directory: &FileLocation, number: usize) -> FileLocation {
     directory.join(format!("job-{number}"))
 }
 
-fn folder_numbers(directory: &Location) -> Result<BTreeSet<usize>> {
+fn folder_numbers(directory: &FileLocation) -> Result<BTreeSet<usize>> {
     let names = directory.names().map_err(unusable(directory))?;
     Ok(names.iter().filter_map(|name| name.strip_prefix("job-")?.parse().ok()).collect())
 }
 
 /// Each location that some of the jobs have, with the indices of those jobs.
-fn group<'a>(locations: impl Iterator<Item = &'a Option<Location>>) -> Vec<(&'a Location, Vec<usize>)> {
+fn group<'a>(
+    locations: impl Iterator<Item = &'a Option<FileLocation>>,
+) -> Vec<(&'a FileLocation, Vec<usize>)> {
     let mut groups = BTreeMap::new();
     for (job, location) in locations.enumerate() {
         if let Some(location) = location {
@@ -78,18 +80,25 @@ fn group<'a>(locations: impl Iterator<Item = &'a Option<Location>>) -> Vec<(&'a 
 
 impl JobRegistry {
     /// Finds each job's state, and returns it with what the user should be told. It blocks.
-    pub fn assign(&mut self, requests: &[Request], scope: Scope) -> Result<(Vec<Storage>, Vec<String>)> {
+    pub fn assign(
+        &mut self,
+        requests: &[StorageRequest],
+        scope: MatchScope,
+    ) -> Result<(Vec<JobStorage>, Vec<String>)> {
         let mut jobs = Vec::new();
         for request in requests {
             self.count += usize::from(request.directory.is_some());
-            let Request { savepoints, origin, .. } = request;
-            let storage =
-                Storage { savepoints: savepoints.clone(), origin: origin.clone(), ..Storage::default() };
-            jobs.push(Job {
+            let StorageRequest { savepoints, origin, .. } = request;
+            let storage = JobStorage {
+                savepoints: savepoints.clone(),
+                origin: origin.clone(),
+                ..JobStorage::default()
+            };
+            jobs.push(JobAssignment {
                 request,
                 number: self.count,
                 storage,
-                progress: Progress::Waiting,
+                progress: JobProgress::Waiting,
                 origin: None,
             });
         }
@@ -105,9 +114,9 @@ impl JobRegistry {
         for (folder, job, is_used) in folders {
             let mark = folder.join(UNUSED);
             if is_used {
-                mark.remove().map_err(mark.cannot("remove"))?;
+                mark.remove().map_err(mark.io_error("remove"))?;
             } else {
-                mark.write([]).map_err(mark.cannot("write"))?;
+                mark.write([]).map_err(mark.io_error("write"))?;
                 notices.push(format!("no statement goes on from '{}', the unfinished {job}", folder.name()));
             }
         }
@@ -115,19 +124,19 @@ impl JobRegistry {
         // Whoever starts from a savepoint must learn from it what the session had done before.
         let saves = requests.iter().any(|request| request.savepoints.is_some());
         let earlier = if saves { &self.finished[..] } else { &[] };
-        let listed = earlier.iter().map(|identity| (identity, Progress::Finished));
+        let listed = earlier.iter().map(|identity| (identity, JobProgress::Finished));
         let listed = listed.chain(jobs.iter().map(|job| (job.request.identity, job.progress)));
         let script: Arc<[_]> =
             listed.map(|(identity, progress)| ScriptJob { identity: identity.clone(), progress }).collect();
         let placed = jobs.into_iter().zip(earlier.len()..);
         self.latest =
-            placed.map(|(job, place)| Storage { script: script.clone(), place, ..job.storage }).collect();
+            placed.map(|(job, place)| JobStorage { script: script.clone(), place, ..job.storage }).collect();
         Ok((self.latest.clone(), notices))
     }
 
     /// Has the same statements run as new jobs from now on. Until this is called, they resume the latest jobs.
     pub fn close(&mut self) {
-        for Storage { checkpoints, savepoints, origin, precedes_origin, script, place, .. } in
+        for JobStorage { checkpoints, savepoints, origin, precedes_origin, script, place, .. } in
             self.latest.drain(..)
         {
             let identity = &script[place].identity;
@@ -142,11 +151,11 @@ impl JobRegistry {
     /// Returns the folders whose mark must change, each with its job and whether that is in use.
     fn assign_folders(
         &mut self,
-        directory: &Location,
+        directory: &FileLocation,
         members: &[usize],
-        jobs: &mut [Job],
-        scope: Scope,
-    ) -> Result<Vec<(Location, JobIdentity, bool)>> {
+        jobs: &mut [JobAssignment],
+        scope: MatchScope,
+    ) -> Result<Vec<(FileLocation, JobIdentity, bool)>> {
         let numbers = folder_numbers(directory)?;
         // The first release did not fill in variables here, and kept its checkpoints under their names.
         if let Some(unfilled) =
@@ -167,10 +176,10 @@ impl JobRegistry {
             if self.closed.contains(&key(&folder)) {
                 continue;
             }
-            let Some(checkpoint) = Store::peek(&folder)? else { continue };
+            let Some(checkpoint) = CheckpointStore::peek(&folder)? else { continue };
             let mut job = StoredJob::new(&checkpoint, format!("'{}'", folder.name()), number);
-            let is_marked = job.progress == Progress::Started
-                && found(folder.join(UNUSED).stat()).map_err(unusable(&folder))?.is_some();
+            let is_marked = job.progress == JobProgress::Started
+                && none_if_missing(folder.join(UNUSED).stat()).map_err(unusable(&folder))?.is_some();
             job.started_as = self.given.get(&key(&folder)).cloned();
             job.is_set_aside = is_marked || job.started_as.is_some();
             job.others.extend(self.finished.iter().map(JobIdentity::fingerprint));
@@ -181,10 +190,12 @@ impl JobRegistry {
         }
 
         let statements = Vec::from_iter(members.iter().map(|&job| jobs[job].statement(jobs[job].number)));
-        let partners = pair(&statements, &stored, scope)?;
+        let partners = match_jobs(&statements, &stored, scope)?;
         let is_used = |old: usize| partners.contains(&Some(old));
-        let taken =
-            stored.iter().enumerate().filter(|&(old, job)| is_used(old) || job.progress != Progress::Waiting);
+        let taken = stored
+            .iter()
+            .enumerate()
+            .filter(|&(old, job)| is_used(old) || job.progress != JobProgress::Waiting);
         let taken = BTreeSet::from_iter(taken.map(|(_, job)| job.position));
         let mut vacant = 0;
         for (&member, partner) in members.iter().zip(&partners) {
@@ -199,13 +210,13 @@ impl JobRegistry {
                 }
                 vacant
             };
-            job.storage.is_new = job.progress == Progress::Waiting;
+            job.storage.is_new = job.progress == JobProgress::Waiting;
             let own = job.storage.checkpoints.insert(folder(directory, number));
             self.given.insert(key(own), job.request.identity.clone());
         }
         let changes = stored.into_iter().enumerate().filter(|(old, job)| match is_used(*old) {
             true => marks[*old],
-            false => scope == Scope::Script && job.progress == Progress::Started,
+            false => scope == MatchScope::Script && job.progress == JobProgress::Started,
         });
         Ok(changes.map(|(old, job)| (folder(directory, job.position), job.identity, is_used(old))).collect())
     }
@@ -213,10 +224,10 @@ impl JobRegistry {
     /// Leaves `origin` only to the job that wrote it, and to those that had finished by then.
     fn assign_savepoint(
         &self,
-        origin: &Location,
+        origin: &FileLocation,
         members: &[usize],
-        jobs: &mut [Job],
-        scope: Scope,
+        jobs: &mut [JobAssignment],
+        scope: MatchScope,
     ) -> Result<()> {
         let place = format!("savepoint '{}'", origin.name());
         let is_it = |name: &String| origin.path.ends_with(name);
@@ -227,19 +238,19 @@ impl JobRegistry {
             job.storage.origin.take_if(|_| !job.origin.as_ref().is_some_and(is_it));
         }
         // Once a job has started from the savepoint, checkpoints win, and the file may be removed.
-        members.retain(|&job| !is_spent || jobs[job].progress == Progress::Waiting);
-        if members.is_empty() || is_spent && found(origin.stat()).is_ok_and(|file| file.is_none()) {
+        members.retain(|&job| !is_spent || jobs[job].progress == JobProgress::Waiting);
+        if members.is_empty() || is_spent && none_if_missing(origin.stat()).is_ok_and(|file| file.is_none()) {
             return Ok(());
         }
-        let savepoint = Store::import(origin).map_err(|error| error.within(&place))?;
+        let savepoint = CheckpointStore::import(origin).map_err(|error| error.context(&place))?;
         let stored = listed_in(&savepoint, &place, is_spent);
         let statements = Vec::from_iter(members.iter().map(|&job| jobs[job].statement(job)));
-        let mut partners = pair(&statements, &stored, Scope::Script)?;
+        let mut partners = match_jobs(&statements, &stored, MatchScope::Script)?;
         if !is_spent && !partners.contains(&Some(0)) {
             if partners == [None] {
                 // The handover says what does not fit.
                 partners = vec![Some(0)];
-            } else if scope == Scope::Script || partners.contains(&None) {
+            } else if scope == MatchScope::Script || partners.contains(&None) {
                 let writer = &stored[0].identity;
                 return Err(Error::invalid(format!(
                     "{place}: it is of the {writer}, which it is not set for"
@@ -255,17 +266,17 @@ impl JobRegistry {
             let is_earlier = savepoint.script.is_empty() && writer.is_some_and(|writer| member < writer);
             let progress = match partner {
                 Some(old) => stored[old].progress,
-                None if is_earlier && writer == Some(savepoint.place) => Progress::Finished,
-                None if is_earlier => Progress::Started,
-                None => Progress::Waiting,
+                None if is_earlier && writer == Some(savepoint.place) => JobProgress::Finished,
+                None if is_earlier => JobProgress::Started,
+                None => JobProgress::Waiting,
             };
-            if partner == Some(0) || progress == Progress::Finished {
+            if partner == Some(0) || progress == JobProgress::Finished {
                 (job.storage.origin, job.storage.precedes_origin) =
                     (Some(origin.clone()), partner != Some(0));
-                if job.progress == Progress::Waiting {
+                if job.progress == JobProgress::Waiting {
                     job.progress = progress;
                 }
-            } else if progress == Progress::Started && job.progress == Progress::Waiting {
+            } else if progress == JobProgress::Started && job.progress == JobProgress::Waiting {
                 let job = job.request.identity;
                 return Err(Error::invalid(format!("{place}: it does not tell how far the {job} had come"))
                     .hint(
@@ -279,19 +290,19 @@ impl JobRegistry {
 }
 
 /// A job that is being given its state.
-struct Job<'a> {
-    request: &'a Request<'a>,
+struct JobAssignment<'a> {
+    request: &'a StorageRequest<'a>,
     /// How many jobs of the session have a folder, up to and with this one.
     number: usize,
-    storage: Storage,
-    progress: Progress,
+    storage: JobStorage,
+    progress: JobProgress,
     /// The name of the savepoint that its checkpoints descend from.
     origin: Option<String>,
 }
 
-impl<'a> Job<'a> {
-    fn statement(&self, position: usize) -> Statement<'a> {
-        Statement { identity: self.request.identity, position, keeps_rows: self.request.keeps_rows }
+impl<'a> JobAssignment<'a> {
+    fn statement(&self, position: usize) -> StatementToMatch<'a> {
+        StatementToMatch { identity: self.request.identity, position, keeps_rows: self.request.keeps_rows }
     }
 }
 
@@ -300,14 +311,14 @@ fn listed_in(savepoint: &Checkpoint, place: &str, is_spent: bool) -> Vec<StoredJ
     let mut writer = StoredJob::new(savepoint, place.to_owned(), savepoint.place);
     if is_spent {
         // Its edits go on from its checkpoints, so only the very same statement starts from it again.
-        writer.progress = Progress::Waiting;
+        writer.progress = JobProgress::Waiting;
     }
     let others = savepoint.script.iter().enumerate().filter(|(position, _)| *position != savepoint.place);
     let others = others.map(|(position, ScriptJob { identity, progress })| StoredJob {
         place: format!("statement {} in {place}", position + 1),
         identity: identity.clone(),
         // Jobs run one after another.
-        progress: if position < savepoint.place { Progress::Finished } else { *progress },
+        progress: if position < savepoint.place { JobProgress::Finished } else { *progress },
         position,
         others: BTreeSet::new(),
         is_set_aside: true,

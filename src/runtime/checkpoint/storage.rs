@@ -3,23 +3,23 @@
 use std::sync::Arc;
 
 use super::file::Checkpoint;
-use super::layout::Layout;
+use super::layout::StateLayout;
 use super::matching::ScriptJob;
-use super::store::Store;
+use super::store::CheckpointStore;
 use crate::error::{Error, Result};
-use crate::storage::Location;
+use crate::storage::FileLocation;
 
 /// A [`JobRegistry`](super::JobRegistry) makes one for each job.
 #[derive(Clone, Default)]
-pub(crate) struct Storage {
+pub(crate) struct JobStorage {
     /// The job's own folder of checkpoints.
-    pub checkpoints: Option<Location>,
+    pub checkpoints: Option<FileLocation>,
     /// Whether that folder held no state when it was given to the job.
     pub(super) is_new: bool,
     /// The folder that gets a savepoint when it is stopped.
-    pub savepoints: Option<Location>,
+    pub savepoints: Option<FileLocation>,
     /// A savepoint to start from.
-    pub origin: Option<Location>,
+    pub origin: Option<FileLocation>,
     /// Whether `origin` is another job's, and this job had finished when it was taken.
     pub(super) precedes_origin: bool,
     /// The jobs of its script, and its place among them.
@@ -27,7 +27,7 @@ pub(crate) struct Storage {
     pub(super) place: usize,
 }
 
-pub(super) struct Opening {
+pub(super) struct RestorePoint {
     pub checkpoint: Checkpoint,
     /// Whether the job's folder has it.
     pub is_stored: bool,
@@ -39,43 +39,43 @@ fn new_job() -> Checkpoint {
     Checkpoint { job: uuid::Uuid::new_v4().to_string(), ..Checkpoint::default() }
 }
 
-impl Storage {
+impl JobStorage {
     /// Whether a job that is stopped can go on later.
     pub fn is_resumable(&self) -> bool {
         self.checkpoints.is_some() || self.savepoints.is_some()
     }
 
     /// The latest checkpoint wins over a savepoint that the job has been started from before.
-    pub(super) fn open(&self, store: Option<&Store>, layout: &Layout) -> Result<Opening> {
+    pub(super) fn open(&self, store: Option<&CheckpointStore>, layout: &StateLayout) -> Result<RestorePoint> {
         let mut own = None;
         if let Some(store) = store
             && let Some(mut checkpoint) = store.latest()?
         {
             if self.is_new && !checkpoint.sinks.is_empty() && !self.has_written(&checkpoint) {
-                let place = store.place(checkpoint.number);
+                let place = store.describe(checkpoint.number);
                 return Err(Error::failed(format!("another job has written {place} meanwhile"))
                     .hint("give each script its own 'execution.checkpointing.dir'"));
             }
             if store.is_published(checkpoint.number) {
                 checkpoint.forget_prepared();
             }
-            let place = (!checkpoint.sinks.is_empty()).then(|| store.place(checkpoint.number));
-            own = Some(Opening { checkpoint, is_stored: true, place });
+            let place = (!checkpoint.sinks.is_empty()).then(|| store.describe(checkpoint.number));
+            own = Some(RestorePoint { checkpoint, is_stored: true, place });
         }
         // The savepoint may have been removed since.
         let origin = own.as_ref().and_then(|own| own.checkpoint.origin.as_deref());
-        let is_spent = |file: &Location| origin.is_some_and(|origin| file.path.ends_with(origin));
+        let is_spent = |file: &FileLocation| origin.is_some_and(|origin| file.path.ends_with(origin));
         if let Some(path) = self.origin.as_ref().filter(|path| !is_spent(path)) {
             let place = format!("savepoint '{}'", path.name());
             if self.precedes_origin {
                 let checkpoint = Checkpoint { finished: true, ..layout.blank(&new_job()) };
                 let own = own.filter(|own| own.place.is_some());
-                return Ok(own.unwrap_or(Opening { checkpoint, is_stored: false, place: Some(place) }));
+                return Ok(own.unwrap_or(RestorePoint { checkpoint, is_stored: false, place: Some(place) }));
             }
             let choose = |savepoint| Self::choose(own, savepoint, &place);
-            return Store::import(path).and_then(choose).map_err(|error| error.within(&place));
+            return CheckpointStore::import(path).and_then(choose).map_err(|error| error.context(&place));
         }
-        Ok(own.unwrap_or(Opening { checkpoint: new_job(), is_stored: false, place: None }))
+        Ok(own.unwrap_or(RestorePoint { checkpoint: new_job(), is_stored: false, place: None }))
     }
 
     /// Whether the checkpoint was written by this job as it is now, without an edit since.
@@ -94,7 +94,7 @@ impl Storage {
         (is_edited, is_signed)
     }
 
-    fn choose(own: Option<Opening>, mut savepoint: Checkpoint, place: &str) -> Result<Opening> {
+    fn choose(own: Option<RestorePoint>, mut savepoint: Checkpoint, place: &str) -> Result<RestorePoint> {
         let origin = Some(savepoint.name());
         if let Some(mut own) = own
             && let Some(later) = &own.place
@@ -120,6 +120,6 @@ impl Storage {
         // This is another job than the one that wrote it, so that their sinks never meet.
         savepoint.sinks.values_mut().for_each(|sink| sink.id.clear());
         let checkpoint = Checkpoint { job: new_job().job, origin, number: 0, ..savepoint };
-        Ok(Opening { checkpoint, is_stored: false, place: Some(place.to_owned()) })
+        Ok(RestorePoint { checkpoint, is_stored: false, place: Some(place.to_owned()) })
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::fence::Fence;
 use super::file::Checkpoint;
 use crate::error::{Error, Result};
-use crate::storage::{Location, found};
+use crate::storage::{FileLocation, none_if_missing};
 
 const PREFIX: &str = "checkpoint-";
 const LOCK: &str = "lock";
@@ -17,14 +17,14 @@ const PUBLISHED: &str = "published";
 /// A job that has just been killed or dropped may hold its lock a moment longer.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) struct Store {
-    folder: Location,
-    guard: Guard,
+pub(super) struct CheckpointStore {
+    folder: FileLocation,
+    guard: FolderGuard,
     /// The name of the latest checkpoint, as the job found it.
     latest: Option<String>,
 }
 
-enum Guard {
+enum FolderGuard {
     /// The system lets go of it when the process dies, however it dies.
     Lock {
         _file: File,
@@ -41,7 +41,7 @@ fn number(name: &str) -> Option<u64> {
 }
 
 /// The name of the latest checkpoint in a folder on the disk.
-fn newest(folder: &Location) -> io::Result<Option<String>> {
+fn newest(folder: &FileLocation) -> io::Result<Option<String>> {
     let is_whole = |name: &String| {
         name.strip_prefix(PREFIX).is_some_and(|rest| rest.parse::<u64>().is_ok())
             && !folder.path.join(name).is_dir()
@@ -49,7 +49,7 @@ fn newest(folder: &Location) -> io::Result<Option<String>> {
     Ok(folder.names()?.into_iter().filter(is_whole).max_by_key(|name| number(name)))
 }
 
-pub(super) fn unusable(folder: &Location) -> impl Fn(io::Error) -> Error + Copy {
+pub(super) fn unusable(folder: &FileLocation) -> impl Fn(io::Error) -> Error + Copy {
     move |error| Error::failed(format!("cannot use '{}' for checkpoints: {error}", folder.name()))
 }
 
@@ -67,8 +67,8 @@ fn lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-impl Store {
-    pub fn open(folder: &Location) -> Result<Self> {
+impl CheckpointStore {
+    pub fn open(folder: &FileLocation) -> Result<Self> {
         let failed = unusable(folder);
         folder.make_folder().map_err(failed)?;
         let path = folder.path.join(LOCK);
@@ -76,26 +76,26 @@ impl Store {
             let (fence, latest) = Fence::take(bucket.clone(), path).map_err(failed)?;
             // Only a large checkpoint is sent in parts, and one that is left takes room and no more.
             _ = bucket.abort_all(&folder.path, PREFIX);
-            (Guard::Fence(fence), latest)
+            (FolderGuard::Fence(fence), latest)
         } else {
             let _file = lock(&path).map_err(failed)?.ok_or_else(|| {
                 failed(io::Error::other("another job is using it"))
                     .hint("stop that job, or give this one its own 'execution.checkpointing.dir'")
             })?;
-            (Guard::Lock { _file }, newest(folder).map_err(failed)?)
+            (FolderGuard::Lock { _file }, newest(folder).map_err(failed)?)
         };
         Ok(Self { folder: folder.clone(), guard, latest })
     }
 
     /// Reads a folder's latest checkpoint without taking the folder from a job that may be using it.
-    pub fn peek(folder: &Location) -> Result<Option<Checkpoint>> {
+    pub fn peek(folder: &FileLocation) -> Result<Option<Checkpoint>> {
         let find = || match &folder.bucket {
             Some(bucket) => Fence::peek(bucket, &folder.path.join(LOCK)),
             None => newest(folder),
         };
         let mut latest = find().map_err(unusable(folder))?;
         loop {
-            let store = Self { folder: folder.clone(), guard: Guard::None, latest };
+            let store = Self { folder: folder.clone(), guard: FolderGuard::None, latest };
             let error = match store.latest() {
                 Err(error) => error,
                 checkpoint => return checkpoint,
@@ -109,22 +109,22 @@ impl Store {
     }
 
     /// Makes sure of a folder for savepoints, before the job has any state to lose.
-    pub fn reserve(folder: &Location) -> Result<()> {
+    pub fn reserve(folder: &FileLocation) -> Result<()> {
         let failed = |error| Error::failed(format!("cannot use '{}' for savepoints: {error}", folder.name()));
         folder.make_folder().map_err(failed)
     }
 
     /// Writes a savepoint, and returns its path.
-    pub fn export(folder: &Location, savepoint: &Checkpoint) -> Result<PathBuf> {
+    pub fn export(folder: &FileLocation, savepoint: &Checkpoint) -> Result<PathBuf> {
         let mut file = folder.join(savepoint.name());
         Self::reserve(folder)?;
-        file.write(savepoint.encode()?).map_err(file.cannot("write savepoint"))?;
+        file.write(savepoint.encode()?).map_err(file.io_error("write savepoint"))?;
         file.path = std::path::absolute(&file.path).unwrap_or(file.path);
         Ok(file.name().into())
     }
 
     /// Reads a savepoint. It takes no lock, since any number of jobs may start from one.
-    pub fn import(file: &Location) -> Result<Checkpoint> {
+    pub fn import(file: &FileLocation) -> Result<Checkpoint> {
         Checkpoint::decode(file.read().map_err(|error| {
             Error::failed(format!("cannot read it: {error}"))
                 .hint("name the file that the stopped job printed")
@@ -132,7 +132,7 @@ impl Store {
     }
 
     /// How an error names a checkpoint.
-    pub fn place(&self, number: u64) -> String {
+    pub fn describe(&self, number: u64) -> String {
         format!("checkpoint '{}'", self.folder.join(format!("{PREFIX}{number:010}")).name())
     }
 
@@ -140,12 +140,15 @@ impl Store {
     pub fn latest(&self) -> Result<Option<Checkpoint>> {
         let newest = self.latest.as_deref().and_then(number);
         if let Some(lost) = self.published()?.filter(|&published| Some(published) > newest) {
-            return Err(Error::failed(format!("{} is gone, and its rows were published", self.place(lost)))
-                .hint(format!("put it back, or remove '{}' to start afresh", self.folder.name())));
+            return Err(Error::failed(format!(
+                "{} is gone, and its rows were published",
+                self.describe(lost)
+            ))
+            .hint(format!("put it back, or remove '{}' to start afresh", self.folder.name())));
         }
         let Some((name, number)) = self.latest.as_ref().zip(newest) else { return Ok(None) };
         let bytes = self.folder.join(name).read().map_err(|error| Error::failed(error.to_string()));
-        bytes.and_then(Checkpoint::decode).map(Some).map_err(|error| error.within(self.place(number)))
+        bytes.and_then(Checkpoint::decode).map(Some).map_err(|error| error.context(self.describe(number)))
     }
 
     /// In doubt it is not, since a commit can be repeated.
@@ -155,30 +158,30 @@ impl Store {
 
     fn published(&self) -> Result<Option<u64>> {
         let file = self.folder.join(PUBLISHED);
-        let bytes = found(file.read()).map_err(file.cannot("read"))?;
+        let bytes = none_if_missing(file.read()).map_err(file.io_error("read"))?;
         Ok(bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok()))
     }
 
     /// From then on, a resume does not look for what the sinks published, which may be consumed.
     pub fn set_published(&self, number: u64) -> Result<()> {
         let file = self.folder.join(PUBLISHED);
-        file.write([number.to_string().into()]).map_err(file.cannot("write"))
+        file.write([number.to_string().into()]).map_err(file.io_error("write"))
     }
 
     /// Stores a checkpoint, and then removes those before it.
     pub fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
         let failed =
-            |error| Error::failed(format!("cannot write {}: {error}", self.place(checkpoint.number)));
-        let fence = if let Guard::Fence(fence) = &self.guard { Some(fence) } else { None };
+            |error| Error::failed(format!("cannot write {}: {error}", self.describe(checkpoint.number)));
+        let fence = if let FolderGuard::Fence(fence) = &self.guard { Some(fence) } else { None };
         // A job that has been displaced must not write over its successor's checkpoint.
         let owner = fence.map(|fence| format!("-{}", fence.owner)).unwrap_or_default();
         let name = format!("{PREFIX}{:010}{owner}", checkpoint.number);
         self.folder.join(&name).write(checkpoint.encode()?).map_err(failed)?;
         fence.map_or(Ok(()), |fence| fence.advance(&name)).map_err(failed)?;
-        let names = self.folder.names().map_err(self.folder.cannot("list"))?;
+        let names = self.folder.names().map_err(self.folder.io_error("list"))?;
         for old in names.iter().filter(|name| number(name).is_some_and(|old| old < checkpoint.number)) {
             let old = self.folder.join(old);
-            old.remove().map_err(old.cannot("remove"))?;
+            old.remove().map_err(old.io_error("remove"))?;
         }
         Ok(())
     }

@@ -2,13 +2,13 @@
 
 use crate::error::Span;
 use crate::function::{AggregateCall, Expr};
-use crate::plan::{JoinKind, Op, Rel};
+use crate::plan::{JoinKind, Rel, RelOp};
 use crate::types::{Field, Kind};
 
 /// What a `SELECT` without `FROM` reads.
 pub(super) fn one_row() -> Rel {
     let fields = vec![Field::new("$f0", Kind::Boolean.not_null())];
-    Rel { op: Op::Values(vec![vec![true.into()]]), inputs: Vec::new(), fields, span: Span::default() }
+    Rel { op: RelOp::Values(vec![vec![true.into()]]), inputs: Vec::new(), fields, span: Span::default() }
 }
 
 /// A projection in which a plain column keeps its name.
@@ -33,7 +33,7 @@ pub(super) fn append(rel: Rel, exprs: impl IntoIterator<Item = Expr>) -> Rel {
 }
 
 pub(super) fn filter(rel: Rel, conjuncts: Vec<Expr>) -> Rel {
-    if conjuncts.is_empty() { rel } else { rel.filter(Expr::all(conjuncts)) }
+    if conjuncts.is_empty() { rel } else { rel.filter(Expr::conjunction(conjuncts)) }
 }
 
 pub(super) fn call_field(call: &AggregateCall) -> Field {
@@ -43,7 +43,7 @@ pub(super) fn call_field(call: &AggregateCall) -> Field {
 pub(super) fn aggregate(rel: Rel, keys: Vec<usize>, calls: Vec<AggregateCall>) -> Rel {
     let fields =
         keys.iter().map(|&key| rel.fields[key].clone()).chain(calls.iter().map(call_field)).collect();
-    rel.then(Op::Aggregate { keys, calls }, fields)
+    rel.then(RelOp::Aggregate { keys, calls }, fields)
 }
 
 pub(super) fn distinct(rel: Rel) -> Rel {
@@ -57,7 +57,7 @@ pub(super) fn union(inputs: Vec<Rel>) -> Rel {
     for (index, field) in fields.iter_mut().enumerate() {
         field.ty.nullable = inputs.iter().any(|input| input.fields[index].ty.nullable);
     }
-    Rel { op: Op::Union, fields, span: inputs[0].span, inputs }
+    Rel { op: RelOp::Union, fields, span: inputs[0].span, inputs }
 }
 
 /// Whether a join can put NULLs in place of its left side, and of its right.
@@ -74,7 +74,7 @@ pub(super) fn join(kind: JoinKind, left: Rel, right: Rel, condition: Expr) -> Re
         fields.extend(side.fields.iter().map(field));
     }
     Rel {
-        op: Op::Join { kind, condition, broadcast: None },
+        op: RelOp::Join { kind, condition, broadcast: None },
         fields,
         span: right.span,
         inputs: vec![left, right],

@@ -54,7 +54,7 @@ pub(super) fn arguments(function: &Function) -> Result<Vec<&ast::Expr>> {
 pub(super) fn positional(argument: &FunctionArg) -> Result<&ast::Expr> {
     match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
-        other => Err(unsupported(other).within("in this function's arguments")),
+        other => Err(unsupported(other).context("in this function's arguments")),
     }
 }
 

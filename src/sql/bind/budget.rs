@@ -14,12 +14,12 @@ const MAX_DEPTH: usize = 1_000;
 const MAX_SIZE: usize = 3_000_000;
 
 #[derive(Default)]
-pub(in crate::sql) struct Budget {
+pub(in crate::sql) struct ComplexityBudget {
     depth: Cell<usize>,
     spent: Cell<usize>,
 }
 
-impl Budget {
+impl ComplexityBudget {
     pub(super) fn spend(&self, size: usize) -> Result<()> {
         self.spent.set(self.spent.get().saturating_add(size));
         if self.spent.get() > MAX_SIZE {

@@ -3,13 +3,13 @@
 use sqlparser::ast::{Function, NullTreatment};
 
 use super::arguments::{Modifiers, arguments, is_star, modifiers, name_of, text};
-use super::{Block, literal, window};
+use super::{QueryBlock, literal, window};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, Expr};
-use crate::sql::parse::{blame, parse_type};
+use crate::sql::parse::{parse_type, with_span_of};
 use crate::types::Kind;
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     pub(super) fn function(&mut self, function: &Function) -> Result<Expr> {
         let name = name_of(function);
         if let Some(expr) = self.match_call(&name, function)? {
@@ -61,7 +61,7 @@ impl Block<'_> {
         let mut filters = Vec::new();
         if let Some(filter) = &function.filter {
             let condition = self.value(filter, "FILTER")?;
-            filters.push(self.boolean(condition, "FILTER").map_err(blame(&**filter))?);
+            filters.push(self.boolean(condition, "FILTER").map_err(with_span_of(&**filter))?);
         }
         if name == "COUNT" && args.len() > 1 {
             for arg in &args {
@@ -78,7 +78,7 @@ impl Block<'_> {
             | (_, None) => {}
             (_, Some(nulls)) => return Err(Error::unsupported(format!("{nulls} in {name}"))),
         }
-        let filter = (!filters.is_empty()).then(|| Expr::all(filters));
+        let filter = (!filters.is_empty()).then(|| Expr::conjunction(filters));
         self.binder.functions.aggregate(&name, args, distinct, filter)
     }
 }

@@ -4,15 +4,15 @@
 use std::collections::BTreeSet;
 
 use super::scope::{LEVEL, OUTER};
-use super::{Block, algebra};
+use super::{QueryBlock, algebra};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, Expr};
-use crate::plan::{Frame, JoinKind, Op, Rel};
+use crate::plan::{Frame, JoinKind, Rel, RelOp};
 use crate::types::{Field, Type};
 
 /// For an outer row, the subquery's rows are those of `rel` that meet the `conditions`. Columns
 /// that only the conditions need follow the subquery's own.
-pub(super) struct Freed {
+pub(super) struct Decorrelated {
     pub rel: Rel,
     pub conditions: Vec<Expr>,
 }
@@ -52,14 +52,14 @@ fn equality(condition: &Expr) -> Option<(&str, &Expr, &Expr)> {
     [(op, a, b), (op, b, a)].into_iter().find(|(_, inner, outer)| !reads_outer(inner) && is_outer_only(outer))
 }
 
-impl Freed {
+impl Decorrelated {
     /// Whether an outer row picks its rows by their values of some keys.
     pub fn is_keyed(&self) -> bool {
         self.conditions.iter().all(|condition| equality(condition).is_some() || is_outer_only(condition))
     }
 
     /// Applies an operator whose `added` columns must follow the subquery's own `width`.
-    fn extend(self, op: Op, width: usize, added: &[Field]) -> Self {
+    fn extend(self, op: RelOp, width: usize, added: &[Field]) -> Self {
         let (end, fields) = (self.rel.fields.len(), [&self.rel.fields[..], added].concat());
         let order = (0..width).chain(end..fields.len()).chain(width..end);
         Self {
@@ -72,55 +72,56 @@ impl Freed {
     }
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Hands a subquery what it reads of queries further out, as columns of this one.
-    pub(super) fn relay(&mut self, rel: &mut Rel) -> Result<()> {
+    pub(super) fn pass_outer_references(&mut self, rel: &mut Rel) -> Result<()> {
         for expr in rel.op.references().1 {
             for (far, ty) in far_columns(expr) {
                 let near = OUTER + self.materialize(Expr::column(far - LEVEL, ty))?;
                 *expr = expr.remap(|column| if column == far { near } else { column });
             }
         }
-        rel.inputs.iter_mut().try_for_each(|input| self.relay(input))
+        rel.inputs.iter_mut().try_for_each(|input| self.pass_outer_references(input))
     }
 
-    pub(super) fn free(&self, rel: Rel) -> Result<Freed> {
+    pub(super) fn decorrelate(&self, rel: Rel) -> Result<Decorrelated> {
         if !is_correlated(&rel) {
-            return Ok(Freed { rel, conditions: Vec::new() });
+            return Ok(Decorrelated { rel, conditions: Vec::new() });
         }
         let Rel { op, inputs, fields, span } = rel;
         let widths: Vec<usize> = inputs.iter().map(|input| input.fields.len()).collect();
-        let mut inputs = inputs.into_iter().map(|input| self.free(input));
+        let mut inputs = inputs.into_iter().map(|input| self.decorrelate(input));
         let mut input =
             || inputs.next().unwrap_or_else(|| Err(Error::internal("an operator lacks an input")));
         match op {
-            Op::Filter(condition) => {
-                let Freed { rel, mut conditions } = input()?;
+            RelOp::Filter(condition) => {
+                let Decorrelated { rel, mut conditions } = input()?;
                 let (outer, own): (Vec<_>, _) = condition.conjuncts().into_iter().partition(reads_outer);
                 conditions.extend(outer);
-                Ok(Freed { rel: algebra::filter(rel, own), conditions })
+                Ok(Decorrelated { rel: algebra::filter(rel, own), conditions })
             }
-            Op::Project(mut exprs) => {
-                let Freed { rel, conditions } = self.localize(input()?, exprs.iter_mut().collect(), false)?;
+            RelOp::Project(mut exprs) => {
+                let Decorrelated { rel, conditions } =
+                    self.localize(input()?, exprs.iter_mut().collect(), false)?;
                 let width = exprs.len();
                 exprs.extend(rel.columns());
-                Ok(Freed {
+                Ok(Decorrelated {
                     rel: algebra::project(rel, exprs),
                     conditions: moved(&conditions, |column| width + column),
                 })
             }
-            Op::Aggregate { keys, calls } if keys.is_empty() => self.free_total(input()?, calls),
-            Op::Aggregate { keys, calls } => self.free_aggregate(input()?, keys, calls),
-            Op::Unnest { .. } => Ok(input()?.extend(op, widths[0], &fields[widths[0]..])),
-            Op::Over { .. } => self.free_over(input()?, op, widths[0], &fields[widths[0]..]),
-            Op::Sort { order, offset, limit } => {
+            RelOp::Aggregate { keys, calls } if keys.is_empty() => self.free_total(input()?, calls),
+            RelOp::Aggregate { keys, calls } => self.free_aggregate(input()?, keys, calls),
+            RelOp::Unnest { .. } => Ok(input()?.extend(op, widths[0], &fields[widths[0]..])),
+            RelOp::Over { .. } => self.free_over(input()?, op, widths[0], &fields[widths[0]..]),
+            RelOp::Sort { order, offset, limit } => {
                 let number = self.binder.functions.aggregate("ROW_NUMBER", Vec::new(), false, None)?;
                 let (added, frame) = (
                     [algebra::call_field(&number)],
                     Frame { rows: true, preceding: None, following: Some(0) },
                 );
-                let op = Op::Over { partition: Vec::new(), order, frame, calls: vec![number] };
-                let Freed { rel, conditions } = self.free_over(input()?, op, widths[0], &added)?;
+                let op = RelOp::Over { partition: Vec::new(), order, frame, calls: vec![number] };
+                let Decorrelated { rel, conditions } = self.free_over(input()?, op, widths[0], &added)?;
                 let bound = |name, rows: u64| {
                     self.call(
                         name,
@@ -129,9 +130,9 @@ impl Block<'_> {
                 };
                 let kept =
                     vec![bound(">", offset)?, bound("<=", offset.saturating_add(limit.unwrap_or(u64::MAX)))?];
-                Ok(Freed { rel: algebra::filter(rel, kept), conditions })
+                Ok(Decorrelated { rel: algebra::filter(rel, kept), conditions })
             }
-            Op::Join { kind, condition, broadcast } => {
+            RelOp::Join { kind, condition, broadcast } => {
                 let (left, right) = (input()?, input()?);
                 let (outer, mut own): (Vec<_>, Vec<_>) =
                     condition.conjuncts().into_iter().partition(reads_outer);
@@ -143,8 +144,8 @@ impl Block<'_> {
                 let (width, total) = (left.rel.fields.len(), fields.len());
                 let added = widths[0]..width;
                 own = moved(&own, |column| if column < widths[0] { column } else { column + added.len() });
-                let mut rel = algebra::join(kind, left.rel, right.rel, Expr::all(own));
-                if let Op::Join { broadcast: side, .. } = &mut rel.op {
+                let mut rel = algebra::join(kind, left.rel, right.rel, Expr::conjunction(own));
+                if let RelOp::Join { broadcast: side, .. } = &mut rel.op {
                     *side = broadcast;
                 }
                 let rest = total + added.len()..rel.fields.len();
@@ -157,31 +158,31 @@ impl Block<'_> {
                     outer,
                 ]
                 .concat();
-                Ok(Freed { rel: algebra::pick(rel, order), conditions })
+                Ok(Decorrelated { rel: algebra::pick(rel, order), conditions })
             }
             _ => Err(refusal().at(span)),
         }
     }
 
     /// For a caller that pads the outer rows which pick nothing, and so needs no total for them.
-    pub(super) fn free_unpadded(&self, mut rel: Rel) -> Result<Freed> {
+    pub(super) fn decorrelate_unpadded(&self, mut rel: Rel) -> Result<Decorrelated> {
         match rel.op.clone() {
-            Op::Aggregate { keys, calls } if is_correlated(&rel) => {
-                self.free_aggregate(self.free(rel.inputs.remove(0))?, keys, calls)
+            RelOp::Aggregate { keys, calls } if is_correlated(&rel) => {
+                self.free_aggregate(self.decorrelate(rel.inputs.remove(0))?, keys, calls)
             }
-            _ => self.free(rel),
+            _ => self.decorrelate(rel),
         }
     }
 
     /// An aggregate without keys has a row even for an outer row that picks nothing.
-    fn free_total(&self, input: Freed, calls: Vec<AggregateCall>) -> Result<Freed> {
+    fn free_total(&self, input: Decorrelated, calls: Vec<AggregateCall>) -> Result<Decorrelated> {
         let totals = self.free_aggregate(input, Vec::new(), calls.clone())?;
-        let Freed { rel, conditions } = self.join_domain(JoinKind::Right, totals, Vec::new())?;
+        let Decorrelated { rel, conditions } = self.join_domain(JoinKind::Right, totals, Vec::new())?;
         let mut columns = rel.columns();
         for (column, call) in columns.iter_mut().zip(&calls) {
             *column = self.padded(call, column.clone())?;
         }
-        Ok(Freed { rel: algebra::project(rel, columns), conditions })
+        Ok(Decorrelated { rel: algebra::project(rel, columns), conditions })
     }
 
     /// The result of `call`, from a column in which a join has put NULL for no rows.
@@ -190,18 +191,29 @@ impl Block<'_> {
     }
 
     /// Gives each outer row its own partitions, by adding the keys that pick its rows.
-    fn free_over(&self, input: Freed, mut op: Op, width: usize, added: &[Field]) -> Result<Freed> {
+    fn free_over(
+        &self,
+        input: Decorrelated,
+        mut op: RelOp,
+        width: usize,
+        added: &[Field],
+    ) -> Result<Decorrelated> {
         let input = self.localize(input, op.references().1, true)?;
         let first = input.rel.fields.len();
         let (keys, conditions) = self.keys(&input.conditions, first)?;
-        if let Op::Over { partition, .. } = &mut op {
+        if let RelOp::Over { partition, .. } = &mut op {
             partition.extend(first..first + keys.len());
         }
-        Ok(Freed { rel: algebra::append(input.rel, keys), conditions }.extend(op, width, added))
+        Ok(Decorrelated { rel: algebra::append(input.rel, keys), conditions }.extend(op, width, added))
     }
 
     /// Aggregates the rows of each outer row apart, by adding the keys that pick them.
-    fn free_aggregate(&self, input: Freed, keys: Vec<usize>, mut calls: Vec<AggregateCall>) -> Result<Freed> {
+    fn free_aggregate(
+        &self,
+        input: Decorrelated,
+        keys: Vec<usize>,
+        mut calls: Vec<AggregateCall>,
+    ) -> Result<Decorrelated> {
         let arguments = calls.iter_mut().flat_map(AggregateCall::exprs_mut).collect();
         let input = self.localize(input, arguments, true)?;
         let own = keys.len() + calls.len();
@@ -212,7 +224,7 @@ impl Block<'_> {
             (width..width + count).chain(keys).collect(),
             calls,
         );
-        Ok(Freed { rel: algebra::pick(rel, (count..count + own).chain(0..count)), conditions })
+        Ok(Decorrelated { rel: algebra::pick(rel, (count..count + own).chain(0..count)), conditions })
     }
 
     /// The inner sides of keyed conditions, and the conditions once those are columns from `first` on.
@@ -234,7 +246,12 @@ impl Block<'_> {
     }
 
     /// Joins the domain if `exprs` read outer columns, or the conditions are not keyed but must be.
-    fn localize(&self, input: Freed, exprs: Vec<&mut Expr>, must_be_keyed: bool) -> Result<Freed> {
+    fn localize(
+        &self,
+        input: Decorrelated,
+        exprs: Vec<&mut Expr>,
+        must_be_keyed: bool,
+    ) -> Result<Decorrelated> {
         if !exprs.iter().any(|expr| reads_outer(expr)) && (!must_be_keyed || input.is_keyed()) {
             return Ok(input);
         }
@@ -243,7 +260,12 @@ impl Block<'_> {
 
     /// Joins the input with every combination of the values of the outer columns that it and
     /// `exprs` read. From then on they are its own.
-    fn join_domain(&self, kind: JoinKind, input: Freed, exprs: Vec<&mut Expr>) -> Result<Freed> {
+    fn join_domain(
+        &self,
+        kind: JoinKind,
+        input: Decorrelated,
+        exprs: Vec<&mut Expr>,
+    ) -> Result<Decorrelated> {
         let read = input.conditions.iter().chain(exprs.iter().map(|expr| &**expr)).flat_map(Expr::columns);
         let used: BTreeSet<usize> = read.filter_map(|column| column.checked_sub(OUTER)).collect();
         let domain = algebra::distinct(algebra::pick(self.copy()?, used.iter().copied()));
@@ -251,13 +273,17 @@ impl Block<'_> {
         let local =
             |expr: &Expr| expr.remap(|c| c.checked_sub(OUTER).map_or(c, |c| width + used.range(..c).count()));
         exprs.into_iter().for_each(|expr| *expr = local(expr));
-        let rel =
-            algebra::join(kind, input.rel, domain, Expr::all(input.conditions.iter().map(local).collect()));
+        let rel = algebra::join(
+            kind,
+            input.rel,
+            domain,
+            Expr::conjunction(input.conditions.iter().map(local).collect()),
+        );
         let same = |&column: &usize| {
             let outer = self.rel.column(column).remap(|column| OUTER + column);
             self.call("IS NOT DISTINCT FROM", vec![local(&outer), outer])
         };
-        Ok(Freed { conditions: used.iter().map(same).collect::<Result<_>>()?, rel })
+        Ok(Decorrelated { conditions: used.iter().map(same).collect::<Result<_>>()?, rel })
     }
 
     /// The enclosing query's rows, once more.

@@ -5,16 +5,18 @@ use sqlparser::ast::{self, AccessExpr, BinaryOperator, Expr as E, Subscript, Una
 use super::arguments::inside;
 use super::budget::expr_size;
 use super::name::field;
-use super::{Block, literal, unsupported};
+use super::{QueryBlock, literal, unsupported};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::sql::parse::blame;
+use crate::sql::parse::with_span_of;
 use crate::types::Kind;
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let budget = self.binder.budget;
-        budget.expr(|| self.computed_key(expr).map_or_else(|| self.node(expr), Ok)).map_err(blame(expr))
+        budget
+            .expr(|| self.computed_key(expr).map_or_else(|| self.node(expr), Ok))
+            .map_err(with_span_of(expr))
     }
 
     pub(super) fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Expr>> {
@@ -169,10 +171,10 @@ impl Block<'_> {
             |op, fields: usize| (0..fields).map(|index| compare(op, index)).collect::<Result<Vec<_>>>();
         let decides = |index: usize| {
             let op = if index + 1 == left.len() { op } else { &op[..1] };
-            Ok(Expr::all([each("=", index)?, vec![compare(op, index)?]].concat()))
+            Ok(Expr::conjunction([each("=", index)?, vec![compare(op, index)?]].concat()))
         };
         match op {
-            "=" => Ok(Expr::all(each("=", left.len())?)),
+            "=" => Ok(Expr::conjunction(each("=", left.len())?)),
             "<>" => self.any(each("<>", left.len())?),
             _ => self.any((0..left.len()).map(decides).collect::<Result<_>>()?),
         }
@@ -223,7 +225,7 @@ impl Block<'_> {
                 }
                 _ => self.expr(condition).and_then(|when| self.boolean(when, "WHEN")),
             };
-            args.extend([when.map_err(blame(condition))?, self.expr(result)?]);
+            args.extend([when.map_err(with_span_of(condition))?, self.expr(result)?]);
         }
         args.push(otherwise.map_or(Ok(Expr::null(Kind::Null)), |otherwise| self.expr(otherwise))?);
         self.call("CASE", args)

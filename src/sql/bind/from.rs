@@ -4,28 +4,28 @@ use sqlparser::ast::{self, FunctionArg, TableAlias, TableFactor, TableVersion};
 
 use super::alias::{check_names, column_names};
 use super::arguments::{positional, written_arguments};
-use super::{Binder, Block, algebra, refuse, unsupported};
+use super::{Binder, QueryBlock, algebra, refuse, unsupported};
 use crate::error::{Error, Result};
-use crate::plan::{Op, Rel};
-use crate::sql::catalog::Entry;
-use crate::sql::parse::{MatchClause, TableName, blame};
+use crate::plan::{Rel, RelOp};
+use crate::sql::catalog::CatalogEntry;
+use crate::sql::parse::{MatchClause, TableName, with_span_of};
 use crate::types::{Field, Kind};
 
 /// The parts of `UNNEST(collection) [WITH ORDINALITY] [AS alias]`.
-pub(super) struct Unnest<'e> {
+pub(super) struct UnnestClause<'e> {
     args: &'e [FunctionArg],
     ordinality: bool,
     alias: Option<&'e TableAlias>,
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn factor(&'a self, factor: &TableFactor) -> Result<Block<'a>> {
-        self.any_factor(factor).map_err(blame(factor))
+    pub(super) fn factor(&'a self, factor: &TableFactor) -> Result<QueryBlock<'a>> {
+        self.any_factor(factor).map_err(with_span_of(factor))
     }
 
-    fn any_factor(&'a self, factor: &TableFactor) -> Result<Block<'a>> {
-        if let Some(unnest) = Unnest::of(factor) {
-            return Block::new(self, algebra::one_row(), Default::default()).unnest(&unnest, false);
+    fn any_factor(&'a self, factor: &TableFactor) -> Result<QueryBlock<'a>> {
+        if let Some(unnest) = UnnestClause::of(factor) {
+            return QueryBlock::new(self, algebra::one_row(), Default::default()).unnest(&unnest, false);
         }
         let (rel, name, alias) = match factor {
             TableFactor::Table {
@@ -60,7 +60,7 @@ impl<'a> Binder<'a> {
             }
             other => return Err(unsupported(other)),
         };
-        let mut block = Block::over(self, rel, name.as_deref());
+        let mut block = QueryBlock::over(self, rel, name.as_deref());
         block.alias(0, alias.as_ref())?;
         Ok(block)
     }
@@ -82,7 +82,7 @@ impl<'a> Binder<'a> {
     pub fn named(&self, name: &TableName) -> Result<Rel> {
         let cte = self.ctes.iter().rev().find(|cte| cte.0 == name.name && name.database.is_none());
         let bind = || match (cte, self.catalog.get(name, self.database)) {
-            (None, Some(Entry::Table(table))) => {
+            (None, Some(CatalogEntry::Table(table))) => {
                 Ok(super::table::scan(self.table(table, &name.options)?, name.span))
             }
             (None, None) => {
@@ -93,13 +93,13 @@ impl<'a> Binder<'a> {
                 Err(Error::invalid(format!("'{}' is not a table, so it takes no OPTIONS hint", name.name)))
             }
             (Some(cte), _) => Ok(cte.1.clone()),
-            (None, Some(Entry::View(view))) => self.view(view),
+            (None, Some(CatalogEntry::View(view))) => self.view(view),
         };
         self.budget.rel(bind).map_err(|error| error.at(name.span))
     }
 }
 
-impl<'e> Unnest<'e> {
+impl<'e> UnnestClause<'e> {
     pub fn of(factor: &'e TableFactor) -> Option<Self> {
         let (name, args, ordinality, alias) = match factor {
             TableFactor::Table {
@@ -124,7 +124,7 @@ impl<'e> Unnest<'e> {
     }
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Renames the columns in scope, from `first` on.
     pub(super) fn alias(&mut self, first: usize, alias: Option<&TableAlias>) -> Result<()> {
         let Some(alias) = alias else { return Ok(()) };
@@ -135,7 +135,7 @@ impl Block<'_> {
         Ok(())
     }
 
-    pub(super) fn unnest(mut self, unnest: &Unnest, outer: bool) -> Result<Self> {
+    pub(super) fn unnest(mut self, unnest: &UnnestClause, outer: bool) -> Result<Self> {
         let [collection] = unnest.args else {
             return Err(Error::unsupported("UNNEST of other than one collection"));
         };
@@ -166,7 +166,7 @@ impl Block<'_> {
         let (width, first) = (self.rel.fields.len(), self.scope.columns.len());
         let fields = [&self.rel.fields[..], &added].concat();
         self.scope.columns.extend(super::Scope::of(&fields, None).columns.split_off(width));
-        let op = Op::Unnest { column, outer, ordinality: unnest.ordinality, consumes: false };
+        let op = RelOp::Unnest { column, outer, ordinality: unnest.ordinality, consumes: false };
         self.wrap(|rel| rel.then(op, fields))?;
         self.alias(first, unnest.alias)?;
         Ok(self)

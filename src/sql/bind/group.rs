@@ -6,37 +6,39 @@ use std::rc::Rc;
 use sqlparser::ast::{self, Expr as E, Function, GroupByExpr, OrderByExpr, Query, Select, Visit, Visitor};
 
 use super::arguments::{arguments, name_of};
-use super::scope::{Groups, Set};
-use super::{Block, algebra};
+use super::scope::{GroupScope, GroupingSet};
+use super::{QueryBlock, algebra};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, Expr};
-use crate::plan::Op;
-use crate::sql::parse::{blame, span};
+use crate::plan::RelOp;
+use crate::sql::parse::{span, with_span_of};
 use crate::types::{Field, Kind};
 
 const MAX_SETS: usize = 4096;
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Groups the rows, if the query has keys or aggregates.
     pub(super) fn group(&mut self, select: &Select, order_by: &[OrderByExpr]) -> Result<()> {
         let GroupByExpr::Expressions(items, _) = &select.group_by else {
             return Err(Error::unsupported("GROUP BY ALL"));
         };
-        let mut finder = Aggregates { block: self, depth: 0, calls: Vec::new(), places: Vec::new() };
+        let mut finder = AggregateCollector { block: self, depth: 0, calls: Vec::new(), places: Vec::new() };
         if let ControlFlow::Break(error) = finder.search(select, order_by) {
             return Err(error);
         }
-        let Aggregates { mut calls, places, .. } = finder;
+        let AggregateCollector { mut calls, places, .. } = finder;
         if items.is_empty() && calls.is_empty() && select.having.is_none() {
             return Ok(());
         }
 
-        let (mut keys, mut sets, mut window) = (Vec::new(), vec![Set::new()], None);
+        let (mut keys, mut sets, mut window) = (Vec::new(), vec![GroupingSet::new()], None);
         for item in items {
-            match self.group_window(item).map_err(blame(item))? {
+            match self.group_window(item).map_err(with_span_of(item))? {
                 Some(found) if window.is_none() => window = Some(found),
-                Some(_) => return Err(blame(item)(Error::invalid("GROUP BY takes one window at most"))),
-                None => sets = product(&sets, &self.sets(item, &mut keys)?).map_err(blame(item))?,
+                Some(_) => {
+                    return Err(with_span_of(item)(Error::invalid("GROUP BY takes one window at most")));
+                }
+                None => sets = product(&sets, &self.sets(item, &mut keys)?).map_err(with_span_of(item))?,
             }
         }
         let mut columns: Vec<usize> =
@@ -61,14 +63,16 @@ impl Block<'_> {
         self.rel.span = span(select.select_token.0.span);
         self.appended.clear();
         self.scope.groups =
-            Some(Rc::new(Groups { keys, sets, columns: self.rel.columns(), results, window }));
+            Some(Rc::new(GroupScope { keys, sets, columns: self.rel.columns(), results, window }));
         Ok(())
     }
 
     /// The grouping sets that one item of `GROUP BY` stands for. New keys are added to `keys`.
-    fn sets(&mut self, item: &ast::Expr, keys: &mut Vec<Expr>) -> Result<Vec<Set>> {
+    fn sets(&mut self, item: &ast::Expr, keys: &mut Vec<Expr>) -> Result<Vec<GroupingSet>> {
         let mut all = |items: &[&ast::Expr]| {
-            items.iter().try_fold(vec![Set::new()], |sets, item| product(&sets, &self.sets(item, keys)?))
+            items
+                .iter()
+                .try_fold(vec![GroupingSet::new()], |sets, item| product(&sets, &self.sets(item, keys)?))
         };
         let (name, parts): (String, Vec<Vec<&ast::Expr>>) = match item {
             E::Nested(inner) => return all(&[inner]),
@@ -91,10 +95,10 @@ impl Block<'_> {
                 let key = self.value(item, "GROUP BY")?;
                 let index = keys.iter().position(|other| *other == key).unwrap_or(keys.len());
                 keys.extend((index == keys.len()).then_some(key));
-                return Ok(vec![Set::from([index])]);
+                return Ok(vec![GroupingSet::from([index])]);
             }
         };
-        let mut sets = if name.is_empty() { Vec::new() } else { vec![Set::new()] };
+        let mut sets = if name.is_empty() { Vec::new() } else { vec![GroupingSet::new()] };
         for part in parts {
             let extended = match name.as_str() {
                 "ROLLUP" => product(&sets[sets.len() - 1..], &all(&part)?)?,
@@ -109,7 +113,7 @@ impl Block<'_> {
 
     /// Repeats each row for each set. A key that some set lacks gets a copy, since aggregates may
     /// still read the original. `keys` is moved to those copies, and the set's number is added.
-    fn expand(&mut self, keys: &mut Vec<usize>, sets: &[Set]) -> Result<()> {
+    fn expand(&mut self, keys: &mut Vec<usize>, sets: &[GroupingSet]) -> Result<()> {
         self.binder.budget.spend(sets.len() * (self.rel.fields.len() + keys.len()))?;
         let mut fields = self.rel.fields.clone();
         let mut rows = vec![self.rel.columns(); sets.len()];
@@ -130,11 +134,11 @@ impl Block<'_> {
         rows.iter_mut().zip(0..).for_each(|(row, number)| row.push(Expr::bigint(number)));
         keys.push(fields.len());
         fields.push(Field::new("$set", Kind::BigInt.not_null()));
-        self.wrap(|rel| rel.then(Op::Expand(rows), fields))
+        self.wrap(|rel| rel.then(RelOp::Expand(rows), fields))
     }
 }
 
-fn product(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
+fn product(left: &[GroupingSet], right: &[GroupingSet]) -> Result<Vec<GroupingSet>> {
     check_count(left.len() * right.len())?;
     Ok(left.iter().flat_map(|left| right.iter().map(move |right| left | right)).collect())
 }
@@ -148,15 +152,15 @@ fn check_count(sets: usize) -> Result<()> {
 }
 
 /// Finds and binds the aggregate calls of one `SELECT`, leaving its subqueries alone.
-struct Aggregates<'b, 'a> {
-    block: &'b mut Block<'a>,
+struct AggregateCollector<'b, 'a> {
+    block: &'b mut QueryBlock<'a>,
     /// How many subqueries deep the walk is.
     depth: usize,
     calls: Vec<AggregateCall>,
     places: Vec<(*const Function, usize)>,
 }
 
-impl Aggregates<'_, '_> {
+impl AggregateCollector<'_, '_> {
     fn search(&mut self, select: &Select, order_by: &[OrderByExpr]) -> ControlFlow<Error> {
         select.projection.visit(self)?;
         select.having.visit(self)?;
@@ -177,7 +181,7 @@ impl Aggregates<'_, '_> {
     }
 }
 
-impl Visitor for Aggregates<'_, '_> {
+impl Visitor for AggregateCollector<'_, '_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<Error> {
@@ -196,7 +200,7 @@ impl Visitor for Aggregates<'_, '_> {
             && self.block.binder.functions.is_aggregate(&name_of(function))
             && let Err(error) = self.add(function)
         {
-            return ControlFlow::Break(blame(expr)(error));
+            return ControlFlow::Break(with_span_of(expr)(error));
         }
         ControlFlow::Continue(())
     }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use sqlparser::ast::{self, Expr as E};
 
-use super::scope::Groups;
-use super::{Block, Clause};
+use super::scope::GroupScope;
+use super::{Clause, QueryBlock};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::sql::parse::blame;
+use crate::sql::parse::with_span_of;
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Binds an expression over the rows as they were before grouping.
     pub(super) fn ungrouped(&mut self, expr: &ast::Expr) -> Result<Expr> {
         self.before_grouping(|block| block.expr(expr))
@@ -43,7 +43,8 @@ impl Block<'_> {
         for arg in args {
             let expr = self.ungrouped(arg)?;
             let key = groups.keys.iter().position(|key| *key == expr);
-            let key = key.ok_or_else(|| blame(*arg)(Error::invalid("GROUPING takes keys of GROUP BY")))?;
+            let key =
+                key.ok_or_else(|| with_span_of(*arg)(Error::invalid("GROUPING takes keys of GROUP BY")))?;
             masks
                 .iter_mut()
                 .zip(&groups.sets)
@@ -61,7 +62,7 @@ impl Block<'_> {
     }
 
     /// Of a value for each grouping set, the row's.
-    fn by_set(&self, groups: &Groups, values: &[i64]) -> Result<Expr> {
+    fn by_set(&self, groups: &GroupScope, values: &[i64]) -> Result<Expr> {
         let mut branches = Vec::new();
         for (number, &value) in (0..).zip(values).skip(1) {
             let set = groups.columns[groups.keys.len()].clone();

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use sqlparser::ast::{Select, TableFactor};
 
-use crate::config::{OptionReader, Options, Value, choose};
+use crate::config::{ConfigValue, OptionReader, Options, choose};
 use crate::error::{Error, Result, Span};
 use crate::sql::parse::{TableName, query_hints, span};
-use crate::table::Retry;
+use crate::table::LookupRetry;
 
 /// Hints that choose among Flink's algorithms, and cannot change an answer.
 const TUNING_HINTS: &[&str] = &["SHUFFLE_HASH", "SHUFFLE_MERGE", "NEST_LOOP", "MULTI_JOIN"];
@@ -16,13 +16,13 @@ const TUNING_HINTS: &[&str] = &["SHUFFLE_HASH", "SHUFFLE_MERGE", "NEST_LOOP", "M
 pub(super) struct JoinHint {
     table: String,
     span: Span,
-    pub wish: Wish,
+    pub strategy: JoinStrategy,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Wish {
+pub(super) enum JoinStrategy {
     Broadcast,
-    Lookup(Option<Retry>),
+    Lookup(Option<LookupRetry>),
 }
 
 impl JoinHint {
@@ -30,19 +30,15 @@ impl JoinHint {
         let mut hints = Vec::new();
         for hint in query_hints(select)? {
             match hint.name.as_str() {
-                "BROADCAST" if !hint.names.is_empty() => {
-                    hints.extend(hint.names.into_iter().map(|name| Self {
-                        table: name.value,
-                        span: span(name.span),
-                        wish: Wish::Broadcast,
-                    }))
-                }
+                "BROADCAST" if !hint.names.is_empty() => hints.extend(hint.names.into_iter().map(|name| {
+                    Self { table: name.value, span: span(name.span), strategy: JoinStrategy::Broadcast }
+                })),
                 "BROADCAST" => {
                     return Err(Error::invalid("BROADCAST takes the names of tables").at(hint.span));
                 }
                 "LOOKUP" => {
                     let lookup = Self::lookup(&hint.options, hint.span);
-                    hints.push(lookup.map_err(|error| error.within("LOOKUP").at(hint.span))?);
+                    hints.push(lookup.map_err(|error| error.context("LOOKUP").at(hint.span))?);
                 }
                 name if TUNING_HINTS.contains(&name) => {}
                 "STATE_TTL" => {
@@ -74,14 +70,14 @@ impl JoinHint {
             options.get("fixed-delay")?,
             options.get("max-attempts")?,
         ) {
-            (Some(()), Some(()), Some(delay), Some(attempts)) => Ok(Some(Retry { attempts, delay })),
+            (Some(()), Some(()), Some(delay), Some(attempts)) => Ok(Some(LookupRetry { attempts, delay })),
             (None, None, None, None) => Ok(None),
             _ => Err(Error::invalid(
                 "'retry-predicate', 'retry-strategy', 'fixed-delay' and 'max-attempts' need each other",
             )),
         };
         options.finish()?;
-        Ok(Self { table, span, wish: Wish::Lookup(retry?) })
+        Ok(Self { table, span, strategy: JoinStrategy::Lookup(retry?) })
     }
 
     /// Whether it means this side of a join, by its alias or by its table's name.
@@ -96,7 +92,7 @@ impl JoinHint {
     }
 
     pub fn unused(&self) -> Error {
-        let hint = if self.wish == Wish::Broadcast { "BROADCAST" } else { "LOOKUP" };
+        let hint = if self.strategy == JoinStrategy::Broadcast { "BROADCAST" } else { "LOOKUP" };
         Error::invalid(format!("{hint} names '{}', which is no side of a join", self.table)).at(self.span)
     }
 }

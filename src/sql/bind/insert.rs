@@ -7,9 +7,9 @@ use super::Binder;
 use super::alias::check_distinct;
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::plan::{Query, Rel, Target};
-use crate::sql::parse::{Insert, blame, span};
-use crate::table::{Column, Table};
+use crate::plan::{InsertTarget, Query, Rel};
+use crate::sql::parse::{Insert, span, with_span_of};
+use crate::table::{ColumnDefinition, TableDefinition};
 
 impl Binder<'_> {
     pub fn insert(&self, insert: &Insert) -> Result<Query> {
@@ -17,9 +17,10 @@ impl Binder<'_> {
         self.insert_into(table, insert)
     }
 
-    pub fn insert_into(&self, table: Arc<Table>, insert: &Insert) -> Result<Query> {
+    pub fn insert_into(&self, table: Arc<TableDefinition>, insert: &Insert) -> Result<Query> {
         let place = insert.table.span;
-        let written: Vec<&Column> = table.columns.iter().filter(|column| column.is_written()).collect();
+        let written: Vec<&ColumnDefinition> =
+            table.columns.iter().filter(|column| column.is_written()).collect();
         check_distinct(insert.partition.iter().map(|(name, _)| name).chain(&insert.columns))?;
 
         let mut values: HashMap<&str, Expr> = HashMap::new();
@@ -29,7 +30,7 @@ impl Binder<'_> {
             let key =
                 keys().find(|key| key.name == name.value).ok_or_else(|| unknown().at(span(name.span)))?;
             let constant = self.constant(value, "PARTITION")?;
-            values.insert(&name.value, self.functions.cast(constant, &key.ty).map_err(blame(value))?);
+            values.insert(&name.value, self.functions.cast(constant, &key.ty).map_err(with_span_of(value))?);
         }
         let given = |&key: &usize| values.get(table.columns[key].name.as_str()).cloned();
         let partition: Option<Vec<Expr>> = table.partition_keys.iter().map(given).collect();
@@ -51,17 +52,18 @@ impl Binder<'_> {
             return Err(error.hint(format!("they are: {}", targets.join(", "))).at(place));
         }
         values.extend(targets.into_iter().zip(rel.columns()));
-        let fit = |column: &&Column| {
+        let fit = |column: &&ColumnDefinition| {
             let value = match values.remove(column.name.as_str()) {
                 Some(value) => self.functions.assign(value, &column.ty),
                 None if column.ty.nullable => Ok(Expr::null(column.ty.kind.clone())),
                 None => Err(Error::invalid("it is NOT NULL, and is given no value")),
             };
-            let within = |error: Error| error.within(format!("column '{}' of '{}'", column.name, table.name));
+            let within =
+                |error: Error| error.context(format!("column '{}' of '{}'", column.name, table.name));
             Ok((column.name.clone(), value.map_err(|error| within(error).at(place))?))
         };
         let columns: Vec<_> = written.iter().map(fit).collect::<Result<_>>()?;
         let rel = Rel { span: place, ..rel.project(columns) };
-        Ok(Query { rel, target: Some(Target { table, overwrite }) })
+        Ok(Query { rel, target: Some(InsertTarget { table, overwrite }) })
     }
 }

@@ -4,20 +4,20 @@ use sqlparser::ast::{
     self, Ident, JoinConstraint, JoinOperator, Select, TableFactor, TableVersion, TableWithJoins,
 };
 
-use super::decorrelate::{Freed, joined};
-use super::from::Unnest;
-use super::hint::{JoinHint, Wish};
-use super::scope::{Named, Scope};
+use super::decorrelate::{Decorrelated, joined};
+use super::from::UnnestClause;
+use super::hint::{JoinHint, JoinStrategy};
+use super::scope::{Scope, ScopeColumn};
 use super::subquery::has_subquery;
-use super::{Binder, Block, algebra, refuse, unsupported};
+use super::{Binder, QueryBlock, algebra, refuse, unsupported};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::plan::{JoinKind, Op, Rel};
-use crate::sql::parse::blame;
-use crate::table::Retry;
+use crate::plan::{JoinKind, Rel, RelOp};
+use crate::sql::parse::with_span_of;
+use crate::table::LookupRetry;
 
 impl<'a> Binder<'a> {
-    pub(super) fn from(&'a self, select: &Select) -> Result<Block<'a>> {
+    pub(super) fn from(&'a self, select: &Select) -> Result<QueryBlock<'a>> {
         let mut hints = JoinHint::all_of(select)?;
         let block = self.joined(&select.from, &mut hints)?;
         hints.first().map_or(Ok(block), |hint| Err(hint.unused()))
@@ -28,12 +28,12 @@ impl<'a> Binder<'a> {
         &'a self,
         tables: &[TableWithJoins],
         hints: &mut Vec<JoinHint>,
-    ) -> Result<Block<'a>> {
+    ) -> Result<QueryBlock<'a>> {
         let Some(first) = tables.first() else {
-            return Ok(Block::new(self, algebra::one_row(), Scope::default()));
+            return Ok(QueryBlock::new(self, algebra::one_row(), Scope::default()));
         };
         if version(&first.relation).is_some() {
-            return Err(blame(&first.relation)(Error::unsupported(
+            return Err(with_span_of(&first.relation)(Error::unsupported(
                 "FOR SYSTEM_TIME AS OF outside a join's right side",
             )));
         }
@@ -43,37 +43,37 @@ impl<'a> Binder<'a> {
             let comma = (index > 0).then_some(Ok((&table.relation, JoinKind::Inner, &JoinConstraint::None)));
             for step in comma.into_iter().chain(table.joins.iter().map(join_parts)) {
                 let (right, kind, constraint) = step?;
-                let wishes: [Vec<Wish>; 2] = [sole.take(), Some(right)].map(|side| {
+                let wishes: [Vec<JoinStrategy>; 2] = [sole.take(), Some(right)].map(|side| {
                     let named = hints.extract_if(.., |hint| side.is_some_and(|side| hint.names(side)));
-                    named.map(|hint| hint.wish).collect()
+                    named.map(|hint| hint.strategy).collect()
                 });
-                let side = wishes.iter().position(|wishes| wishes.contains(&Wish::Broadcast));
-                let retry = wishes[1]
-                    .iter()
-                    .find_map(|wish| if let Wish::Lookup(retry) = wish { *retry } else { None });
-                block = block.join(right, kind, constraint, side, retry).map_err(blame(right))?;
+                let side = wishes.iter().position(|wishes| wishes.contains(&JoinStrategy::Broadcast));
+                let retry = wishes[1].iter().find_map(|strategy| {
+                    if let JoinStrategy::Lookup(retry) = strategy { *retry } else { None }
+                });
+                block = block.join(right, kind, constraint, side, retry).map_err(with_span_of(right))?;
             }
         }
         Ok(block)
     }
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     fn join(
         mut self,
         factor: &TableFactor,
         kind: JoinKind,
         constraint: &JoinConstraint,
         broadcast: Option<usize>,
-        retry: Option<Retry>,
+        retry: Option<LookupRetry>,
     ) -> Result<Self> {
         // Only a real join can tell that a row has no element which meets a condition.
         let is_true = |on| self.binder.constant(on, "ON").is_ok_and(|on| on.conjuncts().is_empty());
         let is_picky = kind == JoinKind::Left && matches!(constraint, JoinConstraint::On(on) if !is_true(on));
-        if let Some(unnest) = Unnest::of(factor).filter(|_| !is_picky) {
+        if let Some(unnest) = UnnestClause::of(factor).filter(|_| !is_picky) {
             return self.join_unnest(&unnest, kind, constraint);
         }
-        let (Freed { rel: mut right, conditions }, right_scope) = self.right_side(factor, kind)?;
+        let (Decorrelated { rel: mut right, conditions }, right_scope) = self.right_side(factor, kind)?;
         let time = version(factor).map(|time| self.as_of(time, &right, &right_scope)).transpose()?;
         if let Some(name) =
             right_scope.columns.iter().flat_map(|c| &c.table).find(|name| self.scope.has_table(name))
@@ -103,7 +103,7 @@ impl Block<'_> {
             JoinConstraint::On(condition)
                 if kind == JoinKind::Inner && time.is_none() && has_subquery(condition) =>
             {
-                self.rel.op = Op::Join { kind, condition: Expr::all(correlation), broadcast };
+                self.rel.op = RelOp::Join { kind, condition: Expr::conjunction(correlation), broadcast };
                 return self.filter(condition, "ON").map(|()| self);
             }
             JoinConstraint::On(condition) => {
@@ -112,17 +112,19 @@ impl Block<'_> {
                     None => self
                         .scalar(condition, if time.is_some() { "the ON of a temporal join" } else { "ON" })?,
                 };
-                self.boolean(bound, "ON").map_err(blame(condition))?
+                self.boolean(bound, "ON").map_err(with_span_of(condition))?
             }
-            _ => Expr::all(pairs.iter().map(|pair| self.call("=", pair.to_vec())).collect::<Result<_>>()?),
+            _ => Expr::conjunction(
+                pairs.iter().map(|pair| self.call("=", pair.to_vec())).collect::<Result<_>>()?,
+            ),
         };
-        let condition = Expr::all([correlation, condition.conjuncts()].concat());
+        let condition = Expr::conjunction([correlation, condition.conjuncts()].concat());
         self.rel.op = match time {
             Some(time) if matches!(kind, JoinKind::Inner | JoinKind::Left) => {
-                Op::TemporalJoin { kind, condition, time, retry }
+                RelOp::TemporalJoin { kind, condition, time, retry }
             }
             Some(_) => return Err(Error::unsupported("a RIGHT or FULL temporal join")),
-            None => Op::Join { kind, condition, broadcast },
+            None => RelOp::Join { kind, condition, broadcast },
         };
 
         let pads = algebra::pads(kind);
@@ -147,7 +149,9 @@ impl Block<'_> {
                 [_, false] if left.ty.kind == right.ty.kind => right,
                 _ => self.call("COALESCE", vec![left, right])?,
             };
-            self.scope.columns.insert(0, Named { table: None, name: name.value, expr, is_hidden: false });
+            self.scope
+                .columns
+                .insert(0, ScopeColumn { table: None, name: name.value, expr, is_hidden: false });
         }
         Ok(self)
     }
@@ -156,13 +160,13 @@ impl Block<'_> {
     fn as_of(&mut self, time: &ast::Expr, right: &Rel, names: &Scope) -> Result<usize> {
         let clause = "FOR SYSTEM_TIME AS OF";
         let time = self.scalar(time, clause).or_else(|error| {
-            let theirs = Block::new(self.binder, algebra::one_row(), names.clone()).scalar(time, clause);
+            let theirs = QueryBlock::new(self.binder, algebra::one_row(), names.clone()).scalar(time, clause);
             theirs.ok().and_then(|time| clock(right, &time)).ok_or(error)
         })?;
         self.materialize(time)
     }
 
-    fn join_unnest(self, unnest: &Unnest, kind: JoinKind, constraint: &JoinConstraint) -> Result<Self> {
+    fn join_unnest(self, unnest: &UnnestClause, kind: JoinKind, constraint: &JoinConstraint) -> Result<Self> {
         refuse(&[
             ("a RIGHT or FULL join with UNNEST", algebra::pads(kind)[0]),
             (
@@ -190,7 +194,7 @@ impl Scope {
 fn shared_names(constraint: &JoinConstraint, left: &Scope, right: &Scope) -> Result<Vec<Ident>> {
     let plain = |name: &ast::ObjectName| match &name.0[..] {
         [ast::ObjectNamePart::Identifier(name)] => Ok(name.clone()),
-        _ => Err(blame(name)(Error::invalid("USING takes names without a qualifier"))),
+        _ => Err(with_span_of(name)(Error::invalid("USING takes names without a qualifier"))),
     };
     match constraint {
         JoinConstraint::Using(names) => names.iter().map(plain).collect(),
@@ -207,16 +211,18 @@ fn shared_names(constraint: &JoinConstraint, left: &Scope, right: &Scope) -> Res
 fn join_parts(join: &ast::Join) -> Result<(&TableFactor, JoinKind, &JoinConstraint)> {
     use JoinOperator::*;
     let (kind, constraint) = match &join.join_operator {
-        _ if join.global => return Err(blame(join)(unsupported(join))),
+        _ if join.global => return Err(with_span_of(join)(unsupported(join))),
         CrossJoin(constraint) => return Ok((&join.relation, JoinKind::Inner, constraint)),
         Join(constraint) | Inner(constraint) => (JoinKind::Inner, constraint),
         Left(constraint) | LeftOuter(constraint) => (JoinKind::Left, constraint),
         Right(constraint) | RightOuter(constraint) => (JoinKind::Right, constraint),
         FullOuter(constraint) => (JoinKind::Full, constraint),
-        _ => return Err(blame(join)(unsupported(join))),
+        _ => return Err(with_span_of(join)(unsupported(join))),
     };
     if *constraint == JoinConstraint::None {
-        return Err(blame(join)(Error::invalid("the join needs ON or USING").hint("or write CROSS JOIN")));
+        return Err(with_span_of(join)(
+            Error::invalid("the join needs ON or USING").hint("or write CROSS JOIN"),
+        ));
     }
     Ok((&join.relation, kind, constraint))
 }
@@ -225,8 +231,8 @@ fn join_parts(join: &ast::Join) -> Result<(&TableFactor, JoinKind, &JoinConstrai
 fn clock(rel: &Rel, expr: &Expr) -> Option<Expr> {
     match (&rel.op, expr.as_call()) {
         (_, Some(("PROCTIME", _))) => Some(expr.clone()),
-        (Op::Project(exprs), _) => clock(&rel.inputs[0], exprs.get(expr.as_column()?)?),
-        (Op::Watermark { .. } | Op::Keyed(_) | Op::Filter(_), _) => clock(&rel.inputs[0], expr),
+        (RelOp::Project(exprs), _) => clock(&rel.inputs[0], exprs.get(expr.as_column()?)?),
+        (RelOp::Watermark { .. } | RelOp::Keyed(_) | RelOp::Filter(_), _) => clock(&rel.inputs[0], expr),
         _ => None,
     }
 }

@@ -4,15 +4,15 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{self, Ident, TableFactor, VisitMut, VisitorMut};
 
-use super::decorrelate::{Freed, is_correlated};
-use super::from::Unnest;
+use super::decorrelate::{Decorrelated, is_correlated};
+use super::from::UnnestClause;
 use super::scope::Scope;
 use super::subquery::is_subquery;
-use super::{Binder, Block, algebra};
+use super::{Binder, QueryBlock, algebra};
 use crate::error::{Error, Result};
 use crate::function::Expr;
 use crate::plan::{JoinKind, Rel};
-use crate::sql::parse::blame;
+use crate::sql::parse::with_span_of;
 
 /// A condition in which names stand for the subqueries.
 pub(super) struct Hoisted {
@@ -21,20 +21,25 @@ pub(super) struct Hoisted {
     values: Vec<(usize, Expr)>,
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// A join's right side and its names. A lateral one comes with the conditions that tie it to the left.
-    pub(super) fn right_side(&mut self, factor: &TableFactor, kind: JoinKind) -> Result<(Freed, Scope)> {
-        if !matches!(factor, TableFactor::Derived { lateral: true, .. }) && Unnest::of(factor).is_none() {
-            let Block { rel, scope, .. } = self.binder.factor(factor)?;
-            return Ok((Freed { rel, conditions: Vec::new() }, scope));
+    pub(super) fn right_side(
+        &mut self,
+        factor: &TableFactor,
+        kind: JoinKind,
+    ) -> Result<(Decorrelated, Scope)> {
+        if !matches!(factor, TableFactor::Derived { lateral: true, .. }) && UnnestClause::of(factor).is_none()
+        {
+            let QueryBlock { rel, scope, .. } = self.binder.factor(factor)?;
+            return Ok((Decorrelated { rel, conditions: Vec::new() }, scope));
         }
         let binder = self.inner_binder();
-        let Block { mut rel, scope, .. } = binder.factor(factor)?;
+        let QueryBlock { mut rel, scope, .. } = binder.factor(factor)?;
         if algebra::pads(kind)[0] && is_correlated(&rel) {
             return Err(Error::invalid("the right side of a RIGHT or FULL join cannot read the left side"));
         }
-        self.relay(&mut rel)?;
-        Ok((self.free(rel)?, scope))
+        self.pass_outer_references(&mut rel)?;
+        Ok((self.decorrelate(rel)?, scope))
     }
 
     /// Computes each subquery of an outer join's condition on the side that it reads, before the join.
@@ -44,7 +49,7 @@ impl Block<'_> {
         // One side alone cannot tell that a name is wrong or ambiguous.
         let (left_names, width) = (self.scope.clone(), self.rel.fields.len());
         let pair = algebra::join(JoinKind::Inner, self.rel.clone(), right.clone(), true.into());
-        let mut both = Block::new(self.binder, pair, left_names.clone());
+        let mut both = QueryBlock::new(self.binder, pair, left_names.clone());
         both.scope.columns.extend(names.clone().after(width).columns);
         both.value(on, "ON")?;
 
@@ -52,7 +57,7 @@ impl Block<'_> {
         for subquery in &found.0 {
             let mut sides = [(&mut self.rel, &left_names), (&mut *right, names)].into_iter().enumerate();
             let value = sides.find_map(|(side, (rel, scope))| {
-                let mut block = Block::new(&binder, rel.clone(), scope.clone());
+                let mut block = QueryBlock::new(&binder, rel.clone(), scope.clone());
                 let value = block.value(subquery, "ON").ok()?;
                 *rel = block.rel;
                 Some((side, value))
@@ -60,7 +65,7 @@ impl Block<'_> {
             values.push(value.ok_or_else(|| {
                 let error =
                     Error::unsupported("in an outer join's ON, a subquery that reads more than one side");
-                blame(subquery)(error.hint("move it into the WHERE of a LATERAL subquery"))
+                with_span_of(subquery)(error.hint("move it into the WHERE of a LATERAL subquery"))
             })?);
         }
         Ok(Hoisted { condition, values })

@@ -5,7 +5,7 @@ use sqlparser::ast::{DataType, TimezoneInfo, TypedString, Value};
 
 use super::unsupported;
 use crate::error::{Error, Result};
-use crate::function::{Expr, Functions, Node};
+use crate::function::{Expr, ExprNode, FunctionRegistry};
 use crate::types::Kind;
 
 /// The fields of a day-time interval: each one's separator from the one before, and its length.
@@ -54,7 +54,7 @@ pub(super) fn number(text: &str) -> Result<Expr> {
 }
 
 /// `DATE '...'`, `TIME '...'` or `TIMESTAMP '...'`.
-pub(super) fn typed(literal: &TypedString, functions: &Functions) -> Result<Expr> {
+pub(super) fn typed(literal: &TypedString, functions: &FunctionRegistry) -> Result<Expr> {
     let Value::SingleQuotedString(text) = &literal.value.value else { return Err(unsupported(literal)) };
     let precision = text.rsplit_once('.').map_or(0, |(_, fraction)| fraction.len().min(9) as u8);
     let kind = match literal.data_type {
@@ -65,7 +65,7 @@ pub(super) fn typed(literal: &TypedString, functions: &Functions) -> Result<Expr
     };
     let expr = functions.cast(Expr::string(text), &kind.not_null())?;
     match &expr.node {
-        Node::Literal(value) if !value.is_null() => Ok(expr),
+        ExprNode::Literal(value) if !value.is_null() => Ok(expr),
         _ => Err(Error::invalid(format!("'{text}' is not a valid {}", literal.data_type))),
     }
 }

@@ -1,6 +1,6 @@
 //! Resolves a statement's names and types, and gives its relational algebra.
 //!
-//! A [`Binder`] is what is in sight at one place in a statement. A [`Block`] is one relation while
+//! A [`Binder`] is what is in sight at one place in a statement. A [`QueryBlock`] is one relation while
 //! expressions are bound over it: whatever they need beyond its columns is appended to it, so a
 //! column's index stays valid.
 
@@ -26,13 +26,13 @@ mod query;
 mod scope;
 mod select;
 mod set;
-mod spread;
 mod subquery;
 mod table;
+mod variance;
 mod watermark;
 mod window;
 
-pub(super) use budget::Budget;
+pub(super) use budget::ComplexityBudget;
 
 use std::rc::Rc;
 
@@ -40,16 +40,16 @@ use sqlparser::ast;
 
 use super::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::function::{Expr, Functions};
+use crate::function::{Expr, FunctionRegistry};
 use crate::plan::Rel;
 use crate::types::Kind;
-use scope::{Scope, Terms};
+use scope::{MatchScopeTerms, Scope};
 
 #[derive(Clone)]
 pub(super) struct Binder<'a> {
     catalog: &'a Catalog,
-    functions: &'a Functions,
-    budget: &'a Budget,
+    functions: &'a FunctionRegistry,
+    budget: &'a ComplexityBudget,
     /// The database of the tables that are named without one.
     database: &'a str,
     /// The queries of the enclosing `WITH` clauses, innermost last.
@@ -59,7 +59,7 @@ pub(super) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(catalog: &'a Catalog, functions: &'a Functions, budget: &'a Budget) -> Self {
+    pub fn new(catalog: &'a Catalog, functions: &'a FunctionRegistry, budget: &'a ComplexityBudget) -> Self {
         Self { catalog, functions, budget, database: &catalog.current, ctes: Vec::new(), outer: Vec::new() }
     }
 
@@ -71,11 +71,11 @@ impl<'a> Binder<'a> {
     /// An expression that reads no column.
     fn constant(&self, expr: &ast::Expr, clause: &'static str) -> Result<Expr> {
         let binder = self.apart();
-        Block::over(&binder, algebra::one_row(), None).scalar(expr, clause)
+        QueryBlock::over(&binder, algebra::one_row(), None).scalar(expr, clause)
     }
 }
 
-struct Block<'a> {
+struct QueryBlock<'a> {
     binder: &'a Binder<'a>,
     rel: Rel,
     scope: Scope,
@@ -85,7 +85,7 @@ struct Block<'a> {
     /// The expressions that were appended as columns.
     appended: Vec<(Expr, usize)>,
     /// Inside `MATCH_RECOGNIZE`, what stands in for the relation's columns.
-    terms: Option<Terms>,
+    terms: Option<MatchScopeTerms>,
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +95,7 @@ struct Clause {
     takes_over: bool,
 }
 
-impl<'a> Block<'a> {
+impl<'a> QueryBlock<'a> {
     fn new(binder: &'a Binder<'a>, rel: Rel, scope: Scope) -> Self {
         let clause = Clause { name: "SELECT", takes_subqueries: true, takes_over: true };
         Self { binder, rel, scope, clause, windows: &[], appended: Vec::new(), terms: None }

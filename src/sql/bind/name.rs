@@ -2,10 +2,10 @@
 
 use sqlparser::ast::Ident;
 
-use super::scope::{LEVEL, Named, OUTER, Scope};
-use super::{Binder, Block};
+use super::scope::{LEVEL, OUTER, Scope, ScopeColumn};
+use super::{Binder, QueryBlock};
 use crate::error::{Error, Result};
-use crate::function::{Expr, Functions};
+use crate::function::{Expr, FunctionRegistry};
 use crate::sql::parse::{is_hint, span};
 use crate::types::Kind;
 
@@ -15,7 +15,7 @@ const NILADIC: &[&str] =
 
 impl Scope {
     /// The column that a dotted name starts with, and the fields to take from it.
-    fn split<'p>(&self, parts: &'p [Ident], binder: &Binder) -> Result<Option<(&Named, &'p [Ident])>> {
+    fn split<'p>(&self, parts: &'p [Ident], binder: &Binder) -> Result<Option<(&ScopeColumn, &'p [Ident])>> {
         let has_column = self.visible(None).any(|column| column.name == parts[0].value);
         for length in 1..parts.len().min(4) {
             let table = Some(parts[length - 1].value.as_str());
@@ -48,7 +48,7 @@ impl Scope {
     }
 
     /// The value of a column, or of a field inside it. In a group, it must come from a key.
-    pub fn read(&self, column: &Named, fields: &[Ident], functions: &Functions) -> Result<Expr> {
+    pub fn read(&self, column: &ScopeColumn, fields: &[Ident], functions: &FunctionRegistry) -> Result<Expr> {
         let take =
             |expr, fields: &[Ident]| fields.iter().try_fold(expr, |row, name| field(row, name, functions));
         let Some(groups) = &self.groups else { return take(column.expr.clone(), fields) };
@@ -62,11 +62,11 @@ impl Scope {
     }
 }
 
-pub(super) fn field(row: Expr, name: &Ident, functions: &Functions) -> Result<Expr> {
+pub(super) fn field(row: Expr, name: &Ident, functions: &FunctionRegistry) -> Result<Expr> {
     functions.call("FIELD", vec![row, Expr::string(&name.value)]).map_err(|error| error.at(span(name.span)))
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     pub(super) fn name(&self, parts: &[Ident]) -> Result<Expr> {
         if let Some(hint) = parts.iter().find(|part| is_hint(part)) {
             return Err(Error::unsupported("a hint inside an expression").at(span(hint.span)));

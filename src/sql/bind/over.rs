@@ -7,14 +7,14 @@ use sqlparser::ast::{
 
 use super::arguments::name_of;
 use super::query::sort_key;
-use super::{Block, algebra, spread};
+use super::{QueryBlock, algebra, variance};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, Expr};
-use crate::plan::{Frame, Op, Rel};
-use crate::sql::parse::{blame, place_of, span};
+use crate::plan::{Frame, Rel, RelOp};
+use crate::sql::parse::{span, span_of, with_span_of};
 use crate::types::Kind;
 
-impl<'a> Block<'a> {
+impl<'a> QueryBlock<'a> {
     pub(super) fn over_call(&mut self, function: &Function, window: &WindowType) -> Result<Expr> {
         let name = name_of(function);
         if !self.clause.takes_over {
@@ -40,19 +40,19 @@ impl<'a> Block<'a> {
         };
 
         // Calls over one window share an operator.
-        let shares = matches!(&self.rel.op, Op::Over { partition: p, order: o, frame: f, .. }
+        let shares = matches!(&self.rel.op, RelOp::Over { partition: p, order: o, frame: f, .. }
             if (p, o, f) == (&partition, &order, &frame));
         if !shares {
-            let (fields, span) = (self.rel.fields.clone(), place_of(&function.name));
-            let op = Op::Over { partition, order, frame, calls: Vec::new() };
+            let (fields, span) = (self.rel.fields.clone(), span_of(&function.name));
+            let op = RelOp::Over { partition, order, frame, calls: Vec::new() };
             self.wrap(|rel| Rel { span, ..rel.then(op, fields) })?;
         }
-        spread::from_sums(self.binder.functions, call, |call| self.over_column(call))
+        variance::from_sums(self.binder.functions, call, |call| self.over_column(call))
     }
 
     /// The result of a call in the `OVER` operator on top of the relation.
     fn over_column(&mut self, call: AggregateCall) -> Result<Expr> {
-        let Rel { op: Op::Over { calls, .. }, inputs, fields, .. } = &mut self.rel else {
+        let Rel { op: RelOp::Over { calls, .. }, inputs, fields, .. } = &mut self.rel else {
             return Err(Error::internal("an OVER call without its operator"));
         };
         let index = calls.iter().position(|other| *other == call).unwrap_or_else(|| {
@@ -115,7 +115,7 @@ impl<'a> Block<'a> {
                 _ => (false, "ORDER BY one timestamp, date or integer, for a RANGE with a distance"),
             };
             let distance = value.as_i64().filter(|distance| fits && *distance >= 0);
-            distance.ok_or_else(|| blame(expr)(Error::invalid(format!("expected {expected}"))))
+            distance.ok_or_else(|| with_span_of(expr)(Error::invalid(format!("expected {expected}"))))
         };
         let bound = |bound: &WindowFrameBound, is_start| match (bound, is_start) {
             (WindowFrameBound::CurrentRow, _) => Ok(Some(0)),

@@ -1,16 +1,18 @@
-//! `MATCH_RECOGNIZE`: checks the pattern, and binds `MEASURES` and `DEFINE` over [`Term`]s.
+//! `MATCH_RECOGNIZE`: checks the pattern, and binds `MEASURES` and `DEFINE` over [`MatchTerm`]s.
 
 use sqlparser::ast::{self, Function, Ident, TableFactor};
 
 use super::alias::check_distinct;
 use super::arguments::{arguments, is_plain, is_star};
 use super::query::sort_key;
-use super::scope::{Named, OUTER, Scope, Terms};
-use super::{Binder, Block, algebra, refuse};
+use super::scope::{MatchScopeTerms, OUTER, Scope, ScopeColumn};
+use super::{Binder, QueryBlock, algebra, refuse};
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{Formula, Op, Pattern, Position, Rel, Skip, Term, Variable};
-use crate::sql::parse::{After, MatchClause, Quantified, blame, span};
+use crate::plan::{
+    AfterMatchSkip, MatchExprs, MatchPattern, MatchTerm, PatternVariable, Rel, RelOp, RowOffset,
+};
+use crate::sql::parse::{AfterMatch, MatchClause, QuantifiedVariable, span, with_span_of};
 use crate::types::{Field, Kind, Type};
 
 impl Binder<'_> {
@@ -23,7 +25,7 @@ impl Binder<'_> {
                 .as_column()
                 .filter(|&column| column < OUTER)
                 .ok_or_else(error)
-                .map_err(blame(expr))
+                .map_err(with_span_of(expr))
         };
         let partition =
             clause.partition.iter().map(|key| column(key, "PARTITION BY")).collect::<Result<Vec<_>>>()?;
@@ -31,7 +33,7 @@ impl Binder<'_> {
         let order = order.collect::<Result<Vec<_>>>()?;
         if order[0].options.descending {
             let error = Error::invalid("the first ORDER BY key of MATCH_RECOGNIZE must be a time, ascending");
-            return Err(blame(&clause.order[0].expr)(error));
+            return Err(with_span_of(&clause.order[0].expr)(error));
         }
 
         let mut variables = variables(&clause.pattern)?;
@@ -41,13 +43,16 @@ impl Binder<'_> {
             names().position(|other| *other == name.value).ok_or_else(unknown)
         };
         let skip = match &clause.after {
-            After::NextRow => Skip::ToNextRow,
-            After::PastLastRow => Skip::PastLastRow,
-            After::First(name) => Skip::ToFirst(index(name)?),
-            After::Last(name) => Skip::ToLast(index(name)?),
+            AfterMatch::NextRow => AfterMatchSkip::ToNextRow,
+            AfterMatch::PastLastRow => AfterMatchSkip::PastLastRow,
+            AfterMatch::First(name) => AfterMatchSkip::ToFirst(index(name)?),
+            AfterMatch::Last(name) => AfterMatchSkip::ToLast(index(name)?),
         };
-        let within =
-            clause.within.as_ref().map(|within| self.limit(within).map_err(blame(within))).transpose()?;
+        let within = clause
+            .within
+            .as_ref()
+            .map(|within| self.limit(within).map_err(with_span_of(within)))
+            .transpose()?;
 
         let binder = self.apart();
         let mut block = binder.navigation(&input, &variables, order[0].column)?;
@@ -55,14 +60,14 @@ impl Binder<'_> {
         for (name, condition) in &clause.definitions {
             let variable = &mut variables[index(name)?];
             let bound = block.scalar(condition, "DEFINE")?;
-            let bound = block.boolean(bound, "DEFINE").map_err(blame(condition))?;
+            let bound = block.boolean(bound, "DEFINE").map_err(with_span_of(condition))?;
             variable.condition = Some(block.formula(vec![bound]));
         }
         let (mut names, mut exprs) = (Vec::new(), Vec::new());
         for &column in &partition {
             let named = input.scope.columns.iter().find(|named| named.expr.as_column() == Some(column));
             names.push(Ident::new(named.map_or("", |named| &named.name)));
-            let key = Term::Value { of: None, row: Position::First(0), column };
+            let key = MatchTerm::Value { of: None, row: RowOffset::First(0), column };
             exprs.push(block.term(key, input.rel.fields[column].ty.clone()));
         }
         for (name, measure) in &clause.measures {
@@ -75,8 +80,9 @@ impl Binder<'_> {
             .zip(&exprs)
             .map(|(name, expr)| Field::new(name.value, expr.ty.clone()))
             .collect();
-        let pattern = Pattern { partition, order, variables, within, skip, measures: block.formula(exprs) };
-        Ok(Rel { span: place, ..input.rel.then(Op::Match(Box::new(pattern)), fields) })
+        let pattern =
+            MatchPattern { partition, order, variables, within, skip, measures: block.formula(exprs) };
+        Ok(Rel { span: place, ..input.rel.then(RelOp::Match(Box::new(pattern)), fields) })
     }
 
     fn limit(&self, within: &ast::Expr) -> Result<i64> {
@@ -86,12 +92,17 @@ impl Binder<'_> {
     }
 
     /// A block in which each variable is a table with the input's columns.
-    fn navigation(&self, input: &Block, variables: &[Variable], time: usize) -> Result<Block<'_>> {
+    fn navigation(
+        &self,
+        input: &QueryBlock,
+        variables: &[PatternVariable],
+        time: usize,
+    ) -> Result<QueryBlock<'_>> {
         let (mut scope, mut all) = (Scope::default(), Vec::new());
         for of in [None].into_iter().chain((0..variables.len()).map(Some)) {
             self.budget.spend(input.rel.fields.len())?;
             scope.columns.extend(input.scope.visible(None).map(|column| {
-                Named {
+                ScopeColumn {
                     table: of.map(|variable| variables[variable].name.clone()),
                     name: column.name.clone(),
                     expr: column
@@ -100,23 +111,24 @@ impl Binder<'_> {
                     is_hidden: of.is_some(),
                 }
             }));
-            all.extend((0..input.rel.fields.len()).map(|column| Term::Value {
+            all.extend((0..input.rel.fields.len()).map(|column| MatchTerm::Value {
                 of,
-                row: Position::Last(0),
+                row: RowOffset::Last(0),
                 column,
             }));
         }
-        let terms = Terms { plain: all.len(), all, time: input.rel.fields[time].ty.with_nullable(false) };
-        Ok(Block { terms: Some(terms), ..Block::new(self, algebra::one_row(), scope) })
+        let terms =
+            MatchScopeTerms { plain: all.len(), all, time: input.rel.fields[time].ty.with_nullable(false) };
+        Ok(QueryBlock { terms: Some(terms), ..QueryBlock::new(self, algebra::one_row(), scope) })
     }
 }
 
 /// Refuses the patterns that Flink has no meaning for.
-fn variables(pattern: &[Quantified]) -> Result<Vec<Variable>> {
+fn variables(pattern: &[QuantifiedVariable]) -> Result<Vec<PatternVariable>> {
     check_distinct(pattern.iter().map(|variable| &variable.name))
         .map_err(|error| error.hint("a variable stands once in a pattern; define another one alike"))?;
-    let mut variables: Vec<Variable> = Vec::new();
-    for Quantified { name, min, max, reluctant } in pattern {
+    let mut variables: Vec<PatternVariable> = Vec::new();
+    for QuantifiedVariable { name, min, max, reluctant } in pattern {
         let (min, max, is_last) = (*min, *max, variables.len() + 1 == pattern.len());
         let greedy = !reluctant && max > min.max(1);
         let follows_greedy = variables.last().is_some_and(|before| before.greedy);
@@ -134,12 +146,12 @@ fn variables(pattern: &[Quantified]) -> Result<Vec<Variable>> {
             let error = Error::unsupported("a greedy quantifier on the last variable of a pattern");
             return Err(error.hint("add a variable for the row that ends the run").at(span(name.span)));
         }
-        variables.push(Variable { name: name.value.clone(), min, max, greedy, condition: None });
+        variables.push(PatternVariable { name: name.value.clone(), min, max, greedy, condition: None });
     }
     Ok(variables)
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Binds a call that means something of its own inside the clause.
     pub(super) fn match_call(&mut self, name: &str, function: &Function) -> Result<Option<Expr>> {
         let Some(time) = self.terms.as_ref().map(|terms| terms.time.clone()) else { return Ok(None) };
@@ -150,12 +162,12 @@ impl Block<'_> {
             ("FIRST" | "LAST" | "PREV" | "NEXT", [value, offset @ ..]) if offset.len() <= 1 => {
                 self.navigate(name, value, offset.first().copied())?
             }
-            ("CLASSIFIER", []) => self.term(Term::Classifier, Kind::STRING.not_null()),
+            ("CLASSIFIER", []) => self.term(MatchTerm::Classifier, Kind::STRING.not_null()),
             ("MATCH_ROWTIME", [] | [_]) => {
                 if self.exprs(args)?.iter().any(|arg| arg.ty.kind != time.kind || arg.as_column().is_none()) {
                     return Err(Error::invalid("MATCH_ROWTIME takes nothing, or the time column"));
                 }
-                self.term(Term::Time, time)
+                self.term(MatchTerm::Time, time)
             }
             ("MATCH_PROCTIME", []) => self.call("PROCTIME", Vec::new())?,
             ("MATCH_NUMBER", _) => return Err(Error::unsupported(name)),
@@ -164,9 +176,9 @@ impl Block<'_> {
                 let (of, args) = self.of_one_variable(name, &args)?;
                 let call = functions.aggregate(name, args, false, None)?;
                 refuse(&[(&format!("{name} in MATCH_RECOGNIZE"), call.is_positional())])?;
-                super::spread::from_sums(functions, call, |call| {
+                super::variance::from_sums(functions, call, |call| {
                     let ty = call.ty.clone();
-                    Ok(self.term(Term::Aggregate { of, call }, ty))
+                    Ok(self.term(MatchTerm::Aggregate { of, call }, ty))
                 })?
             }
             _ => return Ok(None),
@@ -185,12 +197,12 @@ impl Block<'_> {
             let error = Error::unsupported(format!("{name}, a physical offset,"));
             return Err(error.hint("LAST(column, 1) is the row before, within the match"));
         }
-        let row = if name == "FIRST" { Position::First(offset) } else { Position::Last(offset) };
+        let row = if name == "FIRST" { RowOffset::First(offset) } else { RowOffset::Last(offset) };
         let value = self.expr(value)?;
         let (of, value) = self.of_one_variable(name, &[value])?;
         let columns = value[0].columns();
         let first = self.terms().len();
-        self.terms().extend(columns.iter().map(|&column| Term::Value { of, row, column }));
+        self.terms().extend(columns.iter().map(|&column| MatchTerm::Value { of, row, column }));
         Ok(value[0].remap(|column| first + columns.iter().take_while(|&&other| other != column).count()))
     }
 
@@ -198,7 +210,7 @@ impl Block<'_> {
     fn of_one_variable(&self, name: &str, args: &[Expr]) -> Result<(Option<usize>, Vec<Expr>)> {
         let plain = self.terms.as_ref().map_or(&[][..], |terms| &terms.all[..terms.plain]);
         let source = |term: usize| match plain.get(term) {
-            Some(Term::Value { of, column, .. }) => Some((*of, *column)),
+            Some(MatchTerm::Value { of, column, .. }) => Some((*of, *column)),
             _ => None,
         };
         let sources: Option<Vec<_>> = args.iter().flat_map(Expr::columns).map(source).collect();
@@ -212,17 +224,17 @@ impl Block<'_> {
         Ok((of, args.iter().map(|arg| arg.remap(column)).collect()))
     }
 
-    fn terms(&mut self) -> &mut Vec<Term> {
+    fn terms(&mut self) -> &mut Vec<MatchTerm> {
         &mut self.terms.as_mut().expect("the block is that of a MATCH_RECOGNIZE").all
     }
 
-    fn term(&mut self, term: Term, ty: Type) -> Expr {
+    fn term(&mut self, term: MatchTerm, ty: Type) -> Expr {
         self.terms().push(term);
         Expr::column(self.terms().len() - 1, ty)
     }
 
     /// The expressions, with only the terms that they read, each once.
-    fn formula(&mut self, exprs: Vec<Expr>) -> Formula {
+    fn formula(&mut self, exprs: Vec<Expr>) -> MatchExprs {
         let (all, mut terms) = (&*self.terms(), Vec::new());
         for term in exprs.iter().flat_map(Expr::columns) {
             if !terms.contains(&all[term]) {
@@ -230,6 +242,6 @@ impl Block<'_> {
             }
         }
         let position = |term: usize| terms.iter().take_while(|other| **other != all[term]).count();
-        Formula { exprs: exprs.iter().map(|expr| expr.remap(position)).collect(), terms }
+        MatchExprs { exprs: exprs.iter().map(|expr| expr.remap(position)).collect(), terms }
     }
 }

@@ -6,24 +6,24 @@ use arrow::compute::SortOptions;
 use sqlparser::ast::{self, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query, SetExpr};
 
 use super::alias::{column_names, rename};
-use super::{Binder, Block, algebra, refuse};
+use super::{Binder, QueryBlock, algebra, refuse};
 use crate::error::{Error, Result};
-use crate::plan::{Op, Rel, SortKey};
-use crate::sql::catalog::View;
-use crate::sql::parse::{blame, place_of};
+use crate::plan::{Rel, RelOp, SortKey};
+use crate::sql::catalog::CatalogView;
+use crate::sql::parse::{span_of, with_span_of};
 
 impl Binder<'_> {
     /// A statement's own query, whose order is the order of the result.
     pub fn ordered_query(&self, query: &Query) -> Result<Rel> {
-        self.budget.rel(|| self.sorted(query, true)).map_err(blame(query))
+        self.budget.rel(|| self.sorted(query, true)).map_err(with_span_of(query))
     }
 
     /// A query inside another. Without a limit its order means nothing, and is left out.
     pub(super) fn query(&self, query: &Query) -> Result<Rel> {
-        self.budget.rel(|| self.sorted(query, false)).map_err(blame(query))
+        self.budget.rel(|| self.sorted(query, false)).map_err(with_span_of(query))
     }
 
-    pub fn view(&self, View { columns, query, database, .. }: &View) -> Result<Rel> {
+    pub fn view(&self, CatalogView { columns, query, database, .. }: &CatalogView) -> Result<Rel> {
         let binder = Binder { database, ..self.apart() };
         rename(binder.query(query)?, columns)
     }
@@ -60,15 +60,15 @@ impl Binder<'_> {
             SetExpr::Select(select) => binder.select(select, order_by)?,
             SetExpr::Query(inner) if order_by.is_empty() && keeps_order => {
                 let rel = binder.ordered_query(inner)?;
-                Block::over(&binder, rel, None).order_result(order_by)?
+                QueryBlock::over(&binder, rel, None).order_result(order_by)?
             }
-            body => Block::over(&binder, binder.set_expr(body)?, None).order_result(order_by)?,
+            body => QueryBlock::over(&binder, binder.set_expr(body)?, None).order_result(order_by)?,
         };
         if offset > 0 || limit.is_some() || (keeps_order && !order.is_empty()) {
             let fields = rel.fields.clone();
-            rel = rel.then(Op::Sort { order, offset, limit }, fields);
+            rel = rel.then(RelOp::Sort { order, offset, limit }, fields);
             if let Some(first) = order_by.first() {
-                rel.span = place_of(first);
+                rel.span = span_of(first);
             }
         }
         Ok(algebra::pick(rel, 0..width))
@@ -77,7 +77,9 @@ impl Binder<'_> {
     fn limits(&self, query: &Query) -> Result<(u64, Option<u64>)> {
         let count = |expr: &ast::Expr| {
             let count = self.constant(expr, "LIMIT")?.as_i64().and_then(|count| u64::try_from(count).ok());
-            count.ok_or_else(|| blame(expr)(Error::invalid("expected a whole number of rows, 0 or more")))
+            count.ok_or_else(|| {
+                with_span_of(expr)(Error::invalid("expected a whole number of rows, 0 or more"))
+            })
         };
         let (offset, limit) = match &query.limit_clause {
             Some(LimitClause::LimitOffset { limit, offset, .. }) => {
@@ -92,7 +94,7 @@ impl Binder<'_> {
     }
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     fn order_result(mut self, order_by: &[OrderByExpr]) -> Result<(Rel, usize, Vec<SortKey>)> {
         let width = self.rel.fields.len();
         if order_by.is_empty() {

@@ -7,7 +7,7 @@ use sqlparser::ast::{Function, Ident};
 
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{Term, WindowShape};
+use crate::plan::{MatchTerm, WindowShape};
 use crate::sql::parse::span;
 use crate::types::{Field, Type};
 
@@ -19,9 +19,9 @@ pub(super) const LEVEL: usize = OUTER / 1024;
 
 #[derive(Clone, Default)]
 pub(super) struct Scope {
-    pub columns: Vec<Named>,
+    pub columns: Vec<ScopeColumn>,
     /// Set once the rows are grouped. `columns` still describes the rows before that.
-    pub groups: Option<Rc<Groups>>,
+    pub groups: Option<Rc<GroupScope>>,
     /// The names of the select list, where a clause may use them. They hide columns.
     pub aliases: Vec<(String, Expr)>,
     /// The value of `CURRENT_WATERMARK` before any grouping, by its argument as written.
@@ -29,7 +29,7 @@ pub(super) struct Scope {
 }
 
 #[derive(Clone)]
-pub(super) struct Named {
+pub(super) struct ScopeColumn {
     pub table: Option<String>,
     pub name: String,
     pub expr: Expr,
@@ -38,14 +38,14 @@ pub(super) struct Named {
 }
 
 /// Positions in the list of keys.
-pub(super) type Set = BTreeSet<usize>;
+pub(super) type GroupingSet = BTreeSet<usize>;
 
 /// The columns of an aggregate: the keys, the number of the grouping set if there are several,
 /// and the calls' results.
-pub(super) struct Groups {
+pub(super) struct GroupScope {
     /// Over the rows before grouping.
     pub keys: Vec<Expr>,
-    pub sets: Vec<Set>,
+    pub sets: Vec<GroupingSet>,
     pub columns: Vec<Expr>,
     /// The column of each call, by its place in the syntax tree.
     pub results: HashMap<*const Function, usize>,
@@ -64,14 +64,14 @@ pub(super) struct GroupWindow {
 }
 
 /// What an expression in `MATCH_RECOGNIZE` can read, by its column indices.
-pub(super) struct Terms {
+pub(super) struct MatchScopeTerms {
     /// It starts with the last row's columns, of the match and then of each variable.
-    pub all: Vec<Term>,
+    pub all: Vec<MatchTerm>,
     pub plain: usize,
     pub time: Type,
 }
 
-impl Groups {
+impl GroupScope {
     pub fn key(&self, expr: &Expr) -> Option<Expr> {
         self.keys.iter().position(|key| key == expr).map(|index| self.columns[index].clone())
     }
@@ -83,7 +83,7 @@ impl Groups {
 
 impl Scope {
     pub fn of(fields: &[Field], table: Option<&str>) -> Self {
-        let named = |(index, field): (usize, &Field)| Named {
+        let named = |(index, field): (usize, &Field)| ScopeColumn {
             table: table.map(str::to_owned),
             name: field.name.clone(),
             expr: Expr::column(index, field.ty.clone()),
@@ -103,15 +103,15 @@ impl Scope {
     }
 
     /// The columns of one table, or those that need no qualifier.
-    pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = &Named> {
-        let is_visible = move |column: &&Named| match table {
+    pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = &ScopeColumn> {
+        let is_visible = move |column: &&ScopeColumn| match table {
             Some(_) => column.table.as_deref() == table,
             None => !column.is_hidden,
         };
         self.columns.iter().filter(is_visible)
     }
 
-    pub fn find(&self, table: Option<&str>, name: &Ident) -> Result<Option<&Named>> {
+    pub fn find(&self, table: Option<&str>, name: &Ident) -> Result<Option<&ScopeColumn>> {
         let mut found = self.visible(table).filter(|column| column.name == name.value);
         match (found.next(), found.next()) {
             (Some(_), Some(_)) => {

@@ -7,15 +7,15 @@ use sqlparser::ast::{
 };
 
 use super::query::sort_key;
-use super::{Binder, Block, algebra, name, refuse, scope, unsupported};
+use super::{Binder, QueryBlock, algebra, name, refuse, scope, unsupported};
 use crate::error::{Error, Result};
 use crate::function::Expr;
 use crate::plan::{Rel, SortKey};
-use crate::sql::parse::{blame, span};
+use crate::sql::parse::{span, with_span_of};
 use crate::types::Kind;
 
 /// A column of the result.
-type Item = (String, Expr);
+type OutputColumn = (String, Expr);
 
 impl Binder<'_> {
     /// Gives the relation, how many of its columns are the result, and the keys of `order_by`.
@@ -48,10 +48,11 @@ impl Binder<'_> {
         }
         let mut items = block.select_list(&select.projection)?;
         if let Some(condition) = &select.qualify {
-            let is_free = |(name, _): &&Item| block.scope.visible(None).all(|column| column.name != *name);
+            let is_free =
+                |(name, _): &&OutputColumn| block.scope.visible(None).all(|column| column.name != *name);
             block.scope.aliases = items.iter().filter(is_free).cloned().collect();
             let bound = block.expr(condition)?;
-            let bound = block.boolean(bound, "QUALIFY").map_err(blame(condition))?;
+            let bound = block.boolean(bound, "QUALIFY").map_err(with_span_of(condition))?;
             block.wrap(|rel| rel.filter(bound))?;
         }
         let width = items.len();
@@ -60,7 +61,7 @@ impl Binder<'_> {
         if select.distinct == Some(Distinct::Distinct) {
             if let Some(hidden) = order.iter().position(|key| key.column >= width) {
                 let error = Error::invalid("with SELECT DISTINCT, what is in ORDER BY must be selected too");
-                return Err(blame(&order_by[hidden].expr)(error));
+                return Err(with_span_of(&order_by[hidden].expr)(error));
             }
             rel = algebra::distinct(rel);
         }
@@ -68,8 +69,8 @@ impl Binder<'_> {
     }
 }
 
-impl Block<'_> {
-    fn select_list(&mut self, list: &[SelectItem]) -> Result<Vec<Item>> {
+impl QueryBlock<'_> {
+    fn select_list(&mut self, list: &[SelectItem]) -> Result<Vec<OutputColumn>> {
         let mut items = Vec::new();
         for item in list {
             match item {
@@ -84,9 +85,9 @@ impl Block<'_> {
                     items.extend(self.star(None).map_err(|error| error.at(span(star.wildcard_token.0.span)))?)
                 }
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    items.extend(self.qualified_star(name).map_err(blame(item))?);
+                    items.extend(self.qualified_star(name).map_err(with_span_of(item))?);
                 }
-                other => return Err(blame(other)(unsupported(other))),
+                other => return Err(with_span_of(other)(unsupported(other))),
             }
         }
         // A repeated name gets the first number that makes it new.
@@ -100,19 +101,19 @@ impl Block<'_> {
         Ok(items)
     }
 
-    pub(super) fn star(&self, table: Option<&str>) -> Result<Vec<Item>> {
+    pub(super) fn star(&self, table: Option<&str>) -> Result<Vec<OutputColumn>> {
         if self.scope.columns.is_empty() {
             return Err(Error::invalid("SELECT * needs a FROM clause"));
         }
         self.binder.budget.spend(self.scope.columns.len())?;
-        let item = |column: &scope::Named| {
+        let item = |column: &scope::ScopeColumn| {
             Ok((column.name.clone(), self.scope.read(column, &[], self.binder.functions)?))
         };
         self.scope.visible(table).map(item).collect()
     }
 
     /// The columns of a table, or the fields of a row.
-    fn qualified_star(&self, name: &ast::ObjectName) -> Result<Vec<Item>> {
+    fn qualified_star(&self, name: &ast::ObjectName) -> Result<Vec<OutputColumn>> {
         let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
         if let Some(table) = parts.last()
             && self.scope.has_table(&table.value)
@@ -132,7 +133,7 @@ impl Block<'_> {
     pub(super) fn order_by(
         &mut self,
         order_by: &[OrderByExpr],
-        items: &mut Vec<Item>,
+        items: &mut Vec<OutputColumn>,
     ) -> Result<Vec<SortKey>> {
         let (width, mut keys) = (items.len(), Vec::new());
         self.scope.aliases = if order_by.is_empty() { Vec::new() } else { items.clone() };
@@ -143,7 +144,7 @@ impl Block<'_> {
             let column = match expr.as_i64().filter(|_| is_number) {
                 Some(position) if (1..=width as i64).contains(&position) => position as usize - 1,
                 Some(position) => {
-                    return Err(blame(&key.expr)(Error::invalid(format!(
+                    return Err(with_span_of(&key.expr)(Error::invalid(format!(
                         "the result has no column {position}"
                     ))));
                 }

@@ -6,8 +6,8 @@ use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use super::{Binder, algebra, expr, unsupported};
 use crate::error::{Error, Result};
 use crate::function::{Expr, common_type};
-use crate::plan::{Op, Rel};
-use crate::sql::parse::{blame, span};
+use crate::plan::{Rel, RelOp};
+use crate::sql::parse::{span, with_span_of};
 use crate::types::{Field, Kind, Type};
 
 impl Binder<'_> {
@@ -30,7 +30,7 @@ impl Binder<'_> {
             }
             other => Err(unsupported(other)),
         };
-        self.budget.rel(bind).map_err(blame(body))
+        self.budget.rel(bind).map_err(with_span_of(body))
     }
 
     fn values(&self, values: &ast::Values) -> Result<Rel> {
@@ -51,7 +51,7 @@ impl Binder<'_> {
         let fields =
             types.into_iter().enumerate().map(|(i, ty)| Field::new(format!("EXPR${i}"), ty)).collect();
         let span = span(values.rows[0].opening_token.0.span);
-        Ok(Rel { op: Op::Values(rows), inputs: Vec::new(), fields, span })
+        Ok(Rel { op: RelOp::Values(rows), inputs: Vec::new(), fields, span })
     }
 
     fn cast_all(&self, row: Vec<Expr>, types: &[Type]) -> Result<Vec<Expr>> {
@@ -95,7 +95,7 @@ impl Binder<'_> {
         if all {
             rel = algebra::append(rel, [call("$REPEAT", vec![copies])?]);
             let fields = [&rel.fields[..], &[Field::new("$copy", Kind::Boolean.nullable())]].concat();
-            let op = Op::Unnest { column: width + 2, outer: false, ordinality: false, consumes: true };
+            let op = RelOp::Unnest { column: width + 2, outer: false, ordinality: false, consumes: true };
             rel = rel.then(op, fields);
         } else {
             rel = rel.filter(call(">", vec![copies, Expr::bigint(0)])?);
@@ -127,7 +127,7 @@ fn shared_types(rows: &[Vec<&Type>], place: impl Fn(usize, Error) -> Error) -> R
     }
     let shared = |column: usize| {
         let types: Vec<Type> = rows.iter().map(|row| row[column].clone()).collect();
-        common_type(&types).map_err(|error| place(0, error.within(format!("column {}", column + 1))))
+        common_type(&types).map_err(|error| place(0, error.context(format!("column {}", column + 1))))
     };
     (0..width).map(shared).collect()
 }

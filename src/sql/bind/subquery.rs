@@ -2,18 +2,18 @@
 
 use sqlparser::ast::{self, BinaryOperator, Expr as E, Query, UnaryOperator};
 
-use super::decorrelate::{Freed, is_correlated, joined};
+use super::decorrelate::{Decorrelated, is_correlated, joined};
 use super::scope::OUTER;
-use super::{Block, Clause, algebra, expr, unsupported};
+use super::{Clause, QueryBlock, algebra, expr, unsupported};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::plan::{JoinKind, Op, Rel};
-use crate::sql::parse::blame;
+use crate::plan::{JoinKind, Rel, RelOp};
+use crate::sql::parse::with_span_of;
 use crate::types::{Field, Kind};
 
 /// `EXISTS`, `IN`, `ANY` or `ALL`, as written.
 #[derive(Clone, Copy)]
-struct Quantified<'e> {
+struct QuantifiedSubquery<'e> {
     value: Option<&'e ast::Expr>,
     operator: &'static str,
     query: &'e Query,
@@ -22,37 +22,37 @@ struct Quantified<'e> {
 
 /// What they all ask of a subquery: whether it has a row that `values`, if any, compare true with.
 #[derive(Clone)]
-struct Test {
+struct SubqueryTest {
     rel: Rel,
     operator: &'static str,
     values: Vec<Expr>,
 }
 
 /// The row of a subquery that has one at most, as expressions over the block's relation.
-struct Single {
+struct SingleRow {
     values: Vec<Expr>,
     exists: Expr,
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Keeps the rows that meet a condition. A term that is `EXISTS` or `IN` is a semi or anti join.
     pub(super) fn filter(&mut self, condition: &ast::Expr, name: &'static str) -> Result<()> {
         self.within(Clause { name, takes_subqueries: true, takes_over: false }, |block| {
             let (mut conjuncts, mut tests) = (Vec::new(), Vec::new());
             for term in expr::terms(condition, &BinaryOperator::And) {
-                match Quantified::of(term) {
+                match QuantifiedSubquery::of(term) {
                     Some(test) => tests.push((term, test)),
                     None => conjuncts.extend(block.holds(term)?.conjuncts()),
                 }
             }
             block.wrap(|rel| algebra::filter(rel, conjuncts))?;
-            tests.into_iter().try_for_each(|(term, test)| block.keep(test).map_err(blame(term)))
+            tests.into_iter().try_for_each(|(term, test)| block.keep(test).map_err(with_span_of(term)))
         })
     }
 
     /// A condition for which UNKNOWN is as good as FALSE, which spares `IN` a second join.
     fn holds(&mut self, term: &ast::Expr) -> Result<Expr> {
-        match (term, Quantified::of(term)) {
+        match (term, QuantifiedSubquery::of(term)) {
             (_, Some(test)) if !test.negated => self.test(test).and_then(|test| self.truth_of(test, false)),
             (E::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. }, _)
                 if has_subquery(term) =>
@@ -63,10 +63,10 @@ impl Block<'_> {
             }
             _ => self.expr(term).and_then(|bound| self.boolean(bound, self.clause.name)),
         }
-        .map_err(blame(term))
+        .map_err(with_span_of(term))
     }
 
-    fn keep(&mut self, written: Quantified) -> Result<()> {
+    fn keep(&mut self, written: QuantifiedSubquery) -> Result<()> {
         let (test, negated) = (self.test(written)?, written.negated);
         if has_one_row(&test.rel) && is_correlated(&test.rel) {
             let found = self.truth_of(test, negated)?;
@@ -79,7 +79,7 @@ impl Block<'_> {
     }
 
     pub(super) fn quantified(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        let written = Quantified::of(expr).ok_or_else(|| unsupported(expr))?;
+        let written = QuantifiedSubquery::of(expr).ok_or_else(|| unsupported(expr))?;
         let found = self.test(written).and_then(|test| self.truth_of(test, true))?;
         if written.negated { self.call("NOT", vec![found]) } else { Ok(found) }
     }
@@ -93,7 +93,7 @@ impl Block<'_> {
             )));
         }
         if has_one_row(&rel) && is_correlated(&rel) {
-            let Single { mut values, exists } = self.single(rel)?;
+            let SingleRow { mut values, exists } = self.single(rel)?;
             let (value, nothing) = (values.remove(0), Expr::null(Kind::Null));
             return if exists == Expr::from(true) {
                 Ok(value)
@@ -106,7 +106,7 @@ impl Block<'_> {
             rel = algebra::aggregate(rel, Vec::new(), vec![only]);
         }
         let width = self.rel.fields.len();
-        self.join_freed(JoinKind::Left, self.free_unpadded(rel)?)?;
+        self.join_freed(JoinKind::Left, self.decorrelate_unpadded(rel)?)?;
         Ok(self.rel.column(width))
     }
 
@@ -115,11 +115,14 @@ impl Block<'_> {
             return Err(Error::unsupported(format!("a subquery in {}", self.clause.name)));
         }
         let mut rel = self.inner_binder().query(query)?;
-        self.relay(&mut rel)?;
+        self.pass_outer_references(&mut rel)?;
         Ok(rel)
     }
 
-    fn test(&mut self, Quantified { value, operator, query, .. }: Quantified) -> Result<Test> {
+    fn test(
+        &mut self,
+        QuantifiedSubquery { value, operator, query, .. }: QuantifiedSubquery,
+    ) -> Result<SubqueryTest> {
         let mut values = Vec::new();
         for value in value.into_iter().flat_map(|value| expr::row(value).unwrap_or_else(|| vec![value])) {
             let value = self.expr(value)?;
@@ -133,7 +136,7 @@ impl Block<'_> {
         let mut rel = self.subquery(query)?;
         if value.is_none() {
             // Only whether there is a row matters.
-            while matches!(rel.op, Op::Project(_) | Op::Sort { offset: 0, limit: Some(1..), .. }) {
+            while matches!(rel.op, RelOp::Project(_) | RelOp::Sort { offset: 0, limit: Some(1..), .. }) {
                 rel = rel.inputs.remove(0);
             }
         } else if values.len() != rel.fields.len() {
@@ -145,12 +148,16 @@ impl Block<'_> {
         if values.len() > 1 && operator != "=" {
             return Err(Error::unsupported("ANY or ALL over several columns"));
         }
-        Ok(Test { rel, operator, values })
+        Ok(SubqueryTest { rel, operator, values })
     }
 
     /// The subquery's rows that equal the values, or that may if `or_unknown`.
-    fn matches(&self, Test { rel, operator, values }: Test, or_unknown: bool) -> Result<Freed> {
-        let mut freed = self.free(rel)?;
+    fn matches(
+        &self,
+        SubqueryTest { rel, operator, values }: SubqueryTest,
+        or_unknown: bool,
+    ) -> Result<Decorrelated> {
+        let mut freed = self.decorrelate(rel)?;
         for (index, value) in values.iter().enumerate() {
             let equal =
                 self.call(operator, vec![value.remap(|column| OUTER + column), freed.rel.column(index)])?;
@@ -160,16 +167,17 @@ impl Block<'_> {
         Ok(freed)
     }
 
-    fn join_freed(&mut self, kind: JoinKind, Freed { rel, conditions }: Freed) -> Result<()> {
+    fn join_freed(&mut self, kind: JoinKind, Decorrelated { rel, conditions }: Decorrelated) -> Result<()> {
         let width = self.rel.fields.len();
-        let condition = Expr::all(conditions.iter().map(|condition| joined(condition, width)).collect());
+        let condition =
+            Expr::conjunction(conditions.iter().map(|condition| joined(condition, width)).collect());
         self.wrap(|left| algebra::join(kind, left, rel, condition))
     }
 
     /// The answer for each row. UNKNOWN may come as FALSE, unless it `tells_unknown`.
-    fn truth_of(&mut self, test: Test, tells_unknown: bool) -> Result<Expr> {
+    fn truth_of(&mut self, test: SubqueryTest, tells_unknown: bool) -> Result<Expr> {
         if has_one_row(&test.rel) && is_correlated(&test.rel) {
-            let Single { values, exists } = self.single(test.rel)?;
+            let SingleRow { values, exists } = self.single(test.rel)?;
             let equal = self.compare_rows(test.operator, &test.values, &values[..test.values.len()])?;
             return self.call("AND", vec![self.call("IS TRUE", vec![exists])?, equal]);
         }
@@ -183,16 +191,16 @@ impl Block<'_> {
     }
 
     /// Whether a row has any match.
-    fn mark(&mut self, matches: Freed) -> Result<Expr> {
+    fn mark(&mut self, matches: Decorrelated) -> Result<Expr> {
         let width = self.rel.fields.len();
         if matches.is_keyed() {
             let (keys, conditions) = self.keys(&matches.conditions, 1)?;
             let rel = algebra::distinct(algebra::project(matches.rel, [true.into()].into_iter().chain(keys)));
-            self.join_freed(JoinKind::Left, Freed { rel, conditions })?;
+            self.join_freed(JoinKind::Left, Decorrelated { rel, conditions })?;
             return self.call("IS NOT NULL", vec![self.rel.column(width)]);
         }
         let (copy, condition) =
-            (self.copy()?, Expr::all(matches.conditions.iter().map(|c| joined(c, width)).collect()));
+            (self.copy()?, Expr::conjunction(matches.conditions.iter().map(|c| joined(c, width)).collect()));
         let side = |kind, rel| {
             let rel = algebra::join(kind, rel, matches.rel.clone(), condition.clone());
             algebra::append(rel, [Expr::from(kind == JoinKind::Semi)])
@@ -203,7 +211,7 @@ impl Block<'_> {
 
     /// Joins a subquery that [`has_one_row`]. An outer row that matches nothing still has its
     /// aggregates, so whatever stands above them is computed after the join.
-    fn single(&mut self, mut rel: Rel) -> Result<Single> {
+    fn single(&mut self, mut rel: Rel) -> Result<SingleRow> {
         let read = |expr: &Expr, values: &[Expr]| {
             expr.substitute(&|column, ty| match column.checked_sub(OUTER) {
                 Some(outer) => Expr::column(outer, ty.clone()),
@@ -211,29 +219,29 @@ impl Block<'_> {
             })
         };
         match rel.op.clone() {
-            Op::Project(exprs) => {
-                let Single { values, exists } = self.single(rel.inputs.remove(0))?;
+            RelOp::Project(exprs) => {
+                let SingleRow { values, exists } = self.single(rel.inputs.remove(0))?;
                 let budget = self.binder.budget;
                 let values = exprs
                     .iter()
                     .map(|expr| budget.expr(|| Ok(read(expr, &values))))
                     .collect::<Result<_>>()?;
-                Ok(Single { values, exists })
+                Ok(SingleRow { values, exists })
             }
-            Op::Filter(condition) => {
-                let Single { values, exists } = self.single(rel.inputs.remove(0))?;
-                Ok(Single { exists: self.call("AND", vec![exists, read(&condition, &values)])?, values })
+            RelOp::Filter(condition) => {
+                let SingleRow { values, exists } = self.single(rel.inputs.remove(0))?;
+                Ok(SingleRow { exists: self.call("AND", vec![exists, read(&condition, &values)])?, values })
             }
-            Op::Aggregate { calls, .. } => {
+            RelOp::Aggregate { calls, .. } => {
                 let width = self.rel.fields.len();
-                self.join_freed(JoinKind::Left, self.free_unpadded(rel)?)?;
+                self.join_freed(JoinKind::Left, self.decorrelate_unpadded(rel)?)?;
                 let value = |(index, call)| self.padded(call, self.rel.column(width + index));
-                Ok(Single {
+                Ok(SingleRow {
                     values: calls.iter().enumerate().map(value).collect::<Result<_>>()?,
                     exists: true.into(),
                 })
             }
-            Op::Values(mut rows) => Ok(Single { values: rows.remove(0), exists: true.into() }),
+            RelOp::Values(mut rows) => Ok(SingleRow { values: rows.remove(0), exists: true.into() }),
             _ => Err(Error::internal("a subquery of one row has several")),
         }
     }
@@ -242,15 +250,15 @@ impl Block<'_> {
 /// Whether it is computed from one row: an aggregate without keys, or a `SELECT` without `FROM`.
 fn has_one_row(rel: &Rel) -> bool {
     match &rel.op {
-        Op::Project(_) | Op::Filter(_) => has_one_row(&rel.inputs[0]),
-        Op::Aggregate { keys, .. } => keys.is_empty(),
-        Op::Values(rows) => rows.len() == 1,
+        RelOp::Project(_) | RelOp::Filter(_) => has_one_row(&rel.inputs[0]),
+        RelOp::Aggregate { keys, .. } => keys.is_empty(),
+        RelOp::Values(rows) => rows.len() == 1,
         _ => false,
     }
 }
 
 pub(super) fn is_subquery(expr: &ast::Expr) -> bool {
-    matches!(expr, E::Subquery(_)) || Quantified::of(expr).is_some()
+    matches!(expr, E::Subquery(_)) || QuantifiedSubquery::of(expr).is_some()
 }
 
 pub(super) fn has_subquery(expr: &ast::Expr) -> bool {
@@ -258,7 +266,7 @@ pub(super) fn has_subquery(expr: &ast::Expr) -> bool {
     ast::visit_expressions(expr, |expr| if is_subquery(expr) { Break(()) } else { Continue(()) }).is_break()
 }
 
-impl<'e> Quantified<'e> {
+impl<'e> QuantifiedSubquery<'e> {
     fn of(term: &'e ast::Expr) -> Option<Self> {
         let (value, operator, query, negated) = match term {
             E::Exists { subquery, negated } => (None, "=", subquery, *negated),

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use sqlparser::ast::Ident;
 
 use super::alias::check_distinct;
-use super::{Binder, Block, Scope, algebra};
+use super::{Binder, QueryBlock, Scope, algebra};
 use crate::config::Options;
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{Op, Rel};
-use crate::sql::catalog::Declared;
-use crate::sql::parse::{ColumnKind, blame, span};
-use crate::table::{Column, Origin, Table};
+use crate::plan::{Rel, RelOp};
+use crate::sql::catalog::CatalogTable;
+use crate::sql::parse::{ColumnKind, span, with_span_of};
+use crate::table::{ColumnDefinition, ColumnOrigin, TableDefinition};
 use crate::types::{Field, Kind};
 
 impl Binder<'_> {
     /// `hinted` options replace the declared ones.
-    pub fn table(&self, declared: &Declared, hinted: &Options) -> Result<Arc<Table>> {
-        let Declared { name, span: place, spec, folder, streams } = declared;
+    pub fn table(&self, declared: &CatalogTable, hinted: &Options) -> Result<Arc<TableDefinition>> {
+        let CatalogTable { name, span: place, spec, folder, streams } = declared;
         if spec.columns.is_empty() {
             return Err(Error::invalid(format!("the table '{name}' has no columns")).at(*place));
         }
@@ -45,17 +45,21 @@ impl Binder<'_> {
         for (index, column) in spec.columns.iter().enumerate() {
             let (ty, origin) = match column.kind.clone() {
                 ColumnKind::Physical(ty) => {
-                    (ty.with_nullable(ty.nullable && !primary_key.contains(&index)), Origin::Physical)
+                    (ty.with_nullable(ty.nullable && !primary_key.contains(&index)), ColumnOrigin::Physical)
                 }
-                ColumnKind::Metadata { ty, key, is_virtual } => (ty, Origin::Metadata { key, is_virtual }),
-                ColumnKind::Computed(_) => (Kind::Null.nullable(), Origin::Computed(Expr::null(Kind::Null))),
+                ColumnKind::Metadata { ty, key, is_virtual } => {
+                    (ty, ColumnOrigin::Metadata { key, is_virtual })
+                }
+                ColumnKind::Computed(_) => {
+                    (Kind::Null.nullable(), ColumnOrigin::Computed(Expr::null(Kind::Null)))
+                }
             };
-            columns.push(Column { name: column.name.value.clone(), ty, origin });
+            columns.push(ColumnDefinition { name: column.name.value.clone(), ty, origin });
         }
         let binder = self.apart();
-        let block = |columns: &[Column]| {
-            let fields: Vec<Field> = columns.iter().map(Column::field).collect();
-            Block::new(&binder, algebra::one_row(), Scope::of(&fields, None))
+        let block = |columns: &[ColumnDefinition]| {
+            let fields: Vec<Field> = columns.iter().map(ColumnDefinition::field).collect();
+            QueryBlock::new(&binder, algebra::one_row(), Scope::of(&fields, None))
         };
         let mut stored = block(&columns);
         let mut kinds = spec.columns.iter().map(|column| &column.kind);
@@ -63,7 +67,7 @@ impl Binder<'_> {
         for (column, written) in columns.iter_mut().zip(&spec.columns) {
             if let ColumnKind::Computed(expr) = &written.kind {
                 let expr = stored.scalar(expr, "a computed column")?;
-                (column.ty, column.origin) = (expr.ty.clone(), Origin::Computed(expr));
+                (column.ty, column.origin) = (expr.ty.clone(), ColumnOrigin::Computed(expr));
             }
         }
 
@@ -72,14 +76,14 @@ impl Binder<'_> {
             let (index, expr) = (position(time)?, block(&columns).scalar(written, "WATERMARK")?);
             check_event_time(&columns[index]).map_err(|error| error.at(span(time.span)))?;
             if !expr.ty.kind.is_timestamp() {
-                return Err(blame(&written.tree)(Error::invalid(format!(
+                return Err(with_span_of(&written.tree)(Error::invalid(format!(
                     "a watermark is a timestamp, not {}",
                     expr.ty.kind
                 ))));
             }
             watermark = Some((index, expr));
         }
-        Ok(Arc::new(Table {
+        Ok(Arc::new(TableDefinition {
             name: name.clone(),
             span: *place,
             columns,
@@ -96,9 +100,9 @@ impl Binder<'_> {
     }
 }
 
-fn check_event_time(Column { name, ty, origin }: &Column) -> Result<()> {
+fn check_event_time(ColumnDefinition { name, ty, origin }: &ColumnDefinition) -> Result<()> {
     match (&ty.kind, origin) {
-        (_, Origin::Computed(expr)) if matches!(expr.as_call(), Some(("PROCTIME", _))) => {
+        (_, ColumnOrigin::Computed(expr)) if matches!(expr.as_call(), Some(("PROCTIME", _))) => {
             Err(Error::invalid(format!("'{name}' is a processing time, which takes no WATERMARK")))
         }
         (Kind::Timestamp(0..=3) | Kind::TimestampLtz(0..=3), _) => Ok(()),
@@ -107,28 +111,28 @@ fn check_event_time(Column { name, ty, origin }: &Column) -> Result<()> {
     }
 }
 
-pub(super) fn scan(table: Arc<Table>, span: Span) -> Rel {
-    let is_stored = |index: &usize| !matches!(table.columns[*index].origin, Origin::Computed(_));
+pub(super) fn scan(table: Arc<TableDefinition>, span: Span) -> Rel {
+    let is_stored = |index: &usize| !matches!(table.columns[*index].origin, ColumnOrigin::Computed(_));
     let columns: Vec<usize> = (0..table.columns.len()).filter(is_stored).collect();
     let fields = columns.iter().map(|&index| table.columns[index].field()).collect();
-    let op = Op::Scan { table: table.clone(), columns: columns.clone() };
+    let op = RelOp::Scan { table: table.clone(), columns: columns.clone() };
     let mut rel = Rel { op, inputs: Vec::new(), fields, span };
     if columns.len() < table.columns.len() {
         rel = rel.project(table.columns.iter().enumerate().map(|(index, column)| {
             let expr = match &column.origin {
-                Origin::Computed(expr) => expr.clone(),
+                ColumnOrigin::Computed(expr) => expr.clone(),
                 _ => Expr::column(index, column.ty.clone()),
             };
-            (column.name.clone(), expr.among(&columns))
+            (column.name.clone(), expr.remap_to_kept(&columns))
         }));
     }
     if let Some((column, expr)) = table.watermark.clone() {
         let fields = rel.fields.clone();
-        rel = rel.then(Op::Watermark { column, expr }, fields);
+        rel = rel.then(RelOp::Watermark { column, expr }, fields);
     }
     if !table.primary_key.is_empty() {
         let fields = rel.fields.clone();
-        rel = rel.then(Op::Keyed(table.primary_key.clone()), fields);
+        rel = rel.then(RelOp::Keyed(table.primary_key.clone()), fields);
     }
     rel
 }

@@ -3,13 +3,13 @@
 
 use sqlparser::ast;
 
-use super::{Block, algebra};
+use super::{QueryBlock, algebra};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::plan::{Op, Rel};
+use crate::plan::{Rel, RelOp};
 use crate::types::{Field, Kind};
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     pub(super) fn current_watermark(&mut self, args: &[&ast::Expr]) -> Result<Expr> {
         let [time] = args else { return Err(Error::invalid("CURRENT_WATERMARK takes one argument")) };
         let written = time.to_string();
@@ -42,31 +42,31 @@ fn with_watermark(mut rel: Rel, time: usize) -> Option<Rel> {
     let (width, first) = (rel.fields.len(), rel.inputs.first()?.fields.len());
     let last = |rel: &Rel| rel.fields[rel.fields.len() - 1].clone();
     let time = match &mut rel.op {
-        Op::Watermark { column, .. } if *column != time => return None,
-        Op::Watermark { .. } if width > first => {
+        RelOp::Watermark { column, .. } if *column != time => return None,
+        RelOp::Watermark { .. } if width > first => {
             let known = rel.column(first);
             return Some(algebra::append(rel, [known]));
         }
-        Op::Watermark { .. } => {
+        RelOp::Watermark { .. } => {
             let is_local = matches!(rel.fields[time].ty.kind, Kind::TimestampLtz(_));
             let kind = if is_local { Kind::TimestampLtz(3) } else { Kind::Timestamp(3) };
             rel.fields.push(Field::new("$watermark", kind.nullable()));
             return Some(rel);
         }
-        Op::Project(exprs) => {
+        RelOp::Project(exprs) => {
             let input = with_watermark(rel.inputs.remove(0), exprs[time].as_column()?)?;
             exprs.push(input.column(first));
             rel.fields.push(last(&input));
             return Some(Rel { inputs: vec![input], ..rel });
         }
-        Op::Union => {
+        RelOp::Union => {
             let inputs = rel.inputs.into_iter().map(|input| with_watermark(input, time));
             rel.inputs = inputs.collect::<Option<_>>()?;
             rel.fields.push(last(&rel.inputs[0]));
             return Some(rel);
         }
-        Op::Window { time: source, .. } if time == width - 1 => *source,
-        Op::Aggregate { .. } | Op::Expand(_) | Op::Match(_) => return None,
+        RelOp::Window { time: source, .. } if time == width - 1 => *source,
+        RelOp::Aggregate { .. } | RelOp::Expand(_) | RelOp::Match(_) => return None,
         _ => time,
     };
     // These pass on their inputs' columns, among which the new one then stands.

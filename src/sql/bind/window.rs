@@ -4,11 +4,11 @@ use sqlparser::ast::{self, Expr as E, FunctionArg, FunctionArgExpr};
 
 use super::arguments::inside;
 use super::scope::GroupWindow;
-use super::{Binder, Block, unsupported};
+use super::{Binder, QueryBlock, unsupported};
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{Op, Rel, WindowShape, window_fields};
-use crate::sql::parse::{TableName, blame, place_of, span};
+use crate::plan::{Rel, RelOp, WindowShape, window_fields};
+use crate::sql::parse::{TableName, span, span_of, with_span_of};
 use crate::types::{Field, Kind};
 
 /// The parameters of each table function. Only `OFFSET` may be left out.
@@ -35,16 +35,20 @@ impl Binder<'_> {
                 TableName::new(parts).and_then(|t| Ok((self.named(&t)?, Some(t.name))))?
             }
             E::Subquery(query) => (self.query(query)?, None),
-            _ => return Err(blame(data)(Error::invalid("expected TABLE and a table's name, or a subquery"))),
+            _ => {
+                return Err(with_span_of(data)(Error::invalid(
+                    "expected TABLE and a table's name, or a subquery",
+                )));
+            }
         };
-        let mut block = Block::over(self, rel, table.as_deref());
+        let mut block = QueryBlock::over(self, rel, table.as_deref());
         let mut column = |expr: &ast::Expr| {
             let column =
                 block.scalar(expr, name)?.as_column().filter(|&index| index < block.rel.fields.len());
-            column.ok_or_else(|| blame(expr)(Error::invalid("expected the name of a column")))
+            column.ok_or_else(|| with_span_of(expr)(Error::invalid("expected the name of a column")))
         };
         let Some(&[time]) = inside(args[1], "DESCRIPTOR").as_deref() else {
-            return Err(blame(args[1])(Error::invalid("expected DESCRIPTOR(time column)")));
+            return Err(with_span_of(args[1])(Error::invalid("expected DESCRIPTOR(time column)")));
         };
         let time = column(time)?;
         let mut shape = self.shape(name, &args[2..])?;
@@ -52,7 +56,9 @@ impl Binder<'_> {
             (WindowShape::Session { partition, .. }, _) => {
                 *partition = keys.into_iter().map(column).collect::<Result<_>>()?;
             }
-            (_, Some(key)) => return Err(blame(*key)(Error::invalid("only SESSION takes PARTITION BY"))),
+            (_, Some(key)) => {
+                return Err(with_span_of(*key)(Error::invalid("only SESSION takes PARTITION BY")));
+            }
             _ => {}
         }
         block.window(time, shape, place)?;
@@ -68,7 +74,7 @@ impl Binder<'_> {
                 Some(_) => Error::invalid("a window's length must be above zero"),
                 None => Error::invalid("expected a constant interval of days, hours, minutes or seconds"),
             };
-            Err(blame(*arg)(error))
+            Err(with_span_of(*arg)(error))
         };
         let lengths: Vec<i64> = args.iter().enumerate().map(length).collect::<Result<_>>()?;
         let offset = lengths.get(required).copied().unwrap_or(0);
@@ -87,7 +93,7 @@ impl Binder<'_> {
     }
 }
 
-impl Block<'_> {
+impl QueryBlock<'_> {
     /// Appends the window's start, end and time.
     fn window(&mut self, time: usize, shape: WindowShape, span: Span) -> Result<()> {
         let Field { name, ty } = &self.rel.fields[time];
@@ -98,7 +104,7 @@ impl Block<'_> {
         }
         let fields =
             [&self.rel.fields[..], &window_fields(matches!(ty.kind, Kind::TimestampLtz(_)))].concat();
-        self.wrap(|rel| Rel { span, ..rel.then(Op::Window { time, shape }, fields) })
+        self.wrap(|rel| Rel { span, ..rel.then(RelOp::Window { time, shape }, fields) })
     }
 
     /// The window that an item of `GROUP BY` is, if it is one.
@@ -108,7 +114,7 @@ impl Block<'_> {
         let Some((function, args)) = found else { return Ok(None) };
         let shape = self.binder.shape(function, args.get(1..).unwrap_or_default())?;
         let args = args.iter().map(|arg| self.scalar(arg, "GROUP BY")).collect::<Result<_>>()?;
-        Ok(Some(GroupWindow { function, args, shape, span: place_of(item), first_key: 0 }))
+        Ok(Some(GroupWindow { function, args, shape, span: span_of(item), first_key: 0 }))
     }
 
     /// Gives the columns of the window's start, end and time. A session is one of each of `keys`.

@@ -6,9 +6,9 @@ use sqlparser::ast::{Expr, Ident, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::Words;
+use super::ParserExt;
 use super::hint::{TableName, names, options, plain_name};
-use super::source::{Source, Written};
+use super::source::{SourceText, WithText};
 use super::types::data_type;
 use crate::config::Options;
 use crate::error::{Error, Result, Span};
@@ -17,7 +17,7 @@ use crate::types::Type;
 #[derive(Default)]
 pub(in crate::sql) struct CreateTable {
     pub spec: TableSpec,
-    pub like: Option<Like>,
+    pub like: Option<LikeClause>,
     pub query: Option<Box<Query>>,
     /// The query's columns in the order that the table has them, if they are listed without types.
     pub order: Vec<Ident>,
@@ -27,7 +27,7 @@ pub(in crate::sql) struct CreateTable {
 #[derive(Clone, Default)]
 pub(in crate::sql) struct TableSpec {
     pub columns: Vec<ColumnSpec>,
-    pub watermark: Option<(Ident, Arc<Written<Expr>>)>,
+    pub watermark: Option<(Ident, Arc<WithText<Expr>>)>,
     pub primary_key: Vec<Ident>,
     pub partition_keys: Vec<Ident>,
     pub options: Options,
@@ -45,24 +45,24 @@ pub(in crate::sql) struct ColumnSpec {
 pub(in crate::sql) enum ColumnKind {
     Physical(Type),
     Metadata { ty: Type, key: String, is_virtual: bool },
-    Computed(Arc<Written<Expr>>),
+    Computed(Arc<WithText<Expr>>),
 }
 
-pub(in crate::sql) struct Like {
+pub(in crate::sql) struct LikeClause {
     pub base: TableName,
     /// A feature of `None` is `ALL`.
-    pub options: Vec<(Merge, Option<Feature>)>,
+    pub options: Vec<(MergingStrategy, Option<LikeFeature>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::sql) enum Merge {
+pub(in crate::sql) enum MergingStrategy {
     Including,
     Excluding,
     Overwriting,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::sql) enum Feature {
+pub(in crate::sql) enum LikeFeature {
     Constraints,
     Distribution,
     Generated,
@@ -72,7 +72,7 @@ pub(in crate::sql) enum Feature {
     Watermarks,
 }
 
-pub(super) fn create_table(p: &mut Parser, source: &Source) -> Result<CreateTable> {
+pub(super) fn create_table(p: &mut Parser, source: &SourceText) -> Result<CreateTable> {
     let mut table = CreateTable::default();
     if p.peek_token_ref().token == Token::LParen {
         if matches!(p.peek_nth_token_ref(2).token, Token::Comma | Token::RParen) {
@@ -107,7 +107,7 @@ pub(super) fn comment(p: &mut Parser) -> Result<Option<String>> {
     p.eat("COMMENT").then(|| Ok(p.string()?.0)).transpose()
 }
 
-fn element(p: &mut Parser, source: &Source, spec: &mut TableSpec) -> Result<()> {
+fn element(p: &mut Parser, source: &SourceText, spec: &mut TableSpec) -> Result<()> {
     let place = p.here();
     if p.eat("WATERMARK FOR") {
         let column = p.parse_identifier()?;
@@ -161,26 +161,28 @@ fn finish_key(p: &mut Parser, spec: &mut TableSpec, key: Vec<Ident>, place: Span
     Ok(())
 }
 
-fn like(p: &mut Parser) -> Result<Like> {
-    let mut like = Like { base: plain_name(p)?, options: Vec::new() };
+fn like(p: &mut Parser) -> Result<LikeClause> {
+    let mut like = LikeClause { base: plain_name(p)?, options: Vec::new() };
     if p.consume_token(&Token::LParen) {
         while !p.consume_token(&Token::RParen) {
             let merge = match p.word(0).as_str() {
-                "INCLUDING" => Merge::Including,
-                "EXCLUDING" => Merge::Excluding,
-                "OVERWRITING" => Merge::Overwriting,
+                "INCLUDING" => MergingStrategy::Including,
+                "EXCLUDING" => MergingStrategy::Excluding,
+                "OVERWRITING" => MergingStrategy::Overwriting,
                 _ => return p.unexpected("INCLUDING, EXCLUDING or OVERWRITING"),
             };
             p.advance_token();
             let feature = match (p.word(0).as_str(), merge) {
-                ("GENERATED", _) => Some(Feature::Generated),
-                ("METADATA", _) => Some(Feature::Metadata),
-                ("OPTIONS", _) => Some(Feature::Options),
-                ("WATERMARKS", _) => Some(Feature::Watermarks),
-                (_, Merge::Overwriting) => return p.unexpected("GENERATED, METADATA, OPTIONS or WATERMARKS"),
-                ("CONSTRAINTS", _) => Some(Feature::Constraints),
-                ("DISTRIBUTION", _) => Some(Feature::Distribution),
-                ("PARTITIONS", _) => Some(Feature::Partitions),
+                ("GENERATED", _) => Some(LikeFeature::Generated),
+                ("METADATA", _) => Some(LikeFeature::Metadata),
+                ("OPTIONS", _) => Some(LikeFeature::Options),
+                ("WATERMARKS", _) => Some(LikeFeature::Watermarks),
+                (_, MergingStrategy::Overwriting) => {
+                    return p.unexpected("GENERATED, METADATA, OPTIONS or WATERMARKS");
+                }
+                ("CONSTRAINTS", _) => Some(LikeFeature::Constraints),
+                ("DISTRIBUTION", _) => Some(LikeFeature::Distribution),
+                ("PARTITIONS", _) => Some(LikeFeature::Partitions),
                 ("ALL", _) => None,
                 _ => return p.unexpected("ALL, or a part of a table such as OPTIONS"),
             };

@@ -25,12 +25,12 @@ const UNRESERVED: &[Keyword] = &[
 ];
 
 #[derive(Debug)]
-pub(super) struct Flink {
+pub(super) struct FlinkDialect {
     /// How many more operands may be read. sqlparser backtracks, on some texts exponentially.
     attempts: Cell<usize>,
 }
 
-impl Flink {
+impl FlinkDialect {
     pub fn new(tokens: usize) -> Self {
         Self { attempts: Cell::new(10_000 + 20 * tokens) }
     }
@@ -40,7 +40,7 @@ macro_rules! switch_on {
     ($($switch:ident),* $(,)?) => { $(fn $switch(&self) -> bool { true })* };
 }
 
-impl Dialect for Flink {
+impl Dialect for FlinkDialect {
     switch_on!(
         supports_comment_optimizer_hint,
         supports_filter_during_aggregation,

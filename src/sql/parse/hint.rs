@@ -4,8 +4,8 @@ use sqlparser::ast::{Ident, ObjectName, Select};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token};
 
-use super::{Words, parse, span};
-use crate::config::{Options, Setting};
+use super::{ParserExt, parse, span};
+use crate::config::{OptionValue, Options};
 use crate::error::{Error, Result, Span};
 
 /// Marks the part of a name that is really the text of a hint. No script can quote a name so.
@@ -106,7 +106,7 @@ pub(super) fn options(p: &mut Parser) -> Result<Options> {
         let (key, key_span) = p.string()?;
         p.expect_token(&Token::Eq)?;
         let (text, span) = p.string()?;
-        Ok((key, Setting { text, key_span, span }))
+        Ok((key, OptionValue { text, key_span, span }))
     };
     p.parenthesized(|p| match p.peek_token_ref().token {
         Token::RParen => Ok(Options::new()),

@@ -4,7 +4,7 @@ use sqlparser::ast::{Expr, Ident, Value};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::Words;
+use super::ParserExt;
 use super::nodes::{call, text};
 use super::types::data_type;
 use crate::error::Result;

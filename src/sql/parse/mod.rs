@@ -7,27 +7,29 @@ mod hint;
 mod json;
 mod nodes;
 mod pattern;
-mod place;
 mod shorthand;
 mod show;
 mod source;
+mod span;
 mod special;
 mod statement;
 mod tokens;
 mod types;
 
-pub(super) use create_table::{ColumnKind, ColumnSpec, CreateTable, Feature, Like, Merge, TableSpec};
+pub(super) use create_table::{
+    ColumnKind, ColumnSpec, CreateTable, LikeClause, LikeFeature, MergingStrategy, TableSpec,
+};
 pub(super) use hint::{CATALOG, TableName, is_hint, query_hints};
-pub(super) use pattern::{After, MatchClause, Quantified};
-pub(super) use place::{blame, place_of, span};
-pub(super) use show::{Filter, Subject};
-pub(super) use source::Written;
+pub(super) use pattern::{AfterMatch, MatchClause, QuantifiedVariable};
+pub(super) use show::{ShowFilter, ShowSubject};
+pub(super) use source::WithText;
+pub(super) use span::{span, span_of, with_span_of};
 pub(super) use statement::{Insert, Statement};
 
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token};
 
-use source::Source;
+use source::SourceText;
 
 use crate::error::{Error, Result, Span};
 use crate::types::Type;
@@ -48,13 +50,13 @@ pub(crate) fn check_size(bytes: usize) -> Result<()> {
 /// `text` starts at this line and column.
 pub(super) fn parse_script(text: &str, (line, column): (usize, usize)) -> Result<Vec<Statement>> {
     let origin = Location::new(line as u64, column as u64);
-    parse(text, origin, |p| statement::script(p, &Source::new(text, origin)))
+    parse(text, origin, |p| statement::script(p, &SourceText::new(text, origin)))
 }
 
 /// Reads what follows the name in `CREATE TABLE`.
 pub(super) fn parse_table(text: &str) -> Result<CreateTable> {
     let origin = Location::new(1, 1);
-    parse(text, origin, |p| create_table::create_table(p, &Source::new(text, origin)))
+    parse(text, origin, |p| create_table::create_table(p, &SourceText::new(text, origin)))
 }
 
 pub(crate) fn parse_type(text: &str) -> Result<Type> {
@@ -65,7 +67,7 @@ pub(crate) fn parse_type(text: &str) -> Result<Type> {
 fn parse<T>(text: &str, origin: Location, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     check_size(text.len())?;
     let tokens = tokens::tokenize(text, origin)?;
-    let dialect = dialect::Flink::new(tokens.len());
+    let dialect = dialect::FlinkDialect::new(tokens.len());
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let result = read(&mut parser).and_then(|value| match parser.peek_token_ref().token {
@@ -116,7 +118,7 @@ fn to_parser_error(error: Error) -> ParserError {
 }
 
 /// Words by their spelling, since many of Flink's are not among sqlparser's keywords.
-trait Words {
+trait ParserExt {
     /// The unquoted word `ahead` tokens on, in upper case, or nothing.
     fn word(&self, ahead: usize) -> String;
     /// Takes all of some space-separated words, or none.
@@ -131,7 +133,7 @@ trait Words {
     fn here(&self) -> Span;
 }
 
-impl Words for Parser<'_> {
+impl ParserExt for Parser<'_> {
     fn word(&self, ahead: usize) -> String {
         match &self.peek_nth_token_ref(ahead).token {
             Token::Word(word) if word.quote_style.is_none() => word.value.to_uppercase(),

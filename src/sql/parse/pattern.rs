@@ -8,7 +8,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Word};
 
-use super::{Words, parse, span};
+use super::{ParserExt, parse, span};
 use crate::error::{Error, Result};
 
 const NAME: &str = "MATCH_RECOGNIZE";
@@ -17,20 +17,20 @@ pub(in crate::sql) struct MatchClause {
     pub partition: Vec<Expr>,
     pub order: Vec<OrderByExpr>,
     pub measures: Vec<(Ident, Expr)>,
-    pub after: After,
-    pub pattern: Vec<Quantified>,
+    pub after: AfterMatch,
+    pub pattern: Vec<QuantifiedVariable>,
     pub within: Option<Expr>,
     pub definitions: Vec<(Ident, Expr)>,
 }
 
-pub(in crate::sql) enum After {
+pub(in crate::sql) enum AfterMatch {
     NextRow,
     PastLastRow,
     First(Ident),
     Last(Ident),
 }
 
-pub(in crate::sql) struct Quantified {
+pub(in crate::sql) struct QuantifiedVariable {
     pub name: Ident,
     pub min: u32,
     /// `u32::MAX` is no limit.
@@ -111,7 +111,7 @@ impl MatchClause {
         })?;
         refuse(p, "ALL ROWS PER MATCH")?;
         p.eat("ONE ROW PER MATCH");
-        let after = if p.eat("AFTER MATCH") { after(p)? } else { After::NextRow };
+        let after = if p.eat("AFTER MATCH") { after(p)? } else { AfterMatch::NextRow };
         p.expect("PATTERN")?;
         let pattern = pattern(p)?;
         let within = p.eat("WITHIN").then(|| p.parse_expr()).transpose()?;
@@ -131,19 +131,19 @@ fn refuse(p: &mut Parser, words: &str) -> Result<()> {
     if p.eat(words) { Err(Error::unsupported(words).at(place)) } else { Ok(()) }
 }
 
-fn after(p: &mut Parser) -> Result<After> {
+fn after(p: &mut Parser) -> Result<AfterMatch> {
     p.expect("SKIP")?;
     Ok(match p.one_of(&["PAST LAST ROW", "TO NEXT ROW", "TO FIRST", "TO LAST", "TO"]) {
-        Some("PAST LAST ROW") => After::PastLastRow,
-        Some("TO NEXT ROW") => After::NextRow,
-        Some("TO FIRST") => After::First(p.parse_identifier()?),
-        Some(_) => After::Last(p.parse_identifier()?),
+        Some("PAST LAST ROW") => AfterMatch::PastLastRow,
+        Some("TO NEXT ROW") => AfterMatch::NextRow,
+        Some("TO FIRST") => AfterMatch::First(p.parse_identifier()?),
+        Some(_) => AfterMatch::Last(p.parse_identifier()?),
         None => return p.unexpected("PAST LAST ROW, TO NEXT ROW, TO FIRST or TO LAST"),
     })
 }
 
 /// A sequence of variables. Parentheses inside it mean nothing, since a group takes no quantifier.
-fn pattern(p: &mut Parser) -> Result<Vec<Quantified>> {
+fn pattern(p: &mut Parser) -> Result<Vec<QuantifiedVariable>> {
     p.expect_token(&Token::LParen)?;
     let (mut variables, mut depth) = (Vec::new(), 1_usize);
     while depth > 0 {
@@ -168,7 +168,7 @@ fn pattern(p: &mut Parser) -> Result<Vec<Quantified>> {
     Ok(variables)
 }
 
-fn quantified(p: &mut Parser) -> Result<Quantified> {
+fn quantified(p: &mut Parser) -> Result<QuantifiedVariable> {
     let name = p.parse_identifier()?;
     let question = Token::Placeholder("?".to_owned());
     let count = |p: &mut Parser| -> Result<Option<u32>> {
@@ -191,5 +191,5 @@ fn quantified(p: &mut Parser) -> Result<Quantified> {
     } else {
         (1, 1)
     };
-    Ok(Quantified { name, min, max, reluctant: p.consume_token(&question) })
+    Ok(QuantifiedVariable { name, min, max, reluctant: p.consume_token(&question) })
 }

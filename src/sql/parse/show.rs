@@ -4,7 +4,7 @@ use sqlparser::ast::Ident;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::Words;
+use super::ParserExt;
 use super::hint::{TableName, check_catalog, database_name, name_parts, plain_name};
 use crate::error::{Error, Result, Span};
 
@@ -38,7 +38,7 @@ const UNSUPPORTED: &[&str] = &[
     "PROCEDURES",
 ];
 
-pub(in crate::sql) enum Subject {
+pub(in crate::sql) enum ShowSubject {
     Catalogs,
     CurrentCatalog,
     Databases,
@@ -60,14 +60,14 @@ pub(in crate::sql) enum Subject {
 }
 
 /// `[NOT] LIKE | ILIKE 'pattern'`, which picks rows by their names.
-pub(in crate::sql) struct Filter {
+pub(in crate::sql) struct ShowFilter {
     pub negated: bool,
     pub ignores_case: bool,
     pub pattern: String,
     pub span: Span,
 }
 
-pub(super) fn show(p: &mut Parser) -> Result<(Subject, Option<Filter>)> {
+pub(super) fn show(p: &mut Parser) -> Result<(ShowSubject, Option<ShowFilter>)> {
     let place = p.here();
     if let Some(form) = p.one_of(UNSUPPORTED) {
         return Err(Error::unsupported(format!("SHOW {form}")).at(place));
@@ -75,23 +75,23 @@ pub(super) fn show(p: &mut Parser) -> Result<(Subject, Option<Filter>)> {
     let within = |p: &mut Parser| p.one_of(&["FROM", "IN"]).is_some();
     let database = |p: &mut Parser| within(p).then(|| database_name(&name_parts(p)?)).transpose();
     let subject = match p.one_of(FORMS) {
-        Some("CURRENT CATALOG") => return Ok((Subject::CurrentCatalog, None)),
-        Some("CURRENT DATABASE") => return Ok((Subject::CurrentDatabase, None)),
+        Some("CURRENT CATALOG") => return Ok((ShowSubject::CurrentCatalog, None)),
+        Some("CURRENT DATABASE") => return Ok((ShowSubject::CurrentDatabase, None)),
         Some(form @ ("CREATE TABLE" | "CREATE VIEW")) => {
-            return Ok((Subject::Create { name: plain_name(p)?, is_view: form == "CREATE VIEW" }, None));
+            return Ok((ShowSubject::Create { name: plain_name(p)?, is_view: form == "CREATE VIEW" }, None));
         }
-        Some("CATALOGS") => Subject::Catalogs,
+        Some("CATALOGS") => ShowSubject::Catalogs,
         Some("DATABASES") => {
             within(p).then(|| check_catalog(&p.parse_identifier()?)).transpose()?;
-            Subject::Databases
+            ShowSubject::Databases
         }
         Some(form @ ("TABLES" | "VIEWS")) => {
-            Subject::Tables { database: database(p)?, only_views: form == "VIEWS" }
+            ShowSubject::Tables { database: database(p)?, only_views: form == "VIEWS" }
         }
-        Some("COLUMNS") if within(p) => Subject::Columns(plain_name(p)?),
+        Some("COLUMNS") if within(p) => ShowSubject::Columns(plain_name(p)?),
         Some("COLUMNS") => return p.unexpected("FROM or IN"),
         // No function belongs to a database, so each database has the same.
-        Some(form) => database(p).map(|_| Subject::Functions { only_own: form == "USER FUNCTIONS" })?,
+        Some(form) => database(p).map(|_| ShowSubject::Functions { only_own: form == "USER FUNCTIONS" })?,
         None if p.word(0).is_empty() => return p.unexpected("what to show, such as TABLES"),
         None => {
             let form = format!("{} {}", p.word(0), p.word(1));
@@ -104,10 +104,10 @@ pub(super) fn show(p: &mut Parser) -> Result<(Subject, Option<Filter>)> {
         return Ok((subject, None));
     };
     let (negated, ignores_case) = (words.starts_with("NOT"), words.ends_with("ILIKE"));
-    p.string().map(|(pattern, span)| (subject, Some(Filter { negated, ignores_case, pattern, span })))
+    p.string().map(|(pattern, span)| (subject, Some(ShowFilter { negated, ignores_case, pattern, span })))
 }
 
-pub(super) fn describe(p: &mut Parser) -> Result<Subject> {
+pub(super) fn describe(p: &mut Parser) -> Result<ShowSubject> {
     // By itself, each of these words is the name of a table.
     if !matches!(p.peek_nth_token_ref(1).token, Token::SemiColon | Token::Period | Token::EOF) {
         let place = p.here();
@@ -119,5 +119,5 @@ pub(super) fn describe(p: &mut Parser) -> Result<Subject> {
         }
         p.eat("EXTENDED");
     }
-    plain_name(p).map(Subject::Columns)
+    plain_name(p).map(ShowSubject::Columns)
 }

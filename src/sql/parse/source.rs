@@ -9,12 +9,12 @@ use sqlparser::tokenizer::Location;
 
 use crate::error::Result;
 
-pub(in crate::sql) struct Written<T> {
+pub(in crate::sql) struct WithText<T> {
     pub tree: T,
     pub text: String,
 }
 
-impl<T> Deref for Written<T> {
+impl<T> Deref for WithText<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -23,11 +23,11 @@ impl<T> Deref for Written<T> {
 }
 
 /// The text that is being parsed. It is gone through once, from front to back.
-pub(super) struct Source<'t> {
+pub(super) struct SourceText<'t> {
     rest: Cell<(&'t str, Location)>,
 }
 
-impl<'t> Source<'t> {
+impl<'t> SourceText<'t> {
     pub fn new(text: &'t str, origin: Location) -> Self {
         Self { rest: Cell::new((text.strip_prefix('\u{feff}').unwrap_or(text), origin)) }
     }
@@ -36,13 +36,13 @@ impl<'t> Source<'t> {
         &self,
         p: &mut Parser<'p>,
         read: impl FnOnce(&mut Parser<'p>) -> Result<T, ParserError>,
-    ) -> Result<Arc<Written<T>>> {
+    ) -> Result<Arc<WithText<T>>> {
         self.take_until(p.peek_token_ref().span.start);
         let tree = read(p)?;
         // A token that was added to the text has the place of its neighbour, or none.
         let (last, next) = (p.get_current_token().span, p.peek_token_ref().span);
         let end = if last == next { next.start } else { last.end };
-        Ok(Arc::new(Written { tree, text: self.take_until(end).trim().to_owned() }))
+        Ok(Arc::new(WithText { tree, text: self.take_until(end).trim().to_owned() }))
     }
 
     fn take_until(&self, end: Location) -> &'t str {

@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Token;
 
 use super::nodes::{call, text};
 use super::types::data_type;
-use super::{Words, json};
+use super::{ParserExt, json};
 use crate::error::Result;
 
 /// Words that start no expression. sqlparser would take them as names, and fail further on.

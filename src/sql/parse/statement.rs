@@ -6,13 +6,13 @@ use sqlparser::ast::{Expr, Ident, Query};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::Words;
+use super::ParserExt;
 use super::create_table::{CreateTable, comment, create_table};
 use super::hint::{TableName, check_catalog, database_name, name_parts, names, options, plain_name};
-use super::show::{Filter, Subject, describe, show};
-use super::source::{Source, Written};
-use crate::config::Setting;
-use crate::error::{Error, Result, Span, near_miss};
+use super::show::{ShowFilter, ShowSubject, describe, show};
+use super::source::{SourceText, WithText};
+use crate::config::OptionValue;
+use crate::error::{Error, Result, Span, closest_match};
 
 const OWN_FUNCTIONS: &str = "Java and Python do not run here; use a view over the built-in functions, or register a function from Rust";
 const OWN_TABLES: &str = "declare each table with CREATE TABLE, in a database of 'default_catalog'";
@@ -47,7 +47,7 @@ pub(in crate::sql) enum Statement {
         if_not_exists: bool,
         columns: Vec<Ident>,
         comment: Option<String>,
-        query: Arc<Written<Box<Query>>>,
+        query: Arc<WithText<Box<Query>>>,
     },
     Drop {
         name: TableName,
@@ -66,9 +66,9 @@ pub(in crate::sql) enum Statement {
     },
     /// A database, or the catalog that is in use already.
     Use(Option<Ident>),
-    Set(String, Setting),
+    Set(String, OptionValue),
     Reset(Option<(String, Span)>),
-    Show(Subject, Option<Filter>),
+    Show(ShowSubject, Option<ShowFilter>),
     Select(Box<Query>),
     /// One `INSERT`, or a statement set.
     Insert(Vec<Insert>),
@@ -85,7 +85,7 @@ pub(in crate::sql) struct Insert {
     pub query: Box<Query>,
 }
 
-pub(super) fn script(p: &mut Parser, source: &Source) -> Result<Vec<Statement>> {
+pub(super) fn script(p: &mut Parser, source: &SourceText) -> Result<Vec<Statement>> {
     let mut statements = Vec::new();
     loop {
         while p.consume_token(&Token::SemiColon) {}
@@ -99,7 +99,7 @@ pub(super) fn script(p: &mut Parser, source: &Source) -> Result<Vec<Statement>> 
     }
 }
 
-fn statement(p: &mut Parser, source: &Source) -> Result<Statement> {
+fn statement(p: &mut Parser, source: &SourceText) -> Result<Statement> {
     let place = p.here();
     if let Some(words) = p.one_of(&["ADD JAR", "REMOVE JAR", "LOAD MODULE", "UNLOAD MODULE", "USE MODULES"]) {
         let hint = "connectors, formats and functions are built in, and no Java runs; remove the statement";
@@ -131,13 +131,13 @@ fn statement(p: &mut Parser, source: &Source) -> Result<Statement> {
         Some("SHOW") => show(p).map(|(subject, filter)| Statement::Show(subject, filter)),
         Some("DESCRIBE" | "DESC") => Ok(Statement::Show(describe(p)?, None)),
         Some("SET") if matches!(p.peek_token_ref().token, Token::SemiColon | Token::EOF) => {
-            Ok(Statement::Show(Subject::Settings, None))
+            Ok(Statement::Show(ShowSubject::Settings, None))
         }
         Some("SET") => {
             let (key, key_span) = setting_text(p)?;
             p.expect_token(&Token::Eq)?;
             let (text, span) = setting_text(p)?;
-            Ok(Statement::Set(key, Setting { text, key_span, span }))
+            Ok(Statement::Set(key, OptionValue { text, key_span, span }))
         }
         Some("RESET") => match p.peek_token_ref().token {
             Token::SemiColon | Token::EOF => Ok(Statement::Reset(None)),
@@ -181,7 +181,7 @@ fn job(p: &mut Parser) -> Result<Statement> {
             Err(Error::unsupported(format!("the statement {word}")).at(p.here()))
         }
         word => {
-            let near = near_miss(word, FIRST_WORDS.split(' ')).filter(|near| *near != word);
+            let near = closest_match(word, FIRST_WORDS.split(' ')).filter(|near| *near != word);
             let hint = near.map(|near| format!("did you mean '{near}'?"));
             let refusal = p.unexpected("a statement, such as SELECT, INSERT or CREATE");
             refusal.map_err(|error| hint.into_iter().fold(error, Error::hint))
@@ -220,7 +220,7 @@ fn insert(p: &mut Parser) -> Result<Insert> {
     Ok(Insert { table, overwrite, partition, columns, query: p.parse_query()? })
 }
 
-fn create(p: &mut Parser, source: &Source) -> Result<Statement> {
+fn create(p: &mut Parser, source: &SourceText) -> Result<Statement> {
     let (temporary, is_view) = (p.eat("TEMPORARY"), is_view(p, "CREATE")?);
     let if_not_exists = p.eat("IF NOT EXISTS");
     let name = plain_name(p)?;

@@ -3,7 +3,7 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
-use super::dialect::Flink;
+use super::dialect::FlinkDialect;
 use super::hint::HINT_QUOTE;
 use super::span;
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ pub(super) fn tokenize(text: &str, origin: Location) -> Result<Vec<TokenWithSpan
         Location::new(at.line + origin.line - 1, column)
     };
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mut raw = Tokenizer::new(&Flink::new(0), text).tokenize_with_location().map_err(|error| {
+    let mut raw = Tokenizer::new(&FlinkDialect::new(0), text).tokenize_with_location().map_err(|error| {
         let place = Span::new(shift(error.location), shift(error.location));
         Error::invalid(format!("syntax error: {}", error.message.to_lowercase())).at(span(place))
     })?;

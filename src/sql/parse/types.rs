@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::{MAX_NESTING, Words};
+use super::{MAX_NESTING, ParserExt};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind, Type, UNBOUNDED};
 

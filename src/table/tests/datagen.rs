@@ -3,13 +3,13 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::message::{Bookmark, Bookmarks, Content};
+use crate::message::{RawContent, SplitOffset, SplitOffsets};
 
-fn datagen(columns: &str, options: &str) -> Table {
+fn datagen(columns: &str, options: &str) -> TableDefinition {
     define(Path::new(""), columns, &format!("connector=datagen; rows-per-second=1000000000; {options}"))
 }
 
-async fn sorted(source: &Source) -> Vec<String> {
+async fn sorted(source: &TableSource) -> Vec<String> {
     let mut rows = rows(source).await.unwrap();
     rows.sort();
     rows
@@ -31,7 +31,7 @@ async fn seeded_rows_do_not_depend_on_tuning_or_projection() {
     {
         let table = Arc::new(datagen(columns, &format!("{options}; {tuning}")));
         assert_eq!(sorted(&source(&table).unwrap()).await, expected);
-        let some = sorted(&Source::new(&table, &[0, 2], &TableConfig::default()).unwrap()).await;
+        let some = sorted(&TableSource::new(&table, &[0, 2], &TableConfig::default()).unwrap()).await;
         assert!(
             some.iter().zip(&expected).all(|(some, all)| some.split(' ').nth(1) == all.split(' ').nth(2))
         );
@@ -57,7 +57,7 @@ async fn times_follow_the_readers_clock() {
     let source =
         source(&datagen(columns, "number-of-rows=1; partitions=1; fields.past.max-past=1s")).unwrap();
     let mut raw = raws(&source).await.unwrap().remove(0).remove(0);
-    raw.content = Content::Generate { rows: 0..50, now: 5_500 };
+    raw.content = RawContent::Generate { rows: 0..50, now: 5_500 };
     for row in cells(&source.decoder().unwrap().decode(&raw).unwrap().batch) {
         assert_eq!(row[..2], ["5500000", "5000"]);
         assert!((4_500..=5_500).contains(&row[4].parse().unwrap()));
@@ -80,14 +80,14 @@ async fn one_partition_can_be_hot() {
 #[tokio::test]
 async fn a_slow_table_gives_its_first_row_at_once() {
     let source = source(&datagen("n INT", "rows-per-second=1; partitions=1")).unwrap();
-    let first = source.splits(&Default::default()).unwrap().now[0]
+    let first = source.splits(&Default::default()).unwrap().initial[0]
         .batches
         .next()
         .now_or_never()
         .unwrap()
         .unwrap()
         .unwrap();
-    assert!(!source.bounded && matches!(first.content, Content::Generate { rows, .. } if rows == (0..1)));
+    assert!(!source.bounded && matches!(first.content, RawContent::Generate { rows, .. } if rows == (0..1)));
 }
 
 #[tokio::test]
@@ -95,20 +95,22 @@ async fn each_row_comes_once_however_a_job_is_resumed() {
     for seed in 0..30 {
         let mut random = StdRng::seed_from_u64(seed);
         let hot = ["", "hot-partition-share=0.9;", "hot-partition-share=1;"][seed as usize % 3];
-        let (mut saved, mut numbers) = (Bookmarks::new(), Vec::new());
+        let (mut saved, mut numbers) = (SplitOffsets::new(), Vec::new());
         while saved.is_empty() || saved.values().any(Option::is_some) {
             let (readers, size) = (random.random_range(1..6), random.random_range(1..300));
             let options =
                 format!("{hot} number-of-rows=500; scan.parallelism={readers}; scan.batch-size={size}");
-            for mut split in source(&datagen("n INT", &options)).unwrap().splits(&saved).unwrap().now {
-                let mut bookmark = Some(split.start);
+            for mut split in source(&datagen("n INT", &options)).unwrap().splits(&saved).unwrap().initial {
+                let mut split_offset = Some(split.start);
                 for _ in 0..random.random_range(0..5) {
                     let raw = split.batches.try_next().await.unwrap();
-                    bookmark = raw.as_ref().map(|raw| raw.next);
-                    let Some(Raw { content: Content::Generate { rows, .. }, .. }) = raw else { break };
+                    split_offset = raw.as_ref().map(|raw| raw.next);
+                    let Some(RawBatch { content: RawContent::Generate { rows, .. }, .. }) = raw else {
+                        break;
+                    };
                     numbers.extend(rows);
                 }
-                saved.insert(split.id, bookmark);
+                saved.insert(split.id, split_offset);
             }
         }
         numbers.sort_unstable();
@@ -119,16 +121,16 @@ async fn each_row_comes_once_however_a_job_is_resumed() {
 #[tokio::test]
 async fn a_resumed_table_does_not_wait_for_its_old_rows_and_keeps_its_options() {
     let slow = |options: &str| source(&datagen("n INT", &format!("rows-per-second=1; {options}"))).unwrap();
-    let start = slow("partitions=1").splits(&Bookmarks::new()).unwrap().now[0].start;
-    let saved = [("0".to_owned(), Some(Bookmark { offset: 1_000_000, ..start }))].into();
-    let first = slow("scan.parallelism=3").splits(&saved).unwrap().now[0]
+    let start = slow("partitions=1").splits(&SplitOffsets::new()).unwrap().initial[0].start;
+    let saved = [("0".to_owned(), Some(SplitOffset { offset: 1_000_000, ..start }))].into();
+    let first = slow("scan.parallelism=3").splits(&saved).unwrap().initial[0]
         .batches
         .next()
         .now_or_never()
         .flatten()
         .unwrap()
         .unwrap();
-    assert!(matches!(first.content, Content::Generate { rows, .. } if rows == (1_000_000..1_000_001)));
+    assert!(matches!(first.content, RawContent::Generate { rows, .. } if rows == (1_000_000..1_000_001)));
     for options in ["partitions=2", "hot-partition-share=0.5", "number-of-rows=2000000"] {
         assert_fails(slow(options).splits(&saved), "differs from the checkpoint's");
     }

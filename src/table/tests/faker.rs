@@ -1,7 +1,7 @@
 use super::*;
-use crate::message::Content;
+use crate::message::RawContent;
 
-fn faker(columns: &str, options: &str) -> Table {
+fn faker(columns: &str, options: &str) -> TableDefinition {
     define(Path::new(""), columns, &format!("connector=faker; rows-per-second=1000000000; {options}"))
 }
 
@@ -43,7 +43,7 @@ async fn times_follow_the_readers_clock() {
     );
     let source = source(&table).unwrap();
     let mut raw = raws(&source).await.unwrap().remove(0).remove(0);
-    raw.content = Content::Generate { rows: 0..1, now: 5_500 };
+    raw.content = RawContent::Generate { rows: 0..1, now: 5_500 };
     let batch = source.decoder().unwrap().decode(&raw).unwrap().batch;
     assert_eq!(cells(&batch), [["3500", "1966-01-01", "01:00:05"]]);
 }

@@ -12,7 +12,7 @@ use futures::StreamExt;
 use tempfile::TempDir;
 
 use super::*;
-use crate::message::{Content, Writer};
+use crate::message::{RawContent, SinkWriter};
 
 fn folder(files: &[(&str, &[u8])]) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -24,7 +24,7 @@ fn folder(files: &[(&str, &[u8])]) -> TempDir {
     folder
 }
 
-fn csv(folder: &TempDir, columns: &str, options: &str) -> Table {
+fn csv(folder: &TempDir, columns: &str, options: &str) -> TableDefinition {
     define(
         folder.path(),
         columns,
@@ -53,7 +53,7 @@ fn names(folder: &Path) -> Vec<String> {
     names
 }
 
-async fn write(table: &Table, sink: &Sink, rows: &str) -> Box<dyn Writer> {
+async fn write(table: &TableDefinition, sink: &TableSink, rows: &str) -> Box<dyn SinkWriter> {
     let mut writer = sink.writer(None).unwrap();
     for batch in encode(sink, literal(table, rows)) {
         writer.write(batch).await.unwrap();
@@ -97,7 +97,7 @@ async fn any_batch_size_gives_whole_records_with_their_line_numbers() {
         let source = source(&csv(&folder, "a STRING", &format!("scan.batch-size={size}"))).unwrap();
         assert_eq!(rows(&source).await.unwrap(), lines);
         for raw in &raws(&source).await.unwrap()[0] {
-            let Content::Text(text) = &raw.content else { panic!("a file gives text") };
+            let RawContent::Text(text) = &raw.content else { panic!("a file gives text") };
             assert_eq!(
                 text.split(|&byte| byte == b'\n').next().unwrap(),
                 lines[raw.first as usize - 1].as_bytes()
@@ -128,11 +128,11 @@ async fn a_pipe_gives_what_it_has() {
     use std::os::fd::AsRawFd;
     let (output, mut input) = std::io::pipe().unwrap();
     let table = csv(&folder(&[]), "a INT", &format!("path=/dev/fd/{}", output.as_raw_fd()));
-    let mut split = source(&table).unwrap().splits(&Default::default()).unwrap().now.remove(0);
+    let mut split = source(&table).unwrap().splits(&Default::default()).unwrap().initial.remove(0);
     assert_eq!(split.size, None);
     input.write_all(b"1\n2").unwrap();
     let mut next = async || match split.batches.next().await?.unwrap().content {
-        Content::Text(text) => Some(text),
+        RawContent::Text(text) => Some(text),
         _ => panic!("a pipe gives text"),
     };
     assert_eq!(next().await.unwrap(), "1\n");
@@ -144,7 +144,8 @@ async fn a_pipe_gives_what_it_has() {
 #[tokio::test(flavor = "multi_thread")]
 async fn partition_values_stay_in_the_folder_and_read_back() {
     let folder = folder(&[]);
-    let table = Table { partition_keys: vec![2, 0], ..csv(&folder, "day INT; n INT; place STRING", "") };
+    let table =
+        TableDefinition { partition_keys: vec![2, 0], ..csv(&folder, "day INT; n INT; place STRING", "") };
     let mut writer =
         write(&table, &sink(&table, false, true).unwrap(), "7 1 ../../é%; NULL 2 NULL; 7 3 ../../é%").await;
     writer.finish().await.unwrap();
@@ -190,7 +191,8 @@ async fn an_endless_job_publishes_by_size_and_by_time() {
 #[test]
 fn a_commit_policy_is_refused_only_where_it_would_apply() {
     let folder = folder(&[]);
-    let table = |option: &str| Table { partition_keys: vec![1], ..csv(&folder, "a INT; b INT", option) };
+    let table =
+        |option: &str| TableDefinition { partition_keys: vec![1], ..csv(&folder, "a INT; b INT", option) };
     assert!(sink(&table("partition.time-extractor.kind=custom"), false, true).is_ok());
     let by_time = "success-file; sink.partition-commit.trigger=partition-time; partition.time-extractor";
     for (options, refusal) in [
@@ -211,7 +213,7 @@ fn a_commit_policy_is_refused_only_where_it_would_apply() {
 
 #[test]
 fn rows_that_would_leave_nothing_in_their_files_are_refused() {
-    let table = Table { partition_keys: vec![0], ..csv(&folder(&[]), "a INT", "") };
+    let table = TableDefinition { partition_keys: vec![0], ..csv(&folder(&[]), "a INT", "") };
     assert!(
         sink(&table, false, true).is_err_and(|error| error.to_string().contains("only partition columns"))
     );

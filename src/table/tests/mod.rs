@@ -10,31 +10,31 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 
-use super::{Column, Origin, Sink, Source, Table};
-use crate::config::{ScanShuffle, Setting, TableConfig};
+use super::{ColumnDefinition, ColumnOrigin, TableDefinition, TableSink, TableSource};
+use crate::config::{OptionValue, ScanShuffle, TableConfig};
 use crate::error::{Result, Span};
-use crate::message::{Batch, Raw};
-use crate::operator::Output;
+use crate::message::{Batch, RawBatch};
+use crate::operator::OperatorOutput;
 use crate::operator::harness::{cells, table};
 use crate::sql::parse_type;
 
 /// `columns` are spelt `name TYPE` or `name TYPE FROM key`, and `options` `key=value`, between semicolons.
-fn define(folder: &Path, columns: &str, options: &str) -> Table {
+fn define(folder: &Path, columns: &str, options: &str) -> TableDefinition {
     let column = |text: &str| {
         let (name, rest) = text.trim().split_once(' ').unwrap();
         let (ty, origin) = match rest.split_once(" FROM ") {
-            Some((ty, key)) => (ty, Origin::Metadata { key: key.to_owned(), is_virtual: true }),
-            None => (rest, Origin::Physical),
+            Some((ty, key)) => (ty, ColumnOrigin::Metadata { key: key.to_owned(), is_virtual: true }),
+            None => (rest, ColumnOrigin::Physical),
         };
-        Column { name: name.to_owned(), ty: parse_type(ty).unwrap(), origin }
+        ColumnDefinition { name: name.to_owned(), ty: parse_type(ty).unwrap(), origin }
     };
     // Each option stands on the line of its position.
     let option = |(text, line): (&str, usize)| {
         let (key, text) = text.trim().split_once('=').unwrap();
         let span = Span { start: (line, 1), end: (line, 2) };
-        (key.to_owned(), Setting { text: text.to_owned(), key_span: span, span })
+        (key.to_owned(), OptionValue { text: text.to_owned(), key_span: span, span })
     };
-    Table {
+    TableDefinition {
         name: "t".to_owned(),
         span: Span::default(),
         columns: columns.split(';').map(column).collect(),
@@ -47,48 +47,52 @@ fn define(folder: &Path, columns: &str, options: &str) -> Table {
     }
 }
 
-fn source(table: &Table) -> Result<Source> {
+fn source(table: &TableDefinition) -> Result<TableSource> {
     let all: Vec<usize> = (0..table.columns.len()).collect();
-    Source::new(&Arc::new(table.clone()), &all, &TableConfig::default())
+    TableSource::new(&Arc::new(table.clone()), &all, &TableConfig::default())
 }
 
 /// Each split's raw batches.
-async fn raws(source: &Source) -> Result<Vec<Vec<Raw>>> {
+async fn raws(source: &TableSource) -> Result<Vec<Vec<RawBatch>>> {
     futures::future::try_join_all(
-        source.splits(&Default::default())?.now.into_iter().map(|split| split.batches.try_collect()),
+        source.splits(&Default::default())?.initial.into_iter().map(|split| split.batches.try_collect()),
     )
     .await
 }
 
 /// Each row's cells, between spaces.
-async fn rows(source: &Source) -> Result<Vec<String>> {
+async fn rows(source: &TableSource) -> Result<Vec<String>> {
     let (mut decoder, mut rows) = (source.decoder()?, Vec::new());
     for raw in raws(source).await?.iter().flatten() {
         let decoded = decoder.decode(raw)?;
         let all = decoded.batch.clone();
-        let screened = source.screen.sift(decoder.as_mut(), raw, decoded)?;
-        rows.extend(
-            cells(&screened.map_or(all, |screened| screened.rows)).iter().map(|cells| cells.join(" ")),
-        );
+        let handled = source.bad_record_handler.handle(decoder.as_mut(), raw, decoded)?;
+        rows.extend(cells(&handled.map_or(all, |handled| handled.rows)).iter().map(|cells| cells.join(" ")));
     }
     Ok(rows)
 }
 
-async fn read(table: &Table) -> Result<Vec<String>> {
+async fn read(table: &TableDefinition) -> Result<Vec<String>> {
     rows(&source(table)?).await
 }
 
-fn sink(table: &Table, overwrite: bool, bounded: bool) -> Result<Sink> {
-    Sink::new(&Arc::new(table.clone()), overwrite.then_some(&[]), bounded, false, &TableConfig::default())
+fn sink(table: &TableDefinition, overwrite: bool, bounded: bool) -> Result<TableSink> {
+    TableSink::new(
+        &Arc::new(table.clone()),
+        overwrite.then_some(&[]),
+        bounded,
+        false,
+        &TableConfig::default(),
+    )
 }
 
-fn encode(sink: &Sink, rows: Batch) -> Vec<Batch> {
-    let mut out = Output::default();
+fn encode(sink: &TableSink, rows: Batch) -> Vec<Batch> {
+    let mut out = OperatorOutput::default();
     sink.encoder.build().unwrap().process(0, rows, &mut out).unwrap();
     out.batches
 }
 
-fn literal(of: &Table, rows: &str) -> Batch {
+fn literal(of: &TableDefinition, rows: &str) -> Batch {
     table(&of.columns.iter().map(|column| column.ty.arrow()).collect::<Vec<_>>(), rows)
 }
 
@@ -150,10 +154,10 @@ fn a_table_overrides_the_jobs_settings_and_takes_options_for_both_directions() {
         scan.decode-parallelism=7; scan.batch-size=2kb; scan.watermark.idle-timeout=3s; sink.parallelism=2; \
         auto-compaction=true";
     let table = define(Path::new(""), "a INT", options);
-    let Source { shuffle, readers, decoders, batch_size, idle_timeout, .. } = source(&table).unwrap();
+    let TableSource { shuffle, readers, decoders, batch_size, idle_timeout, .. } = source(&table).unwrap();
     assert_eq!((shuffle, readers, decoders, batch_size), (ScanShuffle::Global, 5, 7, 2048));
     assert_eq!(idle_timeout.unwrap().as_secs(), 3);
-    let Sink { writers, takes_updates, .. } = sink(&table, false, true).unwrap();
+    let TableSink { writers, takes_updates, .. } = sink(&table, false, true).unwrap();
     assert_eq!((writers, takes_updates), (2, false));
 }
 
@@ -161,12 +165,12 @@ fn a_table_overrides_the_jobs_settings_and_takes_options_for_both_directions() {
 fn print_spells_rows_as_java_does() {
     use arrow::array::AsArray;
 
-    use crate::function::{Evaluator, Expr, Functions};
+    use crate::function::{Evaluator, Expr, FunctionRegistry};
     let columns = "n INT; b BOOLEAN; t TIMESTAMP(3); i TIMESTAMP_LTZ(3); a ARRAY<INT>; m MAP<STRING, INT>; r ROW<x INT>";
     let print = define(Path::new(""), columns, "connector=print; print-identifier=id");
     let types: Vec<_> = print.columns[..4].iter().map(|column| column.ty.arrow()).collect();
     let mut rows = table(&types, "+I 1 true 60000 60000; -U NULL false 1500 NULL");
-    let call = |name, args| Functions::new(crate::config::Zone::UTC).call(name, args).unwrap();
+    let call = |name, args| FunctionRegistry::new(crate::config::Zone::UTC).call(name, args).unwrap();
     let n = || Expr::column(0, print.columns[0].ty.clone());
     let nested =
         [call("ARRAY", vec![n(), n()]), call("MAP", vec![Expr::string("k"), n()]), call("ROW", vec![n()])];

@@ -3,18 +3,18 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 
 use super::*;
-use crate::connector::Streams;
+use crate::connector::StreamSource;
 use crate::error::Error;
 
-fn handed_in(columns: &str, options: &str, streams: Streams) -> Table {
-    Table { streams: Some(streams), ..define(Path::new(""), columns, options) }
+fn handed_in(columns: &str, options: &str, streams: StreamSource) -> TableDefinition {
+    TableDefinition { streams: Some(streams), ..define(Path::new(""), columns, options) }
 }
 
-fn batches(columns: &str, batch: &RecordBatch) -> Table {
+fn batches(columns: &str, batch: &RecordBatch) -> TableDefinition {
     handed_in(
         columns,
         "scan.batch-size=1kb",
-        Streams::batches(vec![stream::iter([Ok(batch.clone())]).boxed()]),
+        StreamSource::batches(vec![stream::iter([Ok(batch.clone())]).boxed()]),
     )
 }
 
@@ -22,9 +22,9 @@ fn batches(columns: &str, batch: &RecordBatch) -> Table {
 async fn ready_records_are_gathered_and_a_trickle_does_not_wait() {
     let records = || stream::iter((0..10).map(|n| Ok(Bytes::from(format!("{{\"n\":{n}}}")))));
     let failing = records().chain(stream::iter([Err(Error::failed("no more"))]));
-    let streams = Streams::records(vec![records().chain(stream::pending()).boxed(), failing.boxed()]);
+    let streams = StreamSource::records(vec![records().chain(stream::pending()).boxed(), failing.boxed()]);
     let source = source(&handed_in("n INT", "format=json; scan.batch-size=44b", streams)).unwrap();
-    let mut splits = source.splits(&Default::default()).unwrap().now;
+    let mut splits = source.splits(&Default::default()).unwrap().initial;
     for split in &mut splits {
         for (first, len) in [(1, 4), (5, 4), (9, 2)] {
             let raw = split.batches.next().now_or_never().unwrap().unwrap().unwrap();
@@ -34,7 +34,7 @@ async fn ready_records_are_gathered_and_a_trickle_does_not_wait() {
     assert!(splits[0].batches.next().now_or_never().is_none());
     assert_fails(splits[1].batches.next().await.unwrap(), "partition 1: no more");
     assert_fails(source.splits(&Default::default()), "read already");
-    let parquet = handed_in("n INT", "format=parquet", Streams::records(Vec::new()));
+    let parquet = handed_in("n INT", "format=parquet", StreamSource::records(Vec::new()));
     assert_fails(super::source(&parquet), "holds files, not messages");
 }
 

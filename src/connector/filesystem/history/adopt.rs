@@ -3,30 +3,31 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::survey::{Found, Survey, log_of, stems, uncompressed};
-use super::{Entry, History, Update, age, has_read};
-use crate::connector::Input;
-use crate::connector::filesystem::handle::{self, Handle, nanoseconds};
-use crate::message::{FileState, Remainder, Whereabouts};
+use super::listing::{FileListing, ListedFile, log_of, stems, uncompressed};
+use super::{FileEntry, FileHistory, FileUpdate, age, has_read};
+use crate::connector::Source;
+use crate::connector::filesystem::handle::{self, FileHandle, nanoseconds};
+use crate::message::{FileState, Remainder, TableMembership};
 
 /// How long a new file that repeats a known one is left unread. A rotation that copies or
 /// compresses a file removes the original within this time.
 const COPY_DELAY: Duration = Duration::from_secs(3);
 
-impl History {
+impl FileHistory {
     /// Gives the new files their entries.
-    pub(super) fn adopt(&mut self, survey: &Survey, busy: &[bool], updates: &mut Vec<Update>) {
-        let is_new = |file: &Found| !file.is_claimed && file.whereabouts == Whereabouts::InTable;
-        let mut new = missed_generations(survey, updates, &self.ids);
-        new.extend((0..survey.files.len()).filter(|&at| is_new(&survey.files[at])));
+    pub(super) fn adopt(&mut self, listing: &FileListing, busy: &[bool], updates: &mut Vec<FileUpdate>) {
+        let is_new =
+            |file: &ListedFile| !file.is_claimed && file.table_membership == TableMembership::InTable;
+        let mut new = missed_generations(listing, updates, &self.ids);
+        new.extend((0..listing.files.len()).filter(|&at| is_new(&listing.files[at])));
         let is_watched = !self.table.bounded();
         let waiting = match is_watched && !new.is_empty() {
-            true => self.must_wait(survey, busy, updates, &new),
+            true => self.must_wait(listing, busy, updates, &new),
             false => HashSet::new(),
         };
         let was_empty = std::mem::take(&mut self.empty);
         for at in new {
-            let Found { path, location, stat, whereabouts, .. } = &survey.files[at];
+            let ListedFile { path, location, stat, table_membership, .. } = &listing.files[at];
             let saved = self.named.get(path);
             if saved.is_none() && is_watched && stat.size == Some(0) {
                 // Only its content will tell whether it is a copy.
@@ -38,19 +39,20 @@ impl History {
             let (end, has_grown) = (Some(Default::default()), was_empty.contains(path));
             let mut state = FileState {
                 path: path.clone(),
-                whereabouts: *whereabouts,
+                table_membership: *table_membership,
                 end,
                 has_grown,
                 ..FileState::default()
             };
             handle::describe(&mut state, *stat);
-            if let Some(&bookmark) = saved {
-                state.end = bookmark;
-                if bookmark.is_none() {
+            if let Some(&split_offset) = saved {
+                state.end = split_offset;
+                if split_offset.is_none() {
                     state.remainder = Remainder::Nothing;
                 }
                 if location.bucket.is_none() && stat.size.is_some() {
-                    let sample = Handle::open(location, *stat).and_then(|handle| handle.sample(state.size));
+                    let sample =
+                        FileHandle::open(location, *stat).and_then(|handle| handle.sample(state.size));
                     state.sample = sample.unwrap_or(0);
                 }
             }
@@ -58,30 +60,36 @@ impl History {
             while !self.ids.insert(id.clone()) {
                 id += &format!(" #{}", self.entries.len() + 1);
             }
-            updates.push(Update(self.entries.len(), state, Some(at), None));
-            self.entries.push(Entry { id, ..Entry::default() });
+            updates.push(FileUpdate(self.entries.len(), state, Some(at), None));
+            self.entries.push(FileEntry { id, ..FileEntry::default() });
         }
     }
 
     /// Those of the `new` files that a later look must judge: one may be a known file under a new
     /// name, a copy that a rotation is making, or the successor of a file that is still being read.
-    fn must_wait(&self, survey: &Survey, busy: &[bool], updates: &[Update], new: &[usize]) -> HashSet<usize> {
-        let (mut names, mut identities) = (HashSet::new(), HashMap::new());
+    fn must_wait(
+        &self,
+        listing: &FileListing,
+        busy: &[bool],
+        updates: &[FileUpdate],
+        new: &[usize],
+    ) -> HashSet<usize> {
+        let (mut names, mut file_ids) = (HashSet::new(), HashMap::new());
         let mut by_path = HashMap::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let state = entry.state.lock();
             if busy[index] {
                 names.extend(entry.former_path.iter().chain([&state.path]).cloned());
             }
-            if state.whereabouts != Whereabouts::Gone || busy[index] {
-                identities.insert(state.identity, index);
+            if state.table_membership != TableMembership::Gone || busy[index] {
+                file_ids.insert(state.file_id, index);
                 by_path.insert(state.path.clone(), index);
             }
         }
-        for Update(index, state, ..) in updates {
+        for FileUpdate(index, state, ..) in updates {
             // A file that was found in a copy has left its inode to whatever is written there next.
-            identities.remove(&self.entries[*index].state.lock().identity);
-            identities.insert(state.identity, *index);
+            file_ids.remove(&self.entries[*index].state.lock().file_id);
+            file_ids.insert(state.file_id, *index);
             // The survey may still show the original of a file that has just been compressed.
             names.insert(uncompressed(&state.path).to_owned());
             by_path.insert(state.path.clone(), *index);
@@ -91,20 +99,20 @@ impl History {
         }
         let recent = Vec::from_iter(self.recent.0.lock().iter().map(|kept| kept.entry));
         let waits = |&at: &usize| {
-            let Found { path, location, stat, .. } = &survey.files[at];
+            let ListedFile { path, location, stat, .. } = &listing.files[at];
             let is_fresh = age(stat.changed.max(stat.modified)) < COPY_DELAY;
             let is_copied = |&index: &usize| {
                 let state = self.entries[index].state.lock().clone();
-                let is_there = state.whereabouts != Whereabouts::Gone;
+                let is_there = state.table_membership != TableMembership::Gone;
                 let is_known = has_read(&state) && (state.head.0 > 0 || self.scan.container.is_some());
                 (is_fresh || busy[index])
                     && is_there
                     && is_known
-                    && survey.starts_like(at, &state) != Some(false)
+                    && listing.starts_like(at, &state) != Some(false)
             };
             let mut originals = stems(path).filter_map(|stem| by_path.get(stem)).chain(&recent);
             names.contains(path)
-                || identities.get(&stat.identity).is_some_and(|&index| is_fresh || busy[index])
+                || file_ids.get(&stat.file_id).is_some_and(|&index| is_fresh || busy[index])
                 || location.bucket.is_none() && stat.size.is_some() && originals.any(is_copied)
         };
         new.iter().copied().filter(waits).collect()
@@ -113,25 +121,25 @@ impl History {
 
 /// The files that came and left the table since the last look, oldest first. If the table is `*.log`
 /// and a known file has become `a.log.2`, a younger `a.log.1` must have been `a.log` in between.
-fn missed_generations(survey: &Survey, updates: &[Update], ids: &HashSet<String>) -> Vec<usize> {
+fn missed_generations(listing: &FileListing, updates: &[FileUpdate], ids: &HashSet<String>) -> Vec<usize> {
     let mut oldest: HashMap<&str, u64> = HashMap::new();
-    for Update(_, state, ..) in
-        updates.iter().filter(|update| update.1.whereabouts == Whereabouts::BesideTable)
+    for FileUpdate(_, state, ..) in
+        updates.iter().filter(|update| update.1.table_membership == TableMembership::BesideTable)
     {
         let time = oldest.entry(log_of(&state.path)).or_insert(u64::MAX);
         *time = state.modified.min(*time);
     }
     oldest.retain(|&log, _| ids.contains(log));
-    let is_missed = |file: &Found| {
+    let is_missed = |file: &ListedFile| {
         let plain = uncompressed(&file.path);
-        let is_being_compressed = plain != file.path && survey.at(plain).is_some();
-        file.whereabouts == Whereabouts::BesideTable
+        let is_being_compressed = plain != file.path && listing.at(plain).is_some();
+        file.table_membership == TableMembership::BesideTable
             && !file.is_claimed
             && !is_being_compressed
             && plain != log_of(plain)
             && oldest.get(log_of(plain)).is_some_and(|&time| nanoseconds(file.stat) >= time)
     };
-    let mut missed = Vec::from_iter((0..survey.files.len()).filter(|&at| is_missed(&survey.files[at])));
-    missed.sort_by_key(|&at| survey.files[at].stat.modified);
+    let mut missed = Vec::from_iter((0..listing.files.len()).filter(|&at| is_missed(&listing.files[at])));
+    missed.sort_by_key(|&at| listing.files[at].stat.modified);
     missed
 }

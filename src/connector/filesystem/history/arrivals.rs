@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 #[derive(Default)]
-pub(super) struct Arrivals {
+pub(super) struct RenameWatcher {
     /// Those heard of at the last look and at the one before, since a file can arrive between a
     /// listing and the look that follows it.
     paths: [HashSet<PathBuf>; 2],
@@ -16,17 +16,17 @@ pub(super) struct Arrivals {
     events: Option<(std::os::fd::OwnedFd, std::collections::HashMap<i32, PathBuf>)>,
 }
 
-impl Arrivals {
+impl RenameWatcher {
     pub fn contains(&self, path: &Path) -> bool {
         self.paths.iter().any(|paths| paths.contains(path))
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn look<'a>(&mut self, _: impl Iterator<Item = &'a Path>) {}
+    pub fn refresh<'a>(&mut self, _: impl Iterator<Item = &'a Path>) {}
 
     /// Takes in what has arrived, and from now on listens to the first of `folders`.
     #[cfg(target_os = "linux")]
-    pub fn look<'a>(&mut self, folders: impl Iterator<Item = &'a Path>) {
+    pub fn refresh<'a>(&mut self, folders: impl Iterator<Item = &'a Path>) {
         use std::collections::HashMap;
         use std::ffi::OsStr;
         use std::mem::MaybeUninit;

@@ -8,8 +8,8 @@
 
 mod adopt;
 mod arrivals;
+mod listing;
 mod search;
-mod survey;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -17,39 +17,39 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use arrivals::Arrivals;
+use arrivals::RenameWatcher;
 use futures::channel::oneshot;
 use futures::{StreamExt, stream};
+use listing::FileListing;
+pub(super) use listing::ListedFile;
 use parking_lot::Mutex;
-pub(super) use survey::Found;
-use survey::Survey;
 
-use super::listing::Files;
-use super::pass::{Pass, Recent, Watch};
-use super::reader::Ending;
-use crate::connector::{Input, Scan};
+use super::reader::EndOfFilePolicy;
+use super::source::FileSource;
+use super::split::{FileSplit, RecentFiles, WatchHandle};
+use crate::connector::{ScanContext, Source};
 use crate::error::Result;
-use crate::message::{Bookmarks, FileState, FileStates, Remainder, Split, SplitFile};
-use crate::metrics::Extent;
-use crate::storage::{Location, Stat};
+use crate::message::{FileState, FileStates, Remainder, Split, SplitFile, SplitOffsets};
+use crate::metrics::SplitBounds;
+use crate::storage::{FileLocation, FileStat};
 
 /// How long a watched file must be left alone before it counts as finished.
 const STILLNESS: Duration = Duration::from_secs(60);
 /// How long a file may be missing before the job fails, since a look can fall within a rotation.
 const DOUBT: Duration = Duration::from_millis(250);
 
-pub(super) struct History {
-    table: Files,
-    scan: Arc<Scan>,
-    entries: Vec<Entry>,
+pub(super) struct FileHistory {
+    table: FileSource,
+    scan: Arc<ScanContext>,
+    entries: Vec<FileEntry>,
     ids: HashSet<String>,
     /// The splits that a checkpoint of format 1 or 2 knows by name only, until the first look.
-    named: Bookmarks,
+    named: SplitOffsets,
     is_first_look: bool,
     /// Whether the table's folder or file may be missing, because something was read from it before.
     may_be_gone: bool,
-    recent: Arc<Recent>,
-    arrivals: Arrivals,
+    recent: Arc<RecentFiles>,
+    arrivals: RenameWatcher,
     /// The paths that were empty at the last look, and had been for a while.
     empty: HashSet<String>,
     /// Since when some file cannot be accounted for.
@@ -57,12 +57,12 @@ pub(super) struct History {
 }
 
 #[derive(Default)]
-struct Entry {
+struct FileEntry {
     id: String,
     state: Arc<Mutex<FileState>>,
     is_reading: Arc<AtomicBool>,
     /// Hands the next pass to the reader of the last one, which keeps the file's rows in order.
-    sequel: Option<oneshot::Sender<Split>>,
+    continuation: Option<oneshot::Sender<Split>>,
     /// The checkpoint has it as open, so it needs a split even if nothing is left to read.
     is_open: bool,
     /// Whether the last pass took the file for finished.
@@ -71,15 +71,15 @@ struct Entry {
     former_path: Option<String>,
 }
 
-impl Entry {
+impl FileEntry {
     /// Whether the file ends with an incomplete record, and has now been still for long enough to judge that.
-    fn has_waited(&self, state: &FileState, stat: Stat) -> bool {
+    fn has_waited(&self, state: &FileState, stat: FileStat) -> bool {
         state.remainder == Remainder::Incomplete && !self.was_final && age(stat.modified) > STILLNESS
     }
 }
 
 /// A file that needs a split: its entry, its state, and its place in the survey or else the file itself.
-struct Update(usize, FileState, Option<usize>, Option<Arc<File>>);
+struct FileUpdate(usize, FileState, Option<usize>, Option<Arc<File>>);
 
 fn age(time: Option<SystemTime>) -> Duration {
     time.and_then(|time| time.elapsed().ok()).unwrap_or_default()
@@ -89,20 +89,21 @@ fn has_read(state: &FileState) -> bool {
     state.end.is_none_or(|end| end.offset > 0)
 }
 
-impl History {
-    pub fn new(table: Files, scan: &Scan, saved: &Bookmarks, states: &FileStates) -> Self {
-        let (mut entries, mut named) = (Vec::new(), Bookmarks::new());
-        for (id, &bookmark) in saved {
+impl FileHistory {
+    pub fn new(table: FileSource, scan: &ScanContext, saved: &SplitOffsets, states: &FileStates) -> Self {
+        let (mut entries, mut named) = (Vec::new(), SplitOffsets::new());
+        for (id, &split_offset) in saved {
             if let Some(state) = states.get(id) {
-                let state = Arc::new(Mutex::new(FileState { end: bookmark.or(state.end), ..state.clone() }));
-                entries.push(Entry {
+                let state =
+                    Arc::new(Mutex::new(FileState { end: split_offset.or(state.end), ..state.clone() }));
+                entries.push(FileEntry {
                     id: id.clone(),
                     state,
-                    is_open: bookmark.is_some(),
-                    ..Entry::default()
+                    is_open: split_offset.is_some(),
+                    ..FileEntry::default()
                 });
             } else {
-                named.insert(id.clone(), bookmark);
+                named.insert(id.clone(), split_offset);
             }
         }
         Self {
@@ -114,33 +115,33 @@ impl History {
             is_first_look: true,
             may_be_gone: !saved.is_empty(),
             recent: Arc::default(),
-            arrivals: Arrivals::default(),
+            arrivals: RenameWatcher::default(),
             empty: HashSet::new(),
             in_doubt: None,
         }
     }
 
     /// Lists the table, and returns the splits that have no reader yet.
-    pub fn look(&mut self) -> Result<Vec<Split>> {
+    pub fn discover_splits(&mut self) -> Result<Vec<Split>> {
         // A pass that ends after the listing may have seen a later state of its file.
-        let is_reading = |entry: &Entry| entry.is_reading.load(Ordering::Acquire);
+        let is_reading = |entry: &FileEntry| entry.is_reading.load(Ordering::Acquire);
         let busy: Vec<bool> = self.entries.iter().map(is_reading).collect();
         let (scan, (folder, files)) = (self.scan.clone(), self.table.list(self.may_be_gone, &self.ids)?);
         if !self.table.bounded() && folder.bucket.is_none() {
             let parents = files.iter().rev().filter_map(|file| file.location.path.parent());
-            self.arrivals.look([&*folder.path].into_iter().chain(parents));
+            self.arrivals.refresh([&*folder.path].into_iter().chain(parents));
         }
-        let mut survey = Survey::new(files, folder, self.table.reading, &scan, !self.is_first_look);
+        let mut listing = FileListing::new(files, folder, self.table.reading, &scan, !self.is_first_look);
         let mut updates = Vec::new();
-        let missing = self.find_in_place(&mut survey, &busy, &mut updates)?;
-        match self.find_elsewhere(&mut survey, missing, &mut updates)? {
+        let missing = self.find_in_place(&mut listing, &busy, &mut updates)?;
+        match self.find_elsewhere(&mut listing, missing, &mut updates)? {
             None => {
                 self.in_doubt = None;
-                self.find_returned(&mut survey, &busy, &mut updates)?;
-                updates.sort_by_key(|Update(_, _, found, _)| {
-                    found.map(|found| &survey.files[found].location.path)
+                self.find_returned(&mut listing, &busy, &mut updates)?;
+                updates.sort_by_key(|FileUpdate(_, _, found, _)| {
+                    found.map(|found| &listing.files[found].location.path)
                 });
-                self.adopt(&survey, &busy, &mut updates);
+                self.adopt(&listing, &busy, &mut updates);
             }
             Some(error) if self.in_doubt.get_or_insert_with(Instant::now).elapsed() > DOUBT => {
                 return Err(error);
@@ -148,38 +149,48 @@ impl History {
             // A job cannot start before it knows where it stands.
             Some(_) if self.is_first_look => {
                 std::thread::sleep(DOUBT / 4);
-                return self.look();
+                return self.discover_splits();
             }
             Some(_) => return Ok(Vec::new()),
         }
-        (self.is_first_look, self.may_be_gone, self.named) = (false, true, Bookmarks::new());
+        (self.is_first_look, self.may_be_gone, self.named) = (false, true, SplitOffsets::new());
 
-        updates.into_iter().filter_map(|update| self.split(&survey, update).transpose()).collect()
+        updates.into_iter().filter_map(|update| self.split(&listing, update).transpose()).collect()
     }
 
     /// What to make of the end of a file that is about to be read.
-    fn ending(&self, location: &Location, stat: Stat, old: &FileState, state: &FileState) -> Ending {
+    fn ending(
+        &self,
+        location: &FileLocation,
+        stat: FileStat,
+        old: &FileState,
+        state: &FileState,
+    ) -> EndOfFilePolicy {
         if self.table.bounded() {
-            return Ending::WHOLE;
+            return EndOfFilePolicy::WHOLE;
         } else if location.bucket.is_some() {
-            return Ending { takes_last_line: !state.has_grown, is_final: true };
+            return EndOfFilePolicy { takes_last_line: !state.has_grown, is_final: true };
         }
         // A known file that is renamed is being rotated, and its writer may not have noticed yet.
         let is_new = old.remainder == Remainder::Unread && (old.path.is_empty() || old.path == state.path);
         let has_arrived = stat.changed > stat.modified || self.arrivals.contains(&location.path);
         let is_final = is_new && has_arrived && !state.has_grown || age(stat.modified) > STILLNESS;
-        Ending { takes_last_line: is_final && !state.has_grown, is_final }
+        EndOfFilePolicy { takes_last_line: is_final && !state.has_grown, is_final }
     }
 
     /// Makes the split that takes a file to its new state. `None` if it went to the file's reader.
-    fn split(&mut self, survey: &Survey, Update(index, state, found, file): Update) -> Result<Option<Split>> {
-        let (found, old) = (found.map(|at| &survey.files[at]), self.entries[index].state.lock().clone());
+    fn split(
+        &mut self,
+        listing: &FileListing,
+        FileUpdate(index, state, found, file): FileUpdate,
+    ) -> Result<Option<Split>> {
+        let (found, old) = (found.map(|at| &listing.files[at]), self.entries[index].state.lock().clone());
 
-        let location = found.map_or_else(|| survey.locate(&state.path), |found| found.location.clone());
+        let location = found.map_or_else(|| listing.locate(&state.path), |found| found.location.clone());
         let stat = match (found, &file) {
-            (Some(found), _) => Stat { version: state.version, ..found.stat },
+            (Some(found), _) => FileStat { version: state.version, ..found.stat },
             (None, file) => {
-                file.iter().flat_map(|file| file.metadata()).next().map(Stat::from).unwrap_or_default()
+                file.iter().flat_map(|file| file.metadata()).next().map(FileStat::from).unwrap_or_default()
             }
         };
         let ending = self.ending(&location, stat, &old, &state);
@@ -193,42 +204,42 @@ impl History {
         }
         let first_byte = if !has_rows {
             size
-        } else if entry.sequel.is_some() {
+        } else if entry.continuation.is_some() {
             old.size.min(size)
         } else {
             0
         };
-        let extent = Extent { range: Some(first_byte..size), ..Extent::default() };
+        let split_bounds = SplitBounds { range: Some(first_byte..size), ..SplitBounds::default() };
         let batches = if has_rows {
             (entry.was_final, entry.former_path) = (ending.is_final, Some(old.path));
             let (recent, is_reading) = (self.recent.clone(), entry.is_reading.clone());
             let info = self.table.info(&location, stat, &self.scan)?;
-            let pass = Pass {
-                reading: self.table.reading,
+            let pass = FileSplit {
+                read_options: self.table.reading,
                 scan: self.scan.clone(),
                 location,
                 stat,
                 file,
                 ending,
                 state: entry.state.clone(),
-                position: extent.position.clone(),
-                watch: is_watched.then_some(Watch { entry: index, recent, is_reading }),
+                position: split_bounds.position.clone(),
+                watch: is_watched.then_some(WatchHandle { entry: index, recent, is_reading }),
             };
             pass.batches(info)
         } else {
             stream::empty().boxed()
         };
-        let (sender, sequel) = is_watched.then(oneshot::channel).unzip();
+        let (sender, continuation) = is_watched.then(oneshot::channel).unzip();
         let read = if has_rows { start.offset * u64::from(self.scan.container.is_none()) } else { size };
         let split = Split {
             id: entry.id.clone(),
             start,
-            file: Some(Box::new(SplitFile { state: entry.state.clone(), sequel })),
+            file: Some(Box::new(SplitFile { state: entry.state.clone(), continuation })),
             size: Some(size.saturating_sub(read)),
-            extent,
+            split_bounds,
             batches,
         };
-        Ok(match std::mem::replace(&mut entry.sequel, sender) {
+        Ok(match std::mem::replace(&mut entry.continuation, sender) {
             Some(reader) => reader.send(split).err(),
             None => Some(split),
         })

@@ -5,37 +5,38 @@ use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::survey::{Found, Survey, Unclaimed, log_of, stems};
-use super::{History, Update, has_read};
-use crate::connector::filesystem::handle::{Handle, nanoseconds};
-use crate::connector::filesystem::walk::shown;
+use super::listing::{FileListing, ListedFile, UnclaimedFiles, log_of, stems};
+use super::{FileHistory, FileUpdate, has_read};
+use crate::connector::filesystem::handle::{FileHandle, nanoseconds};
+use crate::connector::filesystem::walk::display_path;
 use crate::error::{Error, Result};
-use crate::message::{FileState, Remainder, Whereabouts};
+use crate::message::{FileState, Remainder, TableMembership};
 
 /// After this many files were not found, a look stops comparing each missing file with all others.
 const SEARCHES: usize = 64;
 
-impl History {
+impl FileHistory {
     /// Claims the files that are where they were, and returns the entries of the others.
     pub(super) fn find_in_place(
         &self,
-        survey: &mut Survey,
+        listing: &mut FileListing,
         busy: &[bool],
-        updates: &mut Vec<Update>,
+        updates: &mut Vec<FileUpdate>,
     ) -> Result<Vec<(usize, FileState)>> {
         let mut missing = Vec::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let state = entry.state.lock();
-            if state.whereabouts == Whereabouts::BesideTable {
-                survey.add_beside(state.path.clone());
-            } else if state.whereabouts == Whereabouts::Gone && state.remainder != Remainder::Unread {
-                updates.extend(entry.is_open.then(|| Update(index, state.clone(), None, None)));
+            if state.table_membership == TableMembership::BesideTable {
+                listing.add_beside(state.path.clone());
+            } else if state.table_membership == TableMembership::Gone && state.remainder != Remainder::Unread
+            {
+                updates.extend(entry.is_open.then(|| FileUpdate(index, state.clone(), None, None)));
                 continue;
             }
-            let found = survey.at(&state.path).filter(|&at| survey.files[at].stat.identity == state.identity);
-            let has_waited = found.is_some_and(|at| entry.has_waited(&state, survey.files[at].stat));
+            let found = listing.at(&state.path).filter(|&at| listing.files[at].stat.file_id == state.file_id);
+            let has_waited = found.is_some_and(|at| entry.has_waited(&state, listing.files[at].stat));
             let is_due = entry.is_open || has_waited || state.remainder == Remainder::Unread;
-            match found.map(|at| &mut survey.files[at]) {
+            match found.map(|at| &mut listing.files[at]) {
                 Some(file) if busy[index] || file.stat.version == state.version && !is_due => {
                     file.is_claimed = true;
                 }
@@ -43,10 +44,10 @@ impl History {
                 _ => {
                     let old = state.clone();
                     drop(state);
-                    match claim(survey, &old, found.into_iter())? {
+                    match claim(listing, &old, found.into_iter())? {
                         Some((at, mut state)) => {
                             state.remainder = if has_waited { Remainder::Unread } else { state.remainder };
-                            updates.push(Update(index, state, Some(at), None));
+                            updates.push(FileUpdate(index, state, Some(at), None));
                         }
                         None => missing.push((index, old)),
                     }
@@ -60,36 +61,36 @@ impl History {
     /// one cannot be accounted for.
     pub(super) fn find_elsewhere(
         &self,
-        survey: &mut Survey,
+        listing: &mut FileListing,
         missing: Vec<(usize, FileState)>,
-        updates: &mut Vec<Update>,
+        updates: &mut Vec<FileUpdate>,
     ) -> Result<Option<Error>> {
         if missing.is_empty() {
             return Ok(None);
         }
-        survey.add_neighbors(&Vec::from_iter(missing.iter().map(|(_, state)| state)));
+        listing.add_neighbors(&Vec::from_iter(missing.iter().map(|(_, state)| state)));
         let reading = self.entries.iter().filter(|entry| entry.is_reading.load(Ordering::Acquire));
-        let reading: HashSet<u64> = reading.map(|entry| entry.state.lock().identity).collect();
-        if survey.folder.bucket.is_none() {
-            survey.files.iter_mut().for_each(|file| file.is_claimed |= reading.contains(&file.stat.identity));
+        let reading: HashSet<u64> = reading.map(|entry| entry.state.lock().file_id).collect();
+        if listing.folder.bucket.is_none() {
+            listing.files.iter_mut().for_each(|file| file.is_claimed |= reading.contains(&file.stat.file_id));
         }
-        let Unclaimed { all, by_identity, by_time, by_stem } = survey.unclaimed();
+        let UnclaimedFiles { all, by_file_id, by_time, by_stem } = listing.unclaimed();
 
-        let wanted: HashSet<u64> = missing.iter().map(|(_, state)| state.identity).collect();
+        let wanted: HashSet<u64> = missing.iter().map(|(_, state)| state.file_id).collect();
         let mut lost = Vec::new();
         for (index, state) in missing {
-            let renamed = by_identity.get(&state.identity).copied();
+            let renamed = by_file_id.get(&state.file_id).copied();
             // An editor renames the old file and writes a longer one in its place, which is then the
             // one to follow. A log that has grown under its new name is still the log.
-            let has_grown = |&at: &usize| survey.files[at].stat.size > Some(state.size) || !has_read(&state);
+            let has_grown = |&at: &usize| listing.files[at].stat.size > Some(state.size) || !has_read(&state);
             let is_enough = |&at: &usize| {
-                has_read(&state) || self.is_first_look || survey.files[at].stat.size >= Some(state.size)
+                has_read(&state) || self.is_first_look || listing.files[at].stat.size >= Some(state.size)
             };
-            let others = |&at: &usize| !wanted.contains(&survey.files[at].stat.identity);
-            let in_place = survey.at(&state.path).filter(is_enough).filter(others);
+            let others = |&at: &usize| !wanted.contains(&listing.files[at].stat.file_id);
+            let in_place = listing.at(&state.path).filter(is_enough).filter(others);
             let candidates = [renamed.filter(has_grown), in_place, renamed.filter(|at| !has_grown(at))];
-            match claim(survey, &state, candidates.into_iter().flatten())? {
-                Some((at, state)) => updates.push(Update(index, state, Some(at), None)),
+            match claim(listing, &state, candidates.into_iter().flatten())? {
+                Some((at, state)) => updates.push(FileUpdate(index, state, Some(at), None)),
                 None => lost.push((index, state)),
             }
         }
@@ -100,42 +101,42 @@ impl History {
             // comes from: by its time, by its name, or by the original's having been emptied.
             let related = [by_time.get(&state.modified), by_stem.get(&state.path)];
             let mut candidates: Vec<usize> = related.into_iter().flatten().flatten().copied().collect();
-            let is_younger = |at: usize| nanoseconds(survey.files[at].stat) >= state.modified;
+            let is_younger = |at: usize| nanoseconds(listing.files[at].stat) >= state.modified;
             if !has_read(&state) {
                 // Any file holds what was read of this one, so only the name of a rotated file counts.
                 candidates.retain(|&at| {
-                    let path = &survey.files[at].path;
+                    let path = &listing.files[at].path;
                     is_younger(at)
                         && stems(path).any(|stem| stem == state.path)
                         && log_of(path) == log_of(&state.path)
                 });
-                candidates.sort_by_key(|&at| survey.files[at].stat.modified);
-            } else if survey.at(&state.path).is_some() && unfound.len() < SEARCHES {
+                candidates.sort_by_key(|&at| listing.files[at].stat.modified);
+            } else if listing.at(&state.path).is_some() && unfound.len() < SEARCHES {
                 candidates.extend(all.iter().filter(|&&at| is_younger(at)));
             }
-            match claim(survey, &state, candidates.into_iter())? {
-                Some((at, state)) => updates.push(Update(index, state, Some(at), None)),
+            match claim(listing, &state, candidates.into_iter())? {
+                Some((at, state)) => updates.push(FileUpdate(index, state, Some(at), None)),
                 None => unfound.push((index, state)),
             }
         }
 
-        Ok(self.account_for(survey, unfound, updates))
+        Ok(self.account_for(listing, unfound, updates))
     }
 
     /// Notes the files that are nowhere in the survey as gone, unless that could lose or repeat rows.
     fn account_for(
         &self,
-        survey: &Survey,
+        listing: &FileListing,
         unfound: Vec<(usize, FileState)>,
-        updates: &mut Vec<Update>,
+        updates: &mut Vec<FileUpdate>,
     ) -> Option<Error> {
         for (index, state) in unfound {
-            let name = shown(&survey.locate(&state.path)).name();
+            let name = display_path(&listing.locate(&state.path)).name();
             let (state, file) = self
-                .follow_open(survey, index, &state)
+                .follow_open(listing, index, &state)
                 .map_or((state, None), |(state, file)| (state, Some(file)));
-            let is_in_table = |file: &Found| file.whereabouts == Whereabouts::InTable;
-            let successor = survey.at(&state.path).map(|at| &survey.files[at]);
+            let is_in_table = |file: &ListedFile| file.table_membership == TableMembership::InTable;
+            let successor = listing.at(&state.path).map(|at| &listing.files[at]);
             if successor.is_some_and(|file| is_in_table(file) && !file.is_claimed)
                 && !file.as_deref().is_some_and(has_name)
             {
@@ -164,7 +165,12 @@ impl History {
             if state.remainder == Remainder::Incomplete {
                 tracing::warn!("'{name}' is gone, and ended with an incomplete record");
             }
-            updates.push(Update(index, FileState { whereabouts: Whereabouts::Gone, ..state }, None, file));
+            updates.push(FileUpdate(
+                index,
+                FileState { table_membership: TableMembership::Gone, ..state },
+                None,
+                file,
+            ));
         }
         None
     }
@@ -172,39 +178,38 @@ impl History {
     /// The state of a file that has left the table, if it is still open and holds what was read.
     fn follow_open(
         &self,
-        survey: &Survey,
+        listing: &FileListing,
         index: usize,
         state: &FileState,
     ) -> Option<(FileState, Arc<File>)> {
         let file = self.recent.0.lock().iter().find(|kept| kept.entry == index)?.file.clone();
-        let handle = Handle::of(&survey.locate(&state.path), file.clone()).ok()?;
-        Some((survey.verify(&handle, state).ok()??, file))
+        let handle = FileHandle::of(&listing.locate(&state.path), file.clone()).ok()?;
+        Some((listing.verify(&handle, state).ok()??, file))
     }
 
     /// Follows the files that were gone: those that are back, and those that grow where they went.
     pub(super) fn find_returned(
         &self,
-        survey: &mut Survey,
+        listing: &mut FileListing,
         busy: &[bool],
-        updates: &mut Vec<Update>,
+        updates: &mut Vec<FileUpdate>,
     ) -> Result<()> {
         let updated: HashSet<usize> = updates.iter().map(|update| update.0).collect();
         let gone = |index: usize| {
             let state = self.entries[index].state.lock();
-            (state.whereabouts == Whereabouts::Gone && !busy[index] && !updated.contains(&index))
+            (state.table_membership == TableMembership::Gone && !busy[index] && !updated.contains(&index))
                 .then_some(state)
         };
         let mut returned = HashSet::new();
-        let Unclaimed { all, by_identity, .. } = survey.unclaimed();
+        let UnclaimedFiles { all, by_file_id, .. } = listing.unclaimed();
         for index in (0..if all.is_empty() { 0 } else { self.entries.len() }).rev() {
             let Some(state) = gone(index) else { continue };
             // In a bucket, any later object with the same content has the same identity.
-            let renamed =
-                by_identity.get(&state.identity).copied().filter(|_| survey.folder.bucket.is_none());
-            let candidates = renamed.into_iter().chain(survey.at(&state.path).filter(|_| has_read(&state)));
-            if let Some((at, state)) = claim(survey, &state, candidates)? {
+            let renamed = by_file_id.get(&state.file_id).copied().filter(|_| listing.folder.bucket.is_none());
+            let candidates = renamed.into_iter().chain(listing.at(&state.path).filter(|_| has_read(&state)));
+            if let Some((at, state)) = claim(listing, &state, candidates)? {
                 returned.insert(index);
-                updates.push(Update(index, state, Some(at), None));
+                updates.push(FileUpdate(index, state, Some(at), None));
             }
         }
         let recent = self.recent.0.lock().clone();
@@ -212,15 +217,15 @@ impl History {
             recent.into_iter().filter(|kept| kept.entry < busy.len() && !returned.contains(&kept.entry))
         {
             let Some(old) = gone(kept.entry).map(|state| state.clone()) else { continue };
-            match self.follow_open(survey, kept.entry, &old) {
+            match self.follow_open(listing, kept.entry, &old) {
                 Some((state, file)) if state.remainder == Remainder::Unread => {
-                    updates.push(Update(kept.entry, state, None, Some(file)));
+                    updates.push(FileUpdate(kept.entry, state, None, Some(file)));
                 }
                 Some((state, file)) if has_name(&file) => {
                     let entry = &self.entries[kept.entry];
                     if file.metadata().is_ok_and(|now| entry.has_waited(&state, now.into())) {
                         let state = FileState { remainder: Remainder::Unread, ..state };
-                        updates.push(Update(kept.entry, state, None, Some(file)));
+                        updates.push(FileUpdate(kept.entry, state, None, Some(file)));
                     }
                 }
                 // A deleted file takes room on the disk for as long as it is open.
@@ -233,13 +238,13 @@ impl History {
 
 /// Claims the first of the `candidates` that is the file of `state`.
 fn claim(
-    survey: &mut Survey,
+    listing: &mut FileListing,
     state: &FileState,
     candidates: impl Iterator<Item = usize>,
 ) -> Result<Option<(usize, FileState)>> {
     for at in candidates {
-        if let Some(state) = survey.compare(at, state)? {
-            survey.files[at].is_claimed = true;
+        if let Some(state) = listing.compare(at, state)? {
+            listing.files[at].is_claimed = true;
             return Ok(Some((at, state)));
         }
     }

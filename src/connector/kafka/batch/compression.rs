@@ -13,7 +13,7 @@ const JAVA_SNAPPY: &[u8] = b"\x82SNAPPY\0";
 
 /// Each has the number that a batch's attributes give it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::connector::kafka) enum Codec {
+pub(in crate::connector::kafka) enum KafkaCompression {
     None,
     Gzip,
     Snappy,
@@ -21,7 +21,7 @@ pub(in crate::connector::kafka) enum Codec {
     Zstd,
 }
 
-impl Codec {
+impl KafkaCompression {
     pub const ALL: [(&str, Self); 5] = [
         ("none", Self::None),
         ("gzip", Self::Gzip),
@@ -36,22 +36,22 @@ impl Codec {
 pub(super) struct Compressor(Option<zstd::bulk::Compressor<'static>>);
 
 impl Compressor {
-    pub fn compress(&mut self, codec: Codec, records: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn compress(&mut self, codec: KafkaCompression, records: &[u8]) -> io::Result<Vec<u8>> {
         match codec {
-            Codec::None => Ok(records.to_vec()),
-            Codec::Gzip => {
+            KafkaCompression::None => Ok(records.to_vec()),
+            KafkaCompression::Gzip => {
                 let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
                 encoder.write_all(records)?;
                 encoder.finish()
             }
-            Codec::Snappy => Ok(snap::raw::Encoder::new().compress_vec(records)?),
-            Codec::Lz4 => {
+            KafkaCompression::Snappy => Ok(snap::raw::Encoder::new().compress_vec(records)?),
+            KafkaCompression::Lz4 => {
                 let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
                 let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
                 encoder.write_all(records)?;
                 Ok(encoder.finish()?)
             }
-            Codec::Zstd => self.0.get_or_insert_default().compress(records),
+            KafkaCompression::Zstd => self.0.get_or_insert_default().compress(records),
         }
     }
 }
@@ -64,14 +64,18 @@ pub(in crate::connector::kafka) struct Decompressor {
 }
 
 impl Decompressor {
-    pub(super) fn decompress<'a>(&'a mut self, codec: Codec, bytes: &'a [u8]) -> io::Result<&'a [u8]> {
+    pub(super) fn decompress<'a>(
+        &'a mut self,
+        codec: KafkaCompression,
+        bytes: &'a [u8],
+    ) -> io::Result<&'a [u8]> {
         self.records.clear();
         match codec {
-            Codec::None => return Ok(bytes),
-            Codec::Gzip => self.stream(flate2::bufread::MultiGzDecoder::new(bytes))?,
-            Codec::Snappy => self.snappy(bytes)?,
-            Codec::Lz4 => self.stream(FrameDecoder::new(bytes))?,
-            Codec::Zstd => self.zstd(bytes)?,
+            KafkaCompression::None => return Ok(bytes),
+            KafkaCompression::Gzip => self.stream(flate2::bufread::MultiGzDecoder::new(bytes))?,
+            KafkaCompression::Snappy => self.snappy(bytes)?,
+            KafkaCompression::Lz4 => self.stream(FrameDecoder::new(bytes))?,
+            KafkaCompression::Zstd => self.zstd(bytes)?,
         }
         Ok(&self.records)
     }

@@ -10,8 +10,8 @@ mod read;
 mod tests;
 mod write;
 
-pub(super) use compression::{Codec, Decompressor};
-pub(super) use read::Record;
+pub(super) use compression::{Decompressor, KafkaCompression};
+pub(super) use read::KafkaRecord;
 pub(super) use write::{BatchWriter, ProducerId, put_header, put_varint, seal};
 
 use crate::error::{Error, Result};
@@ -95,8 +95,8 @@ impl<'a> RecordBatch<'a> {
     }
 
     /// `None` if no version of Kafka has such a codec.
-    pub fn codec(self) -> Option<Codec> {
-        Codec::ALL.get(usize::from(self.0[ATTRIBUTES + 1] & CODEC)).map(|(_, codec)| *codec)
+    pub fn codec(self) -> Option<KafkaCompression> {
+        KafkaCompression::ALL.get(usize::from(self.0[ATTRIBUTES + 1] & CODEC)).map(|(_, codec)| *codec)
     }
 
     pub fn has_log_append_time(self) -> bool {
@@ -119,7 +119,7 @@ impl<'a> RecordBatch<'a> {
     }
 
     fn blame(self, message: String) -> Error {
-        Error::failed(message).within(format!("offset {}", self.base_offset()))
+        Error::failed(message).context(format!("offset {}", self.base_offset()))
     }
 
     #[cold]

@@ -4,11 +4,11 @@ use super::{BASE_TIMESTAMP, Decompressor, MAX_TIMESTAMP, RECORDS, RecordBatch};
 use crate::error::Result;
 
 /// A name and a value.
-type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+type RecordHeader<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// One message.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::connector::kafka) struct Record<'a> {
+pub(in crate::connector::kafka) struct KafkaRecord<'a> {
     /// Epoch milliseconds, or -1.
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
@@ -23,7 +23,7 @@ impl<'a> RecordBatch<'a> {
     pub fn for_each_record(
         self,
         decompressor: &mut Decompressor,
-        mut visit: impl FnMut(i64, Record) -> Result<()>,
+        mut visit: impl FnMut(i64, KafkaRecord) -> Result<()>,
     ) -> Result<()> {
         if self.count() == 0 {
             return Ok(());
@@ -50,14 +50,14 @@ impl<'a> RecordBatch<'a> {
     }
 }
 
-impl<'a> Record<'a> {
+impl<'a> KafkaRecord<'a> {
     /// The bytes of its key, its value and its headers.
     pub fn size(self) -> usize {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
     }
 
     /// `None` if they are malformed.
-    pub fn parse_headers(mut self) -> Option<Vec<Header<'a>>> {
+    pub fn parse_headers(mut self) -> Option<Vec<RecordHeader<'a>>> {
         let bytes = &mut self.headers;
         (0..varint(bytes)?).map(|_| Some((nullable(bytes)??, nullable(bytes)?))).collect()
     }
@@ -65,11 +65,11 @@ impl<'a> Record<'a> {
 
 /// Its offset and its timestamp are relative to those of the batch.
 #[inline(always)]
-fn next_record<'a>(records: &mut &'a [u8]) -> Option<(i64, Record<'a>)> {
+fn next_record<'a>(records: &mut &'a [u8]) -> Option<(i64, KafkaRecord<'a>)> {
     let (_attributes, mut bytes) = nullable(records)??.split_first()?;
     let (timestamp, delta) = (varint(&mut bytes)?, varint(&mut bytes)?);
     let (key, value) = (nullable(&mut bytes)?, nullable(&mut bytes)?);
-    Some((delta, Record { timestamp, key, value, headers: bytes }))
+    Some((delta, KafkaRecord { timestamp, key, value, headers: bytes }))
 }
 
 /// Bytes after their length, of which a negative one stands for null.

@@ -17,14 +17,18 @@ fn messages() -> impl Strategy<Value = Vec<Message>> {
 }
 
 /// Sealed batches.
-fn write(messages: &[Message], codec: Codec, limit: usize) -> Vec<Vec<u8>> {
+fn write(messages: &[Message], codec: KafkaCompression, limit: usize) -> Vec<Vec<u8>> {
     let mut writer = BatchWriter::new(codec, limit, 0);
     for (timestamp, key, value, header) in messages {
         let mut headers = Vec::new();
         put_varint(&mut headers, header.is_some().into());
         header.iter().for_each(|value| put_header(&mut headers, "h", value.as_deref()));
-        let record =
-            Record { timestamp: *timestamp, key: key.as_deref(), value: value.as_deref(), headers: &headers };
+        let record = KafkaRecord {
+            timestamp: *timestamp,
+            key: key.as_deref(),
+            value: value.as_deref(),
+            headers: &headers,
+        };
         writer.push(7, record).unwrap();
     }
     let mut written =
@@ -62,7 +66,7 @@ proptest! {
     fn what_is_written_is_read_in_each_codec_and_up_to_any_cut(
         messages in messages(), codec in 0..5usize, limit in 0..3000usize, cut: proptest::sample::Index,
     ) {
-        let written = write(&messages, Codec::ALL[codec].1, limit);
+        let written = write(&messages, KafkaCompression::ALL[codec].1, limit);
         let bytes = written.concat();
         prop_assert_eq!(&read(&bytes, true)?, &messages);
         let whole = written.iter().scan(0, |end, batch| { *end += batch.len(); Some((*end, RecordBatch(batch).count())) });
@@ -74,7 +78,7 @@ proptest! {
 
     #[test]
     fn another_implementation_reads_and_writes_the_same(messages in messages()) {
-        let ours = write(&messages, Codec::None, usize::MAX).concat();
+        let ours = write(&messages, KafkaCompression::None, usize::MAX).concat();
         let records = RecordBatchDecoder::decode(&mut Bytes::from(ours)).unwrap().records;
         prop_assert!((0..).zip(&records).all(|(index, record)| record.offset == index && record.transactional && record.producer_id == 5));
         let mut theirs = BytesMut::new();
@@ -86,7 +90,7 @@ proptest! {
     fn damage_never_gives_other_messages_or_a_panic(
         messages in messages(), codec in 0..5usize, damage in vec((any::<proptest::sample::Index>(), 1..=255u8), 1..4),
     ) {
-        let mut bytes = write(&messages, Codec::ALL[codec].1, 500).concat();
+        let mut bytes = write(&messages, KafkaCompression::ALL[codec].1, 500).concat();
         for (at, bits) in damage {
             *at.get_mut(&mut bytes) ^= bits;
         }
@@ -102,7 +106,7 @@ proptest! {
 #[test]
 fn records_that_decompress_to_many_times_their_size_are_read() {
     let messages = [(1, None, Some(vec![0; 3 << 20]), None)];
-    for (_, codec) in Codec::ALL {
+    for (_, codec) in KafkaCompression::ALL {
         assert!(read(&write(&messages, codec, 0).concat(), true).unwrap() == messages);
     }
 }

@@ -2,16 +2,16 @@
 
 use super::compression::Compressor;
 use super::{
-    ATTRIBUTES, BASE_OFFSET, BASE_SEQUENCE, BASE_TIMESTAMP, COUNT, CRC, Codec, LAST_OFFSET_DELTA,
-    LEADER_EPOCH, LENGTH, MAGIC, MAX_TIMESTAMP, PRODUCER_EPOCH, PRODUCER_ID, RECORDS, Record, TRANSACTIONAL,
-    checksum,
+    ATTRIBUTES, BASE_OFFSET, BASE_SEQUENCE, BASE_TIMESTAMP, COUNT, CRC, KafkaCompression, KafkaRecord,
+    LAST_OFFSET_DELTA, LEADER_EPOCH, LENGTH, MAGIC, MAX_TIMESTAMP, PRODUCER_EPOCH, PRODUCER_ID, RECORDS,
+    TRANSACTIONAL, checksum,
 };
 use crate::error::{Error, Result};
 
 /// Writes batches end to end.
 pub(in crate::connector::kafka) struct BatchWriter {
     bytes: Vec<u8>,
-    codec: Codec,
+    codec: KafkaCompression,
     compressor: Compressor,
     /// The size that a batch of several records does not exceed before it is compressed.
     limit: usize,
@@ -27,7 +27,7 @@ struct OpenBatch {
 }
 
 impl BatchWriter {
-    pub fn new(codec: Codec, limit: usize, capacity: usize) -> Self {
+    pub fn new(codec: KafkaCompression, limit: usize, capacity: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(capacity),
             codec,
@@ -40,10 +40,10 @@ impl BatchWriter {
     /// Adds a record to a batch that has this `label`. A broker chooses a batch's base offset, so until
     /// the batch is sealed that field holds the label.
     #[inline]
-    pub fn push(&mut self, label: i64, record: Record) -> Result<()> {
+    pub fn push(&mut self, label: i64, record: KafkaRecord) -> Result<()> {
         /// The most that a record's lengths, deltas and attributes take.
         const FRAMING: usize = 31;
-        let Record { timestamp, key, value, headers } = record;
+        let KafkaRecord { timestamp, key, value, headers } = record;
         let content = record.size();
         let end = self.bytes.len() + FRAMING + content;
         if self.open.as_ref().is_some_and(|open| open.label != label || end - open.start > self.limit) {
@@ -70,7 +70,7 @@ impl BatchWriter {
 
     fn close(&mut self) -> Result<()> {
         let Some(open) = self.open.take() else { return Ok(()) };
-        if self.codec != Codec::None {
+        if self.codec != KafkaCompression::None {
             let records = open.start + RECORDS;
             let compressed = self.compressor.compress(self.codec, &self.bytes[records..]);
             self.bytes.truncate(records);

@@ -7,7 +7,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 
-pub(in crate::connector::kafka) trait Request: Encodable + HeaderVersion {
+pub(in crate::connector::kafka) trait KafkaRequest:
+    Encodable + HeaderVersion
+{
     const KEY: ApiKey;
     /// The oldest and the newest version that the client can speak.
     const VERSIONS: (i16, i16);
@@ -21,7 +23,7 @@ pub(in crate::connector::kafka) trait Request: Encodable + HeaderVersion {
 
 macro_rules! requests {
     ($($key:ident $versions:tt: $request:ty => $response:ty { $($adapt:item)? })*) => {$(
-        impl Request for $request {
+        impl KafkaRequest for $request {
             const KEY: ApiKey = ApiKey::$key;
             const VERSIONS: (i16, i16) = $versions;
             type Response = $response;
@@ -69,7 +71,7 @@ pub(in crate::connector::kafka) fn text<T: From<StrBytes>>(text: &str) -> T {
 
 /// Why a request has not succeeded.
 #[derive(Clone, Debug)]
-pub(in crate::connector::kafka) enum Fault {
+pub(in crate::connector::kafka) enum KafkaError {
     /// No answer came, so the broker may or may not have acted on the request.
     Connection(String),
     /// The broker answered with an error code.
@@ -78,7 +80,7 @@ pub(in crate::connector::kafka) enum Fault {
     Fatal(String),
 }
 
-impl Fault {
+impl KafkaError {
     /// Turns an error code of a response into a result.
     pub fn check(code: i16) -> Result<(), Self> {
         ResponseError::try_from_code(code).map_or(Ok(()), |error| Err(Self::Code(error)))
@@ -103,7 +105,7 @@ impl Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for KafkaError {
     fn from(error: io::Error) -> Self {
         use rustls::Error::{AlertReceived, InvalidCertificate};
         match (error.kind(), error.get_ref().and_then(|cause| cause.downcast_ref())) {
@@ -124,7 +126,7 @@ impl From<io::Error> for Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for KafkaError {
     /// A code such as `MessageTooLarge` is shown as "message too large".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -13,16 +13,16 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use socket2::SockRef;
 
-use super::api::{Fault, Request, text};
-use super::properties::{Address, Properties};
+use super::api::{KafkaError, KafkaRequest, text};
+use super::properties::{BrokerAddress, ClientProperties};
 
-trait Stream: Read + Write + Send {}
+trait BrokerStream: Read + Write + Send {}
 
-impl<T: Read + Write + Send> Stream for T {}
+impl<T: Read + Write + Send> BrokerStream for T {}
 
-pub(in crate::connector::kafka) struct Connection {
-    pub(super) address: Address,
-    stream: Box<dyn Stream>,
+pub(in crate::connector::kafka) struct BrokerConnection {
+    pub(super) address: BrokerAddress,
+    stream: Box<dyn BrokerStream>,
     /// The socket under `stream`.
     socket: TcpStream,
     client_id: String,
@@ -35,17 +35,17 @@ pub(in crate::connector::kafka) struct Connection {
     pub(super) expires: Option<Instant>,
 }
 
-impl Connection {
+impl BrokerConnection {
     /// Connects, and asks which versions the broker speaks.
     pub(super) fn open(
-        address: &Address,
-        properties: &Properties,
+        address: &BrokerAddress,
+        properties: &ClientProperties,
         tls: Option<&Arc<ClientConfig>>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, KafkaError> {
         let socket = connect(address, properties)?;
-        let stream: Box<dyn Stream> = match tls {
+        let stream: Box<dyn BrokerStream> = match tls {
             Some(config) => {
-                let fatal = |error: &dyn std::error::Error| Fault::Fatal(error.to_string());
+                let fatal = |error: &dyn std::error::Error| KafkaError::Fatal(error.to_string());
                 let name = ServerName::try_from(address.host.clone()).map_err(|error| fatal(&error))?;
                 let session = ClientConnection::new(config.clone(), name).map_err(|error| fatal(&error))?;
                 Box::new(StreamOwned::new(session, socket.try_clone()?))
@@ -64,7 +64,7 @@ impl Connection {
         };
         connection.write(&ApiVersionsRequest::default(), 0)?;
         let answer = connection.receive::<ApiVersionsRequest>()?;
-        Fault::check(answer.error_code)?;
+        KafkaError::check(answer.error_code)?;
         connection.versions = answer.api_keys;
         Ok(connection)
     }
@@ -76,26 +76,26 @@ impl Connection {
     }
 
     /// The newest version of a request that both sides speak.
-    pub fn version<R: Request>(&self) -> Result<i16, Fault> {
+    pub fn version<R: KafkaRequest>(&self) -> Result<i16, KafkaError> {
         let (oldest, newest) = R::VERSIONS;
         let offered = self.versions.iter().find(|offered| offered.api_key == R::KEY as i16);
         let shared = offered.filter(|offered| offered.min_version <= newest && oldest <= offered.max_version);
         shared.map(|offered| offered.max_version.min(newest)).ok_or_else(|| {
-            Fault::Fatal(format!("it speaks none of the versions {oldest} to {newest} of {:?}", R::KEY))
+            KafkaError::Fatal(format!("it speaks none of the versions {oldest} to {newest} of {:?}", R::KEY))
         })
     }
 
-    pub(super) fn call<R: Request>(&mut self, request: R) -> Result<R::Response, Fault> {
+    pub(super) fn call<R: KafkaRequest>(&mut self, request: R) -> Result<R::Response, KafkaError> {
         self.send(request)?;
         self.receive::<R>()
     }
 
-    pub(super) fn send<R: Request>(&mut self, mut request: R) -> Result<(), Fault> {
+    pub(super) fn send<R: KafkaRequest>(&mut self, mut request: R) -> Result<(), KafkaError> {
         let version = request.adapt(self.version::<R>()?);
         self.write(&request, version)
     }
 
-    fn write<R: Request>(&mut self, request: &R, version: i16) -> Result<(), Fault> {
+    fn write<R: KafkaRequest>(&mut self, request: &R, version: i16) -> Result<(), KafkaError> {
         self.sent = (self.sent.0.wrapping_add(1), version);
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY as i16)
@@ -107,7 +107,7 @@ impl Connection {
         header
             .encode(&mut frame, R::header_version(version))
             .and_then(|()| request.encode(&mut frame, version))
-            .map_err(|error| Fault::Fatal(format!("cannot encode {:?}: {error}", R::KEY)))?;
+            .map_err(|error| KafkaError::Fatal(format!("cannot encode {:?}: {error}", R::KEY)))?;
         let length = (frame.len() - 4) as u32;
         frame[..4].copy_from_slice(&length.to_be_bytes());
         self.stream.write_all(&frame)?;
@@ -115,13 +115,13 @@ impl Connection {
     }
 
     /// The answer to the last request. The bytes in it, such as record batches, are slices of one buffer.
-    pub(super) fn receive<R: Request>(&mut self) -> Result<R::Response, Fault> {
+    pub(super) fn receive<R: KafkaRequest>(&mut self) -> Result<R::Response, KafkaError> {
         let (correlation_id, version) = self.sent;
         let mut head = [0; 8];
         self.stream.read_exact(&mut head)?;
         let (length, answered) = ((&head[..4]).get_i32(), (&head[4..]).get_i32());
         if answered != correlation_id || length < 4 {
-            return Err(Fault::Connection("its answer is not in Kafka's protocol".into()));
+            return Err(KafkaError::Connection("its answer is not in Kafka's protocol".into()));
         }
         let mut frame = Vec::with_capacity(length as usize);
         frame.extend_from_slice(&head[4..]);
@@ -132,12 +132,12 @@ impl Connection {
         let frame = &mut Bytes::from(frame);
         ResponseHeader::decode(frame, R::Response::header_version(version))
             .and_then(|_| R::Response::decode(frame, version))
-            .map_err(|error| Fault::Connection(format!("its answer is malformed: {error}")))
+            .map_err(|error| KafkaError::Connection(format!("its answer is malformed: {error}")))
     }
 }
 
 /// Tries each of the host's addresses.
-fn connect(address: &Address, properties: &Properties) -> io::Result<TcpStream> {
+fn connect(address: &BrokerAddress, properties: &ClientProperties) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for resolved in (address.host.as_str(), address.port).to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&resolved, properties.connect_timeout));

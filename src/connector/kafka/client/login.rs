@@ -12,7 +12,7 @@ use crate::config::OptionReader;
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
-pub(super) struct Login {
+pub(super) struct SaslLogin {
     /// The name of the SASL mechanism.
     pub mechanism: String,
     pub credentials: Credentials,
@@ -37,7 +37,7 @@ pub(super) struct User {
     pub password: String,
 }
 
-impl Login {
+impl SaslLogin {
     /// The properties are checked even if the protocol has no login, and then there is none.
     pub fn new(options: &mut OptionReader, logs_in: bool) -> Result<Option<Self>> {
         let mut jaas = options.get_with("properties.sasl.jaas.config", Jaas::parse)?.unwrap_or_default();

@@ -22,13 +22,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-pub(super) use api::{Fault, Request, text};
-pub(super) use connection::Connection;
+pub(super) use api::{KafkaError, KafkaRequest, text};
+pub(super) use connection::BrokerConnection;
 use kafka_protocol::messages::FindCoordinatorRequest;
-pub(super) use metadata::{Metadata, PartitionId, by_topic};
+pub(super) use metadata::{ClusterMetadata, PartitionId, by_topic};
 pub(super) use offsets::{EARLIEST, LATEST};
 use parking_lot::Mutex;
-pub(super) use properties::{Address, Properties, millis, number};
+pub(super) use properties::{BrokerAddress, ClientProperties, millis, number};
 
 use crate::error::{Error, Result};
 use crate::secret::redacted;
@@ -39,29 +39,29 @@ const WHILE_RUNNING: Duration = Duration::from_secs(120);
 
 /// What a broker can coordinate.
 #[derive(Clone, Copy)]
-pub(super) enum Coordinated {
+pub(super) enum CoordinatorType {
     Group = 0,
     Transactions = 1,
 }
 
-pub(super) struct Client {
-    pub properties: Properties,
+pub(super) struct KafkaClient {
+    pub properties: ClientProperties,
     tls: Option<Arc<rustls::ClientConfig>>,
     /// The connections that no request is using.
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<BrokerConnection>>,
     /// Whom to ask about the cluster. A broker that does not answer goes to the end.
-    seeds: Mutex<Vec<Address>>,
+    seeds: Mutex<Vec<BrokerAddress>>,
     /// The brokers in the latest metadata, by id.
-    brokers: Mutex<BTreeMap<i32, Address>>,
+    brokers: Mutex<BTreeMap<i32, BrokerAddress>>,
     /// Whether the job has got past its start, after which silence may be a restart of the cluster.
     running: AtomicBool,
 }
 
-impl Client {
+impl KafkaClient {
     /// Reads the trust and key stores, and connects to nothing yet.
-    pub fn new(properties: &Properties) -> Result<Arc<Self>> {
+    pub fn new(properties: &ClientProperties) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            tls: properties.tls.as_ref().map(tls::Tls::config).transpose()?,
+            tls: properties.tls.as_ref().map(tls::KafkaTls::config).transpose()?,
             seeds: Mutex::new(properties.bootstrap.clone()),
             properties: properties.clone(),
             idle: Mutex::default(),
@@ -81,7 +81,7 @@ impl Client {
     }
 
     /// A connection that is logged in, and waits for an answer `extra` longer than the request timeout.
-    pub fn connect(&self, address: &Address, extra: Duration) -> Result<Connection, Fault> {
+    pub fn connect(&self, address: &BrokerAddress, extra: Duration) -> Result<BrokerConnection, KafkaError> {
         let mut idle = self.idle.lock();
         idle.retain(|connection| {
             connection.last_used.elapsed() < self.properties.max_idle
@@ -96,8 +96,8 @@ impl Client {
         Ok(connection)
     }
 
-    fn open(&self, address: &Address) -> Result<Connection, Fault> {
-        let mut connection = Connection::open(address, &self.properties, self.tls.as_ref())?;
+    fn open(&self, address: &BrokerAddress) -> Result<BrokerConnection, KafkaError> {
+        let mut connection = BrokerConnection::open(address, &self.properties, self.tls.as_ref())?;
         if let Some(login) = &self.properties.login {
             sasl::log_in(&mut connection, login)?;
         }
@@ -105,30 +105,41 @@ impl Client {
     }
 
     /// Sends a request, whose answer is then due from [`Self::receive`].
-    pub fn send(&self, connection: &mut Connection, request: impl Request) -> Result<(), Fault> {
+    pub fn send(
+        &self,
+        connection: &mut BrokerConnection,
+        request: impl KafkaRequest,
+    ) -> Result<(), KafkaError> {
         connection.send(request).map_err(|fault| self.lost(&connection.address, fault))
     }
 
-    pub fn receive<R: Request>(&self, mut connection: Connection) -> Result<R::Response, Fault> {
+    pub fn receive<R: KafkaRequest>(
+        &self,
+        mut connection: BrokerConnection,
+    ) -> Result<R::Response, KafkaError> {
         let response = connection.receive::<R>().map_err(|fault| self.lost(&connection.address, fault))?;
         self.idle.lock().push(connection);
         Ok(response)
     }
 
-    pub fn call<R: Request>(&self, address: &Address, request: R) -> Result<R::Response, Fault> {
+    pub fn call<R: KafkaRequest>(
+        &self,
+        address: &BrokerAddress,
+        request: R,
+    ) -> Result<R::Response, KafkaError> {
         let mut connection = self.connect(address, Duration::ZERO)?;
         self.send(&mut connection, request)?;
         self.receive::<R>(connection)
     }
 
     /// For a request that any broker can answer.
-    pub fn call_any<R: Request>(&self, request: R) -> Result<R::Response, Fault> {
+    pub fn call_any<R: KafkaRequest>(&self, request: R) -> Result<R::Response, KafkaError> {
         let address = self.seeds.lock()[0].clone();
         self.call(&address, request)
     }
 
     /// Gives up the connections to a broker, since the others have probably broken too.
-    fn lost(&self, address: &Address, fault: Fault) -> Fault {
+    fn lost(&self, address: &BrokerAddress, fault: KafkaError) -> KafkaError {
         self.idle.lock().retain(|connection| connection.address != *address);
         self.seeds.lock().sort_by_key(|other| other == address);
         let fault = fault.at(format!("broker {address}"));
@@ -136,19 +147,23 @@ impl Client {
         fault
     }
 
-    pub fn broker(&self, id: i32) -> Option<Address> {
+    pub fn broker(&self, id: i32) -> Option<BrokerAddress> {
         self.brokers.lock().get(&id).cloned()
     }
 
-    pub fn coordinator(&self, of: Coordinated, name: &str) -> Result<Address, Fault> {
+    pub fn coordinator(&self, of: CoordinatorType, name: &str) -> Result<BrokerAddress, KafkaError> {
         let request = FindCoordinatorRequest::default().with_key(text(name)).with_key_type(of as i8);
         let found = self.call_any(request)?;
-        Fault::check(found.error_code)?;
-        Ok(Address { host: found.host.to_string(), port: found.port as u16 })
+        KafkaError::check(found.error_code)?;
+        Ok(BrokerAddress { host: found.host.to_string(), port: found.port as u16 })
     }
 
     /// Repeats `attempt` until it succeeds, fails for good, or has taken the API timeout.
-    pub fn retry<T>(&self, what: impl Display, mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T> {
+    pub fn retry<T>(
+        &self,
+        what: impl Display,
+        mut attempt: impl FnMut() -> Result<T, KafkaError>,
+    ) -> Result<T> {
         let (start, mut failures) = (Instant::now(), 0);
         loop {
             let has_untried_server = failures as usize + 1 < self.properties.bootstrap.len();
@@ -161,25 +176,26 @@ impl Client {
                     self.back_off(&fault, failures);
                     failures += 1;
                 }
-                Err(fault) => return Err(self.blame(format!("cannot {what}"), &fault)),
+                Err(fault) => return Err(self.with_cluster_context(format!("cannot {what}"), &fault)),
             }
         }
     }
 
     /// Pauses after a fault, the longer the more `failures` came before it. A fault that lasts may be due
     /// to a broker whose metadata is out of date, so another one is asked next.
-    pub fn back_off(&self, fault: &Fault, failures: u32) {
-        if failures >= 2 && matches!(fault, Fault::Code(_)) {
+    pub fn back_off(&self, fault: &KafkaError, failures: u32) {
+        if failures >= 2 && matches!(fault, KafkaError::Code(_)) {
             self.seeds.lock().rotate_left(1);
         }
         std::thread::sleep(self.properties.backoff(fault, failures));
     }
 
-    pub fn blame(&self, what: impl Display, fault: &Fault) -> Error {
-        let servers = Vec::from_iter(self.properties.bootstrap.iter().map(Address::to_string)).join(",");
+    pub fn with_cluster_context(&self, what: impl Display, fault: &KafkaError) -> Error {
+        let servers =
+            Vec::from_iter(self.properties.bootstrap.iter().map(BrokerAddress::to_string)).join(",");
         let error = Error::failed(format!("Kafka at {servers}: {what}: {fault}"));
         match fault {
-            Fault::Connection(_) if !self.running.load(Ordering::Relaxed) => {
+            KafkaError::Connection(_) if !self.running.load(Ordering::Relaxed) => {
                 error.hint("check 'properties.bootstrap.servers' and 'properties.security.protocol'")
             }
             _ => error,

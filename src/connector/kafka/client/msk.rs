@@ -11,8 +11,8 @@ use regex::Regex;
 use ring::{digest, hmac};
 use tokio::runtime::Builder;
 
-use super::api::Fault;
-use crate::config::cryptography;
+use super::api::KafkaError;
+use crate::config::crypto_provider;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// The variables that give keys or name a role. Without any, the machine's own role is asked for.
@@ -33,7 +33,7 @@ pub(super) struct Msk(Mutex<Option<AwsCredentialProvider>>);
 
 impl Msk {
     /// The one message of the mechanism `AWS_MSK_IAM`.
-    pub fn payload(&self, broker: &str) -> Result<String, Fault> {
+    pub fn payload(&self, broker: &str) -> Result<String, KafkaError> {
         let parameters = presign(broker, &region(broker)?, &*self.credentials(broker)?);
         let own = [("version", "2020_10_22"), ("host", broker), ("user-agent", "evenkeel")];
         let fields = parameters.iter().map(|(name, value)| (*name, value.as_str())).chain(own);
@@ -41,19 +41,19 @@ impl Msk {
     }
 
     /// A token for OAUTHBEARER, which is the presigned URL of the region's endpoint.
-    pub fn token(&self, broker: &str) -> Result<String, Fault> {
+    pub fn token(&self, broker: &str) -> Result<String, KafkaError> {
         let region = region(broker)?;
         let host = format!("kafka.{region}.amazonaws.com");
         let query = query(&presign(&host, &region, &*self.credentials(broker)?));
         Ok(BASE64_URL_SAFE_NO_PAD.encode(format!("https://{host}/?{query}&User-Agent=evenkeel")))
     }
 
-    fn credentials(&self, broker: &str) -> Result<Arc<AwsCredential>, Fault> {
+    fn credentials(&self, broker: &str) -> Result<Arc<AwsCredential>, KafkaError> {
         let may_ask_machine = BROKER.is_match(broker)
             && !std::env::var("AWS_EC2_METADATA_DISABLED")
                 .is_ok_and(|text| text.eq_ignore_ascii_case("true"));
         if !may_ask_machine && CREDENTIALS.iter().all(|name| std::env::var_os(name).is_none()) {
-            return Err(Fault::Fatal(
+            return Err(KafkaError::Fatal(
                 "the IAM login needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or a role".into(),
             ));
         }
@@ -62,22 +62,22 @@ impl Msk {
         let provider = match &mut *cached {
             Some(provider) => provider,
             none => {
-                cryptography();
+                crypto_provider();
                 // The chain of credentials is offered only as part of a bucket's client.
                 let bucket = AmazonS3Builder::from_env().with_bucket_name("unused").build();
-                none.insert(bucket.map_err(|error| Fault::Fatal(cannot(&error)))?.credentials().clone())
+                none.insert(bucket.map_err(|error| KafkaError::Fatal(cannot(&error)))?.credentials().clone())
             }
         };
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(provider.get_credential()).map_err(|error| Fault::Connection(cannot(&error)))
+        runtime.block_on(provider.get_credential()).map_err(|error| KafkaError::Connection(cannot(&error)))
     }
 }
 
-fn region(broker: &str) -> Result<String, Fault> {
+fn region(broker: &str) -> Result<String, KafkaError> {
     let named = BROKER.captures(broker).map(|found| found[1].to_owned());
     let region =
         named.or_else(|| std::env::var("AWS_REGION").or_else(|_| std::env::var("AWS_DEFAULT_REGION")).ok());
-    region.ok_or(Fault::Fatal("its name does not tell its region, and AWS_REGION is not set".into()))
+    region.ok_or(KafkaError::Fatal("its name does not tell its region, and AWS_REGION is not set".into()))
 }
 
 /// The query parameters of the signed request.

@@ -9,9 +9,9 @@ use reqwest::redirect::Policy;
 use reqwest::{Certificate, Url};
 use serde_json::Value;
 
-use super::api::Fault;
+use super::api::KafkaError;
 use super::properties::millis;
-use crate::config::{OptionReader, Stores, cryptography};
+use crate::config::{KeyStores, OptionReader, crypto_provider};
 use crate::error::{Error, Result};
 
 pub(super) struct TokenEndpoint {
@@ -21,7 +21,7 @@ pub(super) struct TokenEndpoint {
     client_secret: String,
     scope: Option<String>,
     /// The certificates to trust in place of the system's.
-    stores: Stores,
+    stores: KeyStores,
     timeout: Duration,
     /// The last token, and until when to use it.
     cached: Mutex<Option<(String, Instant)>>,
@@ -59,15 +59,16 @@ impl TokenEndpoint {
         }
         let (client_id, client_secret) = client.unwrap_or_default();
         jaas("ssl.truststore.type");
-        let stores = Stores::trusting(jaas("ssl.truststore.location"), jaas("ssl.truststore.password"));
+        let stores = KeyStores::trusting(jaas("ssl.truststore.location"), jaas("ssl.truststore.password"));
         Ok(Some(Self { url, client_id, client_secret, scope, stores, timeout, cached: Mutex::default() }))
     }
 
-    pub fn token(&self) -> Result<String, Fault> {
+    pub fn token(&self) -> Result<String, KafkaError> {
         if self.url.scheme() == "file" {
             let token = std::fs::read_to_string(self.url.to_file_path().unwrap_or_default());
-            let token = token
-                .map_err(|error| Fault::Fatal(format!("cannot read the token at {}: {error}", self.url)))?;
+            let token = token.map_err(|error| {
+                KafkaError::Fatal(format!("cannot read the token at {}: {error}", self.url))
+            })?;
             return Ok(token.trim().to_owned());
         }
         let mut cached = self.cached.lock();
@@ -81,10 +82,10 @@ impl TokenEndpoint {
         Ok(token)
     }
 
-    fn request(&self) -> Result<(String, Duration), Fault> {
+    fn request(&self) -> Result<(String, Duration), KafkaError> {
         let scope = self.scope.as_ref().map(|scope| format!("&scope={}", encode(scope)));
         let response =
-            (self.client().map_err(|error| Fault::Fatal(error.to_string()))?.post(self.url.clone()))
+            (self.client().map_err(|error| KafkaError::Fatal(error.to_string()))?.post(self.url.clone()))
                 .basic_auth(&self.client_id, Some(&self.client_secret))
                 .header("Accept", "application/json")
                 .header("Content-Type", "application/x-www-form-urlencoded")
@@ -99,10 +100,10 @@ impl TokenEndpoint {
                 let seconds = answer["expires_in"].as_u64().unwrap_or(0).min(u32::MAX.into());
                 Ok((token.to_owned(), Duration::from_secs(seconds)))
             }
-            (200 | 201, None) => Err(Fault::Fatal("its answer has no 'access_token'".into())),
-            (408 | 429 | 500.., _) => Err(Fault::Connection(format!("it answers {status}"))),
+            (200 | 201, None) => Err(KafkaError::Fatal("its answer has no 'access_token'".into())),
+            (408 | 429 | 500.., _) => Err(KafkaError::Connection(format!("it answers {status}"))),
             // The code is one of OAuth's few words. The description could repeat the credentials.
-            _ => Err(Fault::Fatal(format!(
+            _ => Err(KafkaError::Fatal(format!(
                 "it answers {status} {}",
                 answer["error"].as_str().unwrap_or_default()
             ))),
@@ -111,7 +112,7 @@ impl TokenEndpoint {
 
     /// The credentials go to the server that the table names, and nowhere else.
     fn client(&self) -> Result<Client> {
-        cryptography();
+        crypto_provider();
         let unusable = |error: reqwest::Error| Error::invalid(format!("cannot set up TLS: {error}"));
         let mut client = Client::builder().no_proxy().redirect(Policy::none()).timeout(self.timeout);
         if let Some(roots) = self.stores.roots()? {
@@ -129,8 +130,8 @@ fn encode(text: &str) -> String {
 }
 
 /// Names the deepest cause, since the error's own text is little more than the URL.
-fn unanswered(error: reqwest::Error) -> Fault {
+fn unanswered(error: reqwest::Error) -> KafkaError {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    Fault::Connection(causes.last().map(ToString::to_string).unwrap_or_default())
+    KafkaError::Connection(causes.last().map(ToString::to_string).unwrap_or_default())
 }

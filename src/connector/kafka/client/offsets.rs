@@ -9,14 +9,14 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{ListOffsetsRequest, OffsetCommitRequest, OffsetFetchRequest};
 
-use super::{Address, Client, Coordinated, Fault, PartitionId, by_topic, text};
+use super::{BrokerAddress, CoordinatorType, KafkaClient, KafkaError, PartitionId, by_topic, text};
 use crate::error::Result;
 
 /// The times that stand for the two ends of a log.
 pub(in crate::connector::kafka) const EARLIEST: i64 = -2;
 pub(in crate::connector::kafka) const LATEST: i64 = -1;
 
-impl Client {
+impl KafkaClient {
     /// The first offset at or after a time, in each of the sorted `partitions` that has one.
     /// If `committed`, the log ends before the first transaction that is still open.
     pub fn list_offsets(
@@ -37,14 +37,14 @@ impl Client {
         partitions: &[PartitionId],
         time: i64,
         committed: bool,
-    ) -> Result<BTreeMap<PartitionId, i64>, Fault> {
+    ) -> Result<BTreeMap<PartitionId, i64>, KafkaError> {
         let mut topics = Vec::from_iter(partitions.iter().map(|partition| partition.topic.clone()));
         topics.dedup();
         if topics.is_empty() {
             return Ok(BTreeMap::new());
         }
         let metadata = self.metadata(Some(&topics), false)?;
-        let mut by_leader: BTreeMap<&Address, Vec<_>> = BTreeMap::new();
+        let mut by_leader: BTreeMap<&BrokerAddress, Vec<_>> = BTreeMap::new();
         for PartitionId { topic, index } in partitions {
             let (leader, epoch) = metadata.leader(topic, *index)?;
             let query = ListOffsetsPartition::default().with_partition_index(*index);
@@ -61,7 +61,7 @@ impl Client {
                 .with_topics(topics.collect());
             for topic in self.call(leader, request)?.topics {
                 for found in topic.partitions {
-                    Fault::check(found.error_code)?;
+                    KafkaError::check(found.error_code)?;
                     let id = PartitionId { topic: topic.name.to_string(), index: found.partition_index };
                     offsets.extend((found.offset >= 0).then_some((id, found.offset)));
                 }
@@ -86,12 +86,12 @@ impl Client {
                 .with_group_id(text(group))
                 .with_topics(Some(topics.collect()))
                 .with_require_stable(true);
-            let response = self.call(&self.coordinator(Coordinated::Group, group)?, request)?;
-            Fault::check(response.error_code)?;
+            let response = self.call(&self.coordinator(CoordinatorType::Group, group)?, request)?;
+            KafkaError::check(response.error_code)?;
             let mut offsets = BTreeMap::new();
             for topic in response.topics {
                 for found in topic.partitions {
-                    Fault::check(found.error_code)?;
+                    KafkaError::check(found.error_code)?;
                     let id = PartitionId { topic: topic.name.to_string(), index: found.partition_index };
                     let committed = (found.committed_offset, found.metadata.unwrap_or_default().to_string());
                     offsets.extend((found.committed_offset >= 0).then_some((id, committed)));
@@ -113,11 +113,11 @@ impl Client {
             });
             let request =
                 OffsetCommitRequest::default().with_group_id(text(group)).with_topics(topics.collect());
-            let response = self.call(&self.coordinator(Coordinated::Group, group)?, request)?;
+            let response = self.call(&self.coordinator(CoordinatorType::Group, group)?, request)?;
             let codes =
                 response.topics.iter().flat_map(|topic| &topic.partitions).map(|entry| entry.error_code);
             let deleted = kafka_protocol::ResponseError::UnknownTopicOrPartition.code();
-            codes.filter(|&code| code != deleted).try_for_each(Fault::check)
+            codes.filter(|&code| code != deleted).try_for_each(KafkaError::check)
         })
     }
 }

@@ -5,10 +5,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::api::Fault;
-use super::login::Login;
-use super::tls::Tls;
-use crate::config::{OptionReader, Value, choose};
+use super::api::KafkaError;
+use super::login::SaslLogin;
+use super::tls::KafkaTls;
+use crate::config::{ConfigValue, OptionReader, choose};
 use crate::error::{Error, Result};
 
 /// Those that tune what does not exist here, such as a group's members, that a store says itself, or
@@ -26,12 +26,12 @@ const WITHOUT_EFFECT: &str = "max.poll.records max.poll.interval.ms session.time
     zookeeper. schema.registry.url auto.create.topics.enable";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::connector::kafka) struct Address {
+pub(in crate::connector::kafka) struct BrokerAddress {
     pub host: String,
     pub port: u16,
 }
 
-impl Value for Address {
+impl ConfigValue for BrokerAddress {
     /// Reads `host:port`. A listener's name may stand before it, as in `SASL_SSL://host:port`.
     fn parse(text: &str) -> Result<Self> {
         let address = text.split_once("://").map_or(text, |(_, address)| address);
@@ -46,7 +46,7 @@ impl Value for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for BrokerAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
@@ -54,12 +54,12 @@ impl fmt::Display for Address {
 }
 
 #[derive(Clone)]
-pub(in crate::connector::kafka) struct Properties {
+pub(in crate::connector::kafka) struct ClientProperties {
     /// At least one.
-    pub(super) bootstrap: Vec<Address>,
+    pub(super) bootstrap: Vec<BrokerAddress>,
     pub(super) client_id: String,
-    pub(super) tls: Option<Tls>,
-    pub(super) login: Option<Login>,
+    pub(super) tls: Option<KafkaTls>,
+    pub(super) login: Option<SaslLogin>,
     pub(super) api_timeout: Option<Duration>,
     pub(super) connect_timeout: Duration,
     pub(super) max_idle: Duration,
@@ -73,9 +73,9 @@ pub(in crate::connector::kafka) struct Properties {
     pub creates_topics: Option<bool>,
 }
 
-impl Properties {
+impl ClientProperties {
     pub fn new(options: &mut OptionReader) -> Result<Self> {
-        let endings = options.endings("properties.");
+        let endings = options.key_suffixes("properties.");
         for entry in WITHOUT_EFFECT.split(' ') {
             let covered = endings.iter().filter(|name| entry.ends_with('.') && name.starts_with(entry));
             for name in covered.chain([&entry]) {
@@ -107,23 +107,23 @@ impl Properties {
             receive_buffer: number(options, "receive.buffer.bytes")?.filter(|&size| size > 0),
             creates_topics: options.get("properties.allow.auto.create.topics")?,
             client_id: options.get("properties.client.id")?.unwrap_or_else(|| "evenkeel".to_owned()),
-            tls: Some(Tls::new(options)?).filter(|_| encrypts),
-            login: Login::new(options, logs_in)?,
+            tls: Some(KafkaTls::new(options)?).filter(|_| encrypts),
+            login: SaslLogin::new(options, logs_in)?,
             bootstrap: options.require_with("properties.bootstrap.servers", servers)?,
         })
     }
 
     /// The pause before the next attempt, which doubles with each of the earlier `failures`.
-    pub(super) fn backoff(&self, fault: &Fault, failures: u32) -> Duration {
-        let is_lost = matches!(fault, Fault::Connection(_));
+    pub(super) fn backoff(&self, fault: &KafkaError, failures: u32) -> Duration {
+        let is_lost = matches!(fault, KafkaError::Connection(_));
         let [first, longest] = if is_lost { self.reconnect_backoff } else { self.retry_backoff };
         (first * (1 << failures.min(16))).min(longest).max(first)
     }
 }
 
-fn servers(list: &str) -> Result<Vec<Address>> {
+fn servers(list: &str) -> Result<Vec<BrokerAddress>> {
     let entries = list.split([',', ';', ' ', '\n', '\r', '\t']).filter(|entry| !entry.is_empty());
-    let servers: Vec<Address> = entries.map(Address::parse).collect::<Result<_>>()?;
+    let servers: Vec<BrokerAddress> = entries.map(BrokerAddress::parse).collect::<Result<_>>()?;
     if servers.is_empty() { Err(Error::invalid("it names no broker")) } else { Ok(servers) }
 }
 

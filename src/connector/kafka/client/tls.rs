@@ -8,13 +8,15 @@ use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::config::{OptionReader, Stores, Verification, choose, client_tls, decrypt_pem, with_public_key};
+use crate::config::{
+    KeyStores, OptionReader, Verification, choose, client_tls, decrypt_pem, with_public_key,
+};
 use crate::error::{Error, Result};
 
 /// Making one opens nothing.
 #[derive(Clone)]
-pub(super) struct Tls {
-    stores: Stores,
+pub(super) struct KafkaTls {
+    stores: KeyStores,
     /// These stand in for the stores.
     roots: Option<Pem>,
     certificates: Option<Pem>,
@@ -30,7 +32,7 @@ enum Pem {
     Path(String),
 }
 
-impl Tls {
+impl KafkaTls {
     pub fn new(options: &mut OptionReader) -> Result<Self> {
         options.get_with("properties.ssl.enabled.protocols", |text| {
             let refusal =
@@ -55,7 +57,7 @@ impl Tls {
             certificates: pem("keystore.certificate.chain", "certificate.location")?,
             key: pem("keystore.key", "key.location")?,
             key_password: options.get("properties.ssl.key.password")?,
-            stores: Stores::new("properties", options)?,
+            stores: KeyStores::new("properties", options)?,
             verification: verification.unwrap_or(Verification::IssuerAndHost),
         })
     }
@@ -63,7 +65,7 @@ impl Tls {
     pub fn config(&self) -> Result<Arc<ClientConfig>> {
         let read = |pem: &Option<Pem>| pem.as_ref().map(Pem::read).transpose();
         let roots = self.stores.roots()?.or(read(&self.roots)?);
-        let identity = match (self.stores.identity()?, read(&self.key)?) {
+        let identity = match (self.stores.client_key_and_chain()?, read(&self.key)?) {
             (Some(pem), _) => Some(pem),
             (None, Some(key)) => {
                 let key = decrypt_pem(key, self.key_password.as_deref().unwrap_or_default());

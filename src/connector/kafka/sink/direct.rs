@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::packed;
 use super::producer::Producer;
-use super::target::Target;
+use super::target::KafkaTarget;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Writer};
+use crate::message::{Batch, SinkWriter};
 
 /// How long after its time a batch may still wait, if more keep coming without a pause.
 const GRACE: Duration = Duration::from_millis(10);
@@ -26,7 +26,7 @@ pub(super) struct DirectWriter {
 }
 
 impl DirectWriter {
-    pub fn new(producer: Producer, number: usize, target: &Target) -> Self {
+    pub fn new(producer: Producer, number: usize, target: &KafkaTarget) -> Self {
         Self {
             producer: Some(producer),
             number,
@@ -41,7 +41,7 @@ impl DirectWriter {
     }
 }
 
-impl Writer for DirectWriter {
+impl SinkWriter for DirectWriter {
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let number = self.number;
@@ -54,7 +54,7 @@ impl Writer for DirectWriter {
         })
     }
 
-    fn due(&self) -> Option<Instant> {
+    fn flush_deadline(&self) -> Option<Instant> {
         self.due
     }
 
@@ -64,7 +64,7 @@ impl Writer for DirectWriter {
             self.due = None;
             self.producer()?.merge_small_batches()?;
             while let Some(mut producer) = self.producer.take_if(|producer| producer.buffered() > 0) {
-                let round = tokio::task::spawn_blocking(move || producer.round().map(|()| producer));
+                let round = tokio::task::spawn_blocking(move || producer.send_round().map(|()| producer));
                 self.producer = Some(round.await.map_err(Error::internal)??);
             }
             Ok(())
@@ -75,7 +75,7 @@ impl Writer for DirectWriter {
         self.flush()
     }
 
-    fn prepare(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
+    fn prepare_commit(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async move { self.flush().await.map(|()| Vec::new()) })
     }
 }

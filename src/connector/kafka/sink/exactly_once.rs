@@ -14,12 +14,12 @@ use futures::future::BoxFuture;
 
 use super::pack::{pack, repack};
 use super::packed;
-use super::target::Target;
+use super::target::KafkaTarget;
 use super::transaction::TransactionalProducer;
 use crate::connector::kafka::batch::batches;
 use crate::connector::kafka::client::PartitionId;
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{Batch, Committer, Writer};
+use crate::message::{Batch, Committer, SinkWriter};
 
 /// Brokers forget an offset that is not committed for some days, so an idle job commits too.
 const REFRESH: Duration = Duration::from_secs(600);
@@ -30,46 +30,46 @@ const LEAST_STEP: usize = 64 << 10;
 
 /// Holds record batches until the next checkpoint takes them.
 #[derive(Default)]
-pub(super) struct Holder(Vec<u8>);
+pub(super) struct ExactlyOnceWriter(Vec<u8>);
 
-impl Writer for Holder {
+impl SinkWriter for ExactlyOnceWriter {
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         self.0.extend_from_slice(&packed(&batch));
         Box::pin(async { Ok(()) })
     }
 
-    fn held(&self) -> usize {
+    fn buffered_bytes(&self) -> usize {
         self.0.len()
     }
 
-    fn prepare(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
+    fn prepare_commit(&mut self, _: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async { Ok(std::mem::take(&mut self.0)) })
     }
 }
 
 /// How much has been published.
 #[derive(Clone, Copy, PartialEq)]
-struct Published {
+struct CommitProgress {
     checkpoint: u64,
     /// How many of its parts, unless all. It is kept as the text beside the group's offset.
     parts: Option<usize>,
 }
 
-pub(super) struct Publisher {
-    target: Arc<Target>,
+pub(super) struct KafkaCommitter {
+    target: Arc<KafkaTarget>,
     /// The transactional id, and the name of the private group.
     name: String,
     /// `None` at first and after a failure, when only the cluster knows what has been published.
     producer: Option<TransactionalProducer>,
     /// `None` if the cluster knows of no checkpoint.
-    published: Option<Published>,
+    published: Option<CommitProgress>,
     committed_at: Option<Instant>,
     /// How many bytes are sent between two looks at the clock. It follows the speed of the brokers.
     step: usize,
 }
 
-impl Publisher {
-    pub fn new(target: Arc<Target>, name: String) -> Self {
+impl KafkaCommitter {
+    pub fn new(target: Arc<KafkaTarget>, name: String) -> Self {
         Self { target, name, producer: None, published: None, committed_at: None, step: LEAST_STEP }
     }
 
@@ -78,8 +78,10 @@ impl Publisher {
         let producer = TransactionalProducer::new(self.target.clone(), &self.name)?;
         let partition = PartitionId { topic: self.target.topics[0].clone(), index: 0 };
         let committed = self.target.client()?.group_offsets(&self.name, &[partition])?.pop_first();
-        self.published = committed
-            .map(|(_, (offset, note))| Published { checkpoint: offset as u64, parts: note.parse().ok() });
+        self.published = committed.map(|(_, (offset, note))| CommitProgress {
+            checkpoint: offset as u64,
+            parts: note.parse().ok(),
+        });
         self.step = LEAST_STEP;
         Ok(producer)
     }
@@ -94,7 +96,7 @@ impl Publisher {
                         "set the offset of the group '{group}' in partition 0 to {checkpoint} if it was, and to 0 if not"
                     )))
             }
-            Some(Published { checkpoint: later, .. }) if later > checkpoint => Err(Error::invalid(format!(
+            Some(CommitProgress { checkpoint: later, .. }) if later > checkpoint => Err(Error::invalid(format!(
                 "'{topic}' has the rows of checkpoint {later}, so going on from {checkpoint} would repeat some"
             ))),
             Some(published) if published.checkpoint == checkpoint => Ok(published.parts),
@@ -132,15 +134,19 @@ impl Publisher {
             self.step =
                 if is_quick { 2 * self.step } else { self.step / 2 }.min(target.max_buffered).max(LEAST_STEP);
             if opened.elapsed() > target.transaction_timeout / 4 {
-                self.commit_up_to(producer, Published { checkpoint, parts: Some(index + 1) })?;
+                self.commit_up_to(producer, CommitProgress { checkpoint, parts: Some(index + 1) })?;
                 opened = Instant::now();
             }
         }
         producer.send()?;
-        self.commit_up_to(producer, Published { checkpoint, parts: None })
+        self.commit_up_to(producer, CommitProgress { checkpoint, parts: None })
     }
 
-    fn commit_up_to(&mut self, producer: &mut TransactionalProducer, published: Published) -> Result<()> {
+    fn commit_up_to(
+        &mut self,
+        producer: &mut TransactionalProducer,
+        published: CommitProgress,
+    ) -> Result<()> {
         let note = published.parts.map(|parts| parts.to_string()).unwrap_or_default();
         producer.commit(published.checkpoint as i64, &note)?;
         (self.published, self.committed_at) = (Some(published), Some(Instant::now()));
@@ -150,7 +156,7 @@ impl Publisher {
 
 /// The parts of what one writer has prepared, each as record batches in the target's codec. They are
 /// the same parts in every run, whatever has changed in the table or the cluster.
-fn parts<'a>(prepared: &'a Bytes, target: &'a Target) -> Box<dyn Iterator<Item = Result<Bytes>> + 'a> {
+fn parts<'a>(prepared: &'a Bytes, target: &'a KafkaTarget) -> Box<dyn Iterator<Item = Result<Bytes>> + 'a> {
     /// In format 2, the messages are an Arrow IPC stream. No batch's label starts as that does.
     const ARROW: &[u8] = &[0xff; 4];
     let damaged = |error| Error::invalid(format!("the checkpoint's messages are damaged: {error}"));
@@ -168,7 +174,7 @@ fn parts<'a>(prepared: &'a Bytes, target: &'a Target) -> Box<dyn Iterator<Item =
     }
 }
 
-impl Committer for Publisher {
+impl Committer for KafkaCommitter {
     fn recover(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()> {
         self.commit(checkpoint, prepared)
     }

@@ -19,19 +19,19 @@ use arrow::buffer::OffsetBuffer;
 use bytes::Bytes;
 
 use self::direct::DirectWriter;
-use self::exactly_once::{Holder, Publisher};
+use self::exactly_once::{ExactlyOnceWriter, KafkaCommitter};
 use self::producer::Producer;
-use self::target::Target;
-use super::client::Properties;
+use self::target::KafkaTarget;
+use super::client::ClientProperties;
 use super::{Topics, headers};
 use crate::config::{OptionReader, choose};
-use crate::connector::{Keying, Output, Publish};
+use crate::connector::{KeyRequirement, PublishMode, Sink};
 use crate::error::{Error, Result};
-use crate::message::{Batch, Committer, Writer};
+use crate::message::{Batch, Committer, SinkWriter};
 use crate::types::Kind;
 
-pub(super) struct Sink {
-    target: Arc<Target>,
+pub(super) struct KafkaSink {
+    target: Arc<KafkaTarget>,
     is_exactly_once: bool,
     checkpoints: bool,
     /// What the name of its transactions starts with.
@@ -40,11 +40,11 @@ pub(super) struct Sink {
     writers: AtomicUsize,
 }
 
-impl Sink {
+impl KafkaSink {
     pub fn new(
-        properties: Properties,
+        properties: ClientProperties,
         topics: &Topics,
-        keying: Keying,
+        keying: KeyRequirement,
         checkpoints: bool,
         options: &mut OptionReader,
     ) -> Result<Self> {
@@ -52,7 +52,7 @@ impl Sink {
         let mut guarantee = |key| options.get_with(key, |text| choose("guarantee", text, &guarantees));
         let is_exactly_once = guarantee("sink.delivery-guarantee")?.or(guarantee("sink.semantic")?);
         let mut is_fixed = None;
-        if keying == Keying::Upsert {
+        if keying == KeyRequirement::Upsert {
             // They only let Flink leave out upserts that later ones replace.
             options.get::<u64>("sink.buffer-flush.max-rows")?;
             options.get::<Duration>("sink.buffer-flush.interval")?;
@@ -64,7 +64,7 @@ impl Sink {
         options.get::<String>("sink.transaction-naming-strategy")?;
         let topics = if let Topics::Named(names) = topics { names.clone() } else { Vec::new() };
         Ok(Self {
-            target: Arc::new(Target::new(properties, topics, is_fixed.unwrap_or(false), options)?),
+            target: Arc::new(KafkaTarget::new(properties, topics, is_fixed.unwrap_or(false), options)?),
             is_exactly_once: is_exactly_once.unwrap_or(false),
             checkpoints,
             prefix: options.get("sink.transactional-id-prefix")?.unwrap_or_else(|| "evenkeel".to_owned()),
@@ -73,7 +73,7 @@ impl Sink {
     }
 }
 
-impl Output for Sink {
+impl Sink for KafkaSink {
     fn check(&self) -> Result<()> {
         if self.target.topics.is_empty() {
             return Err(Error::unsupported("writing to a 'topic-pattern'").hint("list the topics in 'topic'"));
@@ -97,22 +97,22 @@ impl Output for Sink {
         Ok(Batch::new(vec![Arc::new(column)], messages.len))
     }
 
-    fn writer(&self, _: Publish, _: Option<&str>) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _: PublishMode, _: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         if self.is_exactly_once {
-            return Ok(Box::new(Holder::default()));
+            return Ok(Box::new(ExactlyOnceWriter::default()));
         }
         let number = self.writers.fetch_add(1, Ordering::Relaxed);
         Ok(Box::new(DirectWriter::new(Producer::new(self.target.clone(), None)?, number, &self.target)))
     }
 
-    fn committer(&self, _: Publish, job: &str) -> Result<Option<Box<dyn Committer>>> {
+    fn committer(&self, _: PublishMode, job: &str) -> Result<Option<Box<dyn Committer>>> {
         let publisher =
-            || Box::new(Publisher::new(self.target.clone(), format!("{}-{job}", self.prefix))) as _;
+            || Box::new(KafkaCommitter::new(self.target.clone(), format!("{}-{job}", self.prefix))) as _;
         Ok(self.is_exactly_once.then(publisher))
     }
 }
 
-/// The record batches in what [`Sink::prepare`] has made.
+/// The record batches in what [`KafkaSink::prepare`] has made.
 fn packed(prepared: &Batch) -> Bytes {
     let column = prepared.columns[0].as_binary::<i64>();
     let offsets = column.value_offsets();

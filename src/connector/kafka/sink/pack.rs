@@ -3,8 +3,10 @@
 use arrow::array::{Array, ArrayRef, AsArray, MapArray};
 use arrow::datatypes::TimestampMillisecondType;
 
-use super::target::Target;
-use crate::connector::kafka::batch::{BatchWriter, Decompressor, Record, batches, put_header, put_varint};
+use super::target::KafkaTarget;
+use crate::connector::kafka::batch::{
+    BatchWriter, Decompressor, KafkaRecord, batches, put_header, put_varint,
+};
 use crate::error::{Error, Result};
 
 /// The columns of messages. Each but the first two is of the type NULL unless the table writes it.
@@ -41,7 +43,7 @@ impl Destination {
 
 /// Record batches end to end, each with its [`Destination`]. A message that could never be sent is
 /// refused here, before a checkpoint promises to send it.
-pub(super) fn pack(messages: &[ArrayRef], target: &Target) -> Result<Vec<u8>> {
+pub(super) fn pack(messages: &[ArrayRef], target: &KafkaTarget) -> Result<Vec<u8>> {
     let [values, keys] = [VALUE, KEY].map(|column| messages[column].as_binary::<i32>());
     let (times, maps) =
         (messages[TIMESTAMP].as_primitive_opt::<TimestampMillisecondType>(), messages[HEADERS].as_map_opt());
@@ -68,7 +70,7 @@ pub(super) fn pack(messages: &[ArrayRef], target: &Target) -> Result<Vec<u8>> {
             time => time,
         };
         let [value, key] = [values, keys].map(|column| column.is_valid(row).then(|| column.value(row)));
-        let record = Record { timestamp, key, value, headers: &headers };
+        let record = KafkaRecord { timestamp, key, value, headers: &headers };
         if record.size() + FRAMING > target.max_message {
             let (size, topic) = (record.size(), &target.topics[Destination::of(label).topic]);
             return Err(Error::failed(format!(
@@ -82,7 +84,7 @@ pub(super) fn pack(messages: &[ArrayRef], target: &Target) -> Result<Vec<u8>> {
 }
 
 /// Packs the messages of some batches again, by the target's present codec and batch size.
-pub(super) fn repack(packed: &[u8], target: &Target) -> Result<Vec<u8>> {
+pub(super) fn repack(packed: &[u8], target: &KafkaTarget) -> Result<Vec<u8>> {
     let mut writer = BatchWriter::new(target.codec, target.batch_size(), packed.len());
     let mut decompressor = Decompressor::default();
     for batch in batches(packed) {

@@ -14,9 +14,11 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest, ProduceResponse};
 
 use super::pack::{Destination, repack};
-use super::target::Target;
+use super::target::KafkaTarget;
 use crate::connector::kafka::batch::{ProducerId, batches, seal};
-use crate::connector::kafka::client::{Address, Client, Connection, Fault, Metadata, by_topic, text};
+use crate::connector::kafka::client::{
+    BrokerAddress, BrokerConnection, ClusterMetadata, KafkaClient, KafkaError, by_topic, text,
+};
 use crate::error::{Error, Result};
 
 /// Batches below this size are merged if several wait for one partition, since each costs a round.
@@ -26,15 +28,15 @@ const SMALL: usize = 16 << 10;
 pub(super) type PartitionKey = (usize, i32);
 
 pub(super) struct Producer {
-    target: Arc<Target>,
-    client: Arc<Client>,
-    metadata: Metadata,
+    target: Arc<KafkaTarget>,
+    client: Arc<KafkaClient>,
+    metadata: ClusterMetadata,
     /// When the metadata was fetched, unless it is known to be out of date.
     refreshed: Option<Instant>,
     transactional_id: Option<String>,
     /// The id that a partition takes with its first batch.
     id: Option<ProducerId>,
-    queues: BTreeMap<PartitionKey, Queue>,
+    queues: BTreeMap<PartitionKey, PartitionQueue>,
     buffered: usize,
     /// Counts the batches without a key, which go to each partition in turn.
     turn: usize,
@@ -43,7 +45,7 @@ pub(super) struct Producer {
 }
 
 #[derive(Default)]
-struct Queue {
+struct PartitionQueue {
     /// Each with the number of its messages.
     batches: VecDeque<(Bytes, usize)>,
     /// Whether the broker may have the first batch, which must then be sent again just as it was.
@@ -57,7 +59,7 @@ struct Queue {
 
 impl Producer {
     /// If it is given a `transaction`, the caller adds [`Self::partitions`] to that before each round.
-    pub fn new(target: Arc<Target>, transaction: Option<(String, ProducerId)>) -> Result<Self> {
+    pub fn new(target: Arc<KafkaTarget>, transaction: Option<(String, ProducerId)>) -> Result<Self> {
         let (transactional_id, id) = transaction.unzip();
         Ok(Self {
             client: target.client()?,
@@ -129,7 +131,7 @@ impl Producer {
 
     /// Sends the next batch of each partition. It fails if a fault is final, or if nothing has been
     /// delivered for the delivery timeout.
-    pub fn round(&mut self) -> Result<()> {
+    pub fn send_round(&mut self) -> Result<()> {
         let mut faults = Vec::new();
         let (mut has_delivered, mut is_out_of_retries, mut throttle) = (false, false, 0);
         for (keys, connection) in self.send(&mut faults)? {
@@ -137,7 +139,7 @@ impl Producer {
             throttle = response.as_ref().map_or(0, |response| response.throttle_time_ms).max(throttle);
             for key in keys {
                 let topic = &self.target.topics[key.0];
-                let outcome = response.as_ref().map_err(Fault::clone);
+                let outcome = response.as_ref().map_err(KafkaError::clone);
                 match self.settle(key, outcome.and_then(|response| verdict(response, topic, key.1))) {
                     Ok(()) => has_delivered = true,
                     Err(fault) => {
@@ -154,7 +156,7 @@ impl Producer {
             let (since, rounds) = self.stalled.get_or_insert((Instant::now(), 0));
             if since.elapsed() > self.target.delivery_timeout || is_out_of_retries || !fault.is_retriable() {
                 let what = format!("cannot write to the topic '{}'", self.target.topics[key.0]);
-                return Err(self.client.blame(what, fault));
+                return Err(self.client.with_cluster_context(what, fault));
             }
             self.client.back_off(fault, *rounds);
             (self.refreshed, *rounds) = (None, *rounds + 1);
@@ -167,8 +169,8 @@ impl Producer {
     /// answer is due. The partitions that could not be sent go to `faults`.
     fn send(
         &mut self,
-        faults: &mut Vec<(PartitionKey, Fault)>,
-    ) -> Result<Vec<(Vec<PartitionKey>, Connection)>> {
+        faults: &mut Vec<(PartitionKey, KafkaError)>,
+    ) -> Result<Vec<(Vec<PartitionKey>, BrokerConnection)>> {
         let mut sent = Vec::new();
         if let Err(fault) = self.get_ready() {
             faults.extend(self.partitions().map(|key| (key, fault.clone())));
@@ -185,11 +187,11 @@ impl Producer {
     }
 
     /// Gets the metadata and the producer's id, where they are missing.
-    fn get_ready(&mut self) -> Result<(), Fault> {
+    fn get_ready(&mut self) -> Result<(), KafkaError> {
         if self.refreshed.is_none_or(|at| at.elapsed() > self.client.properties.metadata_max_age) {
             let metadata = self.client.metadata(Some(&self.target.topics), self.target.creates_topics())?;
             if metadata.missing(&self.target.topics).is_some() {
-                return Err(Fault::Code(Code::UnknownTopicOrPartition));
+                return Err(KafkaError::Code(Code::UnknownTopicOrPartition));
             }
             (self.metadata, self.refreshed) = (metadata, Some(Instant::now()));
         }
@@ -198,7 +200,7 @@ impl Producer {
                 .with_transactional_id(None)
                 .with_transaction_timeout_ms(i32::MAX);
             let given = self.client.call_any(request)?;
-            Fault::check(given.error_code)?;
+            KafkaError::check(given.error_code)?;
             self.id = Some(ProducerId {
                 id: *given.producer_id,
                 epoch: given.producer_epoch,
@@ -211,10 +213,10 @@ impl Producer {
     /// The request for each leader, and the partitions in it. Those without a leader go to `faults`.
     fn requests(
         &mut self,
-        faults: &mut Vec<(PartitionKey, Fault)>,
-    ) -> Result<BTreeMap<Address, (Vec<PartitionKey>, ProduceRequest)>> {
+        faults: &mut Vec<(PartitionKey, KafkaError)>,
+    ) -> Result<BTreeMap<BrokerAddress, (Vec<PartitionKey>, ProduceRequest)>> {
         let acks = if self.transactional_id.is_some() { -1 } else { self.target.acks };
-        let mut by_leader: BTreeMap<&Address, (usize, Vec<_>)> = BTreeMap::new();
+        let mut by_leader: BTreeMap<&BrokerAddress, (usize, Vec<_>)> = BTreeMap::new();
         for (&key, queue) in self.queues.iter_mut().filter(|(_, queue)| !queue.batches.is_empty()) {
             let (size, sealed) = match self.metadata.leader(&self.target.topics[key.0], key.1) {
                 Ok((leader, _)) => by_leader.entry(leader).or_default(),
@@ -263,19 +265,19 @@ impl Producer {
     }
 
     /// Acts on what became of a partition's first batch.
-    fn settle(&mut self, key: PartitionKey, outcome: Result<(), Fault>) -> Result<(), Fault> {
+    fn settle(&mut self, key: PartitionKey, outcome: Result<(), KafkaError>) -> Result<(), KafkaError> {
         let Some(queue) = self.queues.get_mut(&key) else { return outcome };
         let (size, count) = queue.batches.front().map_or((0, 0), |(batch, count)| (batch.len(), *count));
         match outcome {
-            Ok(()) | Err(Fault::Code(Code::DuplicateSequenceNumber)) => {
+            Ok(()) | Err(KafkaError::Code(Code::DuplicateSequenceNumber)) => {
                 queue.batches.pop_front();
                 queue.sequence = queue.sequence.wrapping_add(count as i32) & i32::MAX;
             }
-            Err(Fault::Code(Code::MessageTooLarge | Code::RecordListTooLarge)) if count > 1 => {
+            Err(KafkaError::Code(Code::MessageTooLarge | Code::RecordListTooLarge)) if count > 1 => {
                 self.target.lower_batch_size(size / 2);
             }
             // The broker has forgotten the producer, as after a long silence, so the partition starts afresh.
-            Err(Fault::Code(Code::OutOfOrderSequenceNumber | Code::UnknownProducerId))
+            Err(KafkaError::Code(Code::OutOfOrderSequenceNumber | Code::UnknownProducerId))
                 if self.transactional_id.is_none() && queue.sequence > 0 =>
             {
                 (self.id, queue.producer, queue.sequence) = (None, None, 0);
@@ -290,7 +292,7 @@ impl Producer {
     }
 }
 
-fn repacked(packed: &[u8], target: &Target) -> Result<Vec<(Bytes, usize)>> {
+fn repacked(packed: &[u8], target: &KafkaTarget) -> Result<Vec<(Bytes, usize)>> {
     let packed = Bytes::from(repack(packed, target)?);
     batches(&packed)
         .map(|batch| batch.map(|batch| (packed.slice_ref(batch.bytes()), batch.count())))
@@ -298,15 +300,15 @@ fn repacked(packed: &[u8], target: &Target) -> Result<Vec<(Bytes, usize)>> {
 }
 
 /// What a response says of one partition.
-fn verdict(response: &ProduceResponse, topic: &str, partition: i32) -> Result<(), Fault> {
+fn verdict(response: &ProduceResponse, topic: &str, partition: i32) -> Result<(), KafkaError> {
     let topics = response.responses.iter().filter(|answer| answer.name.as_str() == topic);
     let answer =
         topics.flat_map(|answer| &answer.partition_responses).find(|answer| answer.index == partition);
     let answer =
-        answer.ok_or_else(|| Fault::Connection("the broker's answer leaves a partition out".into()))?;
+        answer.ok_or_else(|| KafkaError::Connection("the broker's answer leaves a partition out".into()))?;
     // Only this says which message it was and why, such as that a compacted topic needs a key.
     match answer.record_errors.first().and_then(|error| error.batch_index_error_message.as_ref()) {
-        Some(reason) => Err(Fault::Fatal(reason.to_string())),
-        None => Fault::check(answer.error_code),
+        Some(reason) => Err(KafkaError::Fatal(reason.to_string())),
+        None => KafkaError::check(answer.error_code),
     }
 }

@@ -8,17 +8,17 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use crate::config::{OptionReader, choose};
-use crate::connector::kafka::batch::Codec;
-use crate::connector::kafka::client::{Client, Metadata, Properties, millis, number};
+use crate::connector::kafka::batch::KafkaCompression;
+use crate::connector::kafka::client::{ClientProperties, ClusterMetadata, KafkaClient, millis, number};
 use crate::error::{Error, Result};
 
-pub(super) struct Target {
-    properties: Properties,
+pub(super) struct KafkaTarget {
+    properties: ClientProperties,
     /// Empty if the table has a pattern, and so cannot be written.
     pub topics: Vec<String>,
     /// Whether each writer keeps to one partition.
     pub is_fixed: bool,
-    pub codec: Codec,
+    pub codec: KafkaCompression,
     /// How many replicas must have a batch: 1, or -1 for all that are in sync. Even if the table asks for
     /// none, the leader's answer is awaited, since only that keeps a partition's batches in order.
     pub acks: i16,
@@ -33,22 +33,22 @@ pub(super) struct Target {
     pub max_request: usize,
     /// The size of a batch. It shrinks when a topic turns out to take less.
     batch_size: AtomicUsize,
-    client: OnceLock<Result<Arc<Client>>>,
+    client: OnceLock<Result<Arc<KafkaClient>>>,
     /// How many partitions each topic has, and when that was looked up.
     partitions: Mutex<Option<(Vec<usize>, Instant)>>,
 }
 
-impl Target {
+impl KafkaTarget {
     pub fn new(
-        properties: Properties,
+        properties: ClientProperties,
         topics: Vec<String>,
         is_fixed: bool,
         options: &mut OptionReader,
     ) -> Result<Self> {
         let levels = [("all", -1), ("-1", -1), ("1", 1), ("0", 1)];
         let acks = options.get_with("properties.acks", |text| choose("level", text, &levels))?.unwrap_or(-1);
-        let codec =
-            options.get_with("properties.compression.type", |text| choose("codec", text, &Codec::ALL))?;
+        let codec = options
+            .get_with("properties.compression.type", |text| choose("codec", text, &KafkaCompression::ALL))?;
         let retries = number(options, "retries")?.unwrap_or(usize::MAX);
         let can_be_idempotent = acks == -1 && retries > 0;
         let is_idempotent = options.get("properties.enable.idempotence")?.unwrap_or(can_be_idempotent);
@@ -70,7 +70,7 @@ impl Target {
             batch_size: number(options, "batch.size")?.unwrap_or(1_000_000).min(max_message).into(),
             max_buffered: buffer.min(4 << 20),
             max_request: max_request.unwrap_or(4 << 20),
-            codec: codec.unwrap_or(Codec::None),
+            codec: codec.unwrap_or(KafkaCompression::None),
             properties,
             topics,
             is_fixed,
@@ -83,8 +83,8 @@ impl Target {
         })
     }
 
-    pub fn client(&self) -> Result<Arc<Client>> {
-        self.client.get_or_init(|| Client::new(&self.properties)).clone()
+    pub fn client(&self) -> Result<Arc<KafkaClient>> {
+        self.client.get_or_init(|| KafkaClient::new(&self.properties)).clone()
     }
 
     pub fn creates_topics(&self) -> bool {
@@ -92,7 +92,7 @@ impl Target {
     }
 
     /// Waits until all topics exist.
-    pub fn look_up(&self) -> Result<Metadata> {
+    pub fn look_up(&self) -> Result<ClusterMetadata> {
         let client = self.client()?;
         client.require_topics(&self.topics, self.creates_topics()).inspect(|_| client.set_running())
     }

@@ -14,21 +14,23 @@ use kafka_protocol::messages::{
 };
 
 use super::producer::{PartitionKey, Producer};
-use super::target::Target;
+use super::target::KafkaTarget;
 use crate::connector::kafka::batch::ProducerId;
-use crate::connector::kafka::client::{Address, Client, Coordinated, Fault, Request, by_topic, text};
+use crate::connector::kafka::client::{
+    BrokerAddress, CoordinatorType, KafkaClient, KafkaError, KafkaRequest, by_topic, text,
+};
 use crate::error::Result;
 
 /// It is of no use after any failure. A new one fences it, which settles its transaction.
 pub(super) struct TransactionalProducer {
     pub producer: Producer,
-    target: Arc<Target>,
-    client: Arc<Client>,
+    target: Arc<KafkaTarget>,
+    client: Arc<KafkaClient>,
     /// The transactional id, which is also the name of the group.
     name: String,
     id: ProducerId,
     /// The broker that coordinates the group, and the one for the transactions.
-    coordinators: [Option<Address>; 2],
+    coordinators: [Option<BrokerAddress>; 2],
     /// The partitions in the open transaction.
     added: BTreeSet<PartitionKey>,
     /// Whether it has failed for the loss of a connection, rather than a refusal.
@@ -36,15 +38,15 @@ pub(super) struct TransactionalProducer {
 }
 
 impl TransactionalProducer {
-    pub fn new(target: Arc<Target>, name: &str) -> Result<Self> {
+    pub fn new(target: Arc<KafkaTarget>, name: &str) -> Result<Self> {
         target.look_up()?;
         let client = target.client()?;
         let id = client.retry("start transactions", || {
             let request = InitProducerIdRequest::default()
                 .with_transactional_id(Some(text(name)))
                 .with_transaction_timeout_ms(target.transaction_timeout.as_millis() as i32);
-            let given = client.call(&client.coordinator(Coordinated::Transactions, name)?, request)?;
-            Fault::check(given.error_code)?;
+            let given = client.call(&client.coordinator(CoordinatorType::Transactions, name)?, request)?;
+            KafkaError::check(given.error_code)?;
             Ok(ProducerId { id: *given.producer_id, epoch: given.producer_epoch, is_transactional: true })
         })?;
         let producer = Producer::new(target.clone(), Some((name.to_owned(), id)))?;
@@ -76,7 +78,7 @@ impl TransactionalProducer {
                 .with_v3_and_below_producer_id(self.id.id.into())
                 .with_v3_and_below_producer_epoch(self.id.epoch)
                 .with_v3_and_below_topics(topics.collect());
-            self.ask(Coordinated::Transactions, request, |response| {
+            self.ask(CoordinatorType::Transactions, request, |response| {
                 let partitions = response
                     .results_by_topic_v3_and_below
                     .iter()
@@ -90,7 +92,7 @@ impl TransactionalProducer {
         }
         self.producer.merge_small_batches()?;
         while self.producer.buffered() > 0 {
-            self.producer.round()?;
+            self.producer.send_round()?;
         }
         Ok(())
     }
@@ -101,7 +103,7 @@ impl TransactionalProducer {
         let request =
             AddOffsetsToTxnRequest::default().with_transactional_id(text(name)).with_group_id(text(name));
         let request = request.with_producer_id(id.into()).with_producer_epoch(epoch);
-        self.ask(Coordinated::Transactions, request, |response| response.error_code)?;
+        self.ask(CoordinatorType::Transactions, request, |response| response.error_code)?;
 
         let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
         let topic = TxnOffsetCommitRequestTopic::default()
@@ -110,7 +112,7 @@ impl TransactionalProducer {
         let request =
             TxnOffsetCommitRequest::default().with_transactional_id(text(name)).with_group_id(text(name));
         let request = request.with_producer_id(id.into()).with_producer_epoch(epoch).with_topics(vec![topic]);
-        self.ask(Coordinated::Group, request, |response| {
+        self.ask(CoordinatorType::Group, request, |response| {
             response
                 .topics
                 .iter()
@@ -121,16 +123,16 @@ impl TransactionalProducer {
 
         let request = EndTxnRequest::default().with_transactional_id(text(name)).with_committed(true);
         let request = request.with_producer_id(id.into()).with_producer_epoch(epoch);
-        self.ask(Coordinated::Transactions, request, |response| response.error_code)?;
+        self.ask(CoordinatorType::Transactions, request, |response| response.error_code)?;
         self.added.clear();
         Ok(())
     }
 
     /// Repeats a request that a coordinator has turned down for now, but never one that had no answer:
     /// that one could still arrive, and would then act on the next transaction.
-    fn ask<R: Request + Clone>(
+    fn ask<R: KafkaRequest + Clone>(
         &mut self,
-        of: Coordinated,
+        of: CoordinatorType,
         request: R,
         code: fn(&R::Response) -> i16,
     ) -> Result<()> {
@@ -140,9 +142,9 @@ impl TransactionalProducer {
                 coordinators[of as usize].take().map_or_else(|| client.coordinator(of, name), Ok)?;
             let response = client.call(&coordinator, request.clone()).map_err(|fault| {
                 *was_cut_off = true;
-                Fault::Fatal(fault.to_string())
+                KafkaError::Fatal(fault.to_string())
             })?;
-            Fault::check(code(&response)).inspect(|()| coordinators[of as usize] = Some(coordinator))
+            KafkaError::check(code(&response)).inspect(|()| coordinators[of as usize] = Some(coordinator))
         })
     }
 }

@@ -3,12 +3,12 @@
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::message::Bookmark;
+use crate::message::SplitOffset;
 
 /// An offset alone does not name a message: a topic can be deleted and made again, and after an
 /// unclean election another leader writes other messages at the same offsets.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Cursor {
+pub(super) struct PartitionCursor {
     /// The next offset to read.
     pub offset: i64,
     /// The epoch of the leader that stored the message before it, or -1.
@@ -21,11 +21,11 @@ pub(super) fn topic_digest(id: Uuid) -> u32 {
     if id.is_nil() { 0 } else { (xxh3_64(id.as_bytes()) as u32).max(1) }
 }
 
-impl Cursor {
+impl PartitionCursor {
     /// The bookmark keeps the `stop` of a bounded scan too, so that a job that resumes ends where it
     /// would have. `docs/checkpoints.md` describes its fields, in which 0 stands for none.
-    pub fn bookmark(self, stop: Option<i64>) -> Bookmark {
-        Bookmark {
+    pub fn split_offset(self, stop: Option<i64>) -> SplitOffset {
+        SplitOffset {
             offset: self.offset as u64,
             mark: stop.map_or(0, |stop| stop as u64 + 1),
             digest: u64::from(self.topic) << 32 | u64::from(self.leader_epoch.max(-1).wrapping_add(1) as u32),
@@ -33,8 +33,8 @@ impl Cursor {
     }
 
     /// The cursor and the stop that a bookmark was made of.
-    pub fn restore(bookmark: Bookmark) -> (Self, Option<i64>) {
-        let Bookmark { offset, mark, digest } = bookmark;
+    pub fn restore(split_offset: SplitOffset) -> (Self, Option<i64>) {
+        let SplitOffset { offset, mark, digest } = split_offset;
         let cursor = Self {
             offset: offset as i64,
             leader_epoch: (digest as i32).wrapping_sub(1),

@@ -10,8 +10,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::AbortedTransaction;
 
-use super::cursor::Cursor;
-use crate::connector::kafka::batch::{Codec, Decompressor, RecordBatch, batches};
+use super::cursor::PartitionCursor;
+use crate::connector::kafka::batch::{Decompressor, KafkaCompression, RecordBatch, batches};
 use crate::error::{Error, Result};
 
 /// How many times larger compressed records are expected to become.
@@ -19,7 +19,7 @@ const COMPRESSION_RATIO: usize = 4;
 
 /// What holds for all partitions in the answer to one fetch.
 #[derive(Clone, Copy)]
-pub(super) struct Reply {
+pub(super) struct FetchContext {
     pub asked_at: Instant,
     pub read_committed: bool,
     /// The bytes of all its records.
@@ -29,23 +29,23 @@ pub(super) struct Reply {
 }
 
 /// Whole record batches, of which the first may start before the piece, and the last go beyond its `end`.
-pub(super) struct Piece {
+pub(super) struct FetchedChunk {
     pub batches: Bytes,
     /// What its records are expected to take.
     pub size: usize,
     pub largest_batch: usize,
-    pub end: Cursor,
+    pub end: PartitionCursor,
 }
 
 /// The pieces from `start` up to `stop`. A damaged batch ends them with an error.
 pub(super) fn cut(
     records: &Bytes,
     aborted: Vec<AbortedTransaction>,
-    start: Cursor,
+    start: PartitionCursor,
     stop: i64,
-    reply: Reply,
-) -> Vec<Result<Piece>> {
-    let mut aborted = Aborted::new(aborted);
+    reply: FetchContext,
+) -> Vec<Result<FetchedChunk>> {
+    let mut aborted = AbortedTransactions::new(aborted);
     let (mut pieces, mut kept) = (Vec::new(), Vec::new());
     let (mut end, mut piece_start, mut size, mut largest_batch) = (start, start, 0, 0);
     let mut batches = batches(records);
@@ -53,14 +53,19 @@ pub(super) fn cut(
         let next = batches.next().filter(|_| end.offset < stop);
         let next = next.map(|batch| batch.and_then(|batch| Ok((batch, aborted.keeps(batch, start.offset)?))));
         if end != piece_start && (size >= reply.batch_size || !matches!(next, Some(Ok(_)))) {
-            pieces.push(Ok(Piece { batches: join(records, &kept, reply.size), size, largest_batch, end }));
+            pieces.push(Ok(FetchedChunk {
+                batches: join(records, &kept, reply.size),
+                size,
+                largest_batch,
+                end,
+            }));
             (piece_start, size, kept) = (end, 0, Vec::new());
         }
         let (batch, is_kept) = match next {
             // A broker sends nothing rather than a first batch that is cut short.
             None if largest_batch == 0 && !records.is_empty() => {
                 let error = Error::failed("the record batch is damaged: it is shorter than its header says");
-                return vec![Err(error.within(format!("offset {}", start.offset)))];
+                return vec![Err(error.context(format!("offset {}", start.offset)))];
             }
             None => return pieces,
             Some(Ok((batch, _))) if end != start && batch.base_offset() < end.offset => {
@@ -76,8 +81,8 @@ pub(super) fn cut(
         largest_batch = largest_batch.max(batch.bytes().len());
         if is_kept {
             kept.push(batch.bytes());
-            size +=
-                batch.bytes().len() * if batch.codec() == Some(Codec::None) { 1 } else { COMPRESSION_RATIO };
+            size += batch.bytes().len()
+                * if batch.codec() == Some(KafkaCompression::None) { 1 } else { COMPRESSION_RATIO };
         }
         if batch.next_offset() > end.offset {
             (end.offset, end.leader_epoch) = (batch.next_offset().min(stop), batch.leader_epoch());
@@ -96,14 +101,14 @@ fn join(records: &Bytes, kept: &[&[u8]], reply_size: usize) -> Bytes {
 }
 
 /// Follows the aborted transactions that a reply lists through its batches.
-struct Aborted {
+struct AbortedTransactions {
     /// Those that start further on, the first one last.
     ahead: Vec<AbortedTransaction>,
     /// The producers of those that have started, and whose marker has not come.
     producers: BTreeSet<i64>,
 }
 
-impl Aborted {
+impl AbortedTransactions {
     fn new(mut ahead: Vec<AbortedTransaction>) -> Self {
         ahead.sort_by_key(|transaction| Reverse(transaction.first_offset));
         Self { ahead, producers: BTreeSet::new() }

@@ -7,19 +7,19 @@ use datafusion_common::ScalarValue;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-use super::cursor::{Cursor, topic_digest};
+use super::cursor::{PartitionCursor, topic_digest};
 use super::fetcher::Fetcher;
-use super::partition::{Partition, report_new_topic};
-use super::position::Position;
-use crate::connector::Constant;
+use super::partition::{PartitionFetchState, report_new_topic};
+use super::position::OffsetSpec;
+use crate::connector::SplitConstant;
 use crate::connector::kafka::Topics;
-use crate::connector::kafka::client::{Metadata, PartitionId};
+use crate::connector::kafka::client::{ClusterMetadata, PartitionId};
 use crate::error::{Error, Result};
-use crate::message::{Bookmarks, Split, SplitInfo};
+use crate::message::{Split, SplitInfo, SplitOffsets};
 
-pub(super) struct Discovery {
+pub(super) struct PartitionDiscovery {
     fetcher: Arc<Fetcher>,
-    constants: Vec<(usize, Constant)>,
+    constants: Vec<(usize, SplitConstant)>,
     /// The partitions that have a split, and where each stops.
     known: Mutex<BTreeMap<PartitionId, Option<i64>>>,
 }
@@ -33,25 +33,26 @@ fn partition_of(split_id: &str) -> Option<PartitionId> {
     Some(PartitionId { topic: topic.to_owned(), index: index.parse().ok()? })
 }
 
-impl Discovery {
-    pub fn new(fetcher: Arc<Fetcher>, constants: Vec<(usize, Constant)>) -> Self {
+impl PartitionDiscovery {
+    pub fn new(fetcher: Arc<Fetcher>, constants: Vec<(usize, SplitConstant)>) -> Self {
         Self { fetcher, constants, known: Mutex::default() }
     }
 
     /// The offset in each partition that a checkpoint has read up to.
-    pub fn offsets(&self, bookmarks: &Bookmarks) -> Vec<(PartitionId, i64)> {
+    pub fn offsets(&self, split_offsets: &SplitOffsets) -> Vec<(PartitionId, i64)> {
         let known = self.known.lock();
-        let offsets = bookmarks.iter().filter_map(|(id, bookmark)| {
+        let offsets = split_offsets.iter().filter_map(|(id, split_offset)| {
             let partition = partition_of(id)?;
-            let offset =
-                bookmark.map(|bookmark| bookmark.offset as i64).or_else(|| *known.get(&partition)?)?;
+            let offset = split_offset
+                .map(|split_offset| split_offset.offset as i64)
+                .or_else(|| *known.get(&partition)?)?;
             Some((partition, offset))
         });
         offsets.collect()
     }
 
     /// The splits that a job starts with. It is a new job unless it has `saved` some.
-    pub fn start(&self, saved: &Bookmarks) -> Result<Vec<Split>> {
+    pub fn start(&self, saved: &SplitOffsets) -> Result<Vec<Split>> {
         let Fetcher { client, settings, .. } = &*self.fetcher;
         let metadata = match &settings.topics {
             Topics::Named(names) => {
@@ -68,10 +69,10 @@ impl Discovery {
         }
         let mut splits = self.open(&metadata, saved.is_empty(), saved)?;
         // A partition that has been deleted keeps its split, which is idle until the partition comes back.
-        for (id, bookmark) in saved {
-            let Some((partition, bookmark)) = partition_of(id).zip(*bookmark) else { continue };
+        for (id, split_offset) in saved {
+            let Some((partition, split_offset)) = partition_of(id).zip(*split_offset) else { continue };
             if settings.topics.contains(&partition.topic) && !self.known.lock().contains_key(&partition) {
-                let (cursor, stop) = Cursor::restore(bookmark);
+                let (cursor, stop) = PartitionCursor::restore(split_offset);
                 splits.push(self.split(
                     partition,
                     cursor,
@@ -85,11 +86,11 @@ impl Discovery {
     }
 
     /// The splits of the partitions that have appeared since the last call.
-    pub fn look_again(&self) -> Result<Vec<Split>> {
-        self.open(&self.list()?, false, &Bookmarks::new())
+    pub fn discover_new(&self) -> Result<Vec<Split>> {
+        self.open(&self.list()?, false, &SplitOffsets::new())
     }
 
-    fn list(&self) -> Result<Metadata> {
+    fn list(&self) -> Result<ClusterMetadata> {
         let Fetcher { client, settings, .. } = &*self.fetcher;
         let names = if let Topics::Named(names) = &settings.topics { Some(&names[..]) } else { None };
         let mut metadata = client.retry("list the topics", || client.metadata(names, false))?;
@@ -101,7 +102,7 @@ impl Discovery {
 
     /// Makes splits of the partitions that have none. Unless the job `is_new`, one that it has not
     /// `saved` has appeared since it began, so all of its messages are new.
-    fn open(&self, metadata: &Metadata, is_new: bool, saved: &Bookmarks) -> Result<Vec<Split>> {
+    fn open(&self, metadata: &ClusterMetadata, is_new: bool, saved: &SplitOffsets) -> Result<Vec<Split>> {
         let Fetcher { client, settings, .. } = &*self.fetcher;
         let all = metadata.topics.iter().flat_map(|(name, topic)| {
             (0..topic.leaders.len() as i32).map(|index| PartitionId { topic: name.clone(), index })
@@ -114,7 +115,7 @@ impl Discovery {
         let start = Some(&settings.start).filter(|_| is_new);
         let indices = BTreeSet::from_iter(partitions.iter().map(|partition| partition.index));
         for position in start.into_iter().chain(&settings.stop).filter(|_| is_new) {
-            if let Position::Specific(offsets) = position
+            if let OffsetSpec::Specific(offsets) = position
                 && let Some(index) = offsets.keys().find(|index| !indices.contains(index))
             {
                 return Err(Error::failed(format!(
@@ -122,45 +123,47 @@ impl Discovery {
                 )));
             }
         }
-        let resolve = |position: Option<&Position>| match position {
+        let resolve = |position: Option<&OffsetSpec>| match position {
             Some(position) => {
                 position.resolve(client, &partitions, settings.group.as_deref(), settings.read_committed)
             }
             None => Ok(BTreeMap::new()),
         };
-        let (firsts, ends) = (resolve(Some(&Position::Earliest))?, resolve(Some(&Position::Latest))?);
+        let (firsts, ends) = (resolve(Some(&OffsetSpec::Earliest))?, resolve(Some(&OffsetSpec::Latest))?);
         let (mut starts, stops) = (resolve(start)?, resolve(settings.stop.as_ref())?);
-        if matches!(start, Some(Position::Specific(_))) && starts.len() < partitions.len() {
-            starts = resolve(Some(&Position::Group))?.into_iter().chain(starts).collect();
+        if matches!(start, Some(OffsetSpec::Specific(_))) && starts.len() < partitions.len() {
+            starts = resolve(Some(&OffsetSpec::Group))?.into_iter().chain(starts).collect();
         }
 
         let mut splits = Vec::new();
         for id in &partitions {
-            let fail = |message: &str| Error::failed(message).within(id);
+            let fail = |message: &str| Error::failed(message).context(id);
             let (&first, &end) =
                 firsts.get(id).zip(ends.get(id)).ok_or_else(|| fail("the broker gives no offsets"))?;
             let topic = topic_digest(metadata.topics[&id.topic].id);
-            let at = |offset| Cursor { offset, leader_epoch: -1, topic };
-            let (cursor, stop) =
-                match (saved.get(&split_id(id)).copied().flatten().map(Cursor::restore), starts.get(id)) {
-                    // The stop was an offset in the old topic. A scan that has none finds this out as it fetches.
-                    (Some((old, _)), _)
-                        if settings.stop.is_some() && topic != 0 && ![0, topic].contains(&old.topic) =>
-                    {
-                        report_new_topic(id);
-                        (at(first), None)
+            let at = |offset| PartitionCursor { offset, leader_epoch: -1, topic };
+            let (cursor, stop) = match (
+                saved.get(&split_id(id)).copied().flatten().map(PartitionCursor::restore),
+                starts.get(id),
+            ) {
+                // The stop was an offset in the old topic. A scan that has none finds this out as it fetches.
+                (Some((old, _)), _)
+                    if settings.stop.is_some() && topic != 0 && ![0, topic].contains(&old.topic) =>
+                {
+                    report_new_topic(id);
+                    (at(first), None)
+                }
+                (Some(restored), _) => restored,
+                (None, Some(&offset)) => (at(offset), None),
+                (None, None) if start == Some(&OffsetSpec::Group) => match &settings.reset {
+                    Some(reset) => (at(if *reset == OffsetSpec::Earliest { first } else { end }), None),
+                    None => {
+                        let hint = "set 'properties.auto.offset.reset' to 'earliest' or 'latest'";
+                        return Err(fail("the group has no offset").hint(hint));
                     }
-                    (Some(restored), _) => restored,
-                    (None, Some(&offset)) => (at(offset), None),
-                    (None, None) if start == Some(&Position::Group) => match &settings.reset {
-                        Some(reset) => (at(if *reset == Position::Earliest { first } else { end }), None),
-                        None => {
-                            let hint = "set 'properties.auto.offset.reset' to 'earliest' or 'latest'";
-                            return Err(fail("the group has no offset").hint(hint));
-                        }
-                    },
-                    (None, None) => (at(first), None),
-                };
+                },
+                (None, None) => (at(first), None),
+            };
             let stop = stop
                 .or(stops.get(id).copied())
                 .ok_or_else(|| fail("'scan.bounded.mode' gives no offset to stop at"));
@@ -173,27 +176,27 @@ impl Discovery {
     fn split(
         &self,
         id: PartitionId,
-        cursor: Cursor,
+        cursor: PartitionCursor,
         stop: Option<i64>,
         end: i64,
-        metadata: &Metadata,
+        metadata: &ClusterMetadata,
     ) -> Split {
-        let constant = |(index, constant): &(usize, Constant)| match constant {
-            Constant::Metadata("topic") => Some((*index, ScalarValue::from(id.topic.as_str()))),
-            Constant::Metadata("partition") => Some((*index, ScalarValue::from(id.index))),
+        let constant = |(index, constant): &(usize, SplitConstant)| match constant {
+            SplitConstant::Metadata("topic") => Some((*index, ScalarValue::from(id.topic.as_str()))),
+            SplitConstant::Metadata("partition") => Some((*index, ScalarValue::from(id.index))),
             _ => None,
         };
         let info = SplitInfo::new(id.to_string(), self.constants.iter().filter_map(constant).collect());
         let stop = stop.map(|stop| stop.max(cursor.offset));
         self.known.lock().insert(id.clone(), stop);
-        let mut partition = Partition::new(id, info, cursor, stop, end);
+        let mut partition = PartitionFetchState::new(id, info, cursor, stop, end);
         partition.reroute(metadata, &self.fetcher.client, true);
         Split {
             id: split_id(&partition.id),
-            start: cursor.bookmark(stop),
+            start: cursor.split_offset(stop),
             file: None,
             size: None,
-            extent: partition.extent(),
+            split_bounds: partition.split_bounds(),
             batches: self.fetcher.read(partition).boxed(),
         }
     }

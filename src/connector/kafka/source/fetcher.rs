@@ -16,15 +16,15 @@ use kafka_protocol::ResponseError::NotLeaderOrFollower;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use parking_lot::{Condvar, Mutex};
 
-use super::Settings;
-use super::cut::Reply;
-use super::group::Group;
-use super::partition::Partition;
+use super::SourceSettings;
+use super::cut::FetchContext;
+use super::group::GroupOffsetCommitter;
+use super::partition::PartitionFetchState;
 use super::request::FetchPlan;
 use crate::connector::kafka::Topics;
-use crate::connector::kafka::client::{Address, Client, EARLIEST, Fault, PartitionId};
+use crate::connector::kafka::client::{BrokerAddress, EARLIEST, KafkaClient, KafkaError, PartitionId};
 use crate::error::{Error, Result};
-use crate::message::Raw;
+use crate::message::RawBatch;
 
 /// How often a broker is asked while it may not keep a request waiting.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -34,11 +34,11 @@ const SETTLING: Duration = Duration::from_millis(500);
 const BY_NAME_MAX_AGE: Duration = Duration::from_secs(1);
 
 pub(super) struct Fetcher {
-    pub client: Arc<Client>,
-    pub settings: Settings,
+    pub client: Arc<KafkaClient>,
+    pub settings: SourceSettings,
     batch_size: usize,
     /// Given if the group is told the offsets from time to time, in a job without checkpoints.
-    auto_commit: Option<(Arc<Group>, Duration)>,
+    auto_commit: Option<(Arc<GroupOffsetCommitter>, Duration)>,
     state: Mutex<FetcherState>,
     /// Told when a partition can be fetched that could not be before.
     has_work: Condvar,
@@ -47,9 +47,9 @@ pub(super) struct Fetcher {
 }
 
 struct FetcherState {
-    partitions: BTreeMap<PartitionId, Partition>,
+    partitions: BTreeMap<PartitionId, PartitionFetchState>,
     /// The threads that run, by their broker. `None` is the one for the metadata.
-    threads: BTreeSet<Option<Address>>,
+    threads: BTreeSet<Option<BrokerAddress>>,
     last_opened: Instant,
     /// How often `has_work` has been told.
     signals: u64,
@@ -58,10 +58,10 @@ struct FetcherState {
 
 impl Fetcher {
     pub fn new(
-        client: Arc<Client>,
-        settings: Settings,
+        client: Arc<KafkaClient>,
+        settings: SourceSettings,
         batch_size: usize,
-        group: Option<Arc<Group>>,
+        group: Option<Arc<GroupOffsetCommitter>>,
     ) -> Arc<Self> {
         let (partitions, threads, has_work, needs_metadata) = Default::default();
         let state = FetcherState {
@@ -84,8 +84,15 @@ impl Fetcher {
     }
 
     /// The batches of a partition. It is fetched from when they are first polled.
-    pub fn read(self: &Arc<Self>, partition: Partition) -> impl Stream<Item = Result<Raw>> + use<> {
-        Batches { fetcher: self.clone(), id: partition.id.clone(), unopened: Some(Box::new(partition)) }
+    pub fn read(
+        self: &Arc<Self>,
+        partition: PartitionFetchState,
+    ) -> impl Stream<Item = Result<RawBatch>> + use<> {
+        PartitionStream {
+            fetcher: self.clone(),
+            id: partition.id.clone(),
+            unopened: Some(Box::new(partition)),
+        }
     }
 
     fn signal(&self, state: &mut FetcherState) {
@@ -118,7 +125,7 @@ impl Fetcher {
         self.signal(state);
     }
 
-    fn fetch_from(self: &Arc<Self>, broker: &Address) {
+    fn fetch_from(self: &Arc<Self>, broker: &BrokerAddress) {
         let mut state = self.state.lock();
         while let Some(plan) = FetchPlan::new(&mut state.partitions, broker, &self.settings) {
             // A request that waits at the broker cannot take in a partition that gets room meanwhile.
@@ -139,30 +146,31 @@ impl Fetcher {
         state.threads.remove(&Some(broker.clone()));
     }
 
-    fn exchange(&self, broker: &Address, request: FetchRequest) -> Result<FetchResponse, Fault> {
+    fn exchange(&self, broker: &BrokerAddress, request: FetchRequest) -> Result<FetchResponse, KafkaError> {
         let mut connection = self.client.connect(broker, self.settings.max_wait)?;
         if connection.version::<FetchRequest>()? < 13 {
             self.state.lock().fetches_by_name = true;
         }
         self.client.send(&mut connection, request)?;
         let response = self.client.receive::<FetchRequest>(connection)?;
-        Fault::check(response.error_code).map(|()| response)
+        KafkaError::check(response.error_code).map(|()| response)
     }
 
     /// Gives each partition its part of a response, and says whether any has moved on.
     fn deliver(
         self: &Arc<Self>,
-        broker: &Address,
+        broker: &BrokerAddress,
         plan: FetchPlan,
         asked_at: Instant,
-        response: Result<FetchResponse, Fault>,
+        response: Result<FetchResponse, KafkaError>,
     ) -> bool {
         let (state, mut has_news) = (&mut *self.state.lock(), false);
         let (is_over_budget, read_committed) = (plan.is_over_budget, self.settings.read_committed);
         let (answers, size) = plan.answers(response);
-        let reply = Reply { asked_at, read_committed, size, batch_size: self.batch_size };
-        let is_here =
-            |partition: &Partition| partition.route.as_ref().is_some_and(|route| route.broker == *broker);
+        let reply = FetchContext { asked_at, read_committed, size, batch_size: self.batch_size };
+        let is_here = |partition: &PartitionFetchState| {
+            partition.route.as_ref().is_some_and(|route| route.broker == *broker)
+        };
         for (id, asked, answer) in answers {
             // The partition may have moved to another broker, and have been fetched there.
             let Some(partition) =
@@ -181,7 +189,7 @@ impl Fetcher {
         }
         if is_over_budget && has_news {
             // Only those whose readers are still taking batches will ask again.
-            state.partitions.values_mut().for_each(Partition::wake);
+            state.partitions.values_mut().for_each(PartitionFetchState::wake);
         }
         has_news
     }
@@ -213,7 +221,7 @@ impl Fetcher {
             let topics = BTreeSet::from_iter(state.partitions.keys().map(|id| id.topic.clone()));
             drop(state);
             failures = if is_lost && refreshed.elapsed() < CALM { failures + 1 } else { 0 };
-            self.client.back_off(&Fault::Code(NotLeaderOrFollower), failures);
+            self.client.back_off(&KafkaError::Code(NotLeaderOrFollower), failures);
             self.reroute(&Vec::from_iter(topics));
             (refreshed, state) = (Instant::now(), self.state.lock());
         }
@@ -222,7 +230,7 @@ impl Fetcher {
 
     fn reroute(self: &Arc<Self>, topics: &[String]) {
         let metadata = self.client.metadata(Some(topics), false);
-        let unreadable = |partition: &&Partition| partition.out_of_range.is_some();
+        let unreadable = |partition: &&PartitionFetchState| partition.out_of_range.is_some();
         let ids = Vec::from_iter(
             self.state.lock().partitions.values().filter(unreadable).map(|found| found.id.clone()),
         );
@@ -254,16 +262,16 @@ impl Fetcher {
 }
 
 /// One partition's stream of raw batches.
-struct Batches {
+struct PartitionStream {
     fetcher: Arc<Fetcher>,
     id: PartitionId,
-    unopened: Option<Box<Partition>>,
+    unopened: Option<Box<PartitionFetchState>>,
 }
 
-impl Stream for Batches {
-    type Item = Result<Raw>;
+impl Stream for PartitionStream {
+    type Item = Result<RawBatch>;
 
-    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Raw>>> {
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<RawBatch>>> {
         let Self { fetcher, id, unopened } = self.get_mut();
         let state = &mut *fetcher.state.lock();
         if let Some(partition) = unopened.take() {
@@ -281,7 +289,7 @@ impl Stream for Batches {
     }
 }
 
-impl Drop for Batches {
+impl Drop for PartitionStream {
     fn drop(&mut self) {
         let partition = self.fetcher.state.lock().partitions.remove(&self.id);
         if let Some((partition, (group, _))) = partition.zip(self.fetcher.auto_commit.as_ref()) {

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::connector::kafka::client::{Client, PartitionId};
+use crate::connector::kafka::client::{KafkaClient, PartitionId};
 
 /// How long the end of a job waits for the last commit.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 
-pub(super) struct Group {
-    client: Arc<Client>,
+pub(super) struct GroupOffsetCommitter {
+    client: Arc<KafkaClient>,
     name: String,
-    commits: Mutex<Commits>,
+    commits: Mutex<PendingCommits>,
     settled: Condvar,
 }
 
 #[derive(Default)]
-struct Commits {
+struct PendingCommits {
     unsent: BTreeMap<PartitionId, i64>,
     /// Whether a thread is sending them.
     under_way: bool,
@@ -29,8 +29,8 @@ struct Commits {
     failure: Option<String>,
 }
 
-impl Group {
-    pub fn new(client: Arc<Client>, name: String) -> Arc<Self> {
+impl GroupOffsetCommitter {
+    pub fn new(client: Arc<KafkaClient>, name: String) -> Arc<Self> {
         Arc::new(Self { client, name, commits: Mutex::default(), settled: Condvar::new() })
     }
 
@@ -60,7 +60,7 @@ impl Group {
     }
 
     /// Waits a little for the commits that are under way.
-    pub fn settle(&self) {
+    pub fn wait_for_commits(&self) {
         let mut commits = self.commits.lock();
         if self.settled.wait_while_for(&mut commits, |commits| commits.under_way, LAST_COMMIT).timed_out() {
             tracing::error!("Kafka has not taken the last offsets of the group '{}'", self.name);

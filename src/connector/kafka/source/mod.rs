@@ -21,37 +21,37 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
-use self::discovery::Discovery;
+use self::discovery::PartitionDiscovery;
 use self::fetcher::Fetcher;
-use self::group::Group;
-use self::position::Position;
+use self::group::GroupOffsetCommitter;
+use self::position::OffsetSpec;
 use self::unpack::MessageUnpacker;
-use super::client::{Client, Properties, millis, number};
+use super::client::{ClientProperties, KafkaClient, millis, number};
 use super::{Topics, headers};
 use crate::config::{OptionReader, choose};
-use crate::connector::{Input, Keying, Scan};
+use crate::connector::{KeyRequirement, ScanContext, Source};
 use crate::error::{Error, Result};
-use crate::message::{Bookmarks, Split, Splits, Unpacker};
+use crate::message::{DiscoveredSplits, Split, SplitOffsets, Unpacker};
 use crate::types::Kind;
 
 /// An empty split. A checkpoint without any would look like a fresh start to the job that resumes.
 const NO_PARTITION: &str = "none";
 
-pub(super) struct Source {
-    properties: Properties,
-    settings: Settings,
+pub(super) struct KafkaSource {
+    properties: ClientProperties,
+    settings: SourceSettings,
     /// Set while a job reads the table, if that has a group.
-    reading: Mutex<Option<(Arc<Discovery>, Arc<Group>)>>,
+    reading: Mutex<Option<(Arc<PartitionDiscovery>, Arc<GroupOffsetCommitter>)>>,
 }
 
 #[derive(Clone)]
-struct Settings {
+struct SourceSettings {
     topics: Topics,
-    start: Position,
-    stop: Option<Position>,
+    start: OffsetSpec,
+    stop: Option<OffsetSpec>,
     /// Where to start if the group has no offset. If it is given, the job also goes on after retention
     /// has removed unread messages.
-    reset: Option<Position>,
+    reset: Option<OffsetSpec>,
     discovery: Option<Duration>,
     group: Option<String>,
     commits_on_checkpoint: bool,
@@ -67,23 +67,26 @@ struct Settings {
     max_window: usize,
 }
 
-impl Source {
+impl KafkaSource {
     pub fn new(
-        properties: Properties,
+        properties: ClientProperties,
         topics: Topics,
-        keying: Keying,
+        keying: KeyRequirement,
         checkpoints: bool,
         options: &mut OptionReader,
     ) -> Result<Self> {
         let start = match keying {
-            Keying::Upsert => Some(Position::Earliest),
-            Keying::Optional => {
-                Position::read("scan.startup", ("earliest-offset", Some(Position::Earliest)), options)?
+            KeyRequirement::Upsert => Some(OffsetSpec::Earliest),
+            KeyRequirement::Optional => {
+                OffsetSpec::read("scan.startup", ("earliest-offset", Some(OffsetSpec::Earliest)), options)?
             }
         };
-        let stop = Position::read("scan.bounded", ("unbounded", None), options)?;
-        let resets =
-            [("none", None), ("earliest", Some(&Position::Earliest)), ("latest", Some(&Position::Latest))];
+        let stop = OffsetSpec::read("scan.bounded", ("unbounded", None), options)?;
+        let resets = [
+            ("none", None),
+            ("earliest", Some(&OffsetSpec::Earliest)),
+            ("latest", Some(&OffsetSpec::Latest)),
+        ];
         let reset =
             options.get_with("properties.auto.offset.reset", |text| choose("policy", text, &resets))?;
         let levels = [("read_committed", true), ("read_uncommitted", false)];
@@ -93,9 +96,9 @@ impl Source {
         let auto_commit = options.get("properties.enable.auto.commit")?.unwrap_or(false) && !checkpoints;
         let commit_interval = millis(options, "auto.commit.interval.ms")?.unwrap_or(Duration::from_secs(5));
         let queued = number(options, "queued.max.messages.kbytes")?.map_or(usize::MAX, |size| size << 10);
-        let settings = Settings {
+        let settings = SourceSettings {
             topics,
-            start: start.unwrap_or(Position::Group),
+            start: start.unwrap_or(OffsetSpec::Group),
             reset: reset.flatten().cloned(),
             discovery: Some(interval).filter(|interval| stop.is_none() && !interval.is_zero()),
             stop,
@@ -114,16 +117,16 @@ impl Source {
     }
 }
 
-impl Input for Source {
+impl Source for KafkaSource {
     fn check(&self) -> Result<()> {
-        let Settings { topics, start, stop, group, .. } = &self.settings;
+        let SourceSettings { topics, start, stop, group, .. } = &self.settings;
         let one_topic = matches!(topics, Topics::Named(names) if names.len() == 1);
         std::iter::once(start).chain(stop).try_for_each(|position| match position {
-            Position::Group if group.is_none() => {
+            OffsetSpec::Group if group.is_none() => {
                 Err(Error::invalid("the mode 'group-offsets' needs the option 'properties.group.id'")
                     .hint("name a group, or set 'scan.startup.mode' = 'earliest-offset'"))
             }
-            Position::Specific(_) if !one_topic => {
+            OffsetSpec::Specific(_) if !one_topic => {
                 Err(Error::unsupported("'specific-offsets' for several topics"))
             }
             _ => Ok(()),
@@ -146,43 +149,52 @@ impl Input for Source {
         ]
     }
 
-    fn splits(&self, scan: &Scan, saved: &Bookmarks) -> Result<Splits> {
-        let client = Client::new(&self.properties)?;
-        let group = self.settings.group.clone().map(|name| Group::new(client.clone(), name));
+    fn splits(&self, scan: &ScanContext, saved: &SplitOffsets) -> Result<DiscoveredSplits> {
+        let client = KafkaClient::new(&self.properties)?;
+        let group = self.settings.group.clone().map(|name| GroupOffsetCommitter::new(client.clone(), name));
         let fetcher = Fetcher::new(client.clone(), self.settings.clone(), scan.batch_size, group.clone());
-        let discovery = Arc::new(Discovery::new(fetcher, scan.constants.clone()));
+        let discovery = Arc::new(PartitionDiscovery::new(fetcher, scan.constants.clone()));
         let mut now = discovery.start(saved)?;
         client.set_running();
         *self.reading.lock() = group.map(|group| (discovery.clone(), group));
         if now.is_empty() || saved.contains_key(NO_PARTITION) {
-            let ((start, extent), batches) = (Default::default(), stream::empty().boxed());
-            now.push(Split { id: NO_PARTITION.to_owned(), start, file: None, size: None, extent, batches });
+            let ((start, split_bounds), batches) = (Default::default(), stream::empty().boxed());
+            now.push(Split {
+                id: NO_PARTITION.to_owned(),
+                start,
+                file: None,
+                size: None,
+                split_bounds,
+                batches,
+            });
         }
         let later = self.settings.discovery.map(|interval| {
             let rounds = stream::repeat(discovery).then(move |discovery| async move {
                 tokio::time::sleep(interval).await;
-                tokio::task::spawn_blocking(move || discovery.look_again()).await.map_err(Error::internal)?
+                tokio::task::spawn_blocking(move || discovery.discover_new())
+                    .await
+                    .map_err(Error::internal)?
             });
             rounds.try_filter(|splits| future::ready(!splits.is_empty())).boxed()
         });
-        Ok(Splits { now, later })
+        Ok(DiscoveredSplits { initial: now, later })
     }
 
-    fn unpacker(&self, scan: &Scan) -> Option<Box<dyn Unpacker>> {
+    fn unpacker(&self, scan: &ScanContext) -> Option<Box<dyn Unpacker>> {
         Some(Box::new(MessageUnpacker::new(scan.keys, scan.constants.clone(), self.settings.checks_crc)))
     }
 
-    fn checkpointed(&self, bookmarks: &Bookmarks) {
+    fn notify_checkpoint_complete(&self, split_offsets: &SplitOffsets) {
         if let Some((discovery, group)) =
             self.reading.lock().as_ref().filter(|_| self.settings.commits_on_checkpoint)
         {
-            group.commit(discovery.offsets(bookmarks));
+            group.commit(discovery.offsets(split_offsets));
         }
     }
 }
 
-impl Drop for Source {
+impl Drop for KafkaSource {
     fn drop(&mut self) {
-        self.reading.get_mut().iter().for_each(|(_, group)| group.settle());
+        self.reading.get_mut().iter().for_each(|(_, group)| group.wait_for_commits());
     }
 }

@@ -10,34 +10,34 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::Settings;
-use super::cursor::{Cursor, topic_digest};
-use super::cut::{Reply, cut};
-use crate::connector::kafka::client::{Address, Client, Fault, Metadata, PartitionId};
+use super::SourceSettings;
+use super::cursor::{PartitionCursor, topic_digest};
+use super::cut::{FetchContext, cut};
+use crate::connector::kafka::client::{BrokerAddress, ClusterMetadata, KafkaClient, KafkaError, PartitionId};
 use crate::error::{Error, Result};
-use crate::message::{Content, Raw, SplitInfo};
-use crate::metrics::{Backlog, Extent};
+use crate::message::{RawBatch, RawContent, SplitInfo};
+use crate::metrics::{Backlog, SplitBounds};
 
 /// How long a replica may have nothing before the leader is asked whether it has fallen behind.
 const REPLICA_LEASE: Duration = Duration::from_secs(5);
 
-pub(super) struct Partition {
+pub(super) struct PartitionFetchState {
     pub id: PartitionId,
     info: Arc<SplitInfo>,
     /// Where the last batch in `queue` ends.
-    cursor: Cursor,
+    cursor: PartitionCursor,
     /// The first offset that is not read.
     stop: Option<i64>,
     /// The id that the cluster last gave for its topic.
     pub topic_id: Uuid,
     /// `None` until the metadata has been asked for again.
-    pub route: Option<Route>,
+    pub route: Option<BrokerRoute>,
     /// A place that the leader says it does not have.
-    pub out_of_range: Option<Cursor>,
+    pub out_of_range: Option<PartitionCursor>,
     failing_since: Option<Instant>,
     missing_since: Option<Instant>,
     has_failed: bool,
-    queue: VecDeque<Result<Raw>>,
+    queue: VecDeque<Result<RawBatch>>,
     /// The bytes in `queue`, and how many it should hold.
     pub queued: usize,
     pub window: usize,
@@ -54,11 +54,11 @@ pub(super) struct Partition {
 }
 
 #[derive(Clone)]
-pub(super) struct Route {
-    pub broker: Address,
+pub(super) struct BrokerRoute {
+    pub broker: BrokerAddress,
     pub leader_epoch: i32,
     /// If the leader has sent us to a replica in our rack: the leader, and when that was.
-    redirected: Option<(Address, Instant)>,
+    redirected: Option<(BrokerAddress, Instant)>,
 }
 
 /// What the runtime may ask at any time, also after the job has ended.
@@ -68,9 +68,15 @@ struct LogEnd {
     backlog: Backlog,
 }
 
-impl Partition {
+impl PartitionFetchState {
     /// `end` is where its log ends now.
-    pub fn new(id: PartitionId, info: SplitInfo, cursor: Cursor, stop: Option<i64>, end: i64) -> Self {
+    pub fn new(
+        id: PartitionId,
+        info: SplitInfo,
+        cursor: PartitionCursor,
+        stop: Option<i64>,
+        end: i64,
+    ) -> Self {
         Self {
             id,
             info: Arc::new(info),
@@ -94,13 +100,13 @@ impl Partition {
         }
     }
 
-    pub fn extent(&self) -> Extent {
+    pub fn split_bounds(&self) -> SplitBounds {
         let (for_lag, for_backlog) = (self.log.clone(), self.log.clone());
-        Extent {
+        SplitBounds {
             range: self.stop.map(|stop| self.cursor.offset as u64..stop as u64),
             lag: Some(Arc::new(move |offset| (for_lag.lock().offset as u64).saturating_sub(offset))),
             backlog: Some(Arc::new(move || for_backlog.lock().backlog)),
-            ..Extent::default()
+            ..SplitBounds::default()
         }
     }
 
@@ -120,17 +126,17 @@ impl Partition {
 
     /// Where the next fetch starts. A topic that has been made again is read from its start. The cursor
     /// follows only when its leader has answered, since the metadata may be the one that is out of date.
-    pub fn next_fetch(&self) -> Cursor {
+    pub fn next_fetch(&self) -> PartitionCursor {
         match topic_digest(self.topic_id) {
             0 => self.cursor,
-            topic if [0, topic].contains(&self.cursor.topic) => Cursor { topic, ..self.cursor },
-            topic => Cursor { offset: 0, leader_epoch: -1, topic },
+            topic if [0, topic].contains(&self.cursor.topic) => PartitionCursor { topic, ..self.cursor },
+            topic => PartitionCursor { offset: 0, leader_epoch: -1, topic },
         }
     }
 
-    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Option<Result<Raw>>> {
+    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Option<Result<RawBatch>>> {
         let next = self.queue.pop_front();
-        if let Some(Ok(Raw { content: Content::RecordBatches(bytes), next, .. })) = &next {
+        if let Some(Ok(RawBatch { content: RawContent::RecordBatches(bytes), next, .. })) = &next {
             (self.queued, self.delivered) = (self.queued - bytes.len(), next.offset as i64);
         }
         let is_ready = next.is_some() || self.has_ended();
@@ -152,31 +158,33 @@ impl Partition {
     }
 
     /// Notes a failed request. The job fails if the fault is final, or has lasted for the API timeout.
-    pub fn retry_later(&mut self, fault: &Fault, client: &Client) {
+    pub fn retry_later(&mut self, fault: &KafkaError, client: &KafkaClient) {
         self.route = None;
         let since = self.failing_since.get_or_insert_with(Instant::now);
         if !fault.is_retriable() || since.elapsed() > client.api_timeout() {
-            self.fail(client.blame(format!("cannot read {}", self.id), fault));
+            self.fail(client.with_cluster_context(format!("cannot read {}", self.id), fault));
         }
     }
 
     /// Finds its leader. If `may_go`, the deletion of its topic is no error. Nor is it one that a topic
     /// has been made again with fewer partitions.
-    pub fn reroute(&mut self, metadata: &Metadata, client: &Client, may_go: bool) {
+    pub fn reroute(&mut self, metadata: &ClusterMetadata, client: &KafkaClient, may_go: bool) {
         self.topic_id = metadata.topics.get(&self.id.topic).map_or(self.topic_id, |topic| topic.id);
         match metadata.leader(&self.id.topic, self.id.index) {
             Ok((broker, leader_epoch)) => {
-                self.route = Some(Route { broker: broker.clone(), leader_epoch, redirected: None });
+                self.route = Some(BrokerRoute { broker: broker.clone(), leader_epoch, redirected: None });
                 self.missing_since = None;
             }
-            Err(Fault::Code(UnknownTopicOrPartition))
+            Err(KafkaError::Code(UnknownTopicOrPartition))
                 if may_go || metadata.topics.contains_key(&self.id.topic) =>
             {
                 (self.route, self.failing_since) = (None, None);
                 let is_gone =
                     self.missing_since.get_or_insert_with(Instant::now).elapsed() > client.propagation();
                 if is_gone && self.stop.is_some() {
-                    self.fail(Error::failed("it was deleted before it was read to its end").within(&self.id));
+                    self.fail(
+                        Error::failed("it was deleted before it was read to its end").context(&self.id),
+                    );
                 } else if is_gone
                     && std::mem::replace(&mut self.log.lock().backlog, Backlog::Gone) != Backlog::Gone
                 {
@@ -193,11 +201,17 @@ impl Partition {
     }
 
     /// Takes in the answer to a fetch from `asked`.
-    pub fn receive(&mut self, asked: Cursor, data: PartitionData, reply: Reply, client: &Client) {
+    pub fn receive(
+        &mut self,
+        asked: PartitionCursor,
+        data: PartitionData,
+        reply: FetchContext,
+        client: &KafkaClient,
+    ) {
         let is_leader = self.route.as_ref().is_some_and(|route| route.redirected.is_none());
-        match Fault::check(data.error_code) {
+        match KafkaError::check(data.error_code) {
             Ok(()) => (self.failing_since, self.answered_at) = (None, Instant::now()),
-            Err(Fault::Code(OffsetOutOfRange)) => {
+            Err(KafkaError::Code(OffsetOutOfRange)) => {
                 (self.route, self.out_of_range) = (None, Some(asked).filter(|_| is_leader));
                 return;
             }
@@ -219,7 +233,11 @@ impl Partition {
                 let lost = format!("the cluster has lost the offsets {diverges_at} to {}", asked.offset - 1);
                 tracing::error!("{}: {lost}, which were read; reading on from offset {diverges_at}", self.id);
             }
-            return self.skip_to(Cursor { offset: diverges_at.min(asked.offset), leader_epoch: -1, ..asked });
+            return self.skip_to(PartitionCursor {
+                offset: diverges_at.min(asked.offset),
+                leader_epoch: -1,
+                ..asked
+            });
         }
 
         let Some(records) = data.records.filter(|records| !records.is_empty() && !self.has_ended()) else {
@@ -240,7 +258,7 @@ impl Partition {
 
     /// Goes to the replica that the leader prefers, or back to the leader, which alone can say that the
     /// log has been cut or holds nothing more. Returns whether it has done either.
-    fn change_replica(&mut self, data: &PartitionData, is_empty: bool, client: &Client) -> bool {
+    fn change_replica(&mut self, data: &PartitionData, is_empty: bool, client: &KafkaClient) -> bool {
         let Some(route) = &mut self.route else { return false };
         let has_diverged = data.diverging_epoch.end_offset >= 0;
         let is_in_doubt =
@@ -258,7 +276,7 @@ impl Partition {
     }
 
     /// Goes on after [`Self::out_of_range`], now that the log is known to start at `first`.
-    pub fn recover(&mut self, asked: Cursor, first: i64, settings: &Settings) {
+    pub fn recover(&mut self, asked: PartitionCursor, first: i64, settings: &SourceSettings) {
         self.follow_topic(asked);
         if asked.offset < first {
             let loss = format!(
@@ -272,23 +290,23 @@ impl Partition {
                 return self.fail(Error::failed(loss).hint(hint));
             }
             tracing::error!("{loss}; reading on from offset {first}");
-            self.skip_to(Cursor { offset: first, leader_epoch: -1, ..asked });
+            self.skip_to(PartitionCursor { offset: first, leader_epoch: -1, ..asked });
         } else if asked.leader_epoch >= 0 {
             // A leader gives the same answer for an epoch that it has never heard of.
             self.cursor.leader_epoch = -1;
         } else {
             let place = format!("{}, offset {}", self.id, asked.offset);
-            self.fail(Error::failed("the partition has no such offset: its log is shorter").within(place));
+            self.fail(Error::failed("the partition has no such offset: its log is shorter").context(place));
         }
     }
 
     /// The leader has answered for the topic that `asked` is in, so that is the one that exists.
-    fn follow_topic(&mut self, asked: Cursor) {
+    fn follow_topic(&mut self, asked: PartitionCursor) {
         if [0, asked.topic].contains(&self.cursor.topic) {
             self.cursor.topic = asked.topic;
         } else if self.stop.is_some() {
             self.fail(
-                Error::failed("the topic was deleted and made again while it was read").within(&self.id),
+                Error::failed("the topic was deleted and made again while it was read").context(&self.id),
             );
         } else {
             report_new_topic(&self.id);
@@ -297,17 +315,17 @@ impl Partition {
     }
 
     /// An empty batch moves the split's bookmark.
-    fn skip_to(&mut self, cursor: Cursor) {
+    fn skip_to(&mut self, cursor: PartitionCursor) {
         self.push(bytes::Bytes::new(), 0, cursor);
     }
 
-    fn push(&mut self, batches: bytes::Bytes, size: usize, end: Cursor) {
+    fn push(&mut self, batches: bytes::Bytes, size: usize, end: PartitionCursor) {
         self.queued += batches.len();
-        self.queue.push_back(Ok(Raw {
+        self.queue.push_back(Ok(RawBatch {
             split: self.info.clone(),
             first: self.cursor.offset as u64,
-            content: Content::RecordBatches(batches),
-            next: end.bookmark(self.stop),
+            content: RawContent::RecordBatches(batches),
+            next: end.split_offset(self.stop),
             size,
         }));
         self.cursor = end;

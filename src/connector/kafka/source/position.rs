@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{OptionReader, Value, choose};
-use crate::connector::kafka::client::{Client, EARLIEST, LATEST, PartitionId};
+use crate::config::{ConfigValue, OptionReader, choose};
+use crate::connector::kafka::client::{EARLIEST, KafkaClient, LATEST, PartitionId};
 use crate::error::{Error, Result};
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Position {
+pub(super) enum OffsetSpec {
     Earliest,
     /// For `read_committed`, before the first transaction that is still open.
     Latest,
@@ -18,7 +18,7 @@ pub(super) enum Position {
     Specific(BTreeMap<i32, i64>),
 }
 
-impl Position {
+impl OffsetSpec {
     /// Reads `{prefix}.mode` and what goes with it. `extra` is the mode that only this end has.
     pub fn read(
         prefix: &str,
@@ -46,7 +46,7 @@ impl Position {
     /// Its offset in each of the sorted `partitions` in which it names one.
     pub fn resolve(
         &self,
-        client: &Client,
+        client: &KafkaClient,
         partitions: &[PartitionId],
         group: Option<&str>,
         read_committed: bool,

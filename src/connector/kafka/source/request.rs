@@ -11,10 +11,10 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use uuid::Uuid;
 
-use super::Settings;
-use super::cursor::Cursor;
-use super::partition::Partition;
-use crate::connector::kafka::client::{Address, Fault, PartitionId, text};
+use super::SourceSettings;
+use super::cursor::PartitionCursor;
+use super::partition::PartitionFetchState;
+use crate::connector::kafka::client::{BrokerAddress, KafkaError, PartitionId, text};
 
 /// What the windows of all partitions share, and the least that each gets.
 const WINDOWS: usize = 16 << 20;
@@ -23,30 +23,30 @@ const LEAST_WINDOW: usize = 64 << 10;
 const BUDGET: usize = 64 << 20;
 
 pub(super) struct FetchPlan {
-    entries: Vec<Entry>,
+    entries: Vec<FetchEntry>,
     /// Whether one of the broker's partitions has no room.
     pub holds_back: bool,
     pub is_over_budget: bool,
 }
 
-struct Entry {
+struct FetchEntry {
     id: PartitionId,
     topic_id: Uuid,
     leader_epoch: i32,
-    from: Cursor,
+    from: PartitionCursor,
     /// With 0 it only asks where the log ends.
     max_bytes: usize,
 }
 
 /// What became of the request for a partition, and from where that was.
-type Answer = (PartitionId, Cursor, Result<PartitionData, Fault>);
+type PartitionResponse = (PartitionId, PartitionCursor, Result<PartitionData, KafkaError>);
 
 impl FetchPlan {
     /// `None` if nothing is to be read from that broker.
     pub fn new(
-        partitions: &mut BTreeMap<PartitionId, Partition>,
-        broker: &Address,
-        settings: &Settings,
+        partitions: &mut BTreeMap<PartitionId, PartitionFetchState>,
+        broker: &BrokerAddress,
+        settings: &SourceSettings,
     ) -> Option<Self> {
         let all_lag: f64 = partitions.values().map(|partition| partition.lag() as f64).sum();
         let is_over_budget = partitions.values().map(|partition| partition.queued).sum::<usize>() > BUDGET;
@@ -60,7 +60,7 @@ impl FetchPlan {
             let is_wanted = partition.has_room() && (!is_over_budget || partition.waker.is_some());
             (is_needed, holds_back) = (true, holds_back || !is_wanted);
             if is_wanted || partition.needs_probe() {
-                let entry = Entry {
+                let entry = FetchEntry {
                     id: partition.id.clone(),
                     topic_id: partition.topic_id,
                     leader_epoch: route.leader_epoch,
@@ -77,8 +77,8 @@ impl FetchPlan {
     }
 
     /// `None` if there is nothing to ask for now.
-    pub fn request(&self, settings: &Settings, may_wait: bool) -> Option<FetchRequest> {
-        let partition = |entry: &Entry| {
+    pub fn request(&self, settings: &SourceSettings, may_wait: bool) -> Option<FetchRequest> {
+        let partition = |entry: &FetchEntry| {
             FetchPartition::default()
                 .with_partition(entry.id.index)
                 .with_current_leader_epoch(entry.leader_epoch)
@@ -103,11 +103,11 @@ impl FetchPlan {
     }
 
     /// Pairs a response with what was asked, and counts the bytes of its records.
-    pub fn answers(self, response: Result<FetchResponse, Fault>) -> (Vec<Answer>, usize) {
+    pub fn answers(self, response: Result<FetchResponse, KafkaError>) -> (Vec<PartitionResponse>, usize) {
         let topics = match response {
             Ok(response) => response.responses,
             Err(fault) => {
-                let failed = |entry: Entry| (entry.id, entry.from, Err(fault.clone()));
+                let failed = |entry: FetchEntry| (entry.id, entry.from, Err(fault.clone()));
                 return (self.entries.into_iter().map(failed).collect(), 0);
             }
         };

@@ -9,34 +9,36 @@ use arrow::array::{
     StringBuilder, TimestampMillisecondBuilder,
 };
 
-use crate::connector::Constant;
-use crate::connector::kafka::batch::{Decompressor, Record, RecordBatch, batches};
+use crate::connector::SplitConstant;
+use crate::connector::kafka::batch::{Decompressor, KafkaRecord, RecordBatch, batches};
 use crate::error::{Error, Result};
-use crate::message::{Content, Messages, Raw, Unpacker};
+use crate::message::{MessageColumns, RawBatch, RawContent, Unpacker};
 
 /// The most bytes that the messages of one raw batch may take. Arrow counts them in 31 bits.
 const LIMIT: usize = 1 << 30;
 
 pub(super) struct MessageUnpacker {
     keys: bool,
-    constants: Vec<(usize, Constant)>,
+    constants: Vec<(usize, SplitConstant)>,
     checks_crc: bool,
     decompressor: Decompressor,
 }
 
 impl MessageUnpacker {
-    pub fn new(keys: bool, constants: Vec<(usize, Constant)>, checks_crc: bool) -> Self {
+    pub fn new(keys: bool, constants: Vec<(usize, SplitConstant)>, checks_crc: bool) -> Self {
         Self { keys, constants, checks_crc, decompressor: Decompressor::default() }
     }
 
-    fn messages(&mut self, raw: &Raw, bytes: &[u8]) -> Result<Messages> {
+    fn messages(&mut self, raw: &RawBatch, bytes: &[u8]) -> Result<MessageColumns> {
         let wanted = raw.first as i64..raw.next.offset as i64;
         let count = batches(bytes).flatten().map(RecordBatch::count).sum::<usize>().min(raw.size);
         let mut values =
             BinaryBuilder::with_capacity(count, if raw.size > bytes.len() { 2 * raw.size } else { raw.size });
         let mut keys = BinaryBuilder::with_capacity(if self.keys { count } else { 0 }, 0);
         let (mut offsets, mut size) = (Vec::with_capacity(count), 0);
-        let column = |(index, constant): &(usize, Constant)| Some((*index, Column::new(constant, count)?));
+        let column = |(index, constant): &(usize, SplitConstant)| {
+            Some((*index, MetadataColumn::new(constant, count)?))
+        };
         let mut columns = Vec::from_iter(self.constants.iter().filter_map(column));
         for batch in batches(bytes) {
             let batch = batch?;
@@ -52,7 +54,7 @@ impl MessageUnpacker {
                     let error = Error::failed("the messages of one batch take more than 1 GB");
                     return Err(error
                         .hint("lower 'table.exec.scan.batch-size'")
-                        .within(format!("offset {offset}")));
+                        .context(format!("offset {offset}")));
                 }
                 offsets.push(offset);
                 values.append_option(record.value);
@@ -60,28 +62,28 @@ impl MessageUnpacker {
                     keys.append_option(record.key);
                 }
                 let pushed = columns.iter_mut().try_for_each(|(_, column)| column.push(batch, record));
-                pushed.map_err(|error| error.within(format!("offset {offset}")))
+                pushed.map_err(|error| error.context(format!("offset {offset}")))
             })?;
         }
         let offsets = Int64Array::from(offsets);
         let metadata = columns.into_iter().map(|(index, column)| (index, column.finish(&offsets))).collect();
-        Ok(Messages { values: values.finish(), keys: keys.finish(), offsets, metadata })
+        Ok(MessageColumns { values: values.finish(), keys: keys.finish(), offsets, metadata })
     }
 }
 
 impl Unpacker for MessageUnpacker {
-    fn unpack(&mut self, raw: Raw) -> Result<Raw> {
-        let Content::RecordBatches(bytes) = &raw.content else {
+    fn unpack(&mut self, raw: RawBatch) -> Result<RawBatch> {
+        let RawContent::RecordBatches(bytes) = &raw.content else {
             return Err(Error::internal("a partition gave no record batches"));
         };
         let messages = self.messages(&raw, bytes);
         let messages = messages.map_err(|error| Error::failed(format!("{}, {error}", raw.split.name)))?;
-        Ok(Raw { content: Content::Messages(Box::new(messages)), ..raw })
+        Ok(RawBatch { content: RawContent::Messages(Box::new(messages)), ..raw })
     }
 }
 
 /// Metadata that differs from message to message.
-enum Column {
+enum MetadataColumn {
     Offset,
     LeaderEpoch(Int32Builder),
     Timestamp(TimestampMillisecondBuilder),
@@ -89,18 +91,18 @@ enum Column {
     Headers(Box<MapBuilder<StringBuilder, BinaryBuilder>>),
 }
 
-impl Column {
-    fn new(constant: &Constant, count: usize) -> Option<Self> {
+impl MetadataColumn {
+    fn new(constant: &SplitConstant, count: usize) -> Option<Self> {
         Some(match constant {
-            Constant::Metadata("offset") => Self::Offset,
-            Constant::Metadata("leader-epoch") => Self::LeaderEpoch(Int32Builder::with_capacity(count)),
-            Constant::Metadata("timestamp") => {
+            SplitConstant::Metadata("offset") => Self::Offset,
+            SplitConstant::Metadata("leader-epoch") => Self::LeaderEpoch(Int32Builder::with_capacity(count)),
+            SplitConstant::Metadata("timestamp") => {
                 Self::Timestamp(TimestampMillisecondBuilder::with_capacity(count).with_timezone("+00:00"))
             }
-            Constant::Metadata("timestamp-type") => {
+            SplitConstant::Metadata("timestamp-type") => {
                 Self::TimestampType(StringBuilder::with_capacity(count, 0))
             }
-            Constant::Metadata("headers") => {
+            SplitConstant::Metadata("headers") => {
                 let [entry, key, value] = ["entries", "key", "value"].map(str::to_owned);
                 let names = Some(MapFieldNames { entry, key, value });
                 Self::Headers(Box::new(MapBuilder::new(names, StringBuilder::new(), BinaryBuilder::new())))
@@ -109,7 +111,7 @@ impl Column {
         })
     }
 
-    fn push(&mut self, batch: RecordBatch, record: Record) -> Result<()> {
+    fn push(&mut self, batch: RecordBatch, record: KafkaRecord) -> Result<()> {
         match self {
             Self::Offset => {}
             Self::LeaderEpoch(epochs) => {

@@ -6,14 +6,14 @@
 mod region;
 mod row;
 
-use row::{Row, is_typed};
+use row::{SampleRow, is_typed};
 
 use super::Csv;
-use super::header::{Header, Names, width};
+use super::header::{HeaderMatcher, HeaderMode, width};
 use super::scan::{next_record, whole_record};
 use crate::error::{Error, Result};
 use crate::format::lines::{byte_order_mark, line_break, past_line_break};
-use crate::message::Detected;
+use crate::message::DetectedLayout;
 use crate::types::Field;
 
 /// In the order in which they are tried.
@@ -22,26 +22,26 @@ pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
 /// How many rows may stand above a header.
 const TITLES: usize = 32;
 
-pub(super) struct Head<'a> {
+pub(super) struct FileHead<'a> {
     csv: &'a Csv,
     fields: &'a [Field],
     name: &'a str,
     /// Whole lines.
     text: &'a [u8],
     last: bool,
-    detected: Detected,
+    detected: DetectedLayout,
 }
 
-impl<'a> Head<'a> {
+impl<'a> FileHead<'a> {
     pub fn new(csv: &'a Csv, fields: &'a [Field], name: &'a str, head: &'a [u8], last: bool) -> Self {
         let sure = head.strip_suffix(b"\r").unwrap_or(head);
         let text =
             if last { head } else { &head[..memchr::memrchr2(b'\n', b'\r', sure).map_or(0, |at| at + 1)] };
-        Self { csv, fields, name, text, last, detected: Detected::default() }
+        Self { csv, fields, name, text, last, detected: DetectedLayout::default() }
     }
 
     /// Also says where the first record starts. `None` if more of the file must be seen.
-    pub fn settle(mut self) -> Result<Option<(usize, Detected)>> {
+    pub fn detect(mut self) -> Result<Option<(usize, DetectedLayout)>> {
         let mut start = byte_order_mark(self.text);
         let Some(end) = self.record(start).filter(|&end| end > start || self.last) else { return Ok(None) };
         // Text mode on Windows makes CR CR LF of a CRLF.
@@ -63,7 +63,7 @@ impl<'a> Head<'a> {
         self.detected.delimiter.take_if(|delimiter| *delimiter == self.csv.delimiter);
         self.find_region(start);
         if !self.csv.delimiter.starts_with('\0') && self.text.iter().take(256).any(|&byte| byte == 0) {
-            let error = Error::failed("the text has NUL bytes, as UTF-16 has").within(self.name);
+            let error = Error::failed("the text has NUL bytes, as UTF-16 has").context(self.name);
             let error = error.hint("if it is that, set 'source.charset' to 'UTF-16LE' or to 'UTF-16BE'");
             self.detected.warning.get_or_insert(error.to_string());
         }
@@ -101,18 +101,19 @@ impl<'a> Head<'a> {
             if line.is_empty() || (self.csv.comments && line.starts_with(b"#")) {
                 continue;
             }
-            let rows: Vec<Row> = delimiters.iter().filter_map(|delimiter| self.row(at, delimiter)).collect();
+            let rows: Vec<SampleRow> =
+                delimiters.iter().filter_map(|delimiter| self.row(at, delimiter)).collect();
             let mut readings = rows.iter().filter(|row| for_data.contains(&&*row.delimiter));
-            let data = readings.clone().find(|row| self.is_data(row) && self.is_borne_out(row, at, for_data));
+            let data = readings.clone().find(|row| self.is_data(row) && self.is_confirmed(row, at, for_data));
             let fitting = data.or_else(|| readings.find(|row| self.fits(&row.trimmed)));
-            if self.csv.header == Header::Skip {
+            if self.csv.header == HeaderMode::Skip {
                 self.detected.header = Some((0..self.fields.len()).map(Some).collect());
                 return Ok(fitting.or(rows.first()).map_or(Some(next), |row| self.take_header(row, at)));
             }
-            for row in rows.iter().filter(|_| self.csv.header == Header::Auto) {
-                let names = Names::new(&row.trimmed, self.fields, data.is_some());
-                let misfit = || names.misfit().within(self.place(at));
-                let mut header = names.all().map_err(|error| error.within(self.place(at)))?;
+            for row in rows.iter().filter(|_| self.csv.header == HeaderMode::Auto) {
+                let names = HeaderMatcher::new(&row.trimmed, self.fields, data.is_some());
+                let mismatch = || names.mismatch().context(self.place(at));
+                let mut header = names.all().map_err(|error| error.context(self.place(at)))?;
                 let mut warning = (titles > 0).then(|| {
                     format!("{}: this is the header, and the lines above it were skipped", self.place(at))
                 });
@@ -137,10 +138,10 @@ impl<'a> Head<'a> {
                     // A row that has a cell for each column, and names most of them, is no data.
                     let could_be_data =
                         !self.holds_values(row) && fitting.is_some_and(|row| self.holds_values(row));
-                    doubt = doubt.or_else(|| Some((misfit(), could_be_data)));
+                    doubt = doubt.or_else(|| Some((mismatch(), could_be_data)));
                 } else if titles == 0 && suspicion.is_none() {
                     let holds_words = data.is_none() && self.holds_words(row);
-                    suspicion = (holds_words || names.are_half()).then(|| (misfit(), true));
+                    suspicion = (holds_words || names.are_half()).then(|| (mismatch(), true));
                     if holds_words {
                         self.detected.header_cells = row.trimmed[..width(&row.trimmed)].to_vec();
                     }
@@ -148,12 +149,12 @@ impl<'a> Head<'a> {
             }
             if let Some(row) = data.filter(|row| !self.is_caption(row, next)) {
                 guess = Some((row.delimiter.clone(), self.needs_trimming(row)));
-                let rival = || Some(self.rival(row, &rows)?.within(self.place(at)));
+                let rival = || Some(self.rival_delimiter(row, &rows)?.context(self.place(at)));
                 let late = || {
                     let error = Error::failed(
                         "this names the columns, but is read as data, as are the lines above it",
                     );
-                    let error = error.within(self.place(self.late_header(row, next)?));
+                    let error = error.context(self.place(self.late_header(row, next)?));
                     Some(error.hint("remove those lines, or set 'csv.header' = 'none'"))
                 };
                 doubt = doubt.or_else(|| Some((rival().or_else(late)?, true)));
@@ -173,7 +174,7 @@ impl<'a> Head<'a> {
     }
 
     /// Says where the header ends, once the row below it can be seen.
-    fn take_header(&mut self, row: &Row, at: usize) -> Option<usize> {
+    fn take_header(&mut self, row: &SampleRow, at: usize) -> Option<usize> {
         (self.detected.delimiter, self.detected.padded) =
             (Some(row.delimiter.clone()), row.cells != row.trimmed);
         let end = next_record(&self.csv.with(&self.detected), self.text, at);

@@ -1,6 +1,6 @@
 //! How a file spells its numbers and dates.
 
-use super::Head;
+use super::FileHead;
 use crate::format::csv::cell::Lexer;
 use crate::format::csv::scan::next_record;
 use crate::format::regional::{date, number};
@@ -9,7 +9,7 @@ use crate::types::Kind;
 /// How many rows of a comma file must be spelt the usual way for the rest not to be looked at.
 const USUAL_ROWS: usize = 16;
 
-impl Head<'_> {
+impl FileHead<'_> {
     /// Looks for numbers and dates that have one reading only, and follows them if they agree.
     pub(super) fn find_region(&mut self, mut at: usize) {
         let lexer = Lexer::new(self.csv.with(&self.detected));

@@ -1,10 +1,10 @@
 //! Whether a row at the head of a file could be one of the table's.
 
-use super::Head;
+use super::FileHead;
 use crate::error::Error;
 use crate::format::csv::Csv;
 use crate::format::csv::cell::Lexer;
-use crate::format::csv::header::{Header, Names, width};
+use crate::format::csv::header::{HeaderMatcher, HeaderMode, width};
 use crate::format::regional::{date, number};
 use crate::format::times::time_of_day;
 use crate::text::parse_boolean;
@@ -14,20 +14,20 @@ use crate::types::{Field, Kind};
 const AHEAD: usize = 6;
 
 /// One line, as it is read with one delimiter.
-pub(super) struct Row {
+pub(super) struct SampleRow {
     pub delimiter: String,
     pub cells: Vec<String>,
     /// The same without the space around them, in which case a quote may follow space.
     pub trimmed: Vec<String>,
 }
 
-impl Head<'_> {
-    pub(super) fn row(&self, at: usize, delimiter: &str) -> Option<Row> {
+impl FileHead<'_> {
+    pub(super) fn row(&self, at: usize, delimiter: &str) -> Option<SampleRow> {
         let cells = |trim_spaces| {
             let csv = Csv { delimiter: delimiter.to_owned(), trim_spaces, ..self.csv.clone() };
             Some(Lexer::new(csv).cells(self.text, at)?.0)
         };
-        Some(Row {
+        Some(SampleRow {
             delimiter: delimiter.to_owned(),
             trimmed: cells(true)?,
             cells: cells(false).unwrap_or_default(),
@@ -43,7 +43,7 @@ impl Head<'_> {
     }
 
     /// Whether the cells look like values of their columns, in any spelling.
-    pub(super) fn holds_values(&self, row: &Row) -> bool {
+    pub(super) fn holds_values(&self, row: &SampleRow) -> bool {
         let is_value = |(cell, field): (&String, &Field)| match &field.ty.kind {
             _ if cell.is_empty() || self.csv.null_literal.as_ref() == Some(cell) => true,
             kind if kind.is_numeric() => number(cell, '.').or_else(|| number(cell, ',')).is_some(),
@@ -63,14 +63,14 @@ impl Head<'_> {
     }
 
     /// Whether there is a word for each column, also where a number or a time belongs.
-    pub(super) fn holds_words(&self, row: &Row) -> bool {
+    pub(super) fn holds_words(&self, row: &SampleRow) -> bool {
         self.fits(&row.trimmed)
             && !self.holds_values(row)
             && row.trimmed.iter().take(self.fields.len()).all(|cell| cell.starts_with(char::is_alphabetic))
     }
 
     /// A lone text among empty cells may be a title, as spreadsheets save one.
-    pub(super) fn is_data(&self, row: &Row) -> bool {
+    pub(super) fn is_data(&self, row: &SampleRow) -> bool {
         let filled = row.trimmed.iter().zip(self.fields).filter(|(cell, _)| !cell.is_empty());
         let weight: usize = filled.map(|(_, field)| 1 + usize::from(is_typed(&field.ty.kind))).sum();
         weight >= self.fields.len().min(2) && self.holds_values(row)
@@ -83,34 +83,35 @@ impl Head<'_> {
     }
 
     /// Whether no other delimiter suits more of the rows from `at` on. One odd row does not decide.
-    pub(super) fn is_borne_out(&self, row: &Row, at: usize, delimiters: &[&str]) -> bool {
-        let misfits = |delimiter: &str| {
+    pub(super) fn is_confirmed(&self, row: &SampleRow, at: usize, delimiters: &[&str]) -> bool {
+        let mismatches = |delimiter: &str| {
             let lexer =
                 Lexer::new(Csv { delimiter: delimiter.to_owned(), trim_spaces: true, ..self.csv.clone() });
             self.ahead(at)
                 .filter(|&at| lexer.cells(self.text, at).is_none_or(|(cells, _)| !self.fits(&cells)))
                 .count()
         };
-        let own = misfits(&row.delimiter);
-        own == 0 || delimiters.iter().all(|other| misfits(other) >= own)
+        let own = mismatches(&row.delimiter);
+        own == 0 || delimiters.iter().all(|other| mismatches(other) >= own)
     }
 
     /// Where a header stands among the next few rows.
-    pub(super) fn late_header(&self, data: &Row, next: usize) -> Option<usize> {
-        let is_header = |row: Row| matches!(Names::new(&row.trimmed, self.fields, true).all(), Ok(Some(_)));
-        let mut rows = self.ahead(next).take_while(|_| self.csv.header == Header::Auto);
+    pub(super) fn late_header(&self, data: &SampleRow, next: usize) -> Option<usize> {
+        let is_header =
+            |row: SampleRow| matches!(HeaderMatcher::new(&row.trimmed, self.fields, true).all(), Ok(Some(_)));
+        let mut rows = self.ahead(next).take_while(|_| self.csv.header == HeaderMode::Auto);
         rows.find(|&at| self.row(at, &data.delimiter).is_some_and(is_header))
     }
 
     /// Whether a header of `count` cells, which lacks some columns, suits the table and the row at `next`.
-    pub(super) fn may_lack_columns(&self, count: usize, header: &Row, next: usize) -> bool {
+    pub(super) fn may_lack_columns(&self, count: usize, header: &SampleRow, next: usize) -> bool {
         !self.csv.fail_on_missing
             && self.row(next, &header.delimiter).is_none_or(|below| width(&below.trimmed) <= count)
     }
 
     /// `Year,2024,` could be data, but not above a header.
-    pub(super) fn is_caption(&self, row: &Row, next: usize) -> bool {
-        let is_empty = |row: Row| row.trimmed.iter().all(String::is_empty);
+    pub(super) fn is_caption(&self, row: &SampleRow, next: usize) -> bool {
+        let is_empty = |row: SampleRow| row.trimmed.iter().all(String::is_empty);
         let stands_apart = row.trimmed[..self.fields.len().min(row.trimmed.len())]
             .ends_with(&[String::new()])
             || self.row(next, &row.delimiter).is_some_and(is_empty);
@@ -118,14 +119,14 @@ impl Head<'_> {
     }
 
     /// Whether a row has space around a number or a time. Around a text it may be meant.
-    pub(super) fn is_padded(&self, row: &Row, named: &[Option<usize>]) -> bool {
+    pub(super) fn is_padded(&self, row: &SampleRow, named: &[Option<usize>]) -> bool {
         let is_value = |field: usize| is_typed(&self.fields[field].ty.kind);
         let mut cells = row.trimmed.iter().zip(named).enumerate();
         cells.any(|(index, (cell, field))| row.cells.get(index) != Some(cell) && field.is_some_and(is_value))
     }
 
     /// Whether a row of data has padding that Flink would fail on.
-    pub(super) fn needs_trimming(&self, row: &Row) -> bool {
+    pub(super) fn needs_trimming(&self, row: &SampleRow) -> bool {
         let is_strict =
             |field: &Field| matches!(field.ty.kind, Kind::Decimal(..) | Kind::Date | Kind::Time(_));
         let mut cells = row.cells.iter().zip(self.fields);
@@ -133,8 +134,8 @@ impl Head<'_> {
     }
 
     /// `a;1,5` is a text and a number in two ways.
-    pub(super) fn rival(&self, row: &Row, rows: &[Row]) -> Option<Error> {
-        let has_decimal_comma = |other: &Row| {
+    pub(super) fn rival_delimiter(&self, row: &SampleRow, rows: &[SampleRow]) -> Option<Error> {
+        let has_decimal_comma = |other: &SampleRow| {
             other
                 .trimmed
                 .iter()

@@ -23,36 +23,36 @@ const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursd
 
 /// Flink's functions are split between Java's two pattern languages.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dialect {
+pub(super) enum PatternDialect {
     /// `DateTimeFormatter`.
     Strict,
     /// `SimpleDateFormat`, which reads any number of digits and ignores what is left.
     Lenient,
 }
 
-enum Piece {
+enum PatternPiece {
     Literal(char),
     /// A letter, and how often it is repeated.
     Field(char, usize),
-    Optional(Vec<Piece>),
+    Optional(Vec<PatternPiece>),
 }
 
-pub(crate) struct Pattern {
-    pieces: Vec<Piece>,
-    dialect: Dialect,
+pub(crate) struct TimePattern {
+    pieces: Vec<PatternPiece>,
+    dialect: PatternDialect,
 }
 
-impl Pattern {
+impl TimePattern {
     /// A pattern for reading data, which must leave no part of a date or of an hour to be guessed.
     pub fn exact(text: &str) -> Result<Self> {
-        fn has(pieces: &[Piece], letters: &str) -> bool {
+        fn has(pieces: &[PatternPiece], letters: &str) -> bool {
             pieces.iter().any(|piece| match piece {
-                Piece::Field(letter, _) => letters.contains(*letter),
-                Piece::Optional(section) => has(section, letters),
-                Piece::Literal(_) => false,
+                PatternPiece::Field(letter, _) => letters.contains(*letter),
+                PatternPiece::Optional(section) => has(section, letters),
+                PatternPiece::Literal(_) => false,
             })
         }
-        let pattern = Self::new(text, Dialect::Strict)?;
+        let pattern = Self::new(text, PatternDialect::Strict)?;
         let has = |letters| has(&pattern.pieces, letters);
         let lack = match () {
             _ if !has("yuY") => "year (y)",
@@ -64,27 +64,28 @@ impl Pattern {
         Err(Error::invalid(format!("the pattern '{text}' has no {lack}")))
     }
 
-    pub(super) fn new(pattern: &str, dialect: Dialect) -> Result<Self> {
+    pub(super) fn new(pattern: &str, dialect: PatternDialect) -> Result<Self> {
         let (mut pieces, mut chars) = (Vec::new(), pattern.chars().peekable());
         let (mut quoted, mut optional) = (false, None);
         while let Some(c) = chars.next() {
             match (c, optional) {
-                ('\'', _) if chars.next_if_eq(&'\'').is_some() => pieces.push(Piece::Literal(c)),
+                ('\'', _) if chars.next_if_eq(&'\'').is_some() => pieces.push(PatternPiece::Literal(c)),
                 ('\'', _) => quoted = !quoted,
                 _ if quoted
-                    || !(c.is_ascii_alphabetic() || (dialect != Dialect::Lenient && "[]".contains(c))) =>
+                    || !(c.is_ascii_alphabetic()
+                        || (dialect != PatternDialect::Lenient && "[]".contains(c))) =>
                 {
-                    pieces.push(Piece::Literal(c));
+                    pieces.push(PatternPiece::Literal(c));
                 }
                 ('[', None) => optional = Some(pieces.len()),
                 (']', Some(start)) => {
                     let section = pieces.split_off(start);
-                    pieces.push(Piece::Optional(section));
+                    pieces.push(PatternPiece::Optional(section));
                     optional = None;
                 }
                 _ if "GyuYQqMLwdDEeaHhkKmsSnZXx".contains(c) => {
                     let count = 1 + std::iter::from_fn(|| chars.next_if_eq(&c)).count();
-                    pieces.push(Piece::Field(c, count.min(19)));
+                    pieces.push(PatternPiece::Field(c, count.min(19)));
                 }
                 _ => {
                     return Err(Error::unsupported(format!("'{c}' in the pattern '{pattern}'"))

@@ -1,17 +1,17 @@
 //! Reads a time by a pattern.
 
-use super::{Dialect, MONTHS, Pattern, Piece, WEEKDAYS};
-use crate::function::timeline::DAY;
+use super::{MONTHS, PatternDialect, PatternPiece, TimePattern, WEEKDAYS};
+use crate::function::temporal::DAY;
 use crate::text::{Timestamp, days_from_civil, days_in_month};
 
-impl Pattern {
+impl TimePattern {
     /// The wall-clock time, and its offset in seconds if the text has one. A date or a time that does
     /// not exist, such as 30 February, gives `None`, where Java would move it to one that does.
     pub fn parse(&self, text: &str) -> Option<(Timestamp, Option<i64>)> {
-        let lenient = self.dialect == Dialect::Lenient;
-        let mut read = Reading { rest: text, year: 1970, month: 1, day: 1, ..Reading::default() };
+        let lenient = self.dialect == PatternDialect::Lenient;
+        let mut read = ParsedFields { rest: text, year: 1970, month: 1, day: 1, ..ParsedFields::default() };
         read.pieces(&self.pieces, lenient)?;
-        let Reading { minute, second, nanos, .. } = read;
+        let ParsedFields { minute, second, nanos, .. } = read;
         let time = (read.hour + if read.afternoon { 12 } else { 0 }) * 3600 + minute * 60 + second;
         // The lenient dialect takes a leap second for the start of the next minute.
         let exists = minute < 60 && second < 60 + i64::from(lenient) && time <= DAY;
@@ -22,7 +22,7 @@ impl Pattern {
 
 /// The fields that have been read from a text, and what is left of it.
 #[derive(Clone, Copy, Default)]
-struct Reading<'a> {
+struct ParsedFields<'a> {
     rest: &'a str,
     year: i64,
     month: i64,
@@ -36,7 +36,7 @@ struct Reading<'a> {
     offset: Option<i64>,
 }
 
-impl Reading<'_> {
+impl ParsedFields<'_> {
     /// The date in days since 1970, if the calendar has it.
     fn days(&self) -> Option<i64> {
         let (year, month, day) = (self.year as i32, self.month as u32, self.day as u32);
@@ -46,26 +46,28 @@ impl Reading<'_> {
         Some(days.start + day_of_year - 1).filter(|day| days.contains(day))
     }
 
-    fn pieces(&mut self, pieces: &[Piece], lenient: bool) -> Option<()> {
-        let has_hour_of_day = pieces.iter().any(|piece| matches!(piece, Piece::Field('H' | 'k', _)));
+    fn pieces(&mut self, pieces: &[PatternPiece], lenient: bool) -> Option<()> {
+        let has_hour_of_day = pieces.iter().any(|piece| matches!(piece, PatternPiece::Field('H' | 'k', _)));
         for (index, piece) in pieces.iter().enumerate() {
             match *piece {
-                Piece::Literal(c) => self.rest = self.rest.strip_prefix(c)?,
-                Piece::Optional(ref section) => {
+                PatternPiece::Literal(c) => self.rest = self.rest.strip_prefix(c)?,
+                PatternPiece::Optional(ref section) => {
                     let mut attempt = *self;
                     if attempt.pieces(section, lenient).is_some() {
                         *self = attempt;
                     }
                 }
-                Piece::Field('M' | 'L', 3..) => self.month = self.word(&MONTHS)? + 1,
-                Piece::Field('E', _) => _ = self.word(&WEEKDAYS)?,
-                Piece::Field('G', _) => _ = self.word(&["AD"])?,
-                Piece::Field('a', _) => self.afternoon = self.word(&["AM", "PM"])? == 1 && !has_hour_of_day,
-                Piece::Field('Z' | 'X' | 'x', _) => self.offset = Some(self.zone_offset()?),
-                Piece::Field(letter, count) => {
+                PatternPiece::Field('M' | 'L', 3..) => self.month = self.word(&MONTHS)? + 1,
+                PatternPiece::Field('E', _) => _ = self.word(&WEEKDAYS)?,
+                PatternPiece::Field('G', _) => _ = self.word(&["AD"])?,
+                PatternPiece::Field('a', _) => {
+                    self.afternoon = self.word(&["AM", "PM"])? == 1 && !has_hour_of_day
+                }
+                PatternPiece::Field('Z' | 'X' | 'x', _) => self.offset = Some(self.zone_offset()?),
+                PatternPiece::Field(letter, count) => {
                     let abuts = match pieces.get(index + 1) {
-                        Some(Piece::Field('M' | 'L', 3..)) => false,
-                        Some(Piece::Field(next, _)) => !"EaGZXx".contains(*next),
+                        Some(PatternPiece::Field('M' | 'L', 3..)) => false,
+                        Some(PatternPiece::Field(next, _)) => !"EaGZXx".contains(*next),
                         _ => false,
                     };
                     let most = if abuts || (!lenient && (count > 1 || letter == 'S')) { count } else { 9 };

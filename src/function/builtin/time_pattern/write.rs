@@ -1,18 +1,18 @@
 //! Writes a time by a pattern.
 
-use super::{Dialect, MONTHS, Pattern, Piece, WEEKDAYS};
-use crate::function::output::Put;
-use crate::function::timeline::{DAY, day_of_year, week_of, weekday};
+use super::{MONTHS, PatternDialect, PatternPiece, TimePattern, WEEKDAYS};
+use crate::function::output::AppendText;
+use crate::function::temporal::{DAY, day_of_year, week_of, weekday};
 use crate::text::{Timestamp, civil_from_days};
 
-impl Pattern {
+impl TimePattern {
     /// For how many seconds on end it writes the same, from midnight on. `None` if it has a fraction.
-    pub fn grain(&self) -> Option<i64> {
-        let grain = |piece: &Piece| match piece {
-            Piece::Field('S' | 'n', _) | Piece::Optional(_) => None,
-            Piece::Field('s', _) => Some(1),
-            Piece::Field('m', _) => Some(60),
-            Piece::Field('H' | 'h' | 'k' | 'K' | 'a', _) => Some(3600),
+    pub fn granularity(&self) -> Option<i64> {
+        let grain = |piece: &PatternPiece| match piece {
+            PatternPiece::Field('S' | 'n', _) | PatternPiece::Optional(_) => None,
+            PatternPiece::Field('s', _) => Some(1),
+            PatternPiece::Field('m', _) => Some(60),
+            PatternPiece::Field('H' | 'h' | 'k' | 'K' | 'a', _) => Some(3600),
             _ => Some(DAY),
         };
         self.pieces.iter().map(grain).min().flatten()
@@ -24,25 +24,27 @@ impl Pattern {
         self.write_pieces(out, &self.pieces, wall, offset);
     }
 
-    fn write_pieces(&self, out: &mut Vec<u8>, pieces: &[Piece], wall: Timestamp, offset: i64) {
+    fn write_pieces(&self, out: &mut Vec<u8>, pieces: &[PatternPiece], wall: Timestamp, offset: i64) {
         let (days, second) = (wall.seconds.div_euclid(DAY), wall.seconds.rem_euclid(DAY));
         let ((year, month, day), hour) = (civil_from_days(days), second / 3600);
-        let (lenient, nanos) = (self.dialect == Dialect::Lenient, i64::from(wall.nanos));
+        let (lenient, nanos) = (self.dialect == PatternDialect::Lenient, i64::from(wall.nanos));
         // In the United States, a week starts on Sunday and belongs to the year of its Saturday.
         let week = || week_of(days + 6 - weekday(days));
         for piece in pieces {
             match *piece {
-                Piece::Literal(c) => out.put_char(c),
-                Piece::Optional(ref section) => self.write_pieces(out, section, wall, offset),
-                Piece::Field('M' | 'L', count @ 3..) => out.put(name(MONTHS[month as usize - 1], count)),
-                Piece::Field('E', count) | Piece::Field('e', count @ 3..) => {
+                PatternPiece::Literal(c) => out.put_char(c),
+                PatternPiece::Optional(ref section) => self.write_pieces(out, section, wall, offset),
+                PatternPiece::Field('M' | 'L', count @ 3..) => {
+                    out.put(name(MONTHS[month as usize - 1], count))
+                }
+                PatternPiece::Field('E', count) | PatternPiece::Field('e', count @ 3..) => {
                     out.put(name(WEEKDAYS[weekday(days) as usize], count))
                 }
-                Piece::Field('Q' | 'q', 3..) => write!(out, "Q{}", month.div_ceil(3)),
-                Piece::Field('G', _) => out.put(if year > 0 { "AD" } else { "BC" }),
-                Piece::Field('a', _) => out.put(if hour < 12 { "AM" } else { "PM" }),
-                Piece::Field('X', _) if offset == 0 => out.put("Z"),
-                Piece::Field(letter @ ('Z' | 'X' | 'x'), count) => {
+                PatternPiece::Field('Q' | 'q', 3..) => write!(out, "Q{}", month.div_ceil(3)),
+                PatternPiece::Field('G', _) => out.put(if year > 0 { "AD" } else { "BC" }),
+                PatternPiece::Field('a', _) => out.put(if hour < 12 { "AM" } else { "PM" }),
+                PatternPiece::Field('X', _) if offset == 0 => out.put("Z"),
+                PatternPiece::Field(letter @ ('Z' | 'X' | 'x'), count) => {
                     let (sign, minutes) = (if offset < 0 { '-' } else { '+' }, offset.abs() / 60);
                     write!(out, "{sign}{:02}", minutes / 60);
                     if letter == 'Z' || count > 1 {
@@ -54,7 +56,7 @@ impl Pattern {
                         );
                     }
                 }
-                Piece::Field(letter, count) => {
+                PatternPiece::Field(letter, count) => {
                     let value = match letter {
                         'u' if lenient => weekday(days - 1) + 1,
                         'y' | 'u' => year.into(),

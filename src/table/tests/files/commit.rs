@@ -11,14 +11,14 @@ const JOB: &str = "job";
 
 /// One run of a job with two writers.
 struct Run {
-    table: Table,
-    sink: Sink,
-    writers: Vec<Box<dyn Writer>>,
+    table: TableDefinition,
+    sink: TableSink,
+    writers: Vec<Box<dyn SinkWriter>>,
     committer: Box<dyn Committer>,
 }
 
 impl Run {
-    fn resume(table: &Table, checkpoint: u64, prepared: &[Bytes]) -> Result<Self> {
+    fn resume(table: &TableDefinition, checkpoint: u64, prepared: &[Bytes]) -> Result<Self> {
         let sink = sink(table, false, false)?;
         let mut committer = sink.committer(JOB)?.unwrap();
         committer.recover(checkpoint, prepared)?;
@@ -33,7 +33,7 @@ impl Run {
     }
 
     async fn prepare(&mut self) -> Vec<Bytes> {
-        let all = self.writers.iter_mut().map(|writer| writer.prepare(false));
+        let all = self.writers.iter_mut().map(|writer| writer.prepare_commit(false));
         futures::future::try_join_all(all).await.unwrap().into_iter().map(Bytes::from).collect()
     }
 }
@@ -44,7 +44,7 @@ async fn a_crash_at_any_step_publishes_each_row_once_and_in_order() {
         let (mut random, folder) = (StdRng::seed_from_u64(seed), folder(&[]));
         let options = format!("format={format}; sink.rolling-policy.file-size=5b");
         let table = csv(&folder, "p INT; n INT", &options);
-        let table = Table { partition_keys: vec![0], ..table };
+        let table = TableDefinition { partition_keys: vec![0], ..table };
         let row = |n: u32| format!("{} {n}", n % 2);
         let published = async |count: u32| {
             let mut expected: Vec<_> = (0..count).map(row).collect();
@@ -145,7 +145,7 @@ async fn a_prepared_file_outlives_its_writer_and_must_stay_as_it_is() {
 fn checkpoints_refuse_to_overwrite() {
     let table = Arc::new(csv(&folder(&[]), "n INT", ""));
     assert_fails(
-        Sink::new(&table, Some(&[]), true, false, &checkpointing()),
+        TableSink::new(&table, Some(&[]), true, false, &checkpointing()),
         "INSERT OVERWRITE in a job with checkpoints",
     );
 }

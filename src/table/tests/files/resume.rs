@@ -4,14 +4,14 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
-use crate::message::{Bookmark, Bookmarks, Split, Whereabouts};
+use crate::message::{Split, SplitOffset, SplitOffsets, TableMembership};
 
-async fn drain(source: &Source, saved: &Bookmarks) -> Result<Vec<Raw>> {
-    let splits = source.splits(saved)?.now;
+async fn drain(source: &TableSource, saved: &SplitOffsets) -> Result<Vec<RawBatch>> {
+    let splits = source.splits(saved)?.initial;
     futures::stream::iter(splits).flat_map(|split| split.batches).try_collect().await
 }
 
-fn decode(source: &Source, raws: &[Raw]) -> Vec<Vec<String>> {
+fn decode(source: &TableSource, raws: &[RawBatch]) -> Vec<Vec<String>> {
     let mut decoder = source.decoder().unwrap();
     raws.iter().flat_map(|raw| cells(&decoder.decode(raw).unwrap().batch)).collect()
 }
@@ -36,7 +36,7 @@ async fn every_bookmark_gives_the_remaining_rows_and_their_lines() {
             source(&csv(&folder, "n INT; s STRING", &options)).unwrap()
         };
         let first = any_source();
-        let all = drain(&first, &Bookmarks::new()).await.unwrap();
+        let all = drain(&first, &SplitOffsets::new()).await.unwrap();
         assert_eq!(decode(&first, &all).len(), 40);
         for (index, raw) in all.iter().enumerate() {
             let second = any_source();
@@ -51,8 +51,9 @@ async fn every_bookmark_gives_the_remaining_rows_and_their_lines() {
 #[test]
 fn a_files_id_does_not_say_where_its_table_is() {
     let folder = folder(&[("t/a", b""), ("t/b/a", b"")]);
-    let list =
-        |options| source(&csv(&folder, "n INT", options)).unwrap().splits(&Bookmarks::new()).unwrap().now;
+    let list = |options| {
+        source(&csv(&folder, "n INT", options)).unwrap().splits(&SplitOffsets::new()).unwrap().initial
+    };
     assert_eq!(ids(&list("")), ["a", "b/a"]);
     assert_eq!(ids(&list("path=./t/b/../")), ["a", "b/a"]);
     assert_eq!(ids(&list("path=t/b/a")), ["a"]);
@@ -62,7 +63,7 @@ fn a_files_id_does_not_say_where_its_table_is() {
 async fn a_file_that_is_shorter_than_its_bookmark_is_named() {
     for (name, bytes) in [("a.csv", b"1\n".to_vec()), ("a.gz", gzip("1\n"))] {
         let folder = folder(&[(&format!("t/{name}"), &bytes)]);
-        let saved = [(name.to_owned(), Some(Bookmark::new(4, 2)))].into();
+        let saved = [(name.to_owned(), Some(SplitOffset::new(4, 2)))].into();
         let words = format!("{name}': it has 2 bytes, and the checkpoint has read 4");
         assert_fails(drain(&source(&csv(&folder, "n INT", "")).unwrap(), &saved).await, &words);
     }
@@ -74,19 +75,19 @@ fn checkpoints_refuse_a_pipe() {
     use std::os::fd::AsRawFd;
     let (output, _input) = std::io::pipe().unwrap();
     let table = csv(&folder(&[]), "a INT", &format!("path=/dev/fd/{}", output.as_raw_fd()));
-    let source = Source::new(&Arc::new(table), &[0], &checkpointing()).unwrap();
-    assert_fails(source.splits(&Bookmarks::new()), "is a pipe or a device");
+    let source = TableSource::new(&Arc::new(table), &[0], &checkpointing()).unwrap();
+    assert_fails(source.splits(&SplitOffsets::new()), "is a pipe or a device");
 }
 
 #[tokio::test]
 async fn a_watched_folder_gives_each_file_once_and_may_be_deleted() {
     let folder = folder(&[("t/half", b"2\n3\n")]);
     let source = source(&csv(&folder, "n INT", "source.monitor-interval=1ms")).unwrap();
-    let half = Bookmark::new(2, 1);
+    let half = SplitOffset::new(2, 1);
     let mut splits =
         source.splits(&[("done".to_owned(), None), ("half".to_owned(), Some(half))].into()).unwrap();
-    assert_eq!((ids(&splits.now), splits.now[0].start, source.bounded), (vec!["half"], half, false));
-    let rest: Vec<_> = splits.now[0].batches.by_ref().try_collect().await.unwrap();
+    assert_eq!((ids(&splits.initial), splits.initial[0].start, source.bounded), (vec!["half"], half, false));
+    let rest: Vec<_> = splits.initial[0].batches.by_ref().try_collect().await.unwrap();
     assert_eq!(decode(&source, &rest), [["3"]]);
     let mut later = splits.later.unwrap();
     for (name, found) in [("new", &["new"][..]), (".hidden", &[])] {
@@ -95,15 +96,15 @@ async fn a_watched_folder_gives_each_file_once_and_may_be_deleted() {
     }
     fs::remove_dir_all(folder.path().join("t")).unwrap();
     assert!(later.next().await.unwrap().unwrap().is_empty());
-    let sequel = splits.now.remove(0).file.unwrap().sequel.unwrap().await.unwrap();
-    assert_eq!(sequel.file.unwrap().state.lock().whereabouts, Whereabouts::Gone);
+    let continuation = splits.initial.remove(0).file.unwrap().continuation.unwrap().await.unwrap();
+    assert_eq!(continuation.file.unwrap().state.lock().table_membership, TableMembership::Gone);
 }
 
 /// Reads the first batch of the table's one file, lets `change` have the file, and reads on.
 async fn read_while(name: &str, bytes: &[u8], change: impl FnOnce(&Path)) -> Result<usize> {
     let folder = folder(&[(&format!("t/{name}"), bytes)]);
     let source = source(&csv(&folder, "n INT", "scan.batch-size=1kb")).unwrap();
-    let mut batches = source.splits(&Bookmarks::new())?.now.remove(0).batches;
+    let mut batches = source.splits(&SplitOffsets::new())?.initial.remove(0).batches;
     let mut all = vec![batches.next().await.unwrap()?];
     change(&folder.path().join("t").join(name));
     all.extend(batches.try_collect::<Vec<_>>().await?);
@@ -137,7 +138,7 @@ async fn a_file_that_changes_while_it_is_read_gives_one_version_or_is_named() {
 async fn a_file_that_changes_before_its_turn_is_named() {
     let folder = folder(&[("t/a", b"1\n2\n")]);
     let source = source(&csv(&folder, "n INT", "")).unwrap();
-    let mut batches = source.splits(&Bookmarks::new()).unwrap().now.remove(0).batches;
+    let mut batches = source.splits(&SplitOffsets::new()).unwrap().initial.remove(0).batches;
     fs::write(folder.path().join("t/a"), "1\n").unwrap();
     assert_fails(batches.next().await.unwrap(), "a': it was truncated");
 }
@@ -146,15 +147,18 @@ async fn a_file_that_changes_before_its_turn_is_named() {
 async fn a_checkpoint_that_knows_files_by_name_only_follows_them_from_then_on() {
     let folder = folder(&[("t/done.gz", &gzip("1\n2\n")), ("t/other", b"10\n20\n")]);
     let source = source(&csv(&folder, "n INT", "source.monitor-interval=1ms")).unwrap();
-    let saved = [("done.gz".to_owned(), None), ("other".to_owned(), Some(Bookmark::new(4, 2)))].into();
+    let saved = [("done.gz".to_owned(), None), ("other".to_owned(), Some(SplitOffset::new(4, 2)))].into();
     let mut splits = source.splits(&saved).unwrap();
-    assert!(splits.now[0].batches.next().await.is_none());
-    assert_fails(splits.now[1].batches.next().await.unwrap(), "not the file that the checkpoint has read");
+    assert!(splits.initial[0].batches.next().await.is_none());
+    assert_fails(
+        splits.initial[1].batches.next().await.unwrap(),
+        "not the file that the checkpoint has read",
+    );
 
     let mut file = fs::File::options().append(true).open(folder.path().join("t/done.gz")).unwrap();
     file.write_all(&gzip("3\n")).unwrap();
     splits.later.unwrap().next().await.unwrap().unwrap();
-    let sequel = splits.now.remove(0).file.unwrap().sequel.unwrap().await.unwrap();
-    let rest: Vec<_> = sequel.batches.try_collect().await.unwrap();
+    let continuation = splits.initial.remove(0).file.unwrap().continuation.unwrap().await.unwrap();
+    let rest: Vec<_> = continuation.batches.try_collect().await.unwrap();
     assert_eq!((decode(&source, &rest), rest[0].first), (vec![vec!["3".to_owned()]], 3));
 }

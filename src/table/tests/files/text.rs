@@ -1,7 +1,7 @@
 //! Encodings, compression, globs and limits.
 
 use super::*;
-use crate::message::Bookmarks;
+use crate::message::SplitOffsets;
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     text.encode_utf16().flat_map(bytes).collect()
@@ -40,14 +40,14 @@ async fn a_file_resumes_at_every_bookmark_as_it_was_read_at_first() {
             for raw in &all {
                 done += decoder.decode(raw).unwrap().batch.len;
                 let rest = source
-                    .splits(&Bookmarks::from([(name.to_owned(), Some(raw.next))]))
+                    .splits(&SplitOffsets::from([(name.to_owned(), Some(raw.next))]))
                     .unwrap()
-                    .now
+                    .initial
                     .remove(0);
                 let mut found = Vec::new();
                 for raw in rest.batches.try_collect::<Vec<_>>().await.unwrap() {
                     let decoded = decoder.decode(&raw).unwrap();
-                    assert!(decoded.bad.is_empty());
+                    assert!(decoded.bad_records.is_empty());
                     found.extend(cells(&decoded.batch).iter().map(|cells| cells.join(" ")));
                 }
                 assert_eq!(found, expected[done..], "{format} {name}");
@@ -60,8 +60,8 @@ async fn a_file_resumes_at_every_bookmark_as_it_was_read_at_first() {
 async fn a_bookmark_beyond_the_head_is_sought() {
     let folder = folder(&[("t", format!("s;n\n{}y;2\n", "x;1\n".repeat(20_000)).as_bytes())]);
     let source = source(&csv(&folder, "n INT; s STRING", "")).unwrap();
-    let at = crate::message::Bookmark::new(80_004, 20_001);
-    let raw = source.splits(&[("t".to_owned(), Some(at))].into()).unwrap().now[0]
+    let at = crate::message::SplitOffset::new(80_004, 20_001);
+    let raw = source.splits(&[("t".to_owned(), Some(at))].into()).unwrap().initial[0]
         .batches
         .next()
         .await
@@ -90,9 +90,9 @@ async fn other_encodings_are_read_by_option_and_never_garbled() {
     for options in ["path=latin", "path=halved", "path=latin; source.charset=Shift_JIS"] {
         let source = source(&table(options)).unwrap();
         let raw = raws(&source).await.unwrap().remove(0).remove(0);
-        let bad = source.decoder().unwrap().decode(&raw).unwrap().bad.remove(0);
-        assert_eq!(raw.number(bad.at.start), 2);
-        assert_fails::<()>(Err(bad.fault), "'source.charset'");
+        let bad = source.decoder().unwrap().decode(&raw).unwrap().bad_records.remove(0);
+        assert_eq!(raw.record_number(bad.at.start), 2);
+        assert_fails::<()>(Err(bad.error), "'source.charset'");
     }
 }
 

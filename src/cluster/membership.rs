@@ -1,0 +1,143 @@
+//! Which workers there are: those that the user lists, as far as they answer.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::future::join_all;
+use reqwest::{Method, StatusCode, Url};
+
+use super::Secret;
+use super::peer::{PeerError, WorkerClient};
+use super::protocol::{VERSION, WorkerEndpoint, WorkerInfo};
+use crate::config::TableConfig;
+use crate::error::{Error, Result};
+
+/// How often a running job looks at the file of addresses.
+const LOOK: Duration = Duration::from_millis(500);
+
+/// The workers that jobs are to run on.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    urls: Vec<String>,
+    /// Where they are read from, if whoever supervises the workers keeps the list.
+    file: Option<PathBuf>,
+    pub(super) secret: Secret,
+    /// The certificates that workers with one of their own are trusted by, as PEM.
+    pub authority: Option<String>,
+    /// Tells the user what becomes of a job while it runs.
+    pub notify: fn(&str),
+}
+
+/// Takes `host:port`, with or without `http://` or `https://`.
+fn url(address: &str) -> Result<String> {
+    let address = address.trim();
+    let url = Url::parse(&format!("{}{address}", if address.contains("://") { "" } else { "http://" }));
+    let origin = url.ok().filter(|url| url.scheme().starts_with("http")).and_then(|url| {
+        Some(url.origin().ascii_serialization()).filter(|origin| url.as_str() == format!("{origin}/"))
+    });
+    origin.ok_or_else(|| {
+        let address = address.rsplit_once('@').map_or(address.to_owned(), |(_, host)| format!("...@{host}"));
+        Error::invalid(format!("'{address}' is not the address of a worker"))
+            .hint("write host:port, or https://host:port for one with a certificate of its own")
+    })
+}
+
+impl Cluster {
+    pub fn new(addresses: &[impl AsRef<str>], secret: Secret) -> Result<Self> {
+        let urls = addresses.iter().map(|address| url(address.as_ref())).collect::<Result<_>>()?;
+        Ok(Self { urls, file: None, secret, authority: None, notify: |notice| tracing::warn!("{notice}") })
+    }
+
+    /// The addresses are the lines of `file`, which may change while a job runs.
+    pub fn listed_in(file: PathBuf, secret: Secret) -> Result<Self> {
+        Ok(Self { file: Some(file), ..Self::new(&[""; 0], secret)? })
+    }
+
+    fn listed(&self) -> Result<Vec<String>> {
+        let Some(file) = &self.file else { return Ok(self.urls.clone()) };
+        let text = std::fs::read_to_string(file).map_err(|error| Error::invalid(error.to_string()));
+        let urls = text.and_then(|text| text.split_whitespace().map(url).collect());
+        urls.map_err(|error| error.context(format!("cannot read {}", file.display())))
+    }
+
+    /// Waits for an address that the last muster did not have, and tells of it as a reason to start again.
+    pub(super) async fn wait_for_new_worker(&self) -> Error {
+        loop {
+            tokio::time::sleep(LOOK).await;
+            if let Some(url) = self.listed().into_iter().flatten().find(|url| !self.urls.contains(url)) {
+                return Error::failed(format!("worker {} has joined", url.trim_start_matches("http://")))
+                    .retryable();
+            }
+        }
+    }
+
+    /// The workers that answer, and their threads. Only a job that `can_resume` does without any.
+    pub(super) async fn probe_workers(
+        &mut self,
+        config: &TableConfig,
+        can_resume: bool,
+    ) -> Result<(Vec<WorkerEndpoint>, usize)> {
+        let caller = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
+        let (start, round) = (Instant::now(), caller.max_error_duration / 5);
+        loop {
+            self.urls = self.listed()?;
+            if let Some(url) =
+                self.urls.iter().find(|url| url.starts_with("https:") && self.authority.is_none())
+            {
+                return Err(Error::invalid(format!("there is no certificate to trust {url} by"))
+                    .hint("give --tls-ca"));
+            }
+            let (mut members, mut threads, mut silent) = (Vec::<WorkerEndpoint>::new(), 0, Vec::new());
+            let answers =
+                join_all(Vec::from_iter(self.urls.iter().map(|url| introduce(&caller, url, round)))).await;
+            for answer in answers {
+                match answer {
+                    Ok((new, _)) if members.iter().any(|member| member.instance == new.instance) => {}
+                    Ok((member, own)) => {
+                        threads += own;
+                        members.push(member);
+                    }
+                    Err(error) if error.is_retryable() => silent.push(error),
+                    Err(error) => return Err(error),
+                }
+            }
+            if !members.is_empty() && (can_resume || silent.is_empty()) {
+                silent.iter().for_each(|error| (self.notify)(&format!("{error}; going on without it")));
+                return Ok((members, threads));
+            } else if start.elapsed() > caller.max_error_duration {
+                return Err(silent
+                    .into_iter()
+                    .next()
+                    .unwrap_or_else(|| Error::failed("no worker is listed")));
+            }
+            tokio::time::sleep(round / 10).await;
+        }
+    }
+}
+
+/// A worker and its threads. One that does not answer is lost. One that will never do is a plain failure.
+async fn introduce(caller: &WorkerClient, url: &str, patience: Duration) -> Result<(WorkerEndpoint, usize)> {
+    let request = || (Method::GET, "/v1/info", Bytes::new());
+    let mut member = WorkerEndpoint { url: url.to_owned(), instance: String::new(), is_forwarded: false };
+    // Only the worker can tell whether a connection to loopback has stayed there.
+    if let Some(peer) = caller.peer(&member)?.anonymous() {
+        match peer.request_with_retries(request(), patience, |_| false).await {
+            Err(PeerError::Refused(StatusCode::UPGRADE_REQUIRED, _)) => member.is_forwarded = true,
+            Err(fault) if !fault.is_permanent() => return Err(peer.lost_error(fault)),
+            _ => {}
+        }
+    }
+    let peer = caller.peer(&member)?;
+    let info = match peer.request_with_retries(request(), patience, |_| false).await {
+        Ok(body) => serde_json::from_slice(&body).map_err(|error| Error::failed(error.to_string())),
+        Err(fault) if fault.is_permanent() => Err(fault.into()),
+        Err(fault) => return Err(peer.lost_error(fault)),
+    };
+    let same_version = |info: WorkerInfo| match info.version.as_str() {
+        VERSION => Ok((WorkerEndpoint { instance: info.instance, ..member }, info.threads)),
+        other => Err(Error::failed(format!("it is evenkeel {other}, and this is evenkeel {VERSION}"))
+            .hint("run one version on all machines")),
+    };
+    info.and_then(same_version).map_err(|error| error.context(format!("cannot use {}", peer.name())))
+}

@@ -1,0 +1,123 @@
+//! Numbers and timestamps in their most common spellings, read where they stand.
+//!
+//! Each reader finds the value's end as it goes, and gives `None` for anything unusual, which
+//! `ColumnBuilder::push_text` then deals with.
+
+use arrow::datatypes::TimeUnit;
+
+use super::simd::{POWERS_OF_TEN, byte, bytes, digits};
+use super::times::{TimeFormat, TimeFormats};
+use crate::text::Timestamp;
+use crate::types::{Kind, time_unit};
+
+/// The quick way into a column, which is told from the others by one byte.
+#[repr(u8)]
+pub(super) enum FastPath {
+    Int,
+    BigInt,
+    Double,
+    Decimal { precision: u8, scale: u8 },
+    Timestamp(TimestampParser),
+    String,
+    None,
+}
+
+impl FastPath {
+    pub fn new(kind: &Kind, times: &TimeFormats) -> Self {
+        match *kind {
+            Kind::Int => Self::Int,
+            Kind::BigInt => Self::BigInt,
+            Kind::Double => Self::Double,
+            Kind::Decimal(precision, scale) => Self::Decimal { precision, scale },
+            Kind::Timestamp(precision) if !matches!(times.timestamp, TimeFormat::Pattern(_)) => {
+                let unit = time_unit(precision);
+                Self::Timestamp(TimestampParser { unit, finest: unit, minute: [0xff; 16], seconds: 0 })
+            }
+            Kind::Char(_) | Kind::VarChar(_) => Self::String,
+            _ => Self::None,
+        }
+    }
+}
+
+pub(super) struct ParsedNumber {
+    pub negative: bool,
+    pub unscaled: i64,
+    pub scale: usize,
+    pub end: usize,
+}
+
+impl ParsedNumber {
+    #[inline(always)]
+    pub fn whole(text: &[u8], mut at: usize) -> Option<Self> {
+        let ((mut unscaled, mut count), mut negative) = (digits(text, at), false);
+        // Looking for the sign only now keeps it out of the chain from one value to the next.
+        if count == 0 {
+            (at, negative) = (at + 1, true);
+            (unscaled, count) = digits(text, at);
+            (byte(text, at - 1) == b'-' && count > 0).then_some(())?;
+        }
+        let leading_zero = u8::from(count > 1) & u8::from(byte(text, at) == b'0');
+        (leading_zero == 0).then_some(Self { negative, unscaled, scale: 0, end: at + count })
+    }
+
+    #[inline(always)]
+    pub fn fractional(text: &[u8], at: usize) -> Option<Self> {
+        let whole = Self::whole(text, at)?;
+        if byte(text, whole.end) != b'.' {
+            return Some(whole);
+        }
+        let (fraction, scale) = digits(text, whole.end + 1);
+        let end = whole.end + 1 + scale;
+        (scale > 0 && end - at <= POWERS_OF_TEN.len()).then(|| Self {
+            unscaled: whole.unscaled * POWERS_OF_TEN[scale] + fraction,
+            scale,
+            end,
+            ..whole
+        })
+    }
+}
+
+/// Reads timestamps, most of which fall in the same minute as the one before.
+pub(super) struct TimestampParser {
+    unit: TimeUnit,
+    /// A finer fraction is left to the general parser, which notes the loss.
+    finest: TimeUnit,
+    /// `yyyy-MM-dd HH:mm`. At first it is no UTF-8, and so matches no record.
+    minute: [u8; 16],
+    seconds: i64,
+}
+
+impl TimestampParser {
+    /// The timestamp at `at`, and where it ends.
+    #[inline(always)]
+    pub fn read(&mut self, text: &[u8], at: usize) -> Option<(i64, usize)> {
+        let [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', point] = bytes(text, at + 16) else { return None };
+        if bytes(text, at) != self.minute {
+            self.set_minute(bytes(text, at))?;
+        }
+        let seconds = self.seconds + i64::from((tens - b'0') * 10 + (ones - b'0'));
+        let (nanos, end) = match (point, digits(text, at + 20)) {
+            (b'.', (fraction, count @ 1..=9)) => {
+                let nanos = fraction * POWERS_OF_TEN[9 - count];
+                if count > 3 && (Timestamp { seconds, nanos: nanos as u32 }).is_finer_than(self.finest) {
+                    return None;
+                }
+                (nanos, at + 20 + count)
+            }
+            _ => (0, at + 19),
+        };
+        Some((Timestamp { seconds, nanos: nanos as u32 }.to_unit(self.unit)?, end))
+    }
+
+    pub fn allow_finer(&mut self) {
+        self.finest = TimeUnit::Nanosecond;
+    }
+
+    #[inline(never)]
+    fn set_minute(&mut self, minute: [u8; 16]) -> Option<()> {
+        let mut text = *b"yyyy-MM-dd HH:mm:00";
+        text[..16].copy_from_slice(&minute);
+        (self.seconds, self.minute) = (Timestamp::parse_either(&text)?.seconds, minute);
+        Some(())
+    }
+}

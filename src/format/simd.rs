@@ -1,0 +1,112 @@
+//! Looking at many bytes at once. Past the end of the text, every byte reads as zero.
+
+use wide::u8x32;
+
+pub(super) const WIDTH: usize = 32;
+
+#[inline(always)]
+pub(super) fn byte(text: &[u8], at: usize) -> u8 {
+    text.get(at).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub(super) fn bytes<const N: usize>(text: &[u8], at: usize) -> [u8; N] {
+    #[cold]
+    #[inline(never)]
+    fn pad<'a, const N: usize>(text: &[u8], at: usize, padded: &'a mut Option<[u8; N]>) -> &'a [u8; N] {
+        let (rest, padded) = (text.get(at..).unwrap_or_default(), padded.insert([0; N]));
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    }
+    // Choosing between addresses, not between values, lets the bytes go straight to registers.
+    let mut padded = None;
+    *text
+        .get(at..)
+        .and_then(<[u8]>::first_chunk)
+        .unwrap_or_else(|| std::hint::black_box(pad(text, at, &mut padded)))
+}
+
+/// Bytes to be compared all together. Bit `i` of a mask stands for the byte at `i`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ByteWindow(u8x32);
+
+impl ByteWindow {
+    #[inline(always)]
+    pub fn new(text: &[u8], at: usize) -> Self {
+        Self(u8x32::from_array(bytes(text, at)))
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> [u8; WIDTH] {
+        self.0.to_array()
+    }
+
+    /// The mask of the bytes that are the same in both.
+    #[inline(always)]
+    pub fn same(self, other: Self) -> u32 {
+        self.0.simd_eq(other.0).to_bitmask()
+    }
+
+    /// The mask of the bytes that are one of `needles`.
+    #[inline(always)]
+    pub fn find<const N: usize>(self, needles: &Needles<N>) -> u32 {
+        needles.0.iter().fold(u8x32::default(), |found, needle| found | self.0.simd_eq(*needle)).to_bitmask()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Needles<const N: usize>([u8x32; N]);
+
+impl<const N: usize> Needles<N> {
+    #[inline(always)]
+    pub fn new(needles: [u8; N]) -> Self {
+        Self(needles.map(u8x32::splat))
+    }
+
+    /// Where the first of them stands from `at` on, or else the end of the text.
+    #[inline(always)]
+    pub fn next(&self, text: &[u8], mut at: usize) -> usize {
+        while at < text.len() {
+            match ByteWindow::new(text, at).find(self) {
+                0 => at += WIDTH,
+                found => return text.len().min(at + found.trailing_zeros() as usize),
+            }
+        }
+        text.len()
+    }
+}
+
+pub(super) const POWERS_OF_TEN: [i64; 19] = {
+    let (mut powers, mut index) = ([1; 19], 1);
+    while index < powers.len() {
+        powers[index] = powers[index - 1] * 10;
+        index += 1;
+    }
+    powers
+};
+
+/// The value of up to 16 digits at `at`, and how many there are.
+#[inline(always)]
+pub(super) fn digits(text: &[u8], at: usize) -> (i64, usize) {
+    match eight_digits(text, at) {
+        (high, 8) => {
+            let (low, count) = eight_digits(text, at + 8);
+            (high * POWERS_OF_TEN[count] + low, 8 + count)
+        }
+        short => short,
+    }
+}
+
+/// Does not branch on the number's length, which no processor can predict.
+#[inline(always)]
+fn eight_digits(text: &[u8], at: usize) -> (i64, usize) {
+    const EACH: u64 = u64::MAX / 255;
+    let word = u64::from_le_bytes(bytes(text, at)) ^ (EACH * 0x30);
+    let others = (word.wrapping_add(EACH * 0x76) | word) & (EACH * 0x80);
+    let count = others.trailing_zeros() / 8;
+    // Leading zeros are shifted in, and neighbours are then joined in twos, fours and eights.
+    let word = word.unbounded_shl(64 - 8 * count);
+    let word = (word.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let word = (word.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    ((word.wrapping_mul(10_000 << 32 | 1) >> 32) as i64, count as usize)
+}

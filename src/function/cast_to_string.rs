@@ -1,0 +1,102 @@
+//! Any value as `CAST(.. AS STRING)` spells it.
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::datatypes::DataType;
+
+use super::argument::{Argument, offsets};
+use super::output::{AppendText, KernelOutput};
+use super::temporal::TemporalType;
+use crate::config::Zone;
+use crate::error::Result;
+use crate::text::{ScalarWriter, TextStyle, scalar_writer, write_time};
+use crate::types::Kind;
+
+/// Spells a column as `CAST(.. AS STRING)` does. A NULL stays NULL.
+pub(crate) fn cast_to_string(column: &ArrayRef, kind: &Kind, zone: Zone) -> Result<StringArray> {
+    let (write, nulls) = (writer(column, kind, zone), column.logical_nulls());
+    let output = KernelOutput { rows: column.len(), ty: &DataType::Utf8 };
+    let text =
+        output.text(|row, out| Ok(nulls.as_ref().is_none_or(|n| n.is_valid(row)).then(|| write(out, row))));
+    Ok(text?.as_string().clone())
+}
+
+/// Writes `NULL` for a NULL.
+fn nested<'a>(column: &'a ArrayRef, kind: &Kind, zone: Zone) -> ScalarWriter<'a> {
+    let (write, nulls) = (writer(column, kind, zone), column.logical_nulls());
+    Box::new(
+        move |out, row| {
+            if nulls.as_ref().is_some_and(|n| n.is_null(row)) { out.put("NULL") } else { write(out, row) }
+        },
+    )
+}
+
+fn list<T>(
+    out: &mut Vec<u8>,
+    brackets: &[u8; 2],
+    items: impl Iterator<Item = T>,
+    write: impl Fn(&mut Vec<u8>, T),
+) {
+    out.push(brackets[0]);
+    for (index, item) in items.enumerate() {
+        out.put(if index > 0 { ", " } else { "" });
+        write(out, item);
+    }
+    out.push(brackets[1]);
+}
+
+fn numbers<'a>(column: &ArrayRef, write: impl Fn(&mut Vec<u8>, i64) + 'a) -> ScalarWriter<'a> {
+    let values = i64::values(column);
+    Box::new(move |out, row| write(out, values[row]))
+}
+
+fn writer<'a>(column: &'a ArrayRef, kind: &Kind, zone: Zone) -> ScalarWriter<'a> {
+    let items = move |row: usize| offsets(column)[row] as usize..offsets(column)[row + 1] as usize;
+
+    let map = |key: &Kind, value: &Kind| -> ScalarWriter<'a> {
+        let (key, value) =
+            (nested(column.as_map().keys(), key, zone), nested(column.as_map().values(), value, zone));
+        Box::new(move |out, row| {
+            list(out, b"{}", items(row), |out, entry| {
+                key(out, entry);
+                out.push(b'=');
+                value(out, entry);
+            })
+        })
+    };
+    let sign = |value: i64| if value < 0 { '-' } else { '+' };
+    match (kind, TemporalType::of(kind, zone)) {
+        (Kind::Boolean, _) => {
+            Box::new(|out, row| out.put(if column.as_boolean().value(row) { "TRUE" } else { "FALSE" }))
+        }
+        (Kind::Binary(_) | Kind::VarBinary(_), _) => {
+            Box::new(|out, row| out.put(&String::from_utf8_lossy(column.as_binary::<i32>().value(row))))
+        }
+        (_, Some(line @ TemporalType::Time(digits))) => {
+            numbers(column, move |out, value| write_time(out, line.wall(value), digits.min(3)))
+        }
+        (_, Some(line @ TemporalType::Stamp(digits, _))) => {
+            numbers(column, move |out, value| line.wall(value).write(out, b' ', digits))
+        }
+        (Kind::Months, _) => {
+            numbers(column, move |out, n| write!(out, "{}{}-{:02}", sign(n), n.abs() / 12, n.abs() % 12))
+        }
+        (Kind::Millis, _) => numbers(column, move |out, millis| {
+            let size = millis.unsigned_abs();
+            write!(out, "{}{} ", sign(millis), size / 86_400_000);
+            write_time(out, TemporalType::Time(3).wall((size % 86_400_000) as i64), 3);
+        }),
+        (Kind::Array(element), _) => {
+            let element = nested(column.as_list::<i32>().values(), &element.kind, zone);
+            Box::new(move |out, row| list(out, b"[]", items(row), &element))
+        }
+        (Kind::Map(key, value), _) => map(&key.kind, &value.kind),
+        (Kind::Multiset(element), _) => map(&element.kind, &Kind::Int),
+        (Kind::Row(fields), _) => {
+            let fields = column.as_struct().columns().iter().zip(fields);
+            let fields: Vec<_> = fields.map(|(column, field)| nested(column, &field.ty.kind, zone)).collect();
+            Box::new(move |out, row| list(out, b"()", fields.iter(), |out, field| field(out, row)))
+        }
+        _ => scalar_writer(column, kind, &TextStyle { plain_decimals: true, ..TextStyle::default() })
+            .expect("the kinds that hold other values are spelt above"),
+    }
+}

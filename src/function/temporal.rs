@@ -1,0 +1,113 @@
+//! Reads any date, time or timestamp as a wall-clock time, and writes it back.
+
+use arrow::datatypes::TimeUnit;
+
+use crate::config::Zone;
+use crate::error::{Error, Result};
+use crate::text::{Timestamp, civil_from_days, days_from_civil, days_in_month};
+use crate::types::{Kind, time_unit};
+
+/// In seconds.
+pub(super) const DAY: i64 = 86_400;
+
+/// How a temporal type holds its values.
+#[derive(Clone, Copy)]
+pub(super) enum TemporalType {
+    Date,
+    /// With its precision, as for `Stamp`.
+    Time(u8),
+    /// The zone is UTC for a timestamp without one.
+    Stamp(u8, Zone),
+}
+
+impl TemporalType {
+    pub fn of(kind: &Kind, zone: Zone) -> Option<Self> {
+        match *kind {
+            Kind::Date => Some(Self::Date),
+            Kind::Time(precision) => Some(Self::Time(precision)),
+            Kind::Timestamp(precision) => Some(Self::Stamp(precision, Zone::UTC)),
+            Kind::TimestampLtz(precision) => Some(Self::Stamp(precision, zone)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn wall(self, value: i64) -> Timestamp {
+        match self {
+            Self::Date => Timestamp { seconds: value * DAY, nanos: 0 },
+            Self::Time(_) => Timestamp::from_unit(value, TimeUnit::Millisecond),
+            Self::Stamp(precision, zone) => to_wall(Timestamp::from_unit(value, time_unit(precision)), zone),
+        }
+    }
+
+    /// The inverse of [`Self::wall`]. It keeps digits beyond the precision, as Flink's arithmetic does.
+    #[inline]
+    pub fn value(self, wall: Timestamp) -> Result<i64> {
+        let value = match self {
+            Self::Date => Some(wall.seconds.div_euclid(DAY)).filter(|&days| i32::try_from(days).is_ok()),
+            Self::Time(_) => {
+                Timestamp { seconds: wall.seconds.rem_euclid(DAY), ..wall }.to_unit(TimeUnit::Millisecond)
+            }
+            Self::Stamp(precision, zone) => to_instant(wall, zone).to_unit(time_unit(precision)),
+        };
+        value.ok_or_else(out_of_range)
+    }
+
+    /// As [`Self::value`], without the digits beyond the precision.
+    pub fn truncated(self, wall: Timestamp) -> Result<i64> {
+        let (Self::Time(precision) | Self::Stamp(precision, _)) = self else { return self.value(wall) };
+        let step = 10u32.pow(9u32.saturating_sub(precision.into()));
+        self.value(Timestamp { nanos: wall.nanos - wall.nanos % step, ..wall })
+    }
+}
+
+fn out_of_range() -> Error {
+    Error::failed("a time is out of its type's range")
+        .hint("a timestamp with a precision above 6 holds only the years 1678 to 2261")
+}
+
+#[inline]
+pub(super) fn to_wall(instant: Timestamp, zone: Zone) -> Timestamp {
+    let offset = zone.offset_at(instant.seconds.saturating_mul(1000)) / 1000;
+    Timestamp { seconds: instant.seconds.saturating_add(offset), ..instant }
+}
+
+#[inline]
+pub(crate) fn to_instant(wall: Timestamp, zone: Zone) -> Timestamp {
+    match zone {
+        Zone::Fixed(offset) => Timestamp { seconds: wall.seconds.saturating_sub(offset / 1000), ..wall },
+        Zone::Named(_) => {
+            Timestamp { seconds: zone.to_instant(wall.seconds.saturating_mul(1000)) / 1000, ..wall }
+        }
+    }
+}
+
+pub(super) fn add_millis(time: Timestamp, millis: i64) -> Timestamp {
+    let nanos = i64::from(time.nanos) + millis.rem_euclid(1000) * 1_000_000;
+    let seconds = time.seconds.saturating_add(millis.div_euclid(1000) + nanos / 1_000_000_000);
+    Timestamp { seconds, nanos: (nanos % 1_000_000_000) as u32 }
+}
+
+/// A day that the month lacks becomes its last.
+pub(super) fn add_months(time: Timestamp, months: i64) -> Timestamp {
+    let (year, month, day) = civil_from_days(time.seconds.div_euclid(DAY));
+    let months = i64::from(year) * 12 + i64::from(month) - 1 + months;
+    let (year, month) = (months.div_euclid(12) as i32, months.rem_euclid(12) as u32 + 1);
+    let days = days_from_civil(year, month, day.min(days_in_month(year, month)));
+    Timestamp { seconds: days * DAY + time.seconds.rem_euclid(DAY), ..time }
+}
+
+/// From 0 for Sunday.
+pub(super) fn weekday(days: i64) -> i64 {
+    (days + 4).rem_euclid(7)
+}
+
+/// From 1.
+pub(super) fn day_of_year(days: i64) -> i64 {
+    days - days_from_civil(civil_from_days(days).0, 1, 1) + 1
+}
+
+/// The year and number of a week, which belongs to the year of the day `anchor`.
+pub(super) fn week_of(anchor: i64) -> (i64, i64) {
+    (civil_from_days(anchor).0.into(), (day_of_year(anchor) + 6) / 7)
+}

@@ -1,0 +1,162 @@
+//! From the values that groups have kept to their results.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, Int32Array, ListArray, MapArray, StringArray, StructArray,
+    UInt32Array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type};
+use datafusion_common::ScalarValue;
+
+use crate::error::{Error, Result};
+use crate::function::{AggregateCall, ExprNode, percentages};
+
+/// A list of values for each group, and how often each value occurs.
+pub(super) struct ValueLists {
+    pub offsets: OffsetBuffer<i32>,
+    pub values: ArrayRef,
+    pub weights: Vec<i64>,
+}
+
+pub(super) enum Finalizer {
+    First,
+    Last,
+    Single,
+    Array,
+    Joined(String),
+    /// The entries of the map, and their fields.
+    Multiset(FieldRef, Fields),
+    /// Of JSON arrays with at most one element.
+    JsonArray,
+    /// Of rows of a key and a JSON object with at most that one member.
+    JsonObject,
+    Percentile(f64),
+    Percentiles(Vec<f64>),
+}
+
+impl Finalizer {
+    pub fn of(call: &AggregateCall) -> Result<Self> {
+        let unknown = || Error::internal(format!("{} has no reading", call.name));
+        Ok(match (call.name.as_str(), call.ty.arrow()) {
+            ("MIN" | "FIRST_VALUE", _) => Self::First,
+            ("MAX" | "LAST_VALUE", _) => Self::Last,
+            ("SINGLE_VALUE", _) => Self::Single,
+            ("ARRAY_AGG", _) => Self::Array,
+            ("LISTAGG", _) => match &call.args[1].node {
+                ExprNode::Literal(ScalarValue::Utf8(Some(separator))) => Self::Joined(separator.clone()),
+                _ => return Err(unknown()),
+            },
+            ("COLLECT", DataType::Map(entries, _)) => match entries.data_type() {
+                DataType::Struct(fields) => Self::Multiset(entries.clone(), fields.clone()),
+                _ => return Err(unknown()),
+            },
+            ("JSON_ARRAYAGG", _) => Self::JsonArray,
+            ("JSON_OBJECTAGG", _) => Self::JsonObject,
+            ("PERCENTILE", DataType::Float64) => Self::Percentile(percentages(&call.args[1])?[0]),
+            ("PERCENTILE", _) => Self::Percentiles(percentages(&call.args[1])?),
+            _ => return Err(unknown()),
+        })
+    }
+
+    pub fn result(&self, lists: ValueLists) -> Result<ArrayRef> {
+        let ValueLists { offsets, values, weights } = &lists;
+        let ranges = || offsets.windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
+        let filled = || ranges().map(|range| Some(range).filter(|range| !range.is_empty()));
+        let several = |range: &Range<usize>| range.len() > 1 || weights[range.start] > 1;
+        Ok(match self {
+            Self::Single if filled().flatten().any(|range| several(&range)) => {
+                return Err(Error::failed("a scalar subquery gave more than one row"));
+            }
+            Self::First | Self::Last | Self::Single => {
+                take(values, &filled().map(|range| Some(range?.start as u32)).collect::<UInt32Array>(), None)?
+            }
+            Self::Array => list(offsets.clone(), values.clone())?,
+            Self::Joined(separator) => {
+                let texts = values.as_string::<i32>();
+                let join = |range: Range<usize>| {
+                    range.map(|row| texts.value(row)).collect::<Vec<_>>().join(separator)
+                };
+                strings(filled().map(|range| range.map(join)).collect())?
+            }
+            Self::Multiset(entries, fields) => {
+                let counts = Int32Array::from_iter_values(weights.iter().map(|&count| count as i32));
+                let pairs =
+                    StructArray::try_new(fields.clone(), vec![values.clone(), Arc::new(counts)], None)?;
+                Arc::new(MapArray::try_new(entries.clone(), offsets.clone(), pairs, None, false)?)
+            }
+            Self::JsonArray => strings(
+                ranges().map(|range| Some(format!("[{}]", splice(values.as_string(), range)))).collect(),
+            )?,
+            Self::JsonObject => {
+                let [keys, members] = [0, 1].map(|field| values.as_struct().column(field).as_string::<i32>());
+                let object = |range: Range<usize>| {
+                    let present = range.clone().filter(|&row| members.value(row) != "{}");
+                    let mut previous = None;
+                    for row in present {
+                        let key = keys.value(row);
+                        if previous.replace(key) == Some(key) || weights[row] > 1 {
+                            return Err(Error::failed(format!(
+                                "JSON_OBJECTAGG was given the key '{key}' twice"
+                            )));
+                        }
+                    }
+                    Ok(Some(format!("{{{}}}", splice(members, range))))
+                };
+                strings(ranges().map(object).collect::<Result<_>>()?)?
+            }
+            Self::Percentile(share) => Arc::new(
+                filled().map(|range| Some(lists.percentile(range?, *share))).collect::<Float64Array>(),
+            ),
+            Self::Percentiles(shares) => {
+                let each = |range: Range<usize>| shares.iter().map(move |&share| (range.clone(), share));
+                let all =
+                    filled().flatten().flat_map(each).map(|(range, share)| lists.percentile(range, share));
+                let lengths = filled().map(|range| range.map_or(0, |_| shares.len()));
+                list(OffsetBuffer::from_lengths(lengths), Arc::new(Float64Array::from_iter_values(all)))?
+            }
+        })
+    }
+}
+
+impl ValueLists {
+    /// Interpolates between the two nearest of some sorted values.
+    fn percentile(&self, range: Range<usize>, share: f64) -> f64 {
+        let values = &self.values.as_primitive::<Float64Type>().values()[range.clone()];
+        let weights = || self.weights[range.clone()].iter().map(|&weight| weight as f64);
+        let rank = share * (weights().sum::<f64>() - 1.0) + 1.0;
+        let at = |rank: f64| {
+            let mut seen = 0.0;
+            let index = weights().position(|weight| {
+                seen += weight;
+                seen >= rank
+            });
+            values[index.unwrap_or(values.len() - 1)]
+        };
+        let (low, high) = (at(rank.floor()), at(rank.ceil()));
+        if low == high { low } else { (rank.ceil() - rank) * low + (rank - rank.floor()) * high }
+    }
+}
+
+/// An empty list is NULL.
+fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> Result<ArrayRef> {
+    let nulls: NullBuffer = offsets.lengths().map(|length| length > 0).collect();
+    let field = Field::new_list_field(values.data_type().clone(), true);
+    Ok(Arc::new(ListArray::try_new(field.into(), offsets, values, Some(nulls))?))
+}
+
+fn strings(texts: Vec<Option<String>>) -> Result<ArrayRef> {
+    if texts.iter().flatten().map(String::len).sum::<usize>() > i32::MAX as usize {
+        return Err(Error::failed("the strings that an aggregate has joined hold more than 2 GB"));
+    }
+    Ok(Arc::new(StringArray::from(texts)))
+}
+
+/// What is between the brackets of some JSON arrays or objects, with commas in between.
+fn splice(texts: &StringArray, rows: Range<usize>) -> String {
+    let insides = rows.map(|row| texts.value(row)).filter(|text| text.len() > 2);
+    insides.map(|text| &text[1..text.len() - 1]).collect::<Vec<_>>().join(",")
+}

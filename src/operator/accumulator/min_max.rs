@@ -1,0 +1,72 @@
+//! `MIN` and `MAX` of numbers and times that are never retracted. The partial is the result.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, PrimitiveArray, downcast_primitive,
+};
+use arrow::datatypes::DataType;
+
+use super::{Accumulator, GroupUpdate};
+use crate::error::Result;
+use crate::state::occupied_bytes;
+
+struct MinMaxAccumulator<T: ArrowPrimitiveType, const MAX: bool> {
+    best: Vec<Option<T::Native>>,
+    ty: DataType,
+}
+
+/// `None` if the type is not of a fixed width.
+pub(super) fn accumulator<const MAX: bool>(ty: &DataType) -> Option<Box<dyn Accumulator>> {
+    macro_rules! of {
+        ($t:ty) => {
+            Some(Box::new(MinMaxAccumulator::<$t, MAX> { best: Vec::new(), ty: ty.clone() }))
+        };
+    }
+    downcast_primitive! { ty => (of), _ => None }
+}
+
+impl<T: ArrowPrimitiveType, const MAX: bool> MinMaxAccumulator<T, MAX> {
+    fn column(&self, values: Vec<Option<T::Native>>) -> ArrayRef {
+        Arc::new(PrimitiveArray::<T>::from_iter(values).with_data_type(self.ty.clone()))
+    }
+}
+
+impl<T: ArrowPrimitiveType, const MAX: bool> Accumulator for MinMaxAccumulator<T, MAX> {
+    fn resize(&mut self, groups: usize) {
+        self.best.resize(groups, None);
+    }
+
+    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
+        let values: &[T::Native] = values.as_primitive::<T>().values();
+        let (bests, mut read) = (&mut self.best[..], Vec::new());
+        for step in steps {
+            let best = &mut bests[step.group as usize];
+            if step.weight == 0 {
+                read.push(*best);
+                continue;
+            }
+            let value = values[step.row as usize];
+            let old = best.unwrap_or(value);
+            let wins = if MAX { value.is_gt(old) } else { value.is_lt(old) };
+            *best = Some(if wins { value } else { old });
+        }
+        Ok(self.column(read))
+    }
+
+    fn partial(&self, groups: &[u32]) -> Result<ArrayRef> {
+        Ok(self.column(groups.iter().map(|&group| self.best[group as usize]).collect()))
+    }
+
+    fn clear(&mut self, groups: &[u32]) {
+        groups.iter().for_each(|&group| self.best[group as usize] = None);
+    }
+
+    fn is_empty(&self, group: u32) -> bool {
+        self.best[group as usize].is_none()
+    }
+
+    fn size(&self) -> usize {
+        occupied_bytes(&self.best)
+    }
+}

@@ -1,0 +1,80 @@
+//! The functions of a row's place in its partition: ranks, `LAG` and `LEAD`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, UInt32Array};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::take;
+
+use crate::error::{Error, Result};
+use crate::function::AggregateCall;
+use crate::message::Batch;
+
+#[derive(Clone, Copy)]
+pub(super) struct RowPosition {
+    /// From 0.
+    pub index: i64,
+    /// The number of rows before its peers, and that with its peers.
+    pub before: i64,
+    pub through: i64,
+    /// The number of sets of peers up to its own.
+    pub peers: i64,
+    /// The number of rows so far, which in batch mode is all.
+    pub size: i64,
+    /// The number of rows that had entered the frame when it was read.
+    pub seen: i64,
+}
+
+/// A call's result for each place, given its accumulator's if it has one. `rows` are the places' in `batch`.
+pub(super) fn result(
+    call: &AggregateCall,
+    accumulated: Option<ArrayRef>,
+    places: &[RowPosition],
+    rows: &[u32],
+    batch: &Batch,
+) -> Result<ArrayRef> {
+    let count =
+        |of: &dyn Fn(&RowPosition) -> i64| Arc::new(Int64Array::from_iter_values(places.iter().map(of)));
+    let share = |of: &dyn Fn(&RowPosition) -> (i64, i64)| {
+        Arc::new(Float64Array::from_iter_values(
+            places.iter().map(of).map(|(part, all)| part as f64 / all as f64),
+        ))
+    };
+    let malformed = || Error::internal(format!("{} has the wrong arguments", call.name));
+    let constant = |index: usize| call.args[index].as_i64().ok_or_else(malformed);
+    let column = |index: usize, rows: UInt32Array| -> Result<ArrayRef> {
+        Ok(take(&batch.columns[call.args[index].as_column().ok_or_else(malformed)?], &rows, None)?)
+    };
+    let or_default = |values: ArrayRef, exists: BooleanArray| -> Result<ArrayRef> {
+        Ok(zip(&exists, &values, &column(2, rows.to_vec().into())?)?)
+    };
+    Ok(match (call.name.as_str(), accumulated) {
+        ("LAG", Some(values)) => {
+            let offset = constant(1)?;
+            or_default(values, places.iter().map(|place| place.seen > offset).collect())?
+        }
+        (_, Some(values)) => values,
+        ("LAG" | "LEAD", None) => {
+            let offset = if call.name == "LAG" { -constant(1)? } else { constant(1)? };
+            let exists = |place: &RowPosition| (0..place.size).contains(&place.index.saturating_add(offset));
+            let others = (0..)
+                .zip(places)
+                .map(|(at, place): (i64, _)| exists(place).then(|| rows[(at + offset) as usize]));
+            or_default(column(0, others.collect())?, places.iter().map(exists).collect())?
+        }
+        ("ROW_NUMBER", _) => count(&|place| place.index + 1),
+        ("RANK", _) => count(&|place| place.before + 1),
+        ("DENSE_RANK", _) => count(&|place| place.peers),
+        ("PERCENT_RANK", _) => share(&|place| (place.before, (place.size - 1).max(1))),
+        ("CUME_DIST", _) => share(&|place| (place.through, place.size)),
+        ("NTILE", _) => {
+            let tiles = constant(0)?;
+            count(&|&RowPosition { index, size, .. }| {
+                // The first `larger` tiles have one row more.
+                let (rows, larger) = (size / tiles, size % tiles);
+                1 + if index < larger * (rows + 1) { index / (rows + 1) } else { (index - larger) / rows }
+            })
+        }
+        _ => return Err(malformed()),
+    })
+}

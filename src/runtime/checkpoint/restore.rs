@@ -1,0 +1,304 @@
+//! Hands what a checkpoint holds to a job whose script may have been edited since. It writes nothing.
+
+use std::collections::BTreeSet;
+
+use super::claim::claims;
+use super::file::{Checkpoint, SavedOperator, SavedSink, decode_table};
+use super::layout::{StateLayout, StatefulPart, unnumbered};
+use crate::error::{Error, Result};
+use crate::message::{Batch, MAX_WATERMARK};
+use crate::plan::{ColumnLineage, JobGraph, StateIdentity};
+use crate::runtime::start::InitialState;
+use crate::table::DEAD_LETTERS;
+
+pub(super) struct StateRestore<'a> {
+    graph: &'a JobGraph,
+    layout: &'a StateLayout,
+    stored: &'a Checkpoint,
+    /// The checkpoint as this job would have written it, but for the operators' tables.
+    latest: Checkpoint,
+    /// The stages that start afresh, or whose rows come from one that does.
+    fresh: BTreeSet<usize>,
+    /// The stages that may retract rows which they emitted before the checkpoint.
+    continued: BTreeSet<usize>,
+    /// The operators that would start empty and be sent such retractions.
+    exposed: Vec<String>,
+    /// The state that nothing takes, and what is new, in words.
+    orphans: Vec<String>,
+    novelties: Vec<String>,
+    decode_warnings: Vec<String>,
+}
+
+pub(super) fn mismatch(why: &str) -> Error {
+    Error::invalid(format!("it does not fit the query: {why}"))
+}
+
+pub(super) fn unpublished(sink: &str, why: &str) -> Error {
+    mismatch(&format!("it has rows to publish to '{sink}', {why}"))
+        .hint("run the job once with that sink as it was, stop it with Ctrl-C, and then edit it")
+}
+
+impl<'a> StateRestore<'a> {
+    /// Deals the operators' state into `start`.
+    pub fn new(
+        graph: &'a JobGraph,
+        layout: &'a StateLayout,
+        stored: &'a Checkpoint,
+        start: &mut InitialState,
+    ) -> Result<Self> {
+        let (latest, (fresh, orphans, novelties, decode_warnings)) =
+            (layout.blank(stored), Default::default());
+        let (continued, exposed) = Default::default();
+        let mut state_restore = Self {
+            graph,
+            layout,
+            stored,
+            latest,
+            fresh,
+            continued,
+            exposed,
+            orphans,
+            novelties,
+            decode_warnings,
+        };
+        state_restore.scans();
+        state_restore.operators(start)?;
+        state_restore.sinks()?;
+        Ok(state_restore)
+    }
+
+    /// The checkpoint to go on from and what to tell the user, unless state would be lost unasked.
+    pub fn finish(self, drops_orphans: bool) -> Result<(Checkpoint, Vec<String>)> {
+        let Self { stored, latest, exposed, orphans, novelties, decode_warnings, .. } = self;
+        let afresh = "use another 'execution.checkpointing.dir' to start afresh";
+        if stored.sinks.is_empty() {
+            return Ok((latest, Vec::new()));
+        } else if stored.finished {
+            return match orphans.first().or(novelties.first()) {
+                Some(change) => {
+                    Err(mismatch(change).hint(format!("the job that wrote it has finished; {afresh}")))
+                }
+                None => Ok((latest, Vec::new())),
+            };
+        } else if !exposed.is_empty() {
+            let risk = |name| {
+                format!(
+                    "the operator '{name}' would start empty, and be told to retract rows that it never saw"
+                )
+            };
+            let reasons: Vec<String> = orphans.into_iter().chain(exposed.iter().map(risk)).collect();
+            return Err(mismatch(&reasons.join("; ")).hint(format!("undo the edit, or {afresh}")));
+        } else if !orphans.is_empty() && !drops_orphans {
+            let key = "execution.state-recovery.ignore-unclaimed-state";
+            let mut hint = format!("undo the edit, or SET '{key}' = 'true' to drop that state");
+            if stored.version == 1 {
+                hint += "; a checkpoint of version 1 allows more edits once the old script has run again";
+            }
+            return Err(mismatch(&orphans.join("; ")).hint(hint));
+        }
+        let dropped = orphans.iter().map(|orphan| format!("dropping state: {orphan}"));
+        Ok((latest, dropped.chain(novelties).chain(decode_warnings).collect()))
+    }
+
+    fn scans(&mut self) {
+        let stored = Vec::from_iter(self.stored.scans.iter().map(|(name, scan)| (&**name, &scan.identity)));
+        let claims = claims(&self.layout.scans, &stored, |_, _| true);
+        for (StatefulPart { name, stage, .. }, claim) in self.layout.scans.iter().zip(&claims) {
+            if let Some((scan, old)) = self.latest.scans.get_mut(name).zip(*claim) {
+                scan.splits = self.stored.scans[old].splits.clone();
+                self.continued.extend((!scan.splits.is_empty()).then_some(*stage));
+            } else {
+                self.fresh.insert(*stage);
+                self.novelties.push(format!("the source '{name}' is new, and is read from its start"));
+            }
+        }
+        let orphans = stored.iter().filter(|(name, _)| !claims.contains(&Some(name)));
+        self.orphans.extend(orphans.map(|(name, _)| format!("nothing reads on from the source '{name}'")));
+    }
+
+    fn operators(&mut self, start: &mut InitialState) -> Result<()> {
+        let (parts, saved) = (&self.layout.operators, &self.stored.operators);
+        let stored = Vec::from_iter(saved.iter().map(|(name, operator)| (&**name, &operator.identity)));
+        let mut claims = claims(parts, &stored, |part, name| part.missing_column(&saved[name]).is_none());
+        // Why an operator cannot have the state that it has claimed.
+        let mut obstacles = Vec::new();
+        for (part, claim) in parts.iter().zip(&mut claims) {
+            let (StatefulPart { name, stage, identity, .. }, is_stateful) =
+                (part, !part.identity.tables.is_empty());
+            let inputs = || self.graph.edges.iter().filter(|edge| edge.to == *stage);
+            let follows_fresh = inputs().any(|edge| self.fresh.contains(&edge.from.stage));
+            let meets_old_rows =
+                inputs().any(|edge| edge.updating && self.continued.contains(&edge.from.stage));
+            if meets_old_rows && !is_stateful {
+                self.continued.insert(*stage);
+            }
+            if let Some(old) = *claim {
+                let obstacle = match follows_fresh {
+                    true => {
+                        Some("its input comes from an operator or a source that starts afresh".to_owned())
+                    }
+                    false => self.restore(part, &saved[old], start)?,
+                };
+                let Some(obstacle) = obstacle else {
+                    self.continued.extend(is_stateful.then_some(*stage));
+                    continue;
+                };
+                obstacles.push((old, obstacle));
+                *claim = None;
+            }
+            if identity.can_start_midway() && !follows_fresh {
+                if meets_old_rows {
+                    self.give(part, vec![part.tables_midway()], start)?;
+                    self.continued.insert(*stage);
+                }
+                continue;
+            }
+            if is_stateful || follows_fresh {
+                self.fresh.insert(*stage);
+            }
+            if is_stateful {
+                self.novelties
+                    .push(format!("the operator '{name}' starts empty, from where its sources are"));
+                if meets_old_rows && !self.is_upsert_of_new_sink(part) {
+                    self.exposed.push(name.clone());
+                }
+            }
+        }
+
+        let unclaimed =
+            || parts.iter().zip(&claims).filter(|(_, claim)| claim.is_none()).map(|(part, _)| part);
+        for (name, identity) in stored.iter().filter(|(name, _)| !claims.contains(&Some(name))) {
+            // The sink's own state goes with it, unless the sink is still there and needs some.
+            let succeeds =
+                |part: &StatefulPart| part.identity.of_sink && part.identity.sinks == identity.sinks;
+            if identity.tables.is_empty() || identity.of_sink && !unclaimed().any(succeeds) {
+                continue;
+            }
+            let obstacle = obstacles.iter().find(|(old, _)| old == name).map(|(_, why)| why.clone());
+            let why = obstacle.unwrap_or_else(|| reason(name, &saved[*name], &Vec::from_iter(unclaimed())));
+            self.orphans.push(format!("the state of the operator '{name}' is left unclaimed, as {why}"));
+        }
+        Ok(())
+    }
+
+    /// A new sink gets only the changes from here on, so its upserts may ignore the retractions of older
+    /// rows. Those behind a change stream cannot: they have a second table, in which these would wait.
+    fn is_upsert_of_new_sink(&self, StatefulPart { identity, .. }: &StatefulPart) -> bool {
+        let is_new = |name: &String| !self.stored.sinks.contains_key(name);
+        identity.of_sink && identity.tables.len() == 1 && identity.sinks.iter().all(is_new)
+    }
+
+    fn give(&self, part: &StatefulPart, old_tasks: Vec<Vec<Batch>>, start: &mut InitialState) -> Result<()> {
+        for (task, share) in part.redistribute(self.graph, old_tasks)?.into_iter().enumerate() {
+            let share = share.into_iter().map(|tables| (part.node, tables)).collect();
+            start.state.insert((part.stage, task), share);
+        }
+        Ok(())
+    }
+
+    /// Returns what is in the way, if anything is.
+    fn restore(
+        &mut self,
+        part: &StatefulPart,
+        saved: &SavedOperator,
+        start: &mut InitialState,
+    ) -> Result<Option<String>> {
+        if let Some(risk) = retraction_risk(&saved.identity, &part.identity).filter(|_| !self.stored.finished)
+        {
+            return Ok(Some(risk.to_owned()));
+        }
+        let mut old_tasks = Vec::new();
+        for blobs in &saved.tasks {
+            let tables = self.stored.blobs(blobs)?;
+            let tables: Vec<Batch> = tables.iter().map(|blob| decode_table(blob)).collect::<Result<_>>()?;
+            match part.rearrange(saved, &tables) {
+                Ok(tables) => old_tasks.push(tables),
+                Err(ColumnLineage { name, .. }) => {
+                    return Ok(Some(format!("the column '{name}' has another type now")));
+                }
+            }
+        }
+        self.give(part, old_tasks, start)?;
+        start.watermarks.insert(part.stage, saved.watermark);
+        self.latest.operators.entry(part.name.clone()).and_modify(|new| new.watermark = saved.watermark);
+        if saved.identity.filters != part.identity.filters && !part.identity.tables.is_empty() {
+            let name = &part.name;
+            self.decode_warnings
+                .push(format!("the operator '{name}' keeps the state that it built under other filters"));
+        }
+        Ok(None)
+    }
+
+    /// A sink is its destination. Those that share one can stand in for each other.
+    fn sinks(&mut self) -> Result<()> {
+        let (mut left, mut parts) = (Vec::from_iter(&self.stored.sinks), Vec::from_iter(&self.layout.sinks));
+        for renamed in [false, true] {
+            parts.retain(|part| {
+                let is_same = |&(name, sink): &(&String, &SavedSink)| {
+                    sink.identity.meaning == part.identity.meaning && (renamed || *name == part.name)
+                };
+                let Some((_, old)) = left.iter().position(is_same).map(|at| left.remove(at)) else {
+                    return true;
+                };
+                self.latest.sinks.entry(part.name.clone()).and_modify(|sink| {
+                    if !old.id.is_empty() {
+                        sink.id = old.id.clone();
+                    }
+                    // One that had ended may have another query now.
+                    if old.watermark < MAX_WATERMARK {
+                        sink.watermark = old.watermark;
+                    }
+                    sink.prepared = old.prepared.clone();
+                });
+                false
+            });
+        }
+        for (name, sink) in left {
+            if self.stored.has_rows(sink)? {
+                return Err(unpublished(name, "which is gone or leads elsewhere"));
+            } else if !self.latest.sinks.contains_key(name) {
+                self.decode_warnings.push(format!("the sink '{name}' is no longer written"));
+            }
+        }
+        for StatefulPart { name, .. } in &self.layout.sinks {
+            if !self.stored.sinks.contains_key(name) && !unnumbered(name).ends_with(DEAD_LETTERS) {
+                self.novelties
+                    .push(format!("the sink '{name}' is new, and gets only the changes from here on"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Why a retraction may no longer meet the fate of its row on the way to an operator, if it may not.
+fn retraction_risk(old: &StateIdentity, new: &StateIdentity) -> Option<&'static str> {
+    match &old.update_filters {
+        _ if !new.retracts || new.tables.is_empty() => None,
+        _ if old.update_zone.as_ref().zip(new.update_zone.as_ref()).is_some_and(|(old, new)| old != new) => {
+            Some("the time zone of an expression over updates has changed before it")
+        }
+        Some(_) if old.update_filters != new.update_filters => {
+            Some("a filter over updates has changed before it")
+        }
+        None if old.filters != new.filters => Some(
+            "a filter has changed before it, and an earlier release did not record whether that filter is over \
+             updates (to find out, run the old script once before the edit)",
+        ),
+        _ => None,
+    }
+}
+
+/// Why none of the `unclaimed` operators has claimed a stored one.
+fn reason(name: &str, saved: &SavedOperator, unclaimed: &[&StatefulPart]) -> String {
+    let kind = |name: &str| name.split('(').next().map(str::to_owned);
+    let alike = || unclaimed.iter().filter(|part| part.identity.meaning == saved.identity.meaning);
+    if alike().any(|part| part.missing_column(saved).is_none()) {
+        "several operators differ only in their filters, and it is unclear whose it is".to_owned()
+    } else if let Some((part, column)) = alike().find_map(|part| Some((part, part.missing_column(saved)?))) {
+        format!("it lacks the column '{}' of '{}'", column.name, part.name)
+    } else if let Some(part) = unclaimed.iter().find(|part| kind(&part.name) == kind(name)) {
+        format!("'{}' has other keys, parameters or inputs", part.name)
+    } else {
+        "the query has no such operator".to_owned()
+    }
+}

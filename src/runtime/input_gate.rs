@@ -1,0 +1,88 @@
+//! Where rows enter a task that cares for their order.
+
+use std::sync::Arc;
+
+use super::align::BarrierAligner;
+use super::checkpoint_channel::{Barrier, CheckpointAck, TaskCheckpoint};
+use super::flow_control::FlowControl;
+use super::page::{Page, PageEvent};
+use super::reorder::{ChannelId, Reorderer};
+use crate::error::Result;
+use crate::message::Batch;
+use crate::metrics::TaskMetrics;
+
+/// One edge into a task.
+pub(super) struct InputEdge {
+    pub port: usize,
+    /// The scan whose decoders feed it, if they do. Its lanes are then that scan's splits.
+    pub scan: Option<usize>,
+}
+
+/// Drains all of a task's inputs, and never pauses one to wait for a gap, which could deadlock.
+pub(super) struct InputGate {
+    /// The task's stage, and its index there.
+    pub task: (usize, usize),
+    pub pages: BarrierAligner,
+    pub inputs: Vec<InputEdge>,
+    /// For each location of `pages`, its input and its producer.
+    pub origins: Vec<ChannelId>,
+    pub reorderer: Reorderer,
+    pub flow_control: Arc<FlowControl>,
+    pub metrics: Arc<TaskMetrics>,
+    /// The lane of the last page, which may have more to release.
+    pub last: Option<ChannelId>,
+}
+
+pub(super) enum InputEvent {
+    /// The rows of a page whose turn has come, or the error that stood in their place.
+    Rows { port: usize, batches: Result<Vec<Batch>> },
+    /// Everything before it has been delivered, on every input.
+    Barrier(Barrier),
+}
+
+impl InputGate {
+    /// `None` once every producer has finished. Abandoning the call loses nothing.
+    pub async fn next(&mut self) -> Result<Option<InputEvent>> {
+        loop {
+            if let Some(channel @ (input, split)) = self.last
+                && let Some(page) = self.reorderer.pop(channel)
+            {
+                let InputEdge { port, scan } = self.inputs[input];
+                if let Some(scan) = scan {
+                    self.flow_control.released((scan, split), page.sequence, page.watermark);
+                }
+                self.metrics.rows_in.add(page.batches.iter().flatten().map(|batch| batch.len as u64).sum());
+                self.metrics.watermark.set(self.reorderer.watermark());
+                return Ok(Some(InputEvent::Rows { port, batches: page.batches }));
+            }
+            let Some((location, Page { position, event })) = self.pages.next().await? else {
+                return Ok(None);
+            };
+            if let PageEvent::Barrier(barrier) = event {
+                return Ok(Some(InputEvent::Barrier(barrier)));
+            }
+            self.metrics.bytes_in.add(event.payload() as u64);
+            let (input, producer) = self.origins[location];
+            let channel = (input, position.map_or(producer, |position| position.split));
+            position.inspect(|position| self.reorderer.ensure_channels(input, position.known));
+            self.reorderer.push(channel, position.map(|position| position.sequence), event);
+            self.last = Some(channel);
+        }
+    }
+
+    /// Answers a barrier with the task's `state`, and with how far its inputs have come.
+    pub fn report(&self, state: TaskCheckpoint) {
+        let splits = self.reorderer.unfinished();
+        let splits = splits
+            .filter_map(|(watermark, (input, split))| Some(((self.inputs[input].scan?, split), watermark)));
+        let (stage, index) = self.task;
+        let state = TaskCheckpoint {
+            stage,
+            index,
+            watermark: self.reorderer.watermark(),
+            splits: splits.collect(),
+            ..state
+        };
+        self.pages.checkpoint_channel.acknowledge(CheckpointAck::Task(state));
+    }
+}

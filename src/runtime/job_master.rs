@@ -1,0 +1,206 @@
+//! The coordinator's side of a job: starts each attempt at it, and decides when that is over.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::future::{self, OptionFuture};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use tokio::sync::{Mutex, mpsc, watch};
+
+use super::checkpoint::{CheckpointCoordinator, JobStorage};
+use super::checkpoint_channel::CheckpointChannel;
+use super::job::PlannedJob;
+use super::placement::{ControlMessage, Placement};
+use super::start::{InitialState, SplitAssignment};
+use super::task_builder::TaskBuilder;
+use super::task_set::TaskSet;
+use crate::error::{Error, Result};
+use crate::message::Batch;
+use crate::plan::{Stage, StageKind};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
+const NEVER: Duration = Duration::from_hours(1 << 20);
+
+/// What a job keeps from one attempt to the next.
+#[derive(Clone)]
+pub(crate) struct JobMaster {
+    pub job: PlannedJob,
+    pub storage: JobStorage,
+    pub stopped: watch::Receiver<bool>,
+    pub(super) savepoint: Arc<OnceLock<PathBuf>>,
+    pub(super) results: mpsc::Sender<Batch>,
+    /// An attempt that has failed holds this until the checkpoint that it was storing is complete.
+    pub(super) turn: Arc<Mutex<()>>,
+}
+
+pub(crate) struct JobAttempt {
+    /// The number of the checkpoint that it starts from, and what the user should be told of that.
+    pub checkpoint: u64,
+    pub notices: Vec<String>,
+    /// `None` if the job had finished.
+    running: Option<RunningAttempt>,
+}
+
+struct RunningAttempt {
+    task_set: TaskSet,
+    placement: Placement,
+    checkpoint_channel: CheckpointChannel,
+    checkpoints: Option<future::BoxFuture<'static, Result<()>>>,
+    stopped: watch::Receiver<bool>,
+    bounded: bool,
+}
+
+impl JobMaster {
+    /// Starts the job's tasks, from its latest checkpoint if it has one. It blocks.
+    pub fn attempt(&self, placement: Placement) -> Result<JobAttempt> {
+        let PlannedJob { graph, config, metrics } = &self.job;
+        let bounded = graph.scans.iter().all(|scan| scan.source.bounded);
+        let commits =
+            |stage: &Stage| matches!(&stage.kind, StageKind::Write(_, sink) if sink.needs_commits());
+        let default = match &self.storage {
+            _ if !bounded && graph.stages.iter().any(commits) => Some(CHECKPOINT_INTERVAL),
+            JobStorage { checkpoints: None, savepoints: None, origin: None, .. } => None,
+            // After a crash it could not go on, and half of its output would pass for all of it.
+            JobStorage { checkpoints: None, .. } if bounded => Some(NEVER),
+            _ => Some(CHECKPOINT_INTERVAL),
+        };
+        // What overwrites is published at the end, whatever the interval.
+        let overwrites =
+            |stage: &Stage| matches!(&stage.kind, StageKind::Write(_, sink) if sink.overwrites());
+        let interval =
+            config.checkpoint_interval.or(default).filter(|_| !graph.stages.iter().any(overwrites));
+        let mut start = InitialState::default();
+        let resume = |_| {
+            let turn = self.turn.clone().blocking_lock_owned();
+            CheckpointCoordinator::resume(&self.job, &self.storage, &self.savepoint, turn, &mut start)
+        };
+        let (coordinator, notices) = interval.map(resume).transpose()?.unzip();
+        let notices = notices.unwrap_or_default();
+        let checkpoint = coordinator.as_ref().map_or(0, CheckpointCoordinator::number);
+        if coordinator.as_ref().is_some_and(CheckpointCoordinator::has_finished) {
+            return Ok(JobAttempt { checkpoint, notices, running: None });
+        }
+
+        let mut splits = Vec::new();
+        for (index, scan) in graph.scans.iter().enumerate() {
+            let saved =
+                coordinator.as_ref().map(|coordinator| coordinator.restored_splits(index)).transpose()?;
+            let host = |reader| placement.process_of(graph.read_stage(index), reader);
+            let (listing, found) = SplitAssignment::new(scan, saved.unwrap_or_default(), host)?;
+            metrics.scans[index].begin(listing.finished(), listing.splits.len());
+            start.split_assignments.push(listing);
+            splits.push(found);
+        }
+        for worker in 1..=placement.workers {
+            let is_theirs =
+                |&(stage, index): &_, _: &mut _| placement.process_of(&graph.stages[stage], index) == worker;
+            let theirs = InitialState {
+                state: start.state.extract_if(.., is_theirs).collect(),
+                split_assignments: start.split_assignments.clone(),
+                watermarks: start.watermarks.clone(),
+                sinks: start.sinks.clone(),
+                job: start.job.clone(),
+            };
+            placement.send_control(worker, &ControlMessage::Start(theirs));
+        }
+        let checkpoint_channel =
+            coordinator.as_ref().map(CheckpointCoordinator::checkpoint_channel).unwrap_or_default();
+        let mut task_builder = TaskBuilder::new(
+            &self.job,
+            &placement,
+            start,
+            checkpoint_channel.clone(),
+            Some(self.results.clone()),
+        );
+        let mut watched = Vec::new();
+        for (scan, splits) in splits.into_iter().enumerate() {
+            if placement.workers == 0 {
+                task_builder.read(scan, splits)
+            } else {
+                watched.extend(splits.later)
+            }
+        }
+        let task_set = task_builder.spawn()?;
+
+        let checkpoints = coordinator.zip(interval).map(|(coordinator, interval)| {
+            // A source must know of the splits that workers find, to tell how far they have been read.
+            let watch =
+                future::join_all(watched.into_iter().map(StreamExt::count)).then(|_| future::pending());
+            let run = coordinator.run(interval, self.stopped.clone());
+            future::select(run.boxed(), watch.boxed()).map(|either| either.factor_first().0).boxed()
+        });
+        let running = RunningAttempt {
+            task_set,
+            placement,
+            checkpoint_channel,
+            checkpoints,
+            stopped: self.stopped.clone(),
+            bounded,
+        };
+        Ok(JobAttempt { checkpoint, notices, running: Some(running) })
+    }
+}
+
+impl JobAttempt {
+    /// Runs until the last checkpoint is complete or, without checkpoints, until all sinks have had
+    /// their rows. The first task that fails ends it. `control_messages` are those of the workers.
+    pub async fn run(
+        self,
+        mut control_messages: impl Stream<Item = Result<ControlMessage>> + Unpin,
+    ) -> Result<()> {
+        let Some(mut running) = self.running else { return Ok(()) };
+        let outcome = running.supervise(&mut control_messages).await;
+        // The checkpoints hold their folder's lock, which must outlast the writers.
+        let RunningAttempt { task_set, placement, checkpoints, stopped, bounded, .. } = running;
+        let publish = outcome.is_ok() && checkpoints.is_none() && !(bounded && *stopped.borrow());
+        task_set.end(publish).await?;
+        if publish {
+            placement.send_to_workers(&ControlMessage::Publish);
+            for _ in 0..placement.workers {
+                while !matches!(next_control_message(&mut control_messages).await?, ControlMessage::Published)
+                {
+                }
+            }
+        }
+        outcome
+    }
+}
+
+impl RunningAttempt {
+    async fn supervise(
+        &mut self,
+        control_messages: &mut (impl Stream<Item = Result<ControlMessage>> + Unpin),
+    ) -> Result<()> {
+        let (mut writing, mut can_stop) = (self.placement.workers, self.checkpoints.is_none());
+        while self.checkpoints.is_some() || writing > 0 || !self.task_set.has_written() {
+            tokio::select! {
+                ended = self.task_set.next() => ended?,
+                Some(outcome) = OptionFuture::from(self.checkpoints.as_mut()) => return outcome,
+                Some(barrier) = self.checkpoint_channel.next_barrier() => self.placement.send_to_workers(&ControlMessage::Trigger(barrier)),
+                () = self.stopped.wait_for(|&stopped| stopped).map(drop), if can_stop => {
+                    can_stop = false;
+                    self.task_set.stop_sinks();
+                    self.placement.send_to_workers(&ControlMessage::Stop);
+                }
+                control_message = next_control_message(control_messages) => match control_message? {
+                    ControlMessage::CheckpointAck(report) => _ = self.checkpoint_channel.acknowledge(report),
+                    ControlMessage::Written => writing -= 1,
+                    _ => return Err(Error::internal("a worker's note is not for the coordinator")),
+                },
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The next note, or the failure that it tells of.
+pub(super) async fn next_control_message(
+    control_messages: &mut (impl Stream<Item = Result<ControlMessage>> + Unpin),
+) -> Result<ControlMessage> {
+    match control_messages.try_next().await? {
+        Some(ControlMessage::Failed(error)) => Err(error),
+        Some(control_message) => Ok(control_message),
+        None => future::pending().await,
+    }
+}

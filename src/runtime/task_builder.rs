@@ -1,0 +1,329 @@
+//! Makes one process's tasks of a graph, and joins them with buffers and clients.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio::sync::mpsc;
+
+use super::align::BarrierAligner;
+use super::budget::StateMemoryPool;
+use super::chain::OperatorChain;
+use super::checkpoint_channel::CheckpointChannel;
+use super::deferred_writer::DeferredWriter;
+use super::driver::ComputeTask;
+use super::flow_control::{FlowControl, ReadAheadWindow};
+use super::input_gate::{InputEdge, InputGate};
+use super::job::PlannedJob;
+use super::page::Page;
+use super::placement::Placement;
+use super::reader::{ReaderContext, SourceReader};
+use super::reorder::Reorderer;
+use super::replay::FailureReplay;
+use super::result_partition::ResultPartition;
+use super::result_sink::ResultSink;
+use super::scan::{self, DecodeTask, RawInput};
+use super::shuffle;
+use super::start::InitialState;
+use super::task_set::{TaskFuture, TaskSet};
+use crate::config::{ScanShuffle, TableConfig};
+use crate::error::{Error, Result};
+use crate::exchange::{ExchangeClient, ExchangeLimits, MemoryManager, OutputBuffer, RetryPolicy};
+use crate::message::{Batch, DiscoveredSplits, MAX_WATERMARK, MIN_WATERMARK, SinkWriter};
+use crate::metrics::{JobMetrics, TaskMetrics};
+use crate::plan::{JobGraph, Stage, StageKind};
+
+const REPLY_BYTES: usize = 1 << 20;
+
+pub(super) struct TaskBuilder<'a> {
+    graph: &'a JobGraph,
+    config: &'a TableConfig,
+    metrics: &'a Arc<JobMetrics>,
+    placement: &'a Placement,
+    start: InitialState,
+    checkpoint_channel: CheckpointChannel,
+    /// The coordinator has it.
+    results: Option<mpsc::Sender<Batch>>,
+    pub flow_control: Arc<FlowControl>,
+    budget: Arc<StateMemoryPool>,
+    /// The readers that have no task yet, by scan and index.
+    readers: BTreeMap<(usize, usize), SourceReader>,
+}
+
+impl<'a> TaskBuilder<'a> {
+    pub fn new(
+        PlannedJob { graph, config, metrics }: &'a PlannedJob,
+        placement: &'a Placement,
+        start: InitialState,
+        checkpoint_channel: CheckpointChannel,
+        results: Option<mpsc::Sender<Batch>>,
+    ) -> Self {
+        let homes = start.split_assignments.iter().enumerate().map(|(scan, listing)| {
+            let (stage, readers) = (graph.read_stage(scan), listing.splits.iter().map(|split| split.reader));
+            readers.chain([0]).map(|reader| placement.process_of(stage, reader)).collect()
+        });
+        let flow_control = Arc::new(FlowControl::new(placement.clone(), homes.collect()));
+        let (budget, readers) = (StateMemoryPool::new(config), BTreeMap::new());
+        Self {
+            graph,
+            config,
+            metrics,
+            placement,
+            start,
+            checkpoint_channel,
+            results,
+            flow_control,
+            budget,
+            readers,
+        }
+    }
+
+    /// The indices of a stage's tasks that run in this process.
+    fn own(&self, stage: &Stage) -> Vec<usize> {
+        (0..stage.parallelism)
+            .filter(|&index| self.placement.process_of(stage, index) == self.placement.process)
+            .collect()
+    }
+
+    /// Gives this process's readers their splits, which it looks up by the coordinator's list.
+    pub fn find_splits(&mut self) -> Result<()> {
+        for (index, scan) in self.graph.scans.iter().enumerate() {
+            if !self.own(self.graph.read_stage(index)).is_empty() {
+                self.read(index, self.start.split_assignments[index].find(scan)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives this process's readers of a scan their part of its splits.
+    pub fn read(&mut self, index: usize, splits: DiscoveredSplits) {
+        #[cfg(test)]
+        let splits = super::stall::halfway(splits, self.config.stall.as_ref());
+        let (graph, scan) = (self.graph, &self.graph.scans[index]);
+        let edges = graph.edges.iter().filter(|edge| graph.scan_behind(edge) == Some(index));
+        // One hot reader must be able to keep every decoder busy. A network calls for more: pages
+        // take longer, and a slow worker holds the next one too.
+        let page = scan.source.batch_size;
+        let own = 2 * page * if self.placement.workers > 0 { 4 } else { 1 };
+        let reading = ReaderContext {
+            scan: index,
+            consumers: edges.map(|edge| graph.stages[edge.to].parallelism).sum(),
+            window: ReadAheadWindow { own, shared: own * (scan.source.decoders + 1), page },
+            flow_control: self.flow_control.clone(),
+            checkpoint_channel: self.checkpoint_channel.clone(),
+            metrics: self.metrics.clone(),
+        };
+        let own = self.own(graph.read_stage(index));
+        let readers = SourceReader::for_indices(
+            scan,
+            &own,
+            splits,
+            &self.start.split_assignments[index].splits,
+            &reading,
+        );
+        self.readers.extend(readers.map(|(number, reader)| ((index, number), reader)));
+    }
+
+    /// No task starts unless all can be made.
+    pub fn spawn(mut self) -> Result<TaskSet> {
+        let mut tasks = Vec::new();
+        for (number, stage) in self.graph.stages.iter().enumerate() {
+            for index in self.own(stage) {
+                let span = tracing::debug_span!("task", stage = self.graph.stage_name(number), index);
+                tasks.push((self.task(number, index)?, self.metrics.task(number, index), span));
+            }
+        }
+        let mut task_set = TaskSet::default();
+        tasks.into_iter().for_each(|(task, metrics, span)| {
+            task_set.spawn(task, metrics, span, self.placement.lease.clone())
+        });
+        Ok(task_set)
+    }
+
+    fn task(&mut self, stage: usize, index: usize) -> Result<TaskFuture> {
+        let metrics = self.metrics.task(stage, index);
+        let memory = MemoryManager::new(self.config.output_buffer);
+        let work = &self.graph.stages[stage].kind;
+        if !matches!(work, StageKind::Write(..) | StageKind::Return) {
+            let memory = memory.clone();
+            metrics.watch_buffer(move || (memory.used(), memory.limit()));
+        }
+        Ok(match work {
+            StageKind::Read(scan) => {
+                let source = &self.graph.scans[*scan].source;
+                let buffer = self
+                    .placement
+                    .buffers
+                    .create(raw_buffer(*scan, index), OutputBuffer::new(source.decoders, memory));
+                let targets = shuffle::targets(source.shuffle, index, source.readers, source.decoders);
+                let routes = shuffle::routes(source.shuffle, index, targets);
+                TaskFuture::Inner(scan::read(self.reader(*scan, index)?, routes, buffer, metrics).boxed())
+            }
+            StageKind::Decode(scan) => {
+                let (chain, result_partitions) = self.chain(stage, index, &memory, &metrics)?;
+                let input = self.raw_input(*scan, index)?;
+                let scan = &self.graph.scans[*scan];
+                let (table, decoder, job) =
+                    (scan.table.clone(), scan.source.decoder()?, self.metrics.clone());
+                let (bad_record_handler, replay) = (
+                    scan.source.bad_record_handler.clone(),
+                    FailureReplay::new(&self.graph.stages[stage].nodes),
+                );
+                let unpacker = scan.source.unpacker();
+                TaskFuture::Inner(
+                    DecodeTask {
+                        input,
+                        table,
+                        unpacker,
+                        decoder,
+                        bad_record_handler,
+                        chain,
+                        replay,
+                        result_partitions,
+                        metrics,
+                        job,
+                    }
+                    .run()
+                    .boxed(),
+                )
+            }
+            StageKind::Compute => {
+                let (mut chain, result_partitions) = self.chain(stage, index, &memory, &metrics)?;
+                for (node, tables) in self.start.state.remove(&(stage, index)).unwrap_or_default() {
+                    chain.restore(node, tables)?;
+                }
+                let (input_gate, had_ended) =
+                    (self.input_gate(stage, index, metrics), self.watermark(stage) == MAX_WATERMARK);
+                TaskFuture::Inner(
+                    ComputeTask::new(input_gate, chain, result_partitions, self.config.batch_mode, had_ended)
+                        .run()
+                        .boxed(),
+                )
+            }
+            StageKind::Write(_, sink) => {
+                let mut writer = sink.writer(self.start.sinks.get(&stage).map(String::as_str))?;
+                writer.set_metrics(self.metrics);
+                self.sink(stage, index, metrics, writer)
+            }
+            StageKind::Return => {
+                let results =
+                    self.results.clone().ok_or_else(|| Error::internal("a worker has the result"))?;
+                self.sink(stage, index, metrics, Box::new(ResultSink { results, unconfirmed: false }))
+            }
+        })
+    }
+
+    fn sink(
+        &self,
+        stage: usize,
+        index: usize,
+        metrics: Arc<TaskMetrics>,
+        mut writer: Box<dyn SinkWriter>,
+    ) -> TaskFuture {
+        let may_go_back = self.placement.workers > 0 && self.config.checkpoint_dir.is_some();
+        if may_go_back && self.graph.stages[stage].kind.outputs_to_client() {
+            writer = Box::new(DeferredWriter::new(writer, self.checkpoint_channel.clone()));
+        }
+        TaskFuture::Sink(Box::new(self.input_gate(stage, index, metrics)), writer)
+    }
+
+    /// The watermark that a stage starts from.
+    fn watermark(&self, stage: usize) -> i64 {
+        self.start.watermarks.get(&stage).copied().unwrap_or(MIN_WATERMARK)
+    }
+
+    fn reader(&mut self, scan: usize, index: usize) -> Result<SourceReader> {
+        self.readers
+            .remove(&(scan, index))
+            .ok_or_else(|| Error::internal("a scan has more tasks than readers"))
+    }
+
+    fn client(&self, buffer: usize) -> ExchangeClient<Page> {
+        ExchangeClient::new(
+            ExchangeLimits { buffer, reply: REPLY_BYTES },
+            RetryPolicy::new(self.config.error_duration),
+        )
+    }
+
+    fn raw_input(&mut self, scan: usize, decoder: usize) -> Result<RawInput> {
+        let source = &self.graph.scans[scan].source;
+        let mut client = match source.shuffle {
+            ScanShuffle::Forward => return self.reader(scan, decoder).map(Box::new).map(RawInput::Forward),
+            ScanShuffle::Adaptive => self.client(0),
+            _ => self.client(self.config.input_buffer),
+        };
+        for reader in 0..source.readers {
+            if shuffle::targets(source.shuffle, reader, source.readers, source.decoders).contains(&decoder) {
+                let host = self.placement.process_of(self.graph.read_stage(scan), reader);
+                client.add_location(self.placement.locate(host, raw_buffer(scan, reader), decoder));
+            }
+        }
+        Ok(RawInput::Shuffled(BarrierAligner::new(client, self.checkpoint_channel.clone())))
+    }
+
+    fn chain(
+        &self,
+        stage: usize,
+        index: usize,
+        memory: &MemoryManager,
+        metrics: &Arc<TaskMetrics>,
+    ) -> Result<(OperatorChain, Vec<ResultPartition>)> {
+        let (mut taps, mut result_partitions) = (Vec::new(), Vec::new());
+        for (number, edge) in self.graph.edges.iter().enumerate().filter(|(_, edge)| edge.from.stage == stage)
+        {
+            let consumers = self.graph.stages[edge.to].parallelism;
+            let buffer = self
+                .placement
+                .buffers
+                .create(row_buffer(number, index), OutputBuffer::new(consumers, memory.clone()));
+            result_partitions.push(ResultPartition::new(
+                buffer,
+                edge.distribution.clone(),
+                consumers,
+                index,
+                metrics.clone(),
+            ));
+            taps.push(edge.from.node);
+        }
+        Ok((
+            OperatorChain::new(&self.graph.stages[stage].nodes, &taps, self.metrics.clone(), &self.budget)?,
+            result_partitions,
+        ))
+    }
+
+    fn input_gate(&self, stage: usize, index: usize, metrics: Arc<TaskMetrics>) -> InputGate {
+        let mut client = self.client(self.config.input_buffer);
+        let (mut inputs, mut lanes, mut origins) = (Vec::new(), Vec::new(), Vec::new());
+        for (number, edge) in self.graph.edges.iter().enumerate().filter(|(_, edge)| edge.to == stage) {
+            let (from, scan) = (&self.graph.stages[edge.from.stage], self.graph.scan_behind(edge));
+            for producer in 0..from.parallelism {
+                let host = self.placement.process_of(from, producer);
+                client.add_location(self.placement.locate(host, row_buffer(number, producer), index));
+                origins.push((inputs.len(), producer));
+            }
+            inputs.push(InputEdge { port: edge.port, scan });
+            let listing = scan.map(|scan| &self.start.split_assignments[scan]);
+            lanes.push(
+                listing.map_or((from.parallelism, false), |listing| (listing.splits.len(), listing.grows)),
+            );
+        }
+        InputGate {
+            task: (stage, index),
+            pages: BarrierAligner::new(client, self.checkpoint_channel.clone()),
+            inputs,
+            origins,
+            reorderer: Reorderer::new(&lanes, self.watermark(stage)),
+            flow_control: self.flow_control.clone(),
+            metrics,
+            last: None,
+        }
+    }
+}
+
+fn raw_buffer(scan: usize, reader: usize) -> String {
+    format!("scan-{scan}.{reader}")
+}
+
+fn row_buffer(edge: usize, producer: usize) -> String {
+    format!("edge-{edge}.{producer}")
+}

@@ -1,0 +1,95 @@
+//! The running tasks of one process.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::{Instrument, Span};
+
+use super::driver;
+use super::input_gate::InputGate;
+use super::lease::WorkerLease;
+use crate::error::{Error, Result};
+use crate::message::SinkWriter;
+use crate::metrics::TaskMetrics;
+
+pub(super) enum TaskFuture {
+    Inner(BoxFuture<'static, Result<()>>),
+    /// The job is done when all of these are.
+    Sink(Box<InputGate>, Box<dyn SinkWriter>),
+}
+
+/// A sink's task leaves its writer, to be finished once all have succeeded.
+type TaskResult = Result<Option<Box<dyn SinkWriter>>>;
+
+#[derive(Default)]
+pub(super) struct TaskSet {
+    running: JoinSet<TaskResult>,
+    sinks: usize,
+    writers: Vec<Box<dyn SinkWriter>>,
+    stop: watch::Sender<bool>,
+}
+
+impl TaskSet {
+    pub fn spawn(
+        &mut self,
+        task: TaskFuture,
+        metrics: Arc<TaskMetrics>,
+        span: Span,
+        lease: Option<Arc<WorkerLease>>,
+    ) {
+        self.sinks += usize::from(matches!(task, TaskFuture::Sink(..)));
+        let work = run(task, self.stop.subscribe(), lease);
+        self.running.spawn(async move { metrics.busy.working(work).await }.instrument(span));
+    }
+
+    /// Waits for the next task to end. Abandoning the call loses nothing.
+    pub async fn next(&mut self) -> Result<()> {
+        let Some(ended) = self.running.join_next().await else { return std::future::pending().await };
+        self.writers.extend(ended.map_err(Error::internal)??);
+        Ok(())
+    }
+
+    /// Whether the sinks have had all their rows, or were stopped.
+    pub fn has_written(&self) -> bool {
+        self.writers.len() == self.sinks
+    }
+
+    pub fn stop_sinks(&self) {
+        self.stop.send_replace(true);
+    }
+
+    /// Ends all tasks. Unfinished writers have cleaned up when it returns.
+    pub async fn end(mut self, publish: bool) -> Result<()> {
+        self.running.shutdown().await;
+        for writer in self.writers.iter_mut().filter(|_| publish) {
+            writer.finish().await?;
+        }
+        Ok(())
+    }
+}
+
+async fn run(
+    task: TaskFuture,
+    mut stopped: watch::Receiver<bool>,
+    lease: Option<Arc<WorkerLease>>,
+) -> TaskResult {
+    tracing::debug!("started");
+    let outcome = match task {
+        TaskFuture::Inner(work) => work.await.map(|()| None),
+        TaskFuture::Sink(input_gate, mut writer) => {
+            let write = driver::write(*input_gate, writer.as_mut());
+            let write = async {
+                if let Some(lease) = lease { lease.run_while_valid(write).await } else { write.await }
+            };
+            let outcome = tokio::select! {
+                outcome = write => outcome,
+                _ = stopped.wait_for(|&stopped| stopped) => Ok(()),
+            };
+            outcome.map(|()| Some(writer))
+        }
+    };
+    tracing::debug!(error = outcome.as_ref().err().map(Error::to_string), "ended");
+    outcome
+}

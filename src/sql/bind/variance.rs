@@ -1,0 +1,35 @@
+//! Variances and standard deviations in `OVER` and `MATCH_RECOGNIZE`. There Flink computes them
+//! from sums, and rounds each step to the result's type, which shows in integers and decimals.
+
+use crate::error::Result;
+use crate::function::{AggregateCall, Expr, FunctionRegistry};
+use crate::types::Kind;
+
+/// The value of `call`, where `column` gives that of an aggregate as it stands.
+pub(super) fn from_sums(
+    functions: &FunctionRegistry,
+    call: AggregateCall,
+    mut column: impl FnMut(AggregateCall) -> Result<Expr>,
+) -> Result<Expr> {
+    let is_spread = !call.distinct && matches!(call.name.split_once('_'), Some(("VAR" | "STDDEV", _)));
+    let ty = match &call.ty.kind {
+        kind if is_spread && kind.is_integer() => Kind::BigInt.nullable(),
+        Kind::Decimal(..) if is_spread => call.ty.clone(),
+        _ => return column(call),
+    };
+    let apply =
+        |name, a: &Expr, b: &Expr| functions.cast(functions.call(name, vec![a.clone(), b.clone()])?, &ty);
+    let divide = |a: &Expr, b: &Expr| apply("/", a, &apply("NULLIF", b, &Expr::bigint(0))?);
+    let mut total =
+        |name, x: &Expr| column(functions.aggregate(name, vec![x.clone()], false, call.filter.clone())?);
+
+    let x = functions.cast(call.args[0].clone(), &ty)?;
+    let (count, sum, squares) = (total("COUNT", &x)?, total("SUM", &x)?, total("SUM", &apply("*", &x, &x)?)?);
+    let deviations = apply("-", &squares, &divide(&apply("*", &sum, &sum)?, &count)?)?;
+    let freedom = apply("-", &count, &Expr::bigint(call.name.ends_with("SAMP").into()))?;
+    let mut spread = divide(&deviations, &freedom)?;
+    if call.name.starts_with("STDDEV") {
+        spread = functions.call("SQRT", vec![spread])?;
+    }
+    functions.cast(spread, &call.ty)
+}
