@@ -27,7 +27,7 @@ pub(crate) struct FileState {
     pub sample: u64,
     /// The length and the CRC-32 of the first text that was read, which rule out most other files.
     pub head: (usize, u32),
-    /// How far it has been read. `None` stands for all of `size`, where a checkpoint of format 1 or 2
+    /// How far it has been read. `None` stands for all of `size`, where a checkpoint of format 2
     /// said only that the file had ended.
     pub end: Option<SplitOffset>,
     pub remainder: Remainder,

@@ -44,7 +44,7 @@ pub(crate) struct SplitOffset {
     /// A second number for the connector to use, such as the line that starts there.
     pub mark: u64,
     /// A digest of what the offset points into, by which a connector notices that it was replaced.
-    /// It is 0 if that is unknown, as in a checkpoint of format 1 or 2.
+    /// It is 0 if that is unknown, as in a checkpoint of format 2.
     #[serde(default)]
     pub digest: u64,
 }

@@ -56,8 +56,6 @@ pub(super) struct Windowing {
 }
 
 /// An operator, with its name and its details for `EXPLAIN`.
-///
-/// A checkpoint of version 1 knows state by those two, so a stateful operator's cannot be reworded.
 pub(super) struct OperatorSpec {
     pub name: &'static str,
     pub detail: String,

@@ -280,33 +280,3 @@ fn unclaimed_state_is_dropped_on_request_and_the_rest_is_kept() {
     let told = goes_on(&before, &format!("{IGNORE} {}", before.replace("<= 3", "<= 1")), "a: x 5, y 6");
     assert_eq!(told.matches("dropping state").count(), 2, "{told}");
 }
-
-#[test]
-fn a_checkpoint_of_version_1_allows_edits_once_it_has_been_resumed() {
-    let (site, v1) = (Site::new(), format!("{}/tests/checkpoints/v1", env!("CARGO_MANIFEST_DIR")));
-    let text =
-        fs::read_to_string(format!("{v1}/join.sql")).unwrap().replace("'data/", &format!("'{v1}/data/"));
-    let (before, checkpoints) = (site.path("before.sql"), site.path(""));
-    fs::write(&before, &text).unwrap();
-    let after = site.path("after.sql");
-    fs::write(
-        &after,
-        edited(
-            &text,
-            &[
-                (
-                    "o.id, r.rate FROM orders o",
-                    "o.id, r.rate FROM (SELECT id, currency, items AS i FROM orders) o",
-                ),
-                ("o.items", "o.i"),
-            ],
-        ),
-    )
-    .unwrap();
-    fs::copy(format!("{v1}/join.checkpoint"), site.path("checkpoint-0000000001")).unwrap();
-    let run = |script, until| super::run(script, &checkpoints, (2, "adaptive"), until);
-    assert!(run(&after, Until::TheEnd).is_err_and(|error| error.to_string().contains("'Join(")));
-    run(&before, Until::Halfway).unwrap();
-    let whole = super::run(&before, &site.path("other"), (1, "forward"), Until::TheEnd).unwrap();
-    super::same_rows(&whole.rows, &run(&after, Until::TheEnd).unwrap().rows).unwrap();
-}

@@ -153,7 +153,7 @@ impl JdbcSource {
         if saved.digest != 0 {
             return Ok(saved);
         }
-        // Checkpoints of formats 1 and 2 do not name the zone.
+        // Checkpoints of format 2 do not name the zone.
         if let Some(order) = self.order.clone().filter(|_| saved.mark > 0) {
             let context = (self.clone(), order);
             wait(async move {

@@ -58,9 +58,6 @@ impl CheckpointCoordinator {
             storage.open(store.as_ref(), &layout)?;
         let (is_edited, is_signed) = storage.sign(&mut stored);
         let blame = |error: Error| place.iter().fold(error, Error::context);
-        if stored.version == 1 {
-            layout.identify(&mut stored);
-        }
         let state_restore = StateRestore::new(graph, &layout, &stored, start);
         let (latest, mut notices) = state_restore
             .and_then(|state_restore| state_restore.finish(config.drops_unclaimed))

@@ -12,7 +12,6 @@ use arrow::ipc::writer::StreamWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::matching::ScriptJob;
@@ -27,9 +26,6 @@ const CHANGES: [Change; 4] = [Change::Insert, Change::UpdateBefore, Change::Upda
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
-    /// The format that it was read from.
-    #[serde(skip)]
-    pub version: u32,
     /// A UUID that the job has in all its runs, and its place among the jobs of its script.
     pub job: String,
     pub place: usize,
@@ -49,7 +45,6 @@ pub(super) struct Checkpoint {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedScan {
-    #[serde(default)]
     pub identity: StateIdentity,
     /// By id.
     pub splits: BTreeMap<String, SavedSplit>,
@@ -83,19 +78,16 @@ impl SavedFile {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedOperator {
-    #[serde(default)]
     pub identity: StateIdentity,
     pub watermark: i64,
     /// For each task, the blob of each of its tables.
     pub tasks: Vec<Vec<usize>>,
     /// For each table, the rows of all tasks.
-    #[serde(default)]
     pub rows: Vec<usize>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSink {
-    #[serde(default)]
     pub identity: StateIdentity,
     /// The UUID by which the sink knows its own files and transactions. Empty if it needs a new one.
     pub id: String,
@@ -155,9 +147,12 @@ impl Checkpoint {
             return Err(damaged("its checksum is wrong"));
         }
         file.advance(MAGIC.len());
-        let version = file.get_u32_le();
-        match version {
-            1..=VERSION => {}
+        match file.get_u32_le() {
+            2..=VERSION => {}
+            1 => {
+                return Err(Error::failed("it has format version 1, which this release does not read")
+                    .hint("use another 'execution.checkpointing.dir' to start afresh"));
+            }
             other => {
                 return Err(Error::failed(format!(
                     "it has format version {other}, and this release reads up to {VERSION}"
@@ -171,22 +166,8 @@ impl Checkpoint {
             parts.push(file.split_to(length.ok_or_else(|| damaged("a part is cut short"))? as usize));
         }
         let (manifest, blobs) = parts.split_first().ok_or_else(|| damaged("it is empty"))?;
-        let manifest = match version {
-            1 => serde_json::from_slice(manifest).map(upgrade).and_then(serde_json::from_value),
-            _ => serde_json::from_slice(manifest),
-        };
-        Ok(Self { version, blobs: blobs.to_vec(), ..manifest.map_err(damaged)? })
+        Ok(Self { blobs: blobs.to_vec(), ..serde_json::from_slice(manifest).map_err(damaged)? })
     }
-}
-
-/// Gives a manifest of version 1 today's shape. Only a plan can tell the identities that it lacks.
-fn upgrade(mut manifest: BTreeMap<String, Value>) -> Value {
-    let scans = manifest.get_mut("scans").and_then(Value::as_object_mut).into_iter().flatten();
-    scans.for_each(|(_, splits)| *splits = json!({ "splits": splits }));
-    let sinks = manifest.get("sinks").and_then(Value::as_object).into_iter().flatten();
-    let job = json!(sinks.filter_map(|(_, sink)| sink["id"].as_str()).min());
-    manifest.extend([("job".to_owned(), job), ("place".to_owned(), json!(0))]);
-    Value::from_iter(manifest)
 }
 
 fn damaged(why: impl std::fmt::Display) -> Error {
@@ -226,6 +207,16 @@ pub(super) fn decode_table(blob: &[u8]) -> Result<Batch> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_version_that_is_not_read_is_named() {
+        for version in [1, VERSION + 1] {
+            let mut file = [&MAGIC[..], &version.to_le_bytes()].concat();
+            file.extend(xxh3_64(&file).to_le_bytes());
+            let error = Checkpoint::decode(file.into()).err().unwrap().to_string();
+            assert!(error.contains(&format!("format version {version},")), "{error}");
+        }
+    }
 
     #[test]
     fn any_flipped_bit_and_any_cut_is_noticed() {

@@ -123,25 +123,6 @@ impl StateLayout {
             ..stored.clone()
         }
     }
-
-    /// Version 1 knows parts only by their names, so those that are still here mean what they do now.
-    pub fn identify(&self, stored: &mut Checkpoint) {
-        let identity = |parts: &[StatefulPart], name: &String| {
-            parts.iter().find(|part| part.name == *name).map(|part| part.identity.clone())
-        };
-        for (name, scan) in &mut stored.scans {
-            scan.identity = identity(&self.scans, name).unwrap_or_default();
-        }
-        for (name, sink) in &mut stored.sinks {
-            let unknown = StateIdentity { meaning: name.clone(), ..StateIdentity::default() };
-            sink.identity = identity(&self.sinks, name).unwrap_or(unknown);
-        }
-        for (name, operator) in &mut stored.operators {
-            let tables = vec![Vec::new(); operator.tasks.first().map_or(0, Vec::len)];
-            operator.identity = identity(&self.operators, name)
-                .unwrap_or(StateIdentity { tables, ..StateIdentity::default() });
-        }
-    }
 }
 
 impl StatefulPart {

@@ -90,10 +90,7 @@ impl<'a> StateRestore<'a> {
             return Err(mismatch(&reasons.join("; ")).hint(format!("undo the edit, or {afresh}")));
         } else if !orphans.is_empty() && !drops_orphans {
             let key = "execution.state-recovery.ignore-unclaimed-state";
-            let mut hint = format!("undo the edit, or SET '{key}' = 'true' to drop that state");
-            if stored.version == 1 {
-                hint += "; a checkpoint of version 1 allows more edits once the old script has run again";
-            }
+            let hint = format!("undo the edit, or SET '{key}' = 'true' to drop that state");
             return Err(mismatch(&orphans.join("; ")).hint(hint));
         }
         let dropped = orphans.iter().map(|orphan| format!("dropping state: {orphan}"));

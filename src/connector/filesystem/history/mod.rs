@@ -43,7 +43,7 @@ pub(super) struct FileHistory {
     scan: Arc<ScanContext>,
     entries: Vec<FileEntry>,
     ids: HashSet<String>,
-    /// The splits that a checkpoint of format 1 or 2 knows by name only, until the first look.
+    /// The splits that a checkpoint of format 2 knows by name only, until the first look.
     named: SplitOffsets,
     is_first_look: bool,
     /// Whether the table's folder or file may be missing, because something was read from it before.
