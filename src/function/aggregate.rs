@@ -1,4 +1,6 @@
-//! The names of the aggregate functions, and a bound call of one.
+//! The aggregate functions, and a bound call of one.
+
+use std::fmt;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Float64Type;
@@ -10,8 +12,7 @@ use crate::types::Type;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct AggregateCall {
-    /// In upper case.
-    pub name: String,
+    pub function: AggregateFunction,
     /// Over the aggregate's input. The first is the value, which `COUNT(*)` lacks.
     pub args: Vec<Expr>,
     pub distinct: bool,
@@ -19,34 +20,78 @@ pub(crate) struct AggregateCall {
     pub ty: Type,
 }
 
-const AGGREGATES: &[&str] = &[
-    "ARRAY_AGG",
-    "AVG",
-    "COLLECT",
-    "COUNT",
-    "FIRST_VALUE",
-    "JSON_ARRAYAGG",
-    "JSON_OBJECTAGG",
-    "LAST_VALUE",
-    "LISTAGG",
-    "MAX",
-    "MIN",
-    "PERCENTILE",
-    "SINGLE_VALUE",
-    "STDDEV_POP",
-    "STDDEV_SAMP",
-    "SUM",
-    "SUM0",
-    "VAR_POP",
-    "VAR_SAMP",
-];
+/// Declares the enum together with its SQL names, so that no function can lack one.
+macro_rules! aggregate_functions {
+    ($($variant:ident = $name:literal,)*) => {
+        /// An aggregate function, or a function that needs `OVER`.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum AggregateFunction {
+            $($variant,)*
+        }
 
-/// The functions of a row's place in an order.
-const POSITIONAL: &[&str] =
-    &["CUME_DIST", "DENSE_RANK", "LAG", "LEAD", "NTILE", "PERCENT_RANK", "RANK", "ROW_NUMBER"];
+        impl AggregateFunction {
+            const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The name in SQL. Checkpoints hold digests of it, so it must never change.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+aggregate_functions! {
+    ArrayAgg = "ARRAY_AGG",
+    Avg = "AVG",
+    Collect = "COLLECT",
+    Count = "COUNT",
+    CumeDist = "CUME_DIST",
+    DenseRank = "DENSE_RANK",
+    FirstValue = "FIRST_VALUE",
+    JsonArrayAgg = "JSON_ARRAYAGG",
+    JsonObjectAgg = "JSON_OBJECTAGG",
+    Lag = "LAG",
+    LastValue = "LAST_VALUE",
+    Lead = "LEAD",
+    ListAgg = "LISTAGG",
+    Max = "MAX",
+    Min = "MIN",
+    Ntile = "NTILE",
+    Percentile = "PERCENTILE",
+    PercentRank = "PERCENT_RANK",
+    Rank = "RANK",
+    RowNumber = "ROW_NUMBER",
+    SingleValue = "SINGLE_VALUE",
+    StddevPop = "STDDEV_POP",
+    StddevSamp = "STDDEV_SAMP",
+    Sum = "SUM",
+    Sum0 = "SUM0",
+    VarPop = "VAR_POP",
+    VarSamp = "VAR_SAMP",
+}
+
+impl AggregateFunction {
+    /// Finds a function by its name or an alias, in any letter case.
+    pub(super) fn from_name(name: &str) -> Option<Self> {
+        match name.to_uppercase().as_str() {
+            "$SUM0" => Some(Self::Sum0),
+            "STDDEV" => Some(Self::StddevSamp),
+            "VARIANCE" => Some(Self::VarSamp),
+            name => Self::ALL.iter().copied().find(|function| function.name() == name),
+        }
+    }
+}
+
+impl fmt::Display for AggregateFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
 
 pub(super) fn names<'n>() -> impl Iterator<Item = &'n str> {
-    AGGREGATES.iter().chain(POSITIONAL).copied()
+    AggregateFunction::ALL.iter().map(|function| function.name())
 }
 
 impl AggregateCall {
@@ -61,12 +106,14 @@ impl AggregateCall {
 
     /// Whether it is a function of a row's place in an order, which only `OVER` gives.
     pub fn is_positional(&self) -> bool {
-        POSITIONAL.contains(&self.name.as_str())
+        use AggregateFunction::*;
+        matches!(self.function, CumeDist | DenseRank | Lag | Lead | Ntile | PercentRank | Rank | RowNumber)
     }
 
     /// Whether one row is enough to give it a value.
     pub fn takes_any_row(&self) -> bool {
-        let needs_more = matches!(self.name.as_str(), "VAR_SAMP" | "STDDEV_SAMP" | "PERCENTILE");
+        use AggregateFunction::*;
+        let needs_more = matches!(self.function, VarSamp | StddevSamp | Percentile);
         !needs_more && self.filter.is_none() && self.args.iter().all(|arg| !arg.ty.nullable)
     }
 }

@@ -31,7 +31,7 @@ mod user;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use aggregate::{AggregateCall, percentages};
+pub(crate) use aggregate::{AggregateCall, AggregateFunction, percentages};
 pub(crate) use builtin::TimePattern;
 use call::CallBuilder;
 pub(crate) use cast_to_string::cast_to_string;

@@ -1,6 +1,6 @@
 //! Checks the arguments of an aggregate function, and derives its result type.
 
-use super::aggregate::{AggregateCall, names, percentages};
+use super::aggregate::{AggregateCall, AggregateFunction, percentages};
 use super::{Expr, ExprNode, FunctionRegistry};
 use crate::error::{Error, Result};
 use crate::types::{Kind, Type};
@@ -8,8 +8,7 @@ use crate::types::{Kind, Type};
 impl FunctionRegistry {
     /// Whether a name, in any letter case, is an aggregate or a function that needs `OVER`.
     pub fn is_aggregate(&self, name: &str) -> bool {
-        let name = canonical(name);
-        names().any(|known| known == name)
+        AggregateFunction::from_name(name).is_some()
     }
 
     /// Checks and types a call of a function for which [`Self::is_aggregate`] holds.
@@ -20,69 +19,84 @@ impl FunctionRegistry {
         distinct: bool,
         filter: Option<Expr>,
     ) -> Result<AggregateCall> {
-        let name = canonical(name);
-        let (mut args, ty) = self.signature(&name, args)?;
+        let function = AggregateFunction::from_name(name)
+            .ok_or_else(|| Error::internal(format!("{name} is not an aggregate")))?;
+        let (mut args, ty) = self.signature(function, args)?;
         if let Some(filter) = filter.as_ref().filter(|filter| filter.ty.kind != Kind::Boolean) {
             return Err(Error::invalid(format!("FILTER needs a BOOLEAN, not {}", filter.ty.kind)));
         }
         if distinct && args.is_empty() {
-            return Err(Error::invalid(format!("{name}(DISTINCT ...) needs an argument")));
+            return Err(Error::invalid(format!("{function}(DISTINCT ...) needs an argument")));
         }
-        if distinct && name == "PERCENTILE" && args.len() > 2 {
+        if distinct && function == AggregateFunction::Percentile && args.len() > 2 {
             return Err(Error::invalid("PERCENTILE cannot take both DISTINCT and a frequency"));
         }
-        if name == "COUNT" && !distinct {
+        if function == AggregateFunction::Count && !distinct {
             args.retain(|arg| !matches!(&arg.node, ExprNode::Literal(value) if !value.is_null()));
         }
-        let distinct = distinct && !matches!(name.as_str(), "MIN" | "MAX");
-        let call = AggregateCall { name, args, distinct, filter, ty };
+        let distinct = distinct && !matches!(function, AggregateFunction::Min | AggregateFunction::Max);
+        let call = AggregateCall { function, args, distinct, filter, ty };
         if call.is_positional() && (call.distinct || call.filter.is_some()) {
-            return Err(Error::invalid(format!("{} takes neither DISTINCT nor FILTER", call.name)));
+            return Err(Error::invalid(format!("{function} takes neither DISTINCT nor FILTER")));
         }
         Ok(call)
     }
 
     /// The arguments as the accumulators take them, with the optional ones filled in, and the result type.
-    fn signature(&self, name: &str, args: Vec<Expr>) -> Result<(Vec<Expr>, Type)> {
+    fn signature(&self, function: AggregateFunction, args: Vec<Expr>) -> Result<(Vec<Expr>, Type)> {
+        use AggregateFunction::*;
+        let name = function.name();
         let cast = |expr: &Expr, kind: Kind| self.cast(expr.clone(), &kind.nullable());
-        let ty = match (name, &args[..]) {
-            ("COUNT", [] | [_]) | ("ROW_NUMBER" | "RANK" | "DENSE_RANK", []) => Kind::BigInt.not_null(),
-            ("CUME_DIST" | "PERCENT_RANK", []) => Kind::Double.not_null(),
-            ("NTILE", [tiles]) => {
-                count(name, "number of tiles", tiles, 1).map(|_| Kind::BigInt.not_null())?
+        let mismatch = || {
+            let types: Vec<String> = args.iter().map(|arg| arg.ty.kind.to_string()).collect();
+            Error::invalid(format!("cannot apply {name} to ({})", types.join(", ")))
+        };
+        let require = |holds: bool| if holds { Ok(()) } else { Err(mismatch()) };
+        let only = |accepts: fn(&Kind) -> bool| match &args[..] {
+            [x] if accepts(&x.ty.kind) => Ok(x),
+            _ => Err(mismatch()),
+        };
+        let any = |_: &Kind| true;
+        let ty = match function {
+            Count => require(args.len() <= 1).map(|()| Kind::BigInt.not_null())?,
+            RowNumber | Rank | DenseRank => require(args.is_empty()).map(|()| Kind::BigInt.not_null())?,
+            CumeDist | PercentRank => require(args.is_empty()).map(|()| Kind::Double.not_null())?,
+            Ntile => count(name, "number of tiles", only(any)?, 1).map(|_| Kind::BigInt.not_null())?,
+            Sum | Sum0 => {
+                Type { kind: widened(&only(Kind::is_numeric)?.ty.kind, 0), nullable: function == Sum }
             }
-            ("SUM" | "SUM0", [x]) if x.ty.kind.is_numeric() => {
-                Type { kind: widened(&x.ty.kind, 0), nullable: name == "SUM" }
+            Avg | VarPop | VarSamp | StddevPop | StddevSamp => {
+                widened(&only(Kind::is_numeric)?.ty.kind, 6).nullable()
             }
-            ("AVG" | "VAR_POP" | "VAR_SAMP" | "STDDEV_POP" | "STDDEV_SAMP", [x])
-                if x.ty.kind.is_numeric() =>
-            {
-                widened(&x.ty.kind, 6).nullable()
+            Min | Max => {
+                only(|kind| !matches!(kind, Kind::Map(..) | Kind::Multiset(_)))?.ty.with_nullable(true)
             }
-            ("MIN" | "MAX", [x]) if !matches!(x.ty.kind, Kind::Map(..) | Kind::Multiset(_)) => {
-                x.ty.with_nullable(true)
-            }
-            ("FIRST_VALUE" | "LAST_VALUE" | "SINGLE_VALUE", [x]) => x.ty.with_nullable(true),
-            ("ARRAY_AGG", [x]) => Kind::Array(Box::new(x.ty.clone())).nullable(),
-            ("COLLECT", [x]) => Kind::Multiset(Box::new(x.ty.clone())).not_null(),
-            ("LISTAGG", [x]) => return self.signature(name, vec![x.clone(), Expr::string(",")]),
-            ("LISTAGG", [x, separator]) if separator.ty.kind.is_string() => {
-                let args = vec![cast(x, Kind::STRING)?, constant(name, "separator", separator.clone())?];
+            FirstValue | LastValue | SingleValue => only(any)?.ty.with_nullable(true),
+            ArrayAgg => Kind::Array(Box::new(only(any)?.ty.clone())).nullable(),
+            Collect => Kind::Multiset(Box::new(only(any)?.ty.clone())).not_null(),
+            ListAgg => {
+                let (x, separator) = match &args[..] {
+                    [x] => (x, Expr::string(",")),
+                    [x, separator] if separator.ty.kind.is_string() => (x, separator.clone()),
+                    _ => return Err(mismatch()),
+                };
+                let args = vec![cast(x, Kind::STRING)?, constant(name, "separator", separator)?];
                 return Ok((args, Kind::STRING.nullable()));
             }
             // Each row becomes a JSON text of its own, and the accumulator splices them.
-            ("JSON_ARRAYAGG", [_, _]) => {
+            JsonArrayAgg => {
+                require(args.len() == 2)?;
                 return Ok((vec![self.call("JSON_ARRAY", args)?], Kind::STRING.not_null()));
             }
-            ("JSON_OBJECTAGG", [_, key, _]) if key.ty.kind.is_string() => {
-                let member = self.call("ROW", vec![key.clone(), self.call("JSON_OBJECT", args)?])?;
+            JsonObjectAgg => {
+                require(args.len() == 3 && args[1].ty.kind.is_string())?;
+                let member = self.call("ROW", vec![args[1].clone(), self.call("JSON_OBJECT", args)?])?;
                 return Ok((vec![member], Kind::STRING.not_null()));
             }
-            ("PERCENTILE", [x, share, frequency @ ..])
-                if x.ty.kind.is_numeric()
-                    && frequency.len() <= 1
-                    && frequency.iter().all(|frequency| frequency.ty.kind.is_integer()) =>
-            {
+            Percentile => {
+                let [x, share, frequency @ ..] = &args[..] else { return Err(mismatch()) };
+                require(x.ty.kind.is_numeric() && frequency.len() <= 1)?;
+                require(frequency.iter().all(|frequency| frequency.ty.kind.is_integer()))?;
                 let kind = match share.ty.kind {
                     Kind::Array(_) => Kind::Array(Box::new(Kind::Double.nullable())),
                     _ => Kind::Double,
@@ -92,7 +106,9 @@ impl FunctionRegistry {
                 args.extend(frequency.first().map(|frequency| cast(frequency, Kind::BigInt)).transpose()?);
                 return Ok((args, kind.nullable()));
             }
-            ("LAG" | "LEAD", [x, rest @ ..]) if rest.len() <= 2 => {
+            Lag | Lead => {
+                let [x, rest @ ..] = &args[..] else { return Err(mismatch()) };
+                require(rest.len() <= 2)?;
                 let offset = rest.first().map_or(Ok(1), |offset| count(name, "offset", offset, 0))?;
                 let default = rest.get(1).cloned().unwrap_or_else(|| Expr::null(x.ty.kind.clone()));
                 // A longer default than a CHAR or VARCHAR holds is kept whole.
@@ -100,10 +116,6 @@ impl FunctionRegistry {
                 let ty = x.ty.with_nullable(x.ty.nullable || default.ty.nullable);
                 let offset = Expr::bigint(offset);
                 return Ok((vec![x.clone(), offset, cast(&default, kind)?], ty));
-            }
-            _ => {
-                let types: Vec<String> = args.iter().map(|arg| arg.ty.kind.to_string()).collect();
-                return Err(Error::invalid(format!("cannot apply {name} to ({})", types.join(", "))));
             }
         };
         Ok((args, ty))
@@ -130,14 +142,4 @@ fn count(name: &str, what: &str, expr: &Expr, least: i64) -> Result<i64> {
     count.ok_or_else(|| {
         Error::invalid(format!("the {what} of {name} must be a constant integer from {least} up"))
     })
-}
-
-fn canonical(name: &str) -> String {
-    match name.to_uppercase().as_str() {
-        "$SUM0" => "SUM0",
-        "STDDEV" => "STDDEV_SAMP",
-        "VARIANCE" => "VAR_SAMP",
-        other => other,
-    }
-    .to_owned()
 }

@@ -166,7 +166,7 @@ impl Lineage {
     pub fn call(&self, call: &AggregateCall) -> String {
         let numbers = call.args.iter().map(|arg| &arg.ty.kind).filter(|kind| kind.is_numeric());
         digest([
-            format!("{} {}", call.name, call.distinct),
+            format!("{} {}", call.function, call.distinct),
             digest(call.args.iter().map(|arg| self.expr(arg))),
             digest(numbers.map(ToString::to_string)),
             self.terms(call.filter.as_slice()),

@@ -39,26 +39,30 @@ pub(super) enum Finalizer {
 }
 
 impl Finalizer {
-    pub fn of(call: &AggregateCall) -> Result<Self> {
-        let unknown = || Error::internal(format!("{} has no reading", call.name));
-        Ok(match (call.name.as_str(), call.ty.arrow()) {
-            ("MIN" | "FIRST_VALUE", _) => Self::First,
-            ("MAX" | "LAST_VALUE", _) => Self::Last,
-            ("SINGLE_VALUE", _) => Self::Single,
-            ("ARRAY_AGG", _) => Self::Array,
-            ("LISTAGG", _) => match &call.args[1].node {
-                ExprNode::Literal(ScalarValue::Utf8(Some(separator))) => Self::Joined(separator.clone()),
-                _ => return Err(unknown()),
-            },
-            ("COLLECT", DataType::Map(entries, _)) => match entries.data_type() {
-                DataType::Struct(fields) => Self::Multiset(entries.clone(), fields.clone()),
-                _ => return Err(unknown()),
-            },
-            ("JSON_ARRAYAGG", _) => Self::JsonArray,
-            ("JSON_OBJECTAGG", _) => Self::JsonObject,
-            ("PERCENTILE", DataType::Float64) => Self::Percentile(percentages(&call.args[1])?[0]),
-            ("PERCENTILE", _) => Self::Percentiles(percentages(&call.args[1])?),
-            _ => return Err(unknown()),
+    /// The finalizer of a `LISTAGG` call.
+    pub fn joined(call: &AggregateCall) -> Result<Self> {
+        match &call.args[1].node {
+            ExprNode::Literal(ScalarValue::Utf8(Some(separator))) => Ok(Self::Joined(separator.clone())),
+            _ => Err(Error::internal("the separator of LISTAGG is not a constant")),
+        }
+    }
+
+    /// The finalizer of a `COLLECT` call.
+    pub fn multiset(call: &AggregateCall) -> Result<Self> {
+        if let DataType::Map(entries, _) = call.ty.arrow()
+            && let DataType::Struct(fields) = entries.data_type()
+        {
+            return Ok(Self::Multiset(entries.clone(), fields.clone()));
+        }
+        Err(Error::internal("the result of COLLECT is not a multiset"))
+    }
+
+    /// The finalizer of a `PERCENTILE` call, which has one percentage or an array of them.
+    pub fn percentile(call: &AggregateCall) -> Result<Self> {
+        let shares = percentages(&call.args[1])?;
+        Ok(match call.ty.arrow() {
+            DataType::Float64 => Self::Percentile(shares[0]),
+            _ => Self::Percentiles(shares),
         })
     }
 

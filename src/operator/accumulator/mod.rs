@@ -24,7 +24,7 @@ use self::finalizer::Finalizer;
 use self::total::CountAccumulator;
 use self::values::ValuesAccumulator;
 use crate::error::{Error, Result};
-use crate::function::{AggregateCall, Expr};
+use crate::function::{AggregateCall, AggregateFunction, Expr};
 use crate::message::Batch;
 
 /// Adds a row to a group `weight` times. A weight of 0 asks for the group's result instead.
@@ -101,14 +101,15 @@ struct CallAccumulator {
 
 impl Accumulators {
     pub fn new(calls: &[AggregateCall], retraction_mode: RetractionMode) -> Result<Self> {
+        use AggregateFunction::{ArrayAgg, Lag, Percentile, SingleValue};
         let call = |call: &AggregateCall| {
             let ty = call.args.first().map_or(DataType::Null, |value| value.ty.arrow());
             Ok(CallAccumulator {
                 accumulator: accumulator(call, &ty, retraction_mode)?,
                 value: call.args.first().and_then(Expr::as_column),
                 filter: call.filter.as_ref().and_then(Expr::as_column),
-                frequency: call.args.get(2).filter(|_| call.name == "PERCENTILE").and_then(Expr::as_column),
-                skips_nulls: !matches!(call.name.as_str(), "ARRAY_AGG" | "SINGLE_VALUE" | "LAG"),
+                frequency: call.args.get(2).filter(|_| call.function == Percentile).and_then(Expr::as_column),
+                skips_nulls: !matches!(call.function, ArrayAgg | SingleValue | Lag),
                 nothing: new_empty_array(&ty),
             })
         };
@@ -212,39 +213,47 @@ fn accumulator(
     ty: &DataType,
     retraction_mode: RetractionMode,
 ) -> Result<Box<dyn Accumulator>> {
-    let name = call.name.as_str();
-    let winner = |wins| ValuesAccumulator::boxed(BestValue::new(wins), ty, Finalizer::First);
-    let plain = match (name, retraction_mode) {
-        ("COUNT", _) => Box::new(CountAccumulator::default()),
-        ("SUM" | "SUM0" | "AVG" | "VAR_POP" | "VAR_SAMP" | "STDDEV_POP" | "STDDEV_SAMP", _) => {
-            total::accumulator(name, ty, call.ty.arrow())
+    use AggregateFunction::*;
+    let only_inserts = retraction_mode == RetractionMode::Inserts;
+    let best = |wins| ValuesAccumulator::boxed(BestValue::new(wins), ty, Finalizer::First);
+    let sorted = |finalizer| ValuesAccumulator::boxed(SortedValues::default(), ty, finalizer);
+    let in_arrival_order = |finalizer| match retraction_mode {
+        RetractionMode::Retractions => ValuesAccumulator::boxed(ValueSequence::default(), ty, finalizer),
+        RetractionMode::Inserts | RetractionMode::Deltas => {
+            ValuesAccumulator::boxed(ValueLog::of_last(usize::MAX), ty, finalizer)
         }
-        ("MIN", RetractionMode::Inserts) => {
-            min_max::accumulator::<false>(ty).map_or_else(|| winner(|new, old| new < old), Ok)?
+    };
+    let plain = match call.function {
+        Count => Box::new(CountAccumulator::default()),
+        Sum | Sum0 | Avg => total::accumulator(call.function, ty, call.ty.arrow()),
+        VarPop | VarSamp | StddevPop | StddevSamp => total::spread(call.function, call.ty.arrow()),
+        Min if only_inserts => {
+            min_max::accumulator::<false>(ty).map_or_else(|| best(|new, old| new < old), Ok)?
         }
-        ("MAX", RetractionMode::Inserts) => {
-            min_max::accumulator::<true>(ty).map_or_else(|| winner(|new, old| new > old), Ok)?
+        Max if only_inserts => {
+            min_max::accumulator::<true>(ty).map_or_else(|| best(|new, old| new > old), Ok)?
         }
-        ("FIRST_VALUE", RetractionMode::Inserts) => winner(|_, _| false)?,
-        ("LAST_VALUE", RetractionMode::Inserts) => winner(|_, _| true)?,
-        ("MIN" | "MAX" | "SINGLE_VALUE" | "COLLECT" | "PERCENTILE" | "JSON_OBJECTAGG", _) => {
-            ValuesAccumulator::boxed(SortedValues::default(), ty, Finalizer::of(call)?)?
-        }
-        ("LAG", RetractionMode::Inserts) => {
+        FirstValue if only_inserts => best(|_, _| false)?,
+        LastValue if only_inserts => best(|_, _| true)?,
+        Min => sorted(Finalizer::First)?,
+        Max => sorted(Finalizer::Last)?,
+        SingleValue => sorted(Finalizer::Single)?,
+        Collect => sorted(Finalizer::multiset(call)?)?,
+        Percentile => sorted(Finalizer::percentile(call)?)?,
+        JsonObjectAgg => sorted(Finalizer::JsonObject)?,
+        FirstValue => in_arrival_order(Finalizer::First)?,
+        LastValue => in_arrival_order(Finalizer::Last)?,
+        ArrayAgg => in_arrival_order(Finalizer::Array)?,
+        ListAgg => in_arrival_order(Finalizer::joined(call)?)?,
+        JsonArrayAgg => in_arrival_order(Finalizer::JsonArray)?,
+        Lag if only_inserts => {
             let offset = call.args[1].as_i64().unwrap_or(1) as usize;
             ValuesAccumulator::boxed(ValueLog::of_last(offset + 1), ty, Finalizer::First)?
         }
-        ("FIRST_VALUE" | "LAST_VALUE" | "ARRAY_AGG" | "LISTAGG" | "JSON_ARRAYAGG", _) => {
-            match retraction_mode {
-                RetractionMode::Retractions => {
-                    ValuesAccumulator::boxed(ValueSequence::default(), ty, Finalizer::of(call)?)?
-                }
-                RetractionMode::Inserts | RetractionMode::Deltas => {
-                    ValuesAccumulator::boxed(ValueLog::of_last(usize::MAX), ty, Finalizer::of(call)?)?
-                }
-            }
+        // These are computed from a row's position, in `over/position.rs`.
+        CumeDist | DenseRank | Lag | Lead | Ntile | PercentRank | Rank | RowNumber => {
+            return Err(Error::internal(format!("{} has no accumulator", call.function)));
         }
-        _ => return Err(Error::internal(format!("{name} has no accumulator"))),
     };
     Ok(if call.distinct { Box::new(DistinctAccumulator::new(ty, plain)?) } else { plain })
 }

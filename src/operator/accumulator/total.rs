@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type, i256
 use super::sum::{DecimalSum, FloatSum, Moments, Sum};
 use super::{Accumulator, GroupUpdate};
 use crate::error::Result;
+use crate::function::AggregateFunction;
 use crate::state::occupied_bytes;
 
 /// The partial is the result.
@@ -131,11 +132,12 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for Su
     }
 }
 
-pub(super) fn accumulator(name: &str, from: &DataType, to: DataType) -> Box<dyn Accumulator> {
-    if name.starts_with("VAR") || name.starts_with("STDDEV") {
-        return spread(name.ends_with("SAMP"), name.starts_with("STDDEV"), to);
-    }
-    let (mean, never_null) = (name == "AVG", name == "SUM0");
+pub(super) fn accumulator(
+    function: AggregateFunction,
+    from: &DataType,
+    to: DataType,
+) -> Box<dyn Accumulator> {
+    let (mean, never_null) = (function == AggregateFunction::Avg, function == AggregateFunction::Sum0);
     // What to divide the sum by, or `None` if the result is NULL.
     let divisor = move |count: i64| (count > 0 || never_null).then_some(if mean { count } else { 1 });
     match (from, &to) {
@@ -159,7 +161,10 @@ pub(super) fn accumulator(name: &str, from: &DataType, to: DataType) -> Box<dyn 
 }
 
 /// A variance or a standard deviation, which is computed in doubles whatever its type.
-fn spread(sample: bool, root: bool, to: DataType) -> Box<dyn Accumulator> {
+pub(super) fn spread(function: AggregateFunction, to: DataType) -> Box<dyn Accumulator> {
+    use AggregateFunction::{StddevPop, StddevSamp, VarSamp};
+    let (sample, root) =
+        (matches!(function, VarSamp | StddevSamp), matches!(function, StddevPop | StddevSamp));
     SumAccumulator::boxed(0, move |totals: Vec<(i64, Moments)>| {
         let result = |(count, moments): (i64, Moments)| {
             let freedom = Some(count - i64::from(sample)).filter(|&freedom| freedom > 0)?;

@@ -25,7 +25,7 @@ use super::accumulator::{Accumulators, GroupUpdate, RetractionMode};
 use super::time::{complete_through, millis};
 use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput, SortKey};
 use crate::error::Result;
-use crate::function::AggregateCall;
+use crate::function::{AggregateCall, AggregateFunction};
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, RowStore, TtlTracker, occupied_bytes};
 
@@ -65,7 +65,7 @@ struct OverAggregateOperator {
 
 impl OverAggregate {
     pub fn accumulates(&self, call: &AggregateCall) -> bool {
-        !call.is_positional() || (self.streams && call.name == "LAG")
+        !call.is_positional() || (self.streams && call.function == AggregateFunction::Lag)
     }
 
     /// How long a row stays in the frames of later rows, if time decides that.

@@ -7,7 +7,7 @@ use arrow::compute::kernels::zip::zip;
 use arrow::compute::take;
 
 use crate::error::{Error, Result};
-use crate::function::AggregateCall;
+use crate::function::{AggregateCall, AggregateFunction};
 use crate::message::Batch;
 
 #[derive(Clone, Copy)]
@@ -33,6 +33,7 @@ pub(super) fn result(
     rows: &[u32],
     batch: &Batch,
 ) -> Result<ArrayRef> {
+    use AggregateFunction::*;
     let count =
         |of: &dyn Fn(&RowPosition) -> i64| Arc::new(Int64Array::from_iter_values(places.iter().map(of)));
     let share = |of: &dyn Fn(&RowPosition) -> (i64, i64)| {
@@ -40,7 +41,7 @@ pub(super) fn result(
             places.iter().map(of).map(|(part, all)| part as f64 / all as f64),
         ))
     };
-    let malformed = || Error::internal(format!("{} has the wrong arguments", call.name));
+    let malformed = || Error::internal(format!("{} has the wrong arguments", call.function));
     let constant = |index: usize| call.args[index].as_i64().ok_or_else(malformed);
     let column = |index: usize, rows: UInt32Array| -> Result<ArrayRef> {
         Ok(take(&batch.columns[call.args[index].as_column().ok_or_else(malformed)?], &rows, None)?)
@@ -48,26 +49,26 @@ pub(super) fn result(
     let or_default = |values: ArrayRef, exists: BooleanArray| -> Result<ArrayRef> {
         Ok(zip(&exists, &values, &column(2, rows.to_vec().into())?)?)
     };
-    Ok(match (call.name.as_str(), accumulated) {
-        ("LAG", Some(values)) => {
+    Ok(match (call.function, accumulated) {
+        (Lag, Some(values)) => {
             let offset = constant(1)?;
             or_default(values, places.iter().map(|place| place.seen > offset).collect())?
         }
         (_, Some(values)) => values,
-        ("LAG" | "LEAD", None) => {
-            let offset = if call.name == "LAG" { -constant(1)? } else { constant(1)? };
+        (Lag | Lead, None) => {
+            let offset = if call.function == Lag { -constant(1)? } else { constant(1)? };
             let exists = |place: &RowPosition| (0..place.size).contains(&place.index.saturating_add(offset));
             let others = (0..)
                 .zip(places)
                 .map(|(at, place): (i64, _)| exists(place).then(|| rows[(at + offset) as usize]));
             or_default(column(0, others.collect())?, places.iter().map(exists).collect())?
         }
-        ("ROW_NUMBER", _) => count(&|place| place.index + 1),
-        ("RANK", _) => count(&|place| place.before + 1),
-        ("DENSE_RANK", _) => count(&|place| place.peers),
-        ("PERCENT_RANK", _) => share(&|place| (place.before, (place.size - 1).max(1))),
-        ("CUME_DIST", _) => share(&|place| (place.through, place.size)),
-        ("NTILE", _) => {
+        (RowNumber, _) => count(&|place| place.index + 1),
+        (Rank, _) => count(&|place| place.before + 1),
+        (DenseRank, _) => count(&|place| place.peers),
+        (PercentRank, _) => share(&|place| (place.before, (place.size - 1).max(1))),
+        (CumeDist, _) => share(&|place| (place.through, place.size)),
+        (Ntile, _) => {
             let tiles = constant(0)?;
             count(&|&RowPosition { index, size, .. }| {
                 // The first `larger` tiles have one row more.

@@ -3,7 +3,7 @@
 use super::Planner;
 use super::unwindow::unwindow;
 use crate::error::Result;
-use crate::function::{AggregateCall, Expr};
+use crate::function::{AggregateCall, AggregateFunction, Expr};
 use crate::operator::{Aggregation, GroupAggregate, PreAggregate};
 use crate::plan::flow::{Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
@@ -25,7 +25,7 @@ impl AggregateInputs {
         let exprs = keys.iter().map(|&key| input.column(key)).collect();
         let mut inputs = Self { exprs, keys: keys.len(), calls: Vec::new() };
         for mut call in calls.iter().cloned() {
-            let setting = usize::from(call.name != "NTILE");
+            let setting = usize::from(call.function != AggregateFunction::Ntile);
             let args = call.args.iter_mut().enumerate();
             let values = args.filter(|(index, arg)| *index != setting || !arg.is_literal());
             for expr in values.map(|(_, arg)| arg).chain(&mut call.filter) {
@@ -67,8 +67,9 @@ impl AggregateInputs {
         let spell = |expr: &Expr| expr.display(&flow.fields).to_string();
         let field = |call: &AggregateCall| {
             let args = call.args.iter().map(spell).collect::<Vec<_>>().join(", ");
-            let args = if args.is_empty() && call.name == "COUNT" { "*" } else { &args };
-            let mut name = format!("{}({}{args})", call.name, if call.distinct { "DISTINCT " } else { "" });
+            let args = if args.is_empty() && call.function == AggregateFunction::Count { "*" } else { &args };
+            let mut name =
+                format!("{}({}{args})", call.function, if call.distinct { "DISTINCT " } else { "" });
             name.extend(call.filter.iter().map(|filter| format!(" FILTER ({})", spell(filter))));
             Field::new(name, call.ty.clone())
         };

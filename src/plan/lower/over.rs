@@ -3,7 +3,7 @@
 use super::aggregate::AggregateInputs;
 use super::{Planner, TimeDomain};
 use crate::error::{Error, Result};
-use crate::function::AggregateCall;
+use crate::function::{AggregateCall, AggregateFunction};
 use crate::operator::{Frame, OverAggregate, SortKey, UpdatingOver};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
@@ -94,11 +94,11 @@ impl Planner<'_> {
             Err(Error::unsupported(format!("on a stream, {what}"))
                 .hint("on bounded input, SET 'execution.runtime-mode' = 'batch'"))
         };
-        let names = || calls.iter().map(|call| call.name.as_str());
-        if let Some(name) =
-            names().find(|name| matches!(*name, "LEAD" | "NTILE" | "CUME_DIST" | "PERCENT_RANK"))
+        use AggregateFunction::{CumeDist, Lead, Ntile, PercentRank};
+        if let Some(call) =
+            calls.iter().find(|call| matches!(call.function, Lead | Ntile | CumeDist | PercentRank))
         {
-            return refuse(name);
+            return refuse(call.function.name());
         }
         let Some(first) = order.first() else { return refuse("OVER without ORDER BY") };
         if first.options.descending {
@@ -107,7 +107,7 @@ impl Planner<'_> {
             refuse("a frame that does not end at CURRENT ROW")
         } else if let Some(call) = calls.iter().find(|call| call.is_positional() && frame.preceding.is_some())
         {
-            refuse(&format!("{} with a bounded frame", call.name))
+            refuse(&format!("{} with a bounded frame", call.function))
         } else if frame.preceding.is_none() && !flow.roles[first.column].is_time() {
             Ok(OverMode::Revised)
         } else {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::condition::{mirrored, range};
 use super::{Planner, TimeDomain};
 use crate::error::Result;
-use crate::function::Expr;
+use crate::function::{AggregateFunction, Expr};
 use crate::operator::{EmitMode, Rank, RankFunction, RowTime};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
@@ -26,10 +26,10 @@ impl Ranking {
     pub fn of(over: &Rel, terms: &mut Vec<Expr>) -> Option<Self> {
         let RelOp::Over { partition, order, calls, .. } = &over.op else { return None };
         let [call] = &calls[..] else { return None };
-        let numbering = match call.name.as_str() {
-            "ROW_NUMBER" => RankFunction::RowNumber,
-            "RANK" => RankFunction::Rank,
-            "DENSE_RANK" => RankFunction::DenseRank,
+        let numbering = match call.function {
+            AggregateFunction::RowNumber => RankFunction::RowNumber,
+            AggregateFunction::Rank => RankFunction::Rank,
+            AggregateFunction::DenseRank => RankFunction::DenseRank,
             _ => return None,
         };
         let is_rank = |expr: &Expr| expr.as_column() == Some(over.fields.len() - 1);

@@ -37,7 +37,7 @@ pub(super) fn filter(rel: Rel, conjuncts: Vec<Expr>) -> Rel {
 }
 
 pub(super) fn call_field(call: &AggregateCall) -> Field {
-    Field::new(format!("${}", call.name.to_lowercase()), call.ty.clone())
+    Field::new(format!("${}", call.function.name().to_lowercase()), call.ty.clone())
 }
 
 pub(super) fn aggregate(rel: Rel, keys: Vec<usize>, calls: Vec<AggregateCall>) -> Rel {

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::scope::{LEVEL, OUTER};
 use super::{QueryBlock, algebra};
 use crate::error::{Error, Result};
-use crate::function::{AggregateCall, Expr};
+use crate::function::{AggregateCall, AggregateFunction, Expr};
 use crate::plan::{Frame, JoinKind, Rel, RelOp};
 use crate::types::{Field, Type};
 
@@ -187,7 +187,11 @@ impl QueryBlock<'_> {
 
     /// The result of `call`, from a column in which a join has put NULL for no rows.
     pub(super) fn padded(&self, call: &AggregateCall, column: Expr) -> Result<Expr> {
-        if call.name == "COUNT" { self.call("COALESCE", vec![column, Expr::bigint(0)]) } else { Ok(column) }
+        if call.function == AggregateFunction::Count {
+            self.call("COALESCE", vec![column, Expr::bigint(0)])
+        } else {
+            Ok(column)
+        }
     }
 
     /// Gives each outer row its own partitions, by adding the keys that pick its rows.

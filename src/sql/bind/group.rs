@@ -172,7 +172,7 @@ impl AggregateCollector<'_, '_> {
     fn add(&mut self, function: &Function) -> Result<()> {
         let call = self.block.aggregate_call(function)?;
         if call.is_positional() {
-            return Err(Error::invalid(format!("{} needs an OVER clause", call.name)));
+            return Err(Error::invalid(format!("{} needs an OVER clause", call.function)));
         }
         let index = self.calls.iter().position(|other| *other == call).unwrap_or(self.calls.len());
         self.calls.extend((index == self.calls.len()).then_some(call));

@@ -2,7 +2,7 @@
 //! from sums, and rounds each step to the result's type, which shows in integers and decimals.
 
 use crate::error::Result;
-use crate::function::{AggregateCall, Expr, FunctionRegistry};
+use crate::function::{AggregateCall, AggregateFunction, Expr, FunctionRegistry};
 use crate::types::Kind;
 
 /// The value of `call`, where `column` gives that of an aggregate as it stands.
@@ -11,7 +11,8 @@ pub(super) fn from_sums(
     call: AggregateCall,
     mut column: impl FnMut(AggregateCall) -> Result<Expr>,
 ) -> Result<Expr> {
-    let is_spread = !call.distinct && matches!(call.name.split_once('_'), Some(("VAR" | "STDDEV", _)));
+    use AggregateFunction::{StddevPop, StddevSamp, VarPop, VarSamp};
+    let is_spread = !call.distinct && matches!(call.function, VarPop | VarSamp | StddevPop | StddevSamp);
     let ty = match &call.ty.kind {
         kind if is_spread && kind.is_integer() => Kind::BigInt.nullable(),
         Kind::Decimal(..) if is_spread => call.ty.clone(),
@@ -26,9 +27,9 @@ pub(super) fn from_sums(
     let x = functions.cast(call.args[0].clone(), &ty)?;
     let (count, sum, squares) = (total("COUNT", &x)?, total("SUM", &x)?, total("SUM", &apply("*", &x, &x)?)?);
     let deviations = apply("-", &squares, &divide(&apply("*", &sum, &sum)?, &count)?)?;
-    let freedom = apply("-", &count, &Expr::bigint(call.name.ends_with("SAMP").into()))?;
+    let freedom = apply("-", &count, &Expr::bigint(matches!(call.function, VarSamp | StddevSamp).into()))?;
     let mut spread = divide(&deviations, &freedom)?;
-    if call.name.starts_with("STDDEV") {
+    if matches!(call.function, StddevPop | StddevSamp) {
         spread = functions.call("SQRT", vec![spread])?;
     }
     functions.cast(spread, &call.ty)
