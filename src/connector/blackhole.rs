@@ -14,6 +14,10 @@ pub(super) fn configure(_: &TableDeclaration, _: &mut OptionReader) -> Result<Co
 struct Blackhole;
 
 impl Sink for Blackhole {
+    fn keeps_rows(&self) -> bool {
+        false
+    }
+
     fn prepare(&self, batch: &Batch) -> Result<Batch> {
         Ok(Batch::new(Vec::new(), batch.len))
     }

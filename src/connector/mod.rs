@@ -213,6 +213,16 @@ pub(crate) trait Sink: Send + Sync {
         false
     }
 
+    /// Whether the rows can be read back after the job, as those of a file or a database can.
+    fn keeps_rows(&self) -> bool {
+        true
+    }
+
+    /// Whether the rows are shown to whoever started the job, and so cannot be taken back.
+    fn outputs_to_client(&self) -> bool {
+        false
+    }
+
     /// The most writers that can share the work.
     fn max_writers(&self) -> usize {
         usize::MAX

@@ -31,6 +31,14 @@ struct PrintSink {
 }
 
 impl Sink for PrintSink {
+    fn keeps_rows(&self) -> bool {
+        false
+    }
+
+    fn outputs_to_client(&self) -> bool {
+        true
+    }
+
     fn max_writers(&self) -> usize {
         1
     }

@@ -45,9 +45,7 @@ impl PreparedJob {
         }
         let graph = plan::plan(&queries, &config, &ResultDelivery::default())?;
         let stores = graph.stages.iter().filter(|_| !explain).find_map(|stage| match &stage.kind {
-            plan::StageKind::Write(table, sink) if !matches!(sink.connector, "print" | "blackhole") => {
-                Some(table.clone())
-            }
+            plan::StageKind::Write(table, sink) if sink.keeps_rows() => Some(table.clone()),
             _ => None,
         });
         let identity = JobIdentity::new(&queries, &graph);

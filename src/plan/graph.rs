@@ -76,7 +76,7 @@ pub(crate) enum StageKind {
 impl StageKind {
     /// Whether its rows go to whoever started the job, who cannot be made to take them back.
     pub fn outputs_to_client(&self) -> bool {
-        matches!(self, Self::Return) || matches!(self, Self::Write(_, sink) if sink.connector == "print")
+        matches!(self, Self::Return) || matches!(self, Self::Write(_, sink) if sink.outputs_to_client())
     }
 }
 

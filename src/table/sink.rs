@@ -120,6 +120,14 @@ impl TableSink {
         self.output.needs_commits()
     }
 
+    pub fn keeps_rows(&self) -> bool {
+        self.output.keeps_rows()
+    }
+
+    pub fn outputs_to_client(&self) -> bool {
+        self.output.outputs_to_client()
+    }
+
     pub fn overwrites(&self) -> bool {
         self.publish == PublishMode::Overwriting
     }
