@@ -1,12 +1,11 @@
 //! `lookup.cache`: a task's memory of the keys that it has asked for.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::UInt32Array;
 use futures::future::BoxFuture;
-use hashbrown::HashMap;
+use lru::LruCache;
 
 use super::lookup_response::{find_some, key_indices};
 use crate::config::{OptionReader, choose};
@@ -80,9 +79,7 @@ pub(super) struct CachedLookup {
 /// Evicts the key that has gone unused the longest.
 struct LookupCache {
     policy: CachePolicy,
-    entries: HashMap<Arc<[u8]>, CacheEntry>,
-    by_use: BTreeMap<u64, Arc<[u8]>>,
-    uses: u64,
+    entries: LruCache<Box<[u8]>, CacheEntry>,
     rows: u64,
     bytes: usize,
 }
@@ -91,8 +88,6 @@ struct CacheEntry {
     rows: Vec<Box<[u8]>>,
     written: Instant,
     read: Instant,
-    /// Its place in `by_use`.
-    used: u64,
 }
 
 impl CacheEntry {
@@ -104,45 +99,47 @@ impl CacheEntry {
 
 impl LookupCache {
     fn new(policy: CachePolicy) -> Self {
-        Self { policy, entries: HashMap::new(), by_use: BTreeMap::new(), uses: 0, rows: 0, bytes: 0 }
+        Self { policy, entries: LruCache::unbounded(), rows: 0, bytes: 0 }
     }
 
     /// Whether it knows the key's rows, which counts as a use.
     fn touch(&mut self, key: &[u8], now: Instant) -> bool {
-        let Some(entry) = self.entries.get_mut(key).filter(|entry| !self.policy.has_expired(entry, now))
+        let Some(entry) = self.entries.peek_mut(key).filter(|entry| !self.policy.has_expired(entry, now))
         else {
             return false;
         };
-        self.uses += 1;
-        let key = self.by_use.remove(&entry.used);
-        self.by_use.extend(key.map(|key| (self.uses, key)));
-        (entry.read, entry.used) = (now, self.uses);
+        entry.read = now;
+        self.entries.promote(key);
         true
     }
 
-    fn remove(&mut self, key: &[u8]) {
-        let Some(entry) = self.entries.remove(key) else { return };
-        let (rows, bytes) = entry.weight(key);
+    fn rows_of(&self, key: &[u8]) -> &[Box<[u8]>] {
+        self.entries.peek(key).map_or(&[], |entry| &entry.rows)
+    }
+
+    /// Takes an entry that has been removed out of the totals.
+    fn subtract(&mut self, (key, entry): (Box<[u8]>, CacheEntry)) {
+        let (rows, bytes) = entry.weight(&key);
         (self.rows, self.bytes) = (self.rows - rows, self.bytes - bytes);
-        self.by_use.remove(&entry.used);
     }
 
     fn insert(&mut self, key: &[u8], rows: Vec<Box<[u8]>>, now: Instant) {
-        self.remove(key);
-        if self.policy.misses || !rows.is_empty() {
-            self.uses += 1;
-            let (key, entry) =
-                (Arc::<[u8]>::from(key), CacheEntry { rows, written: now, read: now, used: self.uses });
-            let (rows, bytes) = entry.weight(&key);
-            (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
-            self.by_use.insert(self.uses, key.clone());
-            self.entries.insert(key, entry);
+        if let Some(old) = self.entries.pop_entry(key) {
+            self.subtract(old);
         }
-        while let Some((_, oldest)) = self.by_use.first_key_value()
+        if self.policy.misses || !rows.is_empty() {
+            let entry = CacheEntry { rows, written: now, read: now };
+            let (rows, bytes) = entry.weight(key);
+            (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
+            self.entries.put(key.into(), entry);
+        }
+        // The limit counts rows, not keys, so it cannot be the capacity of `entries`.
+        while let Some((_, oldest)) = self.entries.peek_lru()
             && (self.policy.max_rows.is_some_and(|most| self.rows > most)
-                || self.policy.has_expired(&self.entries[oldest], now))
+                || self.policy.has_expired(oldest, now))
+            && let Some(evicted) = self.entries.pop_lru()
         {
-            self.remove(&oldest.clone());
+            self.subtract(evicted);
         }
     }
 }
@@ -171,8 +168,7 @@ impl Lookup for CachedLookup {
             let key = |index: u32| encoded.row(index as usize);
             let (hits, misses): (Vec<u32>, Vec<u32>) =
                 (0..keys.len as u32).partition(|&index| self.cache.touch(key(index), now));
-            let rows =
-                |&index: &u32| self.cache.entries[key(index)].rows.iter().map(move |row| (index, &**row));
+            let rows = |&index: &u32| self.cache.rows_of(key(index)).iter().map(move |row| (index, &**row));
             let (indices, rows): (Vec<u32>, Vec<&[u8]>) = hits.iter().flat_map(rows).unzip();
             let (len, mut columns) = (rows.len(), self.row_codec.decode(rows)?);
             columns.push(Arc::new(UInt32Array::from(indices)));
@@ -221,7 +217,7 @@ mod tests {
         cache.insert(b"d", rows(2), now);
         assert_eq!([b"a", b"b", b"c", b"d"].map(|key| cache.touch(key, now)), [true, false, true, true]);
         cache.insert(b"e", rows(5), now);
-        assert_eq!((cache.entries.len(), cache.by_use.len(), cache.rows, cache.bytes), (0, 0, 0, 0));
+        assert_eq!((cache.entries.len(), cache.rows, cache.bytes), (0, 0, 0));
     }
 
     #[test]

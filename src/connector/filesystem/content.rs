@@ -91,6 +91,10 @@ fn peek(mut stream: ContentReader) -> io::Result<(Vec<u8>, ContentReader)> {
     Ok((first[..held].to_vec(), Box::new(Cursor::new(first).take(held as u64).chain(stream))))
 }
 
+/// Converts text to UTF-8 as it is read, and writes [`NOT_TEXT`] for each malformed sequence.
+///
+/// `encoding_rs_io` cannot do this job. It always writes U+FFFD for such a sequence, which is valid text,
+/// so a damaged record would be taken for a good one.
 struct Transcoder {
     source: BufReader<ContentReader>,
     /// Gone once the source has ended.
