@@ -142,9 +142,11 @@ impl Batch {
     }
 }
 
-/// Arrow copies each list of structs by itself. Here the items of all lists are taken in one go.
+/// Arrow's `take`, with a fast path for lists of structs. Arrow copies each such list by itself, whereas
+/// this takes the items of all lists in one call.
 fn pick(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
-    let Some(lists) = column.as_list_opt::<i32>().filter(|lists| lists.null_count() == 0) else {
+    let applies = |lists: &&ListArray| lists.null_count() == 0 && lists.values().as_struct_opt().is_some();
+    let Some(lists) = column.as_list_opt::<i32>().filter(applies) else {
         return Ok(take(column, rows, None)?);
     };
     let (field, offsets, items, _) = lists.clone().into_parts();
@@ -153,20 +155,28 @@ fn pick(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
     let lengths = ranges.clone().map(|range| range.len());
     let offsets = OffsetBuffer::try_from_lengths(lengths.clone())
         .map_err(|_| ArrowError::OffsetOverflowError(lengths.sum()))?;
-    let items = pick(&items, &UInt32Array::from_iter_values(ranges.flatten()))?;
+    let items = take(&items, &UInt32Array::from_iter_values(ranges.flatten()), None)?;
     Ok(Arc::new(ListArray::try_new(field, offsets, items, None)?))
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::datatypes::Int64Type;
+    use arrow::array::{Int64Array, StructArray};
+    use arrow::datatypes::Field;
 
     use super::*;
 
     #[test]
-    fn lists_are_taken_as_arrow_takes_them() {
-        let lists = [Some(vec![Some(1)]), None, Some(vec![]), Some(vec![Some(2), None]), Some(vec![Some(3)])];
-        let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
+    fn lists_of_structs_are_taken_as_arrow_takes_them() {
+        let numbers: ArrayRef = Arc::new(Int64Array::from(vec![Some(1), Some(2), None, Some(3), Some(4)]));
+        let fields = vec![Field::new("n", numbers.data_type().clone(), true)];
+        let items =
+            StructArray::new(fields.into(), vec![numbers], Some(vec![true, true, true, false, true].into()));
+        let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+        let (offsets, valid) =
+            (OffsetBuffer::from_lengths([1, 0, 0, 3, 1]), vec![true, false, true, true, true]);
+        let lists: ArrayRef = Arc::new(ListArray::new(field, offsets, Arc::new(items), Some(valid.into())));
+        // The first slice has a NULL list, and the second takes the fast path.
         for column in [lists.slice(0, 3), lists.slice(2, 3)] {
             for rows in [vec![], vec![2, 1, 1, 0]].map(UInt32Array::from) {
                 assert_eq!(&pick(&column, &rows).unwrap(), &take(&column, &rows, None).unwrap());
