@@ -21,6 +21,7 @@
 // Workers, the shell's lookups and the dashboard's figures are reached only from the command line.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+mod algebra;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

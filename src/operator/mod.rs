@@ -14,6 +14,7 @@ mod early_retractions;
 pub(crate) mod harness;
 mod join;
 mod limit;
+mod materialize;
 mod normalize;
 mod not_null;
 mod over;
@@ -22,6 +23,7 @@ mod processing_time;
 mod rank;
 mod sort;
 mod time;
+mod time_sort;
 mod unnest;
 mod upsert;
 mod values;
@@ -34,19 +36,18 @@ pub(crate) use calc::Calc;
 pub(crate) use calendar::Calendar;
 pub(crate) use early_retractions::{EarlyRetractions, RetractingInput};
 pub(crate) use join::{
-    IntervalJoin, JoinKind, JoinSide, JoinSpec, LookupJoin, LookupReplay, RegularJoin, TemporalJoin,
+    IntervalJoin, JoinSide, JoinSpec, LookupJoin, LookupReplay, RegularJoin, TemporalJoin,
 };
 pub(crate) use limit::Limit;
+pub(crate) use materialize::Materialize;
 pub(crate) use normalize::Normalize;
 pub(crate) use not_null::NotNull;
-pub(crate) use over::{Frame, OverAggregate, UpdatingOver};
-pub(crate) use pattern::{
-    AfterMatchSkip, MatchExprs, MatchPattern, MatchRecognize, MatchTerm, PatternVariable, RowOffset,
-};
+pub(crate) use over::{OverAggregate, UpdatingOver};
+pub(crate) use pattern::MatchRecognize;
 pub(crate) use processing_time::WithProcessingTime;
 pub(crate) use rank::{EmitMode, Rank, RankFunction};
-pub(crate) use sort::{Materialize, SortKey, TimeSort};
 pub(crate) use time::RowTime;
+pub(crate) use time_sort::TimeSort;
 pub(crate) use unnest::Unnest;
 pub(crate) use upsert::Upsert;
 pub(crate) use values::Values;

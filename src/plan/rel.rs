@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::error::Span;
-use crate::function::{AggregateCall, Expr};
-pub(crate) use crate::operator::{
+pub(crate) use crate::algebra::{
     AfterMatchSkip, Frame, JoinKind, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset, SortKey,
 };
+use crate::error::Span;
+use crate::function::{AggregateCall, Expr};
 use crate::table::{LookupRetry, TableDefinition};
 use crate::types::{Field, Kind};
 

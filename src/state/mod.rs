@@ -6,6 +6,7 @@
 //! Each structure's `size` is about the bytes that it holds, and takes constant time.
 
 mod codec;
+mod collections;
 mod emitted;
 mod groups;
 mod id_lists;
@@ -15,10 +16,11 @@ mod rows;
 mod ttl;
 
 pub(crate) use codec::{EncodedRows, RowCodec};
+pub(crate) use collections::{get_or_grow, occupied_bytes, tree_size};
 pub(crate) use emitted::EmittedRows;
 pub(crate) use groups::RowsByKey;
 pub(crate) use id_lists::IdLists;
 pub(crate) use keys::KeyInterner;
 pub(crate) use retraction_index::RetractionIndex;
-pub(crate) use rows::{NO_ROW, RowStore, get_or_grow, occupied_bytes, tree_size};
+pub(crate) use rows::{NO_ROW, RowStore};
 pub(crate) use ttl::TtlTracker;

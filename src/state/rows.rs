@@ -5,6 +5,7 @@ use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use hashbrown::HashMap;
 
+use super::{get_or_grow, occupied_bytes};
 use crate::error::Result;
 
 /// The id of no row. It is gathered as a row of NULLs.
@@ -192,25 +193,6 @@ impl RowStore {
         self.bytes = self.chunks.iter().map(|chunk| chunk.bytes).sum();
         Ok(())
     }
-}
-
-/// The item for an id in a vector that ids index, which is filled up to it with `blank`.
-#[inline]
-pub(crate) fn get_or_grow<T: Clone>(items: &mut Vec<T>, id: u32, blank: T) -> &mut T {
-    while items.len() <= id as usize {
-        items.push(blank.clone());
-    }
-    &mut items[id as usize]
-}
-
-/// The bytes of a vector's items. Its spare capacity is untouched, and so mostly not resident.
-pub(crate) fn occupied_bytes<T>(items: &[T]) -> usize {
-    size_of_val(items)
-}
-
-/// The bytes of a B-tree, whose nodes are a little over half full.
-pub(crate) fn tree_size<T>(entries: usize) -> usize {
-    entries * size_of::<T>() * 7 / 4
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::Int32Type;
 
-use super::{JoinKind, JoinSpec};
+use super::JoinSpec;
+use crate::algebra::JoinKind;
 use crate::error::Result;
 use crate::function::{Evaluator, Expr};
 use crate::message::{Batch, Change};

@@ -19,30 +19,8 @@ pub(crate) use lookup_replay::LookupReplay;
 pub(crate) use regular::RegularJoin;
 pub(crate) use temporal::TemporalJoin;
 
+use crate::algebra::JoinKind;
 use crate::function::Expr;
-
-/// A semi or anti join has only its left side's columns.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum JoinKind {
-    Inner,
-    Left,
-    Right,
-    Full,
-    Semi,
-    Anti,
-}
-
-impl JoinKind {
-    /// Whether the result has the rows of a side that match nothing.
-    pub fn keeps_unmatched(self, port: usize) -> bool {
-        matches!((self, port), (Self::Left | Self::Anti, 0) | (Self::Right, 1) | (Self::Full, _))
-    }
-
-    /// Whether the result has the pairs that match, rather than only left rows.
-    pub fn has_pairs(self) -> bool {
-        !matches!(self, Self::Semi | Self::Anti)
-    }
-}
 
 /// Which rows match, and what becomes of them.
 #[derive(Clone, Debug)]

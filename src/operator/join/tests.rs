@@ -5,8 +5,8 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use super::JoinKind::{Anti, Full, Inner, Left, Right, Semi};
 use super::*;
+use crate::algebra::JoinKind::{Anti, Full, Inner, Left, Right, Semi};
 use crate::config::Zone;
 use crate::function::FunctionRegistry;
 use crate::message::{Batch, Change, MAX_WATERMARK};

@@ -5,23 +5,12 @@ use std::collections::VecDeque;
 use arrow::datatypes::DataType;
 
 use super::position::RowPosition;
+use crate::algebra::{Frame, SortKey};
 use crate::error::Result;
 use crate::message::{Batch, MIN_WATERMARK};
-use crate::operator::SortKey;
 use crate::operator::accumulator::GroupUpdate;
 use crate::operator::time::millis;
 use crate::state::EncodedRows;
-
-/// The rows that an `OVER` aggregate sees. `None` is unbounded, 0 is the current row, and
-/// a negative bound is on its other side.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Frame {
-    /// Whether the bounds count rows, and not a distance in the ordering column (milliseconds,
-    /// for a time).
-    pub rows: bool,
-    pub preceding: Option<i64>,
-    pub following: Option<i64>,
-}
 
 impl Frame {
     /// Whether it needs the values of the ordering column, and not just their order.

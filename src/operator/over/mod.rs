@@ -18,12 +18,12 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Int64Type};
 
-pub(crate) use self::frame::Frame;
 use self::frame::{FrameSweep, PartitionFrameState};
 pub(crate) use self::updating::UpdatingOver;
 use super::accumulator::{Accumulators, GroupUpdate, RetractionMode};
 use super::time::{complete_through, millis};
-use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput, SortKey};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::algebra::{Frame, SortKey};
 use crate::error::Result;
 use crate::function::{AggregateCall, AggregateFunction};
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};

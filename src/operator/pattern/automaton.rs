@@ -3,7 +3,7 @@
 //! A variable's rows are adjacent, so a *reading* of the rows since some start is just the number
 //! of rows that each variable took. An ambiguous pattern has several readings at once.
 
-use super::{MatchTerm, PatternVariable, RowOffset};
+use crate::algebra::{MatchTerm, PatternVariable, RowOffset};
 
 pub(super) struct Automaton {
     variables: Vec<PatternVariable>,

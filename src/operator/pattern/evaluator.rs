@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 
 use super::automaton::current;
 use super::partition::MatchView;
-use super::{MatchExprs, MatchPattern, MatchTerm, RowOffset};
+use crate::algebra::{MatchExprs, MatchPattern, MatchTerm, RowOffset};
 use crate::error::Result;
 use crate::function::{AggregateCall, Evaluator, Expr};
 use crate::message::Batch;

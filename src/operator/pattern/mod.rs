@@ -4,7 +4,6 @@
 //! the first that a match can still start at. A restored operator runs through them again.
 
 mod automaton;
-mod definition;
 mod evaluator;
 mod partition;
 mod search;
@@ -14,14 +13,12 @@ mod tests;
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
-pub(crate) use definition::{
-    AfterMatchSkip, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset,
-};
 use partition::{BufferedRow, MatchPartition};
 use search::MatchSearch;
 
 use super::time::{Timers, complete_through, lateness, millis};
-use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput, SortKey};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::algebra::{MatchPattern, SortKey};
 use crate::error::Result;
 use crate::message::{Batch, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, RowStore, get_or_grow, tree_size};

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{AfterMatchSkip, MatchPattern};
+use crate::algebra::{AfterMatchSkip, MatchPattern};
 use crate::error::{Error, Result};
 use crate::message::MIN_WATERMARK;
 

@@ -4,10 +4,10 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use super::MatchPattern;
 use super::automaton::Automaton;
 use super::evaluator::MatchEvaluator;
 use super::partition::{BufferedRow, MatchPartition, MatchView};
+use crate::algebra::MatchPattern;
 use crate::error::Result;
 use crate::operator::OperatorOutput;
 use crate::state::RowStore;

@@ -3,6 +3,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::*;
+use crate::algebra::{AfterMatchSkip, MatchExprs, MatchTerm, PatternVariable, RowOffset};
 use crate::config::Zone;
 use crate::function::{Expr, FunctionRegistry};
 use crate::message::{Change, MAX_WATERMARK};

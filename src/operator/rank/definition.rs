@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use arrow::datatypes::DataType;
 
-use crate::operator::{RowTime, SortKey};
+use crate::algebra::SortKey;
+use crate::operator::RowTime;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rank {

@@ -13,7 +13,8 @@ pub(crate) use definition::{EmitMode, Rank, RankFunction};
 use top_n_buffer::{RankChange, TopNBuffer};
 
 use super::time::Timers;
-use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput, SortKey};
+use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use crate::algebra::SortKey;
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, TtlTracker, get_or_grow, occupied_bytes};

@@ -2,9 +2,10 @@
 
 use super::condition::{EquiJoinKey, TimeBound};
 use super::{Planner, TimeDomain};
+use crate::algebra::JoinKind;
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::operator::{IntervalJoin, JoinKind, JoinSide, JoinSpec, RegularJoin, RowTime};
+use crate::operator::{IntervalJoin, JoinSide, JoinSpec, RegularJoin, RowTime};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::{StateDescriptor, digest_set};
 use crate::plan::lineage::Lineage;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Planner;
 use super::condition::widened_column;
+use crate::algebra::JoinKind;
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::operator::{JoinKind, LookupJoin, LookupReplay};
+use crate::operator::{LookupJoin, LookupReplay};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
 use crate::plan::lineage::Lineage;

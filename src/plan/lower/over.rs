@@ -2,9 +2,10 @@
 
 use super::aggregate::AggregateInputs;
 use super::{Planner, TimeDomain};
+use crate::algebra::{Frame, SortKey};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, AggregateFunction};
-use crate::operator::{Frame, OverAggregate, SortKey, UpdatingOver};
+use crate::operator::{OverAggregate, UpdatingOver};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
 use crate::plan::{ColumnLineage, Rel};

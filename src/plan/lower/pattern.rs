@@ -1,11 +1,12 @@
 //! `MATCH_RECOGNIZE`.
 
 use super::{Planner, TimeDomain};
+use crate::algebra::{AfterMatchSkip, MatchPattern, MatchTerm, PatternVariable, RowOffset};
 use crate::error::Result;
-use crate::operator::{AfterMatchSkip, MatchRecognize, PatternVariable, RowOffset};
+use crate::operator::MatchRecognize;
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
-use crate::plan::{Distribution, MatchPattern, MatchTerm, Rel};
+use crate::plan::{Distribution, Rel};
 use crate::types::{Field, Kind};
 
 impl Planner<'_> {

@@ -4,12 +4,13 @@ use std::ops::RangeInclusive;
 
 use super::condition::{mirrored, range};
 use super::{Planner, TimeDomain};
+use crate::algebra::SortKey;
 use crate::error::Result;
 use crate::function::{AggregateFunction, Expr};
 use crate::operator::{EmitMode, Rank, RankFunction, RowTime};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
-use crate::plan::{Distribution, Rel, RelOp, SortKey};
+use crate::plan::{Distribution, Rel, RelOp};
 use crate::types::{Field, Kind};
 
 /// The rows of some ranks in each partition.

@@ -2,11 +2,12 @@
 
 use super::rank::Ranking;
 use super::{Planner, TimeDomain};
+use crate::algebra::SortKey;
 use crate::error::{Error, Result};
 use crate::operator::{Limit, Materialize, RankFunction, TimeSort};
 use crate::plan::flow::{Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
-use crate::plan::{ColumnLineage, Distribution, Rel, SortKey};
+use crate::plan::{ColumnLineage, Distribution, Rel};
 
 impl Planner<'_> {
     pub(super) fn sort(

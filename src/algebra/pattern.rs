@@ -1,7 +1,7 @@
 //! What a `MATCH_RECOGNIZE` clause says.
 
+use super::SortKey;
 use crate::function::{AggregateCall, Expr};
-use crate::operator::SortKey;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct MatchPattern {
