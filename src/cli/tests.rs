@@ -1,6 +1,7 @@
-//! Stops queries halfway through their input and resumes them, which takes a hook in the readers.
+//! Stops queries halfway through their input and resumes them.
 
 mod edits;
+mod halfway;
 mod jobs;
 #[path = "../../tests/integration/rows.rs"]
 mod rows;
@@ -70,7 +71,9 @@ fn run(script: &Path, checkpoints: &Path, (tasks, shuffle): (usize, &str), until
 
 fn execute(mut job: PreparedJob, until: Until) -> Result<Run> {
     let (reading, mut readers) = watch::channel(0);
-    job.config.stall = (until == Until::Halfway).then(|| reading.clone());
+    if until == Until::Halfway {
+        halfway::stall_sources(&mut job.graph, &reading);
+    }
     let printed = |shape| Printer::new(ResultFormat::Json, shape, false, job.config.zone).unwrap().1;
     let delivery = job.shape.as_ref().map_or_else(ResultDelivery::default, printed);
     let execution = job.start(&delivery)?;

@@ -67,9 +67,6 @@ pub struct TableConfig {
     pub(crate) recovery_path: Option<StorageAddress>,
     /// Whether state that an edit has orphaned is dropped, instead of refusing the job.
     pub(crate) drops_unclaimed: bool,
-    /// Has each split stall halfway, and counts those that have yet to.
-    #[cfg(test)]
-    pub(crate) stall: Option<tokio::sync::watch::Sender<usize>>,
 }
 
 /// It shows the keys that are set and not their values, which can be secrets.
@@ -103,8 +100,6 @@ impl Default for TableConfig {
             savepoint_dir: None,
             recovery_path: None,
             drops_unclaimed: false,
-            #[cfg(test)]
-            stall: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, JobSpec};
 use crate::config::{S3Access, StorageAddress, TableConfig};
 use crate::error::{Error, Result, Span};
 use crate::function::Expr;
-use crate::plan::{self, JobIdentity, Query, Rel, RelOp, ResultDelivery, ResultShape};
+use crate::plan::{self, JobGraph, JobIdentity, Query, Rel, RelOp, ResultDelivery, ResultShape};
 use crate::runtime::{self, Execution, JobStorage, STACK_BYTES, StorageRequest};
 use crate::sql::{JobRequest, ShowOutput};
 use crate::storage::FileLocation;
@@ -16,6 +16,8 @@ use crate::types::{Field, Kind};
 pub(crate) struct PreparedJob {
     queries: Vec<Query>,
     pub config: TableConfig,
+    /// What it runs as in this process, with the default delivery.
+    pub graph: JobGraph,
     /// Its stages, in words.
     pub plan: String,
     /// Whether the statement asks only for the plan, which is then its one row.
@@ -43,13 +45,13 @@ impl PreparedJob {
         if analyze && queries.iter().all(|query| query.target.is_none()) {
             config.disable_state_storage()?;
         }
-        let graph = plan::plan(&queries, &config, &ResultDelivery::default())?;
+        let mut graph = plan::plan(&queries, &config, &ResultDelivery::default())?;
         let stores = graph.stages.iter().filter(|_| !explain).find_map(|stage| match &stage.kind {
             plan::StageKind::Write(table, sink) if sink.keeps_rows() => Some(table.clone()),
             _ => None,
         });
         let identity = JobIdentity::new(&queries, &graph);
-        let (plan, mut shape) = (graph.to_string(), graph.result);
+        let (plan, mut shape) = (graph.to_string(), graph.result.clone());
         let fields = vec![Field::new("result", Kind::STRING.not_null())];
         if explain || analyze {
             shape = Some(ResultShape { fields: fields.clone(), bounded: true, ..ResultShape::default() });
@@ -60,10 +62,12 @@ impl PreparedJob {
                 rel: Rel { op, inputs: Vec::new(), fields, span: Span::default() },
                 target: None,
             }];
+            graph = plan::plan(&queries, &config, &ResultDelivery::default())?;
         }
         Ok(Self {
             queries,
             config,
+            graph,
             plan,
             explains: explain,
             analyzes: analyze,
@@ -101,18 +105,15 @@ impl PreparedJob {
         // The plan that is measured is the one that `EXPLAIN` shows.
         let (analyzes, plain) = (self.analyzes, ResultDelivery::default());
         let delivery = if analyzes { &plain } else { delivery };
-        let execution = on_large_stack(move || {
-            let plan = |config: &TableConfig| plan::plan(&self.queries, config, delivery);
-            match self.remote {
-                Some((cluster, job_spec)) => cluster.start(
-                    JobSpec { delivery: *delivery, ..job_spec },
-                    self.config,
-                    self.storage,
-                    plan,
-                ),
-                None => {
-                    Execution::start(runtime::PlannedJob::new(plan(&self.config)?, self.config), self.storage)
-                }
+        let execution = on_large_stack(move || match self.remote {
+            // The defaults on workers depend on their cores, so that plan cannot be made before they are asked.
+            Some((cluster, job_spec)) => {
+                let plan = |config: &TableConfig| plan::plan(&self.queries, config, delivery);
+                cluster.start(JobSpec { delivery: *delivery, ..job_spec }, self.config, self.storage, plan)
+            }
+            None => {
+                let graph = plan::set_delivery(self.graph, &self.config, delivery);
+                Execution::start(runtime::PlannedJob::new(graph, self.config), self.storage)
             }
         })?;
         Ok(if analyzes { execution.with_summary(analysis::report) } else { execution })

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::StateIdentity;
+use super::flow::Flow;
 use crate::metrics::WatermarkedTable;
 use crate::operator::OperatorFactory;
 use crate::table::{TableSink, TableSource};
@@ -16,6 +17,8 @@ pub(crate) struct JobGraph {
     pub edges: Vec<Edge>,
     /// What a `SELECT` hands to its caller.
     pub result: Option<ResultShape>,
+    /// The rows of a `SELECT` before they are delivered, from which `set_delivery` goes on.
+    pub(super) result_flow: Option<Flow>,
 }
 
 impl JobGraph {

@@ -18,5 +18,5 @@ mod rel;
 pub(crate) use graph::*;
 pub(crate) use identity::{ColumnLineage, StateIdentity, digest};
 pub(crate) use job_identity::{JobIdentity, RESULT};
-pub(crate) use lower::{ResultDelivery, plan};
+pub(crate) use lower::{ResultDelivery, plan, set_delivery};
 pub(crate) use rel::*;

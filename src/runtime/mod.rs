@@ -26,8 +26,6 @@ mod result_partition;
 mod result_sink;
 mod scan;
 mod shuffle;
-#[cfg(test)]
-mod stall;
 mod start;
 mod task_builder;
 mod task_set;

@@ -97,8 +97,6 @@ impl<'a> TaskBuilder<'a> {
 
     /// Gives this process's readers of a scan their part of its splits.
     pub fn read(&mut self, index: usize, splits: DiscoveredSplits) {
-        #[cfg(test)]
-        let splits = super::stall::halfway(splits, self.config.stall.as_ref());
         let (graph, scan) = (self.graph, &self.graph.scans[index]);
         let edges = graph.edges.iter().filter(|edge| graph.scan_behind(edge) == Some(index));
         // One hot reader must be able to keep every decoder busy. A network calls for more: pages

@@ -42,8 +42,9 @@ pub(crate) struct TableSource {
     pub bad_record_handler: BadRecordHandler,
     /// Where its bad records are written.
     pub dead_letters: Option<Arc<TableDefinition>>,
+    /// The connector's reading side.
+    pub input: Box<dyn Source>,
     table: Arc<TableDefinition>,
-    input: Box<dyn Source>,
     scan: ScanContext,
     codec: Option<Arc<dyn Format>>,
     key: Option<MessageKey>,

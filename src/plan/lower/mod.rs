@@ -44,13 +44,7 @@ pub(crate) struct ResultDelivery {
 /// Plans the queries of one job, which share whatever they have in common.
 pub(crate) fn plan(queries: &[Query], config: &TableConfig, delivery: &ResultDelivery) -> Result<JobGraph> {
     let rels: Vec<Rel> = queries.iter().map(|query| prune(push_down(query.rel.clone()))).collect();
-    let mut planner = Planner {
-        graph: JobGraph::default(),
-        config,
-        functions: FunctionRegistry::new(config.zone),
-        tables: SharedScans::of(&rels),
-        lowered: Vec::new(),
-    };
+    let mut planner = Planner::new(JobGraph::default(), config, &rels);
     for (query, rel) in queries.iter().zip(&rels) {
         let flow = planner.lower(rel)?;
         match &query.target {
@@ -59,6 +53,18 @@ pub(crate) fn plan(queries: &[Query], config: &TableConfig, delivery: &ResultDel
         }
     }
     Ok(planner.graph)
+}
+
+/// Changes how a `SELECT` delivers its rows, without planning the query again. `graph` must have been
+/// planned with the default delivery. The graph of an `INSERT` is returned as it is.
+pub(crate) fn set_delivery(mut graph: JobGraph, config: &TableConfig, delivery: &ResultDelivery) -> JobGraph {
+    let Some(flow) = graph.result_flow.take() else { return graph };
+    // The default delivery adds only the last stage, and the edges into it.
+    graph.stages.pop();
+    graph.edges.retain(|edge| edge.to < graph.stages.len());
+    let mut planner = Planner::new(graph, config, &[]);
+    planner.add_result_stage(flow, delivery);
+    planner.graph
 }
 
 struct Planner<'a> {
@@ -77,7 +83,12 @@ enum TimeDomain {
     Processing,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(graph: JobGraph, config: &'a TableConfig, rels: &[Rel]) -> Self {
+        let (functions, tables) = (FunctionRegistry::new(config.zone), SharedScans::of(rels));
+        Self { graph, config, functions, tables, lowered: Vec::new() }
+    }
+
     fn lower(&mut self, rel: &Rel) -> Result<Flow> {
         if let Some((_, flow)) = self.lowered.iter().find(|(other, _)| other == rel) {
             return Ok(flow.clone());

@@ -16,7 +16,16 @@ impl Planner<'_> {
     pub(super) fn deliver(&mut self, mut flow: Flow, rel: &Rel, delivery: &ResultDelivery) -> Result<()> {
         let required = rel.fields.iter().enumerate().filter(|(column, _)| is_declared_not_null(rel, *column));
         flow = self.enforce(flow, required.map(|(column, field)| (column, field.name.clone())).collect());
-        if flow.updating && (delivery.final_rows || self.config.batch_mode) {
+        if flow.updating && self.config.batch_mode {
+            flow = self.materialize(flow);
+        }
+        self.graph.result_flow = Some(flow.clone());
+        self.add_result_stage(flow, delivery);
+        Ok(())
+    }
+
+    pub(super) fn add_result_stage(&mut self, mut flow: Flow, delivery: &ResultDelivery) {
+        if flow.updating && delivery.final_rows {
             flow = self.materialize(flow);
         }
         let bounded = self.is_bounded(&flow);
@@ -33,7 +42,6 @@ impl Planner<'_> {
             1,
             StateIdentity::default(),
         );
-        Ok(())
     }
 
     /// Makes sure that one task sends all changes of a `key`, and that none deletes another's row.
