@@ -8,7 +8,7 @@ mod pattern;
 use arrow::compute::SortOptions;
 pub(crate) use pattern::{AfterMatchSkip, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset};
 
-/// A semi or anti join has only its left side's columns.
+/// The kind of a join. A semi or anti join has only its left side's columns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum JoinKind {
     Inner,

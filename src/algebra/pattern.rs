@@ -1,4 +1,4 @@
-//! What a `MATCH_RECOGNIZE` clause says.
+//! A bound `MATCH_RECOGNIZE` clause. Pattern variables are referred to by their index in the pattern.
 
 use super::SortKey;
 use crate::function::{AggregateCall, Expr};
@@ -8,10 +8,10 @@ pub(crate) struct MatchPattern {
     pub partition: Vec<usize>,
     /// The first key is the time, ascending.
     pub order: Vec<SortKey>,
-    /// In the order of the pattern, in which each stands once. Not all are optional, and the last
-    /// is not greedy.
+    /// The variables in the order of the pattern, in which each occurs once. At least one is not optional,
+    /// and the last is not greedy.
     pub variables: Vec<PatternVariable>,
-    /// The milliseconds that a match must stay below.
+    /// A match must span less than this many milliseconds.
     pub within: Option<i64>,
     pub skip: AfterMatchSkip,
     /// All output columns.
@@ -26,7 +26,8 @@ pub(crate) struct PatternVariable {
     pub max: u32,
     /// Whether the next variable cannot start at a row that fits this one.
     pub greedy: bool,
-    /// It sees the rows matched so far, and the row in question as one of this variable's.
+    /// The `DEFINE` condition. It sees the rows matched so far, and the candidate row as one of this
+    /// variable's.
     pub condition: Option<MatchExprs>,
 }
 

@@ -1,4 +1,4 @@
-//! Adds stages, operators and exchanges to a graph.
+//! Adds stages, operators and exchanges to a graph. The lowering pass builds every graph from these steps.
 
 use super::flow::{Flow, OperatorSpec};
 use super::{Distribution, Edge, JobGraph, OperatorNode, OutputPoint, Stage, StageKind, StateIdentity};
@@ -14,7 +14,8 @@ impl JobGraph {
         OutputPoint { stage: self.stages.len() - 1, node: None }
     }
 
-    /// Runs an operator where the rows already are. What is known of the flow stays as it was.
+    /// Appends an operator at each of the flow's output points, with no exchange in between. The returned
+    /// flow has the same description, so the caller must update whatever the operator changes.
     pub(super) fn chain(&mut self, mut flow: Flow, step: OperatorSpec) -> Flow {
         for tap in &mut flow.taps {
             let nodes = &mut self.stages[tap.stage].nodes;
@@ -34,7 +35,7 @@ impl JobGraph {
 
     /// Starts a stage that takes each of `inputs` on the port of its position.
     ///
-    /// The flow that it returns is the first input's, with the others' origins absorbed.
+    /// The returned flow is the first input's, merged with the origins of the others.
     pub(super) fn add_exchange_stage(
         &mut self,
         inputs: Vec<(Flow, Distribution)>,
@@ -59,6 +60,7 @@ impl JobGraph {
                 });
             }
         }
+        // Scans whose rows meet in this stage join one group for watermark alignment.
         if matches!(self.stages[tap.stage].kind, StageKind::Compute) {
             let groups: Vec<usize> = gathered.scans.iter().map(|&scan| self.scans[scan].group).collect();
             let met = self.scans.iter_mut().filter(|scan| groups.contains(&scan.group));

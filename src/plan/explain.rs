@@ -1,4 +1,4 @@
-//! A graph in words: what `EXPLAIN` prints, and what a job's figures are known by.
+//! Describes a graph in text: the output of `EXPLAIN`, and the names of the stages in a job's metrics.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ pub(super) fn names<'a>(fields: impl IntoIterator<Item = &'a Field>) -> String {
 }
 
 impl JobGraph {
-    /// What a stage does before its nodes: a name, and details.
+    /// The name and details of what a stage does before its operators, such as reading or decoding.
     fn heads(&self, stage: usize) -> Vec<(&'static str, String)> {
         let read = |scan: usize| {
             ("Read", format!("{}, {}", self.scans[scan].table, self.scans[scan].source.connector))
@@ -36,6 +36,7 @@ impl JobGraph {
         heads.chain(self.stages[stage].nodes.iter().map(|node| node.name)).collect()
     }
 
+    /// The name of a stage in logs and metrics.
     pub(crate) fn stage_name(&self, stage: usize) -> String {
         match &self.stages[stage].kind {
             StageKind::Read(scan) => format!("read {}", self.scans[*scan].table),
@@ -56,7 +57,7 @@ impl JobGraph {
         }
     }
 
-    /// The figures of a job that has yet to start.
+    /// Makes the metrics of a job that has yet to start.
     pub(crate) fn metrics(&self) -> JobMetrics {
         let (mut stages, mut scans) = (Vec::new(), vec![snapshot::ScanSnapshot::default(); self.scans.len()]);
         for (index, stage) in self.stages.iter().enumerate() {
@@ -85,7 +86,7 @@ impl JobGraph {
         JobMetrics::new(stages, scans)
     }
 
-    /// Writes all that follows a tap. Where rows go several ways, each branch is indented.
+    /// Writes all that follows an output point. Where rows go several ways, each branch is indented.
     fn branches(&self, f: &mut fmt::Formatter<'_>, tap: OutputPoint, depth: usize) -> fmt::Result {
         let nodes = self.stages[tap.stage].nodes.iter().enumerate();
         let children: Vec<_> = nodes.filter(|(_, node)| node.parent == tap.node).collect();

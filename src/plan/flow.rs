@@ -1,4 +1,5 @@
-//! A relation while it is being lowered: where its rows are, and what is known about them.
+//! What the planner knows about a relation while it lowers it. Each lowering function takes the [`Flow`] of
+//! its inputs, adds operators to the graph, and returns the flow of its own rows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,28 +11,32 @@ use crate::metrics::WatermarkedTable;
 use crate::operator::OperatorFactory;
 use crate::types::Field;
 
+/// A stream of rows in the graph that is being built, and the properties of those rows.
 #[derive(Clone)]
 pub(super) struct Flow {
-    /// More than one after a union, whose branches stay apart until the next exchange.
+    /// Where the rows can be taken. A union has several, since its branches stay apart until the next
+    /// exchange.
     pub taps: Vec<OutputPoint>,
     pub fields: Vec<Field>,
-    /// One for each field.
+    /// The role of each field.
     pub roles: Vec<ColumnRole>,
     /// Whether rows can be retracted.
     pub updating: bool,
-    /// Digests of the conditions that its rows have met while they could be retracted. If one of them
-    /// changed, a row and its retraction could meet different fates.
+    /// Digests of the conditions that the rows have passed while they could be retracted. If an edit changed
+    /// one of them, a row could have passed the old condition and its retraction fail the new one.
     pub update_filters: BTreeSet<String>,
     /// Whether such a condition, or a column that was computed meanwhile, depends on the time zone.
     pub updates_in_zone: bool,
-    /// Columns that no two rows of the result agree in, if any are known.
+    /// A unique key of the result, if one is known.
     pub key: Option<Vec<usize>>,
     /// The order in which the final rows should be shown.
     pub order: Vec<SortKey>,
     /// The scans that feed it.
     pub scans: Vec<usize>,
+    /// The tables whose watermarks decide which of these rows are late.
     pub timing: Vec<WatermarkedTable>,
-    /// That of the last relation that was lowered whole, so an operator finds its input's here.
+    /// The lineage of the last relation that was lowered completely. While an operator is being added, that
+    /// is the lineage of its input.
     pub lineage: Lineage,
 }
 
@@ -47,6 +52,7 @@ pub(super) enum ColumnRole {
     GroupingSet,
 }
 
+/// The windows that a `window_start` or `window_end` column belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Windowing {
     pub shape: WindowShape,
@@ -79,7 +85,7 @@ impl OperatorSpec {
 }
 
 impl Flow {
-    /// Inserts, in plain columns.
+    /// Makes a flow of inserts whose columns have no special role.
     pub fn new(tap: OutputPoint, fields: Vec<Field>) -> Self {
         Self {
             taps: vec![tap],
@@ -116,7 +122,7 @@ impl Flow {
         }
     }
 
-    /// Takes on the origins of another flow whose rows join its own.
+    /// Adds the scans, watermarks and update properties of another flow whose rows meet this one's.
     pub fn merge_origins(&mut self, other: &Self) {
         fn add<T: PartialEq + Clone>(ours: &mut Vec<T>, theirs: &[T]) {
             let new: Vec<T> = theirs.iter().filter(|item| !ours.contains(item)).cloned().collect();
@@ -129,7 +135,7 @@ impl Flow {
         self.update_filters.extend(other.update_filters.iter().cloned());
     }
 
-    /// Makes plain all the columns that watermarks spoke of.
+    /// Clears every role but processing time, for rows that no longer keep step with the watermark.
     pub fn clear_event_time(&mut self) {
         self.roles
             .iter_mut()
@@ -146,7 +152,8 @@ impl Flow {
         self.fields.iter().enumerate().map(|(column, field)| Expr::column(column, field.ty.clone())).collect()
     }
 
-    /// If rows can be retracted, the columns in which a retraction equals its row: all but the clock's.
+    /// If rows can be retracted, returns the columns in which a retraction equals its row. Those are all but
+    /// the processing-time columns, which are stamped anew.
     pub fn retraction_key(&self) -> Option<Vec<usize>> {
         let stable =
             (0..self.fields.len()).filter(|&column| self.roles[column] != ColumnRole::ProcessingTime);

@@ -1,4 +1,5 @@
-//! A job as stages, and the exchanges between them.
+//! The physical plan: a job as stages and the exchanges between them. The planner builds it, and `runtime`
+//! runs each stage as parallel tasks.
 
 use std::sync::Arc;
 
@@ -9,13 +10,13 @@ use crate::operator::OperatorFactory;
 use crate::table::{TableSink, TableSource};
 use crate::types::Field;
 
-/// Stages come after the stages that feed them.
+/// The plan of one job. Each stage comes after the stages that feed it.
 #[derive(Default)]
 pub(crate) struct JobGraph {
     pub scans: Vec<TableScan>,
     pub stages: Vec<Stage>,
     pub edges: Vec<Edge>,
-    /// What a `SELECT` hands to its caller.
+    /// What a `SELECT` returns to the client. It is `None` for an `INSERT`.
     pub result: Option<ResultShape>,
     /// The rows of a `SELECT` before they are delivered, from which `set_delivery` goes on.
     pub(super) result_flow: Option<Flow>,
@@ -28,18 +29,19 @@ impl JobGraph {
         self.stages.iter().find(reads).expect("every scan has a stage")
     }
 
-    /// The scan whose decoders fill an edge, if they do.
+    /// The scan whose decode stage feeds an edge, if the edge starts at such a stage.
     pub fn scan_behind(&self, edge: &Edge) -> Option<usize> {
         if let StageKind::Decode(scan) = self.stages[edge.from.stage].kind { Some(scan) } else { None }
     }
 }
 
+/// What a client needs to know about the rows of a `SELECT` in order to show them.
 #[derive(Clone, Default)]
 pub(crate) struct ResultShape {
     pub fields: Vec<Field>,
     pub updating: bool,
     pub bounded: bool,
-    /// If it updates, the columns in which a retraction equals its row.
+    /// If the result updates, the columns in which a retraction equals its row.
     pub retraction_key: Option<Vec<usize>>,
     pub order: Vec<super::SortKey>,
 }
@@ -49,18 +51,20 @@ pub(crate) struct TableScan {
     pub table: String,
     pub fields: Vec<Field>,
     pub source: TableSource,
-    /// Whether state waits for its watermark, so that its splits should keep pace in event time.
+    /// Whether an operator's state waits for this table's watermark, so that its splits need watermark
+    /// alignment.
     pub aligned: bool,
-    /// Shared by the scans whose rows meet in an operator. Only they keep pace with each other.
+    /// Scans whose rows meet in an operator share a group. Watermarks are aligned only within a group.
     pub group: usize,
 }
 
+/// A tree of operators between exchanges, which runs as `parallelism` tasks.
 pub(crate) struct Stage {
     pub kind: StageKind,
     pub parallelism: usize,
-    /// Of the scan that it decodes, of its one operator with state, or of its sink.
+    /// The identity of the scan that it decodes, of its one stateful operator, or of its sink.
     pub identity: StateIdentity,
-    /// A tree, parents first. Its roots take the decoder's rows, or else the stage's inputs.
+    /// The operators, parents first. The roots take the decoder's rows, or else the stage's inputs.
     pub nodes: Vec<OperatorNode>,
 }
 
@@ -69,20 +73,22 @@ pub(crate) enum StageKind {
     Read(usize),
     /// Decodes a scan. Under `forward` there is no stage before it, and it reads as well.
     Decode(usize),
+    /// Runs operators on the rows of its input edges, if it has any.
     Compute,
     /// Writes to the named table.
     Write(String, TableSink),
-    /// Hands rows to the caller.
+    /// Returns rows to the client.
     Return,
 }
 
 impl StageKind {
-    /// Whether its rows go to whoever started the job, who cannot be made to take them back.
+    /// Whether the stage's rows go to the client, from which they cannot be taken back after a failure.
     pub fn outputs_to_client(&self) -> bool {
         matches!(self, Self::Return) || matches!(self, Self::Write(_, sink) if sink.outputs_to_client())
     }
 }
 
+/// One operator of a stage. `name` and `detail` make its line in `EXPLAIN`.
 pub(crate) struct OperatorNode {
     pub name: &'static str,
     pub detail: String,
@@ -112,16 +118,18 @@ pub(crate) struct Edge {
     pub updating: bool,
 }
 
+/// How an edge divides its rows among the tasks of the next stage.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Distribution {
     /// Rows that agree in these columns meet in one task. With no columns, all rows do.
     Hash(Vec<usize>),
     /// Every task gets every row.
     Broadcast,
-    /// Any one task gets all the rows of a split, or of an upstream task, which keeps their order.
+    /// All rows of one split, or of one upstream task, go to the same task, which keeps their order.
     Spread,
 }
 
 impl Distribution {
+    /// Sends all rows to one task.
     pub const SINGLE: Self = Self::Hash(Vec::new());
 }

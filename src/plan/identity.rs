@@ -1,6 +1,8 @@
-//! What a checkpoint knows a part of a job by: its meaning, and not the words that it was asked for in.
+//! How a checkpoint recognizes a scan, an operator or a sink of a job.
 //!
-//! Meanings are stored as digests, so all that goes into one is part of the checkpoint format.
+//! A part is identified by what it computes, and not by its SQL text, so that its state survives edits such
+//! as a new alias. The planner makes the identities, and `runtime::checkpoint` compares them on restore. They
+//! are stored as digests, so everything that goes into one is part of the checkpoint format.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +11,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::table::TableDefinition;
 
-/// The starts of the options that say where a sink's rows are published, and of the others that
-/// can tell two scans of one table apart. None of them holds a secret.
+/// `DESTINATION` has the prefixes of the options that say where a table's rows are. `READING` has those of
+/// the other options that can tell two scans of one table apart. None of these options holds a secret.
 const DESTINATION: &[&str] = &["connector", "path", "topic", "table-name", "sink.transactional-id-prefix"];
 const READING: &[&str] = &["format", "scan.", "source.", "fields.", "number-of-rows", "rows-per-second"];
-/// The options among those that change how a table is read, and not which of its records are.
+/// The options among those that change how a table is read, but not which records are read.
 const TUNING: &[&str] = &[
     "rows-per-second",
     "scan.auto-commit",
@@ -36,11 +38,12 @@ const EVENT_FILTERS: &[&str] = &[
     "value.canal-json.table.include",
 ];
 
+/// What a checkpoint knows a stateful part of a job by.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StateIdentity {
-    /// State passes only between parts that agree in this.
+    /// A digest of what the part computes. State is restored only into a part with the same meaning.
     pub meaning: String,
-    /// These three may change. They tell apart the parts of one meaning.
+    /// An edit may change `filters`, `options` and `sinks`. They tell apart the parts that have one meaning.
     pub filters: String,
     pub options: String,
     pub sinks: BTreeSet<String>,
@@ -48,7 +51,7 @@ pub(crate) struct StateIdentity {
     pub tables: Vec<Vec<ColumnLineage>>,
     /// Whether it takes retractions.
     pub retracts: bool,
-    /// A digest of those filters before it that retractions pass through. Format 2 does not have it.
+    /// A digest of the upstream filters that retractions pass through. Format 2 does not have it.
     #[serde(default)]
     pub update_filters: Option<String>,
     /// The time zone, if it decides what its retractions hold or which of them reach it.
@@ -65,28 +68,29 @@ pub(crate) struct ColumnLineage {
     pub meaning: String,
 }
 
-/// What the operator of a stage keeps.
+/// What the stateful operator of a stage keeps. The planner derives the stage's identity from it.
 #[derive(Default)]
 pub(super) struct StateDescriptor {
-    /// All that gives it a meaning, apart from the operator's name and its inputs' rows.
+    /// Everything that decides what the state means, apart from the operator's name and its inputs' rows.
     pub terms: Vec<String>,
     /// The columns of each table of its snapshot.
     pub tables: Vec<Vec<ColumnLineage>>,
     /// A condition that decides what it emits, and not what it keeps.
     pub filter: String,
     pub of_sink: bool,
-    /// If it keeps the whole rows of its inputs, the column at which they start in each one's table.
+    /// If the operator keeps whole input rows, the column at which the row starts in each input's table.
     pub row_starts: Vec<usize>,
-    /// The column of its input that says how many rows in a run one retraction takes back.
+    /// The input column that says how many consecutive rows one retraction takes back.
     pub run_length: Option<usize>,
 }
 
+/// Hashes a list of strings. Each is prefixed with its length, so `["ab", "c"]` differs from `["a", "bc"]`.
 pub(crate) fn digest(parts: impl IntoIterator<Item: AsRef<str>>) -> String {
     let framed = parts.into_iter().map(|part| format!("{}:{}", part.as_ref().len(), part.as_ref()));
     format!("{:016x}", xxh3_64(framed.collect::<String>().as_bytes()))
 }
 
-/// A digest of parts whose order means nothing.
+/// A digest that ignores the order of its parts, and repeats among them.
 pub(super) fn digest_set(parts: impl IntoIterator<Item = String>) -> String {
     digest(BTreeSet::from_iter(parts))
 }
@@ -107,8 +111,8 @@ pub(super) fn event_filters(table: &TableDefinition) -> String {
 }
 
 impl StateIdentity {
-    /// The one column of a last table, if the operator can be added to a running job without harm to the
-    /// operators after it. It must then be given a row in that table.
+    /// Marks an operator that can be added to a running job without harm to the operators after it. It is the
+    /// only column of that operator's last table, which is given one row when the operator is added.
     pub(super) const STARTED_MIDWAY: &str = "started midway";
 
     pub fn can_start_midway(&self) -> bool {

@@ -1,6 +1,7 @@
-//! What a job is known by among the jobs of its script: what it reads, computes and writes.
+//! How a job is told from the other jobs of its script: by what it reads, computes and writes.
 //!
-//! Checkpoints store it, so all that goes into its digests is part of the checkpoint format.
+//! `runtime::checkpoint` uses this to find each statement's checkpoints after the script has been edited.
+//! Checkpoints store it, so everything that goes into its digests is part of the checkpoint format.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -27,7 +28,7 @@ pub(crate) struct JobIdentity {
     pub sources: TableDigests,
     /// Dead letters are left out, since all jobs that read one table share them.
     pub sinks: TableDigests,
-    /// The meaning and the filters of each operator. They stand in for a missing `query`.
+    /// The meaning and the filters of each stateful operator. They are compared when `query` is missing.
     #[serde(skip)]
     pub operators: BTreeSet<(String, String)>,
 }
@@ -39,7 +40,7 @@ impl JobIdentity {
         let mut rels = Vec::from_iter(queries.iter().map(|query| &query.rel));
         while let Some(rel) = rels.pop() {
             rels.extend(&rel.inputs);
-            // A table that is only looked up in has no scan, and no position to resume from.
+            // A table that is only used for lookups has no scan, and no position to resume from.
             if let RelOp::Scan { table, .. } = &rel.op
                 && graph.scans.iter().any(|scan| scan.table == table.name)
             {
@@ -77,7 +78,7 @@ impl JobIdentity {
         digest(self.tables().flat_map(|(name, options)| [name, options]).chain([&self.query]))
     }
 
-    /// Whether it returns its rows to the caller.
+    /// Whether the job returns its rows to the client.
     pub fn is_select(&self) -> bool {
         self.sinks.iter().any(|(name, _)| name == RESULT)
     }
@@ -95,7 +96,8 @@ impl JobIdentity {
     }
 }
 
-/// A table that was moved keeps its name, and one that was renamed keeps its options.
+/// Whether two sets have a table in common. A table that was moved keeps its name, and one that was renamed
+/// keeps its options, so a match of either counts.
 fn overlap(ours: &TableDigests, theirs: &TableDigests) -> bool {
     ours.iter().any(|(name, options)| {
         theirs.iter().any(|other| other.0 == *name || !options.is_empty() && other.1 == *options)

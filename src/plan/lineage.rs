@@ -1,5 +1,15 @@
-//! Where a relation's rows and columns come from, whatever they are called, wherever they stand,
-//! and however projections and filters have been merged, moved or pruned.
+//! Traces a relation's rows and columns back to the source tables.
+//!
+//! A column's lineage is a digest of how it is computed. It does not depend on the column's alias or
+//! position, or on how projections and filters were merged, moved or pruned. That lets an edited job find its
+//! columns in a checkpoint. In both of these queries, the sum has the same lineage:
+//!
+//! ```text
+//! SELECT k, SUM(a + b) FROM t GROUP BY k
+//! SELECT SUM(c) AS total, k FROM (SELECT k, a + b AS c FROM t) GROUP BY k
+//! ```
+//!
+//! Checkpoints store these digests, so every string that goes into one is part of the checkpoint format.
 
 use datafusion_common::ScalarValue;
 
@@ -13,9 +23,9 @@ use crate::table::ColumnOrigin;
 
 #[derive(Clone, Default)]
 pub(super) struct Lineage {
-    /// What a row stands for: a table's record, a group, a pair and so on.
+    /// A digest of what a row stands for, such as a table's record, a group or a joined pair.
     pub rows: String,
-    /// The conditions that the rows have met.
+    /// A digest of the conditions that the rows have passed.
     pub filters: String,
     pub columns: Vec<ColumnLineage>,
 }
@@ -26,7 +36,7 @@ impl Lineage {
         let input = if let [only] = &inputs[..] { only.clone() } else { Self::concat(&inputs) };
         let passed = || input.columns.iter().map(|column| column.meaning.clone());
         let rows = |terms: &[&str]| digest([&*input.rows].iter().chain(terms));
-        // The columns that an operator adds mean nothing without it.
+        // A column that an operator adds depends on that operator, so its digest includes the operator's.
         let adding = |rows: String, kept: Vec<String>, own: Vec<String>| {
             let own = own.iter().map(|column| digest([&rows, column]));
             (kept.into_iter().chain(own).collect(), rows)
@@ -99,7 +109,7 @@ impl Lineage {
         Self { rows, filters, columns }
     }
 
-    /// The columns of several relations in a row, as a join's condition sees them.
+    /// Puts the columns of several relations side by side, as a join's condition sees them.
     pub fn concat<'a>(inputs: impl IntoIterator<Item = &'a Self>) -> Self {
         let (mut all, mut rows, mut filters) = (Self::default(), Vec::new(), Vec::new());
         for (port, input) in inputs.into_iter().enumerate() {
@@ -122,11 +132,12 @@ impl Lineage {
         columns.iter().map(|&column| self.columns[column].clone()).collect()
     }
 
-    /// Some columns, and then all.
+    /// The `key` columns followed by all columns, which is how a snapshot stores keyed rows.
     pub fn with_key_prefix(&self, key: &[usize]) -> Vec<ColumnLineage> {
         [self.pick(key), self.columns.clone()].concat()
     }
 
+    /// A digest of some columns, in any order.
     pub fn set(&self, columns: &[usize]) -> String {
         digest_set(columns.iter().map(|&column| self.column(column).to_owned()))
     }
@@ -145,7 +156,7 @@ impl Lineage {
     pub fn expr(&self, expr: &Expr) -> String {
         match &expr.node {
             ExprNode::Column(index) => self.column(*index).to_owned(),
-            // Its text would have one sign for all bytes that are no UTF-8.
+            // The literal's text would show every byte that is not UTF-8 as the same character.
             ExprNode::Literal(ScalarValue::Binary(Some(bytes))) if str::from_utf8(bytes).is_err() => {
                 digest(["BYTES", &hex::encode(bytes)])
             }
@@ -162,7 +173,8 @@ impl Lineage {
         digest_set(terms.iter().map(|term| self.expr(term)))
     }
 
-    /// A partial result does not say what scale its numbers have, so their type is included.
+    /// A digest of an aggregate call. It includes the types of numeric arguments, because a stored partial
+    /// result does not say what scale its numbers have.
     pub fn call(&self, call: &AggregateCall) -> String {
         let numbers = call.args.iter().map(|arg| &arg.ty.kind).filter(|kind| kind.is_numeric());
         digest([
@@ -173,7 +185,7 @@ impl Lineage {
         ])
     }
 
-    /// All that decides which rows are kept, which the measures do not.
+    /// A digest of all that decides which rows a pattern keeps. The measures do not, so they are left out.
     pub fn pattern(&self, pattern: &MatchPattern) -> String {
         let variable = |PatternVariable { min, max, greedy, condition, .. }: &PatternVariable| {
             let condition = condition.iter().flat_map(|formula| self.formula(formula));
@@ -218,13 +230,13 @@ impl Lineage {
 }
 
 impl StateDescriptor {
-    /// One table of whole rows, behind the `key` that they are found by.
+    /// Describes state that is one table of whole rows, each preceded by the `key` that it is found by.
     pub fn keyed(input: &Lineage, key: &[usize]) -> Self {
         Self { row_starts: vec![key.len()], ..Self::new([input.set(key)], [input.with_key_prefix(key)]) }
     }
 }
 
-/// A column that has each of these meanings in turn.
+/// The meaning of a column that takes each of these meanings in turn, as in `VALUES` or grouping sets.
 fn one_of(meanings: Vec<String>) -> String {
     match &meanings[..] {
         [first, rest @ ..] if rest.iter().all(|other| other == first) => first.clone(),

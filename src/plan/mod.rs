@@ -1,7 +1,22 @@
-//! From relational algebra to a graph of stages, which is plain data.
+//! The planner, which turns relational algebra into a graph of stages.
 //!
-//! Filters are pushed down, columns pruned, and each relation lowered to operators: chained where
-//! rows can stay, behind an exchange where they must meet. Whatever cannot run is refused here.
+//! The binder in `sql` gives it a [`Query`], whose [`Rel`] says what the query means. [`plan`] returns a
+//! [`JobGraph`], which says how it runs, and from which `runtime` builds the tasks. There are three passes:
+//!
+//! 1. `push_down` moves filters towards the scans.
+//! 2. `prune` drops the columns that nothing reads.
+//! 3. `lower` turns each relation into operators. An operator is chained to its input where the rows can stay
+//!    in their task, and starts a new stage behind an exchange where rows with equal keys must meet.
+//!
+//! ```text
+//! SELECT k, SUM(v) FROM t WHERE v > 0 GROUP BY k
+//!
+//! Read(t) -> scan shuffle -> Decode, Calc, PreAggregate -> hash(k) -> GroupAggregate -> gather -> Result
+//! ```
+//!
+//! A query that cannot run is refused here, before anything is read or written. The same queries and settings
+//! always give the same stages, so each worker can plan the job for itself. The planner also gives each
+//! stateful part a [`StateIdentity`], by which it finds its state in a checkpoint.
 
 mod build;
 mod explain;

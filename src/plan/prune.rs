@@ -1,4 +1,5 @@
-//! Drops the columns that nothing reads, so that they are not decoded, moved or kept in state.
+//! Column pruning: drops the columns that nothing reads, so that they are not decoded, exchanged or kept in
+//! state. It runs after `push_down`, and leaves the columns of the query's result as they are.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,7 @@ pub(super) fn prune(rel: Rel) -> Rel {
     exactly(rel, &all)
 }
 
-/// `rel` with just the `needed` columns, which ascend.
+/// Returns `rel` with just the `needed` columns, which must be in ascending order.
 fn exactly(rel: Rel, needed: &[usize]) -> Rel {
     let (rel, kept) = at_least(rel, needed);
     if kept == needed {
@@ -35,14 +36,15 @@ fn retain<T>(items: &mut Vec<T>, kept: impl Fn(usize) -> bool) {
     items.retain(|_| indices.next().is_some_and(&kept));
 }
 
-/// `rel` with the `needed` columns and perhaps more, and the old indices of those that it has.
+/// Returns `rel` with the `needed` columns and perhaps more, and the old indices of the columns that it has.
 fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
     let is_needed = |column: usize| needed.binary_search(&column).is_ok();
     if let RelOp::Unnest { column, consumes, .. } = &mut rel.op {
         *consumes = !is_needed(*column);
     }
     let inputs_width: usize = rel.inputs.iter().map(|input| input.fields.len()).sum();
-    // The leading output columns that are simply the inputs', and the operator's own that stay.
+    // `passed` counts the leading output columns that are copies of the inputs' columns. `own` lists the
+    // operator's other columns that stay.
     let (passed, own): (usize, Vec<usize>) = match &mut rel.op {
         RelOp::Scan { columns, .. } => {
             retain(columns, is_needed);
@@ -80,7 +82,8 @@ fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
     if let (RelOp::TemporalJoin { .. }, [left, right]) = (&rel.op, &rel.inputs[..])
         && has_watermark(right)
     {
-        // One of them is the versions' event time, which the query does not name.
+        // The join needs the right side's event time, which the query does not name. It is one of the
+        // timestamps, so all of them are kept.
         let times =
             (left.fields.len()..).zip(&right.fields).filter(|(_, field)| field.ty.kind.is_timestamp());
         read.extend(times.map(|(column, _)| column));
@@ -91,7 +94,7 @@ fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
     for input in std::mem::take(&mut rel.inputs) {
         let end = start + input.fields.len();
         let needed: Vec<usize> = read.range(start..end).map(|column| column - start).collect();
-        // What only computes is indifferent to extra columns.
+        // Projections and filters keep no rows, so extra input columns cost them nothing.
         let (input, has) = match rel.op {
             RelOp::Project(_) | RelOp::Filter(_) => at_least(input, &needed),
             _ => (exactly(input, &needed), needed),

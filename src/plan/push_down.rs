@@ -1,19 +1,21 @@
-//! Moves filters towards the scans and into join conditions, and merges projections.
+//! Filter pushdown: moves filters towards the scans and into join conditions, and merges projections. It is
+//! the planner's first pass.
 //!
-//! A filter never passes a watermark, which must see every row, or a primary key, whose changes
-//! are matched up first.
+//! A filter never moves below a watermark, which must see every row, or below a primary key, whose changes
+//! must be matched up first.
 
 use super::{JoinKind, Rel, RelOp, WindowShape};
 use crate::function::{Expr, ExprNode};
 
-/// Inlining copies expressions, so views on views could otherwise double them at every level.
+/// The most nodes that inlining may give an expression. Inlining copies expressions, so nested views could
+/// otherwise double their size at every level.
 const LARGEST_INLINED: usize = 256;
 
 pub(super) fn push_down(rel: Rel) -> Rel {
     push(rel, Vec::new())
 }
 
-/// `rel` with `terms` applied to its output.
+/// Returns `rel` filtered by the conjunction of `terms`, each of which is pushed as far down as it can go.
 fn push(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
     let width = rel.inputs.first().map_or(0, |input| input.fields.len());
     let on_first_input = |term: &Expr| term.columns().iter().all(|&column| column < width);
@@ -28,7 +30,7 @@ fn push(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
         }
         RelOp::Union => below.fill(std::mem::take(&mut terms)),
         RelOp::Window { shape: WindowShape::Session { .. }, .. } => {}
-        // Written with a comma, it has its condition in the WHERE.
+        // A temporal join that is written with a comma has its condition in the WHERE clause.
         RelOp::TemporalJoin { kind: JoinKind::Inner, condition, .. } if condition.conjuncts().is_empty() => {
             below[0] = take(&mut terms, false, on_first_input);
             *condition = Expr::conjunction(std::mem::take(&mut terms));
@@ -38,7 +40,7 @@ fn push(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
         }
         RelOp::Join { kind, condition, .. } => {
             let on_right = |term: &Expr| term.columns().iter().all(|&column| column >= width);
-            *kind = tighten(*kind, &terms, width);
+            *kind = simplify_outer_join(*kind, &terms, width);
             let mut own = condition.conjuncts();
             let (left, right) = match kind {
                 JoinKind::Inner => {
@@ -61,8 +63,10 @@ fn push(mut rel: Rel, mut terms: Vec<Expr>) -> Rel {
     if terms.is_empty() { rel } else { rel.filter(Expr::conjunction(terms)) }
 }
 
-/// Removes and returns the terms that can move. One that can fail moves only to a place where it
-/// meets the `same_rows`, and never ahead of a term that may be its guard.
+/// Removes and returns the terms that can move.
+///
+/// A term that can fail moves only if it meets the `same_rows` in its new place, and never ahead of a term
+/// that may guard it. In `b <> 0 AND a / b > 1`, the division stays if `b <> 0` does.
 fn take(terms: &mut Vec<Expr>, same_rows: bool, movable: impl Fn(&Expr) -> bool) -> Vec<Expr> {
     let mut safe = same_rows;
     let taken = terms.extract_if(.., |term| {
@@ -73,8 +77,9 @@ fn take(terms: &mut Vec<Expr>, same_rows: bool, movable: impl Fn(&Expr) -> bool)
     taken.collect()
 }
 
-/// An outer join whose padded rows the filter above it would drop need not pad them.
-fn tighten(kind: JoinKind, terms: &[Expr], width: usize) -> JoinKind {
+/// Simplifies an outer join if the filter above it would drop its NULL-padded rows anyway. For example, a
+/// left join under `WHERE r.x > 0` becomes an inner join.
+fn simplify_outer_join(kind: JoinKind, terms: &[Expr], width: usize) -> JoinKind {
     let strict = terms
         .iter()
         .filter_map(Expr::as_call)
@@ -94,7 +99,7 @@ fn size(expr: &Expr) -> usize {
     1 + expr.as_call().map_or(0, |(_, args)| args.iter().map(size).sum())
 }
 
-/// `expr` in terms of a projection's input, unless that changes its meaning or makes it huge.
+/// Rewrites `expr` over a projection's input, unless that would change its meaning or make it too large.
 fn inline(expr: &Expr, projection: &[Expr]) -> Option<Expr> {
     let used: Vec<&Expr> = expr.columns().into_iter().map(|column| &projection[column]).collect();
     let growth: usize = used.iter().map(|inner| size(inner) - 1).sum();
@@ -103,8 +108,9 @@ fn inline(expr: &Expr, projection: &[Expr]) -> Option<Expr> {
     (small && stable).then(|| expr.substitute(&|column, _| projection[column].clone()))
 }
 
-/// Merges a projection with the one below it. As in Flink, a `CASE` above then guards an
-/// expression below; one that cannot fail is left where it is rather than computed twice.
+/// Merges a projection with the one below it. As in Flink, a `CASE` in the upper one then guards an
+/// expression of the lower one. They stay apart if merging would compute twice an expression that cannot
+/// fail.
 pub(super) fn merge_projections(mut rel: Rel) -> Rel {
     let (RelOp::Project(outer), [Rel { op: RelOp::Project(inner), .. }]) = (&rel.op, &rel.inputs[..]) else {
         return rel;

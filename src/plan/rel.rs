@@ -1,4 +1,6 @@
-//! A query as relational algebra: what it means, and not yet how it runs.
+//! The logical plan: a query as a tree of relational operators, which says what it means and not how it runs.
+//! The binder in `sql` builds it, with every name resolved and every type checked, and the planner rewrites
+//! and lowers it.
 
 use std::sync::Arc;
 
@@ -16,10 +18,11 @@ pub(crate) struct Rel {
     pub op: RelOp,
     pub inputs: Vec<Rel>,
     pub fields: Vec<Field>,
-    /// The text to blame if it cannot be planned.
+    /// The place in the script that an error points at if the relation cannot be planned.
     pub span: Span,
 }
 
+/// A relational operator. Most variants' comments list the columns that they produce.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum RelOp {
     /// Some physical and metadata columns of a table, by their index in it.
@@ -29,13 +32,13 @@ pub(crate) enum RelOp {
     },
     /// Rows of expressions that read no column, and have the fields' types.
     Values(Vec<Vec<Expr>>),
-    /// Its input, with `column` as the event time and `expr` as each row's watermark. If it has one
-    /// field more, that is the watermark before each row.
+    /// The input, with `column` as the event time and `expr` as each row's watermark. If the relation has one
+    /// more field than its input, that field holds the watermark before each row.
     Watermark {
         column: usize,
         expr: Expr,
     },
-    /// Its input, a table that declares these columns as its primary key.
+    /// The input, which is a table that declares these columns as its primary key.
     Keyed(Vec<usize>),
     Project(Vec<Expr>),
     Filter(Expr),
@@ -43,10 +46,10 @@ pub(crate) enum RelOp {
     Expand(Vec<Vec<Expr>>),
     /// `UNION ALL` of inputs that have the fields' types.
     Union,
-    /// The input's columns, then an element of the array, multiset or map in `column`, then its
-    /// position if `ordinality`. A map's entry is two columns, and a row is one for each field.
-    /// With `outer`, a row without elements stays, with NULLs. It `consumes` a collection that
-    /// nothing above it reads.
+    /// The input's columns, then an element of the array, multiset or map in `column`, then its position if
+    /// `ordinality` is set. A map's entry makes two columns, and a row makes one for each field. With
+    /// `outer`, a row without elements is kept and padded with NULLs. `consumes` says that nothing above
+    /// reads the collection itself.
     Unnest {
         column: usize,
         outer: bool,
@@ -94,7 +97,7 @@ pub(crate) enum RelOp {
     Match(Box<MatchPattern>),
 }
 
-/// Lengths are positive numbers of milliseconds.
+/// The windows of a window table function. Lengths are positive numbers of milliseconds.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum WindowShape {
     Tumble { size: i64, offset: i64 },
@@ -114,7 +117,7 @@ pub(crate) fn window_fields(local: bool) -> [Field; 3] {
 #[derive(Clone, Debug)]
 pub(crate) struct Query {
     pub rel: Rel,
-    /// `None` for a `SELECT`, whose rows go to the caller.
+    /// `None` for a `SELECT`, whose rows go to the client.
     pub target: Option<InsertTarget>,
 }
 
@@ -146,7 +149,8 @@ impl RelOp {
         }
     }
 
-    /// Every place where it refers to its inputs' columns.
+    /// Returns every column index and expression that refers to the inputs' columns, so that pruning can
+    /// renumber them.
     pub fn references(&mut self) -> (Vec<&mut usize>, Vec<&mut Expr>) {
         fn of_calls(calls: &mut [AggregateCall]) -> Vec<&mut Expr> {
             calls.iter_mut().flat_map(AggregateCall::exprs_mut).collect()

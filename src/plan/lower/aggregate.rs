@@ -1,4 +1,5 @@
-//! `GROUP BY`, and what it shares with windows and `OVER`.
+//! Lowers `GROUP BY` to a partial aggregate before a hash exchange and a final one after it. Windows and
+//! `OVER` also use [`AggregateInputs`].
 
 use super::Planner;
 use super::unwindow::unwindow;
@@ -11,12 +12,13 @@ use crate::plan::push_down::merge_projections;
 use crate::plan::{ColumnLineage, Distribution, Rel};
 use crate::types::Field;
 
-/// The columns to compute in front of an aggregating operator, which reads nothing but columns.
+/// The projection in front of an aggregating operator. Such an operator evaluates no expressions, so its
+/// keys, arguments and filters must all be columns.
 pub(super) struct AggregateInputs {
     pub exprs: Vec<Expr>,
-    /// How many of them, from the first, are the keys.
+    /// The number of leading expressions that are the keys.
     pub keys: usize,
-    /// Over those columns. The constants that configure a function stay in place.
+    /// The calls, rewritten to read those columns. A constant that configures a function stays a literal.
     pub calls: Vec<AggregateCall>,
 }
 
@@ -25,6 +27,7 @@ impl AggregateInputs {
         let exprs = keys.iter().map(|&key| input.column(key)).collect();
         let mut inputs = Self { exprs, keys: keys.len(), calls: Vec::new() };
         for mut call in calls.iter().cloned() {
+            // A literal at this index configures the function, as the separator of LISTAGG does.
             let setting = usize::from(call.function != AggregateFunction::Ntile);
             let args = call.args.iter_mut().enumerate();
             let values = args.filter(|(index, arg)| *index != setting || !arg.is_literal());
@@ -36,7 +39,7 @@ impl AggregateInputs {
         inputs
     }
 
-    /// The index of the column that holds an expression.
+    /// Returns the index of the column that holds an expression, and adds that column if there is none.
     pub fn add(&mut self, expr: Expr) -> usize {
         self.exprs.iter().position(|other| *other == expr && !expr.is_volatile()).unwrap_or_else(|| {
             self.exprs.push(expr);
@@ -44,7 +47,7 @@ impl AggregateInputs {
         })
     }
 
-    /// The columns, as a relation.
+    /// The projection of `input` that computes these columns.
     pub fn of(&self, input: &Rel) -> Rel {
         let named = self.exprs.iter().map(|expr| (expr.display(&input.fields).to_string(), expr.clone()));
         merge_projections(input.clone().project(named))
@@ -62,15 +65,15 @@ impl AggregateInputs {
         }
     }
 
-    /// A field for each call, named as SQL spells it.
+    /// A field for each call, named by the call's SQL text.
     pub fn results(&self, flow: &Flow) -> Vec<Field> {
-        let spell = |expr: &Expr| expr.display(&flow.fields).to_string();
+        let sql = |expr: &Expr| expr.display(&flow.fields).to_string();
         let field = |call: &AggregateCall| {
-            let args = call.args.iter().map(spell).collect::<Vec<_>>().join(", ");
+            let args = call.args.iter().map(sql).collect::<Vec<_>>().join(", ");
             let args = if args.is_empty() && call.function == AggregateFunction::Count { "*" } else { &args };
             let mut name =
                 format!("{}({}{args})", call.function, if call.distinct { "DISTINCT " } else { "" });
-            name.extend(call.filter.iter().map(|filter| format!(" FILTER ({})", spell(filter))));
+            name.extend(call.filter.iter().map(|filter| format!(" FILTER ({})", sql(filter))));
             Field::new(name, call.ty.clone())
         };
         self.calls.iter().map(field).collect()
@@ -80,7 +83,7 @@ impl AggregateInputs {
         (0..self.keys).collect()
     }
 
-    /// What each call's column means.
+    /// The lineage of each call's result.
     pub fn call_lineages(&self, flow: &Flow) -> Vec<ColumnLineage> {
         let calls = self.results(flow).into_iter().zip(&self.calls);
         calls
@@ -88,7 +91,8 @@ impl AggregateInputs {
             .collect()
     }
 
-    /// One table of groups: the keys, some columns of the operator's `own`, and the partials.
+    /// Describes a table of groups: the keys, the operator's `own` columns, the row count and the partial
+    /// results.
     pub fn groups(&self, flow: &Flow, own: &[&str]) -> StateDescriptor {
         let keys = self.key_columns();
         let table = [
@@ -100,7 +104,7 @@ impl AggregateInputs {
         StateDescriptor::new([flow.lineage.set(&keys)], [table.concat()])
     }
 
-    /// For `EXPLAIN`.
+    /// Describes the calls and the keys for `EXPLAIN`.
     pub fn describe(&self, flow: &Flow) -> String {
         let mut text = self.results(flow).into_iter().map(|field| field.name).collect::<Vec<_>>().join(", ");
         text.extend((self.keys > 0).then(|| format!(" BY {}", flow.describe_columns(&self.key_columns()))));
@@ -144,7 +148,8 @@ impl Planner<'_> {
         Flow { updating, ..flow.reshape(rel.fields.clone()) }
     }
 
-    /// The flow's fields stay the input's, and only the keys among them still hold.
+    /// Adds the partial aggregate. The returned flow keeps the input's fields, of which only the keys still
+    /// describe its rows.
     pub(super) fn pre_aggregate(&mut self, flow: Flow, aggregation: Aggregation, detail: &str) -> Flow {
         self.chain(flow, OperatorSpec::new("PreAggregate", detail, PreAggregate(aggregation)))
     }

@@ -1,4 +1,5 @@
-//! The relations that keep no rows: they run wherever their input's rows are.
+//! Lowers projections, filters, unions, `UNNEST` and `VALUES`. None of them keeps rows, so all but `VALUES`
+//! run in the stage that has their input.
 
 use super::Planner;
 use crate::error::Result;
@@ -21,7 +22,8 @@ fn may_use_zone(expr: &Expr) -> bool {
 }
 
 impl Planner<'_> {
-    /// A projection, a filter, or the one on top of the other.
+    /// Lowers a projection, a filter, or a projection over a filter, to one operator. A filter on a rank may
+    /// turn the `OVER` below it into a Top-N.
     pub(super) fn select(&mut self, rel: &Rel) -> Result<Flow> {
         let (projections, input) = match &rel.op {
             RelOp::Project(exprs) => (vec![exprs.clone()], &rel.inputs[0]),
@@ -48,7 +50,7 @@ impl Planner<'_> {
         Ok(self.calc(flow, terms, projections, rel.fields.clone()))
     }
 
-    /// Computes other columns. One that is only copied keeps its name and its role.
+    /// Adds a projection. A column that is only copied keeps its name and its role.
     pub(super) fn project(&mut self, flow: Flow, exprs: Vec<Expr>) -> Flow {
         let name = |expr: &Expr| expr.display(&flow.fields).to_string();
         let fields = exprs.iter().map(|expr| Field::new(name(expr), expr.ty.clone())).collect();
@@ -100,7 +102,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn values(&mut self, rel: &Rel, rows: &[Vec<Expr>]) -> Flow {
-        // Its state is that it has emitted these columns.
+        // The operator's only state is whether it has emitted its rows.
         let Lineage { rows: meaning, columns, .. } = Lineage::of(rel);
         let identity = self.identify("Values", &[], StateDescriptor::new([meaning], [columns]));
         let flow = Flow::new(self.graph.add_stage(StageKind::Compute, 1, identity), rel.fields.clone());

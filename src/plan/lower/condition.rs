@@ -1,4 +1,4 @@
-//! Reads a join condition: its equal keys, and its bounds on time.
+//! Analyzes the terms of a join condition, to find its equi-join keys and its bounds on time.
 
 use crate::error::Result;
 use crate::function::{Expr, FunctionRegistry, common_type};
@@ -11,7 +11,8 @@ pub(super) struct EquiJoinKey {
 }
 
 impl EquiJoinKey {
-    /// `width` is the number of left columns. A term that reads only one side equals the other's TRUE.
+    /// Reads a term as a key, if it is one. `width` is the number of left columns. A term that reads only one
+    /// side becomes a key whose other side is the constant TRUE.
     pub fn of(term: &Expr, width: usize, functions: &FunctionRegistry) -> Result<Option<Self>> {
         let port = |expr: &Expr| {
             let mut ports = expr.columns().into_iter().map(|column| column >= width);
@@ -54,7 +55,8 @@ pub(super) fn widened_column(expr: &Expr) -> Option<usize> {
     from.as_column().filter(|_| widens)
 }
 
-/// What a term says about a right time minus a left time, in milliseconds.
+/// The bounds that a term puts on the right time minus the left time, in milliseconds. For example, `r.ts <=
+/// l.ts + INTERVAL '5' SECOND` makes `greatest` 5000.
 #[derive(Clone, Copy)]
 pub(super) struct TimeBound {
     /// A column of each side, by its index in that side.

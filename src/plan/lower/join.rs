@@ -1,4 +1,5 @@
-//! Joins. A condition that bounds time makes a join that can forget its rows.
+//! Lowers regular, interval and window joins. If the condition bounds the two sides' times, or equates their
+//! windows, the join can drop rows as the watermark passes. Otherwise it is a regular join, which keeps them.
 
 use super::condition::{EquiJoinKey, TimeBound};
 use super::{Planner, TimeDomain};
@@ -11,11 +12,11 @@ use crate::plan::identity::{StateDescriptor, digest_set};
 use crate::plan::lineage::Lineage;
 use crate::plan::{ColumnLineage, Distribution, Rel, RelOp};
 
-/// The two sides of a join, each with its key columns at hand.
+/// The two sides of a join, each with its keys computed as columns.
 pub(super) struct JoinInputs {
     pub flows: [Flow; 2],
     pub matching: JoinSpec,
-    /// For `EXPLAIN`.
+    /// The join's details for `EXPLAIN`.
     pub detail: String,
     pub state: StateDescriptor,
 }
@@ -49,7 +50,8 @@ impl Planner<'_> {
         };
         let mut roles = Vec::new();
         for (port, flow) in flows.iter().enumerate().take(1 + usize::from(kind.has_pairs())) {
-            // Watermarks say nothing of a padded side, nor of rows that are kept for good.
+            // A time attribute survives only an interval or window join, and only on a side that is never
+            // padded with NULLs.
             let on_time = interval.is_some() && !kind.keeps_unmatched(1 - port);
             let role = |role: &ColumnRole| {
                 if on_time || *role == ColumnRole::ProcessingTime { role.clone() } else { ColumnRole::Plain }
@@ -61,8 +63,9 @@ impl Planner<'_> {
 
         let JoinInputs { flows, matching, mut detail, mut state } =
             self.sides(flows, kind, condition, terms, |_| true)?;
-        // Every task has the broadcast rows, so none can know that a row of them matches nothing.
-        // A retraction must find the task that its row went to, which only a hash assures.
+        // The hint is ignored where it would change the result. Every task has the broadcast rows, so no task
+        // can know that one of them matches nothing. A retraction on the other side must reach the task that
+        // got its row, which only a hash exchange ensures.
         let broadcast = broadcast.filter(|&port| {
             !kind.keeps_unmatched(port) && (port == 1 || kind.has_pairs()) && !flows[1 - port].updating
         });
@@ -72,7 +75,7 @@ impl Planner<'_> {
         state.terms.push(manner);
         state.row_starts = matching.sides.iter().map(|side| side.keys.len()).collect();
         if kind != JoinKind::Inner {
-            // It has counted each row's matches.
+            // The state counts each row's matches, so it is valid only under the same condition.
             state.terms.push(state.filter.clone());
         }
         let distributions = [0, 1].map(|port| match broadcast {
@@ -98,8 +101,9 @@ impl Planner<'_> {
         Ok(Flow { roles, key, updating: flow.updating || pads_early, ..flow.reshape(rel.fields.clone()) })
     }
 
-    /// `NOT IN` takes an unknown comparison for a match, which no key can find. It becomes an anti
-    /// join for equal values, and one for each side's NULLs, so that not every pair is tested.
+    /// Rewrites the anti join of a `NOT IN`, which counts a comparison with NULL as a match. No hash key can
+    /// find such a match, so every pair would be tested. The result is one anti join for equal values, and
+    /// one for each side's NULLs.
     fn not_in(&self, rel: &Rel, condition: &Expr, broadcast: Option<usize>) -> Result<Option<Rel>> {
         let mut terms = condition.conjuncts();
         let is_lenient = |term: &mut Expr| matches!(term.as_call(), Some(("IS NOT FALSE", _)));
@@ -125,7 +129,8 @@ impl Planner<'_> {
         Ok(Some(joins))
     }
 
-    /// Makes keys of those equalities among `terms` that are `wanted`, and tests the other terms in pairs.
+    /// Prepares the two sides of a join. The equalities among `terms` that are `wanted` become its keys, and
+    /// the other terms are tested on each pair of rows.
     pub(super) fn sides(
         &mut self,
         flows: [Flow; 2],
@@ -181,7 +186,7 @@ impl Planner<'_> {
         Ok(JoinInputs { flows: [left, right], matching, detail, state })
     }
 
-    /// A join of inserts that equates both bounds of the two sides' windows.
+    /// Recognizes a window join, which takes only inserts and equates both bounds of the two sides' windows.
     fn same_window(&self, flows: &[Flow; 2], terms: &[Expr]) -> Result<Option<JoinInterval>> {
         let mut columns = [Vec::new(), Vec::new()];
         for term in terms {
@@ -198,7 +203,8 @@ impl Planner<'_> {
         Ok(left?.zip(right?).map(|times| JoinInterval { times: times.into(), bounds: (0, 0), clocked: None }))
     }
 
-    /// Takes out of `terms` those that bound one side's time attribute by the other's, both ways.
+    /// Recognizes an interval join, whose terms bound one side's time attribute by the other's from above and
+    /// below. Those terms are removed from `terms`.
     fn interval(&mut self, flows: &[Flow; 2], terms: &mut Vec<Expr>) -> Result<Option<JoinInterval>> {
         let bound = |term: &Expr| {
             TimeBound::of(term, flows[0].fields.len()).filter(|TimeBound { times: [left, right], .. }| {

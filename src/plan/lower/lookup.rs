@@ -1,4 +1,5 @@
-//! Joins `FOR SYSTEM_TIME AS OF` a processing time, which ask the table rather than read it.
+//! Lowers lookup joins, which are joins `FOR SYSTEM_TIME AS OF` a processing time. They query the right table
+//! by key for the left rows, instead of scanning it.
 
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ impl<'a> LookupView<'a> {
     }
 }
 
-/// The table's column and the value that a term equates, if the left side alone gives the value.
+/// If a term equates a column of the table with a value from the left side, returns that column and value.
 fn key(term: &Expr, width: usize) -> Option<(usize, Expr)> {
     let ("=", [a, b]) = term.as_call()? else { return None };
     [(a, b), (b, a)].into_iter().find_map(|(column, value)| {
@@ -107,10 +108,12 @@ impl Planner<'_> {
         let mut roles = left.roles.clone();
         roles.resize(rel.fields.len(), ColumnRole::Plain);
         let mut flow = self.chain(left, step).reshape(rel.fields.clone());
+        // The table may have changed by the time a row is retracted, so the rows that it was joined to are
+        // kept, and the retraction takes back those.
         if let Some(retraction_key) = retraction_key {
             let detail = flow.describe_row();
             flow.fields.push(Field::new("$matches", Kind::Int.not_null()));
-            let recall = LookupReplay {
+            let replay = LookupReplay {
                 types: flow.types(),
                 retraction_key: retraction_key.clone(),
                 ttl: self.config.state_ttl,
@@ -126,7 +129,7 @@ impl Planner<'_> {
             };
             flow = self.exchange(
                 vec![(flow, Distribution::Hash(retraction_key))],
-                OperatorSpec::new("Recall", detail, recall),
+                OperatorSpec::new("Recall", detail, replay),
                 state,
             );
         }

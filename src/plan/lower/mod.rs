@@ -1,4 +1,9 @@
-//! Turns relations into operators, one file for each family.
+//! Lowering: turns relations into operators and stages, with one file for each family of relations.
+//!
+//! Each file adds methods to [`Planner`]. Such a method lowers the relation's inputs, and then adds its
+//! operator with [`Planner::chain`] if it keeps no state, or with [`Planner::exchange`] if it does. It
+//! returns a [`Flow`] that describes the operator's output. A stateful operator also gives a
+//! [`StateDescriptor`], which must list the same columns as its snapshot has.
 
 mod aggregate;
 mod calc;
@@ -33,11 +38,12 @@ use crate::function::FunctionRegistry;
 use crate::operator::{EarlyRetractions, RetractingInput, WithProcessingTime};
 use crate::table::Printout;
 
-/// How the caller of a `SELECT` wants its rows.
+/// How the client of a `SELECT` wants its rows.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct ResultDelivery {
     /// Whether an updating query gives only the rows that remain at its end.
     pub final_rows: bool,
+    /// If set, the job itself formats the rows as lines of text.
     pub lines: Option<Printout>,
 }
 
@@ -67,12 +73,13 @@ pub(crate) fn set_delivery(mut graph: JobGraph, config: &TableConfig, delivery: 
     planner.graph
 }
 
+/// The graph of one job while it is being built.
 struct Planner<'a> {
     graph: JobGraph,
     config: &'a TableConfig,
     functions: FunctionRegistry,
     tables: SharedScans,
-    /// A relation that occurs twice is computed once.
+    /// The relations that have been lowered, so that one which occurs twice is computed once.
     lowered: Vec<(Rel, Flow)>,
 }
 
@@ -123,15 +130,15 @@ impl<'a> Planner<'a> {
         Ok(flow)
     }
 
-    /// Runs an operator where the rows already are. Right after a scan that is in any order, so
-    /// it must keep no state, unless it follows an operator of its own behind [`Self::exchange`].
+    /// Adds an operator to the stage that already has the rows. A decode stage sees its batches in any order,
+    /// so the operator must keep no state, unless its stage was started for it by [`Self::exchange`].
     fn chain(&mut self, flow: Flow, step: OperatorSpec) -> Flow {
         self.graph.chain(flow, step)
     }
 
     /// Runs an operator in a new stage, with each of `inputs` on the port of its position.
     ///
-    /// The flow that it returns still describes the first input, and updates if any input does.
+    /// The returned flow still describes the first input, and is updating if any input is.
     fn exchange(
         &mut self,
         inputs: Vec<(Flow, Distribution)>,
@@ -149,7 +156,9 @@ impl<'a> Planner<'a> {
         self.graph.chain(flow, step)
     }
 
-    /// Behind a change stream, lets an operator that keeps whole rows take a retraction before its row.
+    /// A change stream's splits can retract each other's rows, so a retraction can arrive before its row.
+    /// This wraps an operator that keeps whole rows so that such a retraction waits, and adds the tables for
+    /// that to `state`.
     fn keeping_early_retractions(
         &self,
         inputs: &[(Flow, Distribution)],
@@ -184,6 +193,7 @@ impl<'a> Planner<'a> {
         OperatorSpec { factory: Arc::new(keeper), ..step }
     }
 
+    /// Derives the identity by which checkpoints know an operator's state.
     fn identify(&self, operator: &str, inputs: &[&Flow], state: StateDescriptor) -> StateIdentity {
         let StateDescriptor { terms, tables, filter, of_sink, .. } = state;
         let kind = format!("{operator} {}", self.config.batch_mode);
@@ -202,7 +212,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Checks that `what` can wait on a column. In batch mode any timestamp will do.
+    /// Checks that a column is a time attribute, and returns its kind of time. `what` names the operation in
+    /// the error. In batch mode any timestamp will do. Waiting on event time turns on watermark alignment for
+    /// the flow's scans.
     fn time(&mut self, flow: &Flow, column: usize, what: &str) -> Result<TimeDomain> {
         let field = &flow.fields[column];
         match flow.roles[column] {
@@ -222,13 +234,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Puts an operator on processing time: the clock fills each port's time column, where there is
-    /// one, and is its watermark. The operator must be the first of its stage.
+    /// Runs an operator on processing time. The clock fills each port's time column, where there is one, and
+    /// serves as the watermark. The operator must be the first of its stage.
     fn clocked(step: OperatorSpec, columns: Vec<Option<usize>>) -> OperatorSpec {
         OperatorSpec { factory: Arc::new(WithProcessingTime { inner: step.factory, columns }), ..step }
     }
 
-    /// The flow as inserts only, which `what` needs. Batch mode can wait for the final rows.
+    /// Returns the flow as inserts only, which the operation `what` needs. Batch mode waits for the final
+    /// rows of an updating flow, and streaming mode refuses one.
     fn append_only(&mut self, flow: Flow, what: &str) -> Result<Flow> {
         match (flow.updating, self.config.batch_mode) {
             (false, _) => Ok(flow),

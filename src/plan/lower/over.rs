@@ -1,4 +1,4 @@
-//! `OVER`, where it is no Top-N.
+//! Lowers `OVER` aggregates. An `OVER` that only ranks, under a filter on the rank, is lowered in `rank`.
 
 use super::aggregate::AggregateInputs;
 use super::{Planner, TimeDomain};
@@ -13,10 +13,11 @@ use crate::plan::{ColumnLineage, Rel};
 /// When a row's results are known.
 #[derive(Clone, Copy, PartialEq)]
 enum OverMode {
-    /// When its time has passed.
+    /// The results are final once the row's time has passed.
     Timed(TimeDomain),
-    /// Never for certain, so they are updated.
-    Revised,
+    /// A later row can change the results, so they are updated.
+    Updating,
+    /// The results are emitted when the input ends, as in batch mode.
     AtEnd,
 }
 
@@ -38,11 +39,11 @@ impl Planner<'_> {
             order.iter().map(|key| SortKey { column: passed[key.column], ..*key }).collect();
 
         let flow = self.lower(&inputs.of(input))?;
-        let pace = self.pace(&flow, &order, frame, &calls)?;
-        // Rows that arrive in one millisecond are no peers.
-        frame.rows |= pace == OverMode::Timed(TimeDomain::Processing) && frame.preceding.is_none();
+        let mode = self.mode(&flow, &order, frame, &calls)?;
+        // On processing time, rows that arrive in the same millisecond do not count as peers.
+        frame.rows |= mode == OverMode::Timed(TimeDomain::Processing) && frame.preceding.is_none();
         let flow =
-            if pace == OverMode::Revised { flow } else { self.append_only(flow, "OVER in order of time")? };
+            if mode == OverMode::Updating { flow } else { self.append_only(flow, "OVER in order of time")? };
 
         let fields = [flow.fields.clone(), inputs.results(&flow)].concat();
         let time = order.first().map(|key| key.column);
@@ -50,16 +51,16 @@ impl Planner<'_> {
             "{}{} {} of {}",
             inputs.describe(&flow),
             flow.describe_partition_and_order(&[], &order),
-            spell(frame),
+            describe_frame(frame),
             flow.describe_row()
         );
-        detail.extend((pace == OverMode::AtEnd).then_some(", final"));
-        let expires = pace != OverMode::AtEnd && (frame.rows || frame.preceding.is_none());
-        let (streams, ttl) = (matches!(pace, OverMode::Timed(_)), self.config.state_ttl.filter(|_| expires));
+        detail.extend((mode == OverMode::AtEnd).then_some(", final"));
+        let expires = mode != OverMode::AtEnd && (frame.rows || frame.preceding.is_none());
+        let (streams, ttl) = (matches!(mode, OverMode::Timed(_)), self.config.state_ttl.filter(|_| expires));
         let over = OverAggregate { types: flow.types(), keys, arguments, order, frame, calls, streams, ttl };
-        let state = state(&over, pace, &inputs, &flow);
-        let step = match pace {
-            OverMode::Revised => OperatorSpec::new(
+        let state = state(&over, mode, &inputs, &flow);
+        let step = match mode {
+            OverMode::Updating => OperatorSpec::new(
                 "UpdatingOver",
                 detail,
                 UpdatingOver { over, retraction_key: flow.retraction_key() },
@@ -72,8 +73,8 @@ impl Planner<'_> {
 
         let columns: Vec<usize> = passed.into_iter().chain(flow.fields.len()..fields.len()).collect();
         let flow = self.exchange(vec![(flow, inputs.distribution())], step, state);
-        let mut flow = Flow { fields, order: Vec::new(), updating: pace == OverMode::Revised, ..flow };
-        if pace != OverMode::Timed(TimeDomain::Event) {
+        let mut flow = Flow { fields, order: Vec::new(), updating: mode == OverMode::Updating, ..flow };
+        if mode != OverMode::Timed(TimeDomain::Event) {
             // The rows no longer keep step with their watermark.
             flow.clear_event_time();
         }
@@ -81,7 +82,8 @@ impl Planner<'_> {
         Ok(self.pick(flow, columns))
     }
 
-    fn pace(
+    /// Chooses how an `OVER` runs, and refuses one that a stream cannot compute.
+    fn mode(
         &mut self,
         flow: &Flow,
         order: &[SortKey],
@@ -110,17 +112,17 @@ impl Planner<'_> {
         {
             refuse(&format!("{} with a bounded frame", call.function))
         } else if frame.preceding.is_none() && !flow.roles[first.column].is_time() {
-            Ok(OverMode::Revised)
+            Ok(OverMode::Updating)
         } else {
             self.time(flow, first.column, "OVER with a bounded frame").map(OverMode::Timed)
         }
     }
 }
 
-fn state(over: &OverAggregate, pace: OverMode, inputs: &AggregateInputs, flow: &Flow) -> StateDescriptor {
+fn state(over: &OverAggregate, mode: OverMode, inputs: &AggregateInputs, flow: &Flow) -> StateDescriptor {
     let (rows, calls) = (flow.lineage.columns.clone(), inputs.call_lineages(flow));
     let frames = flow.lineage.frames(&inputs.key_columns(), &over.order, over.frame);
-    if pace == OverMode::Revised {
+    if mode == OverMode::Updating {
         return StateDescriptor {
             row_starts: vec![0],
             ..StateDescriptor::new([frames], [[rows, calls].concat()])
@@ -129,14 +131,14 @@ fn state(over: &OverAggregate, pace: OverMode, inputs: &AggregateInputs, flow: &
     let partials = calls.into_iter().zip(&over.calls).filter(|(_, call)| over.accumulates(call));
     let mut partitions =
         [&rows[..over.keys], &ColumnLineage::internal(&["count", "peers", "emitted", "rows"])].concat();
-    partitions.extend(partials.map(|(trace, _)| trace));
+    partitions.extend(partials.map(|(lineage, _)| lineage));
     StateDescriptor::new(
         [frames],
         [partitions, [rows.clone(), ColumnLineage::internal(&["position"])].concat(), rows],
     )
 }
 
-fn spell(Frame { rows, preceding, following }: Frame) -> String {
+fn describe_frame(Frame { rows, preceding, following }: Frame) -> String {
     let bound = |bound: Option<i64>| bound.map_or("UNBOUNDED".to_owned(), |bound| bound.to_string());
     format!(
         "{} {} PRECEDING TO {} FOLLOWING",

@@ -1,4 +1,4 @@
-//! `MATCH_RECOGNIZE`.
+//! Lowers `MATCH_RECOGNIZE` to one operator behind a hash exchange on its partition keys.
 
 use super::{Planner, TimeDomain};
 use crate::algebra::{AfterMatchSkip, MatchPattern, MatchTerm, PatternVariable, RowOffset};
@@ -15,7 +15,7 @@ impl Planner<'_> {
         let input = self.append_only(input, "MATCH_RECOGNIZE")?;
         let column = pattern.order[0].column;
         let time = self.time(&input, column, "the ORDER BY of MATCH_RECOGNIZE")?;
-        let detail = spell(pattern, &input);
+        let detail = describe_pattern(pattern, &input);
         let mut step = OperatorSpec::new(
             "Match",
             detail,
@@ -43,8 +43,8 @@ impl Planner<'_> {
     }
 }
 
-/// All that decides which rows are kept, which the measures do not.
-fn spell(pattern: &MatchPattern, input: &Flow) -> String {
+/// Describes a pattern for `EXPLAIN`. It leaves out the measures, which do not decide which rows are kept.
+fn describe_pattern(pattern: &MatchPattern, input: &Flow) -> String {
     let name = |variable: usize| pattern.variables[variable].name.as_str();
     let term = |term: &MatchTerm| match term {
         MatchTerm::Value { of, row, column } => {

@@ -1,4 +1,8 @@
-//! Top-N and deduplication.
+//! Lowers Top-N and deduplication. SQL writes both as a ranking function in `OVER` with a filter on the rank:
+//!
+//! ```text
+//! SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY v) AS r FROM t) WHERE r <= 3
+//! ```
 
 use std::ops::RangeInclusive;
 
@@ -13,7 +17,7 @@ use crate::plan::identity::StateDescriptor;
 use crate::plan::{Distribution, Rel, RelOp};
 use crate::types::{Field, Kind};
 
-/// The rows of some ranks in each partition.
+/// A request for the rows that have certain ranks in each partition.
 pub(super) struct Ranking {
     pub partition: Vec<usize>,
     pub order: Vec<SortKey>,
@@ -22,8 +26,8 @@ pub(super) struct Ranking {
 }
 
 impl Ranking {
-    /// Reads an `Over` that only ranks, if `terms` set an end to its ranks, and takes out the terms
-    /// that it has made exact use of.
+    /// Recognizes an `Over` that only ranks, if `terms` put an upper limit on the rank. The terms that
+    /// `ranks` expresses exactly are removed from `terms`.
     pub fn of(over: &Rel, terms: &mut Vec<Expr>) -> Option<Self> {
         let RelOp::Over { partition, order, calls, .. } = &over.op else { return None };
         let [call] = &calls[..] else { return None };
@@ -51,7 +55,7 @@ impl Ranking {
                 ends.extend(greatest);
                 continue;
             }
-            // An end that differs from row to row leaves every row to be ranked, and then filtered.
+            // If the limit is not a constant, every row is ranked, and the term filters them afterwards.
             ends.extend(matches!(comparison, Some(("<" | "<=" | "=", _))).then_some(i64::MAX));
             rest.push(term.clone());
         }
@@ -60,27 +64,28 @@ impl Ranking {
         Some(Self { partition: partition.clone(), order: order.clone(), numbering, ranks })
     }
 
-    /// The one rank that it has, if no two rows of a partition can share it.
+    /// The only rank in the result, if there is just one and no two rows of a partition can share it.
     fn only_rank(&self) -> Option<u64> {
         Some(*self.ranks.start())
             .filter(|rank| rank == self.ranks.end() && self.numbering == RankFunction::RowNumber)
     }
 
-    /// The one sort key by which it keeps the first row of each partition.
+    /// The only sort key, if there is just one and only the first row of each partition is kept.
     fn only_key(&self) -> Option<SortKey> {
         self.order.first().copied().filter(|_| self.order.len() == 1 && self.only_rank() == Some(1))
     }
 
-    /// The time attribute by which it keeps the first or the last of each partition's inserts.
+    /// If this is a deduplication, returns the time attribute by which it keeps the first or the last insert
+    /// of each partition.
     pub fn deduplicates(&self, flow: &Flow) -> Option<SortKey> {
         self.only_key().filter(|key| flow.roles[key.column].is_time() && !flow.updating)
     }
 }
 
 impl Planner<'_> {
-    /// Lowers an `Over` and the filter on top of it, if they are a Top-N, and takes the terms that
-    /// this settles out of `terms`. The flow has the columns of `over`; `used` lists those that
-    /// are read apart from the terms, so the rank column need be right only if somebody reads it.
+    /// Lowers an `Over` and the filter on top of it, if they are a Top-N, and removes from `terms` those that
+    /// the operator applies. The flow has the columns of `over`. `used` lists the columns that are read
+    /// outside the terms, because the rank is computed only if something reads it.
     pub(super) fn top_n(
         &mut self,
         over: &Rel,
@@ -102,10 +107,11 @@ impl Planner<'_> {
         self.project(flow, exprs)
     }
 
+    /// Adds the operator for a ranking. If `numbered` is set, each row is followed by its rank.
     pub(super) fn rank(&mut self, flow: Flow, ranking: &Ranking, numbered: bool) -> Result<Flow> {
         let Ranking { partition, numbering, ranks, .. } = ranking;
         let deduplicates = ranking.deduplicates(&flow);
-        let (name, release) = match (self.window_end(&flow, partition, "a window Top-N")?, deduplicates) {
+        let (name, emit_mode) = match (self.window_end(&flow, partition, "a window Top-N")?, deduplicates) {
             _ if self.config.batch_mode => ("Rank", EmitMode::Final(None)),
             (Some(end), _) => ("WindowRank", EmitMode::Final(Some(end))),
             (None, Some(SortKey { column, options })) if !options.descending => {
@@ -118,7 +124,8 @@ impl Planner<'_> {
         // Processing time is the order of arrival, which leaves no ties for a later key.
         let mut order = ranking.order.clone();
         let arrival = order.iter().position(|key| flow.roles[key.column] == ColumnRole::ProcessingTime);
-        // A window has made its input's event time a plain column, but still keeps the last of equals.
+        // A window has made its input's event time a plain column. A deduplication by it must still keep the
+        // last of the rows with equal times.
         let by_time = |key: &SortKey| name == "WindowRank" && flow.fields[key.column].ty.kind.is_timestamp();
         let in_window = ranking.only_key().filter(by_time);
         let tiebreak = arrival.map(|index| order.split_off(index)[0]).or(deduplicates).or(in_window);
@@ -131,8 +138,8 @@ impl Planner<'_> {
             numbering: if arrival.is_some() { RankFunction::RowNumber } else { *numbering },
             ranks: ranks.clone(),
             numbered,
-            emit_mode: release,
-            ttl: self.config.state_ttl.filter(|_| !matches!(release, EmitMode::Final(_))),
+            emit_mode,
+            ttl: self.config.state_ttl.filter(|_| !matches!(emit_mode, EmitMode::Final(_))),
         };
         let function = match numbering {
             RankFunction::RowNumber => "ROW_NUMBER",
@@ -155,7 +162,7 @@ impl Planner<'_> {
             OperatorSpec::new(name, detail, rank),
             state,
         );
-        (flow.updating, flow.order) = (matches!(release, EmitMode::Changes), Vec::new());
+        (flow.updating, flow.order) = (matches!(emit_mode, EmitMode::Changes), Vec::new());
         if name == "Rank" && flow.updating {
             // A row may enter the result long after its time.
             flow.clear_event_time();

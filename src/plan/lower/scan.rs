@@ -1,4 +1,5 @@
-//! Table scans: the reader, the scan shuffle, the decoder, and what the table declares.
+//! Lowers table scans to a read stage, the scan shuffle and a decode stage. It also lowers what a table
+//! declares: its watermark, its primary key and its dead letters.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ impl Planner<'_> {
         Ok(self.project(flow, columns.iter().map(pick).collect()))
     }
 
+    /// Adds the stages that read and decode a table, with all the columns that the job needs from it.
     fn decode(&mut self, table: &Arc<TableDefinition>) -> Result<Flow> {
         let (config, columns) = (self.config, &mut self.tables.entry(table).columns);
         let open = |columns: &BTreeSet<usize>| {
@@ -180,7 +182,8 @@ impl Planner<'_> {
         Ok(Flow { key: Some(key.to_vec()), ..flow })
     }
 
-    /// Makes a clean changelog by `key` out of one that may repeat its events.
+    /// Adds the operator that turns upserts, or changes that may be repeated, into an exact changelog by
+    /// `key`.
     fn normalize(&mut self, flow: Flow, key: &[usize]) -> Flow {
         let normalize = Normalize { types: flow.types(), key: key.to_vec(), ttl: self.config.state_ttl };
         let step = OperatorSpec::new(

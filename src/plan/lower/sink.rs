@@ -1,4 +1,5 @@
-//! The end of a query: a table, or the caller. Rows are encoded in the stage that made them.
+//! Lowers the end of a query, where its rows go to a table or to the client. Rows are encoded in the stage
+//! that made them, so encoding runs in parallel even if there is only one writer.
 
 use super::{Planner, ResultDelivery};
 use crate::error::{Error, Result};
@@ -13,6 +14,7 @@ impl Planner<'_> {
         flow.scans.iter().all(|&scan| self.graph.scans[scan].source.bounded)
     }
 
+    /// Ends a `SELECT`.
     pub(super) fn deliver(&mut self, mut flow: Flow, rel: &Rel, delivery: &ResultDelivery) -> Result<()> {
         let required = rel.fields.iter().enumerate().filter(|(column, _)| is_declared_not_null(rel, *column));
         flow = self.enforce(flow, required.map(|(column, field)| (column, field.name.clone())).collect());
@@ -24,6 +26,7 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// Adds the stage that returns rows to the client, after the operators that `delivery` asks for.
     pub(super) fn add_result_stage(&mut self, mut flow: Flow, delivery: &ResultDelivery) {
         if flow.updating && delivery.final_rows {
             flow = self.materialize(flow);
@@ -44,7 +47,8 @@ impl Planner<'_> {
         );
     }
 
-    /// Makes sure that one task sends all changes of a `key`, and that none deletes another's row.
+    /// Makes sure that one task sends all changes of a sink's `key`, and that the retraction of one row does
+    /// not delete another row with the same key.
     fn upserts(&mut self, flow: Flow, key: &[usize]) -> Flow {
         let unique = flow.key.as_ref().is_some_and(|own| own.iter().all(|column| key.contains(column)));
         // A join is hashed by other columns, so an update's two halves may leave different tasks.
@@ -58,6 +62,7 @@ impl Planner<'_> {
         self.exchange(vec![(flow, Distribution::Hash(key.to_vec()))], step, state)
     }
 
+    /// Ends an `INSERT`.
     pub(super) fn insert(&mut self, mut flow: Flow, target: &InsertTarget) -> Result<()> {
         let table = &target.table;
         let (bounded, updating) = (self.is_bounded(&flow), flow.updating && !self.config.batch_mode);
@@ -91,6 +96,7 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// Adds a check that the given columns hold no NULL. Each comes with its name for the error.
     fn enforce(&mut self, flow: Flow, columns: Vec<(usize, String)>) -> Flow {
         if columns.is_empty() {
             return flow;

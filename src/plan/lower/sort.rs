@@ -1,4 +1,5 @@
-//! `ORDER BY` and `LIMIT`, and the rows that remain of a changelog.
+//! Lowers `ORDER BY` and `LIMIT`. With both, the query is a Top-N. `ORDER BY` alone needs a time attribute
+//! first, or batch mode.
 
 use super::rank::Ranking;
 use super::{Planner, TimeDomain};
@@ -69,7 +70,8 @@ impl Planner<'_> {
         Ok(self.exchange(vec![(flow, Distribution::SINGLE)], step, state))
     }
 
-    /// The rows that remain at the end, as inserts, and in `flow.order` if it has one.
+    /// Adds an operator that applies all changes, and at the end of input emits the remaining rows as
+    /// inserts. They are sorted by `flow.order` if there is one.
     pub(super) fn materialize(&mut self, flow: Flow) -> Flow {
         let (retraction_key, order) = (flow.retraction_key(), flow.order.clone());
         let key =
@@ -79,7 +81,7 @@ impl Planner<'_> {
             flow.describe_row() + &flow.describe_partition_and_order(&key, &order),
             Materialize { types: flow.types(), retraction_key, key: key.clone(), order },
         );
-        // It keeps every row, so its key and its order may change.
+        // The operator keeps every row, so an edit may change its key and its order.
         let state = StateDescriptor {
             row_starts: vec![key.len()],
             ..StateDescriptor::new([], [flow.lineage.with_key_prefix(&key)])

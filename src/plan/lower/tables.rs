@@ -1,4 +1,5 @@
-//! The tables that a job reads. Each is decoded once, into all the columns that any query needs.
+//! The tables that a job reads. Each is read and decoded once, into all the columns that any of the job's
+//! queries needs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub(super) struct SharedScans {
 pub(super) struct SharedScan {
     table: Arc<TableDefinition>,
     pub columns: BTreeSet<usize>,
+    /// The decoded rows, once the scan has been lowered.
     pub flow: Option<Flow>,
 }
 

@@ -1,4 +1,5 @@
-//! Joins `FOR SYSTEM_TIME AS OF` an event time.
+//! Lowers temporal joins, which match each left row with the version of a right row that was valid at its
+//! event time. A join on processing time is passed on to `lookup`.
 
 use super::condition::{EquiJoinKey, widened_column};
 use super::join::JoinInputs;
@@ -80,9 +81,11 @@ impl Planner<'_> {
         Ok(Flow { roles, key, updating, ..flow.reshape(rel.fields.clone()) })
     }
 
-    /// Every version of a relation's rows, and whether they come from a view that keeps the last.
+    /// Lowers the right side to every version of its rows. The flag says whether they come from a view that
+    /// keeps the last row of each key.
     ///
-    /// Such a view is left to the join, since its own operator would skip versions between flushes.
+    /// The join does that view's deduplication itself, since the view's own operator would skip the versions
+    /// between two flushes.
     fn versions(&mut self, rel: &Rel) -> Result<(Flow, bool)> {
         match &rel.op {
             RelOp::Project(exprs) => {

@@ -1,5 +1,5 @@
-//! Takes a window table function out from under its aggregate, so that rows are not repeated for
-//! each of their windows.
+//! Removes a window table function from under its aggregate, so that the aggregate can assign the windows
+//! itself. A row is then aggregated once, instead of being copied for each of its overlapping windows.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::types::Field;
 /// An aggregate's input, in which each of the window's columns holds the row's time instead.
 pub(super) struct Unwindowed {
     pub rel: Rel,
-    /// For each column, which of the window's three it was.
+    /// For each column, whether it was `window_start` (0), `window_end` (1) or `window_time` (2).
     pub bounds: Vec<Option<usize>>,
     /// One of those columns.
     pub time: usize,
@@ -20,7 +20,7 @@ pub(super) struct Unwindowed {
     pub span: Span,
 }
 
-/// `None` unless the window's start and end are among the keys, and nothing else needs its columns.
+/// Returns `None` unless the window's start and end are among the keys, and nothing else needs its columns.
 pub(super) fn unwindow(input: &Rel, keys: &[usize], calls: &[AggregateCall]) -> Option<Unwindowed> {
     let (rel, origins, window) = strip(input)?;
     let RelOp::Window { shape, .. } = &window.op else { return None };
@@ -46,7 +46,8 @@ pub(super) fn unwindow(input: &Rel, keys: &[usize], calls: &[AggregateCall]) -> 
     })
 }
 
-/// The relation without its window, the window's column that each column copies, and the window.
+/// Returns the relation without its window, the column of the window's output that each of its columns
+/// copies, and the window.
 fn strip(rel: &Rel) -> Option<(Rel, Vec<Option<usize>>, &Rel)> {
     let mut projections = match &rel.op {
         RelOp::Window { time, .. } => {

@@ -1,4 +1,4 @@
-//! Window table functions, alone and under the `GROUP BY` of their bounds.
+//! Lowers window table functions, both alone and under a `GROUP BY` of their bounds.
 
 use super::aggregate::AggregateInputs;
 use super::unwindow::Unwindowed;
@@ -14,9 +14,9 @@ use crate::plan::identity::StateDescriptor;
 use crate::plan::{ColumnLineage, Distribution, Rel, WindowShape, window_fields};
 use crate::types::{Field, Kind};
 
-/// In milliseconds: over 30,000 years, and far from overflowing.
+/// The greatest length of a window, in milliseconds. It is over 30,000 years, and far from overflowing.
 const LONGEST: i64 = 1 << 50;
-/// Each window that a row is in makes a row of output.
+/// The most windows that a row may be in, since each of them makes a row of output.
 const MOST_OVERLAP: i64 = 1_000_000;
 
 impl Planner<'_> {
@@ -37,7 +37,7 @@ impl Planner<'_> {
             let assign = AssignWindows { time, grid: grid(shape)?, calendar: self.calendar(&windowing) };
             let step = OperatorSpec::new(
                 "Window",
-                format!("{} on {}", spell(shape), flow.describe_columns(&[time])),
+                format!("{} on {}", describe_shape(shape), flow.describe_columns(&[time])),
                 assign,
             );
             if windowing.processing_time {
@@ -50,13 +50,13 @@ impl Planner<'_> {
                 (self.chain(flow, step), windowing)
             }
         };
-        // The input's time becomes a plain column, since the watermark now speaks of `window_time`.
+        // The input's time becomes a plain column, since the watermark now applies to `window_time`.
         let mut flow = flow.reshape(rel.fields.clone());
         flow.roles.splice(input.fields.len().., bound_roles(&windowing));
         Ok(flow)
     }
 
-    /// An aggregate that forms its windows itself.
+    /// Lowers an aggregate that assigns its rows to windows itself.
     pub(super) fn window_aggregate(
         &mut self,
         input: Unwindowed,
@@ -86,7 +86,7 @@ impl Planner<'_> {
         Ok(self.pick(flow, keys.iter().map(position).chain(plain.len()..first_bound)))
     }
 
-    /// An aggregate of rows that are in windows already, if both bounds are among its keys.
+    /// Lowers an aggregate of rows that already have their windows, if both bounds are among its keys.
     pub(super) fn aggregate_in_windows(&mut self, flow: &Flow, inputs: &AggregateInputs) -> Option<Flow> {
         let roles = &flow.roles[..inputs.keys];
         let (end, windowing) = roles.iter().enumerate().find_map(|(key, role)| match role {
@@ -103,7 +103,8 @@ impl Planner<'_> {
         Some(self.pick(results, 0..inputs.keys + inputs.calls.len()))
     }
 
-    /// Gives the keys, the calls' results and the window's three columns.
+    /// Adds the operators that aggregate by slices of time and merge the slices into windows. The output is
+    /// the keys, the calls' results and the window's three columns.
     fn slices(
         &mut self,
         flow: Flow,
@@ -140,7 +141,8 @@ impl Planner<'_> {
         Flow { updating: false, ..flow.reshape(fields) }
     }
 
-    /// Gives the keys, the calls' results and the window's three columns, unless it `unnests`.
+    /// Adds the operator for session windows. The output is the keys, the calls' results and the window's
+    /// three columns, unless it `unnests` each session into its rows again.
     fn sessions(
         &mut self,
         flow: Flow,
@@ -200,14 +202,16 @@ impl Planner<'_> {
         Ok(None)
     }
 
-    /// For `EXPLAIN`, and for the meaning of state.
+    /// Describes windows for `EXPLAIN`. The text is also digested into the state's identity, so it must not
+    /// change.
     fn windows(&self, windowing: &Windowing) -> String {
-        let mut text = spell(&windowing.shape);
+        let mut text = describe_shape(&windowing.shape);
         text.extend(self.calendar(windowing).0.map(|zone| format!(" in {zone}")));
         text
     }
 
-    /// For `EXPLAIN`: the windows whose ends are among some columns, each after a comma.
+    /// Describes the windows whose ends are among some columns, each after a comma. Like [`Self::windows`],
+    /// it is both shown and digested.
     pub(super) fn windows_among(&self, flow: &Flow, columns: &[usize]) -> String {
         let windows = |&column: &usize| match &flow.roles[column] {
             ColumnRole::WindowEnd(windowing) => Some(format!(", per {}", self.windows(windowing))),
@@ -230,7 +234,7 @@ fn results(flow: &Flow, inputs: &AggregateInputs, calendar: Calendar) -> Vec<Fie
     [&flow.fields[..inputs.keys], &inputs.results(flow), &window_fields(calendar.0.is_some())].concat()
 }
 
-/// Checks the lengths. A session's gap is its grid's size.
+/// Checks a shape's lengths, and returns its grid. A session's gap becomes the grid's size.
 fn grid(shape: &WindowShape) -> Result<WindowGrid> {
     let (step, size, offset) = match *shape {
         WindowShape::Tumble { size, offset } => (size, size, offset),
@@ -240,7 +244,7 @@ fn grid(shape: &WindowShape) -> Result<WindowGrid> {
         WindowShape::Session { gap, .. } => (gap, gap, 0),
     };
     let cumulates = matches!(shape, WindowShape::Cumulate { .. });
-    let refuse = |why: &str| Err(Error::invalid(format!("{}: {why}", spell(shape))));
+    let refuse = |why: &str| Err(Error::invalid(format!("{}: {why}", describe_shape(shape))));
     if step.min(size) <= 0 || step.max(size).max(offset.saturating_abs()) > LONGEST {
         refuse("a window's lengths must be positive, and under 30,000 years")
     } else if size / step > MOST_OVERLAP {
@@ -250,7 +254,7 @@ fn grid(shape: &WindowShape) -> Result<WindowGrid> {
     }
 }
 
-fn spell(shape: &WindowShape) -> String {
+fn describe_shape(shape: &WindowShape) -> String {
     let (name, lengths, offset) = match *shape {
         WindowShape::Tumble { size, offset } => ("TUMBLE", vec![size], offset),
         WindowShape::Hop { slide, size, offset } => ("HOP", vec![slide, size], offset),
