@@ -1,4 +1,8 @@
 //! The aggregate functions, and a bound call of one.
+//!
+//! To add a function, add it to the list in this file. The compiler then asks for its argument and result
+//! types in `function/signature.rs`, and for its accumulator in `operator/accumulator/mod.rs`. If it can be
+//! NULL for a group that has a value, as `VAR_SAMP` can, also name it in [`AggregateCall::takes_any_row`].
 
 use std::fmt;
 
@@ -10,10 +14,11 @@ use super::{Expr, ExprNode};
 use crate::error::{Error, Result};
 use crate::types::Type;
 
+/// A call whose arguments have been checked, as `FunctionRegistry::aggregate` makes it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct AggregateCall {
     pub function: AggregateFunction,
-    /// Over the aggregate's input. The first is the value, which `COUNT(*)` lacks.
+    /// Expressions over the aggregate's input. The first is the value to aggregate, which `COUNT(*)` lacks.
     pub args: Vec<Expr>,
     pub distinct: bool,
     pub filter: Option<Expr>,
@@ -95,7 +100,7 @@ pub(super) fn names<'n>() -> impl Iterator<Item = &'n str> {
 }
 
 impl AggregateCall {
-    /// All that it reads of a row: its arguments, and its filter.
+    /// The expressions that the call evaluates on each row: its arguments and its filter.
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.args.iter().chain(&self.filter)
     }
@@ -104,13 +109,13 @@ impl AggregateCall {
         self.args.iter_mut().chain(&mut self.filter)
     }
 
-    /// Whether it is a function of a row's place in an order, which only `OVER` gives.
+    /// Whether the function depends on a row's position in an order, and so needs `OVER`.
     pub fn is_positional(&self) -> bool {
         use AggregateFunction::*;
         matches!(self.function, CumeDist | DenseRank | Lag | Lead | Ntile | PercentRank | Rank | RowNumber)
     }
 
-    /// Whether one row is enough to give it a value.
+    /// Whether any single row is enough to give the call a result that is not NULL.
     pub fn takes_any_row(&self) -> bool {
         use AggregateFunction::*;
         let needs_more = matches!(self.function, VarSamp | StddevSamp | Percentile);

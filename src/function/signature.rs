@@ -1,4 +1,5 @@
-//! Checks the arguments of an aggregate function, and derives its result type.
+//! Checks the arguments of an aggregate function, and derives its result type by Flink's rules. The binder
+//! calls this for every aggregate, so an accumulator can rely on the number and types of its arguments.
 
 use super::aggregate::{AggregateCall, AggregateFunction, percentages};
 use super::{Expr, ExprNode, FunctionRegistry};
@@ -31,9 +32,11 @@ impl FunctionRegistry {
         if distinct && function == AggregateFunction::Percentile && args.len() > 2 {
             return Err(Error::invalid("PERCENTILE cannot take both DISTINCT and a frequency"));
         }
+        // COUNT(1) is COUNT(*).
         if function == AggregateFunction::Count && !distinct {
             args.retain(|arg| !matches!(&arg.node, ExprNode::Literal(value) if !value.is_null()));
         }
+        // DISTINCT makes no difference to these.
         let distinct = distinct && !matches!(function, AggregateFunction::Min | AggregateFunction::Max);
         let call = AggregateCall { function, args, distinct, filter, ty };
         if call.is_positional() && (call.distinct || call.filter.is_some()) {
@@ -42,7 +45,8 @@ impl FunctionRegistry {
         Ok(call)
     }
 
-    /// The arguments as the accumulators take them, with the optional ones filled in, and the result type.
+    /// Returns the arguments as the accumulators take them, with the optional ones filled in, and the result
+    /// type.
     fn signature(&self, function: AggregateFunction, args: Vec<Expr>) -> Result<(Vec<Expr>, Type)> {
         use AggregateFunction::*;
         let name = function.name();
@@ -122,7 +126,7 @@ impl FunctionRegistry {
     }
 }
 
-/// Totals of decimals have full precision. Other numbers keep their type.
+/// The type of a sum or an average. A decimal gets full precision, and other numbers keep their type.
 fn widened(kind: &Kind, least_scale: u8) -> Kind {
     match kind {
         Kind::Decimal(_, scale) => Kind::Decimal(38, least_scale.max(*scale)),
@@ -137,6 +141,7 @@ fn constant(name: &str, what: &str, expr: Expr) -> Result<Expr> {
     }
 }
 
+/// Reads an argument that must be a constant integer of at least `least`.
 fn count(name: &str, what: &str, expr: &Expr, least: i64) -> Result<i64> {
     let count = expr.as_i64().filter(|&count| expr.ty.kind.is_integer() && count >= least);
     count.ok_or_else(|| {

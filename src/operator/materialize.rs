@@ -15,7 +15,7 @@ use crate::state::RetractionIndex;
 #[derive(Clone, Debug)]
 pub(crate) struct Materialize {
     pub types: Vec<DataType>,
-    /// The columns by which a retraction names its row, unless there are only inserts.
+    /// The columns by which a retraction finds its row. It is `None` if the input has only inserts.
     pub retraction_key: Option<Vec<usize>>,
     /// The columns that its input is hashed by.
     pub key: Vec<usize>,

@@ -1,4 +1,5 @@
-//! What the operators that sort have in common.
+//! What the sorting operators have in common: the encoding of sort keys, and the buffer in which
+//! `Materialize` and `TimeSort` hold their rows.
 
 use arrow::datatypes::DataType;
 
@@ -9,14 +10,17 @@ use crate::message::Batch;
 use crate::state::{RowCodec, RowStore};
 
 impl SortKey {
-    /// Encodes the columns of `order`, given the types of all columns.
+    /// Makes a codec for the columns of `order`, given the types of all columns. Its bytes compare in that
+    /// order.
     pub fn codec(order: &[Self], types: &[DataType]) -> Result<RowCodec> {
         RowCodec::sorted(order.iter().map(|key| (types[key.column].clone(), key.options)))
     }
 }
 
+/// Rows that wait to be emitted in order. They are sorted only when they are released.
 pub(super) struct SortBuffer {
     pub rows: RowStore,
+    /// The columns of the sort keys.
     pub columns: Vec<usize>,
     codec: RowCodec,
 }
@@ -27,7 +31,7 @@ impl SortBuffer {
         Ok(Self { rows: RowStore::new(types), columns, codec: SortKey::codec(order, types)? })
     }
 
-    /// Emits the given rows in order, and forgets them.
+    /// Emits the given rows in order, and removes them. Rows with equal keys keep their order of arrival.
     pub fn release(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
         let encode = |ids| self.codec.encode(&self.rows.gather(ids, self.columns.iter().copied())?);
         let keys = ids.chunks(BATCH_ROWS).map(encode).collect::<Result<Vec<_>>>()?;
@@ -47,6 +51,7 @@ impl SortBuffer {
         Ok(())
     }
 
+    /// All rows, in order of arrival.
     pub fn snapshot(&self) -> Result<Batch> {
         let ids = self.rows.ids();
         Ok(Batch::new(self.rows.gather_all(&ids)?, ids.len()))

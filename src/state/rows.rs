@@ -1,4 +1,15 @@
-//! Rows that stay in the columns they arrived in, so that keeping one copies nothing.
+//! A store for the rows that an operator keeps, such as the two sides of a join.
+//!
+//! Rows stay in the Arrow columns that they arrived in, so keeping one copies nothing. When too much of those
+//! columns is no longer needed, the store compacts them. An operator handles a batch like this:
+//!
+//! ```text
+//! store.stage_batch(columns, len);
+//! let id = store.keep(row);    // for each row that it needs later
+//! store.remove(old_id);        // for each row that it no longer needs
+//! store.gather_all(&ids)?;     // to build its output; removed rows can still be read
+//! store.sweep()?;              // frees the removed rows
+//! ```
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::compute::interleave;
@@ -8,16 +19,16 @@ use hashbrown::HashMap;
 use super::{get_or_grow, occupied_bytes};
 use crate::error::Result;
 
-/// The id of no row. It is gathered as a row of NULLs.
+/// An id that stands for no row. Gathering it gives a row of NULLs, as an outer join needs.
 pub(crate) const NO_ROW: u32 = u32::MAX;
 
-/// The rows of a chunk that compaction makes.
+/// The most rows in a chunk that compaction makes.
 const CHUNK_ROWS: usize = 8192;
-/// What a chunk costs beside its rows, in rows.
+/// The fixed overhead of a chunk, counted in rows.
 const CHUNK_COST: usize = 32;
-/// What a column takes beside its values.
+/// The fixed overhead of a column, in bytes.
 const COLUMN_BYTES: usize = 200;
-/// Waste that is not worth a compaction, in rows.
+/// How many wasted rows are not worth a compaction.
 const SLACK: usize = 1024;
 
 /// A bag of rows, each with a small id. A removed row's id goes to a later row.
@@ -25,8 +36,11 @@ pub(crate) struct RowStore {
     /// One row of NULLs.
     nulls: Vec<ArrayRef>,
     chunks: Vec<RowChunk>,
+    /// Where each row is, by its id.
     slots: Vec<RowSlot>,
+    /// The ids that can be used again.
     free: Vec<u32>,
+    /// The ids that the next sweep frees.
     removed: Vec<u32>,
     arrivals: u64,
     /// The rows in the chunks' columns, kept or not.
@@ -35,6 +49,7 @@ pub(crate) struct RowStore {
     bytes: usize,
 }
 
+/// The columns of one staged batch, or a part of the result of a compaction.
 struct RowChunk {
     columns: Vec<ArrayRef>,
     len: usize,
@@ -43,7 +58,8 @@ struct RowChunk {
 }
 
 impl RowChunk {
-    /// A slice counts as itself, since its parent's other slices are likely to be kept as well.
+    /// A slice is counted at its own size and not its parent's, since the parent's other slices are likely to
+    /// be kept as well.
     fn new(columns: Vec<ArrayRef>, len: usize, kept: usize) -> Self {
         let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) + COLUMN_BYTES;
         Self { bytes: columns.iter().map(size).sum(), columns, len, kept }
@@ -73,7 +89,7 @@ impl RowStore {
         }
     }
 
-    /// Presents the rows that [`Self::keep`] chooses from, until the next offer or sweep.
+    /// Stages the batch whose rows [`Self::keep`] chooses from, until the next batch or sweep.
     pub fn stage_batch(&mut self, columns: Vec<ArrayRef>, len: usize) {
         let chunk = RowChunk::new(columns, len, 0);
         self.held += len;
@@ -81,6 +97,7 @@ impl RowStore {
         self.chunks.push(chunk);
     }
 
+    /// Keeps a row of the staged batch, and returns its id.
     pub fn keep(&mut self, row: usize) -> u32 {
         let chunk = self.chunks.len() - 1;
         self.chunks[chunk].kept += 1;
@@ -91,7 +108,7 @@ impl RowStore {
         id
     }
 
-    /// The row can still be read until the next sweep.
+    /// Marks a row as removed. It can still be read until the next sweep.
     pub fn remove(&mut self, id: u32) {
         self.removed.push(id);
     }
@@ -126,7 +143,7 @@ impl RowStore {
 
     /// Copies some columns of the given rows.
     pub fn gather(&self, ids: &[u32], columns: impl IntoIterator<Item = usize>) -> Result<Vec<ArrayRef>> {
-        // Only the chunks that are read are named, since there may be many more.
+        // Only the chunks that are read are passed to `interleave`, since there may be many more.
         let mut sources: Vec<&[ArrayRef]> = Vec::new();
         let mut numbers = HashMap::new();
         let mut last = None;

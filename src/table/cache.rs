@@ -1,4 +1,7 @@
-//! `lookup.cache`: a task's memory of the keys that it has asked for.
+//! The cache of a lookup join, which the option `lookup.cache` turns on.
+//!
+//! [`CachedLookup`] wraps a connector's lookup, and passes on only the keys that it has no fresh rows for.
+//! Each task has its own cache, which is not part of any checkpoint.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,12 +17,13 @@ use crate::message::{Batch, Lookup};
 use crate::state::RowCodec;
 use crate::types::Field;
 
-/// About what an entry takes besides its bytes.
+/// About how many bytes an entry takes besides its key and its rows.
 const OVERHEAD: usize = 160;
 
+/// The limits of a cache, from the table's options.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct CachePolicy {
-    /// A key without rows counts as one.
+    /// The most rows to keep. A key without rows counts as one row.
     max_rows: Option<u64>,
     after_write: Option<Duration>,
     after_access: Option<Duration>,
@@ -28,14 +32,15 @@ pub(super) struct CachePolicy {
 }
 
 impl CachePolicy {
-    /// Reads Flink's options, and those that it had before 1.16.
+    /// Reads Flink's cache options, including those from before Flink 1.16. Returns `None` if there is no
+    /// cache.
     pub fn new(options: &mut OptionReader) -> Result<Option<Self>> {
         let kinds = [("NONE", false), ("PARTIAL", true)];
         let partial = options.get_with("lookup.cache", |text| match text.eq_ignore_ascii_case("FULL") {
             true => Err(Error::unsupported("the cache 'FULL'").hint("use 'PARTIAL'")),
             false => choose("cache", text, &kinds),
         })?;
-        // Flink's code and its manual spell this differently.
+        // Flink's code and its manual give this option different names.
         let misses = options.get("lookup.partial-cache.cache-missing-key")?;
         let new = Self {
             max_rows: options.get("lookup.partial-cache.max-rows")?,
@@ -76,7 +81,7 @@ pub(super) struct CachedLookup {
     cache: LookupCache,
 }
 
-/// Evicts the key that has gone unused the longest.
+/// Encoded rows by their encoded key. The least recently used key is evicted first.
 struct LookupCache {
     policy: CachePolicy,
     entries: LruCache<Box<[u8]>, CacheEntry>,
@@ -91,6 +96,7 @@ struct CacheEntry {
 }
 
 impl CacheEntry {
+    /// The rows and the bytes that the entry counts as.
     fn weight(&self, key: &[u8]) -> (u64, usize) {
         let bytes: usize = self.rows.iter().map(|row| row.len() + size_of_val(row)).sum();
         (self.rows.len().max(1) as u64, OVERHEAD + key.len() + bytes)
@@ -102,7 +108,7 @@ impl LookupCache {
         Self { policy, entries: LruCache::unbounded(), rows: 0, bytes: 0 }
     }
 
-    /// Whether it knows the key's rows, which counts as a use.
+    /// Whether the cache has an entry for the key that has not expired. If so, the entry is marked as used.
     fn touch(&mut self, key: &[u8], now: Instant) -> bool {
         let Some(entry) = self.entries.peek_mut(key).filter(|entry| !self.policy.has_expired(entry, now))
         else {

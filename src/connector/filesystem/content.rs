@@ -1,4 +1,7 @@
-//! A file's content: its bytes, decompressed and turned into UTF-8.
+//! Opens a file's content for the reader: decompresses its bytes, and converts them to UTF-8.
+//!
+//! The compression is told by a text file's first bytes, or else by the extension. A text file's charset is
+//! told by its byte order mark, or else by the table's option, or else by the zero bytes of UTF-16.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
@@ -13,10 +16,11 @@ use crate::metrics::Counter;
 
 pub(super) type ContentReader = Box<dyn Read + Send>;
 
-/// Stands for bytes that are no character of their encoding. No UTF-8 holds it, so the decoder
-/// reports its record.
+/// Replaces bytes that are not valid in the file's charset. This byte never occurs in UTF-8, so the format's
+/// decoder reports the record as bad.
 const NOT_TEXT: u8 = 0xff;
 
+/// Finds a charset by the name that a table's option gives.
 pub(super) fn charset(name: &str) -> Result<&'static Encoding> {
     Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
         Error::invalid(format!("unknown charset '{name}'"))
@@ -24,8 +28,11 @@ pub(super) fn charset(name: &str) -> Result<&'static Encoding> {
     })
 }
 
-/// The content, and whether that is the file's own bytes. Only the first bytes of `text` are taken
-/// for signs: other data may start in any way. Unless it is, `position` follows the file's bytes.
+/// Returns the content, and whether it is the file's own bytes, unchanged. If it is not, `position` counts
+/// the bytes that have been read from the file.
+///
+/// The first bytes are used to detect compression and charset only if the format is `text`, since other data
+/// may start in any way.
 pub(super) fn open(
     file: ContentReader,
     path: &Path,
@@ -76,7 +83,8 @@ pub(super) fn open(
     })
 }
 
-/// The first four bytes, and all of `stream`. It does not wait for what follows a whole line.
+/// Returns up to four first bytes, and a reader of all of `stream`. It stops at a line end, so that a short
+/// first line from a pipe is not held back.
 fn peek(mut stream: ContentReader) -> io::Result<(Vec<u8>, ContentReader)> {
     let (mut first, mut held) = ([0; 4], 0);
     while held < first.len() && !first.contains(&b'\n') {
@@ -97,8 +105,9 @@ fn peek(mut stream: ContentReader) -> io::Result<(Vec<u8>, ContentReader)> {
 /// so a damaged record would be taken for a good one.
 struct Transcoder {
     source: BufReader<ContentReader>,
-    /// Gone once the source has ended.
+    /// `None` once the source has ended.
     decoder: Option<Decoder>,
+    /// Converted text that has yet to be read.
     text: Cursor<Vec<u8>>,
 }
 

@@ -1,7 +1,14 @@
-//! The running state of aggregate calls, in vectors that group ids index.
+//! The running state of aggregate calls, which every aggregating operator keeps in an [`Accumulators`].
 //!
-//! Every accumulator can give its state as a column, a *partial*, and add one to itself. Partials
-//! are what crosses the exchange, what sliding windows add and subtract, and what snapshots hold.
+//! The operator numbers its groups, and an accumulator holds the state of one call for all of them, in
+//! vectors that those numbers index. Work comes as a column of values and a list of [`GroupUpdate`]s, so
+//! there is one virtual call for each batch and not for each row.
+//!
+//! Every accumulator can export its state as a column of partial results, or *partials*, and merge such a
+//! column into its state. Partials are what crosses the exchange, what sliding windows add and subtract, and
+//! what snapshots hold. Their layout is therefore part of the checkpoint format.
+//!
+//! A new aggregate function chooses its accumulator in [`accumulator`], at the end of this file.
 
 mod collection;
 mod distinct;
@@ -27,7 +34,14 @@ use crate::error::{Error, Result};
 use crate::function::{AggregateCall, AggregateFunction, Expr};
 use crate::message::Batch;
 
-/// Adds a row to a group `weight` times. A weight of 0 asks for the group's result instead.
+/// Adds a row to a group `weight` times, or retracts it if the weight is negative. A weight of 0 asks for the
+/// group's current result instead.
+///
+/// ```text
+/// values: [5, 7]
+/// (group, row, weight): (0, 0, 1), (0, 1, 1), (0, _, 0), (0, 0, -1), (0, _, 0)
+/// SUM returns [12, 7]
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub(super) struct GroupUpdate {
     pub group: u32,
@@ -36,6 +50,7 @@ pub(super) struct GroupUpdate {
 }
 
 impl GroupUpdate {
+    /// Asks for a group's result.
     pub fn read(group: u32) -> Self {
         Self { group, row: 0, weight: 0 }
     }
@@ -51,39 +66,49 @@ impl GroupUpdate {
     }
 }
 
+/// The state of one aggregate call for all groups.
+///
+/// Only [`Accumulators`] and accumulators that wrap another call it. The updates that it gets have already
+/// passed the call's `FILTER`, and NULL values are left out unless the function keeps them. Merging a group's
+/// partial must have the same effect as adding that group's rows.
 trait Accumulator: Send {
-    /// Makes room for more groups or, with 0, forgets all.
+    /// Makes room for this many groups. With 0, it drops all groups.
     fn resize(&mut self, groups: usize);
 
-    /// Takes the steps in order, and returns a result for each that reads.
-    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef>;
+    /// Applies the updates in order, and returns a result for each one whose weight is 0.
+    fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef>;
 
-    /// Adds or subtracts partials, which the steps' rows index.
-    fn merge(&mut self, partials: &ArrayRef, steps: &[GroupUpdate]) -> Result<()> {
-        let (values, steps) = values::unpack(partials, steps);
-        self.run(&values, &steps).map(drop)
+    /// Adds or subtracts partials. Each update's `row` is an index into `partials`.
+    fn merge(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
+        let (values, updates) = values::unpack(partials, updates);
+        self.run(&values, &updates).map(drop)
     }
 
+    /// Exports the state of the given groups, with one row for each.
     fn partial(&self, groups: &[u32]) -> Result<ArrayRef>;
 
+    /// Resets the given groups, so that their numbers can be used again.
     fn clear(&mut self, groups: &[u32]);
 
     /// Whether all that was added to a group has been retracted, and nothing else has.
     fn is_empty(&self, group: u32) -> bool;
 
+    /// About how many bytes the state takes.
     fn size(&self) -> usize;
 }
 
-/// What the accumulators must be prepared for.
+/// Which changes the accumulators must handle. With only inserts, `MIN` keeps one value for each group; with
+/// retractions, it must keep them all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum RetractionMode {
     Inserts,
     Retractions,
-    /// Retractions of rows that only a later merge will meet.
+    /// Retractions may be of rows that this accumulator has not seen, and cancel them in a later merge.
     Deltas,
 }
 
-/// The accumulators of some calls, whose values, frequencies and filters are columns.
+/// The accumulators of an operator's calls, and a count of each group's rows. The calls' values, frequencies
+/// and filters must be plain columns of the input.
 pub(super) struct Accumulators {
     rows: CountAccumulator,
     calls: Vec<CallAccumulator>,
@@ -96,7 +121,7 @@ struct CallAccumulator {
     frequency: Option<usize>,
     skips_nulls: bool,
     /// An empty column of the value's type.
-    nothing: ArrayRef,
+    empty_values: ArrayRef,
 }
 
 impl Accumulators {
@@ -110,7 +135,7 @@ impl Accumulators {
                 filter: call.filter.as_ref().and_then(Expr::as_column),
                 frequency: call.args.get(2).filter(|_| call.function == Percentile).and_then(Expr::as_column),
                 skips_nulls: !matches!(call.function, ArrayAgg | SingleValue | Lag),
-                nothing: new_empty_array(&ty),
+                empty_values: new_empty_array(&ty),
             })
         };
         Ok(Self { rows: CountAccumulator::default(), calls: calls.iter().map(call).collect::<Result<_>>()? })
@@ -135,8 +160,8 @@ impl Accumulators {
         self.rows.get(group)
     }
 
-    /// Whether a group can be forgotten. One without rows cannot if an update has come before the row
-    /// that it changes.
+    /// Whether a group can be dropped. A group whose row count is 0 can still hold state, if an update has
+    /// arrived before the row that it changes.
     pub fn is_empty(&self, group: u32) -> bool {
         self.rows.is_empty(group) && self.calls.iter().all(|call| call.accumulator.is_empty(group))
     }
@@ -145,29 +170,31 @@ impl Accumulators {
         self.all().for_each(|accumulator| accumulator.resize(groups));
     }
 
-    /// Takes the steps in order. Each call gives a column, with a row for each step that reads.
-    pub fn run(&mut self, columns: &[ArrayRef], steps: &[GroupUpdate]) -> Result<Vec<ArrayRef>> {
-        self.rows.run(&(Arc::new(NullArray::new(0)) as ArrayRef), steps)?;
+    /// Applies the updates in order. Returns a column for each call, with a row for each update whose weight
+    /// is 0.
+    pub fn run(&mut self, columns: &[ArrayRef], updates: &[GroupUpdate]) -> Result<Vec<ArrayRef>> {
+        self.rows.run(&(Arc::new(NullArray::new(0)) as ArrayRef), updates)?;
         let run = |call: &mut CallAccumulator| {
-            let steps = call.select(columns, steps);
-            call.accumulator.run(call.value.map_or(&call.nothing, |value| &columns[value]), &steps)
+            let updates = call.select(columns, updates);
+            call.accumulator.run(call.value.map_or(&call.empty_values, |value| &columns[value]), &updates)
         };
         self.calls.iter_mut().map(run).collect()
     }
 
+    /// Returns a column for each call, with the results of the given groups.
     pub fn evaluate(&mut self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let steps: Vec<GroupUpdate> = groups.iter().map(|&group| GroupUpdate::read(group)).collect();
-        self.calls.iter_mut().map(|call| call.accumulator.run(&call.nothing, &steps)).collect()
+        let updates: Vec<GroupUpdate> = groups.iter().map(|&group| GroupUpdate::read(group)).collect();
+        self.calls.iter_mut().map(|call| call.accumulator.run(&call.empty_values, &updates)).collect()
     }
 
-    /// The first column counts the rows.
+    /// Exports the state of the given groups: a column of row counts, and then a column for each call.
     pub fn partial(&mut self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
         self.all().map(|accumulator| accumulator.partial(groups)).collect()
     }
 
     /// Adds or subtracts the partials that `columns` starts with.
-    pub fn merge(&mut self, columns: &[ArrayRef], steps: &[GroupUpdate]) -> Result<()> {
-        self.all().zip(columns).try_for_each(|(accumulator, partials)| accumulator.merge(partials, steps))
+    pub fn merge(&mut self, columns: &[ArrayRef], updates: &[GroupUpdate]) -> Result<()> {
+        self.all().zip(columns).try_for_each(|(accumulator, partials)| accumulator.merge(partials, updates))
     }
 
     pub fn clear(&mut self, groups: &[u32]) {
@@ -176,38 +203,40 @@ impl Accumulators {
 }
 
 impl CallAccumulator {
-    /// The steps that concern this call.
-    fn select<'a>(&self, columns: &[ArrayRef], steps: &'a [GroupUpdate]) -> Cow<'a, [GroupUpdate]> {
+    /// Leaves out the updates whose row fails the call's filter or has a NULL that the call skips, and
+    /// multiplies the weights by the rows' frequencies.
+    fn select<'a>(&self, columns: &[ArrayRef], updates: &'a [GroupUpdate]) -> Cow<'a, [GroupUpdate]> {
         let present =
             self.value.filter(|_| self.skips_nulls).and_then(|value| columns[value].logical_nulls());
         let passed = self.filter.map(|filter| columns[filter].as_boolean()).map(|filter| {
             NullBuffer::new(filter.nulls().map_or(filter.values().clone(), |n| filter.values() & n.inner()))
         });
-        let mut steps = Cow::Borrowed(steps);
+        let mut updates = Cow::Borrowed(updates);
         if let Some(kept) =
             NullBuffer::union(present.as_ref(), passed.as_ref()).filter(|k| k.null_count() > 0)
         {
-            // Without a branch, which the data would make unpredictable.
-            let (mut selected, mut len) = (steps.to_vec(), 0);
-            for step in steps.iter() {
-                selected[len] = *step;
-                len += usize::from(step.weight == 0 || kept.is_valid(step.row as usize));
+            // This loop avoids a branch, which the data would make unpredictable.
+            let (mut selected, mut len) = (updates.to_vec(), 0);
+            for update in updates.iter() {
+                selected[len] = *update;
+                len += usize::from(update.weight == 0 || kept.is_valid(update.row as usize));
             }
             selected.truncate(len);
-            steps = Cow::Owned(selected);
+            updates = Cow::Owned(selected);
         }
         if let Some(frequencies) = self.frequency.map(|column| columns[column].as_primitive::<Int64Type>()) {
-            steps.to_mut().retain_mut(|step| {
-                let row = step.row as usize;
-                let counts = step.weight != 0 && frequencies.is_valid(row) && frequencies.value(row) > 0;
-                step.weight *= if counts { frequencies.value(row) } else { 1 };
-                counts || step.weight == 0
+            updates.to_mut().retain_mut(|update| {
+                let row = update.row as usize;
+                let counts = update.weight != 0 && frequencies.is_valid(row) && frequencies.value(row) > 0;
+                update.weight *= if counts { frequencies.value(row) } else { 1 };
+                counts || update.weight == 0
             });
         }
-        steps
+        updates
     }
 }
 
+/// Chooses the accumulator for a call whose value has the type `ty`.
 fn accumulator(
     call: &AggregateCall,
     ty: &DataType,
