@@ -1,4 +1,5 @@
-//! The producer's side of an edge.
+//! The producer's side of an exchange: [`OutputBuffer`] holds a task's pages until their consumers have
+//! fetched and acknowledged them.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::client_buffer::{BufferedPage, ClientBuffer};
 use super::{ExchangePage, MemoryManager, PageReply};
 use crate::error::{Error, Result};
 
-/// Who gets a page. These are Presto's partitioned, broadcast and arbitrary buffers.
+/// Which consumers get a page. The variants match Presto's partitioned, broadcast and arbitrary buffers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum PageRoute {
     Partition(usize),
@@ -18,11 +19,12 @@ pub(crate) enum PageRoute {
     Arbitrary,
 }
 
+/// The pages that one producer has for all consumers of one edge.
 pub(crate) struct OutputBuffer<P> {
     memory: MemoryManager,
     state: Mutex<BufferState<P>>,
-    /// For each consumer: there may be news.
-    news: Vec<Notify>,
+    /// For each consumer, wakes its waiting requests when the buffer has changed.
+    changed: Vec<Notify>,
 }
 
 struct BufferState<P> {
@@ -39,18 +41,18 @@ impl<P: ExchangePage> OutputBuffer<P> {
         Self {
             memory,
             state: Mutex::new(BufferState { clients, unassigned: ClientBuffer::default(), finished: false }),
-            news: (0..consumers).map(|_| Notify::new()).collect(),
+            changed: (0..consumers).map(|_| Notify::new()).collect(),
         }
     }
 
-    /// Adds a page, once the task's budget has room for it.
+    /// Adds a page, after waiting until the task's [`MemoryManager`] has room for it.
     pub async fn send(&self, route: PageRoute, page: P) {
         let size = page.size();
         let stored = Arc::new(BufferedPage { page, size, lease: Some(self.memory.reserve(size).await) });
         match route {
             PageRoute::Partition(consumer) => {
                 self.state.lock().give(consumer, stored);
-                self.news[consumer].notify_waiters();
+                self.changed[consumer].notify_waiters();
             }
             PageRoute::Broadcast => self.change(|state| state.broadcast(&stored)),
             PageRoute::Arbitrary => self.change(|state| state.unassigned.push(stored)),
@@ -68,10 +70,10 @@ impl<P: ExchangePage> OutputBuffer<P> {
     /// Adds a marker for one consumer.
     pub fn send_marker_to(&self, consumer: usize, page: P) {
         self.state.lock().give(consumer, Arc::new(BufferedPage { size: page.size(), page, lease: None }));
-        self.news[consumer].notify_waiters();
+        self.changed[consumer].notify_waiters();
     }
 
-    /// Says that nothing more will be added.
+    /// Declares that no more pages will be added.
     pub fn finish(&self) {
         self.change(|state| state.finished = true);
     }
@@ -83,15 +85,17 @@ impl<P: ExchangePage> OutputBuffer<P> {
 
     fn change(&self, change: impl FnOnce(&mut BufferState<P>)) {
         change(&mut self.state.lock());
-        self.news.iter().for_each(Notify::notify_waiters);
+        self.changed.iter().for_each(Notify::notify_waiters);
     }
 
     /// Serves [`BufferLocation::fetch`](super::BufferLocation::fetch).
     pub async fn fetch(&self, consumer: usize, token: u64, max_bytes: usize) -> Result<PageReply<P>> {
-        let news =
-            self.news.get(consumer).ok_or_else(|| Error::failed(format!("there is no buffer {consumer}")))?;
+        let changed = self
+            .changed
+            .get(consumer)
+            .ok_or_else(|| Error::failed(format!("there is no buffer {consumer}")))?;
         loop {
-            let notified = news.notified();
+            let notified = changed.notified();
             if let Some(reply) = self.try_fetch(consumer, token, max_bytes)? {
                 return Ok(reply);
             }
@@ -106,8 +110,8 @@ impl<P: ExchangePage> OutputBuffer<P> {
         if !client.acknowledge(token)? {
             return Ok(Some(empty(false)));
         }
-        // A repeated request finds its pages still there, and takes no more. Whoever else waits
-        // was woken when the pages came, and so will see the markers that this lets through.
+        // A repeated request finds its pages still there, and takes no more. Any other waiting consumer was
+        // woken when the pages arrived, so it will see the markers that this assignment lets through.
         if client.pages.is_empty() {
             let count = state.unassigned.fitting(max_bytes);
             state.assign(Some((consumer, count)));
@@ -128,7 +132,8 @@ impl<P: ExchangePage> BufferState<P> {
         self.clients.iter_mut().flatten().for_each(|client| client.push(stored.clone()));
     }
 
-    /// Gives a consumer some unassigned pages, and everyone the markers that then come first.
+    /// Moves unassigned pages to a consumer; `to` is that consumer and the number of pages. Each marker that
+    /// reaches the front of the queue goes to all consumers.
     fn assign(&mut self, to: Option<(usize, usize)>) {
         let (consumer, mut count) = to.unwrap_or_default();
         while let Some(stored) = self.unassigned.pages.pop_front_if(|next| count > 0 || next.lease.is_none())

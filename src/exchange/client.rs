@@ -1,4 +1,5 @@
-//! The consumer's side: fetches from many locations, while it has room.
+//! The consumer's side of an exchange: [`ExchangeClient`] fetches pages from many producers while it has room
+//! for them, and retries the requests that fail.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -13,10 +14,11 @@ use super::backoff::Backoff;
 use super::{BufferLocation, ExchangePage, PageReply, RetryPolicy};
 use crate::error::Result;
 
+/// How many bytes an [`ExchangeClient`] holds and requests.
 #[derive(Clone, Copy)]
 pub(crate) struct ExchangeLimits {
-    /// The bytes to hold, in an equal share for each location, so that none can starve another.
-    /// With 0, a page is fetched only when one is wanted, so a slow consumer hoards no work.
+    /// The most bytes to hold, divided equally among the locations so that none can starve another. With 0, a
+    /// page is fetched only when one is wanted, so a slow consumer takes no work that others could do.
     pub buffer: usize,
     /// The bytes to ask for at once.
     pub reply: usize,
@@ -34,7 +36,7 @@ pub(crate) struct ExchangeClient<P> {
     requests: FuturesUnordered<BoxFuture<'static, (usize, Result<PageReply<P>>)>>,
     /// Pages as they arrived, with their location and size.
     pages: VecDeque<(usize, usize, P)>,
-    /// Those of paused locations, whose turn came while they were paused.
+    /// The pages that reached the front of `pages` while their location was paused.
     parked: Vec<(usize, usize, P)>,
 }
 
@@ -42,9 +44,10 @@ struct PageFetcher<P> {
     location: Arc<dyn BufferLocation<P>>,
     backoff: Backoff,
     token: u64,
-    held: usize,
+    buffered: usize,
     paused: bool,
-    /// The room that it waits for. `None` while a request is out, and after the last reply.
+    /// The bytes of room that the fetcher needs before its next request. It is `None` while a request is in
+    /// flight, and after the last reply.
     needs: Option<usize>,
 }
 
@@ -61,7 +64,7 @@ impl<P: ExchangePage> ExchangeClient<P> {
             location,
             backoff,
             token: 0,
-            held: 0,
+            buffered: 0,
             paused: false,
             needs: Some(1),
         });
@@ -82,20 +85,21 @@ impl<P: ExchangePage> ExchangeClient<P> {
         self.fetchers[location].paused = true;
     }
 
+    /// Resumes all paused locations. The pages that were held back come first.
     pub fn resume(&mut self) {
         self.fetchers.iter_mut().for_each(|fetcher| fetcher.paused = false);
         self.parked.drain(..).rev().for_each(|page| self.pages.push_front(page));
     }
 
     fn room(&self, index: usize) -> usize {
-        (self.limits.buffer / self.fetchers.len()).saturating_sub(self.fetchers[index].held)
+        (self.limits.buffer / self.fetchers.len()).saturating_sub(self.fetchers[index].buffered)
     }
 
     /// Sends a request, if the fetcher has the room that it waits for, or holds nothing.
     fn request(&mut self, index: usize, delay: Duration) {
         let room = self.room(index);
         let fetcher = &mut self.fetchers[index];
-        if fetcher.needs.take_if(|needs| *needs <= room || fetcher.held == 0).is_some() {
+        if fetcher.needs.take_if(|needs| *needs <= room || fetcher.buffered == 0).is_some() {
             let (location, token, max_bytes) =
                 (fetcher.location.clone(), fetcher.token, room.min(self.limits.reply));
             let fetch = move || location.fetch(token, max_bytes).map(move |reply| (index, reply));
@@ -119,13 +123,14 @@ impl<P: ExchangePage> ExchangeClient<P> {
                 fetcher.token = next_token - count;
                 for page in pages {
                     let size = page.size();
-                    if size > room && fetcher.held > 0 {
-                        // The limit is hard. The producer still has the page, under this token.
+                    if size > room && fetcher.buffered > 0 {
+                        // The page does not fit, so it is dropped and fetched again later. The producer still
+                        // has it under this token.
                         fetcher.needs = Some(size);
                         break;
                     }
                     room = room.saturating_sub(size);
-                    fetcher.held += size;
+                    fetcher.buffered += size;
                     fetcher.token += 1;
                     self.pages.push_back((index, size, page));
                 }
@@ -145,8 +150,8 @@ impl<P: ExchangePage> ExchangeClient<P> {
     }
 }
 
-/// A consumer may leave as soon as it has seen its last page. Were that page left unacknowledged,
-/// it could fill the budget of a producer that has others to serve.
+/// Closes all locations. A consumer may leave as soon as it has seen its last page, and if that page stayed
+/// unacknowledged, it could use up the memory of a producer that has other consumers to serve.
 impl<P> Drop for ExchangeClient<P> {
     fn drop(&mut self) {
         self.fetchers.iter().for_each(|fetcher| fetcher.location.close());
@@ -173,7 +178,7 @@ impl<P: ExchangePage> Stream for ExchangeClient<P> {
                 self.parked.push((index, size, page));
                 continue;
             }
-            self.fetchers[index].held -= size;
+            self.fetchers[index].buffered -= size;
             self.request(index, Duration::ZERO);
             return Poll::Ready(Some(Ok((index, page))));
         }

@@ -1,4 +1,5 @@
-//! The client buffer: one consumer's pages, numbered by token and kept until acknowledged.
+//! One consumer's queue within an output buffer. Its pages are numbered by token, and are kept until the
+//! consumer acknowledges them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub(super) struct BufferedPage<P> {
     pub lease: Option<MemoryReservation>,
 }
 
+/// The pages that one consumer has yet to acknowledge.
 pub(super) struct ClientBuffer<P> {
     pub pages: VecDeque<Arc<BufferedPage<P>>>,
     /// The token of the first of `pages`.
@@ -30,7 +32,8 @@ impl<P> Default for ClientBuffer<P> {
 }
 
 impl<P: ExchangePage> ClientBuffer<P> {
-    /// Markers take no room, so they must not pile up behind a consumer that is stalled.
+    /// Appends a page. A marker replaces an unsent one that it supersedes, because markers count against no
+    /// limit and would otherwise pile up behind a stalled consumer.
     pub fn push(&mut self, stored: Arc<BufferedPage<P>>) {
         let unsent = self.acknowledged + self.pages.len() as u64 > self.sent;
         self.pages.pop_back_if(|last| {
@@ -39,7 +42,8 @@ impl<P: ExchangePage> ClientBuffer<P> {
         self.pages.push_back(stored);
     }
 
-    /// Frees the pages before `token`. False if it was acknowledged further before.
+    /// Frees the pages before `token`. Returns false for a stale request, whose token is behind an earlier
+    /// acknowledgement.
     pub fn acknowledge(&mut self, token: u64) -> Result<bool> {
         if token > self.sent {
             let sent = self.sent;
@@ -60,6 +64,7 @@ impl<P: ExchangePage> ClientBuffer<P> {
         totals.take_while(|&total| total <= max_bytes).count().max(1).min(self.pages.len())
     }
 
+    /// A reply with the first pages that fit in `max_bytes`. They stay here until they are acknowledged.
     pub fn reply(&mut self, max_bytes: usize) -> PageReply<P> {
         let count = self.fitting(max_bytes);
         let next_token = self.acknowledged + count as u64;

@@ -1,17 +1,17 @@
-//! Counts a task's buffered bytes, and blocks its driver at the limit.
+//! Limits the bytes in a task's output buffers. A task at its limit waits until consumers acknowledge pages.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// One task's budget, which all of its output buffers share.
+/// One task's memory limit, which all of its output buffers share.
 #[derive(Clone)]
 pub(crate) struct MemoryManager {
     limit: u32,
     free: Arc<Semaphore>,
 }
 
-/// Bytes of the budget, which go back when this is dropped, and so exactly once.
+/// Reserved bytes. They are returned when this is dropped, and therefore exactly once.
 pub(super) type MemoryReservation = OwnedSemaphorePermit;
 
 impl MemoryManager {
@@ -20,7 +20,8 @@ impl MemoryManager {
         Self { limit, free: Arc::new(Semaphore::new(limit as usize)) }
     }
 
-    /// Waits for room. A page above the limit takes the whole budget, so it passes alone.
+    /// Waits until `bytes` are free. A page that is larger than the limit reserves the whole limit, so it
+    /// passes alone.
     pub(super) async fn reserve(&self, bytes: usize) -> MemoryReservation {
         let bytes = bytes.min(self.limit as usize) as u32;
         self.free.clone().acquire_many_owned(bytes).await.expect("the semaphore is never closed")

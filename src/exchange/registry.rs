@@ -1,4 +1,5 @@
-//! The output buffers of one process, by name, and the transport that reaches them directly.
+//! Finds the output buffers of this process by name. A consumer in the same process fetches from them by
+//! direct calls, with no serialization.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,18 +12,20 @@ use tokio::sync::{Notify, OnceCell};
 use super::{BufferLocation, ExchangePage, OutputBuffer, PageReply};
 use crate::error::{Error, Result};
 
+/// The output buffers that one process has for one attempt at a job.
 pub(crate) struct BufferRegistry<P> {
     buffers: Mutex<HashMap<String, Arc<OutputBuffer<P>>>>,
     created: Notify,
     /// How long a request waits for a buffer that does not exist yet.
-    patience: Duration,
+    creation_timeout: Duration,
 }
 
 impl<P: ExchangePage> BufferRegistry<P> {
-    pub fn new(patience: Duration) -> Arc<Self> {
-        Arc::new(Self { buffers: Mutex::default(), created: Notify::new(), patience })
+    pub fn new(creation_timeout: Duration) -> Arc<Self> {
+        Arc::new(Self { buffers: Mutex::default(), created: Notify::new(), creation_timeout })
     }
 
+    /// Registers a buffer, and wakes the requests that were waiting for it.
     pub fn create(&self, name: String, buffer: OutputBuffer<P>) -> Arc<OutputBuffer<P>> {
         let buffer = Arc::new(buffer);
         self.buffers.lock().insert(name, buffer.clone());
@@ -50,7 +53,7 @@ impl<P: ExchangePage> BufferRegistry<P> {
             }
         };
         let missing = |_| Error::failed(format!("the buffer {name} does not exist"));
-        tokio::time::timeout(self.patience, found).await.map_err(missing)
+        tokio::time::timeout(self.creation_timeout, found).await.map_err(missing)
     }
 }
 

@@ -1,3 +1,5 @@
+//! Tests that the exchange delivers each page once and in order, and keeps to its memory limits.
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

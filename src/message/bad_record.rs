@@ -1,51 +1,54 @@
-//! What a decoder has to say of the records that it could not read as they are.
+//! What a decoder reports besides its rows: bad records, warnings, and the columns that the records lack.
 
 use std::ops::Range;
 
 use crate::error::Error;
 
-/// A decoder goes on past it. Whether the job does is for the table's options to say.
+/// A record that could not be decoded. The decoder lists it and continues, and the table's options decide
+/// whether the job fails.
 pub(crate) struct BadRecord {
-    /// Its bytes in a stretch of text. In any other content it is the one record of this range.
+    /// In text, the record's range of bytes. In any other content it is `index..index + 1`.
     pub at: Range<usize>,
-    /// The cause, without the place.
+    /// The cause of the failure, without the record's location.
     pub error: Error,
     pub part: RecordPart,
-    /// Whether it gave a row all the same, with NULLs for what could not be read.
+    /// Whether the record still produced a row, with NULLs for the values that could not be read.
     pub kept: bool,
-    /// A record that has no bytes of its own, such as a row of Parquet, as JSON.
+    /// The record as JSON, if it has no bytes of its own, as a row of Parquet has none.
     pub values: Option<String>,
 }
 
-/// Where in a record its fault is.
+/// The part of a record that could not be decoded.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RecordPart {
     Value,
     Key,
-    /// Flink passes over a message that lacks its key, whatever the options.
+    /// The message has no key. Flink skips such a message, whatever the options say.
     MissingKey,
 }
 
 impl BadRecord {
-    /// One that gave no row.
-    pub fn new(at: Range<usize>, fault: Error) -> Self {
-        Self { at, error: fault, part: RecordPart::Value, kept: false, values: None }
+    /// A bad record whose value could not be decoded, and which produced no row.
+    pub fn new(at: Range<usize>, error: Error) -> Self {
+        Self { at, error, part: RecordPart::Value, kept: false, values: None }
     }
 
-    pub fn nth(index: usize, fault: Error) -> Self {
-        Self::new(index..index + 1, fault)
+    /// Like [`Self::new`], for the record at `index` in content that is not text.
+    pub fn nth(index: usize, error: Error) -> Self {
+        Self::new(index..index + 1, error)
     }
 }
 
-/// Something that the user should hear once, however often it happens.
+/// A warning that the user sees once, however often its cause occurs.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DecodeWarning {
-    /// Of a table's remarks about the same thing, one is told.
+    /// The warning's subject. Of a table's warnings with the same subject, only one is shown.
     pub about: String,
     pub text: String,
 }
 
-/// Whether the records of a batch, which name their columns, named this one.
+/// Whether a column appeared in a batch of records that name their fields, as JSON does. The job warns of a
+/// column that appears in no record.
 pub(crate) struct ColumnPresence {
     pub column: String,
     pub seen: bool,

@@ -1,4 +1,5 @@
-//! Rows in columns, each with its kind of change.
+//! [`Batch`], the unit of data that operators take and produce: rows in Arrow columns, each with its kind of
+//! [`Change`].
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ impl Change {
         matches!(self, Self::Insert | Self::UpdateAfter)
     }
 
+    /// What the row adds to a count of rows: 1 or -1.
     pub(crate) fn weight(self) -> i64 {
         if self.adds() { 1 } else { -1 }
     }
@@ -52,7 +54,8 @@ impl fmt::Display for Change {
     }
 }
 
-/// Rows in order. Columns are known by position; names and SQL types stay in the plan.
+/// A sequence of rows in Arrow columns. Columns are known by position; their names and SQL types stay in the
+/// plan.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Batch {
     #[serde(with = "portable")]
@@ -60,11 +63,11 @@ pub(crate) struct Batch {
     pub len: usize,
     /// `None` when every row is an insert.
     pub changes: Option<Vec<Change>>,
-    /// For each row, the watermark that the earlier rows of its raw batch gave. `None` when no
-    /// row's time is at or behind it.
+    /// For each row, the watermark that follows from the earlier rows of its raw batch. It is `None` if no
+    /// row's time is at or behind that watermark.
     pub watermarks: Option<Vec<i64>>,
-    /// The watermark before this batch: its split's, or else the receiving task's. Whoever
-    /// receives a batch from an exchange sets it, since a decoder cannot know it.
+    /// The watermark before this batch: that of its split, or else that of the receiving task. A decoder
+    /// cannot know it, so the task that receives the batch from an exchange sets it.
     pub watermark_floor: i64,
 }
 
@@ -75,6 +78,7 @@ impl Batch {
         Self { columns, len, changes: None, watermarks: None, watermark_floor: MIN_WATERMARK }
     }
 
+    /// A batch in which each row has the given kind of change.
     pub fn with_changes(columns: Vec<ArrayRef>, changes: Vec<Change>) -> Self {
         let batch = Self::new(columns, changes.len());
         let updates = changes.iter().any(|change| *change != Change::Insert);
@@ -85,7 +89,7 @@ impl Batch {
         self.changes.as_ref().map_or(Change::Insert, |changes| changes[row])
     }
 
-    /// The watermark that a row's lateness is judged by.
+    /// The watermark against which the row is tested for being late.
     pub fn watermark(&self, row: usize) -> i64 {
         self.watermarks
             .as_ref()

@@ -1,4 +1,5 @@
-//! Arrow's casts, made to fail on every value that does not fit.
+//! Casts between Arrow types that fail on a value that does not fit, where Arrow's own would change it. They
+//! are used on data that arrives already typed, such as Parquet.
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::{CastOptions, cast, cast_with_options};
@@ -59,7 +60,7 @@ pub(crate) fn convert(from: &ArrayRef, to: &Field) -> Result<ArrayRef, ArrowErro
                 None => Ok(narrow),
             }
         }
-        // Arrow believes that the values keep to their own declared precision.
+        // Arrow does not check that the values keep to their own declared precision.
         (DataType::Decimal128(..), &DataType::Decimal128(precision, _)) => {
             let decimals = strict()?;
             decimals.as_primitive::<Decimal128Type>().validate_decimal_precision(precision).map(|()| decimals)
@@ -68,7 +69,7 @@ pub(crate) fn convert(from: &ArrayRef, to: &Field) -> Result<ArrayRef, ArrowErro
     }
 }
 
-/// The numbers behind times or timestamps.
+/// The integers that an array of times or timestamps stores, in the array's own unit.
 pub(crate) fn counts(times: &dyn Array) -> Result<Int64Array, ArrowError> {
     let counts = match times.data_type() {
         DataType::Time32(_) => cast(&cast(times, &DataType::Int32)?, &DataType::Int64),
@@ -77,14 +78,15 @@ pub(crate) fn counts(times: &dyn Array) -> Result<Int64Array, ArrowError> {
     Ok(counts?.as_primitive::<Int64Type>().clone())
 }
 
-/// The error for a timestamp that its column, or its file, cannot reach.
+/// The error for a timestamp that is outside the range of its column or its file.
 pub(crate) fn timestamp_out_of_range(count: i64, unit: TimeUnit) -> ArrowError {
     let time = chrono::DateTime::from_timestamp(count.div_euclid(per_second(unit)), 0);
     let time = time.map_or_else(|| format!("{count} in {unit:?}s"), |time| time.naive_utc().to_string());
     ArrowError::CastError(format!("{time} is out of range"))
 }
 
-/// `None` for a count that lies outside a day. As in text, 24:00 is midnight.
+/// Converts a time of day to milliseconds, or returns `None` if it lies outside a day. As in text, 24:00 is
+/// midnight.
 pub(crate) fn millis_of_day(count: i64, unit: TimeUnit) -> Option<i32> {
     let day = 86_400 * per_second(unit);
     (0..=day).contains(&count).then(|| (count % day * 1000 / per_second(unit)) as i32)

@@ -1,15 +1,18 @@
-//! The columns that follow a row of a change stream with a primary key, until it is applied by key.
+//! The hidden columns of a change stream, such as Debezium's, whose table has a primary key.
+//!
+//! They follow each row's own columns from the decoder to the operator that applies the changes by key. The
+//! constants are their positions.
 
 use crate::types::{Field, Kind};
 
-/// When the connector handled the change, in epoch milliseconds, if the event says.
+/// The time at which the connector handled the change, in epoch milliseconds, if the event has it.
 pub(crate) const TIME: usize = 0;
 /// Whether the row is from a snapshot of the table.
 pub(crate) const IS_SNAPSHOT: usize = 1;
 /// Whether an old row may hold only its key.
 pub(crate) const IS_SPARSE: usize = 2;
-/// The columns that hold no value because theirs did not change. Each is a little-endian `u32` that
-/// counts among the columns that the format decodes.
+/// The list of columns that the event omits because their values did not change. Each entry is a
+/// little-endian `u32`, an index into the columns that the format decodes.
 pub(crate) const UNCHANGED: usize = 3;
 /// Bytes that tell the table's splits apart, and sort them from the oldest to the newest. The format
 /// gives the columns before this one, and the table adds it.
@@ -17,6 +20,7 @@ pub(crate) const SPLIT: usize = 4;
 /// Where the split's name starts in those bytes, after the time at which a watched file was written.
 pub(crate) const SPLIT_NAME: usize = size_of::<i64>();
 
+/// The names and types of the hidden columns, in order.
 pub(crate) fn fields() -> [Field; 5] {
     [
         ("$time", Kind::BigInt),

@@ -1,4 +1,7 @@
-//! Files that are more than records end to end, which only their format can cut or put together.
+//! The traits for file formats with a structure of their own, such as Avro and Parquet.
+//!
+//! Such a file is not just records laid end to end, so only its format can cut it into raw batches or
+//! assemble it. The format implements [`Container`], and the filesystem connector calls it.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -10,11 +13,11 @@ use arrow::array::ArrayRef;
 use super::{Batch, RawBatch, SplitInfo, SplitOffset};
 use crate::error::Result;
 
-/// A file that is open for reading, wherever it is.
+/// A file that is open for random access, on the disk or in a bucket. A [`Container`] reads through it.
 pub(crate) trait SeekableFile: Read + Seek + Send {
     fn size(&self) -> io::Result<u64>;
 
-    /// Adds just these bytes to `out`, and leaves the position anywhere.
+    /// Appends exactly the bytes in `range` to `out`. The seek position is unspecified afterwards.
     fn append(&self, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()>;
 }
 
@@ -42,12 +45,14 @@ impl SeekableFile for Arc<File> {
     }
 }
 
-/// Gives a file's next raw batch, until there is none.
+/// Returns a file's next raw batch on each call, and `None` at the end of the file.
 pub(crate) type ContainerReader = Box<dyn FnMut() -> Result<Option<RawBatch>> + Send>;
 
-/// The layout of one table's files.
+/// Reads and writes one table's files in a format that has blocks. The filesystem connector uses it in place
+/// of a [`Framer`](super::Framer).
 pub(crate) trait Container: Send + Sync {
-    /// Reads on from `start`, which is the default or the `next` of one of this file's batches.
+    /// Opens a file for reading from `start`, which is the default offset or the `next` of one of this file's
+    /// batches.
     fn open(
         &self,
         file: Box<dyn SeekableFile>,
@@ -56,16 +61,19 @@ pub(crate) trait Container: Send + Sync {
         batch_size: usize,
     ) -> Result<ContainerReader>;
 
-    /// What a [`ContainerWriter`] takes, a record for each row. It runs in the stage that made the rows.
+    /// Encodes rows as the records that a [`ContainerWriter`] takes, one for each row. It runs in the stage
+    /// that produced the rows, so that the sink's task has less to do.
     fn records(&self, rows: &Batch) -> Result<ArrayRef>;
 
+    /// Starts a new file.
     fn create(&self) -> Result<Box<dyn ContainerWriter>>;
 }
 
-/// Makes one file. Each call gives the file's next bytes, which may be none.
+/// Encodes one file, and does no I/O. Each call returns the file's next bytes, which may be none, and the
+/// sink writes them.
 pub(crate) trait ContainerWriter: Send {
     fn add(&mut self, records: &ArrayRef) -> Result<Vec<u8>>;
 
-    /// The file cannot be read without these, and nothing can follow them.
+    /// Returns the file's last bytes. The file cannot be read without them, and nothing can follow them.
     fn finish(self: Box<Self>) -> Result<Vec<u8>>;
 }

@@ -1,8 +1,10 @@
-//! What a reader has found out about a text file, which travels with each of its batches.
+//! The layout that a reader detects at the start of a text file. It travels with each of the file's raw
+//! batches, so a decoder need not have seen that start.
 
 use serde::{Deserialize, Serialize};
 
-/// How a file is written, as far as its table's options leave that open. The default is Flink's way.
+/// How a file is written, as far as its table's options leave that open. The default is the layout that Flink
+/// expects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DetectedLayout {
     /// Lines end in a CR alone.
@@ -12,18 +14,18 @@ pub(crate) struct DetectedLayout {
     pub delimiter: Option<String>,
     /// For each cell of a CSV header, the field that it names.
     pub header: Option<Vec<Option<usize>>>,
-    /// The cells of that header, by which it is known if it comes again. Without a `header`, they are
-    /// those of a first row that has words where values belong.
+    /// The cells of that header, by which a repeated header is recognised. Without a `header`, they are the
+    /// cells of a first row that has words where values belong.
     pub header_cells: Vec<String>,
-    /// The space around cells is there for the eye.
+    /// Whether cells are padded with spaces that are not part of their values.
     pub padded: bool,
-    /// What stands before a fraction, if some numbers show it.
+    /// The decimal separator, if the file's numbers show which it is.
     pub point: Option<char>,
-    /// `1.234` could have a fraction, or thousands.
+    /// Whether the point in `1.234` could be either a decimal or a thousands separator.
     pub points_are_unclear: bool,
-    /// The order in dates such as `01/02/2024`, if other dates show it.
+    /// Whether the day comes first in dates such as `01/02/2024`, if other dates show the order.
     pub day_first: Option<bool>,
-    /// What the user should know of how the file was taken.
+    /// A warning for the user about how the file was interpreted.
     pub warning: Option<String>,
 }
 

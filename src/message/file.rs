@@ -1,4 +1,5 @@
-//! What a job knows of a file besides its bookmark, so that it can tell when the file has changed.
+//! What a job remembers of a file besides its split offset, so that it can tell when the file has grown,
+//! moved or been replaced. The filesystem connector updates it, and checkpoints store it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Split, SplitOffset};
 
-/// Checkpoints store this, so its fields and their order are part of their format.
+/// What is known of one file. Checkpoints store it, so its fields and their order are part of their format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FileState {
-    /// Its path below the table's folder. That follows a rename, and the id of its split does not.
+    /// The file's path below the table's folder. The path follows a rename, while the id of the split does
+    /// not.
     pub path: String,
     #[serde(rename = "whereabouts")]
     pub table_membership: TableMembership,
@@ -35,16 +37,17 @@ pub(crate) struct FileState {
     pub has_grown: bool,
 }
 
+/// Whether a file still belongs to its table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum TableMembership {
     #[default]
     InTable,
-    /// It has been renamed to something that the table leaves out, and is still followed.
+    /// The file has been renamed to a name that the table excludes, and is still followed.
     BesideTable,
     Gone,
 }
 
-/// What a file holds after the place that it has been read to.
+/// What a file holds after the offset that it has been read to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Remainder {
     #[default]
@@ -54,12 +57,12 @@ pub(crate) enum Remainder {
     Nothing,
 }
 
-/// By the id of the split.
+/// The state of each file, by the id of its split.
 pub(crate) type FileStates = BTreeMap<String, FileState>;
 
 /// The part of a [`Split`] that only a file has.
 pub(crate) struct SplitFile {
-    /// It is kept in step with the batches that the split has given.
+    /// The source keeps this state in step with the batches that the split has yielded.
     pub state: Arc<Mutex<FileState>>,
     /// In a watched table, the split that takes this one's place once it has ended and the file
     /// has changed. It has the same id.

@@ -1,7 +1,19 @@
-//! What flows through a job, and the small traits that the modules above meet through.
+//! The data that flows through a job, and the traits through which connectors, formats and the runtime use
+//! each other.
 //!
-//! A reader makes [`RawBatch`] batches, a [`Decoder`] turns each into a [`Batch`] of rows, operators
-//! turn batches into batches, and a [`SinkWriter`] takes the last of them out of the job.
+//! Connectors and formats do not import each other. Each is written against the types here:
+//!
+//! - A source lists its [`Split`]s, each of which is a stream of [`RawBatch`]es: whole records, not yet
+//!   decoded. A [`Framer`] finds where the records of a text file end, and a [`Container`] cuts a file of
+//!   blocks.
+//! - A [`Decoder`] turns a raw batch into a [`Batch`] of rows, and lists each [`BadRecord`]. Operators turn
+//!   batches into other batches.
+//! - A [`SinkWriter`] takes batches out of the job, and a [`Committer`] makes them visible after a
+//!   checkpoint.
+//! - A [`Lookup`] finds a table's rows by key, for a lookup join.
+//!
+//! A raw batch carries all that is needed to decode it, so any task in any process can decode any batch. The
+//! scan shuffle depends on that.
 
 mod bad_record;
 mod batch;
@@ -35,7 +47,7 @@ pub(crate) use raw::{
 pub(crate) use schema_adapter::{SchemaAdapter, as_json, reshape};
 pub(crate) use writer::{Committer, SinkWriter};
 
-/// The watermark before any row, in epoch milliseconds like every watermark.
+/// The watermark of a stream before its first row. Like every watermark, it is in epoch milliseconds.
 pub(crate) const MIN_WATERMARK: i64 = i64::MIN;
 /// The watermark of a stream that has ended. No row follows it.
 pub(crate) const MAX_WATERMARK: i64 = i64::MAX;

@@ -1,4 +1,4 @@
-//! Which field of self-describing data a table's column takes.
+//! Matches a table's columns by name to the fields of data that names its own, such as Avro or Parquet.
 
 use super::ColumnPresence;
 use crate::types::Field;
@@ -36,7 +36,8 @@ impl AsRef<str> for Field {
 }
 
 impl ColumnPresence {
-    /// Of the column whose path is `column` and whose own name is `name`, in data with the fields `found`.
+    /// Describes one column in data that has the fields `found`. `column` is the column's whole path, and
+    /// `name` its own name.
     pub fn among(column: String, name: &str, seen: bool, found: &[impl AsRef<str>]) -> Self {
         let near = || found.iter().map(AsRef::as_ref).find(|field| differ_only_in_case(field, name));
         Self { column, seen, near: if seen { None } else { near().map(str::to_owned) } }

@@ -1,4 +1,6 @@
-//! How arrays and bytes go to another process, for `#[serde(with)]`: arrays as Arrow IPC.
+//! Serializes Arrow arrays, bytes and errors, so that pages and control messages can go to another process.
+//!
+//! A field opts in with `#[serde(with = "portable")]`. Arrays are written as Arrow IPC.
 
 use std::sync::Arc;
 
@@ -13,6 +15,7 @@ use datafusion_common::ScalarValue;
 use datafusion_common::scalar::copy_array_data;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
+/// A type that this module can serialize. Serde calls it through [`serialize`] and [`deserialize`].
 pub(crate) trait Portable: Sized {
     fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error>;
 
@@ -54,7 +57,8 @@ impl Portable for RecordBatch {
         let mut stream = Buffer::from(<&[u8]>::deserialize(from)?);
         let batch = StreamDecoder::new().decode(&mut stream).map_err(de::Error::custom)?;
         let (schema, columns, len) = batch.ok_or_else(|| de::Error::custom("no rows"))?.into_parts();
-        // Each column is a slice of the stream, and would keep and be counted as all of it.
+        // Each column is a slice of the stream. Without a copy it would keep the whole stream alive, and be
+        // counted at that size.
         let columns = columns.iter().map(|column| make_array(copy_array_data(&column.to_data())));
         batch_of(schema, columns.collect(), len).map_err(de::Error::custom)
     }
@@ -64,7 +68,7 @@ fn batch_of(schema: Arc<Schema>, columns: Vec<ArrayRef>, len: usize) -> Result<R
     RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(len)))
 }
 
-/// Columns of one length.
+/// All of the columns must have the same length.
 impl Portable for Vec<ArrayRef> {
     fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let fields = self.iter().map(|column| Field::new("", column.data_type().clone(), true));

@@ -1,4 +1,7 @@
-//! Records before they are rows: what a reader makes, the scan shuffle moves and a decoder takes.
+//! Splits and their undecoded records.
+//!
+//! A reader pulls [`RawBatch`]es from a [`Split`], the scan shuffle moves them, and a [`Decoder`] turns them
+//! into rows.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,18 +17,18 @@ use super::{BadRecord, Batch, ColumnPresence, DecodeWarning, DetectedLayout, Spl
 use crate::error::Result;
 use crate::metrics::SplitBounds;
 
-/// One ordered input: a file, a partition, a stream handed in from Rust.
+/// One ordered input, such as a file, a Kafka partition or a stream handed in from Rust.
 pub(crate) struct Split {
-    /// What a checkpoint knows it by. It is the same in every run, at any parallelism.
+    /// The name under which a checkpoint stores the split. It is the same in every run, at any parallelism.
     pub id: String,
     /// Where its first batch starts.
     pub start: SplitOffset,
     pub file: Option<Box<SplitFile>>,
-    /// Its size in bytes, if all of it can be read without waiting for the world.
+    /// The split's size in bytes, if all of it can be read without waiting for more data to be written.
     pub size: Option<u64>,
     pub split_bounds: SplitBounds,
-    /// Opens nothing until it is first polled. It is pending only while its source has no more,
-    /// and yields what it has first.
+    /// The split's records. The stream opens nothing until it is first polled. It is pending only while its
+    /// source has no more data, and it yields what it already has before it waits.
     pub batches: BoxStream<'static, Result<RawBatch>>,
 }
 
@@ -39,7 +42,7 @@ pub(crate) struct DiscoveredSplits {
 /// A place between two records of a split, in its connector's own terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SplitOffset {
-    /// Such as a byte of a file, or the offset of a message.
+    /// The position itself, such as a byte of a file or the offset of a message.
     pub offset: u64,
     /// A second number for the connector to use, such as the line that starts there.
     pub mark: u64,
@@ -50,16 +53,16 @@ pub(crate) struct SplitOffset {
 }
 
 impl SplitOffset {
-    /// A bookmark without a digest.
+    /// A split offset without a digest.
     pub fn new(offset: u64, mark: u64) -> Self {
         Self { offset, mark, digest: 0 }
     }
 }
 
-/// How far each split has been read, by its id. `None` is to its end.
+/// How far each split has been read, by its id. `None` means that it has been read to its end.
 pub(crate) type SplitOffsets = BTreeMap<String, Option<SplitOffset>>;
 
-/// What holds for every record of a split.
+/// The facts that all records of a split share. Every raw batch carries them.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SplitInfo {
     /// How an error names the split: a path, or a partition.
@@ -89,11 +92,13 @@ pub(crate) struct RawBatch {
     pub size: usize,
 }
 
+/// The forms that the records of a raw batch can take.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum RawContent {
     /// A stretch of a file, which a [`Framer`](super::Framer) cut.
     Text(#[serde(with = "portable")] Bytes),
-    /// A piece that a [`Container`](super::Container) cut, and what its file says of all its pieces.
+    /// Blocks that a [`Container`](super::Container) cut from a file, with the header that all of the file's
+    /// blocks share.
     Blocks {
         #[serde(with = "portable")]
         header: Bytes,
@@ -104,16 +109,16 @@ pub(crate) enum RawContent {
     Records(#[serde(with = "portable")] BinaryArray),
     /// Kafka's record batches, as a broker sent them. Only the offsets from `first` up to `next` count.
     RecordBatches(#[serde(with = "portable")] Bytes),
-    /// What an [`Unpacker`] has found in those.
+    /// The messages that an [`Unpacker`] has taken out of record batches.
     Messages(Box<MessageColumns>),
-    /// Rows that need only be fitted to the table's columns.
+    /// Rows that need only be adapted to the table's columns.
     Rows(#[serde(with = "portable")] RecordBatch),
     /// The numbers of rows that are yet to be generated, and the reader's clock in epoch
     /// milliseconds, which unlike the decoders' clocks follows the split's order.
     Generate { rows: Range<u64>, now: i64 },
 }
 
-/// Each column has one entry for each message.
+/// The messages of one raw batch, in columns that each have one entry for each message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct MessageColumns {
     /// The records. A NULL is a tombstone.
@@ -130,7 +135,7 @@ pub(crate) struct MessageColumns {
 }
 
 impl RawBatch {
-    /// Its records, if they are apart from each other.
+    /// The batch's records, if its content holds them separately.
     pub fn records(&self) -> Option<&BinaryArray> {
         match &self.content {
             RawContent::Records(records) => Some(records),
@@ -139,7 +144,8 @@ impl RawBatch {
         }
     }
 
-    /// The line, the offset or the number of the record that starts `at` a byte of text, or an index.
+    /// The line, the offset or the number of a record. In text, `at` is the byte at which the record starts,
+    /// and otherwise it is the record's index.
     pub fn record_number(&self, at: usize) -> u64 {
         match &self.content {
             RawContent::Text(text) => {
@@ -150,7 +156,7 @@ impl RawBatch {
         }
     }
 
-    /// How an error names that record.
+    /// Names the record `at` for an error message, as in `clicks.csv, line 7`.
     pub fn describe_record(&self, at: usize) -> String {
         let unit = match self.content {
             RawContent::Text(_) => "line",
@@ -161,31 +167,36 @@ impl RawBatch {
     }
 }
 
-/// Takes records out of a connector's own packing, so that a [`Decoder`] can read them. It runs in the
-/// decoder's task, after the scan shuffle.
+/// Takes records out of a connector's own packing, such as Kafka's record batches, so that a [`Decoder`] can
+/// read them. The connector implements it, and the decode task calls it after the scan shuffle.
 pub(crate) trait Unpacker: Send {
     fn unpack(&mut self, raw: RawBatch) -> Result<RawBatch>;
 }
 
-/// Turns raw batches into rows. It gets any split's batches in any order, and its rows never
-/// depend on what it has seen before. It fails only where no one record is to blame.
+/// Turns raw batches into rows. Formats implement it, and each decode task has one.
+///
+/// A decoder gets the batches of any split in any order, so its rows must never depend on what it has seen
+/// before. It lists the records that it cannot decode, and returns an error only if no single record is the
+/// cause.
 pub(crate) trait Decoder: Send {
     fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch>;
 
-    /// For each row that a stretch of text gives, the bytes of its record. It decodes them again, so
-    /// that only the batches in which a row turns out to be bad pay for knowing.
+    /// For each row that a batch of text produces, returns the byte range of its record. It decodes the batch
+    /// again, so only batches in which a row turns out to be bad pay for this.
     fn record_ranges(&mut self, _raw: &RawBatch) -> Result<Vec<Range<usize>>> {
         Ok(Vec::new())
     }
 }
 
+/// The rows of one raw batch, and the problems that were found in decoding it.
 pub(crate) struct DecodedBatch {
     pub batch: Batch,
-    /// For each row, which record gave it. Empty for text, and where each record is one row.
+    /// For each row, the index of the record that produced it. It is empty for text, and where each record is
+    /// one row.
     pub origins: Vec<u32>,
     pub bad_records: Vec<BadRecord>,
     pub decode_warnings: Vec<DecodeWarning>,
-    /// Of each column that its decoder had not met before.
+    /// An entry for each column that this decoder had not seen in earlier batches.
     pub column_presences: Vec<ColumnPresence>,
 }
 

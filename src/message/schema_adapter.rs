@@ -1,4 +1,5 @@
-//! Fits Arrow data that others made to a table's columns, by name.
+//! Adapts Arrow data that was made elsewhere, as by a Parquet file or the user's Rust code, to a table's
+//! columns. Fields are matched by name, and a value that does not fit makes its row a bad record.
 
 use std::sync::Arc;
 
@@ -13,9 +14,10 @@ use super::{BadRecord, Batch, ColumnPresence, DecodedBatch, matching_field};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind};
 
-/// Makes the values of a field out of an array that has no children.
+/// Converts an array that has no children to the type of a field.
 type LeafConverter<'a> = &'a dyn Fn(&ArrayRef, &ArrowField) -> Result<ArrayRef, ArrowError>;
 
+/// The rules by which foreign Arrow data is converted to a table's columns.
 pub(crate) struct SchemaAdapter<'a> {
     /// Whether the data may be older or newer than the table, as a file's may. Then a missing field
     /// is NULL, a further one is dropped, a name may differ in letter case, and a bare number or bytes
@@ -32,7 +34,8 @@ fn names(fields: &Fields) -> Vec<&str> {
 }
 
 impl SchemaAdapter<'_> {
-    /// A row whose value does not fit is a bad record. An error, which names `place`, is one of types.
+    /// Checks the types of `rows` and converts them. A row whose value does not fit becomes a bad record. A
+    /// mismatch of types is an error, which names `place`.
     pub fn rows(&self, rows: &RecordBatch, fields: &[Field], place: &str) -> Result<DecodedBatch> {
         self.check(rows.schema_ref().fields(), fields, fields).map_err(|error| error.context(place))?;
         self.values(rows, fields, &|row| Ok(as_json(row))).map_err(|error| error.context(place))
@@ -46,7 +49,7 @@ impl SchemaAdapter<'_> {
             let field = self.find(name, declared, &names).map(|at| found[at].data_type());
             column_presences.push(ColumnPresence::among(name.clone(), name, field.is_some(), &names));
             let fault = match field {
-                Some(from) if self.means(from, &ty.kind, name, &mut column_presences) => continue,
+                Some(from) if self.keeps_meaning(from, &ty.kind, name, &mut column_presences) => continue,
                 Some(from) => format!("the data has {from} where the table has {ty}"),
                 None if !self.stored => format!("a batch has no such column, only: {}", names.join(", ")),
                 None if ty.nullable => continue,
@@ -57,8 +60,8 @@ impl SchemaAdapter<'_> {
         Ok(column_presences)
     }
 
-    /// Converts rows whose types have passed the [check](Self::check). `show` spells a bad one for its
-    /// dead letter.
+    /// Converts rows whose types have passed the [check](Self::check). `show` formats a bad row for its dead
+    /// letter.
     pub fn values(
         &self,
         rows: &RecordBatch,
@@ -111,9 +114,10 @@ impl SchemaAdapter<'_> {
         Ok(Batch::new(fields.iter().map(column).collect::<Result<_>>()?, rows.num_rows()))
     }
 
-    /// Whether Arrow's cast keeps the meaning. It would as well read a count as a time, or drop a fraction.
-    /// The fields of rows within the column at `path` are added to `column_presences`.
-    fn means(
+    /// Whether Arrow's cast from one type to the other keeps the meaning of the values. Arrow would just as
+    /// readily read a count as a time, or drop a fraction. The fields of rows that are nested in the column
+    /// at `path` are added to `column_presences`.
+    fn keeps_meaning(
         &self,
         from: &DataType,
         to: &Kind,
@@ -121,7 +125,7 @@ impl SchemaAdapter<'_> {
         column_presences: &mut Vec<ColumnPresence>,
     ) -> bool {
         use DataType as D;
-        let mut inner = |from: &DataType, to: &Kind| self.means(from, to, path, column_presences);
+        let mut inner = |from: &DataType, to: &Kind| self.keeps_meaning(from, to, path, column_presences);
         let mut entries = |pair: &DataType, key: &Kind, value: &Kind| match pair {
             D::Struct(pair) => inner(pair[0].data_type(), key) && inner(pair[1].data_type(), value),
             _ => false,
@@ -156,7 +160,9 @@ impl SchemaAdapter<'_> {
                     let (path, found) = (format!("{path}.{name}"), self.find(name, fields, &names));
                     column_presences.push(ColumnPresence::among(path.clone(), name, found.is_some(), &names));
                     match found {
-                        Some(at) => self.means(given[at].data_type(), &ty.kind, &path, column_presences),
+                        Some(at) => {
+                            self.keeps_meaning(given[at].data_type(), &ty.kind, &path, column_presences)
+                        }
                         None => self.stored && ty.nullable,
                     }
                 };
@@ -168,7 +174,8 @@ impl SchemaAdapter<'_> {
     }
 }
 
-/// A batch's one row. Each value is a string, since the row has no types that the table knows.
+/// Formats a batch's only row as a JSON object. Each value is a string, since the row's types are not the
+/// table's.
 pub(crate) fn as_json(rows: &RecordBatch) -> String {
     let value = |column: &ArrayRef| {
         column.is_valid(0).then(|| array_value_to_string(column, 0).unwrap_or_else(|error| error.to_string()))

@@ -1,4 +1,7 @@
-//! How rows leave a job: the writers of a sink, and what publishes their work.
+//! The traits through which rows leave a job.
+//!
+//! With checkpoints, a sink can take part in a two-phase commit. Each task's [`SinkWriter`] prepares its rows
+//! at the barrier, and the sink's [`Committer`] makes them visible once the checkpoint is stored.
 
 use std::sync::Arc;
 
@@ -9,17 +12,18 @@ use super::Batch;
 use crate::error::Result;
 use crate::metrics::JobMetrics;
 
-/// Takes rows out of the job. It must not block its thread.
+/// Writes one task's rows to a sink. A connector implements it, and the sink's task calls it. It must not
+/// block its thread.
 ///
-/// In a job with checkpoints it is told to `prepare_commit`, and in one without to `finish`. It is dropped
-/// at any moment if the job fails or is cancelled.
+/// A job with checkpoints calls `prepare_commit` at each barrier, and a job without them calls `finish` at
+/// its end. The writer may be dropped at any moment if the job fails or is cancelled.
 pub(crate) trait SinkWriter: Send {
-    /// Called first, with the figures in which a writer counts the rows that it sets aside.
+    /// Called first, with the metrics in which the writer counts the rows that its destination rejects.
     fn set_metrics(&mut self, _metrics: &Arc<JobMetrics>) {}
 
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>>;
 
-    /// When it must be told to `flush`, unless rows come first.
+    /// The time at which the task must call `flush`, unless more rows arrive first.
     fn flush_deadline(&self) -> Option<tokio::time::Instant> {
         None
     }
@@ -28,40 +32,43 @@ pub(crate) trait SinkWriter: Send {
         Box::pin(async { Ok(()) })
     }
 
-    /// The bytes that it keeps in memory until the next checkpoint. If they are many, the job waits,
-    /// and that checkpoint is taken early.
+    /// The bytes that the writer keeps in memory until the next checkpoint. If they are too many, the task
+    /// waits and that checkpoint is taken early.
     fn buffered_bytes(&self) -> usize {
         0
     }
 
-    /// Publishes what was written, once the whole job has succeeded.
+    /// Commits what was written. It is called once the whole job has succeeded.
     fn finish(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async { Ok(()) })
     }
 
-    /// Makes all that was written since the last checkpoint safe from a crash, and returns what the
-    /// [`Committer`] needs to publish it, which the checkpoint stores. From then on the writer
-    /// leaves it alone, even when dropped. No row follows the `last` checkpoint of a run.
+    /// Makes all rows since the last checkpoint safe from a crash, and returns what the [`Committer`] needs
+    /// to commit them, which the checkpoint stores. From then on the writer leaves those rows alone, even
+    /// when it is dropped. No row follows the `last` checkpoint of a run.
     fn prepare_commit(&mut self, _last: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async { Ok(Vec::new()) })
     }
 }
 
-/// Publishes what all writers of one sink have prepared. It runs beside them, and may block.
+/// Makes visible the rows that all writers of one sink have prepared. The checkpoint coordinator calls it
+/// while the writers keep running, and it may block.
 pub(crate) trait Committer: Send {
-    /// Called first, with the figures in which a committer counts the rows that it sets aside.
+    /// Called first, with the metrics in which the committer counts the rows that its destination rejects.
     fn set_metrics(&mut self, _metrics: &Arc<JobMetrics>) {}
 
-    /// Called once, before any writer is made, with the checkpoint that the job resumes from; a new
-    /// job resumes from an empty checkpoint 0. It publishes what an earlier run had yet to publish
-    /// of that checkpoint, and discards whatever that run wrote after it. `prepared` is empty if
-    /// the commit is known to have been completed.
+    /// Called once, before any writer is created, with the checkpoint that the job resumes from; a new job
+    /// resumes from an empty checkpoint 0. It commits whatever an earlier run left uncommitted of that
+    /// checkpoint, and discards whatever that run wrote after it. `prepared` is empty if the commit is known
+    /// to have completed.
     fn recover(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()>;
 
-    /// Called once the checkpoint is stored, and before the next one starts.
+    /// Commits the rows that the writers have `prepared`. It is called once the checkpoint is stored, and
+    /// before the next one starts.
     fn commit(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()>;
 
-    /// Follows each of those, with the watermark up to which the sink's rows are now published.
+    /// Called after `recover` and after each `commit`, with the watermark up to which the sink's rows are now
+    /// visible.
     fn advance_watermark(&mut self, _watermark: i64) -> Result<()> {
         Ok(())
     }
