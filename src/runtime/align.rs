@@ -1,4 +1,5 @@
-//! Lines up the barriers of a task's inputs.
+//! Barrier alignment. A task sees a checkpoint's barrier only when it has arrived on all inputs, so the
+//! task's snapshot covers exactly the rows before the barrier.
 
 use futures::TryStreamExt;
 
@@ -7,9 +8,10 @@ use super::page::{Page, PageEvent};
 use crate::error::Result;
 use crate::exchange::ExchangeClient;
 
-/// Pauses each input at its barrier, until the barrier has come on all of them.
+/// Pauses each input at its barrier, until the barrier has arrived on all of them.
 ///
-/// In a job with checkpoints no task ends before the last barrier, so none is waited for in vain.
+/// In a job with checkpoints no task ends before the last barrier, so every barrier that is waited for
+/// arrives.
 pub(super) struct BarrierAligner {
     client: ExchangeClient<Page>,
     pub checkpoint_channel: CheckpointChannel,
@@ -22,7 +24,8 @@ impl BarrierAligner {
         Self { client, checkpoint_channel, arrived: 0 }
     }
 
-    /// The next page with its location, and each barrier once. Abandoning the call loses nothing.
+    /// Returns the next page with the number of its location. A barrier is returned once, when it is aligned.
+    /// The call is cancel safe.
     pub async fn next(&mut self) -> Result<Option<(usize, Page)>> {
         if self.client.locations() == 0 {
             return Ok(self

@@ -1,4 +1,5 @@
-//! The operators of one task, which hand each other batches by plain calls.
+//! Runs the operators of one task. They form a tree, and each passes its output to the next by a direct call.
+//! What the task sends on collects in an [`Outbox`] for each outgoing edge.
 
 use std::sync::Arc;
 
@@ -9,16 +10,17 @@ use crate::metrics::{JobMetrics, Timer, WatermarkedTable};
 use crate::operator::{Operator, OperatorOutput};
 use crate::plan::OperatorNode;
 
+/// One task's operators, ordered so that each comes after the one that feeds it.
 pub(super) struct OperatorChain {
     operators: Vec<(Box<dyn Operator>, Vec<WatermarkedTable>)>,
-    accounts: Vec<StateReservation>,
-    /// Who takes the chain's input, and then who takes each operator's output.
-    takers: Vec<Vec<Downstream>>,
+    reservations: Vec<StateReservation>,
+    /// Entry 0 lists the consumers of the chain's input, and entry `i + 1` those of operator `i`.
+    consumers: Vec<Vec<Downstream>>,
     /// The operator that takes a decoder's dead letters.
-    aside: Option<usize>,
-    /// What has reached each outlet, until the driver ships it.
+    dead_letter_operator: Option<usize>,
+    /// The output for each result partition, until the task sends it.
     pub outboxes: Vec<Outbox>,
-    /// Whether a lookup has failed, which is no row's fault.
+    /// Whether a lookup has failed. Such an error is not caused by any one row.
     pub lookup_failed: bool,
     metrics: Arc<JobMetrics>,
 }
@@ -29,6 +31,7 @@ enum Downstream {
     Outbox(usize),
 }
 
+/// The rows that wait to be sent over one edge.
 pub(super) struct Outbox {
     pub batches: Vec<Batch>,
     /// The watermark that follows them.
@@ -42,49 +45,54 @@ impl Default for Outbox {
 }
 
 impl OperatorChain {
-    /// `taps` names the node that fills each outbox; `None` is the chain's input.
+    /// `output_points` has, for each outbox, the node that fills it. `None` stands for the chain's input.
     pub fn new(
         nodes: &[OperatorNode],
-        taps: &[Option<usize>],
+        output_points: &[Option<usize>],
         metrics: Arc<JobMetrics>,
-        budget: &Arc<StateMemoryPool>,
+        memory_pool: &Arc<StateMemoryPool>,
     ) -> Result<Self> {
-        let mut takers = vec![Vec::new(); nodes.len() + 1];
+        let mut consumers = vec![Vec::new(); nodes.len() + 1];
         let operators = nodes
             .iter()
             .enumerate()
             .filter(|(_, node)| !node.takes_dead_letters)
             .map(|(index, node)| (node.parent, Downstream::Operator(index)));
-        let outboxes = taps.iter().enumerate().map(|(index, tap)| (*tap, Downstream::Outbox(index)));
+        let outboxes = output_points
+            .iter()
+            .enumerate()
+            .map(|(index, output_point)| (*output_point, Downstream::Outbox(index)));
         operators
             .chain(outboxes)
-            .for_each(|(giver, taker)| takers[giver.map_or(0, |node| node + 1)].push(taker));
+            .for_each(|(producer, consumer)| consumers[producer.map_or(0, |node| node + 1)].push(consumer));
         let build = |node: &OperatorNode| Ok((node.factory.build()?, node.timing.clone()));
         let operators = nodes.iter().map(build).collect::<Result<_>>()?;
-        let accounts = nodes.iter().map(|node| budget.reservation(node)).collect();
+        let reservations = nodes.iter().map(|node| memory_pool.reservation(node)).collect();
         Ok(Self {
             operators,
-            accounts,
-            takers,
-            aside: nodes.iter().position(|node| node.takes_dead_letters),
-            outboxes: taps.iter().map(|_| Outbox::default()).collect(),
+            reservations,
+            consumers,
+            dead_letter_operator: nodes.iter().position(|node| node.takes_dead_letters),
+            outboxes: output_points.iter().map(|_| Outbox::default()).collect(),
             lookup_failed: false,
             metrics,
         })
     }
 
+    /// Runs a batch through the operators. `port` tells the inputs of a join apart.
     pub fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
         if batch.len == 0 { Ok(()) } else { self.pass_batch(0, port, batch) }
     }
 
-    /// Follows each batch of rows, and takes over their watermark, since any consumer may be the one
-    /// to report a split's.
-    pub fn process_dead_letters(&mut self, letters: Option<Batch>) -> Result<()> {
-        let Some(index) = self.aside else { return Ok(()) };
+    /// Passes on a raw batch's dead letters, if it has any. It is called after each batch of rows, and gives
+    /// the dead letters' edge the watermark of those rows, since any consumer may be the one that reports the
+    /// split's watermark.
+    pub fn process_dead_letters(&mut self, dead_letters: Option<Batch>) -> Result<()> {
+        let Some(index) = self.dead_letter_operator else { return Ok(()) };
         let watermark = self.outboxes.iter().map(|outbox| outbox.watermark).max();
         self.call(index, |operator, out| {
             out.watermark = watermark;
-            letters.map_or(Ok(()), |letters| operator.process(0, letters, out))
+            dead_letters.map_or(Ok(()), |dead_letters| operator.process(0, dead_letters, out))
         })
     }
 
@@ -92,22 +100,25 @@ impl OperatorChain {
         self.pass_watermark(0, watermark)
     }
 
+    /// Has each operator emit the changes that it has accumulated.
     pub fn flush(&mut self) -> Result<()> {
         (0..self.operators.len()).try_for_each(|index| self.call(index, |operator, out| operator.flush(out)))
     }
 
-    /// Waits for the answers to all that the operators ask. Parents come first, so none is left.
+    /// Serves the operators' lookup requests, and waits for each response. Parents come before their
+    /// children, so one pass leaves no request open.
     pub async fn complete_lookups(&mut self, blocked: &Timer) -> Result<()> {
         for index in 0..self.operators.len() {
             loop {
-                let Some(question) = self.operators[index].0.lookup_request() else { break };
-                let answer = blocked.waiting(question).await.inspect_err(|_| self.lookup_failed = true)?;
-                self.call(index, |operator, out| operator.on_lookup_response(answer, out))?;
+                let Some(request) = self.operators[index].0.lookup_request() else { break };
+                let response = blocked.waiting(request).await.inspect_err(|_| self.lookup_failed = true)?;
+                self.call(index, |operator, out| operator.on_lookup_response(response, out))?;
             }
         }
         Ok(())
     }
 
+    /// Whether any operator follows the wall clock.
     pub fn needs_ticks(&self) -> bool {
         self.operators.iter().any(|(operator, _)| operator.needs_ticks())
     }
@@ -117,6 +128,7 @@ impl OperatorChain {
             .try_for_each(|index| self.call(index, |operator, out| operator.tick(now, out)))
     }
 
+    /// The state of each operator, as tables.
     pub fn snapshot(&mut self) -> Result<Vec<Vec<Batch>>> {
         self.operators.iter_mut().map(|(operator, _)| operator.snapshot()).collect()
     }
@@ -125,9 +137,9 @@ impl OperatorChain {
         self.operators[node].0.restore(tables)
     }
 
-    fn pass_batch(&mut self, giver: usize, port: usize, batch: Batch) -> Result<()> {
-        for (taker, batch) in std::iter::repeat_n(batch, self.takers[giver].len()).enumerate() {
-            match self.takers[giver][taker] {
+    fn pass_batch(&mut self, producer: usize, port: usize, batch: Batch) -> Result<()> {
+        for (consumer, batch) in std::iter::repeat_n(batch, self.consumers[producer].len()).enumerate() {
+            match self.consumers[producer][consumer] {
                 Downstream::Operator(index) => {
                     self.call(index, |operator, out| operator.process(port, batch, out))?
                 }
@@ -137,9 +149,9 @@ impl OperatorChain {
         Ok(())
     }
 
-    fn pass_watermark(&mut self, giver: usize, watermark: i64) -> Result<()> {
-        for taker in 0..self.takers[giver].len() {
-            match self.takers[giver][taker] {
+    fn pass_watermark(&mut self, producer: usize, watermark: i64) -> Result<()> {
+        for consumer in 0..self.consumers[producer].len() {
+            match self.consumers[producer][consumer] {
                 Downstream::Operator(index) => self.call(index, |operator, out| {
                     operator.flush(out)?;
                     let next = operator.advance_watermark(watermark, out)?;
@@ -163,7 +175,7 @@ impl OperatorChain {
         let (operator, timing) = &mut self.operators[index];
         let mut out = OperatorOutput::default();
         call(operator.as_mut(), &mut out)?;
-        self.accounts[index].try_resize(operator.state_bytes())?;
+        self.reservations[index].try_resize(operator.state_bytes())?;
         if out.late_rows > 0 {
             self.metrics.losses.late(timing, out.late_rows, out.lateness);
         }

@@ -1,4 +1,5 @@
-//! What tasks and the coordinator say to each other about checkpoints.
+//! The channels between the checkpoint coordinator and the tasks of a process. The coordinator triggers a
+//! [`Barrier`], and the tasks reply with a [`CheckpointAck`].
 
 use std::collections::BTreeMap;
 
@@ -9,36 +10,42 @@ use tokio::sync::{mpsc, watch};
 use crate::error::Result;
 use crate::message::{Batch, FileState, SplitOffset};
 
+/// The marker that cuts all of a job's streams for one checkpoint.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Barrier {
-    /// Whether nothing follows it.
+    /// Whether this is the last barrier of the run, which no rows follow.
     pub last: bool,
-    /// False if nobody will resume from this checkpoint.
+    /// Whether operators must snapshot their state. It is false if no job will resume from this checkpoint.
     pub saves_state: bool,
     /// The bytes of operator state in the checkpoint before it.
     pub state_bytes: usize,
 }
 
-/// Every reader, and every task behind an exchange of rows, reports once for each barrier.
+/// A task's message to the checkpoint coordinator. Every reader, and every task behind an exchange of rows,
+/// acknowledges each barrier once.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum CheckpointAck {
     Read {
         scan: usize,
-        /// The number, the id and the bookmark of each unfinished split, and its state if it is a file.
+        /// The number, the id and the offset of each unfinished split, and its state if it is a file.
         open: Vec<(usize, String, SplitOffset, Option<FileState>)>,
-        /// The splits that have ended since the last report, by id. A file may be open again.
+        /// The splits that have ended since the last barrier, by id. A file that has grown since may also be
+        /// in `open`.
         finished: BTreeMap<String, Option<FileState>>,
     },
     Task(TaskCheckpoint),
-    /// Apart from any barrier: a sink's task has had its last row.
+    /// A sink's task has received its last row. This is not a reply to a barrier.
     Ended,
-    /// Apart from any barrier: a sink's task holds so much that it waits for the next checkpoint.
+    /// A sink's task has buffered so much that it waits for the next checkpoint. This is not a reply to a
+    /// barrier.
     Full,
-    /// Before its task's report: shows the rows that a sink of the coordinator has held back.
+    /// A future that writes the rows that a sink in the coordinator's process has deferred. It is sent before
+    /// the task's own acknowledgement.
     #[serde(skip)]
     Deferred(BoxFuture<'static, Result<()>>),
 }
 
+/// What one compute task or sink task contributes to a checkpoint.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TaskCheckpoint {
     pub stage: usize,
@@ -52,32 +59,35 @@ pub(crate) struct TaskCheckpoint {
     pub prepared: Vec<u8>,
 }
 
-/// The other end of a process's links: the coordinator's, or that of a worker which relays for it.
+/// The coordinator's end of the checkpoint channels in one process. A worker holds it on the coordinator's
+/// behalf, and relays both directions.
 pub(super) struct CheckpointChannels {
     pub triggers: watch::Sender<Barrier>,
     pub acks: mpsc::UnboundedReceiver<CheckpointAck>,
-    reporter: mpsc::UnboundedSender<CheckpointAck>,
+    ack_sender: mpsc::UnboundedSender<CheckpointAck>,
 }
 
 impl Default for CheckpointChannels {
     fn default() -> Self {
-        let (reporter, reports) = mpsc::unbounded_channel();
-        Self { triggers: watch::Sender::default(), acks: reports, reporter }
+        let (ack_sender, acks) = mpsc::unbounded_channel();
+        Self { triggers: watch::Sender::default(), acks, ack_sender }
     }
 }
 
 impl CheckpointChannels {
+    /// Creates a task's end of the channels.
     pub fn channel(&self) -> CheckpointChannel {
-        CheckpointChannel(Some((self.triggers.subscribe(), self.reporter.clone())))
+        CheckpointChannel(Some((self.triggers.subscribe(), self.ack_sender.clone())))
     }
 }
 
-/// A task's line to the coordinator. The default leads nowhere, as in a job without checkpoints.
+/// A task's end of the checkpoint channels. The default is not connected, as in a job without checkpoints.
 #[derive(Clone, Default)]
 pub(super) struct CheckpointChannel(Option<(watch::Receiver<Barrier>, mpsc::UnboundedSender<CheckpointAck>)>);
 
 impl CheckpointChannel {
-    /// The next barrier, for a task that has no input to bring it. Abandoning the call loses nothing.
+    /// Waits for the next barrier, for a task that has no input on which the barrier could arrive. Returns
+    /// `None` if the channel is not connected. The call is cancel safe.
     pub async fn next_barrier(&mut self) -> Option<Barrier> {
         let (triggers, _) = self.0.as_mut()?;
         triggers.changed().await.ok()?;
@@ -89,8 +99,8 @@ impl CheckpointChannel {
         self.0.iter_mut().for_each(|(triggers, _)| triggers.mark_unchanged());
     }
 
-    /// Whether anyone listens.
-    pub fn acknowledge(&self, report: CheckpointAck) -> bool {
-        self.0.as_ref().is_some_and(|(_, reports)| reports.send(report).is_ok())
+    /// Sends `ack` to the coordinator. Returns false if there is none to receive it.
+    pub fn acknowledge(&self, ack: CheckpointAck) -> bool {
+        self.0.as_ref().is_some_and(|(_, acks)| acks.send(ack).is_ok())
     }
 }

@@ -1,7 +1,9 @@
-//! A sink that cannot take rows back, in a job that may go back to a checkpoint while it runs.
+//! Defers the rows of a sink that cannot take them back, such as the result of a `SELECT`.
 //!
-//! It gets its rows once all tasks have reported for their checkpoint, when no worker can keep that
-//! from completing, and before it is stored, so that the coordinator's own crash loses none.
+//! A job on workers goes back to its last checkpoint when a worker is lost, and would then show some rows
+//! twice. So the sink gets its rows only once all tasks have acknowledged the checkpoint that covers them,
+//! when no worker can keep that checkpoint from completing. It gets them before the checkpoint is stored, so
+//! that a crash of the coordinator loses none.
 
 use std::io::{self, Read, Seek, Write};
 use std::mem;
@@ -16,11 +18,13 @@ use super::checkpoint_channel::{CheckpointAck, CheckpointChannel};
 use crate::error::{Error, Result};
 use crate::message::{Batch, SinkWriter};
 
-/// More than this waits in a temporary file. To refuse it would hold up the barrier behind it.
+/// Deferred rows beyond this many bytes go to a temporary file. Refusing them would hold up the barrier
+/// behind them.
 const MEMORY_BYTES: usize = 8 << 20;
 
+/// Wraps a writer, and spools its rows until the checkpoint coordinator has them written.
 pub(super) struct DeferredWriter {
-    /// It is locked from a barrier until it has had the rows before that.
+    /// The wrapped writer. It is locked from a barrier until it has been given the rows before that barrier.
     writer: Arc<Mutex<Box<dyn SinkWriter>>>,
     checkpoint_channel: CheckpointChannel,
     spool: Spool,
@@ -35,9 +39,9 @@ impl DeferredWriter {
 impl SinkWriter for DeferredWriter {
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            // A slow reader still slows the job.
+            // Waiting for the lock lets a slow reader of the result slow the job down.
             drop(self.writer.lock().await);
-            block_in_place(|| self.spool.push(&batch)).map_err(cannot)
+            block_in_place(|| self.spool.push(&batch)).map_err(spool_error)
         })
     }
 
@@ -46,9 +50,9 @@ impl SinkWriter for DeferredWriter {
             let mut writer = self.writer.clone().lock_owned().await;
             let mut spool = mem::replace(&mut self.spool, Spool::new());
             self.checkpoint_channel.acknowledge(CheckpointAck::Deferred(Box::pin(async move {
-                spool.file.rewind().map_err(cannot)?;
+                spool.file.rewind().map_err(spool_error)?;
                 for size in mem::take(&mut spool.sizes) {
-                    writer.write(spool.read(size).map_err(cannot)?).await?;
+                    writer.write(spool.read(size).map_err(spool_error)?).await?;
                 }
                 writer.prepare_commit(last).await.map(drop)
             })));
@@ -57,7 +61,7 @@ impl SinkWriter for DeferredWriter {
     }
 }
 
-fn cannot(error: io::Error) -> Error {
+fn spool_error(error: io::Error) -> Error {
     Error::failed(format!("cannot hold rows back in {}: {error}", std::env::temp_dir().display()))
         .hint("set TMPDIR to a folder with room, or shorten 'execution.checkpointing.interval'")
 }

@@ -1,4 +1,5 @@
-//! The loops of the tasks behind an exchange of rows. They own all waiting; operators do none.
+//! The main loops of the tasks behind an exchange of rows: [`ComputeTask`] for operators, and [`write()`] for
+//! a sink. These loops do all of the waiting, so that operators can be synchronous.
 
 use std::time::Duration;
 
@@ -14,25 +15,27 @@ use crate::message::{MAX_WATERMARK, MIN_WATERMARK, SinkWriter};
 
 /// How often an operator that follows the wall clock is told the time.
 const TICK: Duration = Duration::from_millis(25);
-/// The most pages to take before results and watermarks must go out.
+/// The most pages that a task processes before it flushes its results and its watermark.
 const PAGES_PER_FLUSH: usize = 16;
-/// How much a writer may hold before it asks for a checkpoint. If the job's state is larger, it may hold
-/// as much as that, so that early checkpoints cost no more than the output does.
-const HELD_BYTES: usize = 32 << 20;
+/// How many bytes a writer may buffer before its task asks for a checkpoint. If the job's state is larger,
+/// the writer may buffer as much as that, so that early checkpoints cost no more than the output does.
+const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
+/// A task that runs rows from its input gate through a chain of operators, and sends on their output.
 pub(super) struct ComputeTask {
     input_gate: InputGate,
     chain: OperatorChain,
     result_partitions: Vec<ResultPartition>,
-    /// Whether results can wait for the end.
+    /// Whether the operators need not be flushed until a barrier or the end of the input.
     batch_mode: bool,
-    /// The last watermark that the operators were told.
+    /// The last watermark that was passed to the operators.
     watermark: i64,
     next_tick: Option<Instant>,
 }
 
 impl ComputeTask {
-    /// A task that `had_ended` before a checkpoint has said all that it has to say.
+    /// `had_ended` says that the task's input had ended before the restored checkpoint. Such a task emits
+    /// nothing more.
     pub fn new(
         input_gate: InputGate,
         mut chain: OperatorChain,
@@ -46,16 +49,18 @@ impl ComputeTask {
         Self { input_gate, chain, result_partitions, batch_mode, watermark, next_tick }
     }
 
+    /// Runs until all producers have finished, or until the last barrier.
     pub async fn run(mut self) -> Result<()> {
-        // It settles first, so that restored operators know their watermark before any row.
+        // Starting at the limit forces a call of `advance` first, so that restored operators know their
+        // watermark before any row.
         let mut pages = PAGES_PER_FLUSH;
         loop {
-            let at_hand = if pages < PAGES_PER_FLUSH { self.input_gate.next().now_or_never() } else { None };
-            let next = match at_hand {
+            let ready = if pages < PAGES_PER_FLUSH { self.input_gate.next().now_or_never() } else { None };
+            let next = match ready {
                 Some(next) => next,
                 None => {
                     pages = 0;
-                    self.settle(!self.batch_mode).await?;
+                    self.advance(!self.batch_mode).await?;
                     tokio::task::yield_now().await;
                     match self.next_tick.filter(|_| !self.has_ended()) {
                         Some(tick) => match timeout_at(tick, self.input_gate.next()).await {
@@ -68,11 +73,12 @@ impl ComputeTask {
             };
             pages += 1;
             match next? {
-                // After a LIMIT there is more input, and its producers may have others to serve.
+                // Input can continue after a LIMIT is reached. It is drained, since its producers may have
+                // other consumers to serve.
                 Some(InputEvent::Rows { .. }) if self.has_ended() => {}
                 Some(InputEvent::Rows { port, batches }) => {
                     batches?.into_iter().try_for_each(|batch| self.chain.process(port, batch))?;
-                    self.ship(false).await?;
+                    self.send_output(false).await?;
                 }
                 Some(InputEvent::Barrier(barrier)) => {
                     self.checkpoint(barrier).await?;
@@ -80,15 +86,15 @@ impl ComputeTask {
                         break;
                     }
                 }
-                None => break self.settle(true).await?,
+                None => break self.advance(true).await?,
             }
         }
         self.result_partitions.iter().for_each(ResultPartition::finish);
         Ok(())
     }
 
-    /// Brings the operators up to the watermark and the clock, and sends on what they say.
-    async fn settle(&mut self, flush: bool) -> Result<()> {
+    /// Brings the operators up to the current watermark and clock, and sends their output.
+    async fn advance(&mut self, flush: bool) -> Result<()> {
         if self.has_ended() {
             return Ok(());
         }
@@ -103,18 +109,18 @@ impl ComputeTask {
             self.next_tick = Some(Instant::now() + TICK);
             self.chain.tick(chrono::Utc::now().timestamp_millis())?;
         }
-        self.ship(self.input_gate.reorderer.is_idle()).await
+        self.send_output(self.input_gate.reorderer.is_idle()).await
     }
 
     async fn checkpoint(&mut self, barrier: Barrier) -> Result<()> {
-        self.settle(true).await?;
+        self.advance(true).await?;
         self.result_partitions.iter().for_each(|result_partition| result_partition.broadcast(barrier));
         let tables = if barrier.saves_state { self.chain.snapshot()? } else { Vec::new() };
         self.input_gate.report(TaskCheckpoint { tables, ..TaskCheckpoint::default() });
         Ok(())
     }
 
-    async fn ship(&mut self, idle: bool) -> Result<()> {
+    async fn send_output(&mut self, idle: bool) -> Result<()> {
         self.chain.complete_lookups(&self.input_gate.metrics.blocked).await?;
         for (result_partition, outbox) in self.result_partitions.iter_mut().zip(&mut self.chain.outboxes) {
             result_partition.send_ordered(std::mem::take(outbox), idle).await?;
@@ -127,12 +133,14 @@ impl ComputeTask {
     }
 }
 
-/// Hands rows to a writer: up to their end or, in a job with checkpoints, up to the last barrier.
+/// The loop of a sink's task. It hands rows to the writer until the input ends or, in a job with checkpoints,
+/// until the last barrier.
 pub(super) async fn write(mut input_gate: InputGate, writer: &mut dyn SinkWriter) -> Result<()> {
     let (mut ended, mut checkpoint_channel) = (false, input_gate.pages.checkpoint_channel.clone());
-    let (mut allowance, mut expects_barrier) = (HELD_BYTES, false);
+    let (mut allowance, mut expects_barrier) = (MAX_BUFFERED_BYTES, false);
     loop {
-        // Once the checkpoint has begun, the rows ahead of its barrier must be taken in any case.
+        // A full writer waits only until the checkpoint begins. After that it must take the rows ahead of the
+        // barrier, or the barrier could not arrive.
         if !expects_barrier
             && writer.buffered_bytes() > allowance
             && checkpoint_channel.acknowledge(CheckpointAck::Full)
@@ -164,7 +172,7 @@ pub(super) async fn write(mut input_gate: InputGate, writer: &mut dyn SinkWriter
             Some(InputEvent::Barrier(barrier)) => {
                 let prepared =
                     input_gate.metrics.blocked.waiting(writer.prepare_commit(barrier.last)).await?;
-                (allowance, expects_barrier) = (HELD_BYTES.max(barrier.state_bytes), false);
+                (allowance, expects_barrier) = (MAX_BUFFERED_BYTES.max(barrier.state_bytes), false);
                 checkpoint_channel.catch_up();
                 input_gate.report(TaskCheckpoint { prepared, ..TaskCheckpoint::default() });
                 if barrier.last {

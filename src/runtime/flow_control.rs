@@ -1,5 +1,12 @@
-//! The one report that flows back: how far each split's pages have been released, and its
-//! watermark there. It keeps readers from running ahead, in bytes and in event time.
+//! Keeps readers from running too far ahead of the tasks that consume their pages.
+//!
+//! An input gate never refuses a page, so backpressure alone would not bound the pages that wait for their
+//! turn. Instead, each gate reports to [`FlowControl`] when it releases a page, with the split's watermark
+//! after that page. Readers are then held back in two ways:
+//!
+//! - The read-ahead window bounds the bytes that have been sent and not yet released.
+//! - Watermark alignment pauses a split that is ahead of the slowest split of its group in event time, so
+//!   that state which waits for the watermark does not pile up.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Weak;
@@ -12,15 +19,16 @@ use super::placement::{ControlMessage, Placement};
 use crate::message::{MAX_WATERMARK, MIN_WATERMARK};
 use crate::metrics::SplitMetrics;
 
-/// How many pages a split may go on for once its watermark has passed the slowest split's.
-const LEAD: usize = 4;
+/// How many more pages a split may have released once its watermark has passed the slowest split's.
+const MAX_PAGES_AHEAD: usize = 4;
 
-/// The progress of the splits that one process reads. What concerns others is sent on to them.
+/// Tracks the splits that this process reads. A report about another process's split is forwarded to it.
 pub(super) struct FlowControl {
     state: Mutex<FlowControlState>,
     placement: Placement,
-    /// By scan: the process that reads each split, and last the one that reads those found later.
-    homes: Vec<Vec<usize>>,
+    /// For each scan, the process that reads each split. The last entry is the process that reads the splits
+    /// that are discovered later.
+    reader_processes: Vec<Vec<usize>>,
 }
 
 #[derive(Default)]
@@ -28,21 +36,23 @@ struct FlowControlState {
     readers: Vec<ReaderState>,
     /// By scan.
     splits: Vec<Vec<SplitState>>,
-    /// The watermarks that set the pace, each between its group and its split. A split that has
-    /// nothing to read is not among them, so the slowest one of a group can always go on.
-    pace: BTreeSet<(usize, i64, SplitId)>,
-    /// The slowest of them on each other worker, by group and worker.
-    elsewhere: BTreeMap<(usize, usize), Option<i64>>,
+    /// The watermarks that take part in alignment, as `(group, watermark, split)`. A split that has nothing
+    /// to read is left out, so the slowest split of a group can always continue.
+    aligned: BTreeSet<(usize, i64, SplitId)>,
+    /// The least such watermark on each other worker, by group and worker.
+    remote_slowest: BTreeMap<(usize, usize), Option<i64>>,
 }
 
-/// How many bytes of a scan may be on their way.
+/// How many bytes of a scan may have been sent and not yet released.
 #[derive(Clone, Copy)]
 pub(super) struct ReadAheadWindow {
-    /// For all of its readers here, so that a batch is still in the cache when its turn comes.
+    /// The limit for all of the scan's readers in this process together. It is small enough that a batch is
+    /// still in the CPU's cache when its turn comes.
     pub shared: usize,
-    /// For each of them, whatever the others have.
+    /// The bytes that each reader may always have, whatever the others have.
     pub own: usize,
-    /// The most that one page counts for. Otherwise a large one, as of Parquet, would travel alone.
+    /// The most bytes that one page counts for. Otherwise a large page, as from Parquet, would fill the
+    /// window alone.
     pub page: usize,
 }
 
@@ -57,25 +67,25 @@ struct ReaderState {
 struct SplitState {
     reader: usize,
     consumers: usize,
-    /// The group that it keeps pace with, if any.
+    /// The group of splits whose watermarks it is aligned with, if any.
     group: Option<usize>,
     /// The sequence number of the first of `sent`.
     released: u64,
     /// For each page on its way: its size, and how many consumers have yet to release it.
     sent: VecDeque<(usize, usize)>,
-    /// Its watermarks after the last `LEAD` released pages, oldest first.
-    watermarks: [i64; LEAD],
+    /// The split's watermarks after its last `MAX_PAGES_AHEAD` released pages, oldest first.
+    watermarks: [i64; MAX_PAGES_AHEAD],
     starved: bool,
     metrics: Weak<SplitMetrics>,
 }
 
 impl FlowControl {
-    pub fn new(placement: Placement, homes: Vec<Vec<usize>>) -> Self {
-        let splits = homes.iter().map(|_| Vec::new()).collect();
+    pub fn new(placement: Placement, reader_processes: Vec<Vec<usize>>) -> Self {
+        let splits = reader_processes.iter().map(|_| Vec::new()).collect();
         Self {
             state: Mutex::new(FlowControlState { splits, ..FlowControlState::default() }),
             placement,
-            homes,
+            reader_processes,
         }
     }
 
@@ -95,15 +105,15 @@ impl FlowControl {
         group: Option<usize>,
         metrics: Weak<SplitMetrics>,
     ) {
-        let watermarks = [MIN_WATERMARK; LEAD];
+        let watermarks = [MIN_WATERMARK; MAX_PAGES_AHEAD];
         let split = SplitState { reader, consumers, group, watermarks, metrics, ..SplitState::default() };
         let splits = &mut self.state.lock().splits[id.0];
-        // They come in order, and those between are other processes'.
+        // Splits are added in the order of their numbers. The gaps are splits that other processes read.
         splits.resize_with(id.1, SplitState::default);
         splits.push(split);
     }
 
-    /// A split that had ended goes on.
+    /// Called when a split that had ended continues, as a watched file does when it grows.
     pub fn reopen(&self, id: SplitId, metrics: Weak<SplitMetrics>) {
         self.state.lock().splits[id.0][id.1].metrics = metrics;
     }
@@ -118,21 +128,23 @@ impl FlowControl {
         room
     }
 
-    /// Whether the split is far ahead in event time. If so, its reader is woken when that may
-    /// have changed.
+    /// Whether the split must pause because it is too far ahead in event time. If so, its reader is woken
+    /// when that may have changed.
     pub fn is_ahead(&self, id: SplitId, context: &Context<'_>) -> bool {
         let state = &mut *self.state.lock();
         let split = &state.splits[id.0][id.1];
         let Some(group) = split.group else { return false };
-        let elsewhere = state.elsewhere.range((group, 0)..(group + 1, 0)).filter_map(|(_, slowest)| *slowest);
-        let ahead = elsewhere.chain(state.slowest(split.group)).any(|slowest| split.watermarks[0] > slowest);
+        let remote_slowest =
+            state.remote_slowest.range((group, 0)..(group + 1, 0)).filter_map(|(_, slowest)| *slowest);
+        let ahead =
+            remote_slowest.chain(state.slowest(split.group)).any(|slowest| split.watermarks[0] > slowest);
         if ahead {
             state.readers[split.reader].waker = Some(context.waker().clone());
         }
         ahead
     }
 
-    /// The reader has sent a page of the split.
+    /// Records that the reader has sent a page of the split.
     pub fn sent(&self, id: SplitId, size: usize) {
         let state = &mut *self.state.lock();
         let split = &mut state.splits[id.0][id.1];
@@ -142,7 +154,7 @@ impl FlowControl {
         reader.unreleased += size;
     }
 
-    /// Whether the split's source has nothing to give, for now or for good.
+    /// Records whether the split's source has nothing to read, for now or for good.
     pub fn set_starved(&self, id: SplitId, starved: bool) {
         let state = &mut *self.state.lock();
         if state.splits[id.0][id.1].starved != starved {
@@ -150,13 +162,13 @@ impl FlowControl {
         }
     }
 
-    /// A consumer has released a page, after which the split's watermark is `watermark`.
+    /// Records that one consumer has released a page, after which the split's watermark is `watermark`.
     pub fn released(&self, id: SplitId, sequence: u64, watermark: i64) {
-        let home = self.homes[id.0][id.1.min(self.homes[id.0].len() - 1)];
-        if home != self.placement.process {
+        let owner = self.reader_processes[id.0][id.1.min(self.reader_processes[id.0].len() - 1)];
+        if owner != self.placement.process {
             return self
                 .placement
-                .send_control(home, &ControlMessage::Released { split: id, sequence, watermark });
+                .send_control(owner, &ControlMessage::Released { split: id, sequence, watermark });
         }
         let state = &mut *self.state.lock();
         let split = &mut state.splits[id.0][id.1];
@@ -166,24 +178,24 @@ impl FlowControl {
             state.readers[split.reader].unreleased -= size;
             match split.metrics.upgrade() {
                 Some(metrics) => metrics.watermark.set(watermark),
-                // Even a weak reference keeps the memory.
+                // Even a weak reference keeps the allocation, so it is dropped.
                 None => split.metrics = Weak::new(),
             }
             state.update(id, &self.placement, |split| {
                 split.released += 1;
-                if split.watermarks[LEAD - 1] == MAX_WATERMARK {
-                    split.watermarks = [MIN_WATERMARK; LEAD];
+                if split.watermarks[MAX_PAGES_AHEAD - 1] == MAX_WATERMARK {
+                    split.watermarks = [MIN_WATERMARK; MAX_PAGES_AHEAD];
                 }
                 split.watermarks.rotate_left(1);
-                split.watermarks[LEAD - 1] = watermark;
+                split.watermarks[MAX_PAGES_AHEAD - 1] = watermark;
             });
         }
     }
 
-    /// Hears of the slowest split of a group on another worker.
+    /// Called with the watermark of a group's slowest split on another worker.
     pub fn on_remote_watermark(&self, worker: usize, group: usize, slowest: Option<i64>) {
         let state = &mut *self.state.lock();
-        state.elsewhere.insert((group, worker), slowest);
+        state.remote_slowest.insert((group, worker), slowest);
         wake(&mut state.readers);
     }
 }
@@ -194,28 +206,28 @@ fn wake(readers: &mut [ReaderState]) {
 
 impl FlowControlState {
     fn slowest(&self, group: Option<usize>) -> Option<i64> {
-        self.pace
+        self.aligned
             .range((group?, MIN_WATERMARK, (0, 0))..(group?, MAX_WATERMARK, (0, 0)))
             .next()
             .map(|(_, watermark, _)| *watermark)
     }
 
-    /// Changes a split, and wakes the readers that this can let go on.
+    /// Changes a split's state, and wakes the readers that may now be able to continue.
     fn update(&mut self, id: SplitId, placement: &Placement, change: impl FnOnce(&mut SplitState)) {
         let group = self.splits[id.0][id.1].group;
         let slowest = self.slowest(group);
         let split = &mut self.splits[id.0][id.1];
         if let Some(group) = group {
-            self.pace.remove(&(group, split.watermarks[LEAD - 1], id));
+            self.aligned.remove(&(group, split.watermarks[MAX_PAGES_AHEAD - 1], id));
         }
         change(split);
-        let watermark = split.watermarks[LEAD - 1];
+        let watermark = split.watermarks[MAX_PAGES_AHEAD - 1];
         if let Some(group) = group
             && !split.starved
             && watermark != MIN_WATERMARK
             && watermark != MAX_WATERMARK
         {
-            self.pace.insert((group, watermark, id));
+            self.aligned.insert((group, watermark, id));
         }
         let own = split.reader;
         match group.filter(|_| self.slowest(group) != slowest) {

@@ -1,7 +1,8 @@
-//! Decides when a split that gives nothing is idle, so that the watermark no longer waits for it.
+//! Decides when a silent split is idle, so that the watermark no longer waits for it.
 //!
-//! Silence alone does not show that: a slow server is silent too, and its rows would come late. So a
-//! split of a known size is never idle, and one whose source can tell is idle only on that source's word.
+//! Silence alone does not prove that: a slow server is silent too, and its rows would then be late. So a
+//! split of a known size is never idle. If a source can tell whether records wait, its split is idle only
+//! once the source confirms that none do.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -15,7 +16,8 @@ use crate::metrics::Backlog;
 /// How often a source is asked again, once the timeout has passed.
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// It is set back to `Active` whenever the split gives something, or is held back.
+/// Whether one split is idle. The reader resets it to `Active` whenever the split yields something or is
+/// paused by flow control.
 pub(super) enum Idleness {
     Active,
     /// The time at which the timeout ends, and the timer that wakes the reader.

@@ -1,4 +1,5 @@
-//! Where rows enter a task that cares for their order.
+//! Where pages enter a compute task or a sink's task. The [`InputGate`] aligns barriers, restores each
+//! split's order, and reports each released page to flow control.
 
 use std::sync::Arc;
 
@@ -14,11 +15,14 @@ use crate::metrics::TaskMetrics;
 /// One edge into a task.
 pub(super) struct InputEdge {
     pub port: usize,
-    /// The scan whose decoders feed it, if they do. Its lanes are then that scan's splits.
+    /// The scan whose decoders feed the edge, if any. The edge then has an input channel for each of that
+    /// scan's splits, instead of one for each producer.
     pub scan: Option<usize>,
 }
 
-/// Drains all of a task's inputs, and never pauses one to wait for a gap, which could deadlock.
+/// Merges all inputs of a task into one sequence of [`InputEvent`]s.
+///
+/// It never pauses an input to wait for a missing page, since that could deadlock.
 pub(super) struct InputGate {
     /// The task's stage, and its index there.
     pub task: (usize, usize),
@@ -29,19 +33,19 @@ pub(super) struct InputGate {
     pub reorderer: Reorderer,
     pub flow_control: Arc<FlowControl>,
     pub metrics: Arc<TaskMetrics>,
-    /// The lane of the last page, which may have more to release.
+    /// The input channel of the last page that arrived, which may have more pages to release.
     pub last: Option<ChannelId>,
 }
 
 pub(super) enum InputEvent {
     /// The rows of a page whose turn has come, or the error that stood in their place.
     Rows { port: usize, batches: Result<Vec<Batch>> },
-    /// Everything before it has been delivered, on every input.
+    /// A barrier. All rows before it have been delivered, on every input.
     Barrier(Barrier),
 }
 
 impl InputGate {
-    /// `None` once every producer has finished. Abandoning the call loses nothing.
+    /// Returns the next event, or `None` once every producer has finished. The call is cancel safe.
     pub async fn next(&mut self) -> Result<Option<InputEvent>> {
         loop {
             if let Some(channel @ (input, split)) = self.last
@@ -70,7 +74,7 @@ impl InputGate {
         }
     }
 
-    /// Answers a barrier with the task's `state`, and with how far its inputs have come.
+    /// Acknowledges a barrier with the task's `state`, to which it adds the watermarks of the inputs.
     pub fn report(&self, state: TaskCheckpoint) {
         let splits = self.reorderer.unfinished();
         let splits = splits

@@ -1,4 +1,4 @@
-//! A job as one process has planned it.
+//! [`PlannedJob`], which the runtime starts a job from. Each process of a job plans its own.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use crate::config::TableConfig;
 use crate::metrics::JobMetrics;
 use crate::plan::JobGraph;
 
+/// A job's graph, with its settings and the metrics that its tasks count into.
 #[derive(Clone)]
 pub(crate) struct PlannedJob {
     pub graph: Arc<JobGraph>,

@@ -1,4 +1,5 @@
-//! The coordinator's side of a job: starts each attempt at it, and decides when that is over.
+//! The coordinator's side of a job. The [`JobMaster`] restores the latest checkpoint, assigns the splits and
+//! starts the tasks. The resulting [`JobAttempt`] supervises them until the job ends or a task fails.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -22,7 +23,7 @@ use crate::plan::{Stage, StageKind};
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 const NEVER: Duration = Duration::from_hours(1 << 20);
 
-/// What a job keeps from one attempt to the next.
+/// Starts the attempts at a job, and holds what the job keeps from one attempt to the next.
 #[derive(Clone)]
 pub(crate) struct JobMaster {
     pub job: PlannedJob,
@@ -30,12 +31,14 @@ pub(crate) struct JobMaster {
     pub stopped: watch::Receiver<bool>,
     pub(super) savepoint: Arc<OnceLock<PathBuf>>,
     pub(super) results: mpsc::Sender<Batch>,
-    /// An attempt that has failed holds this until the checkpoint that it was storing is complete.
+    /// Keeps attempts from overlapping. A failed attempt holds this lock until the checkpoint that it was
+    /// storing is complete.
     pub(super) turn: Arc<Mutex<()>>,
 }
 
+/// One run of a job's tasks, from the beginning or from a checkpoint.
 pub(crate) struct JobAttempt {
-    /// The number of the checkpoint that it starts from, and what the user should be told of that.
+    /// The number of the checkpoint that the attempt starts from, and the messages for the user about it.
     pub checkpoint: u64,
     pub notices: Vec<String>,
     /// `None` if the job had finished.
@@ -52,7 +55,7 @@ struct RunningAttempt {
 }
 
 impl JobMaster {
-    /// Starts the job's tasks, from its latest checkpoint if it has one. It blocks.
+    /// Starts the job's tasks, from its latest checkpoint if it has one. This call blocks.
     pub fn attempt(&self, placement: Placement) -> Result<JobAttempt> {
         let PlannedJob { graph, config, metrics } = &self.job;
         let bounded = graph.scans.iter().all(|scan| scan.source.bounded);
@@ -61,11 +64,12 @@ impl JobMaster {
         let default = match &self.storage {
             _ if !bounded && graph.stages.iter().any(commits) => Some(CHECKPOINT_INTERVAL),
             JobStorage { checkpoints: None, savepoints: None, origin: None, .. } => None,
-            // After a crash it could not go on, and half of its output would pass for all of it.
+            // Without a checkpoint directory the job could not resume after a crash, and part of its output
+            // could be mistaken for all of it. So it commits only at its end.
             JobStorage { checkpoints: None, .. } if bounded => Some(NEVER),
             _ => Some(CHECKPOINT_INTERVAL),
         };
-        // What overwrites is published at the end, whatever the interval.
+        // A job that overwrites a table commits at its end, whatever the interval.
         let overwrites =
             |stage: &Stage| matches!(&stage.kind, StageKind::Write(_, sink) if sink.overwrites());
         let interval =
@@ -87,9 +91,9 @@ impl JobMaster {
             let saved =
                 coordinator.as_ref().map(|coordinator| coordinator.restored_splits(index)).transpose()?;
             let host = |reader| placement.process_of(graph.read_stage(index), reader);
-            let (listing, found) = SplitAssignment::new(scan, saved.unwrap_or_default(), host)?;
-            metrics.scans[index].begin(listing.finished(), listing.splits.len());
-            start.split_assignments.push(listing);
+            let (assignment, found) = SplitAssignment::new(scan, saved.unwrap_or_default(), host)?;
+            metrics.scans[index].begin(assignment.finished(), assignment.splits.len());
+            start.split_assignments.push(assignment);
             splits.push(found);
         }
         for worker in 1..=placement.workers {
@@ -124,7 +128,8 @@ impl JobMaster {
         let task_set = task_builder.spawn()?;
 
         let checkpoints = coordinator.zip(interval).map(|(coordinator, interval)| {
-            // A source must know of the splits that workers find, to tell how far they have been read.
+            // The coordinator's source must also discover the splits that workers find, or it could not
+            // report how far they have been read.
             let watch =
                 future::join_all(watched.into_iter().map(StreamExt::count)).then(|_| future::pending());
             let run = coordinator.run(interval, self.stopped.clone());
@@ -143,15 +148,15 @@ impl JobMaster {
 }
 
 impl JobAttempt {
-    /// Runs until the last checkpoint is complete or, without checkpoints, until all sinks have had
-    /// their rows. The first task that fails ends it. `control_messages` are those of the workers.
+    /// Runs until the last checkpoint is complete or, without checkpoints, until all sinks have received
+    /// their rows. The first task that fails ends the attempt. `control_messages` come from the workers.
     pub async fn run(
         self,
         mut control_messages: impl Stream<Item = Result<ControlMessage>> + Unpin,
     ) -> Result<()> {
         let Some(mut running) = self.running else { return Ok(()) };
         let outcome = running.supervise(&mut control_messages).await;
-        // The checkpoints hold their folder's lock, which must outlast the writers.
+        // `checkpoints` holds the lock on the checkpoint folder, which must outlast the writers.
         let RunningAttempt { task_set, placement, checkpoints, stopped, bounded, .. } = running;
         let publish = outcome.is_ok() && checkpoints.is_none() && !(bounded && *stopped.borrow());
         task_set.end(publish).await?;
@@ -184,7 +189,7 @@ impl RunningAttempt {
                     self.placement.send_to_workers(&ControlMessage::Stop);
                 }
                 control_message = next_control_message(control_messages) => match control_message? {
-                    ControlMessage::CheckpointAck(report) => _ = self.checkpoint_channel.acknowledge(report),
+                    ControlMessage::CheckpointAck(ack) => _ = self.checkpoint_channel.acknowledge(ack),
                     ControlMessage::Written => writing -= 1,
                     _ => return Err(Error::internal("a worker's note is not for the coordinator")),
                 },
@@ -194,7 +199,7 @@ impl RunningAttempt {
     }
 }
 
-/// The next note, or the failure that it tells of.
+/// Waits for the next control message, and turns one that reports a failure into an error.
 pub(super) async fn next_control_message(
     control_messages: &mut (impl Stream<Item = Result<ControlMessage>> + Unpin),
 ) -> Result<ControlMessage> {

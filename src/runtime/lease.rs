@@ -1,4 +1,5 @@
-//! How long a worker's tasks may run. Once that is over, the job may have gone on elsewhere.
+//! Limits how long a worker's tasks may run without hearing from the coordinator. Once the lease has expired,
+//! the job may have resumed elsewhere, so these tasks must write nothing more.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+/// A deadline that each heartbeat of the coordinator extends.
 pub(crate) struct WorkerLease {
     term: Duration,
     end: Mutex<Instant>,
@@ -18,7 +20,8 @@ impl WorkerLease {
         Self { term, end: Mutex::new(Instant::now() + term) }
     }
 
-    /// One that is over stays so: a process that was frozen finds old requests waiting.
+    /// Extends the lease. An expired lease stays expired, because a process that was frozen finds old
+    /// heartbeats waiting when it wakes.
     pub fn renew(&self) {
         let mut end = self.end.lock();
         let now = Instant::now();
@@ -36,13 +39,15 @@ impl WorkerLease {
         Instant::now() < *end
     }
 
+    /// Waits until the lease has expired.
     pub async fn expired(&self) {
         while self.holds() {
             sleep_until(self.end()).await;
         }
     }
 
-    /// Looks before every step of `work`. In a process that wakes up, the work would race a timer.
+    /// Runs `work`, and checks the lease before every poll of it. A timer would not be enough: in a process
+    /// that wakes from a freeze, the work could run before the timer fires.
     pub async fn run_while_valid<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| if self.holds() { work.as_mut().poll(context) } else { Poll::Pending }).await

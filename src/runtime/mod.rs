@@ -1,8 +1,22 @@
-//! A graph to running tasks.
+//! Runs a job: turns the planner's graph of stages into tasks, and supervises them.
 //!
-//! Each job has threads of its own, one for each core, so its work never delays the caller's I/O.
-//! On workers, one process leads and the others follow, each with the tasks that `placement` gives it.
-//! The first task that fails ends the job with its error; dropping the job cancels it.
+//! `environment` starts a job as an [`Execution`]. Its [`JobMaster`] starts an *attempt*, which is one run of
+//! all tasks from the beginning or from a checkpoint. `task_builder` creates the tasks and joins them by
+//! exchanges. There are four kinds:
+//!
+//! - A reader (`reader`, `scan`) pulls raw batches from its splits, and numbers them.
+//! - A decoder (`scan`) turns raw batches into rows, and runs the operators that keep no state.
+//! - A compute task (`driver`) runs the operators that keep state.
+//! - A sink's task (`driver`) hands rows to a writer.
+//!
+//! Rows leave a task through a `result_partition`, and enter the next through an `input_gate`. The gate
+//! restores each split's order (`reorder`), so the result does not depend on which decoder took which batch.
+//! `flow_control` keeps the readers from running far ahead, and `checkpoint` saves and restores the state.
+//!
+//! Each job has threads of its own, one for each core, so its work never delays the caller's I/O. On workers,
+//! the process that started the job coordinates it, and each process runs the tasks that its [`Placement`]
+//! gives it. The first task that fails ends the attempt with its error, and dropping the [`Execution`]
+//! cancels the job.
 
 mod align;
 mod budget;
@@ -55,7 +69,8 @@ use crate::message::Batch;
 use crate::metrics::snapshot::JobStatus;
 use crate::metrics::{JobMetrics, JobSnapshot};
 
-/// Expressions and chains of operators are evaluated by recursion. Only what is used takes memory.
+/// The stack size of a job's threads. It is large because expressions and chains of operators are evaluated
+/// by recursion. Only the part that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 /// Threads for a job's tasks: by default, one for each core.
@@ -66,15 +81,16 @@ pub(crate) fn threads(count: Option<usize>) -> Result<Runtime> {
     runtime.map_err(|error| Error::failed(format!("cannot start the job's threads: {error}")))
 }
 
+/// A running job. It is a stream of the job's result, and dropping it cancels the job.
 pub(crate) struct Execution {
     pub metrics: Arc<JobMetrics>,
-    /// What the user should be told of how it started.
+    /// Messages for the user about how the job started, such as the checkpoint that it resumed from.
     pub notices: Vec<String>,
-    /// The savepoint that it has stopped with.
+    /// The path of the savepoint, once the job has stopped with one.
     pub savepoint: Arc<OnceLock<PathBuf>>,
     results: mpsc::Receiver<Batch>,
     summary: Option<fn(&JobSnapshot) -> Batch>,
-    /// `None` once its outcome has been told.
+    /// The task that runs the job master. It is `None` once the stream has reported its outcome.
     supervisor: Option<JoinHandle<Result<()>>>,
     stop: watch::Sender<bool>,
     runtime: Option<Runtime>,
@@ -93,11 +109,11 @@ impl Execution {
         Ok(execution)
     }
 
-    /// Leaves it to `leader` how often and where the job is attempted.
+    /// Like [`Self::start`], but `supervise` decides where the job's attempts run and how many there are.
     pub fn start_with<F>(
         job: PlannedJob,
         storage: JobStorage,
-        leader: impl FnOnce(JobMaster) -> Result<F>,
+        supervise: impl FnOnce(JobMaster) -> Result<F>,
     ) -> Result<Self>
     where
         F: Future<Output = Result<()>> + Send + 'static,
@@ -115,7 +131,7 @@ impl Execution {
         };
         let (savepoint, stopped, own) =
             (job_master.savepoint.clone(), job_master.stopped.clone(), metrics.clone());
-        let supervisor = Some(runtime.spawn(leader(job_master)?.inspect(move |outcome| {
+        let supervisor = Some(runtime.spawn(supervise(job_master)?.inspect(move |outcome| {
             own.end(match outcome {
                 Err(_) => JobStatus::Failed,
                 Ok(()) if *stopped.borrow() => JobStatus::Stopped,
@@ -134,15 +150,16 @@ impl Execution {
         })
     }
 
-    /// Discards its rows. In their place it gives `summary`, once it has finished or was stopped.
+    /// Discards the job's rows. The stream yields `summary` in their place, once the job has finished or was
+    /// stopped.
     pub fn with_summary(mut self, summary: fn(&JobSnapshot) -> Batch) -> Self {
         self.summary = Some(summary);
         self
     }
 
-    /// Ends the job early when called: with a last checkpoint, if it takes any. Otherwise an endless
-    /// job publishes what it has written, and a bounded one nothing, since half of its output would
-    /// pass for all of it.
+    /// Returns a function that ends the job early, with a last checkpoint if the job takes checkpoints.
+    /// Otherwise an unbounded job commits what it has written, and a bounded one commits nothing, since part
+    /// of its output could be mistaken for all of it.
     pub fn stop_handle(&self) -> impl Fn() + Send + use<> {
         let stop = self.stop.clone();
         move || _ = stop.send_replace(true)

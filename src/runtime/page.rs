@@ -1,4 +1,5 @@
-//! What crosses an exchange.
+//! [`Page`], the unit that a job's tasks send each other through the exchange. A page holds a raw batch,
+//! rows, or an event such as a barrier.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -11,23 +12,26 @@ use crate::message::{Batch, RawBatch, RawContent, portable};
 /// A scan, and the number of one of its splits.
 pub(crate) type SplitId = (usize, usize);
 
+/// An event in a stream, with its position in its split if it has one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Page {
-    /// Set from a reader up to the first stage that restores order.
+    /// Set on pages from a reader up to the first stage that restores their order.
     pub position: Option<PagePosition>,
     pub event: PageEvent,
 }
 
-/// A page's place in its split. Whatever is made from a page takes over its position.
+/// A page's place in its split. A decoder gives its output the position of the page that it decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PagePosition {
-    /// Among the splits of its scan.
+    /// The split's number among the splits of its scan.
     pub split: usize,
     pub sequence: u64,
-    /// How many splits the scan had then, which announces those that were found while it ran.
+    /// How many splits the scan had when the page was read. This is how consumers learn of splits that are
+    /// discovered while the job runs.
     pub known: usize,
 }
 
+/// What a page carries.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum PageEvent {
     Raw(RawBatch),
@@ -36,20 +40,22 @@ pub(crate) enum PageEvent {
         batches: Vec<Batch>,
         watermark: i64,
     },
-    /// Nobody should wait for this split's or this producer's watermark, until it is heard again.
+    /// The split or the producer is idle: consumers do not wait for its watermark until it sends again.
     Idle,
-    /// An error keeps its place too, so that the one reported is the split's first.
+    /// An error. It is put in order like rows, so the error that the job reports is the split's first.
     Failed(#[serde(with = "portable")] Error),
     Barrier(Barrier),
 }
 
 impl Page {
+    /// A page without a position.
     pub fn marker(event: PageEvent) -> Self {
         Self { position: None, event }
     }
 }
 
 impl PageEvent {
+    /// An event that holds a watermark and no rows.
     pub fn watermark(watermark: i64) -> Self {
         Self::Rows { batches: Vec::new(), watermark }
     }

@@ -1,4 +1,8 @@
-//! Reads a task's splits in turn, and numbers their pages.
+//! Reads the splits of one task.
+//!
+//! A [`SourceReader`] polls its open splits in turn, and wraps each raw batch in a page with the split's
+//! number and a sequence number. It obeys flow control, and it is where a checkpoint's barrier enters the
+//! stream.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
@@ -37,6 +41,7 @@ pub(super) struct ReaderContext {
     pub metrics: Arc<JobMetrics>,
 }
 
+/// The source of one reader task's pages.
 pub(super) struct SourceReader {
     checkpoint_channel: CheckpointChannel,
     splits: SplitQueue,
@@ -46,12 +51,12 @@ pub(super) struct SourceReader {
 
 /// One reader's splits.
 struct SplitQueue {
-    reading: ReaderContext,
-    /// The reader's number in the job's progress.
+    reader_context: ReaderContext,
+    /// The number under which flow control knows this reader.
     number: usize,
     group: Option<usize>,
     idle_timeout: Option<Duration>,
-    side_by_side: usize,
+    max_open: usize,
     /// How many splits the scan has.
     known: usize,
     /// The splits being read, the next to get a turn first.
@@ -60,9 +65,10 @@ struct SplitQueue {
     unopened: VecDeque<SplitCursor>,
     /// Those that have ended since the last barrier, by id.
     finished: BTreeMap<String, Option<FileState>>,
-    /// The watched files that have ended. When one changes, it goes on under its number, and its
-    /// pages under their next sequence number, so its rows stay in order. They cost nothing until then.
-    resting: FuturesUnordered<BoxFuture<'static, Option<(Split, usize, u64)>>>,
+    /// The watched files that have been read to their end. When one changes, it continues under the same
+    /// split number and with the next sequence number, so its rows stay in order. Until then it costs
+    /// nothing.
+    watched_files: FuturesUnordered<BoxFuture<'static, Option<(Split, usize, u64)>>>,
     later: Option<BoxStream<'static, Result<Vec<Split>>>>,
 }
 
@@ -71,28 +77,29 @@ struct SplitCursor {
     number: usize,
     sequence: u64,
     split_offset: SplitOffset,
-    /// The watermark that it had at the checkpoint, which is its first page.
+    /// A watermark to send as the split's first page, such as the one that it had at the restored checkpoint.
     resumed: Option<i64>,
     idleness: Idleness,
     metrics: Arc<SplitMetrics>,
 }
 
 impl SourceReader {
-    /// The readers of a scan that have the indices `own`, each with the splits that were `assigned` to it.
+    /// Creates the readers of a scan that have the indices `own`, each with the splits that were `assigned`
+    /// to it.
     pub fn for_indices(
         scan: &TableScan,
         own: &[usize],
         DiscoveredSplits { initial: now, mut later }: DiscoveredSplits,
         assigned: &[AssignedSplit],
-        reading: &ReaderContext,
+        reader_context: &ReaderContext,
     ) -> impl Iterator<Item = (usize, Self)> {
         let source = &scan.source;
         let split_queue = |index: usize| SplitQueue {
-            reading: reading.clone(),
-            number: reading.flow_control.add_reader(reading.scan, reading.window),
+            reader_context: reader_context.clone(),
+            number: reader_context.flow_control.add_reader(reader_context.scan, reader_context.window),
             group: scan.aligned.then_some(scan.group),
             idle_timeout: source.idle_timeout,
-            side_by_side: if scan.aligned {
+            max_open: if scan.aligned {
                 source.max_open_splits().unwrap_or(OPEN_FILES.div_ceil(source.readers))
             } else {
                 1
@@ -101,14 +108,14 @@ impl SourceReader {
             open: VecDeque::new(),
             unopened: VecDeque::new(),
             finished: BTreeMap::new(),
-            resting: FuturesUnordered::new(),
+            watched_files: FuturesUnordered::new(),
             later: later.take_if(|_| index == 0),
         };
         let mut split_queues: BTreeMap<usize, SplitQueue> =
             own.iter().copied().zip(own.iter().copied().map(split_queue)).collect();
         for (number, (split, assigned)) in now.into_iter().zip(assigned).enumerate() {
             if let Some(split_queue) = split_queues.get_mut(&assigned.reader) {
-                split_queue.admit(
+                split_queue.add(
                     split,
                     number,
                     Some(assigned.watermark).filter(|&watermark| watermark > MIN_WATERMARK),
@@ -116,18 +123,25 @@ impl SourceReader {
             }
         }
         split_queues.into_iter().map(|(index, splits)| {
-            (index, Self { checkpoint_channel: reading.checkpoint_channel.clone(), splits, stopped: false })
+            (
+                index,
+                Self {
+                    checkpoint_channel: reader_context.checkpoint_channel.clone(),
+                    splits,
+                    stopped: false,
+                },
+            )
         })
     }
 
-    /// The next page of any split, or a barrier, which is never held back. Each split's last page
-    /// is its end, or its error.
+    /// Returns the next page of any split, or a barrier, which flow control never holds back. Each split's
+    /// last page is its end or its error.
     pub async fn next(&mut self, blocked: &Timer) -> Result<Option<Page>> {
         if self.stopped {
             return Ok(None);
         }
-        let SplitQueue { open, resting, later, .. } = &self.splits;
-        let more = !open.is_empty() || !resting.is_empty() || later.is_some();
+        let SplitQueue { open, watched_files, later, .. } = &self.splits;
+        let more = !open.is_empty() || !watched_files.is_empty() || later.is_some();
         tokio::select! {
             biased;
             Some(barrier) = self.checkpoint_channel.next_barrier() => Ok(Some(self.checkpoint(barrier))),
@@ -137,13 +151,13 @@ impl SourceReader {
     }
 
     fn checkpoint(&mut self, barrier: Barrier) -> Page {
-        let SplitQueue { reading, open, unopened, finished, .. } = &mut self.splits;
+        let SplitQueue { reader_context, open, unopened, finished, .. } = &mut self.splits;
         let open = open
             .iter()
             .chain(&*unopened)
             .map(|cursor| (cursor.number, cursor.split.id.clone(), cursor.split_offset, cursor.file()));
         self.checkpoint_channel.acknowledge(CheckpointAck::Read {
-            scan: reading.scan,
+            scan: reader_context.scan,
             open: open.collect(),
             finished: std::mem::take(finished),
         });
@@ -153,8 +167,8 @@ impl SourceReader {
 }
 
 impl SplitQueue {
-    fn admit(&mut self, split: Split, number: usize, resumed: Option<i64>) {
-        let ReaderContext { scan, consumers, flow_control, metrics, .. } = &self.reading;
+    fn add(&mut self, split: Split, number: usize, resumed: Option<i64>) {
+        let ReaderContext { scan, consumers, flow_control, metrics, .. } = &self.reader_context;
         let metrics =
             metrics.scans[*scan].open(number, &split.id, split.split_bounds.clone(), split.start.offset);
         flow_control.add_split(
@@ -167,13 +181,14 @@ impl SplitQueue {
         self.enqueue(split, (number, 0), resumed, metrics);
     }
 
-    /// Goes on with a file that had ended.
+    /// Continues a watched file that had ended and has changed.
     fn reopen(&mut self, split: Split, number: usize, sequence: u64) {
-        let ReaderContext { scan, flow_control, metrics, .. } = &self.reading;
+        let ReaderContext { scan, flow_control, metrics, .. } = &self.reader_context;
         let metrics =
             metrics.scans[*scan].reopen(number, &split.id, split.split_bounds.clone(), split.start.offset);
         flow_control.reopen((*scan, number), Arc::downgrade(&metrics));
-        // An empty first page has the watermark wait for it again, before any other file moves that on.
+        // An empty first page makes the watermark wait for this file again, before another file can advance
+        // it.
         self.enqueue(split, (number, sequence), Some(MIN_WATERMARK), metrics);
     }
 
@@ -184,7 +199,7 @@ impl SplitQueue {
         resumed: Option<i64>,
         metrics: Arc<SplitMetrics>,
     ) {
-        let can_wait = split.size.is_some() && self.open.len() >= self.side_by_side;
+        let can_wait = split.size.is_some() && self.open.len() >= self.max_open;
         let queue = if can_wait { &mut self.unopened } else { &mut self.open };
         queue.push_back(SplitCursor {
             split_offset: split.start,
@@ -199,7 +214,7 @@ impl SplitQueue {
 
     async fn next(&mut self, blocked: &Timer) -> Result<Page> {
         let room = |context: &mut Context<'_>| {
-            if self.reading.flow_control.has_room(self.number, context) {
+            if self.reader_context.flow_control.has_room(self.number, context) {
                 Poll::Ready(())
             } else {
                 Poll::Pending
@@ -214,7 +229,7 @@ impl SplitQueue {
     }
 
     fn discover(&mut self, context: &mut Context<'_>) -> Result<()> {
-        while let Poll::Ready(Some(changed)) = self.resting.poll_next_unpin(context) {
+        while let Poll::Ready(Some(changed)) = self.watched_files.poll_next_unpin(context) {
             if let Some((split, number, sequence)) = changed {
                 self.reopen(split, number, sequence);
             }
@@ -223,7 +238,7 @@ impl SplitQueue {
             self.later.as_mut().map(|later| later.poll_next_unpin(context))
         {
             for split in found? {
-                self.admit(split, self.known, None);
+                self.add(split, self.known, None);
                 self.known += 1;
             }
         }
@@ -231,7 +246,7 @@ impl SplitQueue {
     }
 
     fn poll_splits(&mut self, context: &mut Context<'_>) -> Poll<Page> {
-        let ReaderContext { scan, flow_control, metrics, .. } = &self.reading;
+        let ReaderContext { scan, flow_control, metrics, .. } = &self.reader_context;
         for _ in 0..self.open.len() {
             let Some(mut cursor) = self.open.pop_front() else { break };
             let id = (*scan, cursor.number);
@@ -253,7 +268,8 @@ impl SplitQueue {
             let page = Page { position: Some(position), event };
             flow_control.sent(id, page.size());
             cursor.sequence += 1;
-            // No checkpoint gets past an error, unless a LIMIT has made the split of no account.
+            // A failed split can count as finished, because no checkpoint completes after an error, unless a
+            // LIMIT has made the split irrelevant.
             if matches!(page.event, PageEvent::Rows { watermark: MAX_WATERMARK, .. } | PageEvent::Failed(_)) {
                 if !matches!(page.event, PageEvent::Failed(_)) {
                     metrics.scans[*scan].close(cursor.number);
@@ -264,7 +280,7 @@ impl SplitQueue {
                 if let Some(continuation) =
                     continuation.filter(|_| !matches!(page.event, PageEvent::Failed(_)))
                 {
-                    self.resting
+                    self.watched_files
                         .push(continuation.map(move |split| Some((split.ok()?, number, sequence))).boxed());
                 }
                 self.open.extend(self.unopened.pop_front());

@@ -1,4 +1,14 @@
-//! Restores each split's order, and combines the watermarks of a task's inputs.
+//! Restores each split's order after the scan shuffle, and combines the watermarks of a task's inputs.
+//!
+//! Decoders work in parallel, so a split's pages can arrive in any order. The [`Reorderer`] keeps a page
+//! until all pages with lower sequence numbers have been released:
+//!
+//! ```text
+//! arrives:   1   2   0         3
+//! released:  -   -   0, 1, 2   3
+//! ```
+//!
+//! The task's watermark is the least watermark of the input channels that have neither ended nor become idle.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,15 +16,16 @@ use super::page::PageEvent;
 use crate::error::{Error, Result};
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 
-/// An input, and one of its splits or, if it is not behind a decoder, one of its producers.
+/// Names an input channel: an input, and one of its splits or, if decoders do not feed it, one of its
+/// producers.
 pub(super) type ChannelId = (usize, usize);
 
-/// Releases each lane's pages in sequence, whatever order they arrive in.
+/// Releases each input channel's pages in sequence, whatever order they arrive in.
 ///
-/// Never refuses a page: the one that fills the gap may be queued behind it.
+/// It never refuses a page, because the one that fills the gap may be queued behind it.
 pub(super) struct Reorderer {
     inputs: Vec<InputChannels>,
-    /// The watermarks of the lanes that have not ended.
+    /// The watermarks of the channels that have neither ended nor become idle.
     active: BTreeSet<(i64, ChannelId)>,
     idle: BTreeSet<(i64, ChannelId)>,
     watermark: i64,
@@ -23,14 +34,15 @@ pub(super) struct Reorderer {
 struct InputChannels {
     channels: Vec<InputChannel>,
     unfinished: usize,
-    /// If more lanes may come: the greatest watermark so far, at which it rests between them.
+    /// Set if more channels may be added, as for a watched table. It is the input's greatest watermark so
+    /// far, which stands for the input while all of its channels have ended.
     rest: Option<i64>,
 }
 
 struct InputChannel {
     next: u64,
     early: BTreeMap<u64, PageEvent>,
-    /// Its last watermark before any end. A watched file goes on from there when it has grown.
+    /// The channel's last watermark before its end. A watched file continues from there when it has grown.
     watermark: i64,
     has_ended: bool,
 }
@@ -39,12 +51,13 @@ struct InputChannel {
 pub(super) struct ReleasedPage {
     pub sequence: u64,
     pub batches: Result<Vec<Batch>>,
-    /// The lane's watermark after it.
+    /// The channel's watermark after this page.
     pub watermark: i64,
 }
 
 impl Reorderer {
-    /// Takes each input's number of lanes and whether more may come, and a watermark to start from.
+    /// Takes, for each input, its number of channels and whether more may be added, and the watermark to
+    /// start from.
     pub fn new(inputs: &[(usize, bool)], watermark: i64) -> Self {
         let empty = |&(_, grows): &(usize, bool)| InputChannels {
             channels: Vec::new(),
@@ -61,7 +74,7 @@ impl Reorderer {
         reorderer
     }
 
-    /// Gives an input at least this many lanes.
+    /// Adds channels to an input until it has at least this many.
     pub fn ensure_channels(&mut self, input: usize, channels: usize) {
         let InputChannels { channels: known, unfinished, .. } = &mut self.inputs[input];
         for channel in known.len()..channels {
@@ -82,6 +95,7 @@ impl Reorderer {
         channel.early.insert(sequence.unwrap_or(channel.next), event);
     }
 
+    /// Releases the channel's next page, if it has arrived.
     pub fn pop(&mut self, id: ChannelId) -> Option<ReleasedPage> {
         let input = &mut self.inputs[id.0];
         let channel = &mut input.channels[id.1];
@@ -112,7 +126,7 @@ impl Reorderer {
             among.insert((watermark, id));
             input.rest = input.rest.map(|rest| rest.max(watermark));
         } else if channel.early.is_empty() {
-            // An emptied map keeps its last node.
+            // An emptied map keeps its last node allocated, so it is replaced.
             channel.early = BTreeMap::new();
         }
         self.combine();
@@ -126,9 +140,10 @@ impl Reorderer {
     }
 
     fn combine(&mut self) {
-        // When all are idle none is waited for, so time moves on to the foremost.
-        let foremost = self.idle.last().map(|(watermark, _)| *watermark);
-        self.watermark = self.watermark.max(self.awaited().or(foremost).unwrap_or(MAX_WATERMARK));
+        // When all channels are idle, none is waited for, so the watermark advances to the greatest of
+        // theirs.
+        let greatest = self.idle.last().map(|(watermark, _)| *watermark);
+        self.watermark = self.watermark.max(self.awaited().or(greatest).unwrap_or(MAX_WATERMARK));
     }
 
     /// The watermark of all inputs together. It never goes back.
@@ -136,10 +151,12 @@ impl Reorderer {
         self.watermark
     }
 
+    /// Whether some channel is idle and none is waited for.
     pub fn is_idle(&self) -> bool {
         !self.idle.is_empty() && self.awaited().is_none()
     }
 
+    /// The channels that have not ended, each with its watermark.
     pub fn unfinished(&self) -> impl Iterator<Item = (i64, ChannelId)> {
         self.active.iter().chain(&self.idle).copied()
     }
@@ -176,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_lane_is_not_waited_for_and_does_not_turn_time_back() {
+    fn an_idle_channel_is_not_waited_for_and_does_not_turn_time_back() {
         let mut reorderer = Reorderer::new(&[(2, false)], MIN_WATERMARK);
         feed(&mut reorderer, 0, 0, rows(1, 100));
         feed(&mut reorderer, 1, 0, PageEvent::Idle);

@@ -12,6 +12,7 @@ use crate::message::Batch;
 use crate::operator::{OperatorFactory, OperatorOutput};
 use crate::plan::OperatorNode;
 
+/// Runs rows through new copies of a decode stage's operators, to find the row that makes them fail.
 pub(super) struct FailureReplay {
     /// The stage's nodes, parents first. The one that takes dead letters in place of rows is `None`.
     nodes: Vec<Option<ReplayStep>>,
@@ -39,8 +40,8 @@ impl FailureReplay {
         Some((row as usize, self.run(batch, rows).await.ok()??))
     }
 
-    /// The error that some rows meet, if any. It fails itself if it cannot tell, as when a lookup
-    /// gets no answer.
+    /// Returns the error that the given rows cause, if any. The call itself fails if it cannot tell, as when
+    /// a lookup gets no response.
     async fn run(&self, batch: &Batch, rows: Range<u32>) -> Result<Option<Error>> {
         let mut outputs = vec![vec![batch.take(&Vec::from_iter(rows))?]];
         for node in &self.nodes {
@@ -50,9 +51,9 @@ impl FailureReplay {
                 let mut outcome =
                     input.iter().try_for_each(|batch| operator.process(0, batch.clone(), &mut out));
                 while outcome.is_ok() {
-                    let Some(question) = operator.lookup_request() else { break };
-                    let answer = question.await?;
-                    outcome = operator.on_lookup_response(answer, &mut out);
+                    let Some(request) = operator.lookup_request() else { break };
+                    let response = request.await?;
+                    outcome = operator.on_lookup_response(response, &mut out);
                 }
                 if let Err(error) = outcome.and_then(|()| operator.flush(&mut out)) {
                     return Ok(Some(error));

@@ -1,4 +1,5 @@
-//! Where a task's rows leave it: cuts them into each consumer's share, and fills the buffer.
+//! Where rows leave a task. A [`ResultPartition`] divides them among the consumers of one edge, as the edge's
+//! distribution requires, and adds them to the output buffer.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub(super) struct ResultPartition {
     consumers: usize,
     producer: usize,
     metrics: Arc<TaskMetrics>,
-    /// The last watermark that it marked, and whether it has said since that it is idle.
+    /// The last watermark that was sent, and whether an idle marker has been sent since.
     watermark: i64,
     idle: bool,
 }
@@ -36,8 +37,8 @@ impl ResultPartition {
         Self { buffer, distribution, consumers, producer, metrics, watermark: MIN_WATERMARK, idle: false }
     }
 
-    /// Answers one page of a split with one page for each consumer, even an empty one, so that
-    /// none of them sees a gap in the sequence.
+    /// Sends a decoder's output for one page of a split. Every consumer gets a page, even an empty one, so
+    /// that none of them sees a gap in the sequence numbers.
     pub async fn send_split_page(&self, position: PagePosition, event: PageEvent) -> Result<()> {
         let PageEvent::Rows { batches, watermark } = event else {
             self.send(PageRoute::Broadcast, Some(position), event).await;
@@ -77,6 +78,7 @@ impl ResultPartition {
         self.buffer.send_marker(Page::marker(PageEvent::Barrier(barrier)));
     }
 
+    /// Whether the final watermark has been sent.
     pub fn has_ended(&self) -> bool {
         self.watermark == MAX_WATERMARK
     }
@@ -89,8 +91,9 @@ impl ResultPartition {
         self.metrics.blocked.waiting(self.buffer.send(route, Page { position, event })).await;
     }
 
-    /// The rows for each route. `lane` is the split or the task whose order they are in.
-    fn shares(&self, batches: Vec<Batch>, lane: usize) -> Result<Vec<(PageRoute, Vec<Batch>)>> {
+    /// Divides rows among the consumers. `origin` is the split or the task that they come from. Unless the
+    /// edge hashes or broadcasts, all rows of one origin go to one consumer, which keeps them in order.
+    fn shares(&self, batches: Vec<Batch>, origin: usize) -> Result<Vec<(PageRoute, Vec<Batch>)>> {
         self.metrics.rows_out.add(batches.iter().map(|batch| batch.len as u64).sum());
         let mut shares: Vec<_> =
             (0..self.consumers).map(|consumer| (PageRoute::Partition(consumer), Vec::new())).collect();
@@ -108,14 +111,14 @@ impl ResultPartition {
                     }
                 }
             }
-            _ => shares[lane % self.consumers].1 = batches,
+            _ => shares[origin % self.consumers].1 = batches,
         }
         Ok(shares)
     }
 }
 
-/// The rows of each of `parts`. The hash need not be stable across releases: a snapshot holds
-/// keys, and whoever restores it deals them out again.
+/// Hashes the `keys` of each row, and returns the indices of the rows for each of `parts`. The hash need not
+/// be stable across releases, because a snapshot holds keys and is redistributed when it is restored.
 pub(super) fn partition(batch: &Batch, keys: &[usize], parts: usize) -> Result<Vec<Vec<u32>>> {
     let mut hashes = vec![0; batch.len];
     create_hashes(batch.select(keys), &RandomState::with_seed(0), &mut hashes).map_err(from_datafusion)?;

@@ -1,4 +1,4 @@
-//! The sink of a `SELECT`: whoever reads its result.
+//! The sink of a `SELECT`. It passes the rows through a channel to the client that reads the result.
 
 use futures::future::BoxFuture;
 use tokio::sync::mpsc;
@@ -18,8 +18,9 @@ impl SinkWriter for ResultSink {
         Box::pin(async { self.results.send(batch).await.map_err(|_| Error::stdout_closed()) })
     }
 
-    /// A crash must not lose rows that are still in the channel, or in the caller's hands. An empty
-    /// batch asks it to deal with those that it holds, and it has when it takes a second one.
+    /// Waits until the client has handled all rows, since a crash must not lose those that are still in the
+    /// channel or in the client's buffers. An empty batch asks the client to flush what it holds. When it
+    /// takes a second empty batch, it has done so.
     fn prepare_commit(&mut self, _last: bool) -> BoxFuture<'_, Result<Vec<u8>>> {
         Box::pin(async {
             if self.unconfirmed {

@@ -1,4 +1,5 @@
-//! The tasks of a table scan: readers, and the decoders behind the scan shuffle.
+//! The main loops of a table scan's tasks. [`read`] sends raw batches into the scan shuffle, and a
+//! [`DecodeTask`] turns them into rows on its other side.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use crate::message::{ColumnPresence, DecodeWarning, DecodedBatch, Decoder, RawBa
 use crate::metrics::{JobMetrics, TaskMetrics};
 use crate::table::BadRecordHandler;
 
-/// Needs no yield: the reader's window soon makes it wait.
+/// The loop of a reader task. It need not yield to other tasks, because the read-ahead window soon makes it
+/// wait.
 pub(super) async fn read(
     mut reader: SourceReader,
     routes: impl Iterator<Item = PageRoute>,
@@ -28,7 +30,8 @@ pub(super) async fn read(
             continue;
         }
         metrics.bytes_in.add(page.event.bytes_read());
-        // Only work takes a turn, or splits of one batch and an end would all meet one decoder.
+        // Only a raw batch advances the route. If a split's end did too, splits of one batch each could all
+        // go to the same decoder.
         let route =
             if matches!(page.event, PageEvent::Raw(_)) { routes.next() } else { routes.peek().copied() };
         metrics.blocked.waiting(buffer.send(route.unwrap_or(PageRoute::Arbitrary), page)).await;
@@ -37,12 +40,15 @@ pub(super) async fn read(
     Ok(())
 }
 
+/// Where a decoder gets its pages: from a reader in its own task under the `forward` shuffle, and otherwise
+/// from the exchange.
 pub(super) enum RawInput {
     Forward(Box<SourceReader>),
     Shuffled(BarrierAligner),
 }
 
-/// Takes any split's pages in any order, and answers each under the same position.
+/// A task that decodes raw batches and runs the rows through its operators. It takes the pages of any split
+/// in any order, and sends its output for each under that page's position.
 pub(super) struct DecodeTask {
     pub input: RawInput,
     pub table: String,
@@ -57,6 +63,7 @@ pub(super) struct DecodeTask {
 }
 
 impl DecodeTask {
+    /// Runs until the task's input has ended.
     pub async fn run(mut self) -> Result<()> {
         self.chain.complete_lookups(&self.metrics.blocked).await?;
         while let Some(Page { position, event }) = self.next().await? {
@@ -68,7 +75,7 @@ impl DecodeTask {
             }
             let position = position.ok_or_else(|| Error::internal("a raw batch has no position"))?;
             self.metrics.bytes_in.add(event.bytes_read());
-            // Anything but rows goes to every outlet alike.
+            // Any event but rows goes to every result partition unchanged.
             let notice = match event {
                 PageEvent::Raw(raw) => self.unpack_and_decode(raw).await.err().map(PageEvent::Failed),
                 other => Some(other),
@@ -108,8 +115,8 @@ impl DecodeTask {
                 outcome => return outcome,
             },
         };
-        // An operator may fail on a row that comes before the one that was met first, or before a bad
-        // record. The earliest is reported, since smaller batches would have stopped there.
+        // An operator may also fail on a row that comes before the one that caused this error, or before a
+        // bad record. The earliest failure is reported, since smaller batches would have stopped there.
         let (rows, records) = self.bad_record_handler.rows_with_records(self.decoder.as_mut(), raw)?;
         Err(match self.replay.first_failure(&rows).await {
             Some((row, failure)) => failure.context(raw.describe_record(records[row])),
@@ -130,18 +137,19 @@ impl DecodeTask {
         if let Some(warning) = &raw.split.detected.warning {
             self.job.losses.decode_warning(&self.table, String::new(), warning.clone());
         }
-        let blame = |error: Error| error.context(format!("a row of {split}"));
-        // Nothing looks for a NULL event time until the watermark, which comes first, has tripped on one.
+        let add_context = |error: Error| error.context(format!("a row of {split}"));
+        // Rows are not checked for a NULL event time in advance. The watermark operator, which comes first,
+        // fails on one, and only then does the bad-record handler search for it.
         let outcome = decoded.bad_records.is_empty().then(|| self.chain.process(0, decoded.batch.clone()));
         if let Some(Ok(())) = outcome {
             return self.chain.process_dead_letters(None);
         }
         let Some(handled) = self.bad_record_handler.handle(self.decoder.as_mut(), raw, decoded)? else {
-            return outcome.unwrap_or(Ok(())).map_err(blame);
+            return outcome.unwrap_or(Ok(())).map_err(add_context);
         };
         let (number, example) = handled.first;
         self.job.losses.bad(&self.table, handled.count as u64, (split.clone(), number, example));
-        self.chain.process(0, handled.rows).map_err(blame)?;
+        self.chain.process(0, handled.rows).map_err(add_context)?;
         self.chain.process_dead_letters(handled.dead_letters)
     }
 }

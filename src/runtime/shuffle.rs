@@ -1,4 +1,5 @@
-//! The scan shuffle: which decoder a reader's next raw batch goes to.
+//! The routing of the scan shuffle: which decoders each reader feeds under each [`ScanShuffle`], and which of
+//! them gets its next raw batch.
 
 use std::ops::Range;
 

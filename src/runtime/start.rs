@@ -1,4 +1,5 @@
-//! What an attempt at a job starts from. The coordinator settles it, for all processes alike.
+//! The state that an attempt starts from: the assignment of splits to readers, and each task's share of the
+//! restored state. The coordinator decides it and sends it to the workers, so that all processes agree.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,17 +14,19 @@ use crate::message::{
 };
 use crate::plan::TableScan;
 
-/// A task's part of the state: nodes, each with some of its tables.
+/// One task's share of the restored state. Each entry is a node of its stage, with tables for that node to
+/// restore.
 pub(super) type TaskStateShare = Vec<(usize, Vec<Batch>)>;
 
-/// The default is the start of a job without checkpoints, before its tables are listed.
+/// What a process needs to build its tasks. The default is the start of a job without checkpoints, before its
+/// splits are listed.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct InitialState {
-    /// What all attempts at this job have in common and no other job has, if it takes checkpoints.
+    /// The UUID that all attempts at this job share, if the job takes checkpoints.
     pub job: Option<String>,
     /// By scan.
     pub(super) split_assignments: Vec<SplitAssignment>,
-    /// By stage: the watermark that it had come to, and the UUID that its sink has in all runs.
+    /// By stage: the watermark that the stage had reached, and the UUID that its sink has in all runs.
     pub(super) watermarks: BTreeMap<usize, i64>,
     pub(super) sinks: BTreeMap<usize, String>,
     /// By stage and task.
@@ -38,13 +41,14 @@ pub(super) struct RestoredSplits {
     pub watermarks: HashMap<String, i64>,
 }
 
-/// The unfinished splits of a scan, which are numbered by their place here.
+/// The unfinished splits of a scan, each with its reader. A split's number is its index in `splits`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SplitAssignment {
     saved: SplitOffsets,
     files: FileStates,
     pub splits: Vec<AssignedSplit>,
-    /// Whether more may be found. The scan's first reader takes those; the shuffle spreads their work.
+    /// Whether more splits may be discovered. The scan's first reader takes those, and the scan shuffle
+    /// spreads their work.
     pub grows: bool,
 }
 
@@ -52,13 +56,13 @@ pub(super) struct SplitAssignment {
 pub(super) struct AssignedSplit {
     id: String,
     pub reader: usize,
-    /// Where its time had come to.
+    /// The split's watermark at the restored checkpoint.
     pub watermark: i64,
 }
 
 impl SplitAssignment {
-    /// Lists a scan's splits, and deals them to its readers: the largest first, each to the least loaded.
-    /// `host` gives the process of a reader.
+    /// Lists a scan's splits and assigns them to its readers: the largest first, each to the least loaded
+    /// reader. `host` returns the process of a reader.
     pub fn new(
         scan: &TableScan,
         saved: RestoredSplits,
@@ -93,7 +97,7 @@ impl SplitAssignment {
         Ok((Self { saved, files, splits: assigned.collect(), grows: splits.later.is_some() }, splits))
     }
 
-    /// How many splits had been read to their end before.
+    /// How many splits were read to their end before this attempt, and have not changed since.
     pub fn finished(&self) -> usize {
         let changed = self.splits.iter().filter(|split| self.has_ended(&split.id)).count();
         self.saved.values().filter(|split_offset| split_offset.is_none()).count() - changed
@@ -103,7 +107,8 @@ impl SplitAssignment {
         self.saved.get(id) == Some(&None)
     }
 
-    /// The same splits, as another process finds them. Those that are new count as found later.
+    /// Lists the same splits again on a worker, since a split cannot be sent. Any that the coordinator did
+    /// not list are treated as discovered later.
     pub fn find(&self, scan: &TableScan) -> Result<DiscoveredSplits> {
         let DiscoveredSplits { initial: now, later } = scan.source.resume(&self.saved, &self.files)?;
         let mut found: BTreeMap<_, _> = now.into_iter().map(|split| (split.id.clone(), split)).collect();

@@ -1,4 +1,8 @@
-//! Makes one process's tasks of a graph, and joins them with buffers and clients.
+//! Builds the tasks that one process runs of a job's graph.
+//!
+//! Each producer gets a named output buffer for each edge, and each consumer gets an exchange client that
+//! fetches from those buffers. The job master and each worker build their tasks this way, once for each
+//! attempt.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +39,7 @@ use crate::plan::{JobGraph, Stage, StageKind};
 
 const REPLY_BYTES: usize = 1 << 20;
 
+/// Builds one process's tasks for one attempt.
 pub(super) struct TaskBuilder<'a> {
     graph: &'a JobGraph,
     config: &'a TableConfig,
@@ -42,10 +47,10 @@ pub(super) struct TaskBuilder<'a> {
     placement: &'a Placement,
     start: InitialState,
     checkpoint_channel: CheckpointChannel,
-    /// The coordinator has it.
+    /// The channel for the rows of a `SELECT`. Only the coordinator has it.
     results: Option<mpsc::Sender<Batch>>,
     pub flow_control: Arc<FlowControl>,
-    budget: Arc<StateMemoryPool>,
+    memory_pool: Arc<StateMemoryPool>,
     /// The readers that have no task yet, by scan and index.
     readers: BTreeMap<(usize, usize), SourceReader>,
 }
@@ -58,12 +63,13 @@ impl<'a> TaskBuilder<'a> {
         checkpoint_channel: CheckpointChannel,
         results: Option<mpsc::Sender<Batch>>,
     ) -> Self {
-        let homes = start.split_assignments.iter().enumerate().map(|(scan, listing)| {
-            let (stage, readers) = (graph.read_stage(scan), listing.splits.iter().map(|split| split.reader));
+        let reader_processes = start.split_assignments.iter().enumerate().map(|(scan, assignment)| {
+            let (stage, readers) =
+                (graph.read_stage(scan), assignment.splits.iter().map(|split| split.reader));
             readers.chain([0]).map(|reader| placement.process_of(stage, reader)).collect()
         });
-        let flow_control = Arc::new(FlowControl::new(placement.clone(), homes.collect()));
-        let (budget, readers) = (StateMemoryPool::new(config), BTreeMap::new());
+        let flow_control = Arc::new(FlowControl::new(placement.clone(), reader_processes.collect()));
+        let (memory_pool, readers) = (StateMemoryPool::new(config), BTreeMap::new());
         Self {
             graph,
             config,
@@ -73,7 +79,7 @@ impl<'a> TaskBuilder<'a> {
             checkpoint_channel,
             results,
             flow_control,
-            budget,
+            memory_pool,
             readers,
         }
     }
@@ -85,7 +91,8 @@ impl<'a> TaskBuilder<'a> {
             .collect()
     }
 
-    /// Gives this process's readers their splits, which it looks up by the coordinator's list.
+    /// On a worker, finds the splits that the coordinator has assigned, and gives them to this process's
+    /// readers.
     pub fn find_splits(&mut self) -> Result<()> {
         for (index, scan) in self.graph.scans.iter().enumerate() {
             if !self.own(self.graph.read_stage(index)).is_empty() {
@@ -99,8 +106,8 @@ impl<'a> TaskBuilder<'a> {
     pub fn read(&mut self, index: usize, splits: DiscoveredSplits) {
         let (graph, scan) = (self.graph, &self.graph.scans[index]);
         let edges = graph.edges.iter().filter(|edge| graph.scan_behind(edge) == Some(index));
-        // One hot reader must be able to keep every decoder busy. A network calls for more: pages
-        // take longer, and a slow worker holds the next one too.
+        // The window must let one hot reader keep every decoder busy. On workers it is larger, because pages
+        // take longer and a slow worker also holds the next page.
         let page = scan.source.batch_size;
         let own = 2 * page * if self.placement.workers > 0 { 4 } else { 1 };
         let reading = ReaderContext {
@@ -122,7 +129,7 @@ impl<'a> TaskBuilder<'a> {
         self.readers.extend(readers.map(|(number, reader)| ((index, number), reader)));
     }
 
-    /// No task starts unless all can be made.
+    /// Builds and starts all tasks of this process. No task starts unless all can be built.
     pub fn spawn(mut self) -> Result<TaskSet> {
         let mut tasks = Vec::new();
         for (number, stage) in self.graph.stages.iter().enumerate() {
@@ -141,12 +148,12 @@ impl<'a> TaskBuilder<'a> {
     fn task(&mut self, stage: usize, index: usize) -> Result<TaskFuture> {
         let metrics = self.metrics.task(stage, index);
         let memory = MemoryManager::new(self.config.output_buffer);
-        let work = &self.graph.stages[stage].kind;
-        if !matches!(work, StageKind::Write(..) | StageKind::Return) {
+        let kind = &self.graph.stages[stage].kind;
+        if !matches!(kind, StageKind::Write(..) | StageKind::Return) {
             let memory = memory.clone();
             metrics.watch_buffer(move || (memory.used(), memory.limit()));
         }
-        Ok(match work {
+        Ok(match kind {
             StageKind::Read(scan) => {
                 let source = &self.graph.scans[*scan].source;
                 let buffer = self
@@ -266,7 +273,7 @@ impl<'a> TaskBuilder<'a> {
         memory: &MemoryManager,
         metrics: &Arc<TaskMetrics>,
     ) -> Result<(OperatorChain, Vec<ResultPartition>)> {
-        let (mut taps, mut result_partitions) = (Vec::new(), Vec::new());
+        let (mut output_points, mut result_partitions) = (Vec::new(), Vec::new());
         for (number, edge) in self.graph.edges.iter().enumerate().filter(|(_, edge)| edge.from.stage == stage)
         {
             let consumers = self.graph.stages[edge.to].parallelism;
@@ -281,17 +288,22 @@ impl<'a> TaskBuilder<'a> {
                 index,
                 metrics.clone(),
             ));
-            taps.push(edge.from.node);
+            output_points.push(edge.from.node);
         }
         Ok((
-            OperatorChain::new(&self.graph.stages[stage].nodes, &taps, self.metrics.clone(), &self.budget)?,
+            OperatorChain::new(
+                &self.graph.stages[stage].nodes,
+                &output_points,
+                self.metrics.clone(),
+                &self.memory_pool,
+            )?,
             result_partitions,
         ))
     }
 
     fn input_gate(&self, stage: usize, index: usize, metrics: Arc<TaskMetrics>) -> InputGate {
         let mut client = self.client(self.config.input_buffer);
-        let (mut inputs, mut lanes, mut origins) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut inputs, mut channels, mut origins) = (Vec::new(), Vec::new(), Vec::new());
         for (number, edge) in self.graph.edges.iter().enumerate().filter(|(_, edge)| edge.to == stage) {
             let (from, scan) = (&self.graph.stages[edge.from.stage], self.graph.scan_behind(edge));
             for producer in 0..from.parallelism {
@@ -300,9 +312,11 @@ impl<'a> TaskBuilder<'a> {
                 origins.push((inputs.len(), producer));
             }
             inputs.push(InputEdge { port: edge.port, scan });
-            let listing = scan.map(|scan| &self.start.split_assignments[scan]);
-            lanes.push(
-                listing.map_or((from.parallelism, false), |listing| (listing.splits.len(), listing.grows)),
+            let assignment = scan.map(|scan| &self.start.split_assignments[scan]);
+            channels.push(
+                assignment.map_or((from.parallelism, false), |assignment| {
+                    (assignment.splits.len(), assignment.grows)
+                }),
             );
         }
         InputGate {
@@ -310,7 +324,7 @@ impl<'a> TaskBuilder<'a> {
             pages: BarrierAligner::new(client, self.checkpoint_channel.clone()),
             inputs,
             origins,
-            reorderer: Reorderer::new(&lanes, self.watermark(stage)),
+            reorderer: Reorderer::new(&channels, self.watermark(stage)),
             flow_control: self.flow_control.clone(),
             metrics,
             last: None,

@@ -1,4 +1,5 @@
-//! The running tasks of one process.
+//! Runs the tasks of one process, and collects their outcomes. The job master and each worker have a
+//! [`TaskSet`] for each attempt.
 
 use std::sync::Arc;
 
@@ -14,15 +15,17 @@ use crate::error::{Error, Result};
 use crate::message::SinkWriter;
 use crate::metrics::TaskMetrics;
 
+/// A task that is built and has not started.
 pub(super) enum TaskFuture {
     Inner(BoxFuture<'static, Result<()>>),
-    /// The job is done when all of these are.
+    /// A sink's task. The job is done when all of these are.
     Sink(Box<InputGate>, Box<dyn SinkWriter>),
 }
 
-/// A sink's task leaves its writer, to be finished once all have succeeded.
+/// A sink's task returns its writer, which is finished once all sinks have succeeded.
 type TaskResult = Result<Option<Box<dyn SinkWriter>>>;
 
+/// The running tasks of one attempt in this process. Dropping the set aborts them.
 #[derive(Default)]
 pub(super) struct TaskSet {
     running: JoinSet<TaskResult>,
@@ -44,7 +47,7 @@ impl TaskSet {
         self.running.spawn(async move { metrics.busy.working(work).await }.instrument(span));
     }
 
-    /// Waits for the next task to end. Abandoning the call loses nothing.
+    /// Waits for the next task to end, and returns its error if it failed. The call is cancel safe.
     pub async fn next(&mut self) -> Result<()> {
         let Some(ended) = self.running.join_next().await else { return std::future::pending().await };
         self.writers.extend(ended.map_err(Error::internal)??);
@@ -60,7 +63,8 @@ impl TaskSet {
         self.stop.send_replace(true);
     }
 
-    /// Ends all tasks. Unfinished writers have cleaned up when it returns.
+    /// Aborts all tasks and, if `publish` is set, has the writers commit. Writers that did not commit have
+    /// cleaned up when it returns.
     pub async fn end(mut self, publish: bool) -> Result<()> {
         self.running.shutdown().await;
         for writer in self.writers.iter_mut().filter(|_| publish) {

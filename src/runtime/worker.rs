@@ -1,4 +1,5 @@
-//! A worker's side of a job: runs its part of the tasks, as the coordinator tells it.
+//! A worker's side of a job. It runs the worker's share of the tasks, obeys the coordinator's control
+//! messages, and relays the tasks' checkpoint acknowledgements.
 
 use futures::Stream;
 use tokio::task::block_in_place;
@@ -11,8 +12,9 @@ use super::start::InitialState;
 use super::task_builder::TaskBuilder;
 use crate::error::{Error, Result};
 
-/// Runs until the sinks have published. A job that ends in any other way is dropped. Once all output
-/// buffers exist, it calls `listen` for the notes of the other processes.
+/// Runs until the worker's sinks have committed on the coordinator's `Publish`, or until something fails. If
+/// the job ends in any other way, the caller drops this future. Once all output buffers exist, it calls
+/// `listen` to get the control messages of the other processes.
 pub(crate) async fn run_worker<S>(
     job: &PlannedJob,
     placement: &Placement,
@@ -39,7 +41,7 @@ where
         }
         tokio::select! {
             ended = task_set.next() => ended?,
-            Some(report) = checkpoint_channels.acks.recv() => placement.send_control(COORDINATOR, &ControlMessage::CheckpointAck(report)),
+            Some(ack) = checkpoint_channels.acks.recv() => placement.send_control(COORDINATOR, &ControlMessage::CheckpointAck(ack)),
             control_message = next_control_message(&mut control_messages) => match control_message? {
                 ControlMessage::Released { split, sequence, watermark } => flow_control.released(split, sequence, watermark),
                 ControlMessage::SlowestWatermark { worker, group, slowest } => flow_control.on_remote_watermark(worker, group, slowest),

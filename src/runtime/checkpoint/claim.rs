@@ -1,11 +1,13 @@
-//! Which part of a checkpoint each part of an edited job goes on from.
+//! Matches each stateful part of an edited job to the stored part whose state it takes over.
 //!
-//! Only a part of the same meaning will do. Among several, the evidence is weighed from the
-//! strongest down, and where it leaves a doubt nothing is claimed.
+//! A part can claim only a stored part with the same `meaning` in its [`StateIdentity`]. If there are
+//! several, the kinds of evidence in [`EVIDENCE`] are tried from the strongest down. If the evidence is
+//! ambiguous, the part claims nothing.
 
 use super::layout::StatefulPart;
 use crate::plan::StateIdentity;
 
+/// How much two parts have in common: only their meaning, also their filters, or also their options.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum StateSimilarity {
     Meaning,
@@ -16,9 +18,9 @@ enum StateSimilarity {
 #[derive(Clone, Copy)]
 enum ClaimEvidence {
     Unedited,
-    /// It feeds a sink that the stored part did, and that no other claimant does.
+    /// The part feeds a sink that the stored part fed, and that no other claimant feeds.
     SameSink(StateSimilarity),
-    /// Nobody has claimed the stored part.
+    /// No other part has claimed the stored part.
     Vacant(StateSimilarity),
 }
 
@@ -32,7 +34,7 @@ const EVIDENCE: [ClaimEvidence; 7] = [
     ClaimEvidence::Vacant(StateSimilarity::Meaning),
 ];
 
-fn likeness(a: &StateIdentity, b: &StateIdentity) -> StateSimilarity {
+fn similarity(a: &StateIdentity, b: &StateIdentity) -> StateSimilarity {
     match (a.filters == b.filters, a.options == b.options) {
         (true, true) => StateSimilarity::Options,
         (true, false) => StateSimilarity::Filters,
@@ -40,8 +42,8 @@ fn likeness(a: &StateIdentity, b: &StateIdentity) -> StateSimilarity {
     }
 }
 
-/// For each of `parts`, the name of the `stored` one that it claims, of those that it `fits`.
-/// Several claim the same where queries have ceased to share it.
+/// For each of `parts`, returns the name of the `stored` part that it claims, among those that it `fits`.
+/// Several parts claim the same one if queries that once shared it no longer do.
 pub(super) fn claims<'a>(
     parts: &[StatefulPart],
     stored: &[(&'a str, &StateIdentity)],
@@ -49,33 +51,35 @@ pub(super) fn claims<'a>(
 ) -> Vec<Option<&'a str>> {
     let mut claims = vec![None; parts.len()];
     let pairs = (0..parts.len()).flat_map(|new| stored.iter().map(move |&(name, old)| (new, name, old)));
-    let kin: Vec<_> = pairs.filter(|(new, _, old)| parts[*new].identity.meaning == old.meaning).collect();
+    let candidates: Vec<_> =
+        pairs.filter(|(new, _, old)| parts[*new].identity.meaning == old.meaning).collect();
     for evidence in EVIDENCE {
         let holds = |&(index, name, old): &(usize, &str, &StateIdentity)| {
             let new = &parts[index].identity;
             let claimants = || parts.iter().zip(&claims).filter(|(_, claim)| **claim == Some(name));
             let is_unfed = |sink| claimants().all(|(part, _)| !part.identity.sinks.contains(sink));
-            let is_alone = || kin.iter().filter(|(.., other)| other.meaning == old.meaning).count() == 1;
+            let is_alone =
+                || candidates.iter().filter(|(.., other)| other.meaning == old.meaning).count() == 1;
             let holds = match evidence {
                 ClaimEvidence::Unedited => parts[index].name == name && new == old,
                 ClaimEvidence::SameSink(least) => {
-                    likeness(new, old) >= least && new.sinks.intersection(&old.sinks).any(is_unfed)
+                    similarity(new, old) >= least && new.sinks.intersection(&old.sinks).any(is_unfed)
                 }
                 ClaimEvidence::Vacant(least) => {
-                    likeness(new, old) >= least
+                    similarity(new, old) >= least
                         && claimants().next().is_none()
                         && (least == StateSimilarity::Options || is_alone())
                 }
             };
             holds && claims[index].is_none() && fits(&parts[index], name)
         };
-        let bids: Vec<_> = kin.iter().copied().filter(holds).collect();
+        let bids: Vec<_> = candidates.iter().copied().filter(holds).collect();
         for &(index, name, old) in &bids {
             let new = &parts[index].identity;
             let contests = |&(rival, wanted, _): &(usize, &str, _)| match (rival == index, wanted == name) {
                 (true, same) => !same,
                 (false, same) => {
-                    same && likeness(new, old) < StateSimilarity::Options
+                    same && similarity(new, old) < StateSimilarity::Options
                         && !new.sinks.is_disjoint(&parts[rival].identity.sinks)
                 }
             };

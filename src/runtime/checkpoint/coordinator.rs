@@ -1,4 +1,5 @@
-//! Resumes a job from its latest checkpoint, and takes the next ones.
+//! The checkpoint coordinator. The job master creates one for each attempt of a job with checkpoints. It
+//! restores the latest checkpoint, and then triggers, stores and commits each new one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -24,12 +25,13 @@ use crate::runtime::job::PlannedJob;
 use crate::runtime::start::{InitialState, RestoredSplits};
 use crate::storage::FileLocation;
 
+/// Takes the checkpoints of one attempt, one at a time.
 pub(in crate::runtime) struct CheckpointCoordinator {
     graph: Arc<JobGraph>,
     layout: StateLayout,
-    /// `None` if checkpoints only pace the sinks, and are not kept.
+    /// `None` if checkpoints only time the sinks' commits, and are not stored.
     store: Option<CheckpointStore>,
-    /// The folder for a savepoint, and where to tell its path.
+    /// The folder for a savepoint, and the cell that receives the savepoint's path.
     savepoint: Option<(FileLocation, Arc<OnceLock<PathBuf>>)>,
     latest: Checkpoint,
     /// By the name of their sink.
@@ -38,13 +40,13 @@ pub(in crate::runtime) struct CheckpointCoordinator {
     state_bytes: usize,
     checkpoint_channels: CheckpointChannels,
     metrics: CheckpointMetrics,
-    /// It comes after the store, so the next attempt finds the folder's lock free.
+    /// This field is dropped after `store`, so the next attempt finds the folder's lock free.
     _turn: OwnedMutexGuard<()>,
 }
 
 impl CheckpointCoordinator {
-    /// Loads the checkpoint or savepoint to go on from into `start`, and has the sinks finish
-    /// publishing it. Returns what the user should be told of that. It blocks.
+    /// Loads the checkpoint or savepoint to resume from into `start`, and has the sinks finish committing it.
+    /// Also returns the messages for the user about that. This call blocks.
     pub fn resume(
         PlannedJob { graph, config, metrics }: &PlannedJob,
         storage: &JobStorage,
@@ -78,11 +80,12 @@ impl CheckpointCoordinator {
         }
 
         storage.savepoints.as_ref().map(CheckpointStore::reserve).transpose()?;
-        // The sinks' ids follow from it, so it must be stored before anything is written under them.
+        // The sinks' ids are derived from this checkpoint, so it must be stored before anything is written
+        // under them.
         if let Some(store) = store.as_ref().filter(|_| !is_stored) {
             store.save(&stored)?;
         } else if let Some(store) = store.as_ref().filter(|_| latest.finished && !is_signed) {
-            // A finished job takes no more checkpoints, so this is its only chance to say whose it is.
+            // A finished job takes no more checkpoints, so this is the only chance to record its identity.
             store.save(&latest)?;
         }
         for (name, committer) in &mut committers {
@@ -125,10 +128,12 @@ impl CheckpointCoordinator {
         ))
     }
 
+    /// The number of the latest checkpoint.
     pub fn number(&self) -> u64 {
         self.latest.number
     }
 
+    /// Whether the job had finished at its latest checkpoint.
     pub fn has_finished(&self) -> bool {
         self.latest.finished
     }
@@ -167,13 +172,13 @@ impl CheckpointCoordinator {
             _ => true,
         });
         self.latest.blobs.clear();
-        // The first comes at once, since it settles where "the latest offset" is.
+        // A new job's first checkpoint is taken at once, since it fixes where "the latest offset" is.
         let is_first = self.latest.number == 0 && self.store.is_some();
         let mut due = Instant::now() + if is_first { Duration::ZERO } else { interval };
         loop {
             while writing > 0 {
                 tokio::select! {
-                    report = self.checkpoint_channels.acks.recv() => match report {
+                    ack = self.checkpoint_channels.acks.recv() => match ack {
                         Some(CheckpointAck::Full) => break,
                         _ => writing -= 1,
                     },
@@ -187,21 +192,22 @@ impl CheckpointCoordinator {
             let is_kept = self.store.is_some() || last && self.savepoint.is_some();
             let (saves_state, state_bytes) = (is_kept && !finished, self.state_bytes);
             self.checkpoint_channels.triggers.send_replace(Barrier { last, saves_state, state_bytes });
-            let (mut reports, mut held, mut is_full) = (Vec::new(), Vec::new(), false);
-            while reports.len() < reporters
-                && let Some(report) = self.checkpoint_channels.acks.recv().await
+            let (mut acks, mut deferred, mut is_full) = (Vec::new(), Vec::new(), false);
+            while acks.len() < reporters
+                && let Some(ack) = self.checkpoint_channels.acks.recv().await
             {
-                match report {
+                match ack {
                     CheckpointAck::Ended => writing -= 1,
                     CheckpointAck::Full => is_full = true,
-                    CheckpointAck::Deferred(rows) => held.push(rows),
-                    _ => reports.push(report),
+                    CheckpointAck::Deferred(rows) => deferred.push(rows),
+                    _ => acks.push(ack),
                 }
             }
-            // The job goes on meanwhile. The lock goes along, so it outlasts a commit that is under way.
+            // The job keeps running meanwhile. `self` moves into the closure with the folder's lock, so the
+            // lock outlasts a commit that is under way.
             let complete = move || {
-                held.into_iter().try_for_each(|rows| Handle::current().block_on(rows))?;
-                let bytes = self.complete(reports, last, finished)?;
+                deferred.into_iter().try_for_each(|rows| Handle::current().block_on(rows))?;
+                let bytes = self.complete(acks, last, finished)?;
                 pending.complete(self.latest.number, bytes);
                 Ok::<_, Error>(self)
             };
@@ -214,15 +220,16 @@ impl CheckpointCoordinator {
             if last {
                 return Ok(());
             }
-            // However slow checkpoints are, the job gets some time between them, unless it waits for one.
+            // However slow checkpoints are, the job gets some time between them, unless a full sink waits for
+            // one.
             due = if is_full { started } else { (started + interval).max(Instant::now() + interval / 2) };
         }
     }
 
-    /// Returns its size.
-    fn complete(&mut self, reports: Vec<CheckpointAck>, last: bool, finished: bool) -> Result<u64> {
+    /// Stores the checkpoint that the acknowledgements make up, and commits it. Returns its size in bytes.
+    fn complete(&mut self, acks: Vec<CheckpointAck>, last: bool, finished: bool) -> Result<u64> {
         (self.latest.number, self.latest.finished) = (self.latest.number + 1, finished);
-        self.record(reports)?;
+        self.record(acks)?;
         if let Some(store) = &self.store {
             store.save(&self.latest)?;
         }
@@ -238,7 +245,7 @@ impl CheckpointCoordinator {
             .iter()
             .enumerate()
             .for_each(|(index, scan)| scan.source.notify_checkpoint_complete(&self.split_offsets(index)));
-        // A savepoint comes after the commit, so no job that starts from it has anything to publish.
+        // The savepoint is written after the commit, so a job that starts from it has nothing left to commit.
         if let Some((folder, path)) = self.savepoint.as_ref().filter(|_| last && !finished) {
             self.latest.forget_prepared();
             _ = path.set(CheckpointStore::export(folder, &self.latest)?);
@@ -246,11 +253,12 @@ impl CheckpointCoordinator {
         Ok(self.latest.blobs.drain(..).map(|blob| blob.len() as u64).sum())
     }
 
-    fn record(&mut self, reports: Vec<CheckpointAck>) -> Result<()> {
+    /// Updates `latest` with the split offsets, the state and the prepared rows that the tasks have sent.
+    fn record(&mut self, acks: Vec<CheckpointAck>) -> Result<()> {
         let Self { layout, latest, .. } = self;
         let (mut tasks, mut reads) = (Vec::new(), Vec::new());
-        for report in reports {
-            match report {
+        for ack in acks {
+            match ack {
                 CheckpointAck::Task(task) => tasks.push(task),
                 CheckpointAck::Read { scan, open, finished } => reads.push((scan, open, finished)),
                 CheckpointAck::Ended | CheckpointAck::Full | CheckpointAck::Deferred(_) => {}

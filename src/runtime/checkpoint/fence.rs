@@ -1,8 +1,9 @@
-//! Keeps two jobs out of one folder of a bucket, which has no lock that dies with its holder.
+//! Keeps two jobs from using one checkpoint folder in a bucket, where no lock is released when its holder
+//! dies.
 //!
-//! The later job wins. One object names the owner and the latest checkpoint, and is only ever
-//! replaced on condition that it has not changed. A checkpoint counts once it is named there, so
-//! a job that has been displaced completes no other, and publishes nothing more.
+//! The later job wins. One object names the folder's owner and its latest checkpoint, and is only ever
+//! replaced on condition that it has not changed. A checkpoint counts once it is named there, so a job that
+//! has been displaced completes no further checkpoint, and commits nothing more.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,9 +13,10 @@ use uuid::Uuid;
 
 use crate::storage::{Bucket, none_if_missing};
 
-/// How often a write may be refused. Only another job that starts at that moment can cause it.
+/// How often a conditional write is tried. Only another job that starts at the same moment can make one fail.
 const ATTEMPTS: usize = 10;
 
+/// One job's ownership of a folder in a bucket.
 pub(super) struct Fence {
     bucket: Arc<Bucket>,
     path: PathBuf,
@@ -41,13 +43,15 @@ impl Fence {
         Ok(Some(fields(&bytes)?.1.to_owned()).filter(|name| !name.is_empty()))
     }
 
+    /// Names `checkpoint` as the latest. Fails if another job has taken the folder over.
     pub fn advance(&self, checkpoint: &str) -> io::Result<()> {
         let displaced = || io::Error::other("another job has taken over its folder");
         self.update(|owner, _| (owner == self.owner).then(|| checkpoint.to_owned()).ok_or_else(displaced))
             .map(drop)
     }
 
-    /// `next` gets the owner and the checkpoint that are named, and gives the checkpoint to name.
+    /// Replaces the object. `next` gets the owner and the checkpoint that it names now, and returns the
+    /// checkpoint to name.
     fn update(&self, next: impl Fn(&str, &str) -> io::Result<String>) -> io::Result<String> {
         for _ in 0..ATTEMPTS {
             let (bytes, tag) = none_if_missing(self.bucket.get(&self.path))?.unwrap_or((" ".into(), None));

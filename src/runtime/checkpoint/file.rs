@@ -24,6 +24,8 @@ const VERSION: u32 = 3;
 /// A change is stored as its index here.
 const CHANGES: [Change; 4] = [Change::Insert, Change::UpdateBefore, Change::UpdateAfter, Change::Delete];
 
+/// All that a job needs to resume. It is stored as a JSON manifest, followed by the `blobs`, to which the
+/// manifest refers by index.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     /// A UUID that the job has in all its runs, and its place among the jobs of its script.
@@ -43,6 +45,7 @@ pub(super) struct Checkpoint {
     pub blobs: Vec<Bytes>,
 }
 
+/// The stored state of one table scan.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedScan {
     pub identity: StateIdentity,
@@ -50,9 +53,10 @@ pub(super) struct SavedScan {
     pub splits: BTreeMap<String, SavedSplit>,
 }
 
+/// How far one split had been read.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSplit {
-    /// `None` once it has ended.
+    /// `None` once the split has ended.
     #[serde(rename = "bookmark")]
     pub split_offset: Option<SplitOffset>,
     pub watermark: i64,
@@ -76,16 +80,18 @@ impl SavedFile {
     }
 }
 
+/// The stored state of one stateful operator, from all of its tasks.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedOperator {
     pub identity: StateIdentity,
     pub watermark: i64,
     /// For each task, the blob of each of its tables.
     pub tasks: Vec<Vec<usize>>,
-    /// For each table, the rows of all tasks.
+    /// For each table, the number of rows in all tasks together.
     pub rows: Vec<usize>,
 }
 
+/// The stored state of one sink.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSink {
     pub identity: StateIdentity,
@@ -97,23 +103,24 @@ pub(super) struct SavedSink {
 }
 
 impl Checkpoint {
-    /// What it is called as a savepoint.
+    /// The checkpoint's file name when it is written as a savepoint.
     pub fn name(&self) -> String {
         format!("savepoint-{:.8}-{:010}", self.job, self.number)
     }
 
-    /// Whether a sink may have rows yet to publish.
+    /// Whether a sink has prepared rows that may not have been committed.
     pub fn has_rows(&self, sink: &SavedSink) -> Result<bool> {
         Ok(self.blobs(&sink.prepared)?.iter().any(|rows| !rows.is_empty()))
     }
 
-    /// For when the sinks are known to have published it.
+    /// Drops what the sinks prepared. It is called when they are known to have committed it.
     pub fn forget_prepared(&mut self) {
         for blob in self.sinks.values_mut().flat_map(|sink| sink.prepared.drain(..)) {
             self.blobs.get_mut(blob).into_iter().for_each(Bytes::clear);
         }
     }
 
+    /// Adds a blob, and returns its index.
     pub fn add_blob(&mut self, bytes: Vec<u8>) -> usize {
         self.blobs.push(bytes.into());
         self.blobs.len() - 1
@@ -125,7 +132,7 @@ impl Checkpoint {
         indices.iter().map(blob).collect()
     }
 
-    /// The file, in pieces, so that the state is not copied again.
+    /// Encodes the checkpoint's file. It is returned in pieces, so that the state is not copied again.
     pub fn encode(&self) -> Result<Vec<Bytes>> {
         let manifest = Bytes::from(serde_json::to_vec(self).map_err(Error::internal)?);
         let mut pieces = vec![Bytes::from([&MAGIC[..], &VERSION.to_le_bytes()].concat())];
@@ -138,6 +145,7 @@ impl Checkpoint {
         Ok(pieces)
     }
 
+    /// Reads a checkpoint's file, after checking its checksum and its version.
     pub fn decode(mut file: Bytes) -> Result<Self> {
         if file.len() < MAGIC.len() + 12 || !file.starts_with(MAGIC) {
             return Err(damaged("it does not start as a checkpoint does"));
@@ -175,7 +183,8 @@ fn damaged(why: impl std::fmt::Display) -> Error {
         .hint("restore it from a backup, or use another 'execution.checkpointing.dir' to start afresh")
 }
 
-/// An Arrow IPC stream of one batch, whose last column holds the kinds of change.
+/// Encodes one table of a snapshot as an Arrow IPC stream of one batch, whose last column holds the kinds of
+/// change.
 pub(super) fn encode_table(table: &Batch) -> Result<Vec<u8>> {
     let code = |row| CHANGES.iter().take_while(|&&change| change != table.change(row)).count() as u8;
     let changes = Arc::new(UInt8Array::from_iter_values((0..table.len).map(code)));

@@ -1,4 +1,5 @@
-//! The parts of a graph that a checkpoint holds something for.
+//! Lists the stateful parts of a job's graph: its scans, operators and sinks. It also reshapes a stored
+//! operator's tables for the columns and the parallelism that the operator has now.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,6 +13,7 @@ use crate::message::{Batch, MIN_WATERMARK};
 use crate::plan::{ColumnLineage, Distribution, JobGraph, RESULT, StageKind, StateIdentity, digest};
 use crate::runtime::result_partition::partition;
 
+/// The parts of a job for which a checkpoint holds something.
 #[derive(Default)]
 pub(super) struct StateLayout {
     pub scans: Vec<StatefulPart>,
@@ -20,6 +22,7 @@ pub(super) struct StateLayout {
     pub sinks: Vec<StatefulPart>,
 }
 
+/// A scan, an operator or a sink, with the identity by which its stored state is found.
 pub(super) struct StatefulPart {
     /// A table's name, or an operator's line in `EXPLAIN`.
     pub name: String,
@@ -97,7 +100,7 @@ impl StateLayout {
         Ok(layout)
     }
 
-    /// A checkpoint in the place of `stored` that has these parts, with nothing in them.
+    /// A copy of `stored` that has this layout's parts in place of its own, all of them empty.
     pub fn blank(&self, stored: &Checkpoint) -> Checkpoint {
         let scan = |StatefulPart { name, identity, .. }: &StatefulPart| {
             (name.clone(), SavedScan { identity: identity.clone(), splits: Default::default() })
@@ -126,7 +129,7 @@ impl StateLayout {
 }
 
 impl StatefulPart {
-    /// A column that it needs, and that is missing from rows that another operator has stored.
+    /// Returns a column that this part needs, and that the rows in `saved` lack, if there is one.
     pub fn missing_column(&self, saved: &SavedOperator) -> Option<&ColumnLineage> {
         // A table that an earlier release did not have is empty.
         let tables = self.identity.tables.iter().take(saved.identity.tables.len()).enumerate();
@@ -136,7 +139,8 @@ impl StatefulPart {
         })
     }
 
-    /// One task's tables with the columns that it has now, or a column that has another type.
+    /// Rearranges one old task's tables into the columns that this part has now. The error is a column that
+    /// is missing or has another type.
     pub fn rearrange(&self, saved: &SavedOperator, tables: &[Batch]) -> Result<Vec<Batch>, &ColumnLineage> {
         let table = |(index, types): (usize, &Vec<DataType>)| {
             let Some(table) = tables.get(index).filter(|table| table.len > 0) else {
@@ -147,7 +151,8 @@ impl StatefulPart {
             old.for_each(|(trace, column)| stored.entry(&trace.meaning).or_default().push(column));
             let mut columns = Vec::new();
             for (trace, ty) in self.identity.tables[index].iter().zip(types) {
-                // Columns of one meaning can differ, as random numbers do, so they keep their order.
+                // Columns with the same meaning can hold different values, such as random numbers, so they
+                // keep their order.
                 let alike = stored.get_mut(&*trace.meaning).ok_or(trace)?;
                 let column = if alike.len() > 1 { alike.remove(0) } else { alike[0] };
                 columns.push(Some(column.clone()).filter(|column| column.data_type() == ty).ok_or(trace)?);
@@ -157,7 +162,8 @@ impl StatefulPart {
         self.types.iter().enumerate().map(table).collect()
     }
 
-    /// The tables of an operator that [can start midway](StateIdentity::can_start_midway), and does.
+    /// The initial tables for an operator that [can start midway](StateIdentity::can_start_midway) through
+    /// its input.
     pub fn tables_midway(&self) -> Vec<Batch> {
         let table = |(index, types): (usize, &Vec<DataType>)| {
             let len = usize::from(index + 1 == self.types.len());
@@ -166,7 +172,8 @@ impl StatefulPart {
         self.types.iter().enumerate().map(table).collect()
     }
 
-    /// For each task of its stage, its share of each old task's tables.
+    /// Divides the tables of the old tasks among the stage's present tasks, in the way that their input is
+    /// divided. The result is indexed by new task, old task and table.
     pub fn redistribute(&self, graph: &JobGraph, old_tasks: Vec<Vec<Batch>>) -> Result<Vec<Vec<Vec<Batch>>>> {
         let tasks = graph.stages[self.stage].parallelism;
         let inputs = || graph.edges.iter().filter(|edge| edge.to == self.stage);

@@ -1,8 +1,8 @@
-//! Which stored job each statement goes on from, when statements may have been added, removed,
-//! reordered or edited.
+//! Matches the statements of a script to stored jobs, when statements may have been added, removed, reordered
+//! or edited.
 //!
-//! An unedited statement finds its job by its fingerprint. Each of the others is paired with the
-//! unfinished job that is most like it, and where two are equally alike the script is refused.
+//! An unedited statement finds its job by its fingerprint. Each of the others is paired with the unfinished
+//! job that is most like it. If two are equally alike, the script is refused.
 
 use std::collections::BTreeSet;
 
@@ -17,17 +17,18 @@ use crate::table::DEAD_LETTERS;
 /// How much is known of the statements that use a directory.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum MatchScope {
-    /// These are all of them, so a job that none of them continues was removed from the script.
+    /// The statements are the whole script, so a job that none of them continues was removed from it.
     Script,
     /// More may follow, as in the shell and the library.
     Session,
 }
 
+/// How far a job had come.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum JobProgress {
     Started,
-    /// It has no state yet.
+    /// The job has no state yet.
     Waiting,
     Finished,
 }
@@ -40,9 +41,10 @@ pub(super) struct ScriptJob {
     pub progress: JobProgress,
 }
 
+/// A statement of the present run, whose stored job is looked for.
 pub(super) struct StatementToMatch<'a> {
     pub identity: &'a JobIdentity,
-    /// Where it stands, counted as [`StoredJob::position`] is.
+    /// The statement's position, counted as [`StoredJob::position`] is.
     pub position: usize,
     /// Whether it writes to a table that keeps its rows.
     pub keeps_rows: bool,
@@ -50,7 +52,7 @@ pub(super) struct StatementToMatch<'a> {
 
 /// A job of an earlier run.
 pub(super) struct StoredJob {
-    /// The folder or the savepoint that tells of it, for messages.
+    /// The folder or the savepoint in which the job was found, for messages.
     pub place: String,
     pub identity: JobIdentity,
     pub progress: JobProgress,
@@ -58,8 +60,8 @@ pub(super) struct StoredJob {
     pub position: usize,
     /// The fingerprints of statements that are known to be other jobs.
     pub others: BTreeSet<String>,
-    /// Whether a script has run without it, or this session has started it. A statement that shares
-    /// only a source or only a sink with it is then no edit of it.
+    /// Whether a script has run without this job, or this session has started it. A statement that shares
+    /// only a source or only a sink with the job is then not taken for an edit of it.
     pub is_set_aside: bool,
     /// The statement by which this session has last started it.
     pub started_as: Option<JobIdentity>,
@@ -79,7 +81,8 @@ impl StoredJob {
     }
 }
 
-/// What the parts of a checkpoint from before format 3 tell of its job.
+/// Reconstructs a job's identity from the parts of a checkpoint from before format 3, which does not store
+/// one.
 fn identify(Checkpoint { scans, operators, sinks, .. }: &Checkpoint) -> JobIdentity {
     let table = |name: &str, options: &String| (unnumbered(name).to_owned(), options.clone());
     let sinks = sinks.iter().map(|(name, sink)| table(name, &sink.identity.meaning));
@@ -92,7 +95,7 @@ fn identify(Checkpoint { scans, operators, sinks, .. }: &Checkpoint) -> JobIdent
     job
 }
 
-/// How like a stored job a statement is that lacks its fingerprint, from the most to the least.
+/// How similar a statement is to a stored job with another fingerprint, from the most similar to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum JobSimilarity {
     /// Only the options of its tables differ.
@@ -105,9 +108,10 @@ enum JobSimilarity {
     SourceOrSink,
 }
 
-fn likeness(statement: &StatementToMatch, stored: &StoredJob, scope: MatchScope) -> Option<JobSimilarity> {
+fn similarity(statement: &StatementToMatch, stored: &StoredJob, scope: MatchScope) -> Option<JobSimilarity> {
     let (new, old) = (statement.identity, &stored.identity);
-    // A session asks many questions of one table, and few are edits of a query that was cancelled.
+    // A session often runs many queries on one table, and few of them are edits of a query that was
+    // cancelled.
     let is_query = scope == MatchScope::Session && (new.is_select() || old.is_select());
     if is_query && (statement.position != stored.position || !new.shares_sink(old)) {
         return None;
@@ -124,13 +128,14 @@ fn likeness(statement: &StatementToMatch, stored: &StoredJob, scope: MatchScope)
         (true, true) if new.query == old.query => Some(JobSimilarity::SameQuery),
         (true, true) => Some(JobSimilarity::SourceAndSink),
         (false, false) => None,
-        // Reading other tables repeats none of the job's rows, and its own statement may yet come.
+        // A statement that reads other tables repeats none of the job's rows, and the job's own statement may
+        // still follow.
         (false, true) if scope == MatchScope::Session => None,
         _ => (!stored.is_set_aside).then_some(JobSimilarity::SourceOrSink),
     }
 }
 
-/// For each statement, the index of the stored job that it goes on from.
+/// For each statement, returns the index of the stored job that it resumes, if any.
 pub(super) fn match_jobs(
     statements: &[StatementToMatch],
     stored: &[StoredJob],
@@ -140,7 +145,7 @@ pub(super) fn match_jobs(
     pairing.pair_unedited();
     let candidates = pairing.unpaired().into_iter();
     let mut bids: Vec<_> = candidates
-        .filter_map(|(new, old)| Some((likeness(&statements[new], &stored[old], scope)?, new, old)))
+        .filter_map(|(new, old)| Some((similarity(&statements[new], &stored[old], scope)?, new, old)))
         .collect();
     while let Some(best) = bids.iter().map(|bid| bid.0).min() {
         let round = bids.extract_if(.., |bid| bid.0 == best).map(|(_, new, old)| (new, old));
@@ -163,14 +168,15 @@ impl JobMatcher<'_> {
         self.partners[new].is_none() && !self.partners.contains(&Some(old))
     }
 
-    /// Each statement without a job, with each job without a statement.
+    /// All pairs of a statement that has no job yet and a job that has no statement yet.
     fn unpaired(&self) -> Vec<(usize, usize)> {
         let all =
             (0..self.statements.len()).flat_map(|new| (0..self.stored.len()).map(move |old| (new, old)));
         all.filter(|&(new, old)| self.is_open(new, old)).collect()
     }
 
-    /// Of several runs of one statement the unfinished comes first, so that it is never the one left over.
+    /// Pairs statements with the jobs that have their fingerprints. Of several runs of one statement, an
+    /// unfinished one is paired first, so that it is never the one left over.
     fn pair_unedited(&mut self) {
         let mut left = Vec::from_iter(self.stored.iter().map(|job| job.identity.fingerprint()).enumerate());
         left.sort_by_key(|&(old, _)| (self.stored[old].progress, self.stored[old].position));
@@ -180,21 +186,23 @@ impl JobMatcher<'_> {
         }
     }
 
-    /// `bids` are the pairs of a statement and a job that have this `likeness`.
-    fn pair_alike(&mut self, likeness: JobSimilarity, bids: &[(usize, usize)]) -> Result<()> {
+    /// Pairs statements with jobs where that is unambiguous. `bids` are the pairs that have this
+    /// `similarity`.
+    fn pair_alike(&mut self, similarity: JobSimilarity, bids: &[(usize, usize)]) -> Result<()> {
         let in_place = |new: usize, old: usize| self.statements[new].position == self.stored[old].position;
         for &(new, old) in bids {
             let rivals = Vec::from_iter(bids.iter().filter(|bid| bid.1 == old).map(|bid| bid.0));
             let jobs = Vec::from_iter(bids.iter().filter(|bid| bid.0 == new).map(|bid| bid.1));
             let (statement, job) = (self.statements[new].identity, &self.stored[old]);
             if rivals.len() == 1 && jobs.len() == 1 {
-                if likeness == JobSimilarity::SourceOrSink && self.scope == MatchScope::Session {
+                if similarity == JobSimilarity::SourceOrSink && self.scope == MatchScope::Session {
                     return Err(unclear(statement, job).hint(
                         "if it is that job, keep the name of its sink; if not, give it \
                          another 'execution.checkpointing.dir', or remove the folder of a job that is given up",
                     ));
                 }
-                // After a failure, a session may as well go on to the next day's rows as mend its filter.
+                // After a failure, a changed filter in a session may be a correction, but it may just as well
+                // select the next day's rows.
                 let reads_other_rows = |before: &JobIdentity| {
                     before.selection != statement.selection || before.sources != statement.sources
                 };
@@ -207,14 +215,15 @@ impl JobMatcher<'_> {
                 self.partners[new] = Some(old);
                 continue;
             }
-            // Older checkpoints tell such jobs apart only by their order, so no sign of a move may show.
+            // Older checkpoints tell such jobs apart only by their order, so nothing may suggest that a
+            // statement has moved.
             let has_statement = |&old: &usize| rivals.iter().any(|&new| in_place(new, old));
             let is_unmoved = match self.scope {
                 MatchScope::Script => jobs.iter().all(has_statement),
                 MatchScope::Session => jobs.iter().any(has_statement),
             };
             let may_wait = jobs.iter().any(|&old| self.stored[old].progress != JobProgress::Finished);
-            let is_old = matches!(likeness, JobSimilarity::OldSameParts | JobSimilarity::OldSameNames);
+            let is_old = matches!(similarity, JobSimilarity::OldSameParts | JobSimilarity::OldSameNames);
             if !(is_old && is_unmoved && (rivals.len() <= jobs.len() || may_wait)) {
                 let rival = match (rivals.iter().find(|&&it| it != new), jobs.iter().find(|&&it| it != old)) {
                     (_, Some(&other)) => format!("it is as like the job of {}", self.stored[other].place),
@@ -232,8 +241,8 @@ impl JobMatcher<'_> {
         Ok(())
     }
 
-    /// A statement that is like a finished job may be an edit of it, and would repeat its rows if it
-    /// ran. It may also be another job, whose rows would be lost if it did not.
+    /// Refuses a statement that is similar to a finished job. It may be an edit of that job, and would repeat
+    /// its rows if it ran. It may also be another job, whose rows would be lost if it did not run.
     fn check_finished(&mut self) -> Result<()> {
         let mut doubts = self.unpaired();
         doubts.retain(|&(new, old)| {

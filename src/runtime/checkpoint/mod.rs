@@ -1,8 +1,17 @@
-//! Checkpoints: a consistent cut through a running job, from which it can start again.
+//! Checkpoints: consistent snapshots of a running job, from which it can start again.
 //!
-//! The coordinator triggers the readers, which note their bookmarks and send a barrier. Each task
-//! waits for the barrier on all of its inputs, hands over its state, and passes the barrier on.
-//! Only when all of that is stored do the sinks publish. One checkpoint is under way at a time.
+//! The [`CheckpointCoordinator`] triggers the readers, which record their split offsets and send a barrier.
+//! Each task waits for the barrier on all of its inputs, passes it on, and hands over its state. The sinks
+//! commit only when all of that is stored, so a resumed job neither loses nor repeats their rows. One
+//! checkpoint is under way at a time. A savepoint is a checkpoint that the user keeps.
+//!
+//! A script may be edited between runs, so restoring takes three steps:
+//!
+//! - The [`JobRegistry`] pairs each statement with a stored job (`registry`, `matching`).
+//! - The job's [`JobStorage`] chooses the checkpoint or savepoint to start from (`storage`).
+//! - `restore` gives the stored state to the parts of the new graph (`layout`) that match it (`claim`).
+//!
+//! `file` defines the bytes of a checkpoint, and `store` and `fence` keep them in a folder.
 
 mod claim;
 mod coordinator;

@@ -14,16 +14,17 @@ use crate::error::{Error, Result};
 use crate::plan::JobIdentity;
 use crate::storage::{FileLocation, none_if_missing};
 
-/// An empty file in the folder of an unfinished job, while the script has no statement for that job.
+/// The name of an empty file that marks the folder of an unfinished job while the script has no statement for
+/// that job.
 const UNUSED: &str = "unused";
 
-/// A job, and where its settings say that state is kept.
+/// A job's identity, and the locations that its settings give for its state.
 pub(crate) struct StorageRequest<'a> {
     pub identity: &'a JobIdentity,
     /// Whether it writes to a table that keeps its rows.
     pub keeps_rows: bool,
     pub directory: Option<FileLocation>,
-    /// The directory as it is written, if that is with a `${NAME}`.
+    /// The directory as the script writes it, if that contains a `${NAME}`.
     pub unfilled_directory: Option<FileLocation>,
     pub savepoints: Option<FileLocation>,
     pub origin: Option<FileLocation>,
@@ -34,19 +35,19 @@ pub(crate) struct StorageRequest<'a> {
 pub(crate) struct JobRegistry {
     /// How many jobs have been given a folder.
     count: usize,
-    /// The folders that it has given out, each with the job that got it last.
+    /// The folders that have been assigned, each with the job that got it last.
     given: BTreeMap<String, JobIdentity>,
-    /// Those of them that no later statement may resume.
+    /// The assigned folders that no later statement may resume from.
     closed: BTreeSet<String>,
     /// The `INSERT`s with checkpoints or savepoints that have succeeded.
     finished: Vec<JobIdentity>,
     /// The names of the savepoints that jobs have started from.
     spent: BTreeSet<String>,
-    /// What the latest jobs were given.
+    /// The storage that the last call of `assign` gave out.
     latest: Vec<JobStorage>,
 }
 
-/// One name for all spellings of a location.
+/// A key that is the same for all ways of writing a location.
 fn key(location: &FileLocation) -> String {
     let absolute = std::path::absolute(&location.path).ok().filter(|_| location.bucket.is_none());
     FileLocation {
@@ -79,7 +80,7 @@ fn group<'a>(
 }
 
 impl JobRegistry {
-    /// Finds each job's state, and returns it with what the user should be told. It blocks.
+    /// Finds each job's storage, and returns it with the messages for the user. This call blocks.
     pub fn assign(
         &mut self,
         requests: &[StorageRequest],
@@ -109,7 +110,7 @@ impl JobRegistry {
         for (origin, members) in group(requests.iter().map(|request| &request.origin)) {
             self.assign_savepoint(origin, &members, &mut jobs, scope)?;
         }
-        // Nothing is written until it is sure that no job is refused here.
+        // Nothing is written before this point, so a script that is refused above changes no folder.
         let mut notices = Vec::new();
         for (folder, job, is_used) in folders {
             let mark = folder.join(UNUSED);
@@ -134,7 +135,8 @@ impl JobRegistry {
         Ok((self.latest.clone(), notices))
     }
 
-    /// Has the same statements run as new jobs from now on. Until this is called, they resume the latest jobs.
+    /// Marks the latest jobs as done, so that the same statements run as new jobs from now on. Until this is
+    /// called, they resume those jobs.
     pub fn close(&mut self) {
         for JobStorage { checkpoints, savepoints, origin, precedes_origin, script, place, .. } in
             self.latest.drain(..)
@@ -148,7 +150,8 @@ impl JobRegistry {
         }
     }
 
-    /// Returns the folders whose mark must change, each with its job and whether that is in use.
+    /// Gives each of `members` a folder in `directory`. Returns the folders whose `UNUSED` marker must be
+    /// written or removed, each with its job and whether a statement uses it.
     fn assign_folders(
         &mut self,
         directory: &FileLocation,
@@ -221,7 +224,7 @@ impl JobRegistry {
         Ok(changes.map(|(old, job)| (folder(directory, job.position), job.identity, is_used(old))).collect())
     }
 
-    /// Leaves `origin` only to the job that wrote it, and to those that had finished by then.
+    /// Gives the savepoint `origin` only to the job that wrote it, and to the jobs that had finished by then.
     fn assign_savepoint(
         &self,
         origin: &FileLocation,
@@ -248,7 +251,7 @@ impl JobRegistry {
         let mut partners = match_jobs(&statements, &stored, MatchScope::Script)?;
         if !is_spent && !partners.contains(&Some(0)) {
             if partners == [None] {
-                // The handover says what does not fit.
+                // The only statement gets the savepoint anyway. Restoring it will report what does not fit.
                 partners = vec![Some(0)];
             } else if scope == MatchScope::Script || partners.contains(&None) {
                 let writer = &stored[0].identity;
@@ -292,7 +295,7 @@ impl JobRegistry {
 /// A job that is being given its state.
 struct JobAssignment<'a> {
     request: &'a StorageRequest<'a>,
-    /// How many jobs of the session have a folder, up to and with this one.
+    /// How many jobs of the session have a folder, up to and including this one.
     number: usize,
     storage: JobStorage,
     progress: JobProgress,
@@ -310,7 +313,8 @@ impl<'a> JobAssignment<'a> {
 fn listed_in(savepoint: &Checkpoint, place: &str, is_spent: bool) -> Vec<StoredJob> {
     let mut writer = StoredJob::new(savepoint, place.to_owned(), savepoint.place);
     if is_spent {
-        // Its edits go on from its checkpoints, so only the very same statement starts from it again.
+        // An edit of this job resumes from its checkpoints, so only the very same statement starts from the
+        // savepoint again.
         writer.progress = JobProgress::Waiting;
     }
     let others = savepoint.script.iter().enumerate().filter(|(position, _)| *position != savepoint.place);

@@ -1,4 +1,9 @@
-//! Hands what a checkpoint holds to a job whose script may have been edited since. It writes nothing.
+//! Restores a checkpoint's state into a job whose script may have been edited since.
+//!
+//! Each scan, operator and sink takes over the state of the stored part that matches it, and a new part
+//! starts empty. The restore fails if an operator could get retractions of rows that it never saw, or if
+//! state would be dropped without the user's permission. Nothing is written here, so a refused edit leaves
+//! the checkpoint as it was.
 
 use std::collections::BTreeSet;
 
@@ -11,11 +16,12 @@ use crate::plan::{ColumnLineage, JobGraph, StateIdentity};
 use crate::runtime::start::InitialState;
 use crate::table::DEAD_LETTERS;
 
+/// The outcome of matching a job's parts to those of a checkpoint.
 pub(super) struct StateRestore<'a> {
     graph: &'a JobGraph,
     layout: &'a StateLayout,
     stored: &'a Checkpoint,
-    /// The checkpoint as this job would have written it, but for the operators' tables.
+    /// The checkpoint as this job would have written it, except that it lacks the operators' tables.
     latest: Checkpoint,
     /// The stages that start afresh, or whose rows come from one that does.
     fresh: BTreeSet<usize>,
@@ -23,58 +29,50 @@ pub(super) struct StateRestore<'a> {
     continued: BTreeSet<usize>,
     /// The operators that would start empty and be sent such retractions.
     exposed: Vec<String>,
-    /// The state that nothing takes, and what is new, in words.
+    /// Descriptions of the stored state that no part claims, and of the parts that are new.
     orphans: Vec<String>,
-    novelties: Vec<String>,
-    decode_warnings: Vec<String>,
+    new_parts: Vec<String>,
+    warnings: Vec<String>,
 }
 
+/// The error for a checkpoint that does not fit the edited job.
 pub(super) fn mismatch(why: &str) -> Error {
     Error::invalid(format!("it does not fit the query: {why}"))
 }
 
+/// The error for a checkpoint with uncommitted rows for a sink that can no longer commit them.
 pub(super) fn unpublished(sink: &str, why: &str) -> Error {
     mismatch(&format!("it has rows to publish to '{sink}', {why}"))
         .hint("run the job once with that sink as it was, stop it with Ctrl-C, and then edit it")
 }
 
 impl<'a> StateRestore<'a> {
-    /// Deals the operators' state into `start`.
+    /// Matches the parts, and distributes the operators' state among the tasks in `start`.
     pub fn new(
         graph: &'a JobGraph,
         layout: &'a StateLayout,
         stored: &'a Checkpoint,
         start: &mut InitialState,
     ) -> Result<Self> {
-        let (latest, (fresh, orphans, novelties, decode_warnings)) =
-            (layout.blank(stored), Default::default());
+        let (latest, (fresh, orphans, new_parts, warnings)) = (layout.blank(stored), Default::default());
         let (continued, exposed) = Default::default();
-        let mut state_restore = Self {
-            graph,
-            layout,
-            stored,
-            latest,
-            fresh,
-            continued,
-            exposed,
-            orphans,
-            novelties,
-            decode_warnings,
-        };
+        let mut state_restore =
+            Self { graph, layout, stored, latest, fresh, continued, exposed, orphans, new_parts, warnings };
         state_restore.scans();
         state_restore.operators(start)?;
         state_restore.sinks()?;
         Ok(state_restore)
     }
 
-    /// The checkpoint to go on from and what to tell the user, unless state would be lost unasked.
+    /// Returns the checkpoint to continue from, and the messages for the user. Fails if the edit is unsafe,
+    /// or if it leaves state unclaimed and `drops_orphans` is not set.
     pub fn finish(self, drops_orphans: bool) -> Result<(Checkpoint, Vec<String>)> {
-        let Self { stored, latest, exposed, orphans, novelties, decode_warnings, .. } = self;
+        let Self { stored, latest, exposed, orphans, new_parts, warnings, .. } = self;
         let afresh = "use another 'execution.checkpointing.dir' to start afresh";
         if stored.sinks.is_empty() {
             return Ok((latest, Vec::new()));
         } else if stored.finished {
-            return match orphans.first().or(novelties.first()) {
+            return match orphans.first().or(new_parts.first()) {
                 Some(change) => {
                     Err(mismatch(change).hint(format!("the job that wrote it has finished; {afresh}")))
                 }
@@ -94,7 +92,7 @@ impl<'a> StateRestore<'a> {
             return Err(mismatch(&orphans.join("; ")).hint(hint));
         }
         let dropped = orphans.iter().map(|orphan| format!("dropping state: {orphan}"));
-        Ok((latest, dropped.chain(novelties).chain(decode_warnings).collect()))
+        Ok((latest, dropped.chain(new_parts).chain(warnings).collect()))
     }
 
     fn scans(&mut self) {
@@ -106,7 +104,7 @@ impl<'a> StateRestore<'a> {
                 self.continued.extend((!scan.splits.is_empty()).then_some(*stage));
             } else {
                 self.fresh.insert(*stage);
-                self.novelties.push(format!("the source '{name}' is new, and is read from its start"));
+                self.new_parts.push(format!("the source '{name}' is new, and is read from its start"));
             }
         }
         let orphans = stored.iter().filter(|(name, _)| !claims.contains(&Some(name)));
@@ -154,7 +152,7 @@ impl<'a> StateRestore<'a> {
                 self.fresh.insert(*stage);
             }
             if is_stateful {
-                self.novelties
+                self.new_parts
                     .push(format!("the operator '{name}' starts empty, from where its sources are"));
                 if meets_old_rows && !self.is_upsert_of_new_sink(part) {
                     self.exposed.push(name.clone());
@@ -165,7 +163,8 @@ impl<'a> StateRestore<'a> {
         let unclaimed =
             || parts.iter().zip(&claims).filter(|(_, claim)| claim.is_none()).map(|(part, _)| part);
         for (name, identity) in stored.iter().filter(|(name, _)| !claims.contains(&Some(name))) {
-            // The sink's own state goes with it, unless the sink is still there and needs some.
+            // State that is kept for a sink is dropped with that sink, unless the sink is still there and
+            // needs such state.
             let succeeds =
                 |part: &StatefulPart| part.identity.of_sink && part.identity.sinks == identity.sinks;
             if identity.tables.is_empty() || identity.of_sink && !unclaimed().any(succeeds) {
@@ -178,8 +177,9 @@ impl<'a> StateRestore<'a> {
         Ok(())
     }
 
-    /// A new sink gets only the changes from here on, so its upserts may ignore the retractions of older
-    /// rows. Those behind a change stream cannot: they have a second table, in which these would wait.
+    /// Whether the part is the upsert operator of a new sink. A new sink gets only the changes from here on,
+    /// so its upserts may ignore the retractions of older rows. Upserts behind a change stream cannot: they
+    /// have a second table, in which those retractions would wait.
     fn is_upsert_of_new_sink(&self, StatefulPart { identity, .. }: &StatefulPart) -> bool {
         let is_new = |name: &String| !self.stored.sinks.contains_key(name);
         identity.of_sink && identity.tables.len() == 1 && identity.sinks.iter().all(is_new)
@@ -193,7 +193,7 @@ impl<'a> StateRestore<'a> {
         Ok(())
     }
 
-    /// Returns what is in the way, if anything is.
+    /// Gives `part` the state in `saved`. If that is not possible, returns the reason.
     fn restore(
         &mut self,
         part: &StatefulPart,
@@ -220,13 +220,14 @@ impl<'a> StateRestore<'a> {
         self.latest.operators.entry(part.name.clone()).and_modify(|new| new.watermark = saved.watermark);
         if saved.identity.filters != part.identity.filters && !part.identity.tables.is_empty() {
             let name = &part.name;
-            self.decode_warnings
+            self.warnings
                 .push(format!("the operator '{name}' keeps the state that it built under other filters"));
         }
         Ok(None)
     }
 
-    /// A sink is its destination. Those that share one can stand in for each other.
+    /// Matches sinks by their destination. Among those with the same destination, one with the same name is
+    /// preferred.
     fn sinks(&mut self) -> Result<()> {
         let (mut left, mut parts) = (Vec::from_iter(&self.stored.sinks), Vec::from_iter(&self.layout.sinks));
         for renamed in [false, true] {
@@ -241,7 +242,8 @@ impl<'a> StateRestore<'a> {
                     if !old.id.is_empty() {
                         sink.id = old.id.clone();
                     }
-                    // One that had ended may have another query now.
+                    // A sink whose input had ended may have another query now, so its final watermark is not
+                    // restored.
                     if old.watermark < MAX_WATERMARK {
                         sink.watermark = old.watermark;
                     }
@@ -254,12 +256,12 @@ impl<'a> StateRestore<'a> {
             if self.stored.has_rows(sink)? {
                 return Err(unpublished(name, "which is gone or leads elsewhere"));
             } else if !self.latest.sinks.contains_key(name) {
-                self.decode_warnings.push(format!("the sink '{name}' is no longer written"));
+                self.warnings.push(format!("the sink '{name}' is no longer written"));
             }
         }
         for StatefulPart { name, .. } in &self.layout.sinks {
             if !self.stored.sinks.contains_key(name) && !unnumbered(name).ends_with(DEAD_LETTERS) {
-                self.novelties
+                self.new_parts
                     .push(format!("the sink '{name}' is new, and gets only the changes from here on"));
             }
         }
@@ -267,7 +269,8 @@ impl<'a> StateRestore<'a> {
     }
 }
 
-/// Why a retraction may no longer meet the fate of its row on the way to an operator, if it may not.
+/// Returns the reason, if there is one, why a retraction may now be filtered or computed differently on its
+/// way to an operator than the row that it retracts was.
 fn retraction_risk(old: &StateIdentity, new: &StateIdentity) -> Option<&'static str> {
     match &old.update_filters {
         _ if !new.retracts || new.tables.is_empty() => None,

@@ -1,4 +1,4 @@
-//! Where a job keeps its state, and which of it the job starts from.
+//! Says where one job keeps its checkpoints and savepoints, and chooses the one that the job starts from.
 
 use std::sync::Arc;
 
@@ -9,14 +9,14 @@ use super::store::CheckpointStore;
 use crate::error::{Error, Result};
 use crate::storage::FileLocation;
 
-/// A [`JobRegistry`](super::JobRegistry) makes one for each job.
+/// The locations of one job's state. A [`JobRegistry`](super::JobRegistry) makes one for each job.
 #[derive(Clone, Default)]
 pub(crate) struct JobStorage {
     /// The job's own folder of checkpoints.
     pub checkpoints: Option<FileLocation>,
     /// Whether that folder held no state when it was given to the job.
     pub(super) is_new: bool,
-    /// The folder that gets a savepoint when it is stopped.
+    /// The folder that gets a savepoint when the job is stopped.
     pub savepoints: Option<FileLocation>,
     /// A savepoint to start from.
     pub origin: Option<FileLocation>,
@@ -27,11 +27,12 @@ pub(crate) struct JobStorage {
     pub(super) place: usize,
 }
 
+/// The checkpoint that an attempt starts from. For a new job it is empty.
 pub(super) struct RestorePoint {
     pub checkpoint: Checkpoint,
-    /// Whether the job's folder has it.
+    /// Whether the checkpoint is already in the job's own folder.
     pub is_stored: bool,
-    /// How messages name it, unless it is empty.
+    /// The checkpoint's name in messages, or `None` if it is empty.
     pub place: Option<String>,
 }
 
@@ -40,12 +41,13 @@ fn new_job() -> Checkpoint {
 }
 
 impl JobStorage {
-    /// Whether a job that is stopped can go on later.
+    /// Whether the job can be resumed after it is stopped.
     pub fn is_resumable(&self) -> bool {
         self.checkpoints.is_some() || self.savepoints.is_some()
     }
 
-    /// The latest checkpoint wins over a savepoint that the job has been started from before.
+    /// Chooses the checkpoint to start from. The job's latest checkpoint wins over a savepoint that the job
+    /// has been started from before.
     pub(super) fn open(&self, store: Option<&CheckpointStore>, layout: &StateLayout) -> Result<RestorePoint> {
         let mut own = None;
         if let Some(store) = store
@@ -85,8 +87,8 @@ impl JobStorage {
             == self.script.get(self.place).map(fingerprint)
     }
 
-    /// Marks a checkpoint as this job's. Returns whether it was known to be of the job before an
-    /// edit, and whether it bore the mark already.
+    /// Records this job's identity and script in a checkpoint. Returns whether the checkpoint had another
+    /// identity, which means that the job was edited, and whether it had this one already.
     pub(super) fn sign(&self, checkpoint: &mut Checkpoint) -> (bool, bool) {
         let is_signed = self.has_written(checkpoint);
         let is_edited = !is_signed && !checkpoint.script.is_empty();
@@ -117,7 +119,8 @@ impl JobStorage {
                 .hint("resume from its 'execution.checkpointing.dir', and stop with a savepoint"));
             }
         }
-        // This is another job than the one that wrote it, so that their sinks never meet.
+        // The job gets a new UUID and new sink ids, so that its sinks never touch the files or transactions
+        // of the job that wrote the savepoint.
         savepoint.sinks.values_mut().for_each(|sink| sink.id.clear());
         let checkpoint = Checkpoint { job: new_job().job, origin, number: 0, ..savepoint };
         Ok(RestorePoint { checkpoint, is_stored: false, place: Some(place.to_owned()) })

@@ -1,4 +1,7 @@
-//! One job's folder of checkpoints. Each is one file, so it is there whole or not at all.
+//! Reads and writes one job's folder of checkpoints, on the disk or in a bucket.
+//!
+//! Each checkpoint is one file, so it is there whole or not at all, and only the latest is kept. A lock or a
+//! [`Fence`] keeps two jobs from writing to the same folder.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -12,11 +15,12 @@ use crate::storage::{FileLocation, none_if_missing};
 
 const PREFIX: &str = "checkpoint-";
 const LOCK: &str = "lock";
-/// Holds the number of a checkpoint that all sinks have published.
+/// The file that holds the number of a checkpoint that all sinks have committed.
 const PUBLISHED: &str = "published";
 /// A job that has just been killed or dropped may hold its lock a moment longer.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// An open folder of checkpoints.
 pub(super) struct CheckpointStore {
     folder: FileLocation,
     guard: FolderGuard,
@@ -25,12 +29,12 @@ pub(super) struct CheckpointStore {
 }
 
 enum FolderGuard {
-    /// The system lets go of it when the process dies, however it dies.
+    /// A file lock, which the operating system releases when the process dies, however it dies.
     Lock {
         _file: File,
     },
     Fence(Fence),
-    /// The folder is only looked at.
+    /// The folder is only read, and is not locked.
     None,
 }
 
@@ -53,28 +57,30 @@ pub(super) fn unusable(folder: &FileLocation) -> impl Fn(io::Error) -> Error + C
     move |error| Error::failed(format!("cannot use '{}' for checkpoints: {error}", folder.name()))
 }
 
-/// Nothing, if another job has it.
+/// Locks the file at `path`. Returns `None` if another job holds the lock.
 fn lock(path: &Path) -> io::Result<Option<File>> {
     let (file, deadline) =
-        (File::options().create(true).append(true).open(path)?, Instant::now() + LOCK_PATIENCE);
+        (File::options().create(true).append(true).open(path)?, Instant::now() + LOCK_TIMEOUT);
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(Some(file)),
             Err(TryLockError::Error(error)) => return Err(error),
             Err(TryLockError::WouldBlock) if Instant::now() > deadline => return Ok(None),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PATIENCE / 50),
+            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_TIMEOUT / 50),
         }
     }
 }
 
 impl CheckpointStore {
+    /// Creates the folder if necessary, and takes it for this job.
     pub fn open(folder: &FileLocation) -> Result<Self> {
         let failed = unusable(folder);
         folder.make_folder().map_err(failed)?;
         let path = folder.path.join(LOCK);
         let (guard, latest) = if let Some(bucket) = &folder.bucket {
             let (fence, latest) = Fence::take(bucket.clone(), path).map_err(failed)?;
-            // Only a large checkpoint is sent in parts, and one that is left takes room and no more.
+            // Only a large checkpoint is uploaded in parts. An abandoned upload only takes up room, so a
+            // failure to remove it is ignored.
             _ = bucket.abort_all(&folder.path, PREFIX);
             (FolderGuard::Fence(fence), latest)
         } else {
@@ -108,7 +114,8 @@ impl CheckpointStore {
         }
     }
 
-    /// Makes sure of a folder for savepoints, before the job has any state to lose.
+    /// Creates the folder for savepoints, so that a bad location is found before the job has any state to
+    /// lose.
     pub fn reserve(folder: &FileLocation) -> Result<()> {
         let failed = |error| Error::failed(format!("cannot use '{}' for savepoints: {error}", folder.name()));
         folder.make_folder().map_err(failed)
@@ -136,7 +143,8 @@ impl CheckpointStore {
         format!("checkpoint '{}'", self.folder.join(format!("{PREFIX}{number:010}")).name())
     }
 
-    /// The newest checkpoint. If it is damaged no older one will do: sinks may have published since.
+    /// Reads the newest checkpoint. If it is damaged, an older one cannot take its place, because the sinks
+    /// may have committed since.
     pub fn latest(&self) -> Result<Option<Checkpoint>> {
         let newest = self.latest.as_deref().and_then(number);
         if let Some(lost) = self.published()?.filter(|&published| Some(published) > newest) {
@@ -151,7 +159,8 @@ impl CheckpointStore {
         bytes.and_then(Checkpoint::decode).map(Some).map_err(|error| error.context(self.describe(number)))
     }
 
-    /// In doubt it is not, since a commit can be repeated.
+    /// Whether all sinks are known to have committed this checkpoint. In doubt it returns false, since a
+    /// commit can safely be repeated.
     pub fn is_published(&self, number: u64) -> bool {
         self.published().is_ok_and(|published| published == Some(number))
     }
@@ -162,7 +171,8 @@ impl CheckpointStore {
         Ok(bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok()))
     }
 
-    /// From then on, a resume does not look for what the sinks published, which may be consumed.
+    /// Records that all sinks have committed this checkpoint. A resumed job then does not look for their
+    /// output, which may have been consumed since.
     pub fn set_published(&self, number: u64) -> Result<()> {
         let file = self.folder.join(PUBLISHED);
         file.write([number.to_string().into()]).map_err(file.io_error("write"))
