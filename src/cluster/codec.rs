@@ -1,7 +1,8 @@
-//! Pages as bytes.
+//! Encodes pages as the body of a request or a reply.
 //!
-//! A body is a length of eight bytes, that many bytes of postcard, and then the pages' bulk end to
-//! end. The bulk is most of what a scan shuffles, so it is neither copied in nor copied out.
+//! A body is a length of eight bytes, that many bytes of postcard, and then the [bulk](ExchangePage::bulk) of
+//! each page, end to end. The bulk is most of what a scan shuffles, so it is not copied in encoding or in
+//! decoding.
 
 use std::mem;
 
@@ -18,7 +19,8 @@ pub(crate) trait WirePage: ExchangePage + Serialize + DeserializeOwned {}
 
 impl<P: ExchangePage + Serialize + DeserializeOwned> WirePage for P {}
 
-/// It covers the request's path, so that the reply to another request never passes for this one's.
+/// The checksum of a body. It also covers the request's path, so that the reply to another request is never
+/// mistaken for this one's.
 pub(super) fn checksum(path: &str, body: &[Bytes]) -> String {
     let mut hash = Xxh3::new();
     hash.update(path.as_bytes());
@@ -38,14 +40,14 @@ fn malformed() -> Error {
     Error::failed("the pages are malformed")
 }
 
-/// The body, in pieces.
+/// Encodes a reply's body. It is returned in pieces, so that the bulk is not copied.
 pub(crate) fn encode<P: WirePage>(PageReply { mut pages, complete, .. }: PageReply<P>) -> Result<Vec<Bytes>> {
     let bulk: Vec<Bytes> = pages.iter_mut().filter_map(P::bulk).map(mem::take).collect();
     let head = pack(&(complete, pages, Vec::from_iter(bulk.iter().map(Bytes::len))))?;
     Ok([Bytes::copy_from_slice(&(head.len() as u64).to_le_bytes()), head].into_iter().chain(bulk).collect())
 }
 
-/// `token` is that of the body's first page.
+/// Decodes a body whose first page has the given `token`.
 pub(crate) fn decode<P: WirePage>(token: u64, mut body: Bytes) -> Result<PageReply<P>> {
     let length = body.try_get_u64_le().map_err(|_| malformed())?;
     let mut next = |length: u64| {

@@ -1,4 +1,5 @@
-//! Runs a job on workers, and again from its last checkpoint when one of them is lost.
+//! The coordinator's side of a job on workers. It creates each attempt on all workers and watches them with
+//! heartbeats. When a worker is lost or a new one joins, it restarts the job from its last checkpoint.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,15 +22,15 @@ use crate::metrics::JobMetrics;
 use crate::plan::JobGraph;
 use crate::runtime::{COORDINATOR, Execution, JobMaster, JobStorage, Placement, PlannedJob, threads};
 
-/// How often each worker is asked for its status, within the time that it may be silent.
+/// How many heartbeats a worker is sent within the time for which it may be silent.
 const HEARTBEATS: u32 = 20;
-/// It is asked at least this often, since its status brings the job's figures.
-const FRESH: Duration = Duration::from_millis(500);
+/// The longest time between heartbeats. It is short because their replies bring the job's metrics.
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// A job gives up after this many attempts from one checkpoint.
 const ATTEMPTS: usize = 10;
 
 impl Cluster {
-    /// `plan` makes what `job_spec` does. It blocks.
+    /// Starts a job on the workers. `plan` must produce the same graph as `job_spec` does. This call blocks.
     pub fn start(
         mut self,
         mut job_spec: JobSpec,
@@ -80,7 +81,8 @@ impl Cluster {
         }
     }
 
-    /// None of its tasks runs any more when it returns. It notes the checkpoint that it starts `from`.
+    /// Runs one attempt, and sets `from` to the number of the checkpoint that it starts from. None of the
+    /// attempt's tasks is running any more when it returns.
     async fn attempt(
         &self,
         job_master: &JobMaster,
@@ -88,25 +90,26 @@ impl Cluster {
         from: &mut u64,
     ) -> Result<()> {
         let PlannedJob { config, metrics, .. } = &job_master.job;
-        let caller = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
-        let peers = assignment.workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?;
+        let client = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
+        let peers = assignment.workers.iter().map(|member| client.peer(member)).collect::<Result<_>>()?;
         let mailbox = Mailbox::new(&Uuid::new_v4().to_string(), peers);
         let body = serde_json::to_vec(assignment).map_err(|error| Error::invalid(error.to_string()));
         let body =
             Bytes::from(body.map_err(|error| error.context("cannot describe the job to its workers"))?);
-        let follower = |peer: &Peer| WorkerMonitor {
+        let monitor = |peer: &Peer| WorkerMonitor {
             peer: peer.clone(),
             metrics: metrics.clone(),
             last: WorkerTaskStatus::default(),
         };
-        let mut followers: Vec<_> = mailbox.workers.iter().map(follower).collect();
+        let mut monitors: Vec<_> = mailbox.workers.iter().map(monitor).collect();
 
-        // Notes wait until all workers have the task, so that none is asked for one that it has not.
+        // No control message is sent until all workers have created the task, so that no worker is asked
+        // about a task that it does not have.
         let (created, mut awaited) = tokio::sync::watch::channel(mailbox.workers.len());
-        let watch = followers.iter_mut().map(|follower| async {
-            follower.peer.post(&mailbox.task, body.clone()).await?;
+        let watch = monitors.iter_mut().map(|monitor| async {
+            monitor.peer.post(&mailbox.task, body.clone()).await?;
             created.send_modify(|missing| *missing -= 1);
-            follower.watch(&mailbox.task, caller.max_error_duration).await
+            monitor.watch(&mailbox.task, client.max_error_duration).await
         });
         let watch = try_join_all(Vec::from_iter(watch));
         let run = async {
@@ -128,7 +131,7 @@ impl Cluster {
             Err(error) = watch => Err(error),
             Err(error) = try_join_all((1..=mailbox.workers.len()).map(|worker| mailbox.push(worker))) => Err(error),
         };
-        join_all(Vec::from_iter(followers.iter_mut().map(|follower| follower.cancel(&mailbox.task)))).await;
+        join_all(Vec::from_iter(monitors.iter_mut().map(|monitor| monitor.cancel(&mailbox.task)))).await;
         outcome
     }
 }
@@ -141,21 +144,23 @@ struct WorkerMonitor {
 }
 
 impl WorkerMonitor {
-    /// Keeps the task alive and the job's metrics current, until the worker is lost. No request
-    /// waits for the one before, so a reply that never comes is no silence.
-    async fn watch(&mut self, task: &str, patience: Duration) -> Result<()> {
-        let (peer, mut heard) = (self.peer.clone(), Instant::now());
-        let beats = stream::repeat((patience / HEARTBEATS).min(FRESH)).then(tokio::time::sleep);
+    /// Sends heartbeats, which keep the worker's task alive and the job's metrics current, until the worker
+    /// is lost. No request waits for the one before it, so one lost reply does not make the worker look
+    /// silent.
+    async fn watch(&mut self, task: &str, timeout: Duration) -> Result<()> {
+        let (peer, mut last_reply) = (self.peer.clone(), Instant::now());
+        let beats =
+            stream::repeat((timeout / HEARTBEATS).min(MAX_HEARTBEAT_INTERVAL)).then(tokio::time::sleep);
         let replies = beats.map(|()| peer.request(Method::GET, task, Bytes::new()));
         let mut replies = pin!(replies.buffer_unordered(HEARTBEATS as usize));
         while let Some(reply) = replies.next().await {
             match reply {
                 Ok(body) => {
-                    heard = Instant::now();
+                    last_reply = Instant::now();
                     self.on_status(&body);
                 }
-                Err(fault) if fault.is_permanent() || heard.elapsed() > patience => {
-                    return Err(peer.lost_error(fault));
+                Err(error) if error.is_permanent() || last_reply.elapsed() > timeout => {
+                    return Err(peer.lost_error(error));
                 }
                 Err(_) => {}
             }
@@ -168,8 +173,8 @@ impl WorkerMonitor {
     }
 
     fn on_status(&mut self, body: &[u8]) {
-        let is_news = |status: &WorkerTaskStatus| self.last.number < status.number;
-        if let Some(status) = serde_json::from_slice(body).ok().filter(is_news) {
+        let is_newer = |status: &WorkerTaskStatus| self.last.number < status.number;
+        if let Some(status) = serde_json::from_slice(body).ok().filter(is_newer) {
             self.metrics.add_delta(self.peer.address(), &self.last.metrics, &status.metrics);
             self.last = status;
         }

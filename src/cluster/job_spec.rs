@@ -1,4 +1,5 @@
-//! What another process needs to plan a job. Plans hold compiled code, so they cannot be sent.
+//! Describes a job so that a worker can plan it. A plan holds compiled code and cannot be sent, so the worker
+//! is sent the scripts and the settings instead.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use crate::runtime::PlannedJob;
 use crate::secret;
 use crate::sql::Session;
 
+/// All that a worker needs to arrive at the coordinator's plan.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct JobSpec {
@@ -21,9 +23,10 @@ pub(crate) struct JobSpec {
     pub job: usize,
     /// What their relative paths are relative to.
     pub folder: PathBuf,
-    /// The settings as they stand at the job's statement.
+    /// The settings in force at the job's statement.
     pub settings: Vec<(String, String)>,
-    /// How those values were written that hold a variable, so that messages can show that instead.
+    /// For each value that a variable was substituted into, the text as it was written, which messages show
+    /// in its place.
     pub unfilled: BTreeMap<String, String>,
     /// The environment variables that the scripts name, as the coordinator has read them.
     pub variables: BTreeMap<String, String>,
@@ -31,6 +34,7 @@ pub(crate) struct JobSpec {
 }
 
 impl JobSpec {
+    /// The job's settings. It also registers the values that messages must not show.
     pub(super) fn config(&self) -> Result<TableConfig> {
         self.unfilled.iter().for_each(|(value, written)| secret::remember(value, written));
         let mut config = TableConfig::default();
@@ -38,6 +42,7 @@ impl JobSpec {
         Ok(config)
     }
 
+    /// Replays the scripts in a new session, and plans the job.
     pub(super) fn plan(&self) -> Result<PlannedJob> {
         let (config, mut jobs) = (self.config()?, Vec::new());
         let mut session = Session::new(config.clone());

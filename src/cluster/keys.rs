@@ -37,6 +37,7 @@ const PKCS8_HEADER: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 
 pub(super) const WRONG_KEY: rustls::Error =
     rustls::Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
+/// The TLS settings for both ends of a connection, with the key that is derived from the secret.
 #[derive(Clone)]
 pub(super) struct TlsKeys {
     pub client: Arc<ClientConfig>,

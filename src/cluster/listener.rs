@@ -1,4 +1,5 @@
-//! A worker's socket, and how each connection to it is secured.
+//! A worker's listening socket. It secures each new connection, with TLS or by its being on loopback, and
+//! hands it to the HTTP routes.
 
 use std::io;
 use std::net::{Shutdown, SocketAddr};
@@ -23,15 +24,18 @@ use super::task::WorkerContext;
 use crate::config::crypto_provider;
 use crate::error::{Error, Result};
 
-/// How long a connection has to show the secret. Those that were left open would use up all files.
-const PROBATION: Duration = Duration::from_secs(5);
+/// How long a new connection has to prove that it knows the secret. Without a limit, idle connections could
+/// use up all file descriptors.
+const AUTHORIZATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The first byte of a TLS connection, which no HTTP request starts with.
 const TLS_HANDSHAKE: u8 = 22;
 
-/// All tasks of a job connect at once. One that finds the queue full tries again a second later.
+/// The length of the queue of connections to accept. All tasks of a job connect at once, and one that finds
+/// the queue full tries again only a second later.
 const BACKLOG: u32 = 4096;
 
+/// The server that `evenkeel worker` runs.
 pub(crate) struct Worker {
     pub secret: Secret,
     /// How many threads run each job's tasks.
@@ -45,8 +49,9 @@ impl Worker {
         Ok(Self { secret, threads, tls: tls.map(|(chain, key)| acceptor(chain, key)).transpose()? })
     }
 
-    /// Serves for ever, on the caller's runtime. It tells `listening` its address as a job names it,
-    /// and whether other machines reach it by the key that is derived from the secret.
+    /// Serves for ever, on the caller's runtime. Once the socket is bound, it calls `listening` with its
+    /// address as a job would name it, and with whether other machines reach it by the key that is derived
+    /// from the secret.
     pub async fn serve(self, address: &str, listening: impl FnOnce(String, bool)) -> Result<()> {
         let cannot = |error: io::Error| format!("cannot listen on '{address}': {error}");
         let listener = bind(address).await.map_err(|error| match error.kind() {
@@ -58,12 +63,12 @@ impl Worker {
         let bound = listener.local_addr().map_err(failed)?;
         let shows_key = tls.is_none() && !is_loopback(bound);
         if shows_key {
-            // Otherwise the first job would wait for them.
+            // The keys are derived now, because otherwise the first job would wait for them.
             secret.keys()?;
         }
         listening(format!("{}{bound}", if tls.is_some() { "https://" } else { "" }), shows_key);
 
-        let door = Acceptor { listener, secret: secret.clone(), tls, handshakes: JoinSet::new() };
+        let incoming = Acceptor { listener, secret: secret.clone(), tls, handshakes: JoinSet::new() };
         let routes = router(WorkerContext {
             instance: Uuid::new_v4().to_string(),
             secret,
@@ -71,7 +76,7 @@ impl Worker {
             tasks: Default::default(),
         });
         // Only through `tap_io` does axum hand a listener's own kind of address to the routes.
-        axum::serve(door.tap_io(|_| ()), routes.into_make_service_with_connect_info::<ConnectionInfo>())
+        axum::serve(incoming.tap_io(|_| ()), routes.into_make_service_with_connect_info::<ConnectionInfo>())
             .await
             .map_err(failed)
     }
@@ -107,6 +112,7 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
+/// An accepted connection, with or without TLS.
 trait AcceptedStream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> AcceptedStream for T {}
@@ -114,9 +120,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> AcceptedStream for T {}
 struct Acceptor {
     listener: TcpListener,
     secret: Secret,
-    /// For a worker with a certificate of its own, which serves nothing else.
+    /// Set if the worker has a certificate of its own. It then accepts no other kind of connection.
     tls: Option<TlsAcceptor>,
-    /// They run side by side, so that one which stalls keeps nobody else waiting.
+    /// The handshakes under way. They run concurrently, so that one which stalls delays no other.
     handshakes: JoinSet<io::Result<(Box<dyn AcceptedStream>, ConnectionInfo)>>,
 }
 
@@ -144,7 +150,7 @@ impl Listener for Acceptor {
     }
 }
 
-/// Secures a new connection, and closes it unless its pass is used in time.
+/// Secures a new connection, and closes it unless it makes an authorized request in time.
 async fn admit(
     stream: TcpStream,
     secret: Secret,
@@ -153,7 +159,7 @@ async fn admit(
     let stream = stream.into_std()?;
     let (socket, (used, mut awaited)) = (stream.try_clone()?, watch::channel(()));
     tokio::spawn(async move {
-        if tokio::time::timeout(PROBATION, awaited.changed()).await.is_err() {
+        if tokio::time::timeout(AUTHORIZATION_TIMEOUT, awaited.changed()).await.is_err() {
             _ = socket.shutdown(Shutdown::Both);
         }
     });

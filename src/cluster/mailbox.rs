@@ -1,4 +1,5 @@
-//! Notes between a job's processes. They ride on the exchange, which delivers each once and in order.
+//! Carries control messages between a job's processes. They travel as pages of an exchange, which delivers
+//! each once and in order.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,9 +19,11 @@ use crate::exchange::{
 use crate::message::portable;
 use crate::runtime::{ControlMessage, Network, Page};
 
-/// A note can hold a task's whole state, so it is cut into pieces that any request can carry.
-const PIECE_BYTES: usize = 1 << 20;
+/// The largest chunk. A control message can hold a task's whole state, so it is cut into chunks that any
+/// request can carry.
+const CHUNK_BYTES: usize = 1 << 20;
 
+/// One piece of an encoded control message.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ControlChunk {
     #[serde(with = "portable")]
@@ -38,16 +41,16 @@ impl exchange::ExchangePage for ControlChunk {
     }
 }
 
-/// One process's end of one attempt at a job.
+/// One process's connection to the other processes of an attempt. It is the runtime's [`Network`].
 pub(super) struct Mailbox {
     /// The path of the attempt's task, which is the same on every worker.
     pub task: String,
-    /// The process with the number 1 comes first.
+    /// The workers, in the order of their process numbers, which start at 1.
     pub workers: Vec<Peer>,
-    /// It has a consumer for each process, and no limit: a reader's window bounds the notes about
-    /// its pages, and one checkpoint is under way at a time.
+    /// The outgoing chunks, with a consumer for each process. It needs no limit: a reader's window bounds the
+    /// messages about its pages, and only one checkpoint is under way at a time.
     pub outbox: Arc<OutputBuffer<ControlChunk>>,
-    /// Keeps the pieces of a note together.
+    /// Keeps the chunks of one message together.
     writing: Mutex<()>,
 }
 
@@ -57,13 +60,13 @@ impl Mailbox {
         Arc::new(Self { task: format!("/v1/task/{id}"), workers, outbox, writing: Mutex::default() })
     }
 
-    /// What the other workers tell the process `here`.
+    /// The control messages that the other workers send to the process `here`.
     pub fn pull(
         &self,
         here: usize,
         retry: RetryPolicy,
     ) -> impl Stream<Item = Result<ControlMessage>> + Unpin + use<> {
-        let limits = ExchangeLimits { buffer: 4 * PIECE_BYTES * self.workers.len(), reply: PIECE_BYTES };
+        let limits = ExchangeLimits { buffer: 4 * CHUNK_BYTES * self.workers.len(), reply: CHUNK_BYTES };
         let mut client = ExchangeClient::new(limits, retry);
         for (_, worker) in (1..).zip(&self.workers).filter(|&(number, _)| number != here) {
             client.add_location(worker.locate(&self.task, CONTROL_BUFFER, here));
@@ -71,11 +74,12 @@ impl Mailbox {
         assemble(client)
     }
 
-    /// Takes the coordinator's notes to a worker, until that is lost.
+    /// Posts the coordinator's control messages to a worker, which cannot pull them, until that worker is
+    /// lost.
     pub async fn push(&self, worker: usize) -> Result<()> {
         let mut token = 0;
         loop {
-            let reply = self.outbox.fetch(worker, token, PIECE_BYTES).await?;
+            let reply = self.outbox.fetch(worker, token, CHUNK_BYTES).await?;
             let path =
                 format!("{}/{CONTROL_BUFFER}/{}", self.task, std::mem::replace(&mut token, reply.next_token));
             self.workers[worker - 1].post(&path, codec::encode(reply)?.concat().into()).await?;
@@ -83,14 +87,14 @@ impl Mailbox {
     }
 }
 
-/// Puts notes together again. Each piece comes with a number for its sender.
+/// Reassembles control messages from their chunks. Each chunk comes with a number for its sender.
 pub(super) fn assemble(
-    pieces: impl Stream<Item = Result<(usize, ControlChunk)>> + Unpin,
+    chunks: impl Stream<Item = Result<(usize, ControlChunk)>> + Unpin,
 ) -> impl Stream<Item = Result<ControlMessage>> + Unpin {
-    let mut begun: HashMap<usize, Vec<u8>> = HashMap::new();
+    let mut partial: HashMap<usize, Vec<u8>> = HashMap::new();
     let control_messages =
-        pieces.try_filter_map(move |(sender, ControlChunk { bytes, ends_control_message })| {
-            let control_message = begun.entry(sender).or_default();
+        chunks.try_filter_map(move |(sender, ControlChunk { bytes, ends_control_message })| {
+            let control_message = partial.entry(sender).or_default();
             control_message.extend_from_slice(&bytes);
             future::ready(
                 ends_control_message.then(|| codec::unpack(&std::mem::take(control_message))).transpose(),
@@ -107,12 +111,12 @@ impl Network for Mailbox {
     fn send_control(&self, process: usize, control_message: &ControlMessage) {
         let mut rest = match codec::pack(control_message) {
             Ok(bytes) => bytes,
-            // Whoever hears of a failure ends the job with it.
+            // The failure is sent instead, and its receiver ends the job with it.
             Err(error) => return self.send_control(process, &ControlMessage::Failed(error)),
         };
         let _writing = self.writing.lock();
         while !rest.is_empty() {
-            let bytes = rest.split_to(rest.len().min(PIECE_BYTES));
+            let bytes = rest.split_to(rest.len().min(CHUNK_BYTES));
             self.outbox
                 .send_marker_to(process, ControlChunk { bytes, ends_control_message: rest.is_empty() });
         }

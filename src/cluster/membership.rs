@@ -1,4 +1,5 @@
-//! Which workers there are: those that the user lists, as far as they answer.
+//! Finds out which workers a job can use. The user lists their addresses, directly or in a file, and the
+//! coordinator probes each before every attempt.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use crate::config::TableConfig;
 use crate::error::{Error, Result};
 
 /// How often a running job looks at the file of addresses.
-const LOOK: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The workers that jobs are to run on.
 #[derive(Clone)]
@@ -23,13 +24,13 @@ pub(crate) struct Cluster {
     /// Where they are read from, if whoever supervises the workers keeps the list.
     file: Option<PathBuf>,
     pub(super) secret: Secret,
-    /// The certificates that workers with one of their own are trusted by, as PEM.
+    /// The certificates, as PEM, that are trusted for workers with a certificate of their own.
     pub authority: Option<String>,
     /// Tells the user what becomes of a job while it runs.
     pub notify: fn(&str),
 }
 
-/// Takes `host:port`, with or without `http://` or `https://`.
+/// Converts an address to a URL. It accepts `host:port`, with or without `http://` or `https://`.
 fn url(address: &str) -> Result<String> {
     let address = address.trim();
     let url = Url::parse(&format!("{}{address}", if address.contains("://") { "" } else { "http://" }));
@@ -61,10 +62,11 @@ impl Cluster {
         urls.map_err(|error| error.context(format!("cannot read {}", file.display())))
     }
 
-    /// Waits for an address that the last muster did not have, and tells of it as a reason to start again.
+    /// Waits until an address is listed that the last probe did not have. Returns a retryable error, which
+    /// makes the job restart with the new worker.
     pub(super) async fn wait_for_new_worker(&self) -> Error {
         loop {
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             if let Some(url) = self.listed().into_iter().flatten().find(|url| !self.urls.contains(url)) {
                 return Error::failed(format!("worker {} has joined", url.trim_start_matches("http://")))
                     .retryable();
@@ -72,14 +74,15 @@ impl Cluster {
         }
     }
 
-    /// The workers that answer, and their threads. Only a job that `can_resume` does without any.
+    /// Returns the workers that answer, and their total number of threads. Only a job that `can_resume`
+    /// starts without a listed worker that is silent.
     pub(super) async fn probe_workers(
         &mut self,
         config: &TableConfig,
         can_resume: bool,
     ) -> Result<(Vec<WorkerEndpoint>, usize)> {
-        let caller = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
-        let (start, round) = (Instant::now(), caller.max_error_duration / 5);
+        let client = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
+        let (start, round) = (Instant::now(), client.max_error_duration / 5);
         loop {
             self.urls = self.listed()?;
             if let Some(url) =
@@ -90,7 +93,7 @@ impl Cluster {
             }
             let (mut members, mut threads, mut silent) = (Vec::<WorkerEndpoint>::new(), 0, Vec::new());
             let answers =
-                join_all(Vec::from_iter(self.urls.iter().map(|url| introduce(&caller, url, round)))).await;
+                join_all(Vec::from_iter(self.urls.iter().map(|url| probe(&client, url, round)))).await;
             for answer in answers {
                 match answer {
                     Ok((new, _)) if members.iter().any(|member| member.instance == new.instance) => {}
@@ -105,7 +108,7 @@ impl Cluster {
             if !members.is_empty() && (can_resume || silent.is_empty()) {
                 silent.iter().for_each(|error| (self.notify)(&format!("{error}; going on without it")));
                 return Ok((members, threads));
-            } else if start.elapsed() > caller.max_error_duration {
+            } else if start.elapsed() > client.max_error_duration {
                 return Err(silent
                     .into_iter()
                     .next()
@@ -116,23 +119,24 @@ impl Cluster {
     }
 }
 
-/// A worker and its threads. One that does not answer is lost. One that will never do is a plain failure.
-async fn introduce(caller: &WorkerClient, url: &str, patience: Duration) -> Result<(WorkerEndpoint, usize)> {
+/// Asks a worker for its instance id and its number of threads. If it does not answer, the error is
+/// retryable. If it can never be used, as with another version or secret, the error is not.
+async fn probe(client: &WorkerClient, url: &str, timeout: Duration) -> Result<(WorkerEndpoint, usize)> {
     let request = || (Method::GET, "/v1/info", Bytes::new());
     let mut member = WorkerEndpoint { url: url.to_owned(), instance: String::new(), is_forwarded: false };
     // Only the worker can tell whether a connection to loopback has stayed there.
-    if let Some(peer) = caller.peer(&member)?.anonymous() {
-        match peer.request_with_retries(request(), patience, |_| false).await {
+    if let Some(peer) = client.peer(&member)?.anonymous() {
+        match peer.request_with_retries(request(), timeout, |_| false).await {
             Err(PeerError::Refused(StatusCode::UPGRADE_REQUIRED, _)) => member.is_forwarded = true,
-            Err(fault) if !fault.is_permanent() => return Err(peer.lost_error(fault)),
+            Err(error) if !error.is_permanent() => return Err(peer.lost_error(error)),
             _ => {}
         }
     }
-    let peer = caller.peer(&member)?;
-    let info = match peer.request_with_retries(request(), patience, |_| false).await {
+    let peer = client.peer(&member)?;
+    let info = match peer.request_with_retries(request(), timeout, |_| false).await {
         Ok(body) => serde_json::from_slice(&body).map_err(|error| Error::failed(error.to_string())),
-        Err(fault) if fault.is_permanent() => Err(fault.into()),
-        Err(fault) => return Err(peer.lost_error(fault)),
+        Err(error) if error.is_permanent() => Err(error.into()),
+        Err(error) => return Err(peer.lost_error(error)),
     };
     let same_version = |info: WorkerInfo| match info.version.as_str() {
         VERSION => Ok((WorkerEndpoint { instance: info.instance, ..member }, info.threads)),

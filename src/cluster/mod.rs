@@ -1,9 +1,13 @@
-//! One job across processes. `docs/exchange.md` describes the protocol.
+//! Runs one job across several processes. `docs/exchange.md` describes the protocol.
 //!
-//! Every process plans the job itself, from the same [`JobSpec`], and `runtime` says which tasks are
-//! whose. This module carries their pages and notes over HTTP, and notices when a process is gone.
-//! Any request may be lost, delayed or repeated, so each is numbered or can be carried out twice.
-//! Only workers listen: the coordinator pushes its notes, and pulls everything else.
+//! The process that starts the job is its coordinator, and knows its workers as a [`Cluster`]. Each of those
+//! runs a [`Worker`], which is an HTTP server. Every process plans the job itself from the same [`JobSpec`],
+//! and `runtime` decides which tasks each process runs. This module carries their pages and control messages.
+//! It also notices when a worker is lost, and then starts a new attempt from the last checkpoint.
+//!
+//! Any request may be lost, delayed or repeated, so each is either numbered or safe to carry out twice. Only
+//! workers listen: the coordinator pushes its control messages, and pulls everything else. All processes
+//! share a [`Secret`], and traffic that leaves the loopback interface is encrypted.
 
 mod codec;
 mod coordinator;

@@ -1,4 +1,5 @@
-//! The asking side of the protocol: requests to one worker, and its buffers as locations.
+//! The HTTP client of the protocol. A [`Peer`] sends requests to one worker, verifies its replies, and gives
+//! the exchange access to that worker's buffers.
 
 use std::error::Error as _;
 use std::io;
@@ -25,22 +26,22 @@ use crate::config::crypto_provider;
 use crate::error::{Error, Result};
 use crate::exchange::{Backoff, BufferLocation, PageReply, RetryPolicy};
 
-/// One job's way to its workers.
+/// The settings with which one job connects to its workers. It creates a [`Peer`] for each.
 #[derive(Clone)]
 pub(super) struct WorkerClient {
     secret: Secret,
-    /// The certificates that workers with one of their own are trusted by.
+    /// The certificates that are trusted for workers with a certificate of their own.
     trusted: Arc<[Certificate]>,
-    /// Requests run here, so that no task's work delays them.
+    /// The runtime on which requests run, so that no task's work delays them.
     io: Handle,
     /// How long a worker may be silent. A worker gives its coordinator as long.
     pub max_error_duration: Duration,
 }
 
 impl WorkerClient {
-    /// `authority` is the certificates that workers with one of their own are trusted by, as PEM.
-    /// Such a worker is given the token, so no public authority is trusted unless it is among them.
-    pub fn new(secret: &Secret, authority: Option<&str>, patience: Duration) -> Result<Self> {
+    /// `authority` holds the certificates, as PEM, that are trusted for workers with a certificate of their
+    /// own. Such a worker is sent the token, so no public authority is trusted unless it is among them.
+    pub fn new(secret: &Secret, authority: Option<&str>, timeout: Duration) -> Result<Self> {
         crypto_provider();
         let mut trusted = Vec::new();
         if let Some(pem) = authority {
@@ -51,13 +52,14 @@ impl WorkerClient {
             secret: secret.clone(),
             trusted: trusted.into(),
             io: Handle::current(),
-            max_error_duration: patience,
+            max_error_duration: timeout,
         })
     }
 
-    /// Only an address on loopback is spoken to in clear. A name never is, since it may resolve to any address.
+    /// Creates the client for one worker. Only a loopback address is used without encryption. A host name
+    /// never is, since it may resolve to any address.
     pub fn peer(&self, WorkerEndpoint { url, instance, is_forwarded }: &WorkerEndpoint) -> Result<Peer> {
-        // The token goes to the worker, and nowhere else.
+        // Proxies and redirects are disabled, so that the token goes only to the worker.
         let client = Client::builder()
             .no_proxy()
             .redirect(Policy::none())
@@ -72,7 +74,7 @@ impl WorkerClient {
             _ => (client.tls_certs_only(self.trusted.to_vec()), url.clone(), Some(self.secret.token.clone())),
         };
         Ok(Peer {
-            caller: self.clone(),
+            worker_client: self.clone(),
             client: client.build().map_err(PeerError::Network)?,
             address: url.trim_start_matches("http://").into(),
             url: base.into(),
@@ -97,16 +99,17 @@ fn tls_failure(error: &reqwest::Error) -> Option<&rustls::Error> {
     causes.find_map(|cause| cause.downcast_ref())
 }
 
+/// Why a request to a worker has failed.
 pub(super) enum PeerError {
     Network(reqwest::Error),
-    /// The worker's own answer.
+    /// The worker itself has replied with an error.
     Refused(StatusCode, String),
     /// The reply is damaged, or is not the worker's.
     Foreign(StatusCode),
 }
 
 impl PeerError {
-    /// Whether asking again would give the same.
+    /// Whether a retry would fail in the same way.
     pub fn is_permanent(&self) -> bool {
         match self {
             Self::Network(error) => tls_failure(error) == Some(&WRONG_KEY),
@@ -115,7 +118,8 @@ impl PeerError {
         }
     }
 
-    /// Whether the worker's machine is there and its process is not.
+    /// Whether the connection was refused, which means that the worker's machine is up and its process is
+    /// not.
     pub fn is_dead(&self) -> bool {
         let Self::Network(error) = self else { return false };
         let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
@@ -125,8 +129,8 @@ impl PeerError {
 }
 
 impl From<PeerError> for Error {
-    fn from(fault: PeerError) -> Self {
-        Self::failed(match fault {
+    fn from(error: PeerError) -> Self {
+        Self::failed(match error {
             PeerError::Network(error) => match tls_failure(&error) {
                 Some(failure) if *failure == WRONG_KEY => format!("it has another {SECRET_VARIABLE}"),
                 Some(failure @ (rustls::Error::AlertReceived(_) | rustls::Error::InvalidMessage(_))) => {
@@ -146,16 +150,17 @@ impl From<PeerError> for Error {
     }
 }
 
+/// A client for one worker.
 #[derive(Clone)]
 pub(super) struct Peer {
-    caller: WorkerClient,
+    worker_client: WorkerClient,
     client: Client,
-    /// How the user names it, and where requests go.
+    /// The worker's address as the user writes it, and the URL that requests go to.
     address: Arc<str>,
     url: Arc<str>,
     /// `None` where the handshake proves the secret.
     token: Option<HeaderValue>,
-    /// Empty until it is known.
+    /// The id of the worker's process, which its replies must carry. It is empty until it is known.
     instance: Arc<str>,
 }
 
@@ -164,7 +169,7 @@ impl Peer {
         &self.address
     }
 
-    /// If it is spoken to in clear, the same peer for requests that do not bear the token.
+    /// A copy of this peer that sends no token, or `None` if its connection is encrypted.
     pub fn anonymous(&self) -> Option<Self> {
         self.url.starts_with("http://").then(|| Self { token: None, ..self.clone() })
     }
@@ -173,7 +178,8 @@ impl Peer {
         format!("worker {}", self.address())
     }
 
-    /// The body of the reply, which is empty for a 204.
+    /// Sends one request, and verifies the reply's checksum and sender. Returns the body, which is empty for
+    /// a 204.
     pub async fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Bytes, PeerError> {
         let route = path.split('?').next().unwrap_or(path);
         let checksum = |body: &Bytes| codec::checksum(route, std::slice::from_ref(body));
@@ -192,18 +198,18 @@ impl Peer {
         if is_whole && is_same { Ok(body) } else { Err(PeerError::Foreign(status)) }
     }
 
-    /// Asks until it is answered, the fault is final or `hopeless`, or `patience` has run out.
+    /// Repeats a request until it succeeds, its error is permanent or `hopeless`, or `timeout` has passed.
     pub async fn request_with_retries(
         &self,
         (method, path, body): (Method, &str, Bytes),
-        patience: Duration,
+        timeout: Duration,
         hopeless: fn(&PeerError) -> bool,
     ) -> Result<Bytes, PeerError> {
-        let mut backoff = Backoff::new(RetryPolicy::new((patience, patience)), Instant::now());
+        let mut backoff = Backoff::new(RetryPolicy::new((timeout, timeout)), Instant::now());
         loop {
             match self.request(method.clone(), path, body.clone()).await {
-                Err(fault) if !fault.is_permanent() && !hopeless(&fault) => {
-                    tokio::time::sleep(backoff.failed(Instant::now()).ok_or(fault)?).await;
+                Err(error) if !error.is_permanent() && !hopeless(&error) => {
+                    tokio::time::sleep(backoff.failed(Instant::now()).ok_or(error)?).await;
                 }
                 outcome => return outcome,
             }
@@ -212,25 +218,28 @@ impl Peer {
 
     pub async fn post(&self, path: &str, body: Bytes) -> Result<()> {
         let reply = self
-            .request_with_retries((Method::POST, path, body), self.caller.max_error_duration, |_| false)
+            .request_with_retries((Method::POST, path, body), self.worker_client.max_error_duration, |_| {
+                false
+            })
             .await;
-        reply.map(drop).map_err(|fault| self.lost_error(fault))
+        reply.map(drop).map_err(|error| self.lost_error(error))
     }
 
-    /// When this returns, what is at `path` has been deleted, has died with its process, or has
-    /// heard nothing for so long that it has ended by itself.
+    /// Deletes what is at `path`. When this returns, that has been deleted, has died with its process, or has
+    /// gone without heartbeats for so long that it has ended by itself.
     pub async fn delete(&self, path: &str) -> Option<Bytes> {
         self.request_with_retries(
             (Method::DELETE, path, Bytes::new()),
-            self.caller.max_error_duration,
+            self.worker_client.max_error_duration,
             PeerError::is_dead,
         )
         .await
         .ok()
     }
 
-    pub fn lost_error(&self, fault: PeerError) -> Error {
-        Error::from(fault).peer_lost(&self.name())
+    /// The retryable error that says that this worker is lost.
+    pub fn lost_error(&self, error: PeerError) -> Error {
+        Error::from(error).peer_lost(&self.name())
     }
 
     /// Where `consumer` finds its pages of one of a task's buffers.
@@ -253,7 +262,7 @@ struct RemoteBuffer<P> {
 
 impl<P: WirePage> BufferLocation<P> for RemoteBuffer<P> {
     fn fetch(self: Arc<Self>, token: u64, max_bytes: usize) -> BoxFuture<'static, Result<PageReply<P>>> {
-        let io = self.peer.caller.io.clone();
+        let io = self.peer.worker_client.io.clone();
         let request = async move {
             let path = format!("{}/{token}?max_bytes={max_bytes}", self.path);
             match self.peer.request(Method::GET, &path, Bytes::new()).await {
@@ -261,8 +270,8 @@ impl<P: WirePage> BufferLocation<P> for RemoteBuffer<P> {
                     Ok(PageReply { pages: Vec::new(), next_token: token, complete: false })
                 }
                 Ok(body) => codec::decode(token, body),
-                Err(fault) if fault.is_permanent() => Err(self.peer.lost_error(fault)),
-                Err(fault) => Err(fault.into()),
+                Err(error) if error.is_permanent() => Err(self.peer.lost_error(error)),
+                Err(error) => Err(error.into()),
             }
         };
         // Dropping the set abandons the request.
@@ -280,7 +289,7 @@ impl<P: WirePage> BufferLocation<P> for RemoteBuffer<P> {
 
     fn close(&self) {
         let (peer, path) = (self.peer.clone(), self.path.clone());
-        self.peer.caller.io.spawn(async move { peer.delete(&path).await });
+        self.peer.worker_client.io.spawn(async move { peer.delete(&path).await });
     }
 
     fn address(&self) -> String {

@@ -1,4 +1,6 @@
-//! The answering side of the protocol.
+//! The HTTP routes that a worker serves. They create, watch and cancel tasks, take the coordinator's control
+//! messages, and serve pages from the output buffers. Every request must prove that its sender knows the
+//! secret.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -26,20 +28,21 @@ use super::task::{WorkerContext, WorkerTask};
 use crate::exchange::OutputBuffer;
 
 const BODY_LIMIT: usize = 64 << 20;
-/// What a request for pages gets if it does not say.
+/// The size limit of a reply with pages, if the request gives none.
 const REPLY_BYTES: usize = 1 << 20;
 
 /// What is known of a connection.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ConnectionInfo {
     pub channel: ChannelSecurity,
-    /// Tells the listener that it has shown the secret.
+    /// Tells the listener that the connection has made an authorized request.
     pub used: watch::Sender<()>,
 }
 
+/// How far a connection is protected.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum ChannelSecurity {
-    /// It crosses a network in clear, so nothing may be said on it.
+    /// The connection crosses a network unencrypted, so every request on it is refused.
     #[default]
     Exposed,
     /// Nobody else can read it, and each request has to bear the token.
@@ -77,33 +80,34 @@ pub(super) fn router(host: WorkerContext) -> Router {
         .with_state(host)
 }
 
-/// Nothing of a request is read, and no route is told from another, without the secret.
+/// Refuses a request that does not prove the secret, before its body is read. The refusal is the same for
+/// every route.
 async fn guard(
     State(host): State<Arc<WorkerContext>>,
-    ConnectInfo(pass): ConnectInfo<ConnectionInfo>,
+    ConnectInfo(connection): ConnectInfo<ConnectionInfo>,
     request: Request,
     next: Next,
 ) -> Response {
     let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     let has_token = request.headers().get(AUTHORIZATION).is_some_and(|header| host.secret.authorizes(header));
-    let response = if pass.channel == ChannelSecurity::Exposed {
+    let response = if connection.channel == ChannelSecurity::Exposed {
         refuse(StatusCode::UPGRADE_REQUIRED)("off loopback it takes only encrypted connections")
             .into_response()
-    } else if pass.channel == ChannelSecurity::Private && !has_token {
+    } else if connection.channel == ChannelSecurity::Private && !has_token {
         let why = format!("it has another {SECRET_VARIABLE}, or was sent none");
         ([(WWW_AUTHENTICATE, "Bearer")], refuse(StatusCode::UNAUTHORIZED)(why)).into_response()
     } else if length.is_some_and(|length: usize| length > BODY_LIMIT) {
         refuse(StatusCode::PAYLOAD_TOO_LARGE)(format!("a request holds at most {BODY_LIMIT} bytes"))
             .into_response()
     } else {
-        pass.used.send_replace(());
+        connection.used.send_replace(());
         next.run(request).await
     };
     ([(INSTANCE, host.instance.as_str())], response).into_response()
 }
 
 /// A reply with its checksum. Without a body it is a 204.
-fn seal(uri: &Uri, body: Vec<Bytes>) -> Response {
+fn with_checksum(uri: &Uri, body: Vec<Bytes>) -> Response {
     let checksum = [(CHECKSUM, codec::checksum(uri.path(), &body))];
     match body.iter().map(Bytes::len).sum() {
         0 => (StatusCode::NO_CONTENT, checksum).into_response(),
@@ -116,11 +120,11 @@ fn seal(uri: &Uri, body: Vec<Bytes>) -> Response {
 
 fn json(uri: &Uri, value: &impl Serialize) -> HttpResult {
     let text = serde_json::to_string(value).map_err(refuse(StatusCode::INTERNAL_SERVER_ERROR))? + "\n";
-    Ok(([(CONTENT_TYPE, "application/json")], seal(uri, vec![text.into()])).into_response())
+    Ok(([(CONTENT_TYPE, "application/json")], with_checksum(uri, vec![text.into()])).into_response())
 }
 
-/// A request need not have a checksum, so that one can be made by hand.
-fn unseal(uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<(), HttpError> {
+/// Verifies a request's checksum. A request need not have one, so that it can be made by hand.
+fn verify_checksum(uri: &Uri, headers: &HeaderMap, body: &Bytes) -> Result<(), HttpError> {
     let sum = codec::checksum(uri.path(), std::slice::from_ref(body));
     if headers.get(CHECKSUM).is_none_or(|given| *given == sum) {
         Ok(())
@@ -160,7 +164,7 @@ async fn create(
     headers: HeaderMap,
     body: Bytes,
 ) -> HttpResult {
-    unseal(&uri, &headers, &body)?;
+    verify_checksum(&uri, &headers, &body)?;
     let WorkerInfo { version, .. } = serde_json::from_slice(&body).map_err(bad)?;
     if version != VERSION {
         let why = format!("the job is for evenkeel {version}, and the worker is evenkeel {VERSION}");
@@ -172,7 +176,7 @@ async fn create(
         .ok_or("it has restarted, or is not among the job's workers")
         .map_err(refuse(StatusCode::CONFLICT))?;
     WorkerTask::create(&host, id, index + 1, assignment).map_err(bad)?;
-    Ok(seal(&uri, Vec::new()))
+    Ok(with_checksum(&uri, Vec::new()))
 }
 
 async fn status(State(host): State<Arc<WorkerContext>>, Path(id): Path<String>, uri: Uri) -> HttpResult {
@@ -192,10 +196,10 @@ async fn deliver(
     headers: HeaderMap,
     body: Bytes,
 ) -> HttpResult {
-    unseal(&uri, &headers, &body)?;
-    let pieces = codec::decode(token, body).map_err(bad)?.pages;
-    find(&host, &id).await?.deliver(token, pieces).map_err(bad)?;
-    Ok(seal(&uri, Vec::new()))
+    verify_checksum(&uri, &headers, &body)?;
+    let chunks = codec::decode(token, body).map_err(bad)?.pages;
+    find(&host, &id).await?.deliver(token, chunks).map_err(bad)?;
+    Ok(with_checksum(&uri, Vec::new()))
 }
 
 /// The name of a buffer, and one of its consumers.
@@ -219,15 +223,19 @@ async fn results(
             let outbox = task.mailbox.upgrade().ok_or_else(gone)?.outbox.clone();
             return pages(&uri, &outbox, request).await;
         }
-        let buffer = made(&task, name).await?;
+        let buffer = wait_for_buffer(&task, name).await?;
         pages(&uri, &buffer, request).await
     };
-    timeout(LONG_POLL_TIMEOUT, answer).await.unwrap_or_else(|_| Ok(seal(&uri, Vec::new())))
+    timeout(LONG_POLL_TIMEOUT, answer).await.unwrap_or_else(|_| Ok(with_checksum(&uri, Vec::new())))
 }
 
-/// Waits until the task has made its buffers. One that has failed never will, and its coordinator
-/// must hear why from it, before any other worker fails for want of it.
-async fn made(task: &WorkerTask, name: &str) -> Result<Arc<OutputBuffer<crate::runtime::Page>>, HttpError> {
+/// Waits until the task has created its buffers, and returns the one called `name`. If the task has failed,
+/// this keeps waiting, so that the coordinator learns the cause from this worker before another worker fails
+/// for lack of the buffer.
+async fn wait_for_buffer(
+    task: &WorkerTask,
+    name: &str,
+) -> Result<Arc<OutputBuffer<crate::runtime::Page>>, HttpError> {
     use protocol::WorkerTaskState::{Failed, Starting};
     _ = task.state.subscribe().wait_for(|state| !matches!(state, Starting | Failed)).await;
     let buffer = task.buffers.upgrade().ok_or_else(gone)?.get(name);
@@ -245,7 +253,7 @@ async fn pages<P: WirePage>(
         ("evenkeel-complete", reply.complete.to_string()),
     ];
     let body = codec::encode(reply).map_err(refuse(StatusCode::INTERNAL_SERVER_ERROR))?;
-    Ok((headers, seal(uri, body)).into_response())
+    Ok((headers, with_checksum(uri, body)).into_response())
 }
 
 async fn close(
@@ -257,10 +265,10 @@ async fn close(
     if name == CONTROL_BUFFER {
         task.mailbox.upgrade().ok_or_else(gone)?.outbox.close(consumer);
     } else {
-        timeout(LONG_POLL_TIMEOUT, made(&task, name))
+        timeout(LONG_POLL_TIMEOUT, wait_for_buffer(&task, name))
             .await
             .map_err(refuse(StatusCode::SERVICE_UNAVAILABLE))??
             .close(consumer);
     }
-    Ok(seal(&uri, Vec::new()))
+    Ok(with_checksum(&uri, Vec::new()))
 }

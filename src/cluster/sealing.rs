@@ -46,6 +46,7 @@ pub(crate) struct SecretRecipient {
 }
 
 impl SecretRecipient {
+    /// Starts the handshake, and makes the offer.
     pub fn new() -> Result<Self> {
         let start = || -> SealingResult<Self> {
             let name = ServerName::try_from("evenkeel")?;
@@ -55,6 +56,7 @@ impl SecretRecipient {
         start().map_err(|error| Error::failed(format!("cannot set up TLS: {error}")))
     }
 
+    /// Decrypts the line that [`seal`] has made for this recipient's offer.
     pub fn open(mut self, sealed: &str) -> Result<Secret> {
         let mut secret = String::new();
         receive(&mut self.connection, sealed)
@@ -67,7 +69,8 @@ impl SecretRecipient {
     }
 }
 
-/// One line of text, which only the [`SecretRecipient`] that made the `offer` can open.
+/// Encrypts the secret as one line of text, which only the [`SecretRecipient`] that made the `offer` can
+/// open.
 pub(crate) fn seal(secret: &Secret, offer: &str) -> Result<String> {
     let answer = || -> SealingResult<String> {
         let mut config = ServerConfig::clone(&anonymous()?.server);

@@ -14,8 +14,9 @@ use crate::error::{Error, Result};
 
 pub(crate) const SECRET_VARIABLE: &str = "EVENKEEL_SECRET";
 /// A secret of fewer characters is likely to be a word or two that somebody chose.
-const STRONG: usize = 20;
+const MIN_STRONG_LENGTH: usize = 20;
 
+/// The shared secret, with the token and the keys that are derived from it.
 #[derive(Clone)]
 pub(crate) struct Secret {
     pub(super) text: Arc<str>,
@@ -44,16 +45,16 @@ impl Secret {
     }
 
     pub fn is_weak(&self) -> bool {
-        self.text.chars().count() < STRONG
+        self.text.chars().count() < MIN_STRONG_LENGTH
     }
 
-    /// The first call blocks while they are derived.
+    /// The TLS keys. The first call blocks while they are derived.
     pub(super) fn keys(&self) -> Result<TlsKeys> {
         self.keys.get_or_init(|| TlsKeys::derive(&self.text)).clone()
     }
 
-    /// Takes the token or, for a request that is made by hand, the secret itself. It compares
-    /// digests, so that the time taken does not tell the secret's length either.
+    /// Whether an `Authorization` header holds the token or, for a request that is made by hand, the secret
+    /// itself. Digests are compared, so that the time taken does not reveal the secret's length either.
     pub(super) fn authorizes(&self, header: &HeaderValue) -> bool {
         let is = |expected: &[u8]| Sha256::digest(expected)[..].ct_eq(&Sha256::digest(header)[..]);
         (is(self.token.as_bytes()) | is(format!("Bearer {}", self.text).as_bytes())).into()

@@ -1,6 +1,7 @@
 //! A worker's part of one attempt at a job, which the protocol calls a task.
 //!
-//! It lives only as long as it hears from its coordinator.
+//! A [`WorkerTask`] plans the job, and runs all of the runtime's tasks that are placed on this worker, on
+//! threads of its own. It lives only as long as the coordinator's heartbeats renew its lease.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -26,23 +27,25 @@ use crate::runtime::{
 };
 
 /// How long a cancelled task waits for a thread that is blocked, say on a pipe.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A worker's tasks, by id.
 pub(super) type WorkerTasks = watch::Sender<HashMap<String, Arc<WorkerTask>>>;
 
+/// The handle through which the routes reach a running attempt.
 pub(super) struct WorkerTask {
-    /// Its thread owns these, so they are freed when it is cancelled.
+    /// The task's thread owns the buffers and the mailbox, so they are freed when the task is cancelled.
     pub buffers: Weak<BufferRegistry<Page>>,
     pub mailbox: Weak<Mailbox>,
     pub state: watch::Sender<WorkerTaskState>,
-    /// The coordinator's notes, and the token of their next piece.
+    /// The token of the next chunk that is expected from the coordinator, and the channel that takes the
+    /// chunks.
     inbox: Mutex<(u64, mpsc::UnboundedSender<ControlChunk>)>,
     lease: Arc<WorkerLease>,
     cancelled: Notify,
     metrics: OnceLock<Arc<JobMetrics>>,
     statuses: AtomicU64,
-    /// What all attempts at a job with checkpoints have in common.
+    /// The UUID that all attempts at the job share, if it takes checkpoints.
     job: OnceLock<String>,
 }
 
@@ -56,12 +59,13 @@ pub(super) struct WorkerContext {
 }
 
 impl WorkerTask {
-    /// Does nothing if the task exists. The worker is the job's process number `here`.
+    /// Starts the task, unless it exists already. `here` is this worker's process number in the job.
     pub fn create(host: &WorkerContext, id: String, here: usize, assignment: TaskAssignment) -> Result<()> {
         let mut outcome = Ok(());
         host.tasks.send_if_modified(|tasks| {
             let Entry::Vacant(place) = tasks.entry(id.clone()) else { return false };
-            // One that could not be started must not pass for created when the request is repeated.
+            // A task that could not be started is not recorded, so that a repeated request does not find it
+            // and succeed.
             outcome = Self::start(host.clone(), id, here, assignment).map(|task| _ = place.insert(task));
             outcome.is_ok()
         });
@@ -69,18 +73,18 @@ impl WorkerTask {
     }
 
     fn start(host: WorkerContext, id: String, here: usize, assignment: TaskAssignment) -> Result<Arc<Self>> {
-        let (patience, workers) = (assignment.job_spec.config()?.error_duration.0, &assignment.workers);
-        let caller = WorkerClient::new(&host.secret, assignment.authority.as_deref(), patience)?;
+        let (timeout, workers) = (assignment.job_spec.config()?.error_duration.0, &assignment.workers);
+        let client = WorkerClient::new(&host.secret, assignment.authority.as_deref(), timeout)?;
         let mailbox =
-            Mailbox::new(&id, workers.iter().map(|member| caller.peer(member)).collect::<Result<_>>()?);
+            Mailbox::new(&id, workers.iter().map(|member| client.peer(member)).collect::<Result<_>>()?);
         let mut placement = Placement::new(here, workers.len(), Some(mailbox.clone()));
-        let (inbox, pieces) = mpsc::unbounded();
+        let (inbox, chunks) = mpsc::unbounded();
         let task = Arc::new(Self {
             buffers: Arc::downgrade(&placement.buffers),
             mailbox: Arc::downgrade(&mailbox),
             state: watch::Sender::new(WorkerTaskState::Starting),
             inbox: Mutex::new((0, inbox)),
-            lease: placement.lease.insert(Arc::new(WorkerLease::new(patience))).clone(),
+            lease: placement.lease.insert(Arc::new(WorkerLease::new(timeout))).clone(),
             cancelled: Notify::new(),
             metrics: OnceLock::new(),
             statuses: AtomicU64::new(1),
@@ -89,21 +93,22 @@ impl WorkerTask {
         let (runtime, started, tasks) = (threads(Some(host.threads))?, task.clone(), host.tasks.clone());
         let work = move || {
             runtime.block_on(async {
-                let control_messages = mailbox::assemble(pieces.map(|piece| Ok((COORDINATOR, piece))));
+                let control_messages = mailbox::assemble(chunks.map(|chunk| Ok((COORDINATOR, chunk))));
                 let run = async {
-                    // A bug must fail the job, which would otherwise wait for ever on a worker that answers.
+                    // A panic must fail the job, which would otherwise wait for ever on a worker that still
+                    // answers heartbeats.
                     let outcome =
                         AssertUnwindSafe(task.run(&host, &assignment, &placement, &mailbox, control_messages)).catch_unwind();
                     let outcome =
                         outcome.await.unwrap_or_else(|_| Err(Error::internal("a worker's task stopped")));
                     task.state.send_replace(if outcome.is_ok() { WorkerTaskState::Finished } else { WorkerTaskState::Failed });
                     placement.send_control(COORDINATOR, &outcome.map_or_else(ControlMessage::Failed, |()| ControlMessage::Published));
-                    // Its buffers are served until all workers are done.
+                    // The task's buffers must be served until all workers are done.
                     std::future::pending().await
                 };
                 tokio::select! { () = task.lease.run_while_valid(run) => {}, () = task.cancelled.notified() => {} }
             });
-            runtime.shutdown_timeout(LAST_CALL);
+            runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
             drop((placement, mailbox));
             task.state.send_replace(WorkerTaskState::Cancelled);
             // The allocator gives memory back as it is used, and an idle worker does not use it.
@@ -123,10 +128,10 @@ impl WorkerTask {
         mailbox: &Mailbox,
         mut control_messages: impl Stream<Item = Result<ControlMessage>> + Unpin,
     ) -> Result<()> {
-        let blame = |error: Error| error.context(mailbox.workers[placement.process - 1].name());
-        let job = assignment.job_spec.plan().map_err(blame)?;
+        let name_worker = |error: Error| error.context(mailbox.workers[placement.process - 1].name());
+        let job = assignment.job_spec.plan().map_err(name_worker)?;
         if job.graph.to_string() != assignment.plan {
-            return Err(blame(Error::failed("it makes another plan of the job"))
+            return Err(name_worker(Error::failed("it makes another plan of the job"))
                 .hint("run one build on all machines"));
         }
         self.metrics.get_or_init(|| job.metrics.clone());
@@ -153,10 +158,11 @@ impl WorkerTask {
             )
         };
         let outcome = run_worker(&job, placement, start, listen).await;
-        // What fails later is about the data, and reads as it does in one process.
-        outcome.map_err(
-            |error| if *self.state.borrow() == WorkerTaskState::Starting { blame(error) } else { error },
-        )
+        // Only an error in starting names the worker. A later one is about the data, and reads as it would in
+        // one process.
+        outcome.map_err(|error| {
+            if *self.state.borrow() == WorkerTaskState::Starting { name_worker(error) } else { error }
+        })
     }
 
     /// Once the coordinator has been silent for too long, cancels the task and forgets it.
@@ -166,12 +172,13 @@ impl WorkerTask {
         tasks.send_modify(|tasks| _ = tasks.remove(&id));
     }
 
+    /// Cancels the task, and waits until its work has stopped.
     pub async fn cancel(&self) {
         self.cancelled.notify_one();
         _ = self.state.subscribe().wait_for(|&state| state == WorkerTaskState::Cancelled).await;
     }
 
-    /// Asking for it is what keeps the task alive.
+    /// Answers a heartbeat, which also renews the task's lease.
     pub fn status(&self) -> WorkerTaskStatus {
         self.lease.renew();
         let (state, number) = (*self.state.borrow(), self.statuses.fetch_add(1, Ordering::Relaxed));
@@ -182,15 +189,16 @@ impl WorkerTask {
         }
     }
 
-    /// Takes the coordinator's pieces from `token` on, unless it has had them.
-    pub fn deliver(&self, token: u64, pieces: Vec<ControlChunk>) -> Result<()> {
+    /// Accepts chunks of the coordinator's control messages, the first of which has `token`. Chunks that were
+    /// delivered before are skipped.
+    pub fn deliver(&self, token: u64, chunks: Vec<ControlChunk>) -> Result<()> {
         let (next, inbox) = &mut *self.inbox.lock();
         let known =
             next.checked_sub(token).ok_or_else(|| Error::failed(format!("the next token is {next}")))?;
-        for piece in pieces.into_iter().skip(known as usize) {
+        for chunk in chunks.into_iter().skip(known as usize) {
             *next += 1;
             // A task that has ended needs no more.
-            _ = inbox.unbounded_send(piece);
+            _ = inbox.unbounded_send(chunk);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The checkpoints that a job has taken.
+//! Counts a job's checkpoints, and describes the latest. The checkpoint coordinator updates these metrics.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::snapshot::{CheckpointSummary, CheckpointsSnapshot};
 
-/// Empty for a job that takes none. The time is when the last one was complete.
+/// Holds `None` for a job that takes no checkpoints. The `Instant` is when the last one completed.
 #[derive(Clone, Default)]
 pub(crate) struct CheckpointMetrics(Arc<Mutex<Option<(CheckpointsSnapshot, Instant)>>>);
 
@@ -19,7 +19,7 @@ pub(crate) struct PendingCheckpoint {
 }
 
 impl CheckpointMetrics {
-    /// Says that the job takes checkpoints.
+    /// Records that the job takes checkpoints, and returns a handle for counting them.
     pub fn expect(&self) -> Self {
         self.0.lock().get_or_insert_with(|| (CheckpointsSnapshot::default(), Instant::now()));
         self.clone()

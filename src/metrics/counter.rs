@@ -1,4 +1,5 @@
-//! Numbers that one task moves and anyone reads. They are touched once for a batch, never for a row.
+//! The counters, gauges and timers that one task updates and any thread can read. They are updated once for
+//! each batch, never for each row.
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ impl Counter {
     }
 }
 
+/// The latest watermark of a task or a split.
 pub(crate) struct WatermarkGauge(AtomicI64);
 
 impl Default for WatermarkGauge {
@@ -35,17 +37,17 @@ impl WatermarkGauge {
         self.0.store(watermark, Ordering::Relaxed);
     }
 
-    /// The two extremes stand for the time before the input and after it.
+    /// Returns `None` before the first watermark and after the end of the input.
     pub(super) fn get(&self) -> Option<i64> {
         Some(self.0.load(Ordering::Relaxed)).filter(|time| ![i64::MIN, i64::MAX].contains(time))
     }
 }
 
-/// A total of stretches of time that do not overlap, and the start of the one that is under way.
+/// Sums intervals of time that do not overlap. It holds their total, and the start of the current one.
 #[derive(Default)]
 pub(crate) struct Timer(Mutex<(Duration, Option<Instant>)>);
 
-/// Ends when it is dropped, so a wait that is abandoned counts too.
+/// Ends an interval when it is dropped, so a wait that is cancelled counts too.
 struct TimerGuard<'a>(&'a Timer);
 
 impl Drop for TimerGuard<'_> {
@@ -76,7 +78,7 @@ impl Timer {
         future.await
     }
 
-    /// Counts only the time that `future` has a thread.
+    /// Counts only the time that is spent in polling `future`.
     pub async fn working<F: Future>(&self, future: F) -> F::Output {
         let mut future = std::pin::pin!(future);
         std::future::poll_fn(|context| {

@@ -1,4 +1,5 @@
-//! The rows that a job has lost, and why.
+//! Counts the rows that a job has lost, such as late rows and bad records, by their reason. Each reason is
+//! logged when it first occurs, and becomes one warning for the user.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::counter::Counter;
 use super::units::count;
 
+/// The losses of one job, and its other warnings about the data.
 #[derive(Default)]
 pub(crate) struct LossMetrics {
     reasons: Mutex<Vec<LossCount>>,
@@ -25,7 +27,7 @@ pub(super) struct LossReport {
     presences: Vec<((String, String), ColumnSeen)>,
 }
 
-/// Whether records have named a column. Of two findings, the greater holds.
+/// Whether any record has had a column. When two findings are merged, the greater is kept.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct ColumnSeen {
     seen: bool,
@@ -39,21 +41,22 @@ struct LossCount {
     rows: u64,
     /// For late rows, how much longer a watermark delay would have kept them all, in milliseconds.
     lateness: i64,
-    /// For bad records, the first: its split, its place there, and what is wrong.
+    /// For bad records, the first of them: its split, its number in that split, and the error.
     example: (String, u64, String),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 enum LossReason {
-    /// Behind the watermark of these tables.
+    /// The rows were behind the watermark of these tables.
     Late(Vec<WatermarkedTable>),
     /// Malformed records of this table.
     Bad(String),
     /// Rows that this table's database has refused.
     Refused(String),
-    /// What was read of this table, in this respect, is not quite what was there.
+    /// A decoder's warning, by table and subject. No row is lost, but the data may not have been read as it
+    /// was meant.
     DecodeWarning(String, String),
-    /// Completes "dropped 3 rows".
+    /// Any other reason, in words that complete the sentence "dropped 3 rows".
     Dropped(String),
 }
 
@@ -66,12 +69,12 @@ pub(crate) struct WatermarkedTable {
 }
 
 impl LossMetrics {
-    fn lose(&self, loss: LossCount) {
+    fn record(&self, loss: LossCount) {
         let mut losses = self.reasons.lock();
         match losses.iter_mut().find(|other| other.reason == loss.reason) {
             Some(other) => {
                 (other.rows, other.lateness) = (other.rows + loss.rows, other.lateness.max(loss.lateness));
-                // A remark stays as it is, or it would be told again.
+                // A decode warning, which has no rows, keeps its text, or the user would be shown it again.
                 if loss.rows > 0 && loss.example < other.example {
                     other.example = loss.example;
                 }
@@ -83,8 +86,10 @@ impl LossMetrics {
         }
     }
 
+    /// Counts rows that were behind the watermark of the tables in `timing`, by at most `lateness`
+    /// milliseconds.
     pub fn late(&self, timing: &[WatermarkedTable], rows: u64, lateness: i64) {
-        self.lose(LossCount {
+        self.record(LossCount {
             reason: LossReason::Late(timing.to_vec()),
             rows,
             lateness,
@@ -92,30 +97,35 @@ impl LossMetrics {
         });
     }
 
+    /// Counts bad records. `example` is the split, the record number and the error of the first.
     pub fn bad(&self, table: &str, rows: u64, example: (String, u64, String)) {
-        self.lose(LossCount { reason: LossReason::Bad(table.to_owned()), rows, lateness: 0, example });
+        self.record(LossCount { reason: LossReason::Bad(table.to_owned()), rows, lateness: 0, example });
     }
 
+    /// Counts rows that a sink's database has rejected.
     pub fn refused(&self, table: &str, rows: u64, example: String) {
         let (reason, example) = (LossReason::Refused(table.to_owned()), (String::new(), 0, example));
-        self.lose(LossCount { reason, rows, lateness: 0, example });
+        self.record(LossCount { reason, rows, lateness: 0, example });
     }
 
+    /// Records a decoder's warning. One is kept for each table and subject (`about`).
     pub fn decode_warning(&self, table: &str, about: String, text: String) {
         let (reason, example) =
             (LossReason::DecodeWarning(table.to_owned(), about), (String::new(), 0, text));
-        self.lose(LossCount { reason, rows: 0, lateness: 0, example });
+        self.record(LossCount { reason, rows: 0, lateness: 0, example });
     }
 
-    /// `near` is a key that differs from `column` only in letter case.
+    /// Records whether a column was `seen` in some records. `near` is a key that differs from `column` only
+    /// in letter case.
     pub fn column_presence(&self, table: &str, column: String, seen: bool, near: Option<String>) {
         let mut presences = self.presences.lock();
         let known = presences.entry((table.to_owned(), column)).or_default();
         *known = ColumnSeen { seen, near }.max(std::mem::take(known));
     }
 
+    /// Counts rows that were dropped for another reason. `why` completes the sentence "dropped 3 rows".
     pub fn dropped(&self, rows: u64, why: &'static str) {
-        self.lose(LossCount {
+        self.record(LossCount {
             reason: LossReason::Dropped(why.to_owned()),
             rows,
             lateness: 0,
@@ -123,12 +133,12 @@ impl LossMetrics {
         });
     }
 
-    /// A sentence for each way in which rows have been lost so far. Only if it `quotes` does
-    /// one show anything of a record.
+    /// A sentence for each way in which rows have been lost so far. The sentences show the content of records
+    /// only if `quotes` is set.
     pub fn warnings(&self, quotes: bool) -> Vec<String> {
         let mut warnings: Vec<String> =
             self.reasons.lock().iter().map(|loss| loss.describe(quotes)).collect();
-        // The order in which they were heard of is chance.
+        // The order in which the losses were recorded depends on timing.
         warnings.sort_unstable();
         for ((table, column), presence) in self.presences.lock().iter().filter(|(_, presence)| !presence.seen)
         {
@@ -170,7 +180,7 @@ impl LossMetrics {
         for loss in &now.reasons {
             let known = before.reasons.iter().find(|other| other.reason == loss.reason);
             let rows = loss.rows.saturating_sub(known.map_or(0, |known| known.rows));
-            self.lose(LossCount { rows, ..loss.clone() });
+            self.record(LossCount { rows, ..loss.clone() });
         }
         for ((table, column), ColumnSeen { seen, near }) in now.presences.iter().cloned() {
             self.column_presence(&table, column, seen, near);

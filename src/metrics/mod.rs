@@ -1,7 +1,11 @@
-//! What a job counts while it runs, and what follows from that.
+//! The metrics of a running job: its throughput, its progress, the rows that it has lost, and its bottleneck.
 //!
-//! Tasks write to [`JobMetrics`], and whoever watches reads a [`JobSnapshot`] of it. Each worker counts
-//! for itself, and the coordinator catches up with the [`WorkerMetrics`] that come with its heartbeats.
+//! Tasks count into [`JobMetrics`], once for each batch rather than for each row. The progress line,
+//! `EXPLAIN ANALYZE` and the dashboard all read a [`JobSnapshot`], which is a copy of the metrics as plain
+//! data.
+//!
+//! Each worker counts for itself, and sends its [`WorkerMetrics`] in reply to each heartbeat. The coordinator
+//! adds what is new in them, so its counts cover all workers and all attempts.
 
 mod checkpoints;
 mod counter;
@@ -27,6 +31,7 @@ use snapshot::{Diagnosis, JobStatus, ScanSnapshot, StageSnapshot, TaskSnapshot};
 pub(crate) use split::{Backlog, SplitBounds, SplitMetrics};
 pub(crate) use task::TaskMetrics;
 
+/// The live metrics of one job, which all of its tasks in a process share.
 pub(crate) struct JobMetrics {
     /// What the plan says of each stage, and its tasks.
     stages: Vec<(StageSnapshot, Vec<Arc<TaskMetrics>>)>,
@@ -75,7 +80,7 @@ impl JobMetrics {
         self.stages[stage].1[index].clone()
     }
 
-    /// Only the first call counts.
+    /// Records how and when the job has ended. Only the first call counts.
     pub fn end(&self, state: JobStatus) {
         self.ended.get_or_init(|| (state, self.started.elapsed()));
     }
@@ -85,6 +90,7 @@ impl JobMetrics {
         self.losses.warnings(true).iter().map(|warning| crate::secret::redacted(warning)).collect()
     }
 
+    /// Copies the metrics as they are now, and diagnoses them.
     pub fn snapshot(&self) -> JobSnapshot {
         let ended = self.ended.get().copied();
         let stage = |(stage, tasks): &(StageSnapshot, Vec<Arc<TaskMetrics>>)| {
@@ -111,6 +117,7 @@ impl JobMetrics {
         JobSnapshot { diagnosis: diagnosis::of(&snapshot), ..snapshot }
     }
 
+    /// What a worker reports to its coordinator.
     pub fn worker_metrics(&self) -> WorkerMetrics {
         let stage = |(_, tasks): &(_, Vec<Arc<TaskMetrics>>)| WorkerStageMetrics {
             tasks: tasks.iter().map(|task| task.snapshot()).collect(),
@@ -130,7 +137,7 @@ impl JobMetrics {
         {
             own.add_delta(worker, before, now);
         }
-        self.scans.iter().zip(&now.scans).for_each(|(own, tally)| own.update_from_worker(worker, tally));
+        self.scans.iter().zip(&now.scans).for_each(|(own, totals)| own.update_from_worker(worker, totals));
         self.losses.add_delta(&before.lost, &now.lost);
     }
 }

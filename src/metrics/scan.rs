@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use super::snapshot::{ScanSnapshot, SplitSnapshot};
 use super::split::{SplitBounds, SplitMetrics};
 
-/// Some splits of a scan.
+/// The sum of the metrics of some splits of a scan.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct SplitTotals {
     count: usize,
     done: usize,
     total: SplitSnapshot,
-    /// Each with its number in the listing.
+    /// The splits that have read the most bytes, each with its number in the scan.
     heaviest: Vec<(usize, SplitSnapshot)>,
 }
 
@@ -70,7 +70,8 @@ impl SplitTotals {
         self
     }
 
-    /// Adds what `earlier` attempts have read. This one lists only the splits that were unfinished.
+    /// Adds what `earlier` attempts have read. The present attempt lists only the splits that were
+    /// unfinished.
     fn after(mut self, earlier: &Self) -> Self {
         let total = &mut self.total;
         total.bytes_read += earlier.total.bytes_read;
@@ -84,7 +85,8 @@ impl SplitTotals {
                 Some((place, split)) => {
                     (*place, split.bytes_read) = (*number, split.bytes_read + before.bytes_read);
                 }
-                // Its worker may have been lost before it could say so.
+                // The split is no longer listed, so it has ended. Its worker may have been lost before it
+                // could report that.
                 None if is_whole => {
                     let position = before.size.unwrap_or(0);
                     let split = SplitSnapshot { position, watermark: None, done: true, ..before.clone() };
@@ -97,8 +99,9 @@ impl SplitTotals {
     }
 }
 
+/// The live metrics of one scan's splits.
 pub(crate) struct ScanMetrics {
-    /// What the plan says of it.
+    /// The parts of the snapshot that come from the plan.
     plan: ScanSnapshot,
     state: Mutex<ScanMetricsState>,
 }
@@ -112,7 +115,7 @@ struct ScanMetricsState {
     /// The splits of this process, by number, and those of them that have ended.
     open: BTreeMap<usize, Arc<SplitMetrics>>,
     ended: SplitTotals,
-    /// How often one of those has gone on.
+    /// How often a split that had ended was reopened.
     reopened: usize,
     /// By worker.
     reported: BTreeMap<String, SplitTotals>,
@@ -120,9 +123,9 @@ struct ScanMetricsState {
 
 impl ScanMetricsState {
     fn own(&self) -> SplitTotals {
-        let mut tally = self.ended.clone();
-        self.open.iter().for_each(|(&number, split)| tally.add(number, split, false));
-        SplitTotals { count: tally.count - self.reopened, done: tally.done - self.reopened, ..tally }
+        let mut totals = self.ended.clone();
+        self.open.iter().for_each(|(&number, split)| totals.add(number, split, false));
+        SplitTotals { count: totals.count - self.reopened, done: totals.done - self.reopened, ..totals }
     }
 
     fn all(&self) -> SplitTotals {
@@ -131,7 +134,7 @@ impl ScanMetricsState {
         let done = self.finished + now.done;
         let mut all = match is_known {
             true => now.after(&self.earlier),
-            // Until every worker has told of its splits, the rest would pass for finished.
+            // Until every worker has reported its splits, the missing ones would be taken for finished.
             false if self.earlier.count > 0 => return self.earlier.clone(),
             false => now,
         };
@@ -159,7 +162,7 @@ impl ScanMetrics {
         split
     }
 
-    /// A split that had ended goes on, with an `split_bounds` that covers only what is new.
+    /// Reopens a split that had ended. `split_bounds` covers only what is new.
     pub fn reopen(
         &self,
         number: usize,
@@ -174,7 +177,7 @@ impl ScanMetrics {
         split
     }
 
-    /// A split has been read to its end.
+    /// Records that a split has been read to its end.
     pub fn close(&self, number: usize) {
         let ScanMetricsState { open, ended, .. } = &mut *self.state.lock();
         open.remove(&number).inspect(|split| ended.add(number, split, true));
@@ -184,10 +187,10 @@ impl ScanMetrics {
         self.state.lock().own()
     }
 
-    pub(super) fn update_from_worker(&self, worker: &str, tally: &SplitTotals) {
+    pub(super) fn update_from_worker(&self, worker: &str, totals: &SplitTotals) {
         // A worker that has yet to start must not wipe out what it read in the attempt before.
-        if tally.count > 0 {
-            self.state.lock().reported.insert(worker.to_owned(), tally.clone());
+        if totals.count > 0 {
+            self.state.lock().reported.insert(worker.to_owned(), totals.clone());
         }
     }
 

@@ -1,20 +1,21 @@
-//! A job's figures at one moment, as plain data: all that progress, `EXPLAIN ANALYZE` and the
-//! dashboard know of it.
+//! A job's metrics at one moment, as plain data. The progress line, `EXPLAIN ANALYZE` and the dashboard know
+//! nothing else of a job.
 //!
-//! Counts and times are totals since the job started, over all of its attempts, and never fall. A
-//! rate is the difference of two snapshots. Watermarks are milliseconds since 1970, and `None` both
-//! before the first one and after the end of the input.
+//! Counts and times are totals since the job started, over all of its attempts, and never fall. A rate is the
+//! difference of two snapshots. Watermarks are in epoch milliseconds, and are `None` both before the first
+//! one and after the end of the input.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct JobSnapshot {
     pub state: JobStatus,
-    /// It stands still once the job has ended.
+    /// The time since the job started, which stops growing once the job has ended.
     pub elapsed_seconds: f64,
     /// How many of its tasks can work at once, on all workers together.
     pub cores: usize,
-    /// Each comes after those that feed it. `EXPLAIN` counts them from 1, and all indices here from 0.
+    /// Each stage comes after those that feed it. `EXPLAIN` numbers them from 1, while all indices here start
+    /// at 0.
     pub stages: Vec<StageSnapshot>,
     pub scans: Vec<ScanSnapshot>,
     pub late_rows: u64,
@@ -23,7 +24,7 @@ pub(crate) struct JobSnapshot {
     pub dropped_rows: u64,
     /// A sentence for each way in which rows have been lost. None quotes a record.
     pub warnings: Vec<String>,
-    /// `None` if the job takes none.
+    /// `None` if the job takes no checkpoints.
     pub checkpoints: Option<CheckpointsSnapshot>,
     pub diagnosis: Diagnosis,
 }
@@ -34,14 +35,14 @@ pub(crate) enum JobStatus {
     #[default]
     Running,
     Finished,
-    /// By its user, before the end of its input.
+    /// The user stopped the job before the end of its input.
     Stopped,
     Failed,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct StageSnapshot {
-    /// Such as `decode clicks`. Two stages can have the same.
+    /// A name such as `decode clicks`. Two stages can have the same name.
     pub name: String,
     pub operators: Vec<&'static str>,
     pub inputs: Vec<InputSnapshot>,
@@ -61,23 +62,25 @@ pub(crate) struct InputSnapshot {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TaskSnapshot {
-    /// Of input for a reader or a decoder, and of rows in memory for any other task.
+    /// For a reader or a decoder, the bytes of input. For any other task, the size in memory of the rows that
+    /// it received.
     pub bytes_in: u64,
     /// The raw batches that a decoder has taken.
     pub batches_in: u64,
-    /// What a decoder has decoded, or another task was sent. A reader sees no rows.
+    /// The rows that a decoder has decoded, or that another task has received. A reader sees no rows.
     pub rows_in: u64,
     pub rows_out: u64,
-    /// The time that it had a thread.
+    /// The time for which the task ran on a thread.
     pub busy_seconds: f64,
     /// The time that it waited for its consumers, a sink or a lookup, the present wait included.
     pub blocked_seconds: f64,
-    /// What waits in its output buffers, and their limit. A sink has none, and so 0 of 0.
+    /// The bytes in the task's output buffers, and their limit. Both are 0 for a sink, which has no such
+    /// buffers.
     pub buffered_bytes: u64,
     pub buffer_bytes: u64,
-    /// Of its input. Readers and decoders have none: see their splits.
+    /// The watermark of the task's input. Readers and decoders have none: see their splits.
     pub watermark: Option<i64>,
-    /// `host:port`, or `None` in the process that started the job.
+    /// The `host:port` of the task's worker, or `None` in the process that started the job.
     pub worker: Option<String>,
 }
 
@@ -95,8 +98,8 @@ pub(crate) struct ScanSnapshot {
     pub splits_done: usize,
     /// All of its splits, taken as one. The name is empty.
     pub total: SplitSnapshot,
-    /// In the order of their listing. Of more than [`ScanSnapshot::SHOWN`] splits, only that many of the
-    /// heaviest are here, and the rest count only in `total`.
+    /// The splits, in the order in which they were listed. If there are more than [`ScanSnapshot::SHOWN`],
+    /// only that many of the heaviest are here, and the rest count only in `total`.
     pub splits: Vec<SplitSnapshot>,
 }
 
@@ -108,7 +111,7 @@ impl ScanSnapshot {
 pub(crate) struct SplitSnapshot {
     /// A file's path below its table's folder, `topic-3`, `partition 3`, or a range of keys.
     pub name: String,
-    /// What its reader has handed to the decoders.
+    /// The bytes that the split's reader has handed to the decoders.
     pub bytes_read: u64,
     /// How far it has been read and how long it is, if that is known: in bytes for a file, and
     /// otherwise in the source's own unit. After a recovery, `position` goes back.
@@ -123,7 +126,7 @@ pub(crate) struct SplitSnapshot {
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct CheckpointsSnapshot {
     pub completed: u64,
-    /// Those that were begun, and cut short by a failure.
+    /// The checkpoints that were begun, and were cut short by a failure.
     pub failed: u64,
     pub last: Option<CheckpointSummary>,
 }

@@ -1,4 +1,5 @@
-//! How far one split has been read.
+//! The progress of one split. Its connector supplies the [`SplitBounds`], and its reader counts into the
+//! [`SplitMetrics`].
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,13 +8,13 @@ use std::time::Instant;
 use super::counter::{Counter, WatermarkGauge};
 use super::snapshot::SplitSnapshot;
 
-/// What a connector can tell of a split's length. The default is nothing.
+/// What a connector can tell of a split's length and backlog. By default nothing is known.
 #[derive(Clone, Default)]
 pub(crate) struct SplitBounds {
-    /// Where it starts and ends, in the offsets of its bookmarks.
+    /// Where the split starts and ends, in the unit of its split offsets.
     pub range: Option<Range<u64>>,
-    /// Takes the place of those offsets once it is set: they may count something else, such as the
-    /// bytes that a file has when it is unpacked.
+    /// The split's position within `range`, for a connector whose split offsets count something else, such as
+    /// the decompressed bytes of a file. It is used in their place once it is above 0.
     pub position: Arc<Counter>,
     /// How many records wait from an offset on. It must not block.
     pub lag: Option<Arc<dyn Fn(u64) -> u64 + Send + Sync>>,
@@ -31,6 +32,7 @@ pub(crate) enum Backlog {
     Gone,
 }
 
+/// The live metrics of one split that is being read.
 pub(crate) struct SplitMetrics {
     pub(super) id: String,
     split_bounds: SplitBounds,
@@ -53,7 +55,7 @@ impl SplitMetrics {
         self.offset.set(Some(self.split_bounds.position.get()).filter(|&set| set > 0).unwrap_or(offset));
     }
 
-    /// It has no name yet, since most splits of a large scan are only summed.
+    /// The snapshot's name is left empty, since most splits of a large scan are only summed.
     pub(super) fn snapshot(&self, done: bool) -> SplitSnapshot {
         let (SplitBounds { range, lag, .. }, offset) = (&self.split_bounds, self.offset.get());
         let size = range.as_ref().map(|range| range.end.saturating_sub(range.start));
@@ -69,7 +71,8 @@ impl SplitMetrics {
         }
     }
 
-    /// An id is a path below its table's folder, or a partition, and so holds no address or secret.
+    /// The split's name for display. An id is a path below its table's folder, or a partition, so it holds no
+    /// address or secret.
     pub(super) fn name(&self) -> String {
         if self.id.parse::<u32>().is_ok() { format!("partition {}", self.id) } else { self.id.clone() }
     }

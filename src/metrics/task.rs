@@ -1,4 +1,5 @@
-//! What one task counts.
+//! The counters of one task. The task updates them itself or, if it runs on a worker, the coordinator updates
+//! its copy from that worker's reports.
 
 use parking_lot::Mutex;
 
@@ -8,7 +9,7 @@ use super::snapshot::TaskSnapshot;
 /// The bytes in a task's output buffers, and their limit.
 type BufferUsage = Box<dyn Fn() -> (usize, usize) + Send>;
 
-/// [`TaskSnapshot`] says what each figure means.
+/// The live counters of one task. [`TaskSnapshot`] says what each of them means.
 #[derive(Default)]
 pub(crate) struct TaskMetrics {
     pub bytes_in: Counter,
@@ -18,19 +19,21 @@ pub(crate) struct TaskMetrics {
     pub busy: Timer,
     pub blocked: Timer,
     pub watermark: WatermarkGauge,
-    fill: Mutex<Option<BufferUsage>>,
-    /// The last report of it, if it runs on a worker.
+    buffer_usage: Mutex<Option<BufferUsage>>,
+    /// The last report about the task, if it runs on a worker.
     reported: Mutex<Option<TaskSnapshot>>,
 }
 
 impl TaskMetrics {
-    pub fn watch_buffer(&self, fill: impl Fn() -> (usize, usize) + Send + 'static) {
-        *self.fill.lock() = Some(Box::new(fill));
+    /// Sets the function that returns the bytes in the task's output buffers, and their limit.
+    pub fn watch_buffer(&self, buffer_usage: impl Fn() -> (usize, usize) + Send + 'static) {
+        *self.buffer_usage.lock() = Some(Box::new(buffer_usage));
     }
 
     pub(super) fn snapshot(&self) -> TaskSnapshot {
         let levels = self.reported.lock().clone().unwrap_or_else(|| {
-            let (used, limit) = self.fill.lock().as_ref().map_or((0, 0), |fill| fill());
+            let (used, limit) =
+                self.buffer_usage.lock().as_ref().map_or((0, 0), |buffer_usage| buffer_usage());
             let watermark = self.watermark.get();
             TaskSnapshot {
                 buffered_bytes: used as u64,
@@ -50,8 +53,9 @@ impl TaskMetrics {
         }
     }
 
+    /// Adds what a worker has counted for this task between two of its reports.
     pub(super) fn add_delta(&self, worker: &str, before: &TaskSnapshot, now: &TaskSnapshot) {
-        // A worker lists all tasks, and has given a thread only to its own.
+        // A worker reports all tasks of the job, and only those that it runs have been busy.
         if now.busy_seconds == 0.0 {
             return;
         }

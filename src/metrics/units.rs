@@ -1,4 +1,4 @@
-//! Figures in words, for people.
+//! Formats counts, sizes and durations for people to read.
 
 /// `1 row`, `2 rows`.
 pub(crate) fn count(number: u64, noun: &str) -> String {
@@ -43,7 +43,7 @@ pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-/// A part of a whole, which may be nothing.
+/// `part` as a fraction of `whole`, at most 1. It is 0 if `whole` is 0.
 pub(crate) fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { (part / whole).min(1.0) } else { 0.0 }
 }

@@ -1,17 +1,20 @@
-//! Which stage holds a job back, and which setting would help. It follows from a snapshot alone.
+//! Finds the stage that is a job's bottleneck, and suggests a setting that would help. The diagnosis is
+//! computed from a [`JobSnapshot`] alone.
 
 use super::snapshot::{Diagnosis, JobSnapshot, ScanSnapshot, StageSnapshot, TaskSnapshot};
 use super::units::{count, percent, share};
 
-/// A stage holds the job back only if it works for this share of the time, or the cores do.
+/// A stage is a bottleneck only if it, or the cores as a whole, are busy for this share of the time.
 const HEAVY: f64 = 0.5;
-/// A task that works for less of the time than this has room, so relieving it would gain little.
+/// A task that is busy for a smaller share of the time has capacity to spare, so relieving it would gain
+/// little.
 const SATURATED: f64 = 0.7;
 /// How many times its fair share of the work makes a task overloaded.
 const UNEVEN: f64 = 1.25;
-/// Fewer seconds than these are not worth a note.
+/// A possible gain of fewer seconds than this is not worth a note.
 const WORTHWHILE: f64 = 0.02;
 
+/// Diagnoses a job.
 pub(super) fn of(job: &JobSnapshot) -> Diagnosis {
     let bottleneck = bottleneck(job);
     Diagnosis { bottleneck, note: bottleneck.and_then(|stage| note(job, stage)) }
@@ -40,7 +43,7 @@ fn bottleneck(job: &JobSnapshot) -> Option<usize> {
         most(stage, own).max(busy(&stage.tasks) / job.cores.max(1) as f64)
     };
     let (heaviest, seconds) = job.stages.iter().map(needs).enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    // With no heavy stage to wait for, what blocks a lookup is its database.
+    // If no stage is heavy, a blocked lookup join must be waiting for its database.
     let awaits_lookups = |stage: &StageSnapshot| {
         stage.operators.contains(&"LookupJoin")
             && most(stage, |task| task.busy_seconds + task.blocked_seconds) > heavy
@@ -60,7 +63,7 @@ fn note(job: &JobSnapshot, index: usize) -> Option<String> {
         format!("{what} has {} for {cores} cores, and the job waits for that.", count(tasks as u64, noun))
     };
     if let Some(scan) = job.scans.iter().find(|scan| scan.decode_stage == index) {
-        // A batch is the least that a shuffle can move.
+        // A shuffle moves whole batches, so it cannot relieve a decoder that had only one.
         stage.tasks.iter().find(|task| task.busy_seconds == longest && task.batches_in > 1)?;
         let table = format!("Table '{}'", scan.table);
         let spread = set("scan.shuffle", "adaptive");
@@ -74,7 +77,7 @@ fn note(job: &JobSnapshot, index: usize) -> Option<String> {
             _ => Some(format!("{}\nTo use them all, {widen}.", too_few("decoder", &table))),
         };
     }
-    // No setting shares out one split's reading, or one key's rows.
+    // No setting can spread the reading of one split, or the rows of one key.
     if is_uneven || tasks >= cores {
         return None;
     }
@@ -96,7 +99,8 @@ fn note(job: &JobSnapshot, index: usize) -> Option<String> {
     }
 }
 
-/// A table's own option wins over the job's setting, and a snapshot does not tell which is in force.
+/// The advice to change a setting. It mentions the table's option too, since that wins over the job's setting
+/// and a snapshot does not tell which is in force.
 fn set(option: &str, value: &str) -> String {
     format!("set 'table.exec.{option}' = '{value}' (or the table's option)")
 }

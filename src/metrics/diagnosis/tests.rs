@@ -1,3 +1,5 @@
+//! Tests of the diagnosis, on snapshots that are written by hand.
+
 use super::*;
 use crate::metrics::snapshot::{InputSnapshot, SplitSnapshot};
 
