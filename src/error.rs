@@ -1,6 +1,11 @@
-//! What went wrong, and where.
+//! The crate's one error type.
 //!
-//! A user's mistake says what, where and what to do. A broken invariant asks for a bug report.
+//! An error that the user can correct says what is wrong, where, and what to do. It is built in steps: a
+//! constructor chooses the [`ErrorKind`], and `at`, `context` and `hint` add the rest. A broken invariant is
+//! an internal error, which asks for a bug report.
+//!
+//! Messages are [redacted] as they are built, so that they do not show the values that a script has read from
+//! the environment.
 
 use std::fmt;
 
@@ -45,13 +50,17 @@ impl PartialEq for Span {
 #[derive(Clone, Debug)]
 pub struct Error(pub(crate) Box<Details>);
 
+/// The contents of an [`Error`]. They are serializable, so that a worker can send an error to its
+/// coordinator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Details {
     kind: ErrorKind,
     message: String,
     span: Option<Span>,
     hint: Option<String>,
+    /// See [`Error::stdout_closed`].
     closed: bool,
+    /// See [`Error::retryable`].
     lost: bool,
 }
 
@@ -61,6 +70,7 @@ impl Error {
         Self(Box::new(Details { kind, message, span: None, hint: None, closed: false, lost: false }))
     }
 
+    /// A mistake in the script or in a setting.
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message.into())
     }
@@ -69,7 +79,8 @@ impl Error {
         Self::invalid(format!("{what} is not supported"))
     }
 
-    /// A name that is none of `known`, with the near miss if there is one.
+    /// The error for a name that is none of `known`. Its hint suggests the closest name or, if there are few,
+    /// lists them all.
     pub(crate) fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
         let error = Self::invalid(format!("unknown {what} '{name}'"));
         let known: Vec<S> = known.into_iter().collect();
@@ -88,7 +99,8 @@ impl Error {
         Self::new(ErrorKind::Failed, message.into())
     }
 
-    /// Whoever read the standard output has gone, as `head` does. It ends the job, and is nobody's fault.
+    /// The reader of the standard output has closed it, as `head` does. This ends the job, and is nobody's
+    /// fault.
     pub(crate) fn stdout_closed() -> Self {
         let mut error = Self::failed("the output was closed");
         error.0.closed = true;
@@ -99,13 +111,14 @@ impl Error {
         self.0.closed
     }
 
-    /// Says that this attempt at the job is lost, and that a new one may succeed.
+    /// Marks the error as one that ends only this attempt at the job, so that a new attempt may succeed.
     pub(crate) fn retryable(mut self) -> Self {
         self.0.lost = true;
         self
     }
 
-    /// Says that this is why `peer` has been given up, unless the error tells of a loss already.
+    /// Marks the error as the reason why `peer` was given up, which makes it retryable. An error that is
+    /// retryable already is left as it is.
     pub(crate) fn peer_lost(self, peer: &str) -> Self {
         if self.is_retryable() { self } else { self.context(format!("lost {peer}")).retryable() }
     }
@@ -114,12 +127,13 @@ impl Error {
         self.0.lost
     }
 
+    /// A broken invariant, which is a bug in evenkeel.
     pub(crate) fn internal(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Internal, format!("internal error: {message}"))
             .hint("this is a bug in evenkeel; please report it with the script that caused it")
     }
 
-    /// Places the error in the script, unless it already has a place, which is the more exact.
+    /// Sets the error's place in the script, unless it already has one, which is the more exact.
     pub(crate) fn at(mut self, span: Span) -> Self {
         if self.0.span.is_none() && span.start.0 > 0 {
             self.0.span = Some(span);
@@ -127,7 +141,7 @@ impl Error {
         self
     }
 
-    /// Says what to do about it.
+    /// Sets the advice on what to do about the error.
     pub(crate) fn hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(redacted(&hint.into()));
         self
@@ -139,7 +153,7 @@ impl Error {
         self
     }
 
-    /// Whose fault it is.
+    /// Whose fault the error is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -150,7 +164,8 @@ impl Error {
     }
 }
 
-/// The one of `known` that `name` is most like, if a slip of the fingers could be all that parts them.
+/// The one of `known` that is most like `name`, if they are close enough for the difference to be a typing
+/// mistake.
 pub(crate) fn closest_match<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     let lower = name.to_lowercase();
     let distance = |other: &S| strsim::damerau_levenshtein(&lower, &other.as_ref().to_lowercase());

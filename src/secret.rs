@@ -1,4 +1,8 @@
-//! What must not be shown: passwords in a script, and whatever a script has read from the environment.
+//! Keeps secrets out of what the user is shown.
+//!
+//! [`masked`] hides the passwords and keys that are written in SQL text. [`redacted`] replaces the values
+//! that a script has read from the environment with the `${NAME}` that the script wrote. Every error message
+//! passes through the latter.
 
 use std::sync::LazyLock;
 
@@ -7,16 +11,19 @@ use regex::{Captures, Regex};
 
 /// Stands for a secret, without telling its length.
 const MASK: &str = "******";
+/// Matches the key of an option or a setting whose value is a secret.
 const KEY: &str = r"[\w.-]*(?:password|secret|access.key|api.?key|token|jaas|user.info|confluent\.properties|store\.key|key\.pem)[\w.-]*";
-/// A shorter value, such as `2`, is too likely to stand in a message for some other reason.
-const TELLING: usize = 4;
+/// A shorter value, such as `2`, is too likely to occur in a message for some other reason, so it is redacted
+/// only between quotes or the ends of the message.
+const MIN_DISTINCTIVE_LENGTH: usize = 4;
 
-/// Each value that came from the environment, longest first, with what the script wrote in its
-/// place. The environment belongs to the process, and so does this.
+/// Each value that came from the environment, longest first, with what the script wrote in its place. The
+/// list is global because the environment belongs to the whole process.
 static VALUES: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
 
-/// Each has three groups: what comes before a secret, the secret, and what follows it.
-static PLACES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+/// The patterns that find secrets in SQL. Each has three groups: what comes before a secret, the secret, and
+/// what follows it.
+static SECRET_PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     [
         // The `=` and the last quote are optional, since the mistake may be that they are missing.
         &format!(r"((?:'{KEY}'[\s=]*|\bSET\s+{KEY}\s*=\s*)')((?:[^']|'')+)()"),
@@ -29,25 +36,31 @@ static PLACES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
 static VARIABLES_ALONE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(\$\{\w+\}:?)+$").expect("the pattern is valid"));
 
-/// SQL with a `mask` for the value of each secret option or setting, and for the credentials in each URL.
+/// Replaces the value of each secret option or setting in `sql`, and the credentials in each URL, with what
+/// `mask` returns for it. A value that consists only of variables is kept.
 pub(crate) fn replace(sql: &str, mut mask: impl FnMut(&str) -> String) -> String {
     let mut hide = |found: &Captures| match VARIABLES_ALONE.is_match(&found[2]) {
         true => found[0].to_owned(),
         false => format!("{}{}{}", &found[1], mask(&found[2]), &found[3]),
     };
-    PLACES.iter().fold(sql.to_owned(), |sql, place| place.replace_all(&sql, &mut hide).into_owned())
+    SECRET_PATTERNS.iter().fold(sql.to_owned(), |sql, place| place.replace_all(&sql, &mut hide).into_owned())
 }
 
+/// Returns `sql` with asterisks in place of each secret.
 pub(crate) fn masked(sql: &str) -> String {
     replace(sql, |_| MASK.to_owned())
 }
 
 /// What may be shown of a setting's value.
 pub(crate) fn shown(key: &str, value: &str) -> String {
-    if PLACES[0].is_match(&format!("'{key}' = 'value'")) { MASK.to_owned() } else { masked(&redacted(value)) }
+    if SECRET_PATTERNS[0].is_match(&format!("'{key}' = 'value'")) {
+        MASK.to_owned()
+    } else {
+        masked(&redacted(value))
+    }
 }
 
-/// From now on, [`redacted`] puts `written` for `value`.
+/// Registers a value from the environment. From now on, [`redacted`] replaces `value` with `written`.
 pub(crate) fn remember(value: &str, written: &str) {
     let (mut values, value) = (VALUES.write(), value.trim());
     if !value.is_empty() && values.iter().all(|(known, _)| known != value) {
@@ -56,10 +69,10 @@ pub(crate) fn remember(value: &str, written: &str) {
     }
 }
 
-/// A message, with `${NAME}` for each value of a variable that is not just a part of some word.
+/// Replaces each registered value in a message with its `${NAME}`, unless it is only a part of some word.
 pub(crate) fn redacted(message: &str) -> String {
     VALUES.read().iter().fold(message.to_owned(), |message, (value, written)| {
-        let joins = |inside: Option<char>, outside: Option<char>| match value.len() < TELLING {
+        let joins = |inside: Option<char>, outside: Option<char>| match value.len() < MIN_DISTINCTIVE_LENGTH {
             true => outside.is_some_and(|c| c != '\''),
             false => [inside, outside].iter().all(|c| c.is_some_and(char::is_alphanumeric)),
         };

@@ -1,4 +1,5 @@
-//! A job's figures in words: what `EXPLAIN ANALYZE` gives.
+//! Formats a job's metrics as the report of `EXPLAIN ANALYZE`: a table for each scan's splits, a table for
+//! each stage's tasks, and the bottleneck.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::text::printable;
 const BAR_WIDTH: usize = 20;
 const TASK_COLUMNS: [&str; 6] = ["task", "bytes in", "rows in", "rows out", "busy", "blocked"];
 
-/// One row of text.
+/// The report, as a batch of one row with one string.
 pub(super) fn report(job: &JobSnapshot) -> Batch {
     let ending = if job.state == JobStatus::Stopped { "Stopped after" } else { "Finished in" };
     let cores = count(job.cores as u64, "core");
@@ -49,12 +50,12 @@ fn splits(scan: &ScanSnapshot) -> Vec<String> {
     [String::new(), title].into_iter().chain(align(&rows)).collect()
 }
 
-/// One table for all stages, so that their columns can be compared.
+/// The tasks of each stage. All stages are aligned as one table, so that their columns can be compared.
 fn stages(job: &JobSnapshot) -> Vec<String> {
     let header = TASK_COLUMNS.into_iter().chain(["busy, of the whole time"]).map(str::to_owned);
     let mut rows = vec![Vec::from_iter(header)];
     for stage in &job.stages {
-        // A reader knows no rows, which is not to say that there were none.
+        // A reader does not count rows, and a 0 would suggest that there were none.
         let number = |rows| if stage.operators == ["Read"] { "-".to_owned() } else { grouped(rows) };
         rows.extend(stage.tasks.iter().enumerate().map(|(index, task)| {
             let worker = task.worker.as_ref().map(|worker| format!(" on {worker}")).unwrap_or_default();
@@ -82,7 +83,7 @@ fn title(index: usize, StageSnapshot { name, operators, inputs, .. }: &StageSnap
     let input = |InputSnapshot { stage, exchange, scan_shuffle }: &InputSnapshot| {
         format!(", from stage {} by {}", stage + 1, if *scan_shuffle { "the scan shuffle" } else { exchange })
     };
-    // The name is that of the first.
+    // A stage is named after its first operator, so a single operator is not listed again.
     let operators = if operators.len() > 1 { format!(" [{}]", operators.join(", ")) } else { String::new() };
     format!("Stage {}: {name}{operators}{}", index + 1, String::from_iter(inputs.iter().map(input)))
 }
@@ -92,7 +93,8 @@ fn bar(share: f64) -> String {
     format!("{filled:░<BAR_WIDTH$} {:>4}", percent(share))
 }
 
-/// The first and the last column go to the left, and the figures between them to the right.
+/// Pads the cells. The first and the last column are aligned to the left, and the numbers between them to the
+/// right.
 fn align(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
     let widths = Vec::from_iter((0..rows[0].len()).map(width));

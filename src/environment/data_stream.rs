@@ -1,4 +1,5 @@
-//! What a stream that is handed in from Rust may yield.
+//! The item types that a stream handed in from Rust may yield. Each is converted to either raw records or
+//! Arrow batches, which become the splits of a table.
 
 use std::fmt::Display;
 
@@ -17,7 +18,10 @@ pub trait DataStreamItem: Item {}
 
 impl<T: Item> DataStreamItem for T {}
 
-// These are `pub` only so that a public trait may rest on them. No other crate can name them.
+// `Item`, `Unit` and `Gathered` are `pub` only so that a public trait can depend on them. No other crate can
+// name them.
+//
+// An `Item` is a value that can be converted to a `Unit`.
 
 pub trait Item: Send + 'static {
     type Unit: Unit;
@@ -25,6 +29,7 @@ pub trait Item: Send + 'static {
     fn into_unit(self) -> Result<Self::Unit>;
 }
 
+/// One of the two forms that a stream source takes: a raw record or an Arrow batch.
 pub trait Unit: Sized + 'static {
     fn gather(partitions: Vec<BoxStream<'static, Result<Self>>>) -> Gathered;
 }
@@ -64,6 +69,7 @@ impl<T: Item, E: Display + Send + 'static> Item for Result<T, E> {
     }
 }
 
+/// Makes a source with one split for each of `partitions`.
 pub(super) fn streams<S: Stream<Item: Item> + Send + 'static>(
     partitions: impl IntoIterator<Item = S>,
 ) -> StreamSource {

@@ -1,4 +1,4 @@
-//! A statement that has been checked, and is ready to run.
+//! [`PreparedJob`], a statement that has been checked and is ready to run, in this process or on workers.
 
 use std::path::Path;
 
@@ -16,24 +16,24 @@ use crate::types::{Field, Kind};
 pub(crate) struct PreparedJob {
     queries: Vec<Query>,
     pub config: TableConfig,
-    /// What it runs as in this process, with the default delivery.
+    /// The plan, as `EXPLAIN` prints it.
     pub graph: JobGraph,
     /// Its stages, in words.
     pub plan: String,
     /// Whether the statement asks only for the plan, which is then its one row.
     pub explains: bool,
-    /// Whether it runs for the sake of its figures, which are then its one row.
+    /// Whether the statement is an `EXPLAIN ANALYZE`, whose one row is the report of its metrics.
     pub analyzes: bool,
     /// For a `SHOW` or a `DESCRIBE`, which needs neither workers nor checkpoints.
     pub showing: Option<ShowOutput>,
-    /// What it returns. `None` for an `INSERT`.
+    /// The shape of its result, or `None` for an `INSERT`.
     pub shape: Option<ResultShape>,
     /// A table that it writes to and that keeps its rows, if there is one.
     pub stores: Option<String>,
-    /// What its checkpoints know it by.
+    /// The identity by which its checkpoints are found.
     pub identity: JobIdentity,
     pub storage: JobStorage,
-    /// The workers that it runs on, and how they come by its plan.
+    /// The workers that it runs on, and what they need to plan it.
     pub(super) remote: Option<(Cluster, JobSpec)>,
 }
 
@@ -120,7 +120,8 @@ impl PreparedJob {
     }
 }
 
-/// SQL is bound and planned by recursion, to a depth that the caller's stack may not have room for.
+/// Runs `work` on a thread with a large stack. SQL is bound and planned by recursion, to a depth that the
+/// caller's stack may not have room for.
 pub(super) fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);

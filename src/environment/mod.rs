@@ -1,4 +1,9 @@
-//! The library's front door: statements in, results out.
+//! The library's entry point: takes SQL statements, runs their jobs, and returns the results.
+//!
+//! A [`TableEnvironment`] has `sql` apply each script to its session. It then plans every statement as a
+//! [`PreparedJob`], and finds each job's checkpoints, before any of the jobs runs. A job runs in this process
+//! through `runtime`, or on workers through `cluster`. The rows of a query come back as a [`TableResult`].
+//! The command line uses the same environment as the library's users do.
 
 mod analysis;
 mod data_stream;
@@ -35,7 +40,8 @@ pub struct TableEnvironment {
     pub(crate) cluster: Option<Cluster>,
     /// The scripts so far, from which a worker can make the same tables and views.
     scripts: Vec<Arc<str>>,
-    /// Something in it that came from Rust, and so exists in this process alone.
+    /// Describes a table or a function that was registered from Rust, if there is one. It exists only in this
+    /// process, so jobs cannot run on workers.
     native: Option<String>,
 }
 
@@ -121,7 +127,7 @@ impl TableEnvironment {
     ///
     /// Each `INSERT` runs to its end before the next starts. The last statement may be a query, a
     /// `SHOW`, a `DESCRIBE` or an `EXPLAIN`, which starts when its result is first read. So does
-    /// `EXPLAIN ANALYZE`, which then runs its job to the end, and gives its figures as one row of text.
+    /// `EXPLAIN ANALYZE`, which then runs its job to the end, and gives its metrics as one row of text.
     ///
     /// With `execution.checkpointing.dir`, the `INSERT`s of a call that has failed or was dropped
     /// resume when they are given again. After a call that has succeeded, they run again from the start.
@@ -178,17 +184,17 @@ impl TableEnvironment {
         on_large_stack(|| self.session.relations())
     }
 
-    /// Gives planned jobs their checkpoints and savepoints. Returns what the user should be told of that.
+    /// Finds the checkpoints and savepoints of planned jobs. Returns the messages for the user about that.
     pub(crate) fn find_state(&mut self, jobs: &mut [PreparedJob], scope: MatchScope) -> Result<Vec<String>> {
         let jobs = Vec::from_iter(jobs.iter_mut().filter(|job| job.does_work()));
         let requests = Vec::from_iter(jobs.iter().map(|job| job.storage_request(&self.session.folder)));
-        // A bucket is asked by blocking calls, which the caller's executor may not allow on its threads.
+        // Requests to a bucket are blocking calls, which the caller's executor may not allow on its threads.
         let (storages, notices) = on_large_stack(|| self.registry.assign(&requests, scope))?;
         jobs.into_iter().zip(storages).for_each(|(job, storage)| job.storage = storage);
         Ok(notices)
     }
 
-    /// How a worker comes by a job of the latest script.
+    /// What a worker needs to plan the job with this index in the latest script.
     fn job_spec(&mut self, job: usize) -> Result<JobSpec> {
         if let Some(native) = &self.native {
             return Err(Error::invalid(format!("{native} cannot leave this process"))

@@ -1,4 +1,4 @@
-//! What a script gives back.
+//! The result of a script, as the library's users read it: a stream of changes, or the final rows.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub struct TableResult {
     schema: SchemaRef,
     waiting: Option<PreparedJob>,
     running: Option<Execution>,
-    /// Of each job of the script that has started.
+    /// The metrics of each job of the script that has started.
     metrics: Vec<Arc<JobMetrics>>,
 }
 

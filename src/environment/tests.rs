@@ -1,4 +1,4 @@
-//! What the figures of a running job show.
+//! Tests of the metrics that a running job reports.
 
 use std::io::Write;
 use std::path::Path;
