@@ -2,23 +2,87 @@
 //!
 //! Start at [`TableEnvironment`]. [`TableConfig`] holds the settings, the [`ScanShuffle`] among them.
 //!
-//! # One record, from file to result
+//! # One record, from Kafka to a sink
 //!
-//! 1. `sql` has turned the script into relational algebra, `plan` has cut that into stages, and
-//!    `runtime` has started each stage's tasks.
-//! 2. A `connector` reads a megabyte of the record's file, and a `format` says where the last whole
-//!    record ends. Nothing more is done with the bytes: they are numbered, and go to the `exchange`.
-//! 3. Whichever decoder is free pulls that batch. This is the scan shuffle, and the reason why a
-//!    hot file keeps every core busy.
-//! 4. The `format` turns the bytes into Arrow columns. In the same task, each `operator` that needs
-//!    no state computes a `function`, filters, and aggregates the batch by its keys.
-//! 5. The partial results cross a hash exchange under the batch's number. The receiving task puts
-//!    each file's batches back in order, so no answer depends on who decoded what.
-//! 6. An `operator` merges them into its `state` and emits what has changed, which is encoded
-//!    there, and pulled by the task that writes it out.
+//! This tour is for those who work on the engine. Its links lead to private items, so build it with
+//! `cargo doc --document-private-items`. It follows one JSON message through this job:
+//!
+//! ```sql
+//! INSERT INTO totals SELECT url, COUNT(*) FROM clicks WHERE status = 200 GROUP BY url;
+//! ```
+//!
+//! The job has four *stages*, each of which runs as parallel *tasks*. Tasks send each other *pages*:
+//!
+//! ```text
+//! read --scan shuffle--> decode, filter, pre-aggregate --hash--> aggregate, encode --> write
+//! ```
+//!
+//! 1. **Plan.** [`TableEnvironment::execute_sql`] hands the script to [`Session::script`], which parses it
+//!    and binds it into relational algebra. [`plan`](crate::plan::plan()) cuts that into a [`JobGraph`] of
+//!    stages. [`Execution::start`] runs the graph: the [`JobMaster`] assigns the input to readers, and has
+//!    the tasks built (`runtime/task_builder.rs`).
+//! 2. **Read.** The Kafka connector's [`Source`] makes a [`Split`] of each partition. A thread fetches from
+//!    the broker (`connector/kafka/source/fetcher.rs`), and the reply is cut into [`RawBatch`]es by the
+//!    headers of Kafka's record batches (`cut.rs`, beside it). Our message is in one of them, still unopened.
+//!    A file is a split too: it is read in blocks, which its format's [`Framer`] cuts after the last whole
+//!    record.
+//! 3. **Shuffle.** A reader task (`runtime/reader.rs`) wraps the raw batch in a [`Page`], with the number of
+//!    its split and a sequence number, and adds the page to its [`OutputBuffer`]. Under the adaptive
+//!    [`ScanShuffle`], whichever decode task is free pulls it through its [`ExchangeClient`]. Almost no work
+//!    has been done up to here, which is why one hot partition can keep every core busy.
+//! 4. **Decode.** In the decode task (`runtime/scan.rs`), the connector's [`Unpacker`] checks and
+//!    decompresses the record batch, and takes out the messages. The [`Decoder`] of the table's [`Format`]
+//!    then parses them into a [`Batch`] of Arrow columns. Our message is now a row.
+//! 5. **Filter and pre-aggregate.** The same task runs each [`Operator`] that keeps no state between batches.
+//!    [`Calc`] applies the `WHERE` clause with an [`Evaluator`], and [`PreAggregate`] reduces the batch to a
+//!    partial count for each URL. The counts are divided among the next stage's tasks by a hash of the URL
+//!    (`runtime/result_partition.rs`), and keep the sequence number of their raw batch.
+//! 6. **Restore the order.** Decoders finish in any order, so the receiving task's input gate
+//!    (`runtime/input_gate.rs`) releases each split's pages by their sequence numbers (`runtime/reorder.rs`).
+//!    The result therefore does not depend on which task decoded which batch.
+//! 7. **Aggregate.** The task's loop (`runtime/driver.rs`) calls [`Operator::process`] on the operator that
+//!    the plan's [`GroupAggregate`] has built, which merges the partial count into its state. On
+//!    [`Operator::flush`] it emits the rows that have changed, each marked with a [`Change`]. A last
+//!    operator, which the [`TableSink`] supplies, encodes them in the sink's format.
+//! 8. **Write.** The sink's task (also in `runtime/driver.rs`) pulls the encoded rows, and hands them to the
+//!    [`SinkWriter`] that the connector's [`Sink`] has made. If the sink is exactly-once, its [`Committer`]
+//!    makes them visible only after a checkpoint has stored the partition's [`SplitOffset`] together with the
+//!    counts (`runtime/checkpoint`).
+//!
+//! `docs/architecture.md` lists the modules, and the reasons for this design.
+//!
+//! [`Session::script`]: crate::sql::Session::script
+//! [`JobGraph`]: crate::plan::JobGraph
+//! [`Execution::start`]: crate::runtime::Execution::start
+//! [`JobMaster`]: crate::runtime::JobMaster
+//! [`Source`]: crate::connector::Source
+//! [`Split`]: crate::message::Split
+//! [`RawBatch`]: crate::message::RawBatch
+//! [`Framer`]: crate::message::Framer
+//! [`Page`]: crate::runtime::Page
+//! [`OutputBuffer`]: crate::exchange::OutputBuffer
+//! [`ExchangeClient`]: crate::exchange::ExchangeClient
+//! [`Unpacker`]: crate::message::Unpacker
+//! [`Decoder`]: crate::message::Decoder
+//! [`Format`]: crate::format::Format
+//! [`Batch`]: crate::message::Batch
+//! [`Operator`]: crate::operator::Operator
+//! [`Calc`]: crate::operator::Calc
+//! [`Evaluator`]: crate::function::Evaluator
+//! [`PreAggregate`]: crate::operator::PreAggregate
+//! [`Operator::process`]: crate::operator::Operator::process
+//! [`GroupAggregate`]: crate::operator::GroupAggregate
+//! [`Operator::flush`]: crate::operator::Operator::flush
+//! [`TableSink`]: crate::table::TableSink
+//! [`SinkWriter`]: crate::message::SinkWriter
+//! [`Sink`]: crate::connector::Sink
+//! [`Committer`]: crate::message::Committer
+//! [`SplitOffset`]: crate::message::SplitOffset
 
 #![warn(missing_docs)]
-// Workers, the shell's lookups and the dashboard's figures are reached only from the command line.
+// The tour above links to private items.
+#![allow(rustdoc::private_intra_doc_links)]
+// Only the command line uses the worker's server, the shell's lookups and the dashboard's metrics.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod algebra;
