@@ -1,4 +1,4 @@
-//! `blackhole`: takes fully computed rows, and drops them.
+//! The `blackhole` connector: a sink that discards its rows. The query still computes every column of them.
 
 use futures::future::BoxFuture;
 

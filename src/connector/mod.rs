@@ -1,7 +1,16 @@
-//! The world to bytes, and back.
+//! Connectors move data between a job and the outside world: files, Kafka, PostgreSQL, generators and the
+//! console.
 //!
-//! A connector moves bytes and knows no format: it is handed a [`Framer`] to cut with, and records
-//! that are already encoded. To add one, write its [`ConnectorFactory`] and name it in [`CONNECTORS`].
+//! A connector has up to three sides. A [`Source`] lists splits, each of which is a stream of raw batches. A
+//! [`LookupSource`] finds rows by key for a lookup join. A [`Sink`] creates the writers that take a job's
+//! results, and the committer that makes those visible after a checkpoint.
+//!
+//! The `table` module calls connectors, and pairs each with the format that the table names. A connector
+//! knows no format itself: its source is given a [`Framer`] that finds where records end, and its sink is
+//! given records that are already encoded. A connector whose data is not bytes, such as `jdbc`, supplies its
+//! own [`Decoder`] instead.
+//!
+//! To add a connector, write its [`ConnectorFactory`] and name it in [`CONNECTORS`].
 
 mod blackhole;
 mod datagen;
@@ -32,6 +41,7 @@ use crate::message::{
 };
 use crate::types::{Field, Kind, Type};
 
+/// Every connector, by the value of the `connector` option that selects it.
 pub(crate) const CONNECTORS: &[(&str, ConnectorFactory)] = &[
     ("blackhole", blackhole::configure),
     ("datagen", datagen::configure),
@@ -55,27 +65,32 @@ mod kafka {
     }
 }
 
-/// The longest record, which bounds what a reader holds while it looks for a record's end.
+/// The default limit on the size of a record. It bounds what a reader buffers while it looks for a record's
+/// end.
 const RECORD_LIMIT: usize = 64 << 20;
 
-/// Reads all of a connector's options, those for reading and those for writing, and opens nothing.
+/// Creates a connector from a table's options. It must read all of the connector's options, both those for
+/// reading and those for writing, because an option that nothing reads is reported as unknown. It must not
+/// open any file or connection.
 pub(crate) type ConnectorFactory = fn(&TableDeclaration, &mut OptionReader) -> Result<Connector>;
 
-/// What a connector is told of its table.
+/// The parts of a table's definition that a connector needs.
 pub(crate) struct TableDeclaration<'a> {
     pub name: &'a str,
     /// The physical columns.
     pub fields: &'a [Field],
-    /// Indices into `fields`.
+    /// The `PARTITIONED BY` columns, as indices into `fields`.
     pub partition_keys: &'a [usize],
+    /// The primary key, as indices into `fields`.
     pub primary_key: &'a [usize],
-    /// The one that is the event time, or that it is computed from.
+    /// The index in `fields` of the event-time column, or of the first column that it is computed from.
     pub event_time: Option<usize>,
-    /// What a relative path is relative to.
+    /// The folder against which relative paths are resolved.
     pub folder: &'a Path,
     pub config: &'a TableConfig,
 }
 
+/// A connector that is configured for one table. A side that it does not support is `None`.
 #[derive(Default)]
 pub(crate) struct Connector {
     pub source: Option<Box<dyn Source>>,
@@ -87,44 +102,51 @@ pub(crate) struct Connector {
     pub files: bool,
     /// Whether it keeps the `PARTITIONED BY` columns outside its records.
     pub partitioned: bool,
-    /// Given if its records are messages, which can have keys.
+    /// Set if its records are messages, which can have keys.
     pub key_requirement: Option<KeyRequirement>,
 }
 
+/// What the key of a message holds.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum KeyRequirement {
     /// A key holds the columns of `key.fields`, if there are any.
     Optional,
-    /// A key is the primary key, and its last message is its row.
+    /// The key is the table's primary key, and the last message with a key gives that key's row.
     Upsert,
 }
 
 /// The reading side of a connector.
+///
+/// `TableSource` calls it to list the table's splits when an attempt starts, and the job's readers then poll
+/// those. Each split yields raw batches of whole records, in order. Each batch carries the offset after it,
+/// which a checkpoint saves. A source that is given a saved offset must continue exactly there, or else say
+/// that it cannot with [`Source::can_resume`].
 pub(crate) trait Source: Send + Sync {
-    /// Refuses options that are wrong only for a table that is read.
+    /// Called before the job starts. Returns an error for options that are invalid only if the table is read.
     fn check(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it is known to end.
+    /// Whether the input is known to end.
     fn bounded(&self) -> bool;
 
-    /// The keys of its metadata, each with the type of its values.
+    /// The keys that a `METADATA` column can read, each with the type of its values.
     fn metadata(&self) -> Vec<(&'static str, Kind)> {
         Vec::new()
     }
 
-    /// Lists the splits, each starting at its place in `saved` if it has one. Those that `saved`
-    /// says are finished may be listed or not; they are never polled.
+    /// Lists the splits. A split that has an offset in `saved` starts there. Splits that `saved` marks as
+    /// finished may be listed or left out, since they are never polled.
     fn splits(&self, scan: &ScanContext, saved: &SplitOffsets) -> Result<DiscoveredSplits>;
 
-    /// The most splits that all readers together may have open, if each holds something scarce.
+    /// The most splits that all readers together may have open, if each holds a scarce resource such as a
+    /// database connection.
     fn max_open_splits(&self) -> Option<usize> {
         None
     }
 
-    /// Takes the place of `splits` for a connector that also keeps the state of its files. It lists a
-    /// finished file only if that has changed.
+    /// Lists the splits as [`Source::splits`] does, but also receives the file states from the checkpoint. A
+    /// connector that tracks files overrides it, and lists a finished file only if that has changed.
     fn resume(
         &self,
         scan: &ScanContext,
@@ -134,81 +156,94 @@ pub(crate) trait Source: Send + Sync {
         self.splits(scan, saved)
     }
 
-    /// Whether a job that resumes from a checkpoint can read on from its bookmarks.
+    /// Whether a job that resumes from a checkpoint can continue from the saved split offsets.
     fn can_resume(&self) -> bool {
         true
     }
 
-    /// Whether another process can read it.
+    /// Whether a worker process can read the input.
     fn can_run_on_workers(&self) -> bool {
         self.can_resume()
     }
 
-    /// Hears how far a stored checkpoint has read. It must not block, and a failure is no error.
+    /// Called with the offsets of a checkpoint once it is stored. It must not block, and cannot fail the job.
     fn notify_checkpoint_complete(&self, _split_offsets: &SplitOffsets) {}
 
-    /// Given if its raw batches must be opened before a format can read their records.
+    /// Returns an unpacker if raw batches must be unpacked before a format can read their records, as Kafka's
+    /// must.
     fn unpacker(&self, _scan: &ScanContext) -> Option<Box<dyn Unpacker>> {
         None
     }
 
-    /// Makes some of the physical columns, unless that is left to a format.
+    /// Returns a decoder for the given physical columns, or `None` if the table's format decodes the records.
     fn decoder(&self, _fields: &[Field]) -> Option<Box<dyn Decoder>> {
         None
     }
 }
 
-/// The side of a connector that finds rows by key.
+/// The side of a connector that finds rows by key, for a lookup join.
+///
+/// `table::lookup_factory` calls it while the job is planned, and adds retries and a cache. It must open
+/// nothing: each task of the join later creates its own lookup from the factory.
 pub(crate) trait LookupSource {
-    /// Each of `keys` names a column, and has the type of the values that it is compared with.
+    /// Returns a factory of lookups that fetch the columns `fields`. Each of `keys` names a column, and has
+    /// the type of the values that the column is compared with.
     fn lookup_factory(&self, keys: &[Field], fields: &[Field]) -> LookupFactory;
 }
 
-/// How one job reads a table.
+/// What a source needs to know about one scan of its table.
 #[derive(Clone)]
 pub(crate) struct ScanContext {
     pub readers: usize,
+    /// The target size of a raw batch, in bytes.
     pub batch_size: usize,
     /// The columns that its decoders take from the records.
     pub fields: Vec<Field>,
-    /// What each split must hold in its `constants`, or else each message in its `metadata`, and
-    /// under which index.
+    /// The metadata and partition values that the query reads, each with its column's index in the table. The
+    /// source puts each under that index in a split's `constants`, or in its messages' `metadata`.
     pub constants: Vec<(usize, SplitConstant)>,
     /// Whether the keys of messages are decoded.
     pub keys: bool,
-    /// A formatted connector has one.
+    /// Creates a framer for the table's format. It is set for every connector that is `formatted`.
     pub framer: Option<Arc<dyn Fn() -> Box<dyn Framer> + Send + Sync>>,
-    /// Cuts files in the framer's place.
+    /// Set if the files are containers, such as Avro or Parquet. It then cuts them instead of the framer.
     pub container: Option<Arc<dyn Container>>,
 }
 
 /// A value that all records of a split share.
 #[derive(Clone)]
 pub(crate) enum SplitConstant {
-    /// By its key.
+    /// The metadata with this key.
     Metadata(&'static str),
-    /// A string, by the name of its column.
+    /// The value of the partition column with this name, as a string.
     Partition(String),
 }
 
 /// The writing side of a connector.
+///
+/// `TableSink` configures and checks it before the job starts. While the job runs, rows pass through
+/// [`Sink::prepare`] in the stage that produced them, and then go to a [`SinkWriter`]. A sink that writes
+/// exactly once hides its output until a checkpoint is stored, and its [`Committer`] then makes the output
+/// visible.
 pub(crate) trait Sink: Send + Sync {
-    /// Refuses options that are wrong only for a table that is written.
+    /// Called before the job starts. Returns an error for options that are invalid only if the table is
+    /// written.
     fn check(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Hears that rows will be retracted, which it may refuse.
+    /// Called before the job starts if the query produces updates. Returns an error if the sink cannot apply
+    /// them.
     fn expect_updates(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// The physical columns by which a row replaces an earlier one, if no format decides that.
+    /// The physical columns by which a row replaces an earlier one, if the sink itself upserts by key.
     fn upsert_key(&self) -> Option<Vec<usize>> {
         None
     }
 
-    /// Whether a job that never ends must take checkpoints for its sake, even if none is kept.
+    /// Whether an unbounded job must take checkpoints to drive this sink's commits, even if it stores none.
     fn needs_commits(&self) -> bool {
         false
     }
@@ -228,29 +263,35 @@ pub(crate) trait Sink: Send + Sync {
         usize::MAX
     }
 
-    /// Gets ready for `INSERT OVERWRITE`, or says that it cannot. If the statement names one whole
-    /// partition, `partition` has its keys' values, and it is replaced even if no row comes.
+    /// Called before the job starts for `INSERT OVERWRITE`. Returns `false` if the sink does not support it.
+    /// If the statement names one whole partition, `partition` holds the values of its keys, and that
+    /// partition is replaced even if the query produces no rows.
     fn overwrite(&mut self, _partition: &[Expr]) -> Result<bool> {
         Ok(false)
     }
 
-    /// The metadata that messages can be given. Their columns are the value, the key, and then one
-    /// for each of these, which is of the type NULL unless the table writes it.
+    /// The metadata keys that can be written to messages, with their types. A batch of messages has the
+    /// value, the key, and then a column for each of these. A column that the table does not write has the
+    /// type NULL.
     fn metadata(&self) -> Vec<(&'static str, Kind)> {
         Vec::new()
     }
 
-    /// Hears, if it writes files, that their records are this container's.
+    /// Called before the job starts if the sink writes files in a container format, such as Parquet.
     fn set_container(&mut self, _container: Arc<dyn Container>) {}
 
-    /// What a writer takes of `rows`, besides the format's records, which are put in front of it.
-    /// It runs in the stage that made the rows. A connector of messages is given those instead.
+    /// Computes the columns that a writer needs from `rows`. The caller puts the format's encoded records, if
+    /// there are any, in front of them. A connector of messages is given encoded messages instead of rows.
+    ///
+    /// This runs in the stage that produced the rows, so it is parallel even if there is one writer.
     fn prepare(&self, rows: &Batch) -> Result<Batch>;
 
-    /// `job` is given if the job takes checkpoints. It is a UUID that this sink has in all its runs.
+    /// Creates one writer. `job` is set if the job takes checkpoints. It is a UUID that identifies this sink
+    /// in all runs of the job.
     fn writer(&self, publish: PublishMode, job: Option<&str>) -> Result<Box<dyn SinkWriter>>;
 
-    /// For a job that takes checkpoints, unless the writers publish their rows themselves.
+    /// Creates the committer for a job that takes checkpoints. Returns `None` if the writers make their rows
+    /// visible themselves.
     fn committer(&self, _publish: PublishMode, _job: &str) -> Result<Option<Box<dyn Committer>>> {
         Ok(None)
     }
@@ -261,11 +302,13 @@ pub(crate) trait Sink: Send + Sync {
 pub(crate) enum PublishMode {
     /// From time to time, since the job may never end.
     Periodically,
+    /// When the job has finished.
     AtTheEnd,
-    /// At the end, in place of the rows that were there.
+    /// When the job has finished, replacing the rows that were there.
     Overwriting,
 }
 
+/// Formats a column as `CAST(column AS STRING)` does.
 fn cast_to_string(column: &ArrayRef, ty: &Type, zone: Zone) -> Result<StringArray> {
     let cast = FunctionRegistry::new(zone).cast(Expr::column(0, ty.clone()), &Kind::STRING.nullable())?;
     let text = Evaluator::new(&[cast])?.evaluate(&Batch::new(vec![column.clone()], column.len()))?;

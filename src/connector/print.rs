@@ -1,4 +1,5 @@
-//! `print`: a line for each change, such as `+I[1, a]`, with values spelt as Java spells them.
+//! The `print` connector, which writes a line such as `+I[1, a]` for each change. Values are formatted as
+//! Java formats them.
 
 use std::fmt::Write as _;
 use std::io;
@@ -44,7 +45,7 @@ impl Sink for PrintSink {
     }
 
     fn prepare(&self, rows: &Batch) -> Result<Batch> {
-        let columns = spell_fields(&rows.columns, &self.fields)?;
+        let columns = format_fields(&rows.columns, &self.fields)?;
         let lines = build(
             rows.len,
             |_| true,
@@ -64,8 +65,8 @@ impl Sink for PrintSink {
 impl SinkWriter for Console {
     fn write(&mut self, batch: Batch) -> BoxFuture<'_, Result<()>> {
         let console = *self;
-        let write = move || show(batch.columns[0].as_string::<i32>(), console);
-        // The reader of a pipe may stall for ever, and the job must still be able to end.
+        let write = move || print_lines(batch.columns[0].as_string::<i32>(), console);
+        // A write to a pipe can block for ever. It runs on another thread, so that the job can still end.
         Box::pin(async move {
             let written = tokio::task::spawn_blocking(write).await.map_err(Error::internal)?;
             written.map_err(|error| match error.kind() {
@@ -76,8 +77,8 @@ impl SinkWriter for Console {
     }
 }
 
-/// A terminal gets no control characters. Anything else gets the values as they are.
-fn show(lines: &StringArray, out: Console) -> io::Result<()> {
+/// Escapes control characters if the output is a terminal, and otherwise prints the values unchanged.
+fn print_lines(lines: &StringArray, out: Console) -> io::Result<()> {
     if out.is_terminal() {
         let line = |line: &str| printable(&line[..line.len() - 1]).into_owned() + "\n";
         return out.print(lines.iter().flatten().map(line).collect::<String>().as_bytes());
@@ -106,6 +107,7 @@ fn list<T>(
     put(out, close);
 }
 
+/// Builds a column of text by calling `value` for each valid row. Other rows become `null`.
 fn build(
     len: usize,
     valid: impl Fn(usize) -> bool,
@@ -121,11 +123,11 @@ fn build(
     out.finish()
 }
 
-fn spell_fields(columns: &[ArrayRef], fields: &[Field]) -> Result<Vec<StringArray>> {
-    columns.iter().zip(fields).map(|(column, field)| spell(column, &field.ty)).collect()
+fn format_fields(columns: &[ArrayRef], fields: &[Field]) -> Result<Vec<StringArray>> {
+    columns.iter().zip(fields).map(|(column, field)| format_column(column, &field.ty)).collect()
 }
 
-fn spell(column: &ArrayRef, ty: &Type) -> Result<StringArray> {
+fn format_column(column: &ArrayRef, ty: &Type) -> Result<StringArray> {
     let nulls = column.logical_nulls();
     let each = |value: &dyn Fn(usize, &mut StringBuilder)| {
         Ok(build(column.len(), |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)), value))
@@ -133,7 +135,7 @@ fn spell(column: &ArrayRef, ty: &Type) -> Result<StringArray> {
     let items = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
     let map = |key: &Type, value: &Type| {
         let map = column.as_map();
-        let (keys, values) = (spell(map.keys(), key)?, spell(map.values(), value)?);
+        let (keys, values) = (format_column(map.keys(), key)?, format_column(map.values(), value)?);
         each(&|row, out| {
             list(out, "{", items(map.value_offsets(), row), "}", |entry, out| {
                 [keys.value(entry), "=", values.value(entry)].iter().for_each(|text| put(out, text));
@@ -151,7 +153,7 @@ fn spell(column: &ArrayRef, ty: &Type) -> Result<StringArray> {
         }),
         Kind::Array(element) => {
             let array = column.as_list::<i32>();
-            let elements = spell(array.values(), element)?;
+            let elements = format_column(array.values(), element)?;
             each(&|row, out| {
                 list(out, "[", items(array.value_offsets(), row), "]", |at, out| {
                     put(out, elements.value(at))
@@ -161,19 +163,21 @@ fn spell(column: &ArrayRef, ty: &Type) -> Result<StringArray> {
         Kind::Map(key, value) => map(key, value),
         Kind::Multiset(element) => map(element, &Kind::Int.nullable()),
         Kind::Row(fields) => {
-            let columns = spell_fields(column.as_struct().columns(), fields)?;
+            let columns = format_fields(column.as_struct().columns(), fields)?;
             each(&|row, out| list(out, "+I[", &columns, "]", |column, out| put(out, column.value(row))))
         }
         kind => {
             let text = cast_to_string(column, ty, Zone::UTC)?;
             let timed = kind.is_timestamp() || matches!(kind, Kind::Time(_));
-            each(&|row, out| if timed { iso(text.value(row), kind, out) } else { put(out, text.value(row)) })
+            each(&|row, out| {
+                if timed { write_iso_time(text.value(row), kind, out) } else { put(out, text.value(row)) }
+            })
         }
     }
 }
 
-/// Respells a time as `java.time` does: without the parts at its end that are zero.
-fn iso(text: &str, kind: &Kind, out: &mut StringBuilder) {
+/// Rewrites a time as `java.time` formats it, which leaves out trailing parts that are zero.
+fn write_iso_time(text: &str, kind: &Kind, out: &mut StringBuilder) {
     let instant = matches!(kind, Kind::TimestampLtz(_));
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let fraction = fraction.trim_end_matches('0');

@@ -1,9 +1,10 @@
-//! Flink's well-known connectors that are not built in, and the nearest way to do without each.
+//! Errors for well-known Flink connectors that are not built in. Each error suggests the nearest alternative.
 
 use crate::error::Error;
 
-/// A connector is known by a word of its name, as `mysql-cdc` and `elasticsearch-7` are.
-const ABSENT: &[(&[&str], &str)] = &[
+/// Words that identify a connector, and the hint for it. A word matches any part of the name between hyphens,
+/// so `cdc` matches `mysql-cdc`.
+const UNSUPPORTED: &[(&[&str], &str)] = &[
     (
         &["cdc"],
         "let Debezium write the changes to Kafka, and read them with 'kafka' and the format 'debezium-json'",
@@ -39,8 +40,10 @@ const ABSENT: &[(&[&str], &str)] = &[
     ),
 ];
 
+/// Returns the error for a well-known connector, or `None` if the name is not one.
 pub(crate) fn unsupported_connector_error(name: &str) -> Option<Error> {
     let lower = name.trim().to_lowercase();
-    let (_, instead) = ABSENT.iter().find(|(words, _)| lower.split('-').any(|word| words.contains(&word)))?;
+    let (_, instead) =
+        UNSUPPORTED.iter().find(|(words, _)| lower.split('-').any(|word| words.contains(&word)))?;
     Some(Error::unsupported(format!("the connector '{name}'")).hint(*instead))
 }

@@ -1,4 +1,4 @@
-//! A generated column: a sequence, or random values.
+//! One column of a generated table, which holds either a sequence of numbers or random values.
 
 use std::sync::Arc;
 
@@ -10,12 +10,14 @@ use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
 use crate::types::{Field, Type};
 
+/// Computes a column's values from the numbers of their rows.
 pub(in crate::connector) enum GeneratedColumn {
     Sequence { start: i64, end: i64, ty: Type },
     Random { seed: u64, values: RandomColumn },
 }
 
 impl GeneratedColumn {
+    /// Reads the `fields.<name>.*` options of a `datagen` column.
     pub fn new(field: &Field, seed: u64, options: &mut OptionReader) -> Result<Self> {
         let (name, kind) = (format!("fields.{}", field.name), &field.ty.kind);
         let sequence = options.get_with(&format!("{name}.kind"), |text| {
@@ -35,7 +37,7 @@ impl GeneratedColumn {
         Ok(Self::Sequence { start, end, ty: field.ty.clone() })
     }
 
-    /// How many rows it has, if it ends.
+    /// The number of values in a sequence. A random column never ends, and returns `None`.
     pub fn len(&self) -> Option<u64> {
         match self {
             Self::Sequence { start, end, .. } => Some(end.abs_diff(*start).saturating_add(1)),
@@ -51,6 +53,7 @@ impl GeneratedColumn {
         }
     }
 
+    /// Returns the column's value for each of the row numbers.
     pub(super) fn generate(
         &self,
         rows: impl Iterator<Item = u64>,

@@ -1,4 +1,4 @@
-//! A generated table as a lookup join asks it: it has one row for every key.
+//! A generated table as a lookup source, which the `faker` connector offers. It has one row for every key.
 
 use std::sync::Arc;
 
@@ -27,13 +27,14 @@ struct DatagenLookup {
 impl LookupSource for Datagen {
     fn lookup_factory(&self, keys: &[Field], fields: &[Field]) -> LookupFactory {
         let columns = fields.iter().map(|field| (field.clone(), self.columns[&field.name].clone())).collect();
-        let inventor = DatagenLookup { keys: keys.to_vec(), columns, zone: self.zone };
-        Arc::new(move || Ok(Box::new(inventor.clone())))
+        let lookup = DatagenLookup { keys: keys.to_vec(), columns, zone: self.zone };
+        Arc::new(move || Ok(Box::new(lookup.clone())))
     }
 }
 
 impl DatagenLookup {
-    /// A key's hash serves as its row's number, so the key meets the same row in any batch.
+    /// Generates a row for each key. The key's hash serves as the row number, so a key gets the same random
+    /// draws in any batch.
     fn rows(&self, keys: &Batch) -> Result<Batch> {
         let encoded = RowCodec::new(self.keys.iter().map(|key| key.ty.arrow()))?.encode(&keys.columns)?;
         let clock = GeneratorClock::at(chrono::Utc::now().timestamp_millis(), self.zone);

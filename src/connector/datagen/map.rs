@@ -1,4 +1,4 @@
-//! Maps and multisets, from keys that were drawn with repeats.
+//! Builds generated maps and multisets. Their keys are drawn at random, so repeated keys must be merged.
 
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use hashbrown::HashMap;
 use crate::error::{Error, Result};
 use crate::state::RowCodec;
 
-/// `count` maps that drew `length` keys each. A key keeps its first value or, without `values`, is counted.
+/// Builds `count` maps, each from the next `length` of the `keys`. A repeated key keeps its first value.
+/// Without `values`, the result is a multiset, and a key's value is the number of times it occurs.
 pub(super) fn maps(
     field: &FieldRef,
     keys: &ArrayRef,

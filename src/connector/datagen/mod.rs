@@ -1,7 +1,10 @@
-//! `datagen`: made-up rows.
+//! The `datagen` connector, which generates rows of sequences and random values. The `faker` connector is
+//! built on it too.
 //!
-//! A reader emits only row numbers. A decoder computes each value from the seed, the column's name
-//! and the row's number, so the rows do not depend on who makes them, or on which others are made.
+//! A reader emits only ranges of row numbers, at the times that its `Schedule` sets. A decoder computes each
+//! value from the seed, the column's name and the row number. So the rows do not depend on which task
+//! generates them, or on which other rows and columns are generated. Dates and times also depend on the
+//! clock, which the reader records in each raw batch.
 
 mod column;
 mod lookup;
@@ -30,7 +33,8 @@ pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) ->
     })
 }
 
-/// A table of made-up rows. `column` reads a column's options, and is given that column's seed.
+/// Reads the options that `datagen` and `faker` share, and creates the source. `column` reads the options of
+/// one column, and is given that column's seed.
 pub(super) fn generated(
     table: &TableDeclaration,
     options: &mut OptionReader,
@@ -66,19 +70,24 @@ pub(super) fn generated(
     })
 }
 
+/// Parses a fraction from 0 to 1.
 fn share(text: &str) -> Result<f64> {
     let share = Some(f64::parse(text)?).filter(|share| (0.0..=1.0).contains(share));
     share.ok_or_else(|| Error::invalid(format!("'{text}' is not a share from 0 to 1")))
 }
 
+/// The source of a generated table.
 #[derive(Clone)]
 pub(super) struct Datagen {
     columns: HashMap<String, Arc<GeneratedColumn>>,
     /// About how many bytes a row takes.
     width: usize,
+    /// Rows per second, over all partitions.
     rate: u64,
+    /// The total number of rows, if the table ends.
     rows: Option<u64>,
     partitions: Option<usize>,
+    /// The fraction of all rows that partition 0 emits. The other partitions share the rest equally.
     hot_share: Option<f64>,
     zone: Zone,
 }

@@ -1,4 +1,5 @@
-//! Random values of every type. Each is a pure function of 64 random bits, and of the clock.
+//! Generates random values of every type. Each value is a pure function of a 64-bit seed and of the clock, so
+//! it can be generated again in any task.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::types::{Kind, Type, UNBOUNDED};
 
 const DAY: i64 = 86_400_000;
 
-/// The time, in epoch milliseconds.
+/// The time at which a batch is generated, in epoch milliseconds, as an instant and as local time.
 #[derive(Clone, Copy)]
 pub(super) struct GeneratorClock {
     instant: i64,
@@ -32,17 +33,20 @@ impl GeneratorClock {
     }
 }
 
+/// Describes the random values of a column, or of a part of a nested column.
 pub(in crate::connector) struct RandomColumn {
     pub ty: DataType,
     pub null_rate: f64,
     pub shape: RandomKind,
 }
 
-/// Makes a value of each seed, at an instant in epoch milliseconds.
+/// Generates one value for each seed. The second argument is the current time in epoch milliseconds.
 pub(in crate::connector) type ScalarGenerator = Box<dyn Fn(&[u64], i64) -> Result<ArrayRef> + Send + Sync>;
 
+/// The kind of value that a [`RandomColumn`] generates, with its bounds. The number in a collection is how
+/// many elements are drawn.
 pub(in crate::connector) enum RandomKind {
-    /// Another connector's values, and about how many bytes one takes.
+    /// Values that another connector generates, with the approximate size of one in bytes.
     Custom(usize, ScalarGenerator),
     Null,
     Boolean,
@@ -54,7 +58,7 @@ pub(in crate::connector) enum RandomKind {
     Bytes(i64, i64),
     Date,
     Time,
-    /// In milliseconds: how long ago it may be, and what its precision rounds it to.
+    /// A time up to `max_past` milliseconds ago, rounded down to a multiple of `step` milliseconds.
     Timestamp {
         max_past: i64,
         step: i64,
@@ -66,7 +70,7 @@ pub(in crate::connector) enum RandomKind {
     Row(Vec<RandomColumn>),
 }
 
-/// The `n`th output of SplitMix64, which needs none of the earlier ones.
+/// Returns the `n`th output of the SplitMix64 generator, which can be computed without the earlier ones.
 pub(super) fn draw(seed: u64, n: u64) -> u64 {
     let z = seed.wrapping_add(n.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
     let z = (z ^ (z >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
@@ -74,15 +78,17 @@ pub(super) fn draw(seed: u64, n: u64) -> u64 {
     z ^ (z >> 31)
 }
 
+/// Maps random bits to a number from `min` to `max`, inclusive.
 fn between(min: i64, max: i64, bits: u64) -> i64 {
     min.wrapping_add_unsigned((((u128::from(max.abs_diff(min)) + 1) * u128::from(bits)) >> 64) as u64)
 }
 
+/// Maps random bits to a number that is at least 0 and below 1.
 fn fraction(bits: u64) -> f64 {
     (bits >> 11) as f64 / (1_u64 << 53) as f64
 }
 
-/// The whole numbers that a type holds.
+/// The least and the greatest integer that a type can hold, within the range of `i64`.
 pub(super) fn integer_range(kind: &Kind) -> (i64, i64) {
     let bits = |unused: u32| (i64::MIN >> unused, i64::MAX >> unused);
     match kind {
@@ -96,6 +102,7 @@ pub(super) fn integer_range(kind: &Kind) -> (i64, i64) {
     }
 }
 
+/// Returns a parser for an option whose value must be from `min` to `max`, inclusive.
 pub(in crate::connector) fn within<T: ConfigValue + PartialOrd + Display + Copy>(
     min: T,
     max: T,
@@ -119,6 +126,7 @@ fn bounds<T: ConfigValue + PartialOrd + Display + Copy>(
     Ok((min.unwrap_or(default_min), max.unwrap_or(most)))
 }
 
+/// Reads the option `<name>.null-rate`, which must be 0 for a `NOT NULL` type.
 pub(in crate::connector) fn null_rate(name: &str, ty: &Type, options: &mut OptionReader) -> Result<f64> {
     let rate = options.get_with(&format!("{name}.null-rate"), |text| match super::share(text)? {
         rate if rate > 0.0 && !ty.nullable => Err(Error::invalid("the values cannot be NULL")),
@@ -128,7 +136,7 @@ pub(in crate::connector) fn null_rate(name: &str, ty: &Type, options: &mut Optio
 }
 
 impl RandomColumn {
-    /// `name` is what the keys of its options start with.
+    /// Reads the options that start with `name`, such as `fields.price`.
     pub fn new(name: &str, ty: &Type, options: &mut OptionReader) -> Result<Self> {
         Ok(Self {
             ty: ty.arrow(),
@@ -217,7 +225,7 @@ impl RandomColumn {
         content.saturating_add(8)
     }
 
-    /// One value for each of `seeds`.
+    /// Generates one value for each of `seeds`.
     pub(super) fn generate(&self, seeds: &[u64], clock: GeneratorClock) -> Result<ArrayRef> {
         let values = self.values(seeds, clock)?;
         if self.null_rate == 0.0 {

@@ -1,10 +1,16 @@
-//! Which partition emits which row numbers, and when.
+//! Decides which partition of a generated table emits which row numbers, and when.
 //!
-//! Row `n` is due `n / rate` seconds after the start. The rows are dealt in rounds, of which each
-//! partition takes one stretch. A round is short, so that no partition's watermark lags far.
+//! Row `n` is due `n / rate` seconds after the start. The rows are divided into rounds, and each partition
+//! takes one contiguous range of every round. Rounds are short, so that no partition's watermark lags far
+//! behind. With two partitions and rounds of 100 rows:
 //!
-//! A bookmark holds the number below which a partition has emitted all its rows, and how the rows
-//! are dealt, which must stay as it is when the job resumes.
+//! ```text
+//! partition 0:  0..50    100..150  ...
+//! partition 1:  50..100  150..200  ...
+//! ```
+//!
+//! A split offset holds the number below which the partition has emitted all its rows. It also identifies how
+//! the rows are assigned, which must not change when the job resumes.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +27,7 @@ use crate::metrics::SplitBounds;
 /// The least time to sleep, which keeps a high rate from waking the reader for each row.
 const TICK: Duration = Duration::from_millis(5);
 
+/// The timing and assignment of a table's rows. All of its splits use the same one.
 #[derive(Clone, Copy)]
 pub(super) struct Schedule {
     pub start: Instant,
@@ -30,20 +37,22 @@ pub(super) struct Schedule {
     pub rows: u64,
     pub partitions: usize,
     pub hot_share: Option<f64>,
-    /// The rows of a round.
+    /// The number of rows in a round.
     pub round: u32,
     pub width: usize,
     pub batch_rows: u64,
 }
 
 impl Schedule {
-    /// A digest of the options that decide the stretches in the high half, and the round in the low.
+    /// The value for [`SplitOffset::mark`]. Its high half is a digest of the options that decide how rows are
+    /// assigned, and its low half is the size of a round.
     fn mark(&self) -> u64 {
         let options = [self.rows, self.partitions as u64, self.hot_share.map_or(u64::MAX, f64::to_bits)];
         xxh3_64(options.map(u64::to_le_bytes).as_flattened()) << 32 | u64::from(self.round)
     }
 
-    /// Deals the rows as the run that left `split_offset` did.
+    /// Adopts the round size of the run that saved `split_offset`. Fails if the options would assign the rows
+    /// differently from that run.
     pub fn resume_from(&mut self, split_offset: SplitOffset) -> Result<()> {
         self.round = (split_offset.mark as u32).max(1);
         if self.mark() != split_offset.mark {
@@ -64,8 +73,8 @@ impl Schedule {
         }
     }
 
-    /// A partition's stretch of each round, which may be empty, without the rows before `next`.
-    fn stretches(self, partition: usize, next: u64) -> impl Iterator<Item = Range<u64>> {
+    /// A partition's range of each round, without the rows before `next`. A range may be empty.
+    fn row_ranges(self, partition: usize, next: u64) -> impl Iterator<Item = Range<u64>> {
         let size = u64::from(self.round);
         let (from, to) = (self.share_before(partition), self.share_before(partition + 1));
         let rounds = if from < to { self.rows.div_ceil(size) } else { 0 };
@@ -78,12 +87,13 @@ impl Schedule {
         })
     }
 
-    /// How many rows are due.
+    /// The number of rows that are due by now, over all partitions.
     fn due(&self) -> u64 {
         ((self.start.elapsed().as_secs_f64() * self.rate as f64) as u64).saturating_add(self.first + 1)
     }
 
-    /// A bookmark counts the rows of all partitions, and rests for up to a round between stretches.
+    /// Describes a partition's extent and lag for the metrics. An offset counts the rows of all partitions,
+    /// and stands still for up to a round between two ranges, so one round does not count as lag.
     fn split_bounds(self, partition: usize) -> SplitBounds {
         let share = self.share_before(partition + 1) - self.share_before(partition);
         let behind =
@@ -95,7 +105,7 @@ impl Schedule {
         }
     }
 
-    /// Waits until `row` is due, and returns how many rows are.
+    /// Waits until `row` is due, and returns the number of rows that are due then.
     async fn wait_for(&self, row: u64) -> u64 {
         loop {
             let (elapsed, due) = (self.start.elapsed().as_secs_f64(), self.due());
@@ -110,14 +120,15 @@ impl Schedule {
         }
     }
 
+    /// Creates the split of a partition, which starts with its first row at or after `next`.
     pub fn split(self, partition: usize, next: u64) -> Split {
         let mark = self.mark();
         let info = Arc::new(SplitInfo::new(format!("partition {partition}"), Vec::new()));
         let batches = stream::unfold(
-            (self.stretches(partition, next), 0..0),
-            move |(mut stretches, mut rest)| async move {
+            (self.row_ranges(partition, next), 0..0),
+            move |(mut row_ranges, mut rest)| async move {
                 while rest.is_empty() {
-                    rest = stretches.next()?;
+                    rest = row_ranges.next()?;
                     if rest.is_empty() {
                         self.wait_for(rest.start).await;
                         tokio::task::coop::consume_budget().await;
@@ -128,7 +139,7 @@ impl Schedule {
                     .await
                     .min(rest.end)
                     .min(rest.start.saturating_add(self.batch_rows));
-                Some((rest.start..end, (stretches, end..rest.end)))
+                Some((rest.start..end, (row_ranges, end..rest.end)))
             },
         );
         let raw = move |rows: Range<u64>| {

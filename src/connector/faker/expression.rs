@@ -1,4 +1,9 @@
-//! Reads an expression: text, in which each `#{provider.method 'argument', ...}` stands for a value.
+//! Parses a Datafaker expression into a [`TextTemplate`]. An expression is text in which each
+//! `#{provider.method 'argument', ...}` stands for a random value.
+//!
+//! ```text
+//! #{Name.firstName} is #{number.numberBetween '18','65'} years old
+//! ```
 
 use chrono::DateTime;
 use rand::RngExt;
@@ -13,25 +18,27 @@ use crate::error::{Error, Result};
 const DAY: i64 = 86_400_000;
 const YEAR: i64 = 365 * DAY + DAY / 4;
 
-/// Gives `None` for arguments that it does not take.
+/// Builds a method's template from its arguments. Returns `None` if their number is wrong.
 type FakerMethod = fn(&[&str]) -> Result<Option<TextTemplate>>;
 
-/// The methods that take arguments, and how those are written.
+/// The methods that take arguments, each with the usage that an error shows.
 const METHODS: &[(&str, &str, FakerMethod)] = &[
-    ("regexify", "'regular expression'", |args| one(args, TextTemplate::matching)),
-    ("numerify", "'text with #'", |args| one(args, |text| Ok(filled(text, "#")))),
-    ("letterify", "'text with ?'", |args| one(args, |text| Ok(filled(text, "?")))),
-    ("bothify", "'text with # and ?'", |args| one(args, |text| Ok(filled(text, "#?")))),
+    ("regexify", "'regular expression'", |args| with_one_argument(args, TextTemplate::matching)),
+    ("numerify", "'text with #'", |args| with_one_argument(args, |text| Ok(fill_placeholders(text, "#")))),
+    ("letterify", "'text with ?'", |args| with_one_argument(args, |text| Ok(fill_placeholders(text, "?")))),
+    ("bothify", "'text with # and ?'", |args| {
+        with_one_argument(args, |text| Ok(fill_placeholders(text, "#?")))
+    }),
     ("options.option", "'choice', ...", option),
     ("number.numberBetween", "'least', 'bound'", number_between),
     ("number.randomDouble", "'decimals', 'least', 'most'", random_double),
     ("number.digits", "'count'", |args| {
-        one(args, |count| TextTemplate::matching(&format!(r"\d{{{}}}", u64::parse(count)?)))
+        with_one_argument(args, |count| TextTemplate::matching(&format!(r"\d{{{}}}", u64::parse(count)?)))
     }),
-    ("date.past", SPAN, |args| moment(args, -1, TIMESTAMP)),
-    ("date.future", SPAN, |args| moment(args, 1, TIMESTAMP)),
-    ("time.past", SPAN, |args| moment(args, -1, TIME)),
-    ("time.future", SPAN, |args| moment(args, 1, TIME)),
+    ("date.past", SPAN, |args| relative_time(args, -1, TIMESTAMP)),
+    ("date.future", SPAN, |args| relative_time(args, 1, TIMESTAMP)),
+    ("time.past", SPAN, |args| relative_time(args, -1, TIME)),
+    ("time.future", SPAN, |args| relative_time(args, 1, TIME)),
     ("date.birthday", "nothing, or 'least age', 'most age'", birthday),
 ];
 
@@ -52,11 +59,11 @@ pub(super) fn parse(mut text: &str) -> Result<TextTemplate> {
     Ok(TextTemplate::All(parts))
 }
 
-/// The arguments up to the closing brace, and what follows that.
+/// Parses the arguments up to the closing brace. Returns them and the text after the brace.
 fn arguments(mut text: &str) -> Result<(Vec<String>, &str)> {
     let (mut args, unclosed) = (Vec::new(), || Error::invalid("a quote or the closing '}' is missing"));
     loop {
-        // Datafaker overlooks brackets, and its users' scripts have stray ones.
+        // Datafaker ignores parentheses, and its users' scripts have stray ones.
         text = text.trim_start_matches(|c: char| c.is_whitespace() || ",()".contains(c));
         if let Some(after) = text.strip_prefix('}') {
             return Ok((args, after));
@@ -74,7 +81,8 @@ fn arguments(mut text: &str) -> Result<(Vec<String>, &str)> {
     }
 }
 
-/// As in Datafaker, letter case and underscores make no difference to a name.
+/// Builds the template for a call of the method `name`. As in Datafaker, letter case and underscores in the
+/// name are ignored.
 fn call(name: &str, args: &[String]) -> Result<TextTemplate> {
     let is = |known: &str| known.eq_ignore_ascii_case(&name.replace('_', ""));
     let takes = |usage: &str| Error::invalid(format!("the expression '{name}' takes {usage}"));
@@ -103,12 +111,15 @@ fn plain_names() -> impl Iterator<Item = &'static str> {
     FAKERS.iter().map(|faker| faker.0).chain(COMPOUNDS.iter().chain(LISTS).map(|entry| entry.0))
 }
 
-fn one(args: &[&str], read: impl Fn(&str) -> Result<TextTemplate>) -> Result<Option<TextTemplate>> {
+fn with_one_argument(
+    args: &[&str],
+    read: impl Fn(&str) -> Result<TextTemplate>,
+) -> Result<Option<TextTemplate>> {
     if let [arg] = args { read(arg).map(Some) } else { Ok(None) }
 }
 
-/// A digit for each `#` and a letter for each `?`, if those are among the `marks`.
-fn filled(text: &str, marks: &str) -> TextTemplate {
+/// Replaces each `#` with a random digit and each `?` with a random letter, if that character is in `marks`.
+fn fill_placeholders(text: &str, marks: &str) -> TextTemplate {
     let fill = |c: char| match c {
         '#' if marks.contains(c) => TextTemplate::Chars(vec!['0'..='9']),
         '?' if marks.contains(c) => TextTemplate::Chars(vec!['a'..='z']),
@@ -122,7 +133,7 @@ fn option(choices: &[&str]) -> Result<Option<TextTemplate>> {
     Ok((!choices.is_empty()).then_some(TextTemplate::Any(patterns)))
 }
 
-/// From the lower number up to, but without, the higher.
+/// Draws a number that is at least the lower bound and below the higher one, unless they are equal.
 fn between(a: i64, b: i64, rng: &mut SmallRng) -> i64 {
     if a == b { a } else { rng.random_range(a.min(b)..a.max(b)) }
 }
@@ -141,8 +152,8 @@ fn random_double(args: &[&str]) -> Result<Option<TextTemplate>> {
     })))
 }
 
-/// A time before or after now, as `sign` says.
-fn moment(args: &[&str], sign: i64, format: &'static str) -> Result<Option<TextTemplate>> {
+/// A random time in the past if `sign` is -1, or in the future if it is 1.
+fn relative_time(args: &[&str], sign: i64, format: &'static str) -> Result<Option<TextTemplate>> {
     let (most, least, unit) = match *args {
         [most, unit] => (most, "0", unit),
         [most, least, unit] => (most, least, unit),
@@ -161,7 +172,7 @@ fn birthday(args: &[&str]) -> Result<Option<TextTemplate>> {
     }
 }
 
-/// A time that lies between two numbers of `unit`s from now.
+/// A random time from `least` to `most` units from now. `unit` is in milliseconds, and negative for the past.
 fn offset(least: &str, most: &str, unit: i64, format: &'static str) -> Result<TextTemplate> {
     let millis = |text: &str| {
         let millis = i64::parse(text)?

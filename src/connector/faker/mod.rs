@@ -1,6 +1,8 @@
-//! `faker`: rows made up from Datafaker's expressions.
+//! The `faker` connector, which generates rows from Datafaker's expressions, as flink-faker does.
 //!
-//! It is `datagen` with other values. An expression writes a text, which is cast to the column's type.
+//! It reuses the source of `datagen`, and only supplies other values. `expression` parses each column's
+//! expression into a template. The template writes a random text, which is cast to the column's type. A
+//! `faker` table can also be the lookup side of a join.
 
 mod expression;
 mod pattern;
@@ -22,7 +24,8 @@ use crate::message::Batch;
 use crate::types::{Kind, Type, UNBOUNDED};
 
 pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) -> Result<Connector> {
-    // Scripts keep the expression of a column that has become computed, and flink-faker lets them.
+    // Scripts often keep the expression of a column that has become a computed one. flink-faker allows that,
+    // so such options are accepted and ignored.
     for name in options.key_suffixes("fields.").iter().filter_map(|rest| rest.strip_suffix(".expression")) {
         if !name.contains('.') && table.fields.iter().all(|field| field.name != name) {
             options.get::<String>(&format!("fields.{name}.expression"))?;
@@ -41,22 +44,25 @@ pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) ->
     })
 }
 
-/// `name` is what the keys of its options start with.
+/// Reads the options that start with `name`, such as `fields.price`.
 fn values(name: &str, ty: &Type, options: &mut OptionReader) -> Result<RandomColumn> {
-    Ok(RandomColumn { null_rate: null_rate(name, ty, options)?, ..present(name, ty, options)? })
+    Ok(RandomColumn { null_rate: null_rate(name, ty, options)?, ..non_null_values(name, ty, options)? })
 }
 
-/// Values that are never NULL. The elements of an array or a multiset go by its own name.
-fn present(name: &str, ty: &Type, options: &mut OptionReader) -> Result<RandomColumn> {
+/// Like [`values`], but ignores the null rate. The elements of an array or a multiset use the options of the
+/// collection's own name.
+fn non_null_values(name: &str, ty: &Type, options: &mut OptionReader) -> Result<RandomColumn> {
     let mut length = || -> Result<usize> {
         Ok(options.get_with(&format!("{name}.length"), within(1, i64::from(UNBOUNDED)))?.unwrap_or(1)
             as usize)
     };
     let shape = match &ty.kind {
-        Kind::Array(element) => RandomKind::Array(length()?, present(name, element, options)?.into()),
-        Kind::Multiset(element) => RandomKind::Multiset(length()?, present(name, element, options)?.into()),
+        Kind::Array(element) => RandomKind::Array(length()?, non_null_values(name, element, options)?.into()),
+        Kind::Multiset(element) => {
+            RandomKind::Multiset(length()?, non_null_values(name, element, options)?.into())
+        }
         Kind::Map(key, value) => {
-            let (length, key) = (length()?, present(&format!("{name}.key"), key, options)?);
+            let (length, key) = (length()?, non_null_values(&format!("{name}.key"), key, options)?);
             RandomKind::Map(length, [key, values(&format!("{name}.value"), value, options)?].into())
         }
         Kind::Row(fields) => {
@@ -91,7 +97,7 @@ fn scalars(expression: &str, kind: &Kind) -> Result<RandomKind> {
         let values = cast.evaluate(&Batch::new(vec![Arc::new(texts.finish())], seeds.len()));
         Ok(values.map_err(|error| error.context(&expression))?.remove(0))
     };
-    // An expression that does not suit its type mostly shows that at once.
+    // Generating one value now reports most expressions that do not suit their type before the job starts.
     make(&[0], 0).map_err(|error: Error| Error::invalid(error.parts().0))?;
     Ok(RandomKind::Custom(width, Box::new(make)))
 }

@@ -1,4 +1,5 @@
-//! What every expression comes down to: a recipe for a random text.
+//! The template for a random text, to which every `faker` expression is compiled. A template can also be
+//! built from a regular expression.
 
 use std::ops::RangeInclusive;
 
@@ -10,30 +11,34 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 
 use crate::error::{Error, Result};
 
-/// How many more times than it must an open repetition such as `+` may go round.
-const OPEN_END: u32 = 8;
+/// How many repetitions beyond its minimum an unbounded operator such as `+` may generate.
+const MAX_EXTRA_REPEATS: u32 = 8;
 
-/// Makes a text of about [`TextTemplate::MADE`] bytes, at an instant in epoch milliseconds.
+/// Generates a text of about [`TextTemplate::GENERATED_WIDTH`] bytes. The second argument is the current time
+/// in epoch milliseconds.
 type TextGenerator = dyn Fn(&mut SmallRng, i64) -> String + Send + Sync;
 
+/// Describes a set of texts, from which [`TextTemplate::write`] draws one.
 pub(super) enum TextTemplate {
     Text(String),
     /// One character of one of the ranges.
     Chars(Vec<RangeInclusive<char>>),
+    /// All of the parts, one after another.
     All(Vec<TextTemplate>),
+    /// One of the choices.
     Any(Vec<TextTemplate>),
     Repeat(RangeInclusive<u32>, Box<TextTemplate>),
     Generated(Box<TextGenerator>),
 }
 
 impl TextTemplate {
-    const MADE: usize = 32;
+    const GENERATED_WIDTH: usize = 32;
 
     pub fn generated(make: impl Fn(&mut SmallRng, i64) -> String + Send + Sync + 'static) -> Self {
         Self::Generated(Box::new(make))
     }
 
-    /// The texts that match a regular expression.
+    /// Builds a template for the texts that match a regular expression.
     pub fn matching(regex: &str) -> Result<Self> {
         // `\d` and `\w` are ASCII, as in Java, unless the expression's own classes go beyond that.
         let parse = |unicode| ParserBuilder::new().unicode(unicode).utf8(unicode).build().parse(regex).ok();
@@ -51,7 +56,7 @@ impl TextTemplate {
                 Self::Chars(class.iter().map(|range| range.start()..=range.end()).collect())
             }
             HirKind::Class(Class::Bytes(class)) => {
-                // Control characters are left out of a class that has others, as `.` has.
+                // A class that has printable characters, such as `.`, generates only those.
                 let within = |least: u8, most: u8| -> Vec<_> {
                     let ranges = class
                         .iter()
@@ -63,7 +68,7 @@ impl TextTemplate {
                 )
             }
             HirKind::Repetition(repetition) => {
-                let most = repetition.max.unwrap_or(repetition.min.saturating_add(OPEN_END));
+                let most = repetition.max.unwrap_or(repetition.min.saturating_add(MAX_EXTRA_REPEATS));
                 Self::Repeat(repetition.min..=most, Self::of(&repetition.sub).into())
             }
             HirKind::Capture(group) => Self::of(&group.sub),
@@ -80,11 +85,12 @@ impl TextTemplate {
             Self::All(parts) => parts.iter().map(Self::width).fold(0, usize::saturating_add),
             Self::Any(choices) => choices.iter().map(Self::width).max().unwrap_or(0),
             Self::Repeat(times, part) => part.width().saturating_mul(*times.end() as usize),
-            Self::Generated(_) => Self::MADE,
+            Self::Generated(_) => Self::GENERATED_WIDTH,
         };
         width.max(1)
     }
 
+    /// Appends a random text to `out`. `now` is in epoch milliseconds.
     pub fn write(&self, rng: &mut SmallRng, now: i64, out: &mut String) {
         match self {
             Self::Text(text) => out.push_str(text),

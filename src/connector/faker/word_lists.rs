@@ -1,6 +1,6 @@
-//! Short lists for the providers that the `fake` crate lacks.
+//! Short word lists for the Datafaker providers that the `fake` crate lacks.
 
-/// A method, and its values between commas.
+/// Each entry is a method's name and its values, separated by commas.
 pub(super) const LISTS: &[(&str, &str)] = &[
     (
         "color.name",

@@ -1,4 +1,5 @@
-//! The methods that take no arguments and need no list of their own.
+//! The Datafaker methods that take no arguments and need no word list. Each either calls the `fake` crate or
+//! expands to another expression.
 
 use fake::Fake;
 use fake::faker::{
@@ -64,7 +65,7 @@ pub(super) const FAKERS: &[(&str, Faker)] = fakers! {
     "phoneNumber.phoneNumber" => phone_number::en::PhoneNumber(),
 };
 
-/// The methods that are expressions over others.
+/// The methods that are defined by an expression over other methods.
 pub(super) const COMPOUNDS: &[(&str, &str)] = &[
     ("address.cityName", "#{address.city}"),
     (
@@ -88,7 +89,7 @@ pub(super) const COMPOUNDS: &[(&str, &str)] = &[
     ("idNumber.valid", "#{numerify '###-##-####'}"),
     ("internet.domainName", "#{lorem.word}.#{internet.domainSuffix}"),
     ("internet.privateIpV4Address", "#{regexify '10(\\.([1-9][0-9]|1[0-9][0-9]|2[0-4][0-9])){3}'}"),
-    // No first byte here starts a private or a reserved block.
+    // The first byte is chosen so that the address is in no private or reserved block.
     (
         "internet.publicIpV4Address",
         "#{regexify '([2-9][0-9]|1[3-58][0-9]|21[0-9])(\\.([1-9][0-9]|1[0-9][0-9]|2[0-4][0-9])){3}'}",

@@ -1,7 +1,12 @@
-//! Publishes each row exactly once: a checkpoint names hidden files or unfinished uploads, and its
-//! commit renames or completes them.
+//! The committer of the file sink, which makes each row visible exactly once.
 //!
-//! A file's published name follows from the checkpoint alone, so a commit can be repeated.
+//! At a checkpoint, each writer lists its hidden files or unfinished uploads. Once the checkpoint is stored,
+//! the committer renames the files or completes the uploads. A file's final name follows from the checkpoint
+//! alone, so a commit can safely be repeated after a crash.
+//!
+//! ```text
+//! .part-<job>-<run>-<number>.inprogress  ->  part-<job>-<checkpoint>-<index>
+//! ```
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -17,8 +22,8 @@ use crate::error::{Error, Result};
 use crate::message::Committer;
 use crate::storage::{Bucket, FileLocation, UploadReceipt, none_if_missing};
 
-/// A file that is whole and unpublished. A checkpoint holds a JSON array of these for each writer that has
-/// any, with paths that are relative to the table's.
+/// A file that is fully written but not yet committed. A checkpoint holds a JSON array of these for each
+/// writer that has any. There, the paths are relative to the table's folder.
 #[derive(Serialize, Deserialize)]
 pub(super) struct PendingFile {
     pub path: PathBuf,
@@ -27,15 +32,15 @@ pub(super) struct PendingFile {
     pub upload: Option<UploadReceipt>,
 }
 
-const GONE: &str =
+const MISSING_UPLOAD_HINT: &str =
     "its upload was aborted or its object removed; to go on without it, put an empty object there";
 
-/// What the names of a sink's files start with in all its runs, after the dot if they are hidden.
+/// The prefix of a sink's file names in all runs of the job. A hidden file has a dot before it.
 pub(super) fn prefix(job: &str) -> String {
     format!("part-{job}-")
 }
 
-/// Puts the files and the way to them on the disk, and returns what the checkpoint stores.
+/// Syncs the files and the folders above them to the disk, and returns the list that the checkpoint stores.
 pub(super) fn prepare(root: &FileLocation, mut files: Vec<PendingFile>) -> Result<Vec<u8>> {
     if files.is_empty() {
         return Ok(Vec::new());
@@ -55,9 +60,10 @@ fn sync(root: &FileLocation, paths: BTreeSet<&Path>) -> Result<()> {
     Ok(())
 }
 
+/// Commits the files of all writers of one sink.
 pub(super) struct FileCommitter {
     pub root: FileLocation,
-    /// How many partition folders lie above a file.
+    /// The number of partition folders between the table's folder and a file.
     pub depth: usize,
     pub prefix: String,
     pub pending_partitions: Option<PendingPartitions>,
@@ -67,11 +73,12 @@ impl FileCommitter {
     fn complete(&self, bucket: &Bucket, file: &PendingFile, upload: &UploadReceipt) -> Result<()> {
         let object = self.root.join(&file.path);
         bucket.complete(&object.path, upload, file.size).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => object.io_error("publish")(error).hint(GONE),
+            ErrorKind::NotFound => object.io_error("publish")(error).hint(MISSING_UPLOAD_HINT),
             _ => object.io_error("publish")(error),
         })
     }
 
+    /// Gives a hidden file its final name. Succeeds if an earlier attempt has already done so.
     fn rename(&self, file: &PendingFile, name: String) -> Result<()> {
         let hidden = self.root.path.join(&file.path);
         let published = hidden.with_file_name(name);
@@ -122,7 +129,8 @@ impl Committer for FileCommitter {
         self.commit(checkpoint, prepared)?;
         let (root, failed) = (&self.root.path, self.root.io_error("delete unfinished files in"));
         let Some(bucket) = &self.root.bucket else { return self.discard(root, self.depth).map_err(failed) };
-        // Not everyone who may write may list uploads, and nobody will ever complete these.
+        // A user who may write may not be allowed to list uploads. Nothing will ever complete these uploads,
+        // so leaving them behind is only worth a warning.
         if let Err(error) = bucket.abort_all(root, &self.prefix) {
             tracing::warn!("{}", failed(error));
         }
@@ -136,7 +144,8 @@ impl Committer for FileCommitter {
                 |error| Error::failed(format!("checkpoint {checkpoint} holds no list of files: {error}"));
             files.extend(serde_json::from_slice::<Vec<PendingFile>>(list).map_err(damaged)?);
         }
-        // Unpublished names count up as the files are begun, whichever writer begins them.
+        // The temporary names are numbered in the order in which the files were begun, across writers.
+        // Sorting by them keeps that order in the final names.
         files.sort_by(|a, b| a.path.file_name().cmp(&b.path.file_name()));
         for (index, file) in files.iter().enumerate() {
             match self.root.bucket.as_ref().zip(file.upload.as_ref()) {

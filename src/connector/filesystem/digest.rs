@@ -1,7 +1,7 @@
-//! What the digest of a bookmark says about a text file.
+//! The digest in a text file's split offset, by which a job recognizes the content that it has read.
 //!
-//! It holds the CRC-32 of all the content before the bookmark. Unlike a stronger hash, a CRC can be
-//! continued from its value, so a file that has not changed is not read again when a job resumes.
+//! The digest holds the CRC-32 of all content before the offset, and two flags. Unlike a stronger hash, a CRC
+//! can be continued from its value, so an unchanged file need not be read again when a job resumes.
 
 use std::io::{self, Read, Write};
 
@@ -11,12 +11,13 @@ use crate::message::SplitOffset;
 
 /// Set if the low 32 bits are the CRC.
 const HAS_CRC: u64 = 1 << 32;
-/// Set if the last record was taken for whole though no line end followed it.
+/// Set if the last record was accepted as complete although no line end followed it.
 const UNTERMINATED: u64 = 1 << 33;
 
 /// The digest of no content at all.
 pub(super) const EMPTY: u64 = HAS_CRC;
 
+/// The CRC of the content before the offset, if it was computed.
 pub(super) fn crc(split_offset: SplitOffset) -> Option<u32> {
     (split_offset.digest & HAS_CRC != 0).then_some(split_offset.digest as u32)
 }
@@ -29,7 +30,7 @@ pub(super) fn mark_unterminated(split_offset: &mut SplitOffset) {
     split_offset.digest |= UNTERMINATED;
 }
 
-/// Moves a bookmark past `bytes`. One that has no CRC gets none.
+/// Moves an offset past `bytes`, and updates its line count and CRC. An offset without a CRC stays without.
 pub(super) fn advance(split_offset: &mut SplitOffset, bytes: &[u8], line_end: u8) {
     split_offset.offset += bytes.len() as u64;
     split_offset.mark += memchr::memchr_iter(line_end, bytes).count() as u64;
@@ -40,7 +41,7 @@ pub(super) fn advance(split_offset: &mut SplitOffset, bytes: &[u8], line_end: u8
     });
 }
 
-/// The bookmark at the end of `content`.
+/// Reads all of `content`, and returns the offset at its end.
 pub(super) fn measure(mut content: impl Read, line_end: u8) -> io::Result<SplitOffset> {
     struct DigestWriter(SplitOffset, u8);
 

@@ -1,4 +1,5 @@
-//! A table's folder as a sink.
+//! The sink of the `filesystem` connector. It computes each row's partition folder, and creates the writers
+//! and the committer.
 
 use std::sync::Arc;
 
@@ -19,10 +20,10 @@ use crate::storage::FileLocation;
 pub(super) struct FileSink {
     sink_options: FileSinkOptions,
     partitioning: Partitioning,
-    /// What sets the names of this run's files apart.
+    /// A random id that keeps the names of this run's files apart from those of other runs.
     run: Uuid,
-    /// What is wrong with its partition commit, which matters only if it is written.
-    fault: Option<Error>,
+    /// An error in the partition commit options. It is reported only if the table is written.
+    policy_error: Option<Error>,
     /// Whether the job is sure to take checkpoints.
     has_committer: bool,
 }
@@ -40,7 +41,7 @@ impl FileSink {
             policy => policy,
         };
         Ok(Self {
-            fault: policy.as_ref().err().cloned(),
+            policy_error: policy.as_ref().err().cloned(),
             sink_options: FileSinkOptions::new(root, policy.unwrap_or_default(), options)?,
             partitioning,
             run: Uuid::new_v4(),
@@ -51,14 +52,14 @@ impl FileSink {
 
 impl Sink for FileSink {
     fn check(&self) -> Result<()> {
-        self.fault.clone().map_or(Ok(()), Err)
+        self.policy_error.clone().map_or(Ok(()), Err)
     }
 
     fn needs_commits(&self) -> bool {
         self.sink_options.policy.is_some()
     }
 
-    /// Without a committer, only a sole writer knows when a partition has all its files.
+    /// Without a committer, a writer knows that a partition has all its files only if it is the only writer.
     fn max_writers(&self) -> usize {
         if self.sink_options.policy.is_some() && !self.has_committer { 1 } else { usize::MAX }
     }
@@ -84,7 +85,8 @@ impl Sink for FileSink {
     fn writer(&self, publish: PublishMode, job: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         let verb = if self.sink_options.root.bucket.is_some() { "write to" } else { "make the folder" };
         self.sink_options.root.make_folder().map_err(self.sink_options.root.io_error(verb))?;
-        // An upload cannot be named after its checkpoint, so the clock puts a job's runs in order.
+        // An upload gets its name before its checkpoint is known, so a timestamp orders the files of
+        // different runs.
         let start = job
             .filter(|_| self.sink_options.root.bucket.is_some())
             .map(|_| chrono::Utc::now().timestamp_millis());

@@ -1,4 +1,16 @@
-//! `filesystem`: a file, a folder of files, a glob, or the standard input; on the disk or in a bucket.
+//! The `filesystem` connector, which reads and writes files on the disk or in a bucket. The path of a source
+//! can be a file, a folder, a glob or the standard input.
+//!
+//! To read a table, `source` lists its files with `walk`. `history` compares them with the files that were
+//! read before, and creates a `split` for each file that has unread content. `reader` cuts a text file into
+//! raw batches, while a container format cuts its own files. A watched table repeats the listing at an
+//! interval, and follows files that grow, are renamed or are rotated. If a file changes in a way that could
+//! lose or repeat rows, the job fails.
+//!
+//! To write a table, `folder` creates writers (`writer`), which append records to hidden files or unfinished
+//! uploads (`part`). A file becomes visible only when it is complete. In a job with checkpoints, `commit`
+//! makes it visible after the checkpoint is stored, so each row appears exactly once. `partition` names the
+//! partition folders, and `success` marks those that are complete.
 
 mod commit;
 mod content;
@@ -36,7 +48,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "compaction.parallelism",
     "sink.shuffle-by-partition.enable",
     "source.report-statistics",
-    // These do nothing without a custom kind, which is refused.
+    // These apply only to a custom extractor or policy, which is rejected.
     "partition.time-extractor.class",
     "sink.partition-commit.policy.class",
     "sink.partition-commit.policy.class.parameters",
@@ -68,12 +80,12 @@ fn is_stdin(file: &FileLocation) -> bool {
     file.bucket.is_none() && file.path == Path::new(STDIN)
 }
 
-/// Whether Flink passes over a file or a folder of this name.
+/// Whether a file or a folder of this name is skipped, as in Flink.
 fn is_hidden(name: &std::ffi::OsStr) -> bool {
     matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_'))
 }
 
-/// Names the file, and what was being done to it.
+/// Returns a function that turns an I/O error into `cannot <verb> '<path>': <cause>`.
 fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::failed(format!("cannot {verb} '{}': {error}", path.display()))
 }

@@ -1,4 +1,5 @@
-//! One file of a sink, until it is published: a hidden file, or an upload that is yet to be completed.
+//! One output file of a sink, from its first record until it is committed. On the disk it is a hidden file,
+//! and in a bucket it is an unfinished multipart upload, so no reader sees it.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -13,42 +14,49 @@ use crate::error::Result;
 use crate::message::ContainerWriter;
 use crate::storage::{FileLocation, MultipartUpload, UploadReceipt, none_if_missing};
 
+/// An output file that is not yet visible.
 pub(super) struct PartFile {
     pub folder: FileLocation,
     name: String,
-    packer: Option<Box<dyn ContainerWriter>>,
+    container_writer: Option<Box<dyn ContainerWriter>>,
     upload: Option<MultipartUpload>,
-    /// What came of writing its end.
+    /// The result of finishing the file, once that has been tried.
     outcome: Option<Result<Option<UploadReceipt>>>,
     pub size: usize,
     pub created: Instant,
+    /// When records were last added.
     pub written: Instant,
 }
 
 impl PartFile {
-    pub fn new(folder: FileLocation, name: String, packer: Option<Box<dyn ContainerWriter>>) -> Self {
+    pub fn new(
+        folder: FileLocation,
+        name: String,
+        container_writer: Option<Box<dyn ContainerWriter>>,
+    ) -> Self {
         let upload =
             folder.bucket.clone().map(|bucket| MultipartUpload::new(bucket, folder.path.join(&name)));
         let now = Instant::now();
-        Self { folder, name, packer, upload, outcome: None, size: 0, created: now, written: now }
+        Self { folder, name, container_writer, upload, outcome: None, size: 0, created: now, written: now }
     }
 
     fn hidden(&self) -> PathBuf {
         self.folder.path.join(format!(".{}.inprogress", self.name))
     }
 
-    /// The memory that it holds until its end is written.
+    /// The number of bytes that are buffered in memory for the next part of the upload.
     pub fn buffered_bytes(&self) -> usize {
         self.upload.as_ref().map_or(0, MultipartUpload::buffered_bytes)
     }
 
+    /// Appends encoded records.
     pub fn add(&mut self, records: &ArrayRef) -> Result<()> {
         self.written = Instant::now();
-        let Some(packer) = &mut self.packer else {
+        let Some(container_writer) = &mut self.container_writer else {
             let (records, ends) = (records.as_binary::<i32>(), records.as_binary::<i32>().offsets());
             return self.append(&records.value_data()[ends[0] as usize..ends[records.len()] as usize]);
         };
-        let bytes = packer.add(records)?;
+        let bytes = container_writer.add(records)?;
         if bytes.is_empty() { Ok(()) } else { self.append(&bytes) }
     }
 
@@ -60,7 +68,8 @@ impl PartFile {
             if new {
                 self.folder.make_folder().map_err(self.folder.io_error("make the folder"))?;
             }
-            // A file that has vanished must not be made again, without its rows.
+            // Only the first write may create the file. If it vanished later, a new one would lack the
+            // earlier rows.
             let file = OpenOptions::new().append(true).create(new).open(&path);
             file.and_then(|mut file| file.write_all(bytes)).map_err(cannot("write", &path))?;
         }
@@ -69,14 +78,15 @@ impl PartFile {
     }
 
     fn end(&mut self) -> Result<Option<UploadReceipt>> {
-        if let Some(packer) = self.packer.take() {
-            self.append(&packer.finish()?)?;
+        if let Some(container_writer) = self.container_writer.take() {
+            self.append(&container_writer.finish()?)?;
         }
         let file = self.folder.join(&self.name);
         self.upload.as_mut().map(MultipartUpload::close).transpose().map_err(file.io_error("write"))
     }
 
-    /// Writes the file's end. If that has failed once, the file is never complete.
+    /// Finishes the file without making it visible. Later calls return the same result, so a file that failed
+    /// to finish is never taken for complete.
     pub fn complete(&mut self) -> Result<PendingFile> {
         let outcome = self.outcome.take().unwrap_or_else(|| self.end());
         let upload = self.outcome.insert(outcome).clone()?;
@@ -84,6 +94,7 @@ impl PartFile {
         Ok(PendingFile { path, size: self.size as u64, upload })
     }
 
+    /// Finishes the file and makes it visible. This is for jobs without a committer.
     pub fn publish(&mut self) -> Result<()> {
         let (PendingFile { path, size, upload }, file) = (self.complete()?, self.folder.join(&self.name));
         let outcome = match file.bucket.as_ref().zip(upload) {
@@ -93,6 +104,7 @@ impl PartFile {
         outcome.map_err(file.io_error("publish"))
     }
 
+    /// Deletes the hidden file, or aborts the upload.
     pub fn discard(&self) -> io::Result<()> {
         self.upload
             .as_ref()

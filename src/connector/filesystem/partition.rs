@@ -1,4 +1,5 @@
-//! `PARTITIONED BY`: values as folder names, such as `day=2024-05-01/region=eu`.
+//! Converts between the values of `PARTITIONED BY` columns and folder names such as
+//! `day=2024-05-01/region=eu`. Both the source and the sink use it.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -14,10 +15,11 @@ use crate::function::{Evaluator, Expr};
 use crate::message::Batch;
 use crate::types::Field;
 
+/// A table's partition columns, and how their values are written in folder names.
 #[derive(Clone)]
 pub(super) struct Partitioning {
     keys: Vec<(usize, Field)>,
-    /// What stands for NULL and for the empty string.
+    /// The text that stands for NULL and for the empty string.
     default_name: String,
     zone: Zone,
 }
@@ -42,7 +44,7 @@ impl Partitioning {
         self.keys.len()
     }
 
-    /// The value that the folders above `file` give to a column.
+    /// Reads a column's value from the names of the folders above `file`. `None` is NULL.
     pub fn value(&self, file: &Path, column: &str) -> Result<Option<String>> {
         let mut pairs = file.iter().rev().skip(1).filter_map(|name| name.to_str()?.split_once('='));
         let (_, value) = pairs.find(|(key, _)| unescape(key) == column).ok_or_else(|| {
@@ -60,18 +62,23 @@ impl Partitioning {
 
     /// The folder of each row, relative to the table's.
     pub fn folders(&self, rows: &Batch) -> Result<StringArray> {
-        self.spell(self.keys.iter().map(|(key, _)| &rows.columns[*key]), rows.len)
+        self.format_folders(self.keys.iter().map(|(key, _)| &rows.columns[*key]), rows.len)
     }
 
     /// The folder of the partition whose keys have these constant values.
     pub fn folder(&self, values: &[Expr]) -> Result<String> {
         let columns = Evaluator::new(values)?.evaluate(&Batch::new(Vec::new(), 1))?;
-        Ok(self.spell(columns.iter(), 1)?.value(0).to_owned())
+        Ok(self.format_folders(columns.iter(), 1)?.value(0).to_owned())
     }
 
-    fn spell<'a>(&self, keys: impl Iterator<Item = &'a ArrayRef>, len: usize) -> Result<StringArray> {
-        let spell = |(column, (_, field)): (_, &(usize, Field))| cast_to_string(column, &field.ty, self.zone);
-        let columns = keys.zip(&self.keys).map(spell).collect::<Result<Vec<_>>>()?;
+    fn format_folders<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a ArrayRef>,
+        len: usize,
+    ) -> Result<StringArray> {
+        let to_text =
+            |(column, (_, field)): (_, &(usize, Field))| cast_to_string(column, &field.ty, self.zone);
+        let columns = keys.zip(&self.keys).map(to_text).collect::<Result<Vec<_>>>()?;
         let mut out = StringBuilder::new();
         for row in 0..len {
             for ((_, field), column) in self.keys.iter().zip(&columns) {
@@ -89,8 +96,8 @@ fn unescape(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
 
-/// Escapes as Hive and Flink do. No separator survives, and every folder's name holds a `=`, so no
-/// value can lead out of the table's folder.
+/// Appends `text`, escaped as in Hive and Flink, and then `end`. Separators are escaped and every folder name
+/// holds a `=`, so no value can lead out of the table's folder.
 fn escape(text: &str, end: char, out: &mut StringBuilder) {
     // Writing to a builder cannot fail.
     for c in text.chars() {

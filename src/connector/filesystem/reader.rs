@@ -1,7 +1,8 @@
-//! Cuts one text file into raw batches.
+//! Cuts one text file or pipe into raw batches of whole records, with the help of the format's framer.
 //!
-//! A bookmark holds the number of bytes of [`content`] before it, the number of lines, and their
-//! [`digest`]. What is detected is in no bookmark: each run settles it from the head of the file.
+//! A split offset holds the number of bytes of [`content`] before it, the number of lines in them, and their
+//! [`digest`]. It does not hold the file's layout, such as its header. Each run detects that again from the
+//! start of the file.
 
 use std::io::{self, Cursor, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -19,38 +20,41 @@ use crate::error::{Error, Result};
 use crate::message::{Framer, RawBatch, RawContent, SplitInfo, SplitOffset};
 use crate::metrics::Counter;
 
-/// What a pipe holds, and so the most that one read of it gives.
+/// The capacity of a pipe, which is the most that one read of it returns.
 const PIPE_SIZE: usize = 64 << 10;
 
-/// How much of a file its framer is shown at first, and at most.
+/// How many bytes from the start of a file the framer first gets to detect the layout from.
 const HEAD: usize = 64 << 10;
+/// The most bytes that the framer gets to detect the layout from.
 const LONGEST_HEAD: usize = 1 << 20;
 
-/// How much of a file's start is kept to recognize it by.
+/// How many bytes from the start of a file are kept, so that the file can be recognized later.
 pub(super) const KNOWN_HEAD: usize = 4 << 10;
 
-/// How a table's files of text are read.
+/// The options for reading a table's text files.
 #[derive(Clone, Copy)]
 pub(super) struct TextReadOptions {
     pub charset: Option<&'static Encoding>,
     record_limit: usize,
-    /// Whether bookmarks get a digest. A job that reads each file in one go has no use for it.
+    /// Whether split offsets get a digest. A job that neither resumes nor watches its files needs none.
     pub digests: bool,
 }
 
-/// What to make of the end of a file.
+/// How a reader treats the end of a file, which may still be being written.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct EndOfFilePolicy {
     /// Whether a last line that has no line end is a record.
     pub takes_last_line: bool,
-    /// Whether a file that stops too soon is damaged. If not, the rest is yet to be written.
+    /// Whether the file is finished, so that stopping too early means damage. If not, the rest may yet come.
     pub is_final: bool,
 }
 
 impl EndOfFilePolicy {
+    /// The policy for a file that is known to be complete.
     pub const WHOLE: Self = Self { takes_last_line: true, is_final: true };
 }
 
+/// The input of a text reader.
 pub(super) enum TextOrigin<'a> {
     /// A regular file, and how many of its bytes may be read.
     File(&'a FileHandle, u64),
@@ -67,8 +71,8 @@ impl TextReadOptions {
         Ok(Self { charset, record_limit: limit.unwrap_or(RECORD_LIMIT), digests })
     }
 
-    /// Has the framer settle how the file is written, and goes to its first record from `start` on.
-    /// `None` if too little of the file has been written for that.
+    /// Has the framer detect the file's layout, and returns a reader at the first record at or after `start`.
+    /// Returns `None` if too little of the file has been written to detect the layout.
     pub fn open(
         self,
         origin: TextOrigin,
@@ -127,8 +131,9 @@ impl TextReadOptions {
             digest::advance(&mut at, &head[..first], line_end);
         }
         let must_measure = self.digests && digest::crc(at).is_none();
-        source.go_to(&mut at, head, plain, must_measure.then_some(line_end)).map_err(failed)?;
-        // No batch is longer than a record may be, or a record that is too long could hide in it.
+        source.skip_to(&mut at, head, plain, must_measure.then_some(line_end)).map_err(failed)?;
+        // A batch is no longer than the record limit allows, or an oversized record could pass unnoticed in
+        // it.
         let (record_limit, batch_size) = (self.record_limit, scan.batch_size.min(self.record_limit + 1));
         let info = Arc::new(info);
         let mut reader = TextFileReader {
@@ -142,13 +147,14 @@ impl TextReadOptions {
             known_head,
         };
         if digest::is_unterminated(at) {
-            reader.pass_line_end().map_err(failed)?;
+            reader.skip_line_end().map_err(failed)?;
         }
         Ok(Some(reader))
     }
 }
 
-/// What a framer may judge of a file that is still being written, and whether it must make do with that.
+/// For a file that is still being written, returns the part of `head` from which the framer may detect the
+/// layout, and whether the framer must decide without seeing more.
 fn written_part<'a>(framer: &dyn Framer, head: &'a [u8]) -> (&'a [u8], bool) {
     let lines = &head[..memchr::memrchr2(b'\n', b'\r', head).map_or(0, |at| at + 1)];
     match framer.is_whole(head) {
@@ -164,12 +170,12 @@ fn is_premature(error: &io::Error, ending: EndOfFilePolicy) -> bool {
     !ending.is_final && error.kind() == ErrorKind::UnexpectedEof
 }
 
-/// A file's content, as it is being read.
+/// Reads a file's decompressed and transcoded content into buffers, and tracks whether it has ended.
 struct ContentBuffer {
     stream: ContentReader,
     regular: bool,
     ending: EndOfFilePolicy,
-    /// How many bytes the next read can expect, so that a small file gets a small buffer.
+    /// How many bytes are expected to remain, so that a small file gets a small buffer.
     expected: Option<u64>,
     ended: bool,
     /// Whether it ended in the middle of a compressed stream.
@@ -177,10 +183,10 @@ struct ContentBuffer {
 }
 
 impl ContentBuffer {
-    /// Reads until `buffer` has `target` bytes, or takes what a pipe has.
+    /// Reads until `buffer` has `target` bytes or the file ends. From a pipe, it reads only once.
     fn fill(&mut self, buffer: &mut Vec<u8>, target: usize) -> io::Result<()> {
         let held = buffer.len();
-        // One byte more than there should be finds the end in the same go.
+        // Asking for one byte more than expected detects the end of the file in the same call.
         let room = target.saturating_sub(held).max(1) as u64;
         let wanted = self.expected.take().map_or(room, |bytes| room.min(bytes + 1)) as usize;
         if self.regular {
@@ -200,9 +206,12 @@ impl ContentBuffer {
         Ok(())
     }
 
-    /// `head` is all that has been read. `plain` is the file and its limit, if it allows a seek.
-    /// A bookmark that is to get a digest on the way comes with the byte that ends its lines.
-    fn go_to(
+    /// Positions the stream at the offset `at`.
+    ///
+    /// `head` is all that has been read so far. `plain` is the file and its read limit, if the file allows a
+    /// seek. If `measure_by` is set, it is the byte that ends lines, and the skipped content is read to
+    /// compute the digest of `at`.
+    fn skip_to(
         &mut self,
         at: &mut SplitOffset,
         head: Vec<u8>,
@@ -218,7 +227,7 @@ impl ContentBuffer {
                 file.size()
             }
             _ => {
-                // A terminal that has ended would be waited for anew.
+                // Reading again from a terminal that has reported its end would wait for more input.
                 let head = Cursor::new(head);
                 self.stream = if self.ended { Box::new(head) } else { Box::new(head.chain(rest)) };
                 let mut before = (&mut self.stream).take(offset);
@@ -244,21 +253,23 @@ impl ContentBuffer {
     }
 }
 
+/// Produces the raw batches of one text file.
 pub(super) struct TextFileReader {
     source: ContentBuffer,
     info: Arc<SplitInfo>,
     framer: Box<dyn Framer>,
     batch_size: usize,
     record_limit: usize,
-    /// The start of the record that the last batch stopped before.
+    /// The bytes that have been read but not emitted. They start with the record after the last batch.
     tail: Vec<u8>,
     /// Where the next batch starts.
     at: SplitOffset,
-    /// The first bytes of the content, if bookmarks get digests.
+    /// The first bytes of the content. It is empty unless split offsets get digests.
     pub known_head: Vec<u8>,
 }
 
 impl TextFileReader {
+    /// Returns the next batch, or `None` at the current end of the file.
     pub fn next(&mut self) -> Result<Option<RawBatch>> {
         while !self.source.ended {
             // A record that outgrows the batch doubles the buffer, so that it is copied in linear time.
@@ -280,18 +291,19 @@ impl TextFileReader {
         Ok(None)
     }
 
-    /// Whether no batch is left, for now.
+    /// Whether the reader has reached the current end of the file.
     pub fn has_ended(&self) -> bool {
         self.source.ended
     }
 
-    /// Whether it has stopped before something that is not whole yet.
+    /// Whether the reader stopped before an incomplete record, or within a compressed stream.
     pub fn has_incomplete_tail(&self) -> bool {
         !self.tail.is_empty() || self.source.is_cut_short
     }
 
-    /// Goes past the line end that must follow a record which was read without one.
-    fn pass_line_end(&mut self) -> io::Result<()> {
+    /// Skips the line end after a record that an earlier split read without one. Fails if the line has been
+    /// continued instead, since that record was then read incomplete.
+    fn skip_line_end(&mut self) -> io::Result<()> {
         while self.tail.len() < 2 && !self.source.ended {
             self.source.fill(&mut self.tail, 2)?;
         }
@@ -319,7 +331,8 @@ impl TextFileReader {
         if *self.tail.last()? == line_end && takes_all {
             return self.emit(length, true);
         }
-        // Where lines end in a CR alone, a framer takes the last one only if it sees that no LF follows.
+        // Where lines end in a lone CR, the framer accepts the last line only if it sees that no LF follows.
+        // A space is appended for the moment to show it that.
         self.tail.extend((line_end == b'\r' && self.tail.ends_with(b"\r")).then_some(b' '));
         let cut = self.framer.cut(&self.tail).min(length);
         self.tail.truncate(length);
@@ -341,7 +354,7 @@ impl TextFileReader {
             .hint("check the file's format and that each quote in it is closed, or raise 'source.max-record-size'")
     }
 
-    /// Makes a batch of the first `cut` bytes of the tail, unless that is none.
+    /// Makes a batch of the first `cut` bytes of the tail. Returns `None` if `cut` is 0.
     fn emit(&mut self, cut: usize, ends_file: bool) -> Option<RawBatch> {
         if cut == 0 {
             return None;

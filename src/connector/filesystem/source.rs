@@ -1,4 +1,5 @@
-//! Finds a table's files, which its [`FileHistory`] makes splits of.
+//! The source of the `filesystem` connector. It lists a table's files, once or at an interval, and has a
+//! [`FileHistory`] turn them into splits. It also supplies each file's metadata and partition values.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -32,7 +33,7 @@ const METADATA: &[(&str, Kind)] = &[
     ("file.modification-time", Kind::TimestampLtz(3)),
 ];
 
-/// A second scan of the standard input would get only what the first has left.
+/// Set by the first scan of the standard input. A second scan would get only what the first has left.
 static STDIN_IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone)]
@@ -40,11 +41,11 @@ pub(super) struct FileSource {
     path: FileLocation,
     pub reading: TextReadOptions,
     partitioning: Partitioning,
-    /// What the whole of a file's absolute path must match.
+    /// A regular expression that the whole of a file's absolute path must match.
     pattern: Option<Regex>,
-    /// How long to wait between looks at its files, if the table is watched.
+    /// How long to wait between listings, if the table is watched.
     interval: Option<Duration>,
-    /// The setting that needs it to be read again.
+    /// The setting that makes the job keep state, if any does. The input must then be readable again.
     state_key: Option<&'static str>,
 }
 
@@ -75,7 +76,7 @@ impl FileSource {
         self.pipe("stdin".to_owned(), self.path.clone(), FileStat::default(), &Arc::new(scan.clone()))
     }
 
-    /// The split of the standard input, a pipe or a device.
+    /// Creates the split of the standard input, a pipe or a device.
     pub fn pipe(
         &self,
         id: String,
@@ -105,8 +106,8 @@ impl FileSource {
         })
     }
 
-    /// The folder that the paths of the table's files are relative to, and those files.
-    /// `ids` are those of the files that were met before.
+    /// Lists the table's files, and returns them with the folder that their paths are relative to. `ids` are
+    /// those of the files that were seen before. If `may_be_gone`, a missing path is not an error.
     pub fn list(&self, may_be_gone: bool, ids: &HashSet<String>) -> Result<(FileLocation, Vec<ListedFile>)> {
         let (root, globs) = walk::split_glob(&self.path)?;
         let may_be_absent = may_be_gone || !self.bounded() && root.bucket.is_some();
@@ -134,7 +135,8 @@ impl FileSource {
         Ok((FileLocation { path: folder.to_owned(), bucket: root.bucket.clone() }, files))
     }
 
-    /// The path below the table's folder, or the name of its one file, so that the table can move.
+    /// A file's split id: its path below the table's folder, or its name if the table is a single file. The
+    /// id is relative so that the table can be moved between runs.
     fn id(root: &Path, path: &Path) -> String {
         // In a bucket, `in//a` is another file than `in/a`, though a `Path` does not tell them apart.
         let rest = path.to_str().and_then(|path| path.strip_prefix(root.to_str()?)?.strip_prefix('/'));
@@ -143,10 +145,11 @@ impl FileSource {
         }
         let below = path.strip_prefix(root).ok().filter(|below| !below.as_os_str().is_empty());
         let id = below.map(Path::as_os_str).or(path.file_name()).unwrap_or_default();
-        // Names that are not UTF-8 must stay apart.
+        // Escaping keeps names distinct that are not valid UTF-8.
         id.to_str().map_or_else(|| id.as_encoded_bytes().escape_ascii().to_string(), str::to_owned)
     }
 
+    /// Describes a file to the decoders: its name, and the metadata and partition values that the scan reads.
     pub fn info(&self, file: &FileLocation, stat: FileStat, scan: &ScanContext) -> Result<SplitInfo> {
         let shown = display_path(file);
         let name = if is_stdin(file) { "stdin".to_owned() } else { shown.name() };
@@ -179,7 +182,7 @@ impl Source for FileSource {
         self.interval.is_none()
     }
 
-    /// Such paths as `/dev/stdin` lead somewhere else in each process.
+    /// Paths such as `/dev/stdin` mean something different in each process.
     fn can_run_on_workers(&self) -> bool {
         let FileLocation { bucket, path } = &self.path;
         bucket.is_some() || ![STDIN, "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own))
@@ -214,8 +217,8 @@ impl Source for FileSource {
         let watch = |interval| {
             stream::try_unfold(history, move |mut history| async move {
                 tokio::time::sleep(interval).await;
-                let look = move || Ok(Some((history.discover_splits()?, history)));
-                tokio::task::spawn_blocking(look).await.map_err(Error::internal)?
+                let discover = move || Ok(Some((history.discover_splits()?, history)));
+                tokio::task::spawn_blocking(discover).await.map_err(Error::internal)?
             })
             .boxed()
         };

@@ -1,8 +1,9 @@
-//! One pass over a file, from a bookmark to where the file ends now. Each pass is a split.
+//! Reads one file from a split offset to the file's current end. If a watched file grows later, another split
+//! continues from there.
 //!
-//! A regular file is read on the task's own thread, since a copy from the page cache is CPU work
-//! like any other. Another thread takes what may be slow: a pipe or a device, and the way to a
-//! bookmark. After each read, a pass checks that the file has at most grown, so no batch mixes two
+//! A regular file is read on the task's own thread, since a copy from the page cache is CPU work like any
+//! other. Work that may block for long runs on another thread: reading a pipe or a device, and skipping to a
+//! saved offset. After each read, the split checks that the file has at most grown, so no batch mixes two
 //! versions of it.
 
 use std::collections::VecDeque;
@@ -30,13 +31,13 @@ use crate::storage::{FileLocation, FileStat, none_if_missing};
 /// How many files a watched table keeps open after reading them.
 const KEPT_OPEN: usize = 16;
 
-/// The files that were read last, so that one which is moved anywhere can be read to its end.
+/// The files that were read last. They stay open, so that one can be read to its end wherever it is moved.
 #[derive(Default)]
 pub(super) struct RecentFiles(pub Mutex<VecDeque<RecentFile>>);
 
 #[derive(Clone)]
 pub(super) struct RecentFile {
-    /// The file's number in the table's history.
+    /// The index of the file's entry in the table's history.
     pub entry: usize,
     pub file: Arc<File>,
     has_grown: bool,
@@ -55,22 +56,25 @@ impl RecentFiles {
     }
 }
 
-/// How a pass answers to the history of a watched table.
+/// Connects a split to the history of a watched table.
 pub(super) struct WatchHandle {
     pub entry: usize,
     pub recent: Arc<RecentFiles>,
-    /// The pass clears it when it has ended.
+    /// The split clears this flag when it has ended.
     pub is_reading: Arc<AtomicBool>,
 }
 
+/// All that is needed to read one file. The file is not opened until its batches are polled.
 pub(super) struct FileSplit {
     pub read_options: TextReadOptions,
     pub scan: Arc<ScanContext>,
     pub location: FileLocation,
-    /// How the file looked when it was listed, and the file itself if it has no name to open it by.
+    /// The file's metadata when it was listed.
     pub stat: FileStat,
+    /// The open file, if it no longer has a path by which it could be opened.
     pub file: Option<Arc<File>>,
     pub ending: EndOfFilePolicy,
+    /// The file's state, which the split updates as it reads and shares with the table's history.
     pub state: Arc<Mutex<FileState>>,
     pub position: Arc<Counter>,
     pub watch: Option<WatchHandle>,
@@ -89,6 +93,7 @@ enum FileBatches {
 }
 
 impl FileSplit {
+    /// Returns the stream of the file's raw batches, from the offset in its state.
     pub fn batches(mut self, info: SplitInfo) -> BoxStream<'static, Result<RawBatch>> {
         let (name, start) = (PathBuf::from(&info.name), self.state.lock().end.unwrap_or_default());
         let open = move || {
@@ -106,7 +111,7 @@ impl FileSplit {
         stream::once(run(start.offset == 0, open)).try_flatten().boxed()
     }
 
-    /// `None` if the pass has ended already.
+    /// Opens the file at `start`. Returns `None` if the split has already ended.
     fn open(&mut self, info: SplitInfo, start: SplitOffset) -> Result<Option<OpenFile>> {
         let name = PathBuf::from(&info.name);
         let failed = &cannot("read", &name);
@@ -116,7 +121,7 @@ impl FileSplit {
         };
         let (handle, mut state) = (handle.map_err(failed)?, self.state.lock().clone());
         let container = self.scan.container.clone().filter(|_| handle.size() > 0);
-        // Text in a bucket is known by its digest alone, which costs no request.
+        // A text object in a bucket is recognized by its digest alone, which saves the requests for a sample.
         let needs_sample = handle.file.is_some() || container.is_some() && self.read_options.digests;
         let sample = if needs_sample { handle.sample(handle.size()).map_err(failed)? } else { 0 };
         if handle.stat.version != state.version {
@@ -137,7 +142,7 @@ impl FileSplit {
 
         let batches = match container {
             Some(container) => {
-                self.pieces(container, &handle, info, start).map(FileBatches::Container).map(Some)
+                self.container_reader(container, &handle, info, start).map(FileBatches::Container).map(Some)
             }
             None => {
                 // A watched file that keeps growing must not keep the others waiting.
@@ -149,11 +154,11 @@ impl FileSplit {
             }
         };
         let mut file = OpenFile { handle, sample, batches: None };
-        let Some(batches) = self.judge(&mut file, batches, &name)? else { return Ok(None) };
+        let Some(batches) = self.check_unchanged(&mut file, batches, &name)? else { return Ok(None) };
         Ok(Some(OpenFile { batches, ..file }))
     }
 
-    fn pieces(
+    fn container_reader(
         &self,
         container: Arc<dyn Container>,
         handle: &FileHandle,
@@ -173,7 +178,8 @@ impl FileSplit {
         let (mut next, mut may_retry) = (open(at, self.scan.batch_size)?, !self.ending.is_final);
         Ok(Box::new(move || {
             let mut raw = next();
-            // The whole blocks before one that is half written were lost with it, so they are read singly.
+            // A half-written block fails its whole batch. The complete blocks before it are then read again,
+            // one at a time.
             if raw.is_err() && std::mem::take(&mut may_retry) {
                 next = open(at, 1)?;
                 raw = next();
@@ -188,9 +194,10 @@ impl FileSplit {
             Some(FileBatches::Container(next)) => next(),
             None => Ok(None),
         };
-        let Some(raw) = self.judge(file, raw, name)? else { return Ok(None) };
+        let Some(raw) = self.check_unchanged(file, raw, name)? else { return Ok(None) };
         let mut state = self.state.lock();
-        // A checkpoint that holds the last batch must know that the file may be deleted.
+        // The state is updated before the last batch is returned, so that a checkpoint which includes that
+        // batch knows that the file may be deleted.
         state.remainder = match &file.batches {
             Some(FileBatches::Text(reader)) if !reader.has_ended() => Remainder::Unread,
             Some(FileBatches::Text(reader)) if reader.has_incomplete_tail() => Remainder::Incomplete,
@@ -217,8 +224,8 @@ impl FileSplit {
         Ok(Some(raw))
     }
 
-    /// Lets through what was read from the file, if that has not changed. `None` ends the pass.
-    fn judge<T>(&self, file: &mut OpenFile, read: Result<T>, name: &Path) -> Result<Option<T>> {
+    /// Returns the result of a read, provided that the file has at most grown. `None` ends the split.
+    fn check_unchanged<T>(&self, file: &mut OpenFile, read: Result<T>, name: &Path) -> Result<Option<T>> {
         if let Err(error) = file.handle.check(&mut file.sample) {
             return self.abandon(cannot("read", name)(error)).map(|()| None);
         }
@@ -235,8 +242,8 @@ impl FileSplit {
         }
     }
 
-    /// Fails, unless the file is watched and has changed. The table's history then finds out what
-    /// became of it, and either reads on or fails the job.
+    /// Returns `error`, unless the file is watched and has changed. In that case the split just ends. The
+    /// table's history then finds out what became of the file, and either continues it or fails the job.
     fn abandon(&self, error: Error) -> Result<()> {
         let is_new = |now: Option<FileStat>| now.is_none_or(|now| now.version != self.stat.version);
         let now = || {
@@ -251,6 +258,7 @@ impl FileSplit {
         Ok(())
     }
 
+    /// Tells the history of a watched table that the split has ended, and keeps the file open for it.
     fn end(&self, handle: Option<&FileHandle>) {
         let Some(WatchHandle { entry, recent, is_reading }) = &self.watch else { return };
         if let Some(file) = handle.and_then(|handle| handle.file.clone()) {
@@ -287,6 +295,10 @@ pub(super) fn pipe(
     stream::once(run(false, open)).map_ok(batches).try_flatten().boxed()
 }
 
-async fn run<T: Send + 'static>(quick: bool, step: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    if quick { step() } else { tokio::task::spawn_blocking(step).await.map_err(Error::internal)? }
+/// Runs `step` on this thread if `is_inline`, and otherwise on a thread that may block.
+async fn run<T: Send + 'static>(
+    is_inline: bool,
+    step: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if is_inline { step() } else { tokio::task::spawn_blocking(step).await.map_err(Error::internal)? }
 }

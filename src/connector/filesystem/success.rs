@@ -1,7 +1,7 @@
-//! Partition commit: an empty file tells consumers that a partition is complete.
+//! Partition commit, which writes an empty success file to tell consumers that a partition is complete.
 //!
-//! A partition that has to wait for it holds a hidden note instead. So a job finds what is owed
-//! after a crash, and also after a savepoint, without any state of its own.
+//! A partition that has data but is not yet complete holds a hidden marker file instead. From these markers,
+//! a job finds the pending partitions after a crash or a savepoint, without any state of its own.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,18 +17,20 @@ use crate::function::{TimePattern, parse_timestamp};
 use crate::message::MAX_WATERMARK;
 use crate::storage::{FileLocation, none_if_missing};
 
-const NOTE: &str = ".uncommitted";
+const PENDING_MARKER: &str = ".uncommitted";
 const KIND: &str = "sink.partition-commit.policy.kind";
 const EXTRACTOR: &str = "partition.time-extractor.kind";
 
+/// The `sink.partition-commit.*` options: when a partition is complete, and what its success file is called.
 #[derive(Clone)]
 pub(super) struct PartitionCommitPolicy {
     name: String,
     delay: Duration,
-    /// Given if the watermark decides, and not the clock.
+    /// Set if the watermark decides when a partition is complete. Otherwise the clock does.
     time: Option<PartitionTime>,
 }
 
+/// Derives a partition's time from the values in its folder names.
 #[derive(Clone)]
 struct PartitionTime {
     /// Text in which `$column` stands for the partition's value.
@@ -38,7 +40,8 @@ struct PartitionTime {
 }
 
 fn file_name(text: &str) -> Result<String> {
-    if matches!(text, "" | "." | ".." | NOTE) || text.contains(|c: char| c == '/' || c.is_control()) {
+    if matches!(text, "" | "." | ".." | PENDING_MARKER) || text.contains(|c: char| c == '/' || c.is_control())
+    {
         return Err(Error::invalid(format!("'{text}' cannot be the name of that file")));
     }
     Ok(text.to_owned())
@@ -55,7 +58,8 @@ fn only_success_files(kinds: &str) -> Result<()> {
 }
 
 impl PartitionCommitPolicy {
-    /// The inner error is one only for a table that is written.
+    /// Reads the options, and returns `None` if they ask for no partition commit. The inner error applies
+    /// only if the table is written.
     pub fn read(options: &mut OptionReader) -> Result<Result<Option<Self>>> {
         let triggers = [("process-time", false), ("partition-time", true)];
         let by_watermark =
@@ -84,27 +88,28 @@ impl PartitionCommitPolicy {
         Ok(options.get_with(KIND, only_success_files).and_then(|kind| kind.map(policy).transpose()))
     }
 
-    /// In batch mode nothing is complete before the end.
+    /// Changes the policy so that no partition is complete before the end of input, as batch mode needs.
     pub fn at_the_end(self) -> Self {
         Self { delay: Duration::MAX, time: None, ..self }
     }
 
+    /// Writes the success file into a partition's folder.
     pub fn mark(&self, partition: &FileLocation) -> Result<()> {
         touch(&partition.join(&self.name))
     }
 }
 
 fn touch(file: &FileLocation) -> Result<()> {
-    // A consumer may have taken the whole partition away.
+    // A consumer may have removed the whole partition, which is not an error.
     none_if_missing(file.write([])).map(drop).map_err(file.io_error("write"))
 }
 
 impl PartitionTime {
-    /// In epoch milliseconds.
+    /// Returns the partition's time in epoch milliseconds.
     fn of(&self, partition: &Path) -> Result<i64> {
         let mut values = Partitioning::values(partition);
         let first = values.first().map(|(_, value)| value.clone()).unwrap_or_default();
-        // `$hour` is not `$h` and more text.
+        // Longer names are replaced first, so that `$hour` is not read as `$h` followed by `our`.
         values.sort_by_key(|(key, _)| std::cmp::Reverse(key.len()));
         let fill = |text: String, (key, value): &(String, String)| text.replace(&format!("${key}"), value);
         let text = self.pattern.clone().map_or(first, |pattern| values.iter().fold(pattern, fill));
@@ -121,11 +126,11 @@ impl PartitionTime {
     }
 }
 
-/// The partitions of one sink that are owed their success file.
+/// The partitions of one sink that have data and still await their success file.
 pub(super) struct PendingPartitions {
     policy: PartitionCommitPolicy,
     root: FileLocation,
-    /// By folder below the table's: since when, and whether it holds the note.
+    /// For each partition's relative folder: since when it has been pending, and whether it has the marker.
     partitions: BTreeMap<PathBuf, (SystemTime, bool)>,
 }
 
@@ -134,12 +139,13 @@ impl PendingPartitions {
         Self { policy, root, partitions: BTreeMap::new() }
     }
 
-    /// Finds the notes of earlier runs in a folder, which lies `depth` above the partitions.
+    /// Finds the markers that earlier runs left below `folder`, which is `depth` levels above the partitions.
     pub fn recover(&mut self, folder: &Path, depth: usize) -> Result<()> {
         let place = self.root.join(folder);
         if depth == 0 {
-            let note = none_if_missing(place.join(NOTE).stat()).map_err(place.io_error("read"))?;
-            let since = note.map(|note| note.modified.unwrap_or_else(SystemTime::now));
+            let marker =
+                none_if_missing(place.join(PENDING_MARKER).stat()).map_err(place.io_error("read"))?;
+            let since = marker.map(|marker| marker.modified.unwrap_or_else(SystemTime::now));
             self.partitions.extend(since.map(|since| (folder.to_owned(), (since, true))));
             return Ok(());
         }
@@ -148,27 +154,28 @@ impl PendingPartitions {
         partitions.try_for_each(|name| self.recover(&folder.join(name), depth - 1))
     }
 
-    /// Hears that a file has been published in `partition`, which may have been complete before.
+    /// Called when a file has been committed in `partition`. A partition that was complete becomes pending
+    /// again.
     pub fn add(&mut self, partition: &Path) {
         self.partitions.entry(partition.to_owned()).or_insert((SystemTime::now(), false));
     }
 
-    /// Leaves a success file in each partition that is due, and a note in the others.
+    /// Writes a success file into each partition that is complete, and a marker into the others.
     pub fn commit_complete(&mut self, watermark: i64) -> Result<()> {
         let PartitionCommitPolicy { delay, time, .. } = &self.policy;
-        for (partition, (since, is_noted)) in std::mem::take(&mut self.partitions) {
+        for (partition, (since, has_marker)) in std::mem::take(&mut self.partitions) {
             let is_due = match time {
                 _ if watermark == MAX_WATERMARK => true,
                 Some(time) => watermark > time.of(&partition)?.saturating_add(delay.as_millis() as i64),
                 None => since.elapsed().unwrap_or_default() >= *delay,
             };
             let folder = self.root.join(&partition);
-            let note = folder.join(NOTE);
+            let marker = folder.join(PENDING_MARKER);
             if is_due {
                 self.policy.mark(&folder)?;
-                is_noted.then(|| note.remove()).transpose().map_err(note.io_error("remove"))?;
+                has_marker.then(|| marker.remove()).transpose().map_err(marker.io_error("remove"))?;
             } else {
-                (!is_noted).then(|| touch(&note)).transpose()?;
+                (!has_marker).then(|| touch(&marker)).transpose()?;
                 self.partitions.insert(partition, (since, true));
             }
         }

@@ -1,4 +1,5 @@
-//! Tells how far a file has been read, where its bookmarks do not count its own bytes.
+//! Reports how far a file has been read, for the job's progress. It is needed where split offsets do not
+//! count the file's own bytes, as in a compressed file.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -7,7 +8,8 @@ use std::sync::Arc;
 use crate::message::SeekableFile;
 use crate::metrics::Counter;
 
-/// Plain text does without it: std clears a buffer before a reader that is not its own may fill it.
+/// Keeps a counter at the position of the reader that it wraps. Plain text files are not wrapped, because the
+/// standard library zeroes a buffer before it lets any reader but its own fill it.
 pub(super) struct PositionTrackingReader<F>(pub F, pub Arc<Counter>);
 
 impl<F: Read> Read for PositionTrackingReader<F> {

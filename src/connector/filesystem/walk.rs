@@ -1,4 +1,5 @@
-//! The files that a path stands for: a file, all below a folder, or all that a glob matches.
+//! Lists the files that a table's path stands for: one file, all files below a folder, or all that a glob
+//! matches. Names that start with `.` or `_` are skipped, unless a part of the glob starts that way too.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -11,8 +12,8 @@ use super::{cannot, is_hidden};
 use crate::error::{Error, Result};
 use crate::storage::{FileLocation, FileStat, none_if_missing};
 
-/// Parts a path into the folder before its first wildcard, and a pattern for each name from there on.
-/// A path that exists has no wildcards, whatever characters it holds.
+/// Splits a path into the folder before its first wildcard, and a pattern for each name from there on. A path
+/// that exists is taken literally, whatever characters it holds.
 pub(super) fn split_glob(place: &FileLocation) -> Result<(FileLocation, Vec<Pattern>)> {
     let exists = |path: PathBuf| {
         let place = FileLocation { path, ..place.clone() };
@@ -33,8 +34,8 @@ pub(super) fn split_glob(place: &FileLocation) -> Result<(FileLocation, Vec<Patt
     Ok((FileLocation { path, ..place.clone() }, globs))
 }
 
-/// In the order of their names. A file that `globs` match in several ways comes as often.
-/// A `root` that does not exist is an error, unless it `may_be_absent`.
+/// Lists the files below `root` that match `globs`, sorted by name. A file that matches in several ways is
+/// listed once for each. A missing `root` is an error, unless it `may_be_absent`.
 pub(super) fn files(
     root: &FileLocation,
     globs: &[Pattern],
@@ -44,7 +45,7 @@ pub(super) fn files(
         let mut walk = Walk::default();
         return match walk.visit(&root.path, globs) {
             Err(_) if may_be_absent && matches!(none_if_missing(root.stat()), Ok(None)) => Ok(Vec::new()),
-            // It was missing for a moment, as a file is while it is rotated.
+            // The root may have been missing for a moment, as a file is while it is rotated.
             Err(_) if may_be_absent => files(root, globs, false),
             outcome => outcome.map(|()| walk.files),
         };
@@ -64,7 +65,7 @@ pub(super) fn files(
     Ok(objects)
 }
 
-/// Whether a walk would come to the file at this relative path.
+/// Whether a listing with these `globs` would include the file at this relative path.
 pub(super) fn matches(path: &Path, globs: &[Pattern]) -> bool {
     let mut names = path.iter();
     let Some(name) = names.next() else { return globs.is_empty() };
@@ -73,7 +74,7 @@ pub(super) fn matches(path: &Path, globs: &[Pattern]) -> bool {
 
 #[derive(Default)]
 struct Walk {
-    /// The real paths of the folders that lead here, so that a link back to one is passed over.
+    /// The canonical paths of the folders being visited, so that a link back to one of them is skipped.
     above: Vec<PathBuf>,
     files: Vec<(PathBuf, FileStat)>,
 }
@@ -99,7 +100,7 @@ impl Walk {
             for globs in below(name, globs) {
                 let (entry, depth) = (path.join(name), self.above.len());
                 if let Err(error) = self.visit(&entry, globs) {
-                    // What has been removed meanwhile is no part of the table.
+                    // An entry that was removed during the walk is not part of the table.
                     if !fs::symlink_metadata(entry).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
                         return Err(error);
                     }
@@ -112,7 +113,7 @@ impl Walk {
     }
 }
 
-/// What is left of `globs` below `name`, for each way in which they match it.
+/// Matches `name` against the start of `globs`, and returns the remaining patterns for each way it matches.
 fn below<'a>(name: &OsStr, globs: &'a [Pattern]) -> Vec<&'a [Pattern]> {
     let visible = !is_hidden(name);
     match globs {
@@ -127,12 +128,13 @@ fn below<'a>(name: &OsStr, globs: &'a [Pattern]) -> Vec<&'a [Pattern]> {
     }
 }
 
-/// A file as messages and metadata name it.
+/// A file's location as errors and metadata columns show it.
 pub(super) fn display_path(file: &FileLocation) -> FileLocation {
     FileLocation { path: normalize(&file.path), ..file.clone() }
 }
 
-/// The path as Flink shows it: absolute and without `..`. Links make that unfit for opening.
+/// Returns the path as Flink shows it: absolute and without `..`. Because of symbolic links, the result may
+/// name another file, so it must not be opened.
 pub(super) fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in std::path::absolute(path).as_deref().unwrap_or(path).components() {

@@ -1,7 +1,9 @@
-//! Writes records to files that no reader sees, and then publishes them.
+//! The writer of the file sink. It appends records to hidden files, one for each partition, and rolls over to
+//! a new file by size or by age.
 //!
-//! A file is open only while a batch is added to it, so any number of partitions can be in progress.
-//! Under checkpoints a writer publishes nothing, and hands its files to [`commit`].
+//! A file is open only while a batch is added to it, so any number of partitions can be in progress. In a job
+//! without checkpoints, the writer makes its files visible itself. With checkpoints, it hands them to
+//! [`commit`] instead.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -25,10 +27,10 @@ use crate::error::Result;
 use crate::message::{Batch, Container, SinkWriter};
 use crate::storage::{FileLocation, MultipartUpload, none_if_missing};
 
-/// The most memory that a writer spends on parts of uploads that are too small to be sent.
+/// The most bytes that a writer buffers, over all its uploads, in parts that are still too small to send.
 const UNSENT_LIMIT: usize = 64 << 20;
 
-/// How the files of one sink are made, which all its writers in a process share.
+/// The settings for a sink's files. All of its writers in a process share them, and the file counter.
 #[derive(Clone)]
 pub(super) struct FileSinkOptions {
     pub root: FileLocation,
@@ -65,12 +67,15 @@ impl FileSinkOptions {
     }
 }
 
+/// One writer of a file sink. Its files are behind a lock because a timer also rolls them.
 pub(super) struct FileWriter {
     parts: Arc<Mutex<PartFiles>>,
     needs_timer: bool,
 }
 
 impl FileWriter {
+    /// File names start with `prefix`. If `rolls`, each file becomes visible as soon as it is closed. If
+    /// `overwrites`, finishing removes the older files of the folders that were written.
     pub fn new(table: FileSinkOptions, prefix: String, rolls: bool, overwrites: bool) -> Self {
         let parts =
             PartFiles { table, prefix, rolls, overwrites, growing: BTreeMap::new(), rolled: VecDeque::new() };
@@ -100,26 +105,27 @@ impl SinkWriter for FileWriter {
     }
 }
 
-/// Publishes old files while no rows come.
+/// Closes and commits files that have grown old, even while no rows arrive.
 async fn roll_by_time(parts: Weak<Mutex<PartFiles>>, interval: Duration) {
     loop {
         tokio::time::sleep(interval).await;
         let Some(parts) = parts.upgrade() else { return };
-        // A file that cannot be published stays in line, and fails the next write or the finish.
+        // A file that cannot be committed stays in the queue, and fails the next write or the finish.
         let _ = block_in_place(|| parts.lock().roll_old(Instant::now()));
     }
 }
 
-/// A writer's unpublished files.
+/// The files of one writer that are not yet visible.
 struct PartFiles {
     table: FileSinkOptions,
-    /// What their names start with.
+    /// The prefix of the files' names.
     prefix: String,
-    /// Whether each is published as soon as it is closed.
+    /// Whether each file is made visible as soon as it is closed.
     rolls: bool,
     overwrites: bool,
-    /// By partition folder.
+    /// The file that is being written in each partition folder.
     growing: BTreeMap<String, PartFile>,
+    /// The closed files, oldest first.
     rolled: VecDeque<PartFile>,
 }
 
@@ -142,7 +148,7 @@ impl PartFiles {
         if self.rolls { self.publish() } else { Ok(()) }
     }
 
-    /// Closes the files that hold the most, while all together hold too much.
+    /// Closes the files with the largest buffers until the total is within [`UNSENT_LIMIT`].
     fn spill(&mut self) -> Result<()> {
         while self.growing.values().map(PartFile::buffered_bytes).sum::<usize>() > UNSENT_LIMIT
             && let Some((partition, _)) = self.growing.iter().max_by_key(|(_, part)| part.buffered_bytes())
@@ -206,7 +212,7 @@ impl PartFiles {
         let mut written: BTreeSet<PathBuf> =
             self.rolled.iter().map(|part| part.folder.path.clone()).collect();
         written.extend(self.table.replaced.as_ref().map(|folder| self.table.root.path.join(folder)));
-        // The old rows go last, so that a failure loses nothing.
+        // The old files are removed only after the new ones are visible, so that a failure loses nothing.
         self.publish()?;
         for folder in written.into_iter().map(|path| FileLocation { path, ..self.table.root.clone() }) {
             if self.overwrites {
@@ -220,12 +226,14 @@ impl PartFiles {
 
 impl Drop for PartFiles {
     fn drop(&mut self) {
-        // Readers pass over what is left behind, so a server that is away is not waited for again.
+        // Readers skip whatever is left behind, so the cleanup stops at the first error rather than wait
+        // again for an unreachable server.
         _ = self.growing.values().chain(&self.rolled).try_for_each(PartFile::discard);
     }
 }
 
-/// Removes what a reader would see in `folder`, except the files of this job. It follows no link.
+/// Removes all that a reader would see in `folder`, except the files whose names start with `keep`. It does
+/// not follow links.
 fn clear(folder: &FileLocation, keep: &str) -> io::Result<()> {
     let is_old = |path: &Path| walk::matches(path, &[]) && !path.to_string_lossy().starts_with(keep);
     if let Some(bucket) = &folder.bucket {

@@ -1,25 +1,27 @@
-//! What the server's catalog says of a table.
+//! Queries of PostgreSQL's system catalog, for a table's name, its columns and its constraints.
 
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use super::failure::JdbcError;
 
-/// A column. All but `declared_type` look through domains, to the types that they are based on.
+/// A column as the server defines it. Every type but `declared_type` has its domains resolved to their base
+/// types.
 pub(super) struct ServerColumn {
     pub name: String,
     /// The catalog's name of its type, such as `int4`.
     pub type_name: String,
-    /// The same for its elements, if it is an array.
+    /// The catalog's name of its elements' type, if it is an array.
     pub element_type: Option<String>,
-    /// Its type as a cast spells it, without a length or precision.
+    /// Its type as written in a cast, without a length or precision.
     pub bare_type: String,
-    /// The same with them.
+    /// Its type with the length or precision.
     pub sized_type: String,
     pub declared_type: String,
-    /// The operator `=`. That of an extension's type has its schema, which the search path may lack.
+    /// Its `=` operator. For an extension's type this includes the schema, which may not be on the search
+    /// path.
     pub equality: String,
-    /// Its collation, if that finds some different strings equal.
+    /// Its collation, if that is nondeterministic, so that different strings can be equal.
     pub loose_collation: Option<String>,
 }
 
@@ -42,7 +44,8 @@ const COLUMNS: &str = "
     FROM step JOIN pg_type t ON t.oid = type JOIN pg_attribute ON attrelid = $1::regclass AND attnum = number
     WHERE typtype <> 'd' ORDER BY number, depth";
 
-/// The quoted name, with its schema, of the table that is spelt `folded`, or else of the one spelt `exact`.
+/// Returns the quoted, schema-qualified name of the table called `folded` or, if there is none, of the one
+/// called `exact`.
 pub(super) async fn qualified_name(
     client: &Client,
     [exact, folded]: &[String; 2],

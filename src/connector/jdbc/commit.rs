@@ -1,7 +1,8 @@
-//! Finds out whether a transaction has committed, when the reply to its `COMMIT` was lost.
+//! Finds out whether a transaction has committed, when the reply to its `COMMIT` was lost. The pool needs to
+//! know this before it retries a write, or it could insert rows twice.
 //!
-//! `txid_current` and `txid_status` are the names that `pg_current_xact_id` and `pg_xact_status` have in
-//! every version from PostgreSQL 11 on.
+//! The queries use `txid_current` and `txid_status`, the older names of `pg_current_xact_id` and
+//! `pg_xact_status`, because those work in every version from PostgreSQL 11 on.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -12,8 +13,8 @@ use tokio_postgres::types::Type;
 use super::failure::JdbcError;
 use crate::error::Error;
 
-/// A transaction's number. After a crash or a failover, the server gives out anew the numbers that had
-/// not reached its log, so the two times tell whether either has happened since.
+/// Identifies a transaction. After a crash or a failover, the server reuses the transaction numbers that had
+/// not reached its log. The two times tell whether either has happened since the transaction began.
 pub(super) struct TransactionId {
     number: i64,
     server_start: SystemTime,
@@ -21,16 +22,17 @@ pub(super) struct TransactionId {
 }
 
 impl TransactionId {
-    /// Of the transaction that `client` is in.
+    /// Identifies the transaction that `client` is in.
     pub async fn of(client: &Client) -> Result<Self, JdbcError> {
         let row =
             client.query_typed_one("SELECT txid_current(), pg_postmaster_start_time(), now()", &[]).await?;
         Ok(Self { number: row.try_get(0)?, server_start: row.try_get(1)?, start: row.try_get(2)? })
     }
 
-    /// Asks on another connection. A passing failure means that it is too early to tell.
+    /// Asks for the outcome on `client`, which is another connection. A transient error means that it is too
+    /// early to tell.
     pub async fn has_committed(&self, client: &Client) -> Result<bool, JdbcError> {
-        // A recovery from a crash resets the statistics, even if the server's first process lives on.
+        // Crash recovery resets the statistics, even if the postmaster process keeps running.
         let query = "SELECT pg_is_in_recovery(), pg_postmaster_start_time() <> $1 \
                      OR COALESCE(pg_stat_get_bgwriter_stat_reset_time() > $2, false)";
         let server = client
@@ -43,7 +45,8 @@ impl TransactionId {
         if is_standby {
             return Err(JdbcError::transient(Error::failed("the server is a standby")));
         }
-        // A recovery ends with a checkpoint, which holds the first number that the log did not know.
+        // Recovery ends with a server checkpoint, which records the first transaction number that the log
+        // lacks.
         let is_logged = "SELECT $1 < (split_part(next_xid, ':', 1)::int8 << 32) + split_part(next_xid, ':', 2)::int8 \
                          FROM pg_control_checkpoint()";
         if has_restarted && !self.ask(client, is_logged).await?.try_get::<_, bool>(0)? {
@@ -53,7 +56,8 @@ impl TransactionId {
             Some("committed") => Ok(true),
             Some("aborted") => Ok(false),
             _ => {
-                // If the `COMMIT` itself was lost, its session would wait for it, and keep its locks.
+                // If the `COMMIT` itself was lost, its session is still waiting and holds its locks, so it is
+                // terminated.
                 let end = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity \
                            WHERE backend_xid::text = ($1 % 4294967296)::text AND state = 'idle in transaction'";
                 let cause = self.ask(client, end).await.err().map(|failure| failure.error);

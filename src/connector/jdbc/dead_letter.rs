@@ -1,4 +1,5 @@
-//! `'sink.dead-letter.path'`: the rows that the server refuses, as files of JSON lines.
+//! Implements `'sink.dead-letter.path'`, which writes the rows that the server rejects to files of JSON
+//! lines, so that they do not fail the job.
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use crate::error::Result;
 use crate::metrics::JobMetrics;
 use crate::storage::FileLocation;
 
+/// Encodes rejected rows as dead letters, and writes them to their folder.
 #[derive(Clone)]
 pub(super) struct DeadLetterWriter {
     table: String,
@@ -20,7 +22,7 @@ pub(super) struct DeadLetterWriter {
 }
 
 impl DeadLetterWriter {
-    /// `None` if the table names no folder for them.
+    /// Returns `None` if the table names no folder for dead letters.
     pub fn new(table: &TableDeclaration, options: &mut OptionReader) -> Result<Option<Self>> {
         let Some(address) = options.get_with("sink.dead-letter.path", StorageAddress::parse)? else {
             return Ok(None);
@@ -29,6 +31,7 @@ impl DeadLetterWriter {
         Ok(Some(Self { table: table.name.to_owned(), folder, metrics: None }))
     }
 
+    /// Sets the metrics in which rejected rows are counted.
     pub fn report_to(&mut self, metrics: &Arc<JobMetrics>) {
         self.metrics = Some(metrics.clone());
     }
@@ -50,12 +53,12 @@ impl DeadLetterWriter {
         refused.iter().flat_map(line).collect()
     }
 
-    /// It blocks.
+    /// Creates the folder for the dead letters. This call blocks.
     pub fn make_folder(&self) -> Result<()> {
         self.folder.make_folder().map_err(self.folder.io_error("write to"))
     }
 
-    /// Makes a file appear whole, in place of any that has the same `id`. It blocks.
+    /// Writes a file atomically, replacing any that has the same `id`. This call blocks.
     pub fn publish(&self, id: &str, lines: Vec<Bytes>) -> Result<()> {
         self.make_folder()?;
         let file = self.folder.join(format!("part-{id}"));

@@ -1,4 +1,5 @@
-//! What has gone wrong with a statement or a connection, and whether it may pass.
+//! Classifies PostgreSQL's errors. A transient error is retried, a rejection of a row's values starts a
+//! search for that row, and any other error fails the job.
 
 use std::error::Error as _;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use crate::error::{Error, Result};
 pub(super) struct JdbcError {
     pub error: Error,
     pub is_transient: bool,
-    /// The server's report, if it blames the values of a row rather than the statement or itself.
+    /// The server's report, if the error is about a row's values rather than the statement or the server.
     pub rejection: Option<Box<DbError>>,
 }
 
@@ -31,32 +32,35 @@ impl From<Error> for JdbcError {
 impl From<tokio_postgres::Error> for JdbcError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(report) = error.as_db_error() else {
-            let is_passing =
+            let is_retryable =
                 error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>());
             let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
             return Self {
                 error: Error::failed(format!("{error}{cause}")),
-                is_transient: is_passing,
+                is_transient: is_retryable,
                 rejection: None,
             };
         };
         let detail = report.detail().map(|detail| format!(" ({detail})")).unwrap_or_default();
         let is_among = |classes: &[&str]| classes.iter().any(|class| report.code().code().starts_with(class));
-        // A lost connection, a deadlock, too many clients, a lock, a shutdown, a former primary, an idle session.
-        let is_passing = is_among(&["08", "40", "53300", "55P03", "57", "25006", "25P03"]);
-        // A key given twice, a bad value, a constraint, a view's check option, a value too large for an
-        // index, a trigger, and the malformed text of types such as `tsvector`. A trigger can also
-        // choose its own code, and a row security policy shares its code with a missing privilege.
-        let blames_row = is_among(&["21", "22", "23", "44", "54000", "P0", "42601"])
+        // These codes mean a lost connection, a deadlock, too many clients, an unavailable lock, a shutdown,
+        // a former primary that is now read-only, and a session that was idle for too long.
+        let is_retryable = is_among(&["08", "40", "53300", "55P03", "57", "25006", "25P03"]);
+        // These codes mean a key given twice, a bad value, a violated constraint, a view's check option, a
+        // value too large for an index, an error from a trigger, and malformed text for a type such as
+        // `tsvector`. Two cases are recognized by their routine instead: a trigger can choose its own code,
+        // and a row security policy shares its code with a missing privilege.
+        let is_about_row = is_among(&["21", "22", "23", "44", "54000", "P0", "42601"])
             || matches!(report.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"));
         Self {
             error: Error::failed(format!("{}{detail}", report.message())),
-            is_transient: is_passing,
-            rejection: (blames_row && !is_passing).then(|| Box::new(report.clone())),
+            is_transient: is_retryable,
+            rejection: (is_about_row && !is_retryable).then(|| Box::new(report.clone())),
         }
     }
 }
 
+/// Runs `work`, and fails with a transient error if it takes longer than `limit`.
 pub(super) async fn with_timeout<T>(
     limit: Option<Duration>,
     work: impl Future<Output = Result<T, JdbcError>>,

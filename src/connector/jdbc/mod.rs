@@ -1,11 +1,15 @@
-//! `jdbc`: a table of PostgreSQL, to scan, to look up and to write.
+//! The `jdbc` connector, which scans, looks up and writes a PostgreSQL table. It takes the options and URLs
+//! of Flink's JDBC connector, but speaks PostgreSQL's protocol itself.
 //!
-//! No value is ever part of a statement's text. A column of them travels as one parameter, an array
-//! of text, and the server casts it. Rows come back in binary form.
+//! `source`, `lookup` and `sink` are the three sides. They run their transactions on connections from a
+//! `pool`, and build their SQL from the `relation` that the server's catalog describes.
 //!
-//! Nothing outlives a transaction, because a pooler such as PgBouncer may run the next one in another
-//! session. Settings are local to the transaction and statements are unnamed. Results have only built-in
-//! types, since the client library would prepare a named statement to ask about any other.
+//! Row values are never part of a statement's text. Each column of values is sent as one parameter, an array
+//! of text, which the server casts (`parameters`). Rows come back in binary form (`rows`).
+//!
+//! No session state outlives a transaction, because a pooler such as PgBouncer may run the next one in
+//! another session. Settings are local to the transaction, and statements are unnamed. Results have only
+//! built-in types, since the client library would prepare a named statement to ask about any other.
 
 mod catalog;
 mod commit;
@@ -49,7 +53,7 @@ pub(super) fn configure(table: &TableDeclaration, options: &mut OptionReader) ->
     })
 }
 
-/// Waits, on a thread that may block, while the job's threads do the work.
+/// Runs `work` on the job's runtime and waits for it. The calling thread must be one that may block.
 fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     futures::executor::block_on(tokio::spawn(work))
         .map_err(|_| Error::failed("the job has been cancelled"))?

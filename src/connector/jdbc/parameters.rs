@@ -1,4 +1,5 @@
-//! Values on their way to the server, as text.
+//! Encodes values for the server. Each column of a batch becomes one parameter of the type `text[]`, so a
+//! single statement can carry many rows.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use bytes::{BufMut, BytesMut};
@@ -11,7 +12,7 @@ use crate::types::{Field, Kind};
 
 pub(super) type CodecError = Box<dyn std::error::Error + Send + Sync>;
 
-/// The type of PostgreSQL that holds a kind's values, if any does.
+/// The name of the PostgreSQL type that corresponds to `kind`, if there is one.
 pub(super) fn natural_type(kind: &Kind) -> Option<String> {
     let name = match kind {
         Kind::Boolean => "bool",
@@ -39,7 +40,7 @@ pub(super) fn natural_type(kind: &Kind) -> Option<String> {
 #[derive(Debug)]
 pub(super) struct TextArrayParameter(ArrayRef, Kind);
 
-/// A parameter for each column.
+/// Converts each column of `rows` to a statement parameter.
 pub(super) fn parameters(rows: &Batch, fields: &[Field]) -> Vec<(TextArrayParameter, Type)> {
     let parameter = |(column, field): (&ArrayRef, &Field)| {
         (TextArrayParameter(column.clone(), field.ty.kind.clone()), Type::TEXT_ARRAY)
@@ -54,7 +55,7 @@ pub(super) fn as_json(columns: &[ArrayRef], fields: &[Field], row: usize) -> Res
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-/// Whether a string, or one in an array, has the one character that the server never takes.
+/// Whether any string in the column, or in its arrays, contains NUL, which PostgreSQL cannot store in text.
 pub(super) fn has_nul(column: &ArrayRef) -> bool {
     match column.as_list_opt::<i32>() {
         Some(lists) => lists.iter().flatten().any(|list| has_nul(&list)),
@@ -66,7 +67,8 @@ impl ToSql for TextArrayParameter {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, CodecError> {
         let Self(column, kind) = self;
         let (write, mut text) = (writer(column, kind).ok_or("a type without a spelling")?, Vec::new());
-        // One dimension, NULLs allowed, the elements' type, the length, and the first index.
+        // The array's header: one dimension, NULLs allowed, the element type, the length, and the first
+        // index.
         [1, 1, Type::TEXT.oid(), u32::try_from(column.len())?, 1]
             .into_iter()
             .for_each(|word| out.put_u32(word));

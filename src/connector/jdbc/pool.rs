@@ -1,5 +1,5 @@
-//! The connections to one table. Each piece of work is one transaction, which is repeated on a new
-//! connection if it meets a passing failure.
+//! The connections to one table. Each piece of work is one transaction, which is retried on a new connection
+//! after a transient error. A write is retried only once it is certain that it did not commit.
 
 use std::time::Duration;
 
@@ -20,19 +20,21 @@ use crate::error::Result;
 use crate::secret::redacted;
 
 /// The pause before an attempt is repeated.
-const PAUSE: Duration = Duration::from_millis(250);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// The settings that decide how the server spells values, with their defaults. Every transaction sets
-/// them, so that a row's text, and a position that is a hash of it, do not depend on the session.
+/// The settings that decide how the server formats values, with their defaults. Every transaction sets them,
+/// so that a row's text, and a position that is a hash of it, do not depend on the session.
 pub(super) const TEXT_FORMAT_SETTINGS: [(&str, &str); 3] =
     [("DateStyle", "ISO"), ("extra_float_digits", "1"), ("bytea_output", "hex")];
 
+/// Opens connections on demand, and keeps idle ones for reuse. It also caches the table's description, which
+/// the first transaction fetches.
 pub(super) struct ConnectionPool {
     url: JdbcUrl,
     table: RelationName,
     pub zone: Zone,
     /// How long to wait for a server that has answered before.
-    patience: Duration,
+    retry_timeout: Duration,
     tls: OnceCell<MakeRustlsConnect>,
     relation: OnceCell<Relation>,
     idle: Mutex<Vec<Client>>,
@@ -60,13 +62,13 @@ impl ConnectionPool {
         if let (Some(password), None) = (options.get::<String>("password")?, url.config.get_password()) {
             url.config.password(password);
         }
-        let patience = options.get("connection.max-retry-timeout")?.unwrap_or(Duration::from_secs(60));
+        let retry_timeout = options.get("connection.max-retry-timeout")?.unwrap_or(Duration::from_secs(60));
         let (name, zone) = (options.require_with("table-name", RelationName::parse)?, table.config.zone);
         Ok(Self {
             url,
             table: name,
             zone,
-            patience,
+            retry_timeout,
             tls: OnceCell::new(),
             relation: OnceCell::new(),
             idle: Mutex::default(),
@@ -78,20 +80,20 @@ impl ConnectionPool {
         redacted(&format!("'{}' in PostgreSQL at {}", self.table.written, self.url.name))
     }
 
-    /// Does `work` in a transaction of its own, and after a passing failure up to `retries` times more.
-    /// If it is abandoned, its connection is closed, which undoes the transaction.
+    /// Runs `work` in a transaction of its own, and retries it up to `retries` times after a transient error.
+    /// `context` is passed to each attempt. If the future is dropped, its connection is closed, which rolls
+    /// back a transaction that has not committed.
     pub async fn run<C: Sync, T>(
         &self,
-        purpose: TransactionMode,
+        mode: TransactionMode,
         retries: u64,
         context: &C,
         work: impl for<'a> Fn(&'a C, &'a Client, &'a Relation) -> AttemptResult<'a, T>,
     ) -> Result<T, JdbcError> {
         let mut failures = 0;
         loop {
-            let (client, relation) = self.begin(purpose, self.zone).await?;
-            let id =
-                OptionFuture::from((purpose == TransactionMode::Write).then(|| TransactionId::of(&client)));
+            let (client, relation) = self.begin(mode, self.zone).await?;
+            let id = OptionFuture::from((mode == TransactionMode::Write).then(|| TransactionId::of(&client)));
             let attempt = try_join(async { id.await.transpose() }, work(context, &client, relation));
             let (failure, doubt) = match self.with_socket_timeout(attempt).await {
                 Ok((id, value)) => match self.execute(&client, "COMMIT").await {
@@ -119,7 +121,7 @@ impl ConnectionPool {
             }
             tracing::warn!("{}: {}; trying again", self.name(), failure.error);
             failures += 1;
-            sleep(PAUSE * failures.min(20) as u32).await;
+            sleep(RETRY_DELAY * failures.min(20) as u32).await;
         }
     }
 
@@ -134,7 +136,9 @@ impl ConnectionPool {
             }
             match outcome {
                 Ok(has_committed) => return Ok(has_committed),
-                Err(failure) if failure.is_transient && start.elapsed() < self.patience => sleep(PAUSE).await,
+                Err(failure) if failure.is_transient && start.elapsed() < self.retry_timeout => {
+                    sleep(RETRY_DELAY).await
+                }
                 Err(JdbcError { error, .. }) => {
                     let doubt = format!("the reply to a commit was lost, and the outcome of {id} is unknown");
                     return Err(error.context(doubt).context(self.name()));
@@ -143,7 +147,7 @@ impl ConnectionPool {
         }
     }
 
-    /// Fails if an answer takes longer than the URL allows.
+    /// Fails if the server takes longer to respond than the URL's `socketTimeout`.
     pub async fn with_socket_timeout<T>(
         &self,
         answer: impl Future<Output = Result<T, JdbcError>>,
@@ -155,42 +159,39 @@ impl ConnectionPool {
         self.with_socket_timeout(async { Ok(client.batch_execute(statements).await?) }).await
     }
 
-    /// Keeps a connection whose transaction has ended.
+    /// Returns a connection to the pool. Its transaction must have ended.
     pub fn release(&self, client: Client) {
         self.idle.lock().push(client);
     }
 
-    /// A connection on which a transaction has begun in `zone`. A server that has never answered gets
-    /// one attempt, so that a wrong address is told at once.
-    pub async fn begin(&self, purpose: TransactionMode, zone: Zone) -> Result<(Client, &Relation)> {
+    /// Returns a connection on which a transaction has begun in the time zone `zone`, and the table's
+    /// description. A server that has never answered gets only one attempt, so that a wrong address is
+    /// reported at once.
+    pub async fn begin(&self, mode: TransactionMode, zone: Zone) -> Result<(Client, &Relation)> {
         let start = Instant::now();
         loop {
-            match self.try_begin(purpose, zone).await {
+            match self.try_begin(mode, zone).await {
                 Ok(begun) => return Ok(begun),
                 Err(JdbcError { error, is_transient: true, .. })
-                    if self.relation.initialized() && start.elapsed() < self.patience =>
+                    if self.relation.initialized() && start.elapsed() < self.retry_timeout =>
                 {
                     tracing::warn!("{}: {error}; waiting for the server", self.name());
-                    sleep(PAUSE).await;
+                    sleep(RETRY_DELAY).await;
                 }
                 Err(failure) => return Err(failure.error.context(self.name())),
             }
         }
     }
 
-    async fn try_begin(
-        &self,
-        purpose: TransactionMode,
-        zone: Zone,
-    ) -> Result<(Client, &Relation), JdbcError> {
+    async fn try_begin(&self, mode: TransactionMode, zone: Zone) -> Result<(Client, &Relation), JdbcError> {
         let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|client| !client.is_closed());
         let limit = self.url.connect_timeout * self.url.config.get_hosts().len() as u32;
         let client = match idle {
             Some(client) => client,
-            None => with_timeout(Some(limit + PAUSE), self.open()).await?,
+            None => with_timeout(Some(limit + RETRY_DELAY), self.open()).await?,
         };
         let isolation =
-            if purpose == TransactionMode::ReadSnapshot { "ISOLATION LEVEL REPEATABLE READ" } else { "" };
+            if mode == TransactionMode::ReadSnapshot { "ISOLATION LEVEL REPEATABLE READ" } else { "" };
         let path = self.url.search_path.as_deref().map(|path| set_locally("search_path", path));
         let spelling: String =
             TEXT_FORMAT_SETTINGS.iter().map(|(name, value)| set_locally(name, value)).collect();
@@ -214,6 +215,7 @@ fn set_locally(name: &str, value: &str) -> String {
     format!("SELECT set_config('{name}', E'{}', true);", value.replace('\\', r"\\").replace('\'', "''"))
 }
 
+/// A statement that sets the time zone until the transaction ends.
 pub(super) fn set_zone(zone: Zone) -> String {
     // PostgreSQL takes 'GMT+8' to be west of Greenwich, and a plain number of hours to be east.
     let zone = match zone {

@@ -1,8 +1,12 @@
-//! The order in which a scan that may have to resume reads its rows.
+//! Defines the order in which a resumable scan reads its rows.
 //!
-//! A row's *position* is a number that other rows do not affect. The time zone does affect it: it changes
-//! the text of a `timestamptz`, the conversion to and from a `timestamp`, and whatever a view computes
-//! from either. So a bookmark names its zone, and a scan stays in the zone in which it began.
+//! A row's *position* is a number that does not depend on other rows. It is the value of an integer column,
+//! the milliseconds of a timestamp column, or else a hash of the ordering columns. A scan sorts by position,
+//! and resumes after the last position that it has read.
+//!
+//! The time zone does affect positions. It changes the text of a `timestamptz`, the conversion to and from a
+//! `timestamp`, and whatever a view computes from either. So a split offset names its zone, and a scan stays
+//! in the zone in which it began.
 //!
 //! Checkpoints hold positions, so a row's position must be the same in every release.
 
@@ -20,7 +24,7 @@ use crate::types::{Field, Kind};
 
 const HOUR: i64 = 3_600_000;
 
-/// The expression for the position that the columns `order` give a row of `t`. It may be NULL.
+/// The SQL expression for the position of a row of `t`, computed from the columns `order`. It may be NULL.
 pub(super) fn position(table: &Relation, order: &[Field]) -> Result<String> {
     let key = order.iter().map(|field| declared_value(table, field)).collect::<Result<Vec<_>>>()?.join(", ");
     Ok(match order {
@@ -32,13 +36,13 @@ pub(super) fn position(table: &Relation, order: &[Field]) -> Result<String> {
     })
 }
 
-/// NULLs are sorted last, and share the greatest position.
+/// Wraps a position so that NULL becomes the greatest position, since NULLs are sorted last.
 pub(super) fn or_last(position: &str) -> String {
     format!("COALESCE({position}, {})", i64::MAX)
 }
 
-/// A column as it is read, except that a float is narrowed to its declared type. One that the server
-/// would refuse to narrow, because it would become infinite or zero, counts as NULL.
+/// The SQL expression for a column as it is read, except that a float is narrowed to its declared type. A
+/// value that the server would refuse to narrow, because it would become infinite or zero, counts as NULL.
 fn declared_value(table: &Relation, field: &Field) -> Result<String> {
     let (read, column) = (table.read(field)?, table.column(&field.name)?);
     let (kind, brackets) = scalar_kind(&field.ty.kind);
@@ -47,7 +51,7 @@ fn declared_value(table: &Relation, field: &Field) -> Result<String> {
         ("numeric", Kind::Double) => ("2.4703282292062328e-324", "1.7976931348623158e308"),
         _ => return Ok(read),
     };
-    // Only 'NaN' and 'Infinity' are spelt with an n, and they can be narrowed.
+    // Only 'NaN' and 'Infinity' contain an n, and they can be narrowed.
     let is_lost = |x: &str| {
         format!("{x} <> 0 AND (abs({x}) <= {zero} OR abs({x}) >= {infinite}) AND {x}::text !~* 'n'")
     };
@@ -60,12 +64,12 @@ fn declared_value(table: &Relation, field: &Field) -> Result<String> {
     Ok(format!("CASE WHEN {is_lost} THEN NULL ELSE {value}::{declared} END"))
 }
 
-/// How a bookmark names a zone.
+/// The digest by which a split offset names a time zone.
 pub(super) fn zone_digest(zone: Zone) -> u64 {
     xxh3_64(zone.to_string().as_bytes())
 }
 
-/// The zone that has a digest. It is most likely the job's `own`.
+/// Finds the time zone that has this digest. The job's `own` zone is the likeliest, and is tried first.
 pub(super) fn zone(digest: u64, own: Zone) -> Result<Zone> {
     let fixed = (-24 * 60..=24 * 60).map(|minutes| Zone::Fixed(minutes * 60_000));
     let mut zones =
@@ -75,11 +79,11 @@ pub(super) fn zone(digest: u64, own: Zone) -> Result<Zone> {
     })
 }
 
-/// Makes sure that a bookmark that does not name its zone is right in the transaction's. `rows` are the
-/// `FROM` and `WHERE` clauses of its range.
+/// Checks that a split offset which does not name its time zone is valid in the transaction's zone. `rows`
+/// holds the `FROM` and `WHERE` clauses of its range.
 ///
-/// It is right if the table still has as many rows up to its position as were read, the last of them
-/// exactly there. If the table has changed, it is right only where no setting affects the positions.
+/// The offset is valid if the table still has as many rows up to its position as were read, and the last of
+/// them is exactly there. If the table has changed, it is valid only if no setting affects the positions.
 pub(super) async fn verify(
     client: &Client,
     position: &str,
@@ -96,7 +100,7 @@ pub(super) async fn verify(
     if here.try_get(0)? {
         return Ok(());
     }
-    // Earlier releases left the spelling of values to the server's settings.
+    // Earlier releases left the formatting of values to the server's settings.
     let defaults: String =
         TEXT_FORMAT_SETTINGS.iter().map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).collect();
     for other in [Zone::Fixed(-12 * HOUR), Zone::Fixed(14 * HOUR)] {

@@ -1,7 +1,7 @@
-//! Finds the rows of a flush that the server refuses, and the columns that are to blame.
+//! Finds which rows of a flush the server rejects, and which columns are the cause.
 //!
-//! The server's error names no row. So a flush that it has refused is written again in halves, each
-//! behind a savepoint, until the halves that fail are single rows.
+//! The server's error names no row. So a rejected flush is written again in halves, each behind an SQL
+//! savepoint, until the parts that fail are single rows.
 
 use std::collections::HashSet;
 use std::slice::from_ref;
@@ -18,12 +18,12 @@ use crate::error::{Error, Result};
 use crate::message::Batch;
 use crate::types::Field;
 
-/// A job without dead letters stops searching once this many rows wait for others.
-const MOST_WAITING: usize = 100;
+/// A job without dead letters stops searching once more than this many rows wait to be tried again.
+const MAX_WAITING_ROWS: usize = 100;
 /// The most characters of a row or a key that an error shows.
-const SHOWN: usize = 300;
+const MAX_SHOWN_CHARS: usize = 300;
 
-/// A change that the server has refused. The row and its key are JSON objects.
+/// A change that the server has rejected. The row and its key are JSON objects.
 pub(super) struct RejectedChange {
     pub row: String,
     pub key: Option<String>,
@@ -32,20 +32,24 @@ pub(super) struct RejectedChange {
 }
 
 impl RejectedChange {
+    /// The error with which this change fails a job that has no dead letters.
     pub fn error(&self) -> Error {
         let change = if self.is_delete { "the delete of the row" } else { "the row" };
         let (by, json) = self.key.as_ref().map_or(("", &self.row), |key| (" with the key", key));
-        let shown =
-            json.char_indices().nth(SHOWN).map_or(json.clone(), |(end, _)| format!("{}...", &json[..end]));
+        let shown = json
+            .char_indices()
+            .nth(MAX_SHOWN_CHARS)
+            .map_or(json.clone(), |(end, _)| format!("{}...", &json[..end]));
         Error::failed(format!("{change}{by} {shown} is refused: {}", self.reason))
             .hint("set 'sink.dead-letter.path' to keep such rows aside")
     }
 }
 
-/// The server's refusal of some work, as an error and as it was reported.
+/// The server's rejection of a statement, as our error and as the server's own report.
 struct Rejection(Error, Box<DbError>);
 
-/// Does `work`, and undoes it if the server refuses its values, so that the transaction can go on.
+/// Runs `work` behind a savepoint, and rolls back to that if the server rejects its values, so that the
+/// transaction can continue.
 async fn attempt<T>(
     client: &Client,
     work: impl Future<Output = Result<T, JdbcError>>,
@@ -63,8 +67,8 @@ async fn attempt<T>(
 }
 
 impl JdbcTarget {
-    /// Writes the changes that the server takes, and returns the others. Without dead letters, it fails
-    /// on the first of those.
+    /// Writes the changes that the server accepts, and returns the others. If the table has no dead letters,
+    /// the first rejected change is an error instead.
     pub async fn write_accepted(
         &self,
         changes: &Batch,
@@ -72,14 +76,15 @@ impl JdbcTarget {
         table: &Relation,
     ) -> Result<Vec<RejectedChange>, JdbcError> {
         let last: HashSet<u32> = self.last_changes(changes)?.into_iter().collect();
-        // An insert that a refused one would have replaced stays, as it does if a flush lies between them.
+        // If an insert is rejected, an earlier insert with its key must stay, as it would if a flush lay
+        // between them. So only an updating job drops the earlier changes of a key.
         let mut rows: Vec<u32> =
             (0..changes.len as u32).filter(|row| !self.updating || last.contains(row)).collect();
         rows.sort_by_key(|&row| changes.change(row as usize).adds());
         client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await?;
         let (mut refused, keeps_going) = (Vec::new(), self.dead_letters.is_some());
         loop {
-            // These may pass once a later row has added their parent, or has given up a unique value.
+            // These rows may succeed once a later row has added their parent, or has freed a unique value.
             let mut waiting = Vec::new();
             let mut pieces = vec![&rows[..]];
             while let Some(piece) = pieces.pop() {
@@ -96,7 +101,7 @@ impl JdbcTarget {
                     [row] => refused.push((row, rejection)),
                     _ => pieces.extend([&piece[piece.len() / 2..], &piece[..piece.len() / 2]]),
                 }
-                if !keeps_going && (!refused.is_empty() || waiting.len() > MOST_WAITING) {
+                if !keeps_going && (!refused.is_empty() || waiting.len() > MAX_WAITING_ROWS) {
                     break;
                 }
             }
@@ -109,7 +114,7 @@ impl JdbcTarget {
         }
         let mut described = Vec::new();
         for (row, Rejection(error, report)) in refused {
-            let columns = self.blamed_columns(&changes.take(&[row])?, &report, client, table).await?;
+            let columns = self.offending_columns(&changes.take(&[row])?, &report, client, table).await?;
             let reason = match &columns[..] {
                 [] => error.to_string(),
                 [column] => format!("column '{column}': {error}"),
@@ -124,6 +129,7 @@ impl JdbcTarget {
         Ok(described)
     }
 
+    /// Describes the change at index `row` as rejected for `reason`.
     pub fn refused(&self, changes: &Batch, row: usize, reason: String) -> Result<RejectedChange> {
         let key = as_json(&changes.select(&self.key), &self.key_fields(), row)?;
         Ok(RejectedChange {
@@ -134,8 +140,9 @@ impl JdbcTarget {
         })
     }
 
-    /// The columns for which the server has refused one `change`. A trigger need not blame any.
-    async fn blamed_columns(
+    /// Finds the columns for which the server rejected a single `change`. There may be none, as with an error
+    /// from a trigger.
+    async fn offending_columns(
         &self,
         change: &Batch,
         report: &DbError,
@@ -149,7 +156,7 @@ impl JdbcTarget {
         if let (Some(schema), Some(name), Some(constraint)) =
             (report.schema(), report.table(), report.constraint())
         {
-            // What keeps a row from being deleted is a constraint on the columns of another table.
+            // A delete is blocked by a constraint on another table, whose columns are not ours to name.
             return if adds {
                 constrained_columns(client, schema, name, constraint).await
             } else {
@@ -164,11 +171,12 @@ impl JdbcTarget {
         {
             let (value, column) = (Batch::new(change.select(&[index]), 1), table.column(&field.name)?);
             let has_length = matches!(column.scalar_type(), "varchar" | "bpchar" | "bit" | "varbit");
-            let is_to_blame = match attempt(client, is_changed_by_cast(&value, field, client, table)).await? {
+            let is_offending = match attempt(client, is_changed_by_cast(&value, field, client, table)).await?
+            {
                 Ok(is_changed) => is_changed && has_length && is_about_length,
                 Err(Rejection(_, own)) => own.code() == report.code(),
             };
-            if is_to_blame {
+            if is_offending {
                 return Ok(vec![column.name.clone()]);
             }
         }
@@ -176,7 +184,8 @@ impl JdbcTarget {
     }
 }
 
-/// Casts a value to its column's type. That fails as storing it does, except that it cuts a long string.
+/// Casts a value to its column's type, and returns whether that changed its text. The cast fails as storing
+/// the value would, except that it truncates a string that is too long.
 async fn is_changed_by_cast(
     value: &Batch,
     field: &Field,

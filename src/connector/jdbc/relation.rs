@@ -1,7 +1,7 @@
-//! A table as the server has it, and how statements refer to it.
+//! A table as the server defines it, and the SQL fragments that read, write and compare its columns.
 //!
-//! Flink sends names unquoted, so the server folds them to lower case. Here every name is quoted,
-//! in the spelling that the server turns out to have.
+//! Flink sends names unquoted, so the server folds them to lower case. Here every name is quoted, in the
+//! spelling that the server's catalog turns out to have.
 
 use tokio_postgres::Client;
 
@@ -15,7 +15,7 @@ fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-/// One part of a name: as it is written, and as the server would read it.
+/// Returns the two candidates for one part of a name: as it is written, and as the server would fold it.
 fn spellings(part: &str) -> [String; 2] {
     match part.strip_prefix('"').and_then(|part| part.strip_suffix('"')) {
         Some(quoted) => [quoted; 2].map(|name| name.replace("\"\"", "\"")),
@@ -50,9 +50,10 @@ impl RelationName {
     }
 }
 
-/// Statements call it `t`, and the rows that their parameters hold `v`.
+/// A table's name and columns on the server. Statements give the table the alias `t`, and the rows in their
+/// parameters the alias `v`.
 pub(super) struct Relation {
-    /// Quoted, and with its schema.
+    /// The quoted name, with its schema.
     pub name: String,
     columns: Vec<ServerColumn>,
 }
@@ -71,12 +72,12 @@ impl ServerColumn {
         matches!(self.type_name.as_str(), "text" | "varchar" | "bpchar" | "name" | "citext")
     }
 
-    /// Whether strings that differ, such as in letter case, can be equal in it.
+    /// Whether different strings can be equal in this column, such as those that differ only in letter case.
     pub fn ignores_spelling(&self) -> bool {
         self.type_name == "citext" || self.loose_collation.is_some()
     }
 
-    /// Whether values of `kind` that differ are sure to differ in it too.
+    /// Whether distinct values of `kind` are sure to stay distinct when they are stored in this column.
     pub fn preserves_distinctness(&self, kind: &Kind) -> bool {
         match self.type_name.as_str() {
             "int2" | "int4" | "int8" => kind.is_integer(),
@@ -85,7 +86,7 @@ impl ServerColumn {
         }
     }
 
-    /// The column of `t`, as the driver would give it for a string.
+    /// The SQL expression for the column's text, as the JDBC driver would return it for a string.
     fn text(&self) -> String {
         match self.type_name.as_str() {
             // A cast would take the padding off a `char`, and add a mask to a plain address.
@@ -99,7 +100,7 @@ impl ServerColumn {
         format!("t.{} {} {value}", self.quoted(), self.equality)
     }
 
-    /// Whether its values keep their meaning in a declared type.
+    /// Whether the column's values keep their meaning when they are read as `kind`.
     fn can_be_read_as(&self, kind: &Kind) -> bool {
         let (ty, kind) = match (&self.element_type, kind) {
             (Some(element), Kind::Array(declared)) => (element, &declared.kind),
@@ -118,7 +119,7 @@ impl ServerColumn {
     }
 }
 
-/// The kind of a value or, for an array, of its elements, and what then follows a type's name.
+/// Returns the element kind and `[]` for an array, and otherwise the kind itself and an empty suffix.
 pub(super) fn scalar_kind(kind: &Kind) -> (&Kind, &'static str) {
     match kind {
         Kind::Array(element) => (&element.kind, "[]"),
@@ -127,11 +128,13 @@ pub(super) fn scalar_kind(kind: &Kind) -> (&Kind, &'static str) {
 }
 
 impl Relation {
+    /// Fetches the table's description from the server's catalog.
     pub async fn describe(client: &Client, table: &RelationName) -> Result<Self, JdbcError> {
         let name = catalog::qualified_name(client, &table.quoted).await?;
         Ok(Self { columns: catalog::columns(client, &name).await?, name })
     }
 
+    /// Finds a column by its exact name or, failing that, by its name in lower case.
     pub fn column(&self, name: &str) -> Result<&ServerColumn> {
         let find = |name: &String| self.columns.iter().find(|column| column.name == *name);
         spellings(name).iter().find_map(find).ok_or_else(|| {
@@ -140,8 +143,8 @@ impl Relation {
         })
     }
 
-    /// A column in a form that [`decode`](super::rows::decode) takes. The server never narrows a number,
-    /// because one that does not fit would fail the whole query.
+    /// The SQL expression that selects a column in a form that [`decode`](super::rows::decode) accepts. It
+    /// never has the server narrow a number, because one that does not fit would fail the whole query.
     pub fn read(&self, Field { name, ty }: &Field) -> Result<String> {
         let column = self.column(name)?;
         if !column.can_be_read_as(&ty.kind) {
@@ -164,14 +167,16 @@ impl Relation {
         })
     }
 
-    /// A field of `v`, ready to be stored in its column. A string is read as the column's type.
+    /// The SQL expression for column `index` of `v`, cast so that it can be stored. A string is parsed as the
+    /// type of the table's column.
     pub fn value(&self, index: usize, field: &Field) -> Result<String> {
         let natural = natural_type(&field.ty.kind).unwrap_or_default();
         let ty = if natural.starts_with("text") { &self.column(&field.name)?.bare_type } else { &natural };
         Ok(format!("v.c{index}::{ty}"))
     }
 
-    /// A field of `v` as its column would hold and compare it: rounded, and with the column's collation.
+    /// The SQL expression for column `index` of `v` as the table would store and compare it: rounded, and
+    /// with the column's collation.
     pub fn stored(&self, index: usize, field: &Field) -> Result<String> {
         let (column, value) = (self.column(&field.name)?, self.value(index, field)?);
         let (bare, sized) =
@@ -186,8 +191,8 @@ impl Relation {
         Ok(stored + &collation.unwrap_or_default())
     }
 
-    /// The condition that `t` and `v` agree in `keys`. A string that is no value of its column's
-    /// type matches nothing, where a cast would fail.
+    /// The SQL condition that `t` and `v` agree in `keys`, for a lookup. A string that is not a valid value
+    /// of its column's type matches nothing, where a cast would fail.
     pub fn matches(&self, keys: &[Field]) -> Result<String> {
         let equal = |(index, key): (usize, &Field)| {
             let (column, value) = (self.column(&key.name)?, self.value(index, key)?);
@@ -201,7 +206,7 @@ impl Relation {
         Ok(keys.iter().enumerate().map(equal).collect::<Result<Vec<_>>>()?.join(" AND "))
     }
 
-    /// The condition that `t` has the `keys` that storing `v` would give it.
+    /// The SQL condition that `t` has the `keys` that storing `v` would give it, for a delete.
     pub fn stores(&self, keys: &[Field]) -> Result<String> {
         let equal =
             |(index, key): (usize, &Field)| Ok(self.column(&key.name)?.equals(&self.stored(index, key)?));
@@ -209,7 +214,8 @@ impl Relation {
     }
 }
 
-/// The rows that a statement's parameters hold: a column `c0`, `c1`, ... for each, and their number `n`.
+/// The SQL that turns a statement's array parameters into the rows `v`. They have a column `c0`, `c1`, ...
+/// for each parameter, and their number `n`, which starts at 1.
 pub(super) fn parameter_rows(columns: usize) -> String {
     let list = |item: fn(usize) -> String| (0..columns).map(item).collect::<Vec<_>>().join(", ");
     let (arrays, names) = (list(|index| format!("${}", index + 1)), list(|index| format!("c{index}")));

@@ -1,5 +1,7 @@
-//! Rows on their way from the server, in its binary forms. A row with a value that does not fit its
-//! declared type is a bad record.
+//! Decodes rows from PostgreSQL's binary format.
+//!
+//! A reader only copies the values into [`PackedRows`], and [`decode`] later turns those into Arrow columns.
+//! A row with a value that does not fit its declared type is a bad record.
 
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::message::{BadRecord, Batch, DecodedBatch, RawContent};
 use crate::text::{Timestamp, parse_decimal};
 use crate::types::{self, Field, Kind, time_unit};
 
-/// PostgreSQL counts from 2000-01-01.
+/// The days from 1970-01-01 to 2000-01-01, which is PostgreSQL's epoch.
 const EPOCH_DAYS: i32 = 10_957;
 
 /// A value of any type, as the server sent it.
@@ -39,12 +41,12 @@ pub(super) struct PackedRows {
     pub rows: usize,
     /// The OID of each column's type.
     types: Vec<u32>,
-    /// Row after row, each value behind its length, as the elements of an array are laid out.
+    /// The values, row by row. Each follows its length, which is -1 for NULL, as in a PostgreSQL array.
     cells: Vec<u8>,
 }
 
 impl PackedRows {
-    /// Adds a row's first `columns`.
+    /// Appends the first `columns` values of a row.
     pub fn push(&mut self, row: &Row, columns: usize) -> Result<()> {
         if self.size() + row.raw_size_bytes() > i32::MAX as usize {
             return Err(Error::failed("rows that must be read together hold more than 2 GB"));
@@ -62,12 +64,14 @@ impl PackedRows {
         Ok(())
     }
 
-    /// Rows without columns count too, so that their batches end.
+    /// The approximate size in bytes. Each row adds to it, so that a batch of rows without columns also fills
+    /// up.
     pub fn size(&self) -> usize {
         self.cells.len() + 4 * self.rows
     }
 
-    /// The header holds the number of rows, and then the types.
+    /// Converts the rows to the content of a raw batch. Its header holds the number of rows, and then the
+    /// types.
     pub fn finish(self) -> RawContent {
         let header = [self.rows as u32].into_iter().chain(self.types).flat_map(u32::to_be_bytes);
         RawContent::Blocks { header: header.collect(), blocks: self.cells.into() }
@@ -78,12 +82,12 @@ fn malformed() -> Error {
     Error::failed("the server sent a value of another type").hint("has the table been altered?")
 }
 
-fn word(bytes: &mut &[u8]) -> Result<i32> {
+fn read_i32(bytes: &mut &[u8]) -> Result<i32> {
     fixed(bytes.split_off(..4).ok_or_else(malformed)?).map(i32::from_be_bytes)
 }
 
 fn next_cell<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
-    usize::try_from(word(bytes)?)
+    usize::try_from(read_i32(bytes)?)
         .ok()
         .map(|length| bytes.split_off(..length).ok_or_else(malformed))
         .transpose()
@@ -100,24 +104,24 @@ struct ValueMismatch {
     reason: String,
 }
 
-/// The misfits of a column, each with its row.
+/// The mismatches in a column, each with its row.
 type ValueMismatches = Vec<(usize, ValueMismatch)>;
 
-/// The outer error fails the job, and the inner one is the fault of one row.
+/// The outer error fails the job, and the inner one makes a single row a bad record.
 type CellResult<T> = Result<Result<T, ValueMismatch>>;
 
-fn beyond(value: impl ToString, kind: &Kind) -> ValueMismatch {
+fn out_of_range(value: impl ToString, kind: &Kind) -> ValueMismatch {
     let value = value.to_string();
     ValueMismatch { reason: format!("{value} is beyond the range of {kind}"), value: Some(value) }
 }
 
-/// Makes rows of what [`PackedRows::finish`] made. The bad records are in the order of their rows.
+/// Decodes the result of [`PackedRows::finish`]. The bad records are in the order of their rows.
 pub(super) fn decode(content: &RawContent, fields: &[Field]) -> Result<DecodedBatch> {
     let RawContent::Blocks { header, blocks } = content else {
         return Err(Error::internal("PostgreSQL's rows are not packed"));
     };
     let (mut header, mut rest) = (&header[..], &blocks[..]);
-    let rows = word(&mut header)? as usize;
+    let rows = read_i32(&mut header)? as usize;
     let mut cells: Vec<_> = fields.iter().map(|_| Vec::with_capacity(rows)).collect();
     for _ in 0..rows {
         for column in &mut cells {
@@ -126,7 +130,7 @@ pub(super) fn decode(content: &RawContent, fields: &[Field]) -> Result<DecodedBa
     }
     let (mut columns, mut faults) = (Vec::new(), Vec::new());
     for (index, (field, cells)) in fields.iter().zip(&cells).enumerate() {
-        let (sent, mut mismatches) = (if rows > 0 { word(&mut header)? as u32 } else { 0 }, Vec::new());
+        let (sent, mut mismatches) = (if rows > 0 { read_i32(&mut header)? as u32 } else { 0 }, Vec::new());
         let decoded = column(cells, sent, &field.ty, &mut mismatches);
         columns.push(decoded.map_err(|error| error.context(format!("column '{}'", field.name)))?);
         if !field.ty.nullable && columns[index].null_count() > 0 {
@@ -142,7 +146,8 @@ pub(super) fn decode(content: &RawContent, fields: &[Field]) -> Result<DecodedBa
     if faults.is_empty() { Ok(batch.into()) } else { without_bad_rows(&batch, fields, faults) }
 }
 
-/// Each of the `faults` has its row and its column.
+/// Turns the rows that have mismatches into bad records. Each of `faults` holds a row, a column and the
+/// mismatch there.
 fn without_bad_rows(
     batch: &Batch,
     fields: &[Field],
@@ -169,7 +174,7 @@ fn without_bad_rows(
 }
 
 /// Reads each cell. One that does not fit becomes NULL, and is added to `mismatches`.
-fn each<'a, T, A: FromIterator<Option<T>>>(
+fn decode_cells<'a, T, A: FromIterator<Option<T>>>(
     cells: &[Option<&'a [u8]>],
     mismatches: &mut ValueMismatches,
     read: impl Fn(&'a [u8]) -> CellResult<T>,
@@ -186,10 +191,10 @@ fn numbers<T: ArrowPrimitiveType>(
     mismatches: &mut ValueMismatches,
     read: impl Fn(&[u8]) -> CellResult<T::Native>,
 ) -> Result<ArrayRef> {
-    Ok(Arc::new(each::<_, PrimitiveArray<T>>(cells, mismatches, read)?))
+    Ok(Arc::new(decode_cells::<_, PrimitiveArray<T>>(cells, mismatches, read)?))
 }
 
-/// `sent` is the OID of the cells' type.
+/// Decodes the cells of one column. `sent` is the OID of the type in which the server sent them.
 fn column(
     cells: &[Option<&[u8]>],
     sent: u32,
@@ -199,7 +204,7 @@ fn column(
     let (kind, is_text) = (&ty.kind, sent == Type::TEXT.oid());
     match *kind {
         Kind::Boolean => {
-            Ok(Arc::new(each::<_, BooleanArray>(cells, mismatches, |cell| Ok(Ok(cell == [1])))?))
+            Ok(Arc::new(decode_cells::<_, BooleanArray>(cells, mismatches, |cell| Ok(Ok(cell == [1])))?))
         }
         Kind::TinyInt => numbers::<Int8Type>(cells, mismatches, |cell| integer(cell, kind)),
         Kind::SmallInt => numbers::<Int16Type>(cells, mismatches, |cell| integer(cell, kind)),
@@ -214,10 +219,10 @@ fn column(
         }
         Kind::Double => numbers::<Float64Type>(cells, mismatches, |cell| float(cell, is_text, kind)),
         Kind::Decimal(precision, scale) => {
-            let values: PrimitiveArray<Decimal128Type> = each(cells, mismatches, |cell| {
+            let values: PrimitiveArray<Decimal128Type> = decode_cells(cells, mismatches, |cell| {
                 let text = || String::from_utf8_lossy(cell).into_owned();
                 Ok(match parse_decimal(cell, precision, scale) {
-                    Ok(value) => value.ok_or_else(|| beyond(text(), kind)),
+                    Ok(value) => value.ok_or_else(|| out_of_range(text(), kind)),
                     Err(_) => Err(ValueMismatch {
                         reason: format!("{} is not a {kind}", text()),
                         value: Some(text()),
@@ -228,20 +233,20 @@ fn column(
         }
         Kind::Char(_) | Kind::VarChar(_) => {
             let read = |cell| str::from_utf8(cell).map(Ok).map_err(|_| malformed());
-            Ok(Arc::new(each::<_, StringArray>(cells, mismatches, read)?))
+            Ok(Arc::new(decode_cells::<_, StringArray>(cells, mismatches, read)?))
         }
         Kind::Binary(_) | Kind::VarBinary(_) => {
-            Ok(Arc::new(each::<_, BinaryArray>(cells, mismatches, |cell| Ok(Ok(cell)))?))
+            Ok(Arc::new(decode_cells::<_, BinaryArray>(cells, mismatches, |cell| Ok(Ok(cell)))?))
         }
         Kind::Date => numbers::<Date32Type>(cells, mismatches, |cell| {
             Ok(match i32::from_be_bytes(fixed(cell)?) {
-                i32::MIN => Err(beyond("-infinity", kind)),
-                days => days.checked_add(EPOCH_DAYS).ok_or_else(|| beyond("infinity", kind)),
+                i32::MIN => Err(out_of_range("-infinity", kind)),
+                days => days.checked_add(EPOCH_DAYS).ok_or_else(|| out_of_range("infinity", kind)),
             })
         }),
         Kind::Time(precision) => numbers::<Time32MillisecondType>(cells, mismatches, |cell| {
-            let millis = (cut(i64::from_be_bytes(fixed(cell)?), precision) / 1000) as i32;
-            Ok(if millis < 86_400_000 { Ok(millis) } else { Err(beyond("24:00:00", kind)) })
+            let millis = (truncate_micros(i64::from_be_bytes(fixed(cell)?), precision) / 1000) as i32;
+            Ok(if millis < 86_400_000 { Ok(millis) } else { Err(out_of_range("24:00:00", kind)) })
         }),
         Kind::Timestamp(precision) | Kind::TimestampLtz(precision) => {
             let counts = numbers::<Int64Type>(cells, mismatches, |cell| timestamp(cell, precision, kind))?;
@@ -258,10 +263,11 @@ fn integer<T: TryFrom<i64>>(cell: &[u8], kind: &Kind) -> CellResult<T> {
         4 => i32::from_be_bytes(fixed(cell)?).into(),
         _ => i64::from_be_bytes(fixed(cell)?),
     };
-    Ok(T::try_from(value).map_err(|_| beyond(value, kind)))
+    Ok(T::try_from(value).map_err(|_| out_of_range(value, kind)))
 }
 
-/// A `real`, a `double precision` or the text of a `numeric`. It fits unless it would become infinite.
+/// Decodes a `real`, a `double precision` or the text of a `numeric`. A value fits unless it would become
+/// infinite.
 fn float(cell: &[u8], is_text: bool, kind: &Kind) -> CellResult<f64> {
     let is_single = matches!(kind, Kind::Float);
     if is_text {
@@ -269,7 +275,7 @@ fn float(cell: &[u8], is_text: bool, kind: &Kind) -> CellResult<f64> {
         let value = if is_single { text.parse::<f32>().map(f64::from) } else { text.parse() };
         let value = value.map_err(|_| malformed())?;
         return Ok(if value.is_infinite() && !text.ends_with("Infinity") {
-            Err(beyond(text, kind))
+            Err(out_of_range(text, kind))
         } else {
             Ok(value)
         });
@@ -279,26 +285,27 @@ fn float(cell: &[u8], is_text: bool, kind: &Kind) -> CellResult<f64> {
         _ => f64::from_be_bytes(fixed(cell)?),
     };
     let overflows = is_single && value.is_finite() && (value as f32).is_infinite();
-    Ok(if overflows { Err(beyond(format!("{value:e}"), kind)) } else { Ok(value) })
+    Ok(if overflows { Err(out_of_range(format!("{value:e}"), kind)) } else { Ok(value) })
 }
 
-/// Drops the digits of a number of microseconds that a precision lacks.
-fn cut(micros: i64, precision: u8) -> i64 {
+/// Rounds a number of microseconds down to `precision` fractional digits of a second.
+fn truncate_micros(micros: i64, precision: u8) -> i64 {
     micros.saturating_sub(micros.rem_euclid(10i64.pow(6 - u32::from(precision.min(6)))))
 }
 
 fn timestamp(cell: &[u8], precision: u8, kind: &Kind) -> CellResult<i64> {
     let micros = match i64::from_be_bytes(fixed(cell)?) {
-        i64::MIN => return Ok(Err(beyond("-infinity", kind))),
-        i64::MAX => return Ok(Err(beyond("infinity", kind))),
+        i64::MIN => return Ok(Err(out_of_range("-infinity", kind))),
+        i64::MAX => return Ok(Err(out_of_range("infinity", kind))),
         micros => micros.checked_add(i64::from(EPOCH_DAYS) * 86_400_000_000),
     };
     let count = micros.and_then(|micros| {
-        Timestamp::from_unit(cut(micros, precision), TimeUnit::Microsecond).to_unit(time_unit(precision))
+        Timestamp::from_unit(truncate_micros(micros, precision), TimeUnit::Microsecond)
+            .to_unit(time_unit(precision))
     });
     Ok(count.ok_or_else(|| match micros.and_then(DateTime::from_timestamp_micros) {
-        Some(time) => beyond(time.naive_utc(), kind),
-        None => beyond("a year after 262000", kind),
+        Some(time) => out_of_range(time.naive_utc(), kind),
+        None => out_of_range("a year after 262000", kind),
     }))
 }
 
@@ -311,8 +318,8 @@ fn list(
     for (row, cell) in cells.iter().enumerate() {
         let before = elements.len();
         if let Some(mut rest) = *cell {
-            let (dimensions, _flags) = (word(&mut rest)?, word(&mut rest)?);
-            sent = word(&mut rest)? as u32;
+            let (dimensions, _flags) = (read_i32(&mut rest)?, read_i32(&mut rest)?);
+            sent = read_i32(&mut rest)? as u32;
             if dimensions > 1 {
                 mismatches.push((
                     row,

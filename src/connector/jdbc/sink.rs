@@ -1,10 +1,13 @@
-//! Appends rows, or upserts and deletes them by key, one transaction for each flush.
+//! The sink of the `jdbc` connector. It appends rows, or upserts and deletes them by key, in one transaction
+//! for each flush.
 //!
-//! After a crash, inserts come again and overwrite themselves. Updates need not: operators emit net
-//! changes, so a replay may never mention a row that the crashed run had written. So where a job can
-//! resume, its updates are stored in the checkpoint first, and reach the table only then.
+//! After a crash, inserts are replayed, and overwrite themselves if the table has a key. Updates are not safe
+//! in that way: operators emit net changes, so a replay may never mention a row that the crashed run had
+//! written. So if a job can resume, its updates are *deferred*. They are stored in the checkpoint first, and
+//! the committer then writes them to the table.
 //!
-//! A writer thus gives a checkpoint either its updates, or the dead letters of the rows that it has flushed.
+//! A writer therefore gives a checkpoint either its deferred updates, or the dead letters of the rows that it
+//! has flushed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +28,7 @@ use crate::error::{Error, Result};
 use crate::message::{Batch, Change, Committer, SinkWriter};
 use crate::metrics::JobMetrics;
 
-/// What a writer holds at most, whatever the options say.
+/// The buffer size at which a writer flushes or compacts its changes, whatever the options say.
 const BUFFER_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
@@ -59,12 +62,13 @@ impl JdbcSink {
         })
     }
 
+    /// Whether changes wait for a checkpoint, rather than being flushed by the writer.
     fn defers(&self) -> bool {
         self.target.updating && self.can_resume
     }
 
-    /// Returns the dead letters that the next checkpoint must publish. A job that cannot resume publishes
-    /// them at once, since the other rows are in the table by then.
+    /// Writes the batches, and returns the dead letters that the next checkpoint must commit. A job that
+    /// cannot resume writes those at once, since the other rows are in the table by then.
     async fn flush(self, batches: Vec<Batch>) -> Result<Vec<u8>> {
         let letters = self.target.apply(&batches).await?;
         let Some(folder) = self.target.dead_letters.filter(|_| !self.can_resume && !letters.is_empty())
@@ -92,7 +96,8 @@ impl Sink for JdbcSink {
         Some(self.target.key.clone()).filter(|key| !key.is_empty())
     }
 
-    /// Refuses what no table could ever take, before a checkpoint promises to write it.
+    /// Rejects strings with NUL, which no table could ever accept, before a checkpoint promises to write
+    /// them.
     fn prepare(&self, rows: &Batch) -> Result<Batch> {
         let target = &self.target;
         if target.dead_letters.is_none() && rows.columns.iter().any(has_nul) {
@@ -126,8 +131,8 @@ impl Sink for JdbcSink {
     }
 
     fn committer(&self, _: PublishMode, job: &str) -> Result<Option<Box<dyn Committer>>> {
-        let publisher = JdbcCommitter { target: self.target.clone(), job: job.to_owned() };
-        Ok(self.can_resume.then(|| Box::new(publisher) as _))
+        let committer = JdbcCommitter { target: self.target.clone(), job: job.to_owned() };
+        Ok(self.can_resume.then(|| Box::new(committer) as _))
     }
 }
 
@@ -147,7 +152,7 @@ impl Committer for JdbcCommitter {
     }
 
     fn commit(&mut self, checkpoint: u64, prepared: &[Bytes]) -> Result<()> {
-        // Letters are lines of JSON, and no Arrow stream starts with a brace.
+        // Dead letters are lines of JSON, and updates are an Arrow stream, which never starts with a brace.
         let (mut letters, updates): (Vec<Bytes>, Vec<Bytes>) =
             prepared.iter().filter(|blob| !blob.is_empty()).cloned().partition(|blob| blob.starts_with(b"{"));
         let target = self.target.clone();
@@ -175,11 +180,13 @@ struct JdbcWriter {
     batches: Vec<Batch>,
     rows: u64,
     bytes: usize,
-    /// The bytes at which it flushes or, if it must not, drops the changes that later ones replace.
+    /// The buffer size at which the writer flushes. If changes are deferred, it instead drops those that
+    /// later ones replace.
     limit: usize,
+    /// When the buffered rows must be flushed at the latest.
     due: Option<Instant>,
-    /// A stop abandons the call that waits for a flush. That flush may have committed, so `finish`
-    /// must see it to its end, and not begin it again.
+    /// The flush in progress. Stopping the job drops the call that waits for it. The flush may already have
+    /// committed, so `finish` must complete it rather than begin it again.
     flushing: Option<BoxFuture<'static, Result<Vec<u8>>>>,
     /// The dead letters that wait for the next checkpoint.
     letters: Vec<u8>,

@@ -1,8 +1,9 @@
-//! Scans a table, with one streamed query for each range of `scan.partition.column`.
+//! The source of the `jdbc` connector. It scans a table with one streamed query for each range of
+//! `scan.partition.column`, and each range is a split.
 //!
-//! A new query cannot continue an old one's snapshot. So a scan that may have to resume reads its rows
-//! in the order of their [`position`]. A bookmark holds the last position read, the number of rows up to
-//! there, and the time zone. A batch never ends between two rows of one position.
+//! A new query cannot continue an old one's snapshot. So a scan that may have to resume reads its rows in the
+//! order of their [`position`]. A split offset holds the last position read, the number of rows up to there,
+//! and the time zone. A batch never ends between two rows with the same position.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -38,7 +39,7 @@ pub(super) struct JdbcSource {
     order: Option<Vec<Field>>,
 }
 
-/// From a value up to, and without, the next range's first. The last range ends with the upper bound.
+/// The values of the partition column that one split reads. `to` is excluded, except in the last range.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct PartitionRange {
     pub from: i64,
@@ -46,6 +47,7 @@ pub(super) struct PartitionRange {
     pub is_last: bool,
 }
 
+/// Divides the values from `lower` to `upper`, inclusive, into at most `count` ranges of nearly equal size.
 pub(super) fn ranges(lower: i64, upper: i64, count: u64) -> Vec<PartitionRange> {
     let values = i128::from(upper) - i128::from(lower) + 1;
     let count = values.min(count.into());
@@ -61,7 +63,7 @@ impl JdbcSource {
         table: &TableDeclaration,
         options: &mut OptionReader,
     ) -> Result<Self> {
-        // Rows are always streamed.
+        // These options have no effect, since rows are always streamed.
         options.get::<i64>("scan.fetch-size")?;
         options.get::<bool>("scan.auto-commit")?;
         // Filters run in the job under either policy.
@@ -100,8 +102,9 @@ impl JdbcSource {
         Ok(Self { pool: pool.clone(), partition: partition.map_err(Error::invalid)?, order })
     }
 
-    /// What a range's split is known by. A bookmark means nothing in another order, so the id tells that too,
-    /// unless the range has been read to its end, or was begun under an id without it.
+    /// The split id of a range. An offset means nothing in another order, so the id includes a digest of the
+    /// ordering columns. A saved id is kept if its range has been read to its end, or if it has no such
+    /// digest.
     fn id(&self, range: Option<PartitionRange>, saved: &SplitOffsets) -> String {
         let range = range.map_or("all".to_owned(), |range| format!("{} to {}", range.from, range.to));
         let Some(order) = self.order.as_ref().filter(|_| !saved.contains_key(&range)) else { return range };
@@ -126,7 +129,7 @@ impl JdbcSource {
         Ok(format!("FROM {} AS t WHERE {condition}", table.name))
     }
 
-    /// The query of a range, which reads on `after` a bookmark.
+    /// The query that reads a range, starting after the offset `after`.
     fn query(
         &self,
         table: &Relation,
@@ -148,7 +151,8 @@ impl JdbcSource {
         Ok(format!("SELECT {} {rows}", columns.join(", ")))
     }
 
-    /// Where a range starts: at its `saved` bookmark, in the time zone in which the scan began.
+    /// The offset at which a range starts. It is the `saved` one, with the time zone filled in if that lacks
+    /// it.
     fn start(&self, range: Option<PartitionRange>, saved: SplitOffset) -> Result<SplitOffset> {
         if saved.digest != 0 {
             return Ok(saved);
@@ -201,7 +205,7 @@ impl Source for JdbcSource {
             let start = self.start(range, saved.get(&id).copied().flatten().unwrap_or_default())?;
             let reading = JdbcScan::open(source.clone(), scan.clone(), range, start);
             let batches = stream::once(reading).map_ok(|reading| stream::try_unfold(reading, JdbcScan::next));
-            // With a size it waits for its turn, rather than take a connection at once.
+            // A split that has a size waits for its turn to be read, rather than take a connection at once.
             Ok(Split {
                 id,
                 start,
@@ -219,11 +223,12 @@ impl Source for JdbcSource {
     }
 }
 
+/// The reader of one range.
 struct JdbcScan {
     source: Arc<JdbcSource>,
     scan: ScanContext,
     info: Arc<SplitInfo>,
-    /// `None` once all rows have come.
+    /// The running query, or `None` once all rows have arrived.
     query: Option<RangeQuery>,
     packed: PackedRows,
     /// The last position among the packed rows, and how many rows have been read up to there.
@@ -233,8 +238,8 @@ struct JdbcScan {
 struct RangeQuery {
     client: Client,
     rows: Pin<Box<RowStream>>,
-    /// The reply to `COMMIT`, which is sent right behind the query. So the server never waits in an idle
-    /// transaction while the job takes its time over the last rows.
+    /// The reply to `COMMIT`, which is sent right after the query. That way the server never waits in an idle
+    /// transaction while the job processes the last rows.
     commit: Pin<Box<SimpleQueryStream>>,
 }
 
@@ -282,7 +287,7 @@ impl JdbcScan {
                 return Ok(raw);
             }
         }
-        // All rows have come, so a failure from here on costs only the connection.
+        // All rows have arrived, so a failure from here on only means that the connection is not reused.
         if let Some(RangeQuery { client, commit, .. }) = self.query.take()
             && self
                 .source

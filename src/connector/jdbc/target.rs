@@ -1,4 +1,5 @@
-//! The table that a sink changes: the statements that do it, and the changes as a checkpoint keeps them.
+//! Applies changes to the table of a `jdbc` sink, with `INSERT ... ON CONFLICT` and `DELETE` statements. It
+//! also serializes deferred changes for a checkpoint.
 
 use std::future::ready;
 use std::io::Cursor;
@@ -23,13 +24,15 @@ use crate::types::{Field, Kind, arrow_schema};
 
 const ROWS_PER_STATEMENT: usize = 8192;
 
+/// The table that a sink writes. Both the writers and the committer apply their changes through it.
 #[derive(Clone)]
 pub(super) struct JdbcTarget {
     pub pool: Arc<ConnectionPool>,
     pub fields: Arc<[Field]>,
+    /// The primary key, as indices into `fields`. Without one, rows are only appended.
     pub key: Vec<usize>,
     pub retries: u64,
-    /// Whether rows are deleted too.
+    /// Whether the query produces updates, so that rows may be deleted.
     pub updating: bool,
     pub dead_letters: Option<DeadLetterWriter>,
 }
@@ -47,7 +50,8 @@ impl JdbcTarget {
         let (values, rows) = (values.collect::<Result<Vec<_>>>()?.join(", "), parameter_rows(names.len()));
         let insert = format!("INSERT INTO {} ({}) SELECT {values} FROM {rows}", table.name, names.join(", "));
         let key: Vec<&str> = self.key.iter().map(|&column| names[column].as_str()).collect();
-        // A key takes the spelling of its last row, whether or not an earlier flush has stored another.
+        // A key column in which different strings can be equal is updated too. It then holds the text of its
+        // last row, whether or not an earlier flush has stored another.
         let updated = (0..names.len()).filter(|n| !self.key.contains(n) || columns[*n].ignores_spelling());
         let updates: Vec<String> = updated.map(|n| format!("{0} = EXCLUDED.{0}", names[n])).collect();
         Ok(match (key.join(", "), updates.join(", ")) {
@@ -62,7 +66,8 @@ impl JdbcTarget {
         Ok(format!("DELETE FROM {} AS t USING {rows} WHERE {condition}", table.name))
     }
 
-    /// Has the server plan the statements, which finds a wrong column, type, key or right.
+    /// Has the server plan the statements, which reports a wrong column, type or key, or a missing privilege,
+    /// before any row is written.
     pub async fn probe(&self) -> Result<()> {
         let probe = self.pool.run(TransactionMode::Read, 0, self, |target, client, table| {
             target.explain(client, table).boxed()
@@ -79,8 +84,8 @@ impl JdbcTarget {
         Ok(())
     }
 
-    /// The index of the last change of each key, since a statement may touch a row only once. They come
-    /// in the order of the keys, so that writers which share keys cannot deadlock.
+    /// Returns the index of the last change of each key, since a statement may touch a row only once. The
+    /// indices are sorted by key, so that writers which share keys cannot deadlock.
     pub fn last_changes(&self, changes: &Batch) -> Result<Vec<u32>> {
         if self.key.is_empty() {
             return Ok((0..changes.len as u32).collect());
@@ -93,8 +98,8 @@ impl JdbcTarget {
         Ok(last)
     }
 
-    /// The last change of each key, in the order in which they came. That order decides between keys
-    /// that only the server finds equal.
+    /// Returns the last change of each key, in the order of arrival. That order decides between keys that
+    /// only the server finds equal.
     pub fn net_changes(&self, batches: &[Batch]) -> Result<Batch> {
         let all = Batch::concat(batches)?;
         let mut last = self.last_changes(&all)?;
@@ -102,8 +107,8 @@ impl JdbcTarget {
         all.take(&last)
     }
 
-    /// Of the `rows` of `keys`, the last of each group that the table would store under one key, as it
-    /// does with 'a' and 'A' in a `citext`, or with 1.01 and 1.02 in a `numeric(2, 1)`.
+    /// Keeps the last of each group of `rows` whose `keys` the table would store as the same key. Examples
+    /// are 'a' and 'A' in a `citext`, and 1.01 and 1.02 in a `numeric(2, 1)`.
     async fn last_for_server(
         &self,
         keys: &Batch,
@@ -145,7 +150,7 @@ impl JdbcTarget {
         Ok(())
     }
 
-    /// Writes the changes in one transaction. Returns the dead letters of those that the server refused.
+    /// Writes the changes in one transaction. Returns the dead letters of those that the server rejected.
     pub async fn apply(&self, batches: &[Batch]) -> Result<Vec<u8>> {
         if batches.is_empty() {
             return Ok(Vec::new());
@@ -171,7 +176,8 @@ impl JdbcTarget {
         Ok(self.dead_letters.as_ref().map(|letters| letters.encode(&refused)).unwrap_or_default())
     }
 
-    /// An Arrow stream of the rows, each followed by whether it is added.
+    /// Serializes changes for a checkpoint, as an Arrow stream. A last column says whether each row is added
+    /// or deleted.
     pub fn store(&self, changes: &Batch) -> Result<Vec<u8>> {
         let schema =
             arrow_schema(&[&self.fields[..], &[Field::new("$adds", Kind::Boolean.not_null())]].concat());
@@ -181,6 +187,7 @@ impl JdbcTarget {
         Ok(stream.into_inner()?)
     }
 
+    /// Reads changes that [`Self::store`] serialized. Fails if the table's columns have changed since.
     pub fn load(&self, stored: &Bytes) -> Result<Batch> {
         let rows = StreamReader::try_new(Cursor::new(stored), None)?.next();
         let mut rows = rows.ok_or_else(|| Error::internal("a checkpoint lacks its changes"))??;

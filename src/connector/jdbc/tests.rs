@@ -1,3 +1,5 @@
+//! Tests of the parts of the `jdbc` connector that need no server.
+
 use std::path::Path;
 
 use tokio_postgres::config::{Host, SslMode};

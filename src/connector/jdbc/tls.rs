@@ -1,4 +1,5 @@
-//! `sslmode` and its companions, as PostgreSQL's JDBC driver has them.
+//! Reads the TLS parameters of a JDBC URL, such as `sslmode` and `sslrootcert`, with the meanings that
+//! PostgreSQL's JDBC driver gives them.
 
 use std::path::{Path, PathBuf};
 
@@ -10,10 +11,11 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use crate::config::{ConfigValue, OptionReader, Verification, choose, client_tls};
 use crate::error::{Error, Result};
 
+/// The TLS settings of a connection. The files are not read until [`JdbcTls::connector`] is called.
 pub(super) struct JdbcTls {
     pub mode: SslMode,
     pub check: Verification,
-    /// Without a file, the system's roots are trusted.
+    /// The file of trusted root certificates. Without one, the system's roots are trusted.
     roots: Option<PathBuf>,
     /// The client's certificate and key.
     identity: Option<(PathBuf, PathBuf)>,
@@ -59,7 +61,7 @@ impl JdbcTls {
         Ok(Self { mode, check, roots, identity })
     }
 
-    /// Reads the files.
+    /// Reads the certificate and key files, and creates the TLS connector.
     pub fn connector(&self) -> Result<MakeRustlsConnect> {
         let roots = self.roots.as_deref().filter(|_| self.check != Verification::Nothing).map(certificates);
         let identity = self.identity.as_ref().map(|(certificate, path)| -> Result<_> {
@@ -76,7 +78,7 @@ fn unreadable(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::failed(format!("cannot use {}: {why}", path.display()))
 }
 
-/// In PEM, or one in DER.
+/// Reads a file that holds any number of certificates in PEM, or one in DER.
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let bytes = std::fs::read(path).map_err(|error| unreadable(path, error))?;
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&bytes).collect();

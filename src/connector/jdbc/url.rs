@@ -1,4 +1,5 @@
-//! The URLs of PostgreSQL's JDBC driver. One may hold a password, so no error repeats it.
+//! Parses the URLs of PostgreSQL's JDBC driver into connection settings. A URL may hold a password, so no
+//! error repeats it.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -13,7 +14,8 @@ use super::tls::JdbcTls;
 use crate::config::{OptionReader, OptionValue, Options, choose};
 use crate::error::{Error, Result};
 
-/// Parameters that only tune the Java driver, and those of MySQL's that it overlooks.
+/// Parameters that are accepted and ignored: those that only tune the Java driver, and MySQL's parameters,
+/// which that driver ignores too.
 const WITHOUT_EFFECT: &[&str] = &[
     "adaptiveFetch",
     "allowMultiQueries",
@@ -49,11 +51,12 @@ const WITHOUT_EFFECT: &[&str] = &[
 pub(super) struct JdbcUrl {
     pub config: Config,
     pub tls: JdbcTls,
-    /// The hosts and the database.
+    /// The hosts and the database, as errors show them.
     pub name: String,
     pub search_path: Option<String>,
-    /// How long it may take to connect to one host, and to get an answer.
+    /// How long it may take to connect to one host.
     pub connect_timeout: Duration,
+    /// How long the server may take to respond.
     pub socket_timeout: Option<Duration>,
 }
 
@@ -78,7 +81,7 @@ fn malformed() -> Error {
 }
 
 impl JdbcUrl {
-    /// `folder` is what a certificate's path is relative to.
+    /// Parses a URL. The paths of certificates in it are resolved against `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let (dialect, rest) =
             text.trim().strip_prefix("jdbc:").and_then(|rest| rest.split_once(':')).ok_or_else(malformed)?;
@@ -133,7 +136,8 @@ impl JdbcUrl {
         if parameters.get("loadBalanceHosts")? == Some(true) {
             config.load_balance_hosts(LoadBalanceHosts::Random);
         }
-        // Whoever writes MySQL's word for it must not be left believing that the line is safe.
+        // `useSSL` is MySQL's parameter. Ignoring it would leave the user believing that the connection is
+        // encrypted.
         if parameters.get("useSSL")? == Some(true) {
             return Err(Error::unsupported("'useSSL=true'").hint("use 'sslmode=require'"));
         }
@@ -146,7 +150,8 @@ impl JdbcUrl {
         };
         let (socket_timeout, login) = (seconds("socketTimeout")?, seconds("loginTimeout")?);
         let connect_timeout = seconds("connectTimeout")?.or(login).unwrap_or(Duration::from_secs(10));
-        // A server that vanishes without a word is noticed within a minute.
+        // With these keepalives, a server that vanishes without closing the connection is noticed within a
+        // minute.
         let probe = Duration::from_secs(10);
         config.connect_timeout(connect_timeout).keepalives_idle(probe).keepalives_interval(probe);
         config.keepalives_retries(5).tcp_user_timeout(6 * probe);

@@ -1,4 +1,8 @@
-//! The partitions that a program hands in: a stream of records or of Arrow batches for each.
+//! The source of a table whose data a Rust program supplies.
+//!
+//! Each partition is a stream, either of encoded records or of Arrow batches, and becomes one split. A stream
+//! cannot be rewound, so only one job can read the table, and that job cannot resume from a checkpoint. No
+//! `connector` option selects this source; the table's definition holds it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,7 +22,7 @@ use crate::message::{
 };
 use crate::types::Field;
 
-/// One job can read them, since a stream cannot be rewound.
+/// The streams of one table. Clones share them, and the first job that lists the splits takes them.
 #[derive(Clone)]
 pub(crate) struct StreamSource {
     unread: Arc<Mutex<Option<Vec<StreamPartition>>>>,
@@ -34,11 +38,12 @@ enum StreamPartition {
 type StreamChunk = (RawContent, usize, usize);
 
 impl StreamSource {
-    /// Each item is one record, in the format that the table names.
+    /// Creates a source in which each item is one record, in the format that the table names.
     pub fn records(partitions: Vec<BoxStream<'static, Result<Bytes>>>) -> Self {
         Self::new(partitions.into_iter().map(StreamPartition::Records).collect(), true)
     }
 
+    /// Creates a source of Arrow batches, which needs no format.
     pub fn batches(partitions: Vec<BoxStream<'static, Result<RecordBatch>>>) -> Self {
         Self::new(partitions.into_iter().map(StreamPartition::Batches).collect(), false)
     }
@@ -116,7 +121,7 @@ impl Decoder for ArrowBatchDecoder {
     }
 }
 
-/// Gathers the records that are ready, and never waits for more.
+/// Collects the records that are ready into batches. It never waits for more to fill a batch.
 fn gather(
     records: BoxStream<'static, Result<Bytes>>,
     batch_size: usize,
@@ -146,7 +151,8 @@ fn gather(
     next.boxed()
 }
 
-/// Cuts a large batch, so that several decoders can share it. Each slice counts for its own part.
+/// Slices a large batch, so that several decoders can share it. Each slice reports only its own share of the
+/// batch's size.
 fn slice(batch: RecordBatch, batch_size: usize) -> impl Iterator<Item = StreamChunk> {
     let size = |column: &dyn Array| {
         column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size())

@@ -1,4 +1,7 @@
-//! Takes new files into a table's history, once it is clear that they are new.
+//! Adds new files to a table's history.
+//!
+//! In a watched table, a file that looks new may be a known file that is being renamed, copied or compressed.
+//! Reading it would repeat rows, so such a file waits for a later listing.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,12 +12,13 @@ use crate::connector::Source;
 use crate::connector::filesystem::handle::{self, FileHandle, nanoseconds};
 use crate::message::{FileState, Remainder, TableMembership};
 
-/// How long a new file that repeats a known one is left unread. A rotation that copies or
-/// compresses a file removes the original within this time.
+/// How long a new file that starts like a known one is left unread. A rotation that copies or compresses a
+/// file is expected to remove the original within this time.
 const COPY_DELAY: Duration = Duration::from_secs(3);
 
 impl FileHistory {
-    /// Gives the new files their entries.
+    /// Creates an entry and an update for each new file that need not wait. `busy` says which entries were
+    /// being read when the listing began.
     pub(super) fn adopt(&mut self, listing: &FileListing, busy: &[bool], updates: &mut Vec<FileUpdate>) {
         let is_new =
             |file: &ListedFile| !file.is_claimed && file.table_membership == TableMembership::InTable;
@@ -30,7 +34,7 @@ impl FileHistory {
             let ListedFile { path, location, stat, table_membership, .. } = &listing.files[at];
             let saved = self.named.get(path);
             if saved.is_none() && is_watched && stat.size == Some(0) {
-                // Only its content will tell whether it is a copy.
+                // An empty file must wait, since only its content will tell whether it is a copy.
                 self.empty.extend((age(stat.modified) > Duration::from_secs(1)).then(|| path.clone()));
                 continue;
             } else if saved.is_none() && waiting.contains(&at) {
@@ -65,8 +69,9 @@ impl FileHistory {
         }
     }
 
-    /// Those of the `new` files that a later look must judge: one may be a known file under a new
-    /// name, a copy that a rotation is making, or the successor of a file that is still being read.
+    /// Returns those of the `new` files that must wait for a later listing. Such a file may be a known file
+    /// under a new name, a copy that a rotation is making, or the successor of a file that is still being
+    /// read.
     fn must_wait(
         &self,
         listing: &FileListing,
@@ -87,10 +92,10 @@ impl FileHistory {
             }
         }
         for FileUpdate(index, state, ..) in updates {
-            // A file that was found in a copy has left its inode to whatever is written there next.
+            // If a file was found as a copy, its old inode may be reused by an unrelated file.
             file_ids.remove(&self.entries[*index].state.lock().file_id);
             file_ids.insert(state.file_id, *index);
-            // The survey may still show the original of a file that has just been compressed.
+            // The listing may still show the original of a file that has just been compressed.
             names.insert(uncompressed(&state.path).to_owned());
             by_path.insert(state.path.clone(), *index);
             if state.remainder == Remainder::Unread && !self.is_first_look {
@@ -119,8 +124,9 @@ impl FileHistory {
     }
 }
 
-/// The files that came and left the table since the last look, oldest first. If the table is `*.log`
-/// and a known file has become `a.log.2`, a younger `a.log.1` must have been `a.log` in between.
+/// Returns the files that entered and left the table between two listings, oldest first. For example, if the
+/// table is `*.log` and a known file has become `a.log.2`, then a younger `a.log.1` must have been `a.log` in
+/// between.
 fn missed_generations(listing: &FileListing, updates: &[FileUpdate], ids: &HashSet<String>) -> Vec<usize> {
     let mut oldest: HashMap<&str, u64> = HashMap::new();
     for FileUpdate(_, state, ..) in

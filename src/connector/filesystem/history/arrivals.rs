@@ -1,22 +1,23 @@
-//! Hears of the files that are renamed into a watched table, and are therefore whole.
+//! Detects files that are renamed into a watched table. Such files are taken to be complete.
 //!
-//! A file's times show a rename too, but not one that follows the last write within a tick of the
-//! kernel's clock. Only Linux tells of these, and only for its own disks. A rename that is missed
-//! merely delays a last line that has no line end.
+//! A file's timestamps also show a rename, but not one that follows the last write within a tick of the
+//! kernel's clock. This file uses inotify to catch those, so it works only on Linux and on local disks. A
+//! missed rename merely delays a last line that has no line end.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 #[derive(Default)]
 pub(super) struct RenameWatcher {
-    /// Those heard of at the last look and at the one before, since a file can arrive between a
-    /// listing and the look that follows it.
+    /// The paths reported at the last two refreshes. Two sets are kept because a file can arrive between a
+    /// listing and the refresh that follows it.
     paths: [HashSet<PathBuf>; 2],
     #[cfg(target_os = "linux")]
     events: Option<(std::os::fd::OwnedFd, std::collections::HashMap<i32, PathBuf>)>,
 }
 
 impl RenameWatcher {
+    /// Whether a file was recently renamed to `path`.
     pub fn contains(&self, path: &Path) -> bool {
         self.paths.iter().any(|paths| paths.contains(path))
     }
@@ -24,7 +25,7 @@ impl RenameWatcher {
     #[cfg(not(target_os = "linux"))]
     pub fn refresh<'a>(&mut self, _: impl Iterator<Item = &'a Path>) {}
 
-    /// Takes in what has arrived, and from now on listens to the first of `folders`.
+    /// Collects the renames since the last call, and from now on watches the first 128 of `folders`.
     #[cfg(target_os = "linux")]
     pub fn refresh<'a>(&mut self, folders: impl Iterator<Item = &'a Path>) {
         use std::collections::HashMap;
@@ -34,7 +35,7 @@ impl RenameWatcher {
 
         use rustix::fs::inotify::{self, CreateFlags, Reader, WatchFlags};
 
-        /// All programs of a user share a few thousand watches.
+        /// The most folders to watch. All programs of a user share a few thousand watches.
         const FOLDERS: usize = 128;
 
         let open =

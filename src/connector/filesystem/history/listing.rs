@@ -1,4 +1,8 @@
-//! The files that one look at a table finds, and the search among them for a file that was read before.
+//! One listing of a table's files, and the checks that tell whether a listed file is one that was read
+//! before.
+//!
+//! A listed file is *claimed* once it has been matched with an entry of the history. No other entry can then
+//! match it, and the table's files that stay unclaimed are the new ones.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -14,15 +18,16 @@ use crate::error::Result;
 use crate::message::{FileState, Remainder, SplitOffset, TableMembership};
 use crate::storage::{FileLocation, FileStat, none_if_missing};
 
+/// A file that a listing found, in the table or beside it.
 pub(in crate::connector::filesystem) struct ListedFile {
-    /// Below the table's folder.
+    /// The path relative to the table's folder.
     pub path: String,
     pub location: FileLocation,
     pub stat: FileStat,
     pub table_membership: TableMembership,
-    /// Whether it is known to be one of the files in the table's history.
+    /// Whether the file has been matched with an entry of the table's history.
     pub is_claimed: bool,
-    /// Its first text, and whether that stops in the middle of a compressed stream.
+    /// The start of its content, read on first use, and whether that stops within a compressed stream.
     head: OnceCell<(Vec<u8>, bool)>,
 }
 
@@ -37,18 +42,19 @@ impl ListedFile {
     }
 }
 
+/// The files that one listing found. Other code refers to them by their index in `files`.
 pub(super) struct FileListing<'a> {
     pub files: Vec<ListedFile>,
     by_path: HashMap<String, usize>,
-    /// What paths are relative to.
+    /// The folder that the paths are relative to.
     pub folder: FileLocation,
     reading: TextReadOptions,
     scan: &'a ScanContext,
-    /// Whether the job was running when the files were last seen.
+    /// Whether this run of the job saw the files before, as opposed to knowing them only from a checkpoint.
     is_running: bool,
 }
 
-/// The files that are not claimed, by what a file keeps when it is renamed, moved or compressed.
+/// The unclaimed files of a listing, indexed by what a file keeps when it is renamed, moved or compressed.
 #[derive(Default)]
 pub(super) struct UnclaimedFiles {
     pub all: Vec<usize>,
@@ -57,12 +63,13 @@ pub(super) struct UnclaimedFiles {
     pub by_stem: HashMap<String, Vec<usize>>,
 }
 
-/// The starts of a path that end before punctuation in its name: `a` and `a.log` for `a.log.1`.
+/// The prefixes of a path that end before punctuation in its file name: `a` and `a.log` for `a.log.1`.
 pub(super) fn stems(path: &str) -> impl Iterator<Item = &str> {
     let name = path.rfind('/').map_or(0, |slash| slash + 1);
     path[name..].match_indices(['.', '-', '_', '~']).map(move |(at, _)| &path[..name + at])
 }
 
+/// The path without a `.gz` or `.zst` extension.
 pub(super) fn uncompressed(path: &str) -> &str {
     [".gz", ".zst"].into_iter().find_map(|extension| path.strip_suffix(extension)).unwrap_or(path)
 }
@@ -86,7 +93,7 @@ impl<'a> FileListing<'a> {
         listing
     }
 
-    /// A glob can match a file in several ways.
+    /// Adds a file unless it is listed already, which happens when a glob matches it in several ways.
     fn add(&mut self, file: ListedFile) {
         self.by_path.entry(file.path.clone()).or_insert_with(|| {
             self.files.push(file);
@@ -94,18 +101,21 @@ impl<'a> FileListing<'a> {
         });
     }
 
-    /// It is joined as text, since in a bucket a path may start with a slash.
+    /// Resolves a relative path. The parts are joined as text, since in a bucket the path may start with a
+    /// slash.
     pub fn locate(&self, path: &str) -> FileLocation {
         let mut whole = self.folder.path.join("").into_os_string();
         whole.push(path);
         FileLocation { path: whole.into(), bucket: self.folder.bucket.clone() }
     }
 
+    /// The index of the file at `path`.
     pub fn at(&self, path: &str) -> Option<usize> {
         self.by_path.get(path).copied()
     }
 
-    /// Adds a regular file that the table leaves out, if there is one.
+    /// Adds the regular file at `path`, if there is one, as a file that is beside the table and not part of
+    /// it.
     pub fn add_beside(&mut self, path: String) {
         if self.at(&path).is_none() {
             let location = self.locate(&path);
@@ -115,7 +125,8 @@ impl<'a> FileListing<'a> {
         }
     }
 
-    /// Adds what else is in the folders of some `missing` files, as `a.log.1` is beside the table `*.log`.
+    /// Adds the other files in the folders of the `missing` files, since one may have been renamed out of the
+    /// table. For example, `a.log.1` is beside the table `*.log`.
     pub fn add_neighbors(&mut self, missing: &[&FileState]) {
         // A file that is where it was, but no longer listed, has been left out on purpose.
         let in_table = missing.iter().filter(|state| state.table_membership == TableMembership::InTable);
@@ -140,7 +151,8 @@ impl<'a> FileListing<'a> {
         unclaimed
     }
 
-    /// Whether a file starts as the one of `state` does. `None` if too little of it has been written to tell.
+    /// Whether the file at `index` starts as the file of `state` does. Returns `None` if too little of it has
+    /// been written to tell.
     pub fn starts_like(&self, index: usize, state: &FileState) -> Option<bool> {
         let file = &self.files[index];
         let open = || FileHandle::open(&file.location, file.stat);
@@ -157,8 +169,8 @@ impl<'a> FileListing<'a> {
         is_like.or((!is_cut_short).then_some(false))
     }
 
-    /// The state of a file in its new place, if the one at `index` is not claimed and holds all
-    /// that was read of it.
+    /// Checks whether the file at `index` is unclaimed and holds all that was read of the file of `state`. If
+    /// so, returns the state updated to the new location.
     pub fn compare(&self, index: usize, state: &FileState) -> Result<Option<FileState>> {
         let file = &self.files[index];
         let is_other = file.stat.file_id != state.file_id;
@@ -174,9 +186,9 @@ impl<'a> FileListing<'a> {
         let compared =
             FileHandle::open(&file.location, file.stat).and_then(|handle| self.verify(&handle, state));
         let state = match compared {
-            // The table's own files must be readable, and anything may lie beside them.
+            // The table's own files must be readable, but a file beside the table need not be.
             Err(_) if file.table_membership == TableMembership::BesideTable => None,
-            // It has changed again, and the next look will tell how.
+            // The file has changed again, and the next listing will tell how.
             Err(_) if file.location.stat().is_ok_and(|now| now.version != file.stat.version) => None,
             compared => none_if_missing(compared).map_err(file.location.io_error("read"))?.flatten(),
         };
@@ -187,22 +199,23 @@ impl<'a> FileListing<'a> {
         }))
     }
 
-    /// The state of a file that holds all that `old` has read, or else `None`.
+    /// Checks whether the file of `handle` holds all that was read according to `old`. If so, returns the
+    /// updated state.
     pub fn verify(&self, handle: &FileHandle, old: &FileState) -> io::Result<Option<FileState>> {
         let (mut new, size) = (old.clone(), handle.size());
         let is_same = handle.stat.file_id == old.file_id;
         if handle.stat.version == old.version {
             return Ok(Some(new));
         }
-        // What the job has seen and not read yet must not vanish while it runs.
+        // Content that a running job has seen but not yet read must not vanish.
         if self.is_running && is_same && size < old.size && old.remainder == Remainder::Unread {
             return Ok(None);
         }
         let holds_all = match old.end.map(|end| (end.offset, digest::crc(end))) {
             Some((0, _)) => true,
-            // An object's identity is a digest of its content.
+            // An object's file id is derived from its content, so the same id means the same content.
             _ if is_same && handle.file.is_none() => true,
-            // A log would otherwise be read again each time that it grows.
+            // A sample must do here, or a log would be read again from its start each time it grows.
             Some((_, Some(_))) if self.is_running && is_same && size > old.size => handle.has_sample(old)?,
             Some((offset, crc @ Some(_))) => {
                 let read =
@@ -218,7 +231,8 @@ impl<'a> FileListing<'a> {
             return Ok(None);
         }
         if size != old.size {
-            // A longer version in place of one that ended with a line end is a copy of a growing log.
+            // A longer file that replaces one which ended with a line end is taken for a copy of a growing
+            // log.
             let was_terminated =
                 old.remainder == Remainder::Nothing && !old.end.is_some_and(digest::is_unterminated);
             new.has_grown |= size > old.size && (is_same || was_terminated);
@@ -244,7 +258,7 @@ impl<'a> FileListing<'a> {
     }
 }
 
-/// Whether it says that a file cannot be decompressed, rather than that it cannot be reached.
+/// Whether the error means that the file cannot be decompressed, rather than that it cannot be reached.
 fn is_about_content(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::InvalidInput | ErrorKind::InvalidData)
 }

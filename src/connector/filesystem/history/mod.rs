@@ -1,10 +1,20 @@
-//! Every file that a scan has met, and what has become of it.
+//! Tracks every file that a scan has seen, so that no row is lost or read twice when files grow, move or are
+//! rotated. `FileSource` calls [`FileHistory::discover_splits`] when the job starts, and again at each
+//! interval if the table is watched.
 //!
-//! Each look at the table pairs the files that are there with those that were read. A file whose
-//! size and times are as before costs nothing more, and one that has ended is neither open nor waited
-//! for. Any other must be shown to hold what was read, under its old name or a new one, and is then
-//! read on from there. If its name has other content and the old content is nowhere to be found,
-//! nobody can tell which rows would be lost or repeated, so the job fails.
+//! Each call lists the table, and matches the files that are there with those that were read. A file whose
+//! size and times are unchanged costs nothing more, and one that has been read to its end is neither open nor
+//! waited for. Any other known file must be shown to hold what was read of it, under its old name or a new
+//! one (`search`), and reading then continues from there. The remaining files are new (`adopt`).
+//!
+//! ```text
+//! before:  a.log    read up to byte 100
+//! after:   a.log.1  starts with the same 100 bytes: continue at byte 100
+//!          a.log    a new file: read from the start
+//! ```
+//!
+//! If a file's name now has other content, and the old content is nowhere to be found, there is no way to
+//! tell which rows would be lost or repeated. The job then fails.
 
 mod adopt;
 mod arrivals;
@@ -33,11 +43,13 @@ use crate::message::{FileState, FileStates, Remainder, Split, SplitFile, SplitOf
 use crate::metrics::SplitBounds;
 use crate::storage::{FileLocation, FileStat};
 
-/// How long a watched file must be left alone before it counts as finished.
-const STILLNESS: Duration = Duration::from_secs(60);
-/// How long a file may be missing before the job fails, since a look can fall within a rotation.
-const DOUBT: Duration = Duration::from_millis(250);
+/// How long a watched file must stay unmodified before it counts as finished.
+const QUIET_PERIOD: Duration = Duration::from_secs(60);
+/// How long a file may be missing before the job fails, since a listing can happen in the middle of a
+/// rotation.
+const MISSING_GRACE_PERIOD: Duration = Duration::from_millis(250);
 
+/// The files that one scan has seen, and how far each has been read.
 pub(super) struct FileHistory {
     table: FileSource,
     scan: Arc<ScanContext>,
@@ -50,46 +62,52 @@ pub(super) struct FileHistory {
     may_be_gone: bool,
     recent: Arc<RecentFiles>,
     arrivals: RenameWatcher,
-    /// The paths that were empty at the last look, and had been for a while.
+    /// The paths that were empty at the last listing, and had been for more than a second.
     empty: HashSet<String>,
     /// Since when some file cannot be accounted for.
-    in_doubt: Option<Instant>,
+    missing_since: Option<Instant>,
 }
 
+/// One file in the history. It keeps its split id when it is renamed.
 #[derive(Default)]
 struct FileEntry {
     id: String,
     state: Arc<Mutex<FileState>>,
     is_reading: Arc<AtomicBool>,
-    /// Hands the next pass to the reader of the last one, which keeps the file's rows in order.
+    /// Sends the file's next split to the reader of its last one, which keeps the file's rows in order.
     continuation: Option<oneshot::Sender<Split>>,
-    /// The checkpoint has it as open, so it needs a split even if nothing is left to read.
+    /// Whether the checkpoint has the file as unfinished. It then needs a split even if nothing is left to
+    /// read.
     is_open: bool,
-    /// Whether the last pass took the file for finished.
+    /// Whether the last split treated the file as finished.
     was_final: bool,
-    /// The path that it had before its current pass. A new file of that name comes after it.
+    /// The file's path before its current split. A new file at that path waits until the split has ended.
     former_path: Option<String>,
 }
 
 impl FileEntry {
-    /// Whether the file ends with an incomplete record, and has now been still for long enough to judge that.
+    /// Whether the file ends with an incomplete record, and has now been unmodified for long enough to be
+    /// read as finished.
     fn has_waited(&self, state: &FileState, stat: FileStat) -> bool {
-        state.remainder == Remainder::Incomplete && !self.was_final && age(stat.modified) > STILLNESS
+        state.remainder == Remainder::Incomplete && !self.was_final && age(stat.modified) > QUIET_PERIOD
     }
 }
 
-/// A file that needs a split: its entry, its state, and its place in the survey or else the file itself.
+/// A file that needs a split. The fields are the index of its entry, its new state, its index in the listing,
+/// and the open file if it is not in the listing.
 struct FileUpdate(usize, FileState, Option<usize>, Option<Arc<File>>);
 
 fn age(time: Option<SystemTime>) -> Duration {
     time.and_then(|time| time.elapsed().ok()).unwrap_or_default()
 }
 
+/// Whether any of the file has been read.
 fn has_read(state: &FileState) -> bool {
     state.end.is_none_or(|end| end.offset > 0)
 }
 
 impl FileHistory {
+    /// Restores the history from a checkpoint's offsets and file states, which are empty for a new job.
     pub fn new(table: FileSource, scan: &ScanContext, saved: &SplitOffsets, states: &FileStates) -> Self {
         let (mut entries, mut named) = (Vec::new(), SplitOffsets::new());
         for (id, &split_offset) in saved {
@@ -117,13 +135,14 @@ impl FileHistory {
             recent: Arc::default(),
             arrivals: RenameWatcher::default(),
             empty: HashSet::new(),
-            in_doubt: None,
+            missing_since: None,
         }
     }
 
     /// Lists the table, and returns the splits that have no reader yet.
     pub fn discover_splits(&mut self) -> Result<Vec<Split>> {
-        // A pass that ends after the listing may have seen a later state of its file.
+        // The flags are read before the listing, because a split that ends after it may have seen a later
+        // state of its file.
         let is_reading = |entry: &FileEntry| entry.is_reading.load(Ordering::Acquire);
         let busy: Vec<bool> = self.entries.iter().map(is_reading).collect();
         let (scan, (folder, files)) = (self.scan.clone(), self.table.list(self.may_be_gone, &self.ids)?);
@@ -136,19 +155,21 @@ impl FileHistory {
         let missing = self.find_in_place(&mut listing, &busy, &mut updates)?;
         match self.find_elsewhere(&mut listing, missing, &mut updates)? {
             None => {
-                self.in_doubt = None;
+                self.missing_since = None;
                 self.find_returned(&mut listing, &busy, &mut updates)?;
                 updates.sort_by_key(|FileUpdate(_, _, found, _)| {
                     found.map(|found| &listing.files[found].location.path)
                 });
                 self.adopt(&listing, &busy, &mut updates);
             }
-            Some(error) if self.in_doubt.get_or_insert_with(Instant::now).elapsed() > DOUBT => {
+            Some(error)
+                if self.missing_since.get_or_insert_with(Instant::now).elapsed() > MISSING_GRACE_PERIOD =>
+            {
                 return Err(error);
             }
-            // A job cannot start before it knows where it stands.
+            // The job cannot start until every file is accounted for, so the first listing is repeated.
             Some(_) if self.is_first_look => {
-                std::thread::sleep(DOUBT / 4);
+                std::thread::sleep(MISSING_GRACE_PERIOD / 4);
                 return self.discover_splits();
             }
             Some(_) => return Ok(Vec::new()),
@@ -158,7 +179,7 @@ impl FileHistory {
         updates.into_iter().filter_map(|update| self.split(&listing, update).transpose()).collect()
     }
 
-    /// What to make of the end of a file that is about to be read.
+    /// Decides how to treat the end of a file that is about to be read.
     fn ending(
         &self,
         location: &FileLocation,
@@ -174,11 +195,12 @@ impl FileHistory {
         // A known file that is renamed is being rotated, and its writer may not have noticed yet.
         let is_new = old.remainder == Remainder::Unread && (old.path.is_empty() || old.path == state.path);
         let has_arrived = stat.changed > stat.modified || self.arrivals.contains(&location.path);
-        let is_final = is_new && has_arrived && !state.has_grown || age(stat.modified) > STILLNESS;
+        let is_final = is_new && has_arrived && !state.has_grown || age(stat.modified) > QUIET_PERIOD;
         EndOfFilePolicy { takes_last_line: is_final && !state.has_grown, is_final }
     }
 
-    /// Makes the split that takes a file to its new state. `None` if it went to the file's reader.
+    /// Creates the split for an update. Returns `None` if the split was sent to the reader of the file's
+    /// previous split.
     fn split(
         &mut self,
         listing: &FileListing,
@@ -214,7 +236,7 @@ impl FileHistory {
             (entry.was_final, entry.former_path) = (ending.is_final, Some(old.path));
             let (recent, is_reading) = (self.recent.clone(), entry.is_reading.clone());
             let info = self.table.info(&location, stat, &self.scan)?;
-            let pass = FileSplit {
+            let file_split = FileSplit {
                 read_options: self.table.reading,
                 scan: self.scan.clone(),
                 location,
@@ -225,7 +247,7 @@ impl FileHistory {
                 position: split_bounds.position.clone(),
                 watch: is_watched.then_some(WatchHandle { entry: index, recent, is_reading }),
             };
-            pass.batches(info)
+            file_split.batches(info)
         } else {
             stream::empty().boxed()
         };

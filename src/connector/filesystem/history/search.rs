@@ -1,4 +1,8 @@
-//! Finds the files of a table's history among those that are there now.
+//! Matches the entries of a table's history with the files of a new listing.
+//!
+//! Each listing goes through three steps. The first finds the files that are still at their paths. The second
+//! searches for the others under new names. The third checks whether files that were gone have come back or
+//! grown.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -12,8 +16,8 @@ use crate::connector::filesystem::walk::display_path;
 use crate::error::{Error, Result};
 use crate::message::{FileState, Remainder, TableMembership};
 
-/// After this many files were not found, a look stops comparing each missing file with all others.
-const SEARCHES: usize = 64;
+/// Once this many files have not been found, the search stops comparing each missing file with all others.
+const MAX_FULL_SEARCHES: usize = 64;
 
 impl FileHistory {
     /// Claims the files that are where they were, and returns the entries of the others.
@@ -57,8 +61,8 @@ impl FileHistory {
         Ok(missing)
     }
 
-    /// Looks for files that were renamed, copied, compressed or deleted. Returns what is wrong if
-    /// one cannot be accounted for.
+    /// Looks for files that were renamed, copied, compressed or deleted. Returns `Some` error if one cannot
+    /// be accounted for, which the caller may tolerate for a moment.
     pub(super) fn find_elsewhere(
         &self,
         listing: &mut FileListing,
@@ -80,8 +84,8 @@ impl FileHistory {
         let mut lost = Vec::new();
         for (index, state) in missing {
             let renamed = by_file_id.get(&state.file_id).copied();
-            // An editor renames the old file and writes a longer one in its place, which is then the
-            // one to follow. A log that has grown under its new name is still the log.
+            // An editor renames the old file and writes a longer one in its place, and the new one must be
+            // followed. But a log that has grown under its new name is still the log, so it is tried first.
             let has_grown = |&at: &usize| listing.files[at].stat.size > Some(state.size) || !has_read(&state);
             let is_enough = |&at: &usize| {
                 has_read(&state) || self.is_first_look || listing.files[at].stat.size >= Some(state.size)
@@ -97,13 +101,14 @@ impl FileHistory {
 
         let mut unfound = Vec::new();
         for (index, state) in lost {
-            // A file that merely starts like a deleted one is a new file, so a copy must show where it
-            // comes from: by its time, by its name, or by the original's having been emptied.
+            // A file that merely starts like a deleted one is a new file. So a copy needs further evidence:
+            // the same modification time, a related name, or an original that has been emptied.
             let related = [by_time.get(&state.modified), by_stem.get(&state.path)];
             let mut candidates: Vec<usize> = related.into_iter().flatten().flatten().copied().collect();
             let is_younger = |at: usize| nanoseconds(listing.files[at].stat) >= state.modified;
             if !has_read(&state) {
-                // Any file holds what was read of this one, so only the name of a rotated file counts.
+                // Nothing was read of this file, so any content would match. Only the name of a rotated file
+                // counts.
                 candidates.retain(|&at| {
                     let path = &listing.files[at].path;
                     is_younger(at)
@@ -111,7 +116,7 @@ impl FileHistory {
                         && log_of(path) == log_of(&state.path)
                 });
                 candidates.sort_by_key(|&at| listing.files[at].stat.modified);
-            } else if listing.at(&state.path).is_some() && unfound.len() < SEARCHES {
+            } else if listing.at(&state.path).is_some() && unfound.len() < MAX_FULL_SEARCHES {
                 candidates.extend(all.iter().filter(|&&at| is_younger(at)));
             }
             match claim(listing, &state, candidates.into_iter())? {
@@ -123,7 +128,8 @@ impl FileHistory {
         Ok(self.account_for(listing, unfound, updates))
     }
 
-    /// Notes the files that are nowhere in the survey as gone, unless that could lose or repeat rows.
+    /// Marks the files that were not found as gone. Returns an error instead if that could lose or repeat
+    /// rows.
     fn account_for(
         &self,
         listing: &FileListing,
@@ -204,7 +210,8 @@ impl FileHistory {
         let UnclaimedFiles { all, by_file_id, .. } = listing.unclaimed();
         for index in (0..if all.is_empty() { 0 } else { self.entries.len() }).rev() {
             let Some(state) = gone(index) else { continue };
-            // In a bucket, any later object with the same content has the same identity.
+            // In a bucket, any later object with the same content has the same file id, so the id proves no
+            // rename.
             let renamed = by_file_id.get(&state.file_id).copied().filter(|_| listing.folder.bucket.is_none());
             let candidates = renamed.into_iter().chain(listing.at(&state.path).filter(|_| has_read(&state)));
             if let Some((at, state)) = claim(listing, &state, candidates)? {
