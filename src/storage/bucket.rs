@@ -1,4 +1,8 @@
-//! Requests to one bucket. Each can be repeated, and is, while the server is away.
+//! The requests to one S3 bucket, as blocking calls.
+//!
+//! Every request is safe to repeat, and is retried while a server that has answered before is unreachable.
+//! Failures become `io::Error`s of the kinds that the disk would give, and leave out the parts of a response
+//! that could hold credentials.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
@@ -24,11 +28,12 @@ use super::listing::decode;
 use crate::config::S3Access;
 use crate::secret::redacted;
 
-/// How long a server that has answered before may be away. A wrong endpoint fails at once.
-const PATIENCE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(500);
+/// How long requests are retried if the server has answered before. A wrong endpoint fails at once.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-/// Connections have a thread of their own, so that no decoder delays them and they outlive a job.
+/// The runtime that drives all S3 connections. It has its own thread, so that decoding does not delay the
+/// connections and they outlive a job.
 pub(super) fn io_runtime() -> io::Result<&'static Runtime> {
     static NETWORK: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
         Builder::new_multi_thread().worker_threads(1).thread_name("evenkeel-s3").enable_all().build()
@@ -36,11 +41,13 @@ pub(super) fn io_runtime() -> io::Result<&'static Runtime> {
     NETWORK.as_ref().map_err(|error| io::Error::other(format!("cannot start a thread: {error}")))
 }
 
+/// Waits for a future on the I/O runtime. The calling thread's other tasks move to another thread meanwhile.
 pub(super) fn block_on<T>(future: impl Future<Output = T>) -> io::Result<T> {
     io_runtime().map(|network| block_in_place(|| network.block_on(future)))
 }
 
-/// It is put together name by name, since the library parses no key that has `//` in it.
+/// Converts a path to an object key. The key is built name by name, since `object_store` parses no key that
+/// contains `//`.
 pub(super) fn key(path: &Path) -> io::Result<Key> {
     let text = path.to_string_lossy();
     let text = text.strip_prefix('/').unwrap_or(&text).trim_end_matches('/');
@@ -51,6 +58,7 @@ pub(super) fn key(path: &Path) -> io::Result<Key> {
         .try_fold(Key::ROOT, |key, name| Ok(key.join(PathPart::parse(name).map_err(io::Error::other)?)))
 }
 
+/// One S3 bucket. Its client is created by the first request.
 pub(crate) struct Bucket {
     pub(super) name: String,
     access: S3Access,
@@ -68,6 +76,8 @@ impl Bucket {
         client.as_ref().map_err(|error| io::Error::other(error.to_string()))
     }
 
+    /// Sends a request, and repeats it for up to [`RETRY_TIMEOUT`] while a server that has answered before is
+    /// unreachable.
     pub(super) async fn retry<'a, T, F>(&'a self, request: impl Fn(&'a AmazonS3) -> F) -> io::Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
@@ -75,17 +85,17 @@ impl Bucket {
         let (client, start) = (self.client()?, Instant::now());
         loop {
             let outcome = request(&client.s3).await.map_err(|error| {
-                let (error, is_from_s3) = explain(&error, &client.server);
+                let (error, is_from_s3) = to_io_error(&error, &client.server);
                 self.has_answered.fetch_or(is_from_s3, Ordering::Relaxed);
                 error
             });
             match outcome {
                 Err(error) if error.kind() == ErrorKind::HostUnreachable => {
-                    if !self.has_answered.load(Ordering::Relaxed) || start.elapsed() > PATIENCE {
+                    if !self.has_answered.load(Ordering::Relaxed) || start.elapsed() > RETRY_TIMEOUT {
                         return Err(error);
                     }
                     tracing::warn!("{}; trying again", redacted(&format!("bucket '{}': {error}", self.name)));
-                    tokio::time::sleep(PAUSE).await;
+                    tokio::time::sleep(RETRY_DELAY).await;
                 }
                 outcome => {
                     self.has_answered.store(true, Ordering::Relaxed);
@@ -95,6 +105,7 @@ impl Bucket {
         }
     }
 
+    /// The blocking form of [`Self::retry`].
     pub(super) fn request<'a, T, F>(&'a self, request: impl Fn(&'a AmazonS3) -> F) -> io::Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
@@ -123,6 +134,7 @@ impl Bucket {
         Ok(objects)
     }
 
+    /// The names of the objects and folders directly in `folder`.
     pub(super) fn names(&self, folder: &Path) -> io::Result<Vec<String>> {
         let (key, prefix) = (key(folder)?, prefix(folder)?);
         let listing = self.request(|s3| s3.list_with_delimiter(Some(&key)))?;
@@ -136,7 +148,7 @@ impl Bucket {
         self.request(|s3| s3.head(&key))
     }
 
-    /// An object, and the tag of this version of it.
+    /// Reads a whole object, and returns it with its ETag.
     pub fn get(&self, path: &Path) -> io::Result<(Bytes, Option<String>)> {
         let key = &key(path)?;
         self.request(|s3| async move {
@@ -151,8 +163,8 @@ impl Bucket {
         self.request(|s3| s3.put_opts(&key, bytes.clone(), mode.clone().into())).map(drop)
     }
 
-    /// Writes an object only if it still has `tag`, or is still absent. `false` can also mean that it
-    /// was written and the answer lost.
+    /// Writes an object only if it still has the ETag `tag` or, without a tag, is still absent. Returns
+    /// whether it was written. `false` can also mean that it was written but the response was lost.
     pub fn put_if_match(&self, path: &Path, tag: Option<String>, text: String) -> io::Result<bool> {
         let update = |tag| PutMode::Update(UpdateVersion { e_tag: Some(tag), version: None });
         match self.put(path, text.into(), tag.map_or(PutMode::Create, update)) {
@@ -167,7 +179,7 @@ impl Bucket {
     }
 }
 
-/// What the keys below `folder` start with.
+/// The prefix of the keys below `folder`.
 pub(super) fn prefix(folder: &Path) -> io::Result<String> {
     key(folder).map(|key| if key.as_ref().is_empty() { String::new() } else { format!("{key}/") })
 }
@@ -183,10 +195,12 @@ impl From<&ObjectMeta> for FileStat {
     }
 }
 
-/// Keeps only the code and the message of a server's answer, since the rest can hold the access key.
-/// The library has the status of most failures only in their text. The flag is whether the answer
-/// has an error code, which shows that an S3 server is there.
-fn explain(error: &object_store::Error, server: &str) -> (io::Error, bool) {
+/// Converts a failed request to an I/O error. The flag is whether the response has an S3 error code, which
+/// shows that an S3 server is there.
+///
+/// Only the code and the message of a response are kept, since the rest can hold the access key. They are
+/// parsed from the error's text, because `object_store` has the status of most failures nowhere else.
+fn to_io_error(error: &object_store::Error, server: &str) -> (io::Error, bool) {
     static ANSWER: LazyLock<Regex> = LazyLock::new(|| {
         let answer = r"(?s)(?:status code: |response: )(\d{3})?([\w ]*)(?:.*<Code>(\w*)</Code>)?(?:.*<Message>([^<]*))?";
         Regex::new(answer).expect("the pattern is valid")

@@ -1,4 +1,5 @@
-//! Makes a bucket's client from the settings and, where they are silent, the `AWS_*` variables.
+//! Creates a bucket's S3 client: its endpoint, region, credentials and addressing style. The `s3.*` settings
+//! come first, and the `AWS_*` environment variables fill in what they leave out.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -14,12 +15,12 @@ use reqwest::Url;
 use super::listing::EncodingConnector;
 use crate::config::{S3Access, S3Key, crypto_provider};
 
-/// How long a server may be silent in the middle of a request.
-const SILENCE: Duration = Duration::from_secs(30);
+/// How long a server may send nothing in the middle of a request.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct S3Client {
     pub s3: AmazonS3,
-    /// For the one request that `s3` cannot make.
+    /// A plain HTTP client for listing multipart uploads, which `s3` cannot do.
     pub http: HttpClient,
     /// How errors name the server.
     pub server: String,
@@ -30,7 +31,7 @@ impl S3Client {
         crypto_provider();
         let options = options()?;
         let http = ReqwestConnector::default().connect(&options)?;
-        // Longer outages are the bucket's to sit out, since it knows whether the server was ever there.
+        // `Bucket` retries through longer outages, since it knows whether the server has ever answered.
         let retry =
             RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..Default::default() };
         let mut builder = AmazonS3Builder::from_env()
@@ -43,8 +44,8 @@ impl S3Client {
             let variable = || variables.iter().find_map(|key| builder.get_config_value(key));
             let text = access.get(key).map(str::to_owned).or_else(variable).filter(|text| !text.is_empty());
             let check = |text: String| key.check(&text).map(|()| text.trim().to_owned());
-            let blame = |error| io::Error::other(format!("a variable for S3 is wrong: {error}"));
-            text.map(check).transpose().map_err(blame)
+            let add_context = |error| io::Error::other(format!("a variable for S3 is wrong: {error}"));
+            text.map(check).transpose().map_err(add_context)
         };
         let endpoint = setting(S3Key::Endpoint, &[Key::S3Endpoint, Key::Endpoint])?;
         let region = region(
@@ -84,8 +85,8 @@ impl S3Client {
     }
 }
 
-/// The region that requests are signed for. A regional endpoint of Amazon's takes no other than its own,
-/// so it wins over the variable, which may be meant for other services.
+/// Chooses the region that requests are signed for. A regional Amazon endpoint accepts only its own region,
+/// so that wins over the environment variable, which may be meant for other services.
 fn region(setting: Option<&str>, endpoint: Option<&str>, variable: Option<&str>) -> String {
     static REGIONAL: LazyLock<Regex> = LazyLock::new(|| {
         let host =
@@ -100,7 +101,7 @@ fn region(setting: Option<&str>, endpoint: Option<&str>, variable: Option<&str>)
 
 fn options() -> io::Result<ClientOptions> {
     let options =
-        ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(SILENCE);
+        ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(READ_TIMEOUT);
     let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) else {
         return Ok(options);
     };
@@ -109,7 +110,8 @@ fn options() -> io::Result<ClientOptions> {
     Ok(bundle.into_iter().fold(options, ClientOptions::with_root_certificate))
 }
 
-/// Whether the variables name a role or ask for none, or else the machine's own role is worth asking for.
+/// Whether requests can work without an access key: the environment names a role or turns signing off, or the
+/// endpoint is Amazon's and the machine may have a role of its own.
 fn can_do_without_keys(builder: &AmazonS3Builder, endpoint: Option<&str>) -> bool {
     let is_on = |text: String| text.eq_ignore_ascii_case("true");
     let roles = [
@@ -123,7 +125,8 @@ fn can_do_without_keys(builder: &AmazonS3Builder, endpoint: Option<&str>) -> boo
             && !std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(is_on)
 }
 
-/// The server's URL, and whether `bucket` is in its host. An IP address has no room for it.
+/// Returns the server's URL, and whether `bucket` is part of its host name. It cannot be if the host is an IP
+/// address.
 fn locate(server: &str, tls: bool, bucket: Option<&str>) -> Option<(String, bool)> {
     let (scheme, rest) = server.split_once("://").unwrap_or((if tls { "https" } else { "http" }, server));
     let mut url = Url::parse(&format!("{scheme}://{rest}")).ok()?;
@@ -133,7 +136,7 @@ fn locate(server: &str, tls: bool, bucket: Option<&str>) -> Option<(String, bool
         url.set_host(Some(&format!("{bucket}.{host}"))).ok()?;
     }
     let text = url.as_str().trim_end_matches('/');
-    // The library panics on a URL that its HTTP client does not take.
+    // `object_store` panics on a URL that its HTTP client rejects, so that is checked here.
     text.parse::<axum::http::Uri>().is_ok().then(|| (text.to_owned(), bucket.is_some()))
 }
 

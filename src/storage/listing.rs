@@ -1,7 +1,8 @@
-//! Lets a listing hold any key.
+//! Lets an S3 listing contain any key.
 //!
-//! The library fails a whole listing if one key is not a tidy path, as `logs//a.csv` is not. So each key
-//! in a listing is percent-encoded into one plain name before the library sees it, and decoded after.
+//! `object_store` fails a whole listing if one key is not a normalized path, such as `logs//a.csv`. So this
+//! HTTP layer percent-encodes each key of a listing into one plain name before the library sees it, and the
+//! bucket decodes it afterwards.
 
 use std::sync::LazyLock;
 
@@ -14,6 +15,7 @@ use object_store::path::Path as Key;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use regex::{Captures, Regex};
 
+/// Creates HTTP clients that percent-encode the keys in listing responses.
 #[derive(Debug)]
 pub(super) struct EncodingConnector;
 
@@ -51,12 +53,12 @@ impl HttpService for EncodingService {
     }
 }
 
-/// The key that the server has, for one that the library has listed.
+/// Recovers the real key from one that `object_store` has listed.
 pub(super) fn decode(listed: &Key) -> String {
     percent_decode_str(listed.as_ref()).decode_utf8_lossy().into_owned()
 }
 
-/// The characters that a text in XML stands for.
+/// Replaces the entities and character references in XML text.
 pub(super) fn unescape(text: &str) -> String {
     static ENTITY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"&(#?\w+);").expect("the pattern is valid"));

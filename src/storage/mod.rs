@@ -1,7 +1,11 @@
-//! Files, on the disk or in a bucket.
+//! One interface to files on the local disk and objects in an S3 bucket.
 //!
-//! Every call blocks, as a call to the disk does. One to a bucket lets the thread's other tasks move
-//! to another thread meanwhile, and outlasts a restart of the server.
+//! A [`FileLocation`] names a file or a folder in either place, and can read, write, list and remove it. A
+//! [`MultipartUpload`] writes an object piece by piece, and keeps it invisible until it is completed.
+//! Connectors use these for tables and dead letters, and the runtime uses them for checkpoints.
+//!
+//! Every call blocks, as a call to the disk does. During a call to a bucket, the thread's other tasks move to
+//! another thread. Such a call is retried for up to a minute, so it outlasts a restart of the server.
 
 mod bucket;
 mod client;
@@ -28,18 +32,19 @@ use crate::message::SeekableFile;
 #[derive(Clone)]
 pub(crate) struct FileLocation {
     pub bucket: Option<Arc<Bucket>>,
-    /// In a bucket it is a slash and the key.
+    /// In a bucket, the path is a slash followed by the key.
     pub path: PathBuf,
 }
 
+/// The metadata of a file or an object.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct FileStat {
-    /// A pipe or a device has none.
+    /// The size in bytes. A pipe or a device has none.
     pub size: Option<u64>,
     pub modified: Option<SystemTime>,
-    /// When it was last written to or renamed, where the system tells that.
+    /// When the file was last written to or renamed, if the system reports that.
     pub changed: Option<SystemTime>,
-    /// A digest that a rename leaves as it is: of a file's inode and birth, or of an object's tag.
+    /// A digest of a file's inode and creation time, or of an object's ETag. A rename does not change it.
     pub file_id: u64,
     /// A digest that every write changes.
     pub version: u64,
@@ -65,7 +70,7 @@ impl From<Metadata> for FileStat {
     }
 }
 
-/// Takes a file's absence for an answer.
+/// Turns the error for a missing file into `None`.
 pub(crate) fn none_if_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -74,7 +79,7 @@ pub(crate) fn none_if_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>
 }
 
 impl FileLocation {
-    /// It opens nothing. A relative path is relative to `folder`.
+    /// Resolves an address, without opening anything. A relative path is resolved against `folder`.
     pub fn new(address: &StorageAddress, folder: &Path, access: S3Access) -> Self {
         let bucket = address.bucket.clone().map(|name| Arc::new(Bucket::new(name, access)));
         Self { bucket, path: folder.join(&address.path) }
@@ -84,18 +89,18 @@ impl FileLocation {
         Self { bucket: self.bucket.clone(), path: self.path.join(path) }
     }
 
-    /// How messages name it.
+    /// The path or `s3://` URL, as error messages show it.
     pub fn name(&self) -> String {
         let bucket = self.bucket.as_ref().map(|bucket| format!("s3://{}", bucket.name));
         format!("{}{}", bucket.unwrap_or_default(), self.path.display())
     }
 
-    /// Names it, and what was being done to it.
+    /// Returns a function that turns an I/O error into `cannot <verb> '<name>': <cause>`.
     pub fn io_error(&self, verb: &str) -> impl Fn(io::Error) -> Error {
         move |error| Error::failed(format!("cannot {verb} '{}': {error}", self.name()))
     }
 
-    /// A bucket needs no folders, and is only asked whether it can be used.
+    /// Creates the folder and its parents. A bucket needs no folders, so there this only checks access.
     pub fn make_folder(&self) -> io::Result<()> {
         match &self.bucket {
             Some(bucket) => bucket.probe(&self.path),
@@ -114,7 +119,7 @@ impl FileLocation {
         self.open_version().map(|(file, _)| file)
     }
 
-    /// Also tells which version of the file was opened.
+    /// Opens the file, and returns the metadata of the version that was opened.
     pub fn open_version(&self) -> io::Result<(Box<dyn SeekableFile>, FileStat)> {
         if let Some(bucket) = &self.bucket {
             let object = object::ObjectReader::open(bucket, &self.path)?;
@@ -133,8 +138,8 @@ impl FileLocation {
         }
     }
 
-    /// The file is there whole or not at all, and then safe from a crash. On the disk, a crash can
-    /// leave a draft, whose name is the file's between a dot and `.draft`.
+    /// Writes a whole file atomically and durably. On the disk, a crash can leave a temporary file named
+    /// `.<name>.draft` behind.
     pub fn write(&self, pieces: impl IntoIterator<Item = Bytes>) -> io::Result<()> {
         if let Some(bucket) = &self.bucket {
             return upload::write(bucket, &self.path, pieces);
@@ -148,7 +153,7 @@ impl FileLocation {
         File::open(self.path.with_file_name("."))?.sync_all()
     }
 
-    /// A file that is gone already is no error.
+    /// Removes the file. It is not an error if the file does not exist.
     pub fn remove(&self) -> io::Result<()> {
         let outcome = match &self.bucket {
             Some(bucket) => bucket.delete(&self.path),
@@ -157,7 +162,8 @@ impl FileLocation {
         none_if_missing(outcome).map(drop)
     }
 
-    /// The names of the files and folders in it, but for those that are not UTF-8.
+    /// Lists the names of the files and folders in this folder, except those that are not valid UTF-8. A
+    /// missing folder is empty.
     pub fn names(&self) -> io::Result<Vec<String>> {
         if let Some(bucket) = &self.bucket {
             return bucket.names(&self.path);

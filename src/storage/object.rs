@@ -1,4 +1,5 @@
-//! Reads one version of an object, range by range.
+//! Reads an S3 object as a seekable file, with range requests. Each request names the object's ETag, so a
+//! read fails rather than mix two versions. During a sequential read, the next range is fetched ahead.
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -12,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::bucket::{Bucket, block_on, io_runtime};
 use crate::message::SeekableFile;
 
-/// Ranges double from the first size to the second, so a file of which little is read costs little.
+/// The size of the first range. It doubles up to [`LARGEST_RANGE`], so reading little of a file costs little.
 const FIRST_RANGE: u64 = 256 << 10;
 const LARGEST_RANGE: u64 = 4 << 20;
 
@@ -20,16 +21,18 @@ pub(super) struct ObjectReader {
     bucket: Arc<Bucket>,
     pub meta: ObjectMeta,
     position: u64,
-    /// What has come from `position` on, and the range after that, which is on its way.
-    held: Bytes,
+    /// The bytes that have been fetched from `position` on.
+    buffered: Bytes,
+    /// The request for the range after `buffered`, if it has been sent.
     ahead: Option<JoinHandle<io::Result<Bytes>>>,
+    /// The size of the next range to request.
     range: u64,
 }
 
 impl ObjectReader {
     pub fn open(bucket: &Arc<Bucket>, path: &Path) -> io::Result<Self> {
         let (bucket, meta) = (bucket.clone(), bucket.head(path)?);
-        Ok(Self { bucket, meta, position: 0, held: Bytes::new(), ahead: None, range: FIRST_RANGE })
+        Ok(Self { bucket, meta, position: 0, buffered: Bytes::new(), ahead: None, range: FIRST_RANGE })
     }
 
     fn fetch(&self, range: Range<u64>) -> impl Future<Output = io::Result<Bytes>> + Send + use<> {
@@ -61,15 +64,15 @@ impl ObjectReader {
 
 impl Read for ObjectReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.held.is_empty() && self.position < self.meta.size {
+        if self.buffered.is_empty() && self.position < self.meta.size {
             let is_first = self.range == FIRST_RANGE;
             let next = self.ahead.take().map_or_else(|| self.request(self.position), Ok)?;
-            self.held = block_on(next)???;
-            let end = self.position + self.held.len() as u64;
+            self.buffered = block_on(next)???;
+            let end = self.position + self.buffered.len() as u64;
             self.ahead = (!is_first && end < self.meta.size).then(|| self.request(end)).transpose()?;
         }
-        let count = (&self.held[..]).read(buffer)?;
-        self.held.advance(count);
+        let count = (&self.buffered[..]).read(buffer)?;
+        self.buffered.advance(count);
         self.position += count as u64;
         Ok(count)
     }
@@ -83,7 +86,7 @@ impl Seek for ObjectReader {
             SeekFrom::Current(by) => self.position.checked_add_signed(by),
         };
         self.position = position.ok_or(ErrorKind::InvalidInput)?;
-        (self.held, self.ahead, self.range) = (Bytes::new(), None, FIRST_RANGE);
+        (self.buffered, self.ahead, self.range) = (Bytes::new(), None, FIRST_RANGE);
         Ok(self.position)
     }
 }

@@ -1,5 +1,6 @@
-//! Multipart uploads. Their parts are safe with the server, and no reader sees them until the upload
-//! is completed, which any process can do.
+//! S3 multipart uploads. The server stores each part durably, but no reader sees the object until the upload
+//! is completed. Any process that has the [`UploadReceipt`] can complete it, which lets the file sink commit
+//! after a checkpoint or a crash.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,18 +20,20 @@ use super::bucket::{Bucket, block_on, key, prefix};
 use super::listing::unescape;
 use super::none_if_missing;
 
-/// The least that S3 takes for any part but the last. Some servers want them all of one size.
+/// The size of a part. It is the least that S3 accepts for any part but the last. Some servers require all
+/// those parts to have the same size.
 const PART: usize = 5 << 20;
 
+/// An object that is being written. It buffers bytes until they fill a part.
 pub(crate) struct MultipartUpload {
     bucket: Arc<Bucket>,
     path: PathBuf,
-    /// Its id is empty until a part is sent.
+    /// The receipt so far. Its id is empty until the first part is sent.
     receipt: UploadReceipt,
     unsent: Vec<u8>,
 }
 
-/// What it takes to complete an upload.
+/// What is needed to complete an upload: its id, and the ETag of each part.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct UploadReceipt {
     id: String,
@@ -38,14 +41,14 @@ pub(crate) struct UploadReceipt {
 }
 
 impl MultipartUpload {
-    /// A size that leaves room to spare in the 10,000 parts that an upload can have.
+    /// The size at which a file must be closed. It leaves room to spare in the 10,000 parts of an upload.
     pub const LARGEST: usize = 8_000 * PART;
 
     pub fn new(bucket: Arc<Bucket>, path: PathBuf) -> Self {
         Self { bucket, path, receipt: UploadReceipt::default(), unsent: Vec::new() }
     }
 
-    /// The memory that it holds.
+    /// The number of bytes that have been written but not sent.
     pub fn buffered_bytes(&self) -> usize {
         self.unsent.len()
     }
@@ -71,7 +74,7 @@ impl MultipartUpload {
         Ok(())
     }
 
-    /// Sends the last part.
+    /// Sends the last part. The object stays invisible until [`Bucket::complete`] is called with the receipt.
     pub fn close(&mut self) -> io::Result<UploadReceipt> {
         if !self.unsent.is_empty() || self.receipt.parts.is_empty() {
             self.send()?;
@@ -79,7 +82,7 @@ impl MultipartUpload {
         Ok(self.receipt.clone())
     }
 
-    /// Does not wait for a server that is away. No reader sees what is left behind.
+    /// Abandons the upload. This gives up after two seconds, since no reader sees what is left behind.
     pub fn abort(&self) -> io::Result<()> {
         if self.receipt.id.is_empty() {
             return Ok(());
@@ -107,7 +110,9 @@ pub(super) fn write(
 }
 
 impl Bucket {
-    /// Makes the object appear, unless it has already. No other upload may ever have its key.
+    /// Completes an upload, which makes its object visible. It succeeds if that has already happened, which
+    /// it infers from the object's presence, so no other upload may ever use the same key. An empty object
+    /// also counts, which lets a user skip an upload that was lost.
     pub fn complete(&self, path: &Path, receipt: &UploadReceipt, size: u64) -> io::Result<()> {
         let key = key(path)?;
         let parts = || receipt.parts.iter().map(|tag| PartId { content_id: tag.clone() }).collect();
@@ -144,14 +149,15 @@ impl Bucket {
     }
 }
 
-/// A page of unfinished uploads, which the library cannot list. It fails as the library's requests do.
+/// Fetches one page of the list of unfinished uploads, which `object_store` cannot list. Errors have the same
+/// form as the library's, so that they are retried and reported alike.
 async fn uploads(s3: &AmazonS3, http: &HttpClient, query: &[(&str, String)]) -> object_store::Result<String> {
     let failure = |source| object_store::Error::Generic { store: "S3", source };
     let options = SignedUrlOptions::new().with_query(query.to_vec());
     let url = s3.signed_url_opts(Method::GET, &Key::default(), Duration::from_mins(15), &options).await?;
     let mut request = HttpRequest::new(HttpRequestBody::empty());
     *request.uri_mut() = url.as_str().parse().map_err(|_| failure("the URL is too long".into()))?;
-    // The client's errors can quote the signed URL.
+    // The HTTP client's errors can quote the signed URL, so their text is dropped.
     let silent =
         |error: HttpError| failure(HttpError::new_boxed(error.kind(), "the request failed".into()).into());
     let (head, body) = http.execute(request).await.map_err(silent)?.into_parts();
@@ -163,7 +169,7 @@ async fn uploads(s3: &AmazonS3, http: &HttpClient, query: &[(&str, String)]) -> 
     }
 }
 
-/// The text of the first element of a name.
+/// Returns the text of the first element called `name`, or an empty string.
 fn element(xml: &str, name: &str) -> String {
     let text = xml.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split('<').next());
     unescape(text.unwrap_or_default())

@@ -1,6 +1,7 @@
-//! `'scan.dead-letter.path'`: bad records as the rows of a table of their own.
+//! Implements `'scan.dead-letter.path'`, which writes a table's bad records as JSON files.
 //!
-//! That table is written like any other, so each letter is there exactly once.
+//! The bad records become the rows of a generated `filesystem` table. That table is written like any other,
+//! so each dead letter is written exactly once.
 
 use std::path::Component;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::message::{BadRecord, Batch, RawBatch, RawContent};
 use crate::types::Kind;
 
 pub(super) const OPTION: &str = "scan.dead-letter.path";
-/// Follows the name of the table whose letters they are.
+/// The suffix that turns a table's name into the name of its dead-letter table.
 pub(crate) const DEAD_LETTERS: &str = " (dead letters)";
 
 const COLUMNS: [(&str, Kind); 10] = [
@@ -32,7 +33,7 @@ const COLUMNS: [(&str, Kind); 10] = [
 ];
 
 impl TableDefinition {
-    /// The table that takes this one's bad records, if it names a folder for them.
+    /// Defines the table that receives this table's bad records, if the options name a folder for them.
     pub(super) fn dead_letters(&self) -> Result<Option<Arc<TableDefinition>>> {
         let Some(path) = self.options.get(OPTION) else { return Ok(None) };
         if self.options.get("path").is_some_and(|own| self.reads(own, path)) {
@@ -69,7 +70,7 @@ impl TableDefinition {
         })))
     }
 
-    /// Whether a reader of the folder `own` would meet the files in `other`.
+    /// Whether a scan of the folder `own` would read the files in the folder `other`.
     fn reads(&self, own: &OptionValue, other: &OptionValue) -> bool {
         let path = |setting: &OptionValue| {
             let StorageAddress { bucket, path } = StorageAddress::parse(&setting.text).ok()?;
@@ -82,7 +83,7 @@ impl TableDefinition {
     }
 }
 
-/// A row of [`COLUMNS`] for each of the `bad` records of `raw`, which are in order.
+/// Builds a row of [`COLUMNS`] for each of the `bad` records of `raw`. They must be in order.
 pub(super) fn dead_letter_rows(table: &str, raw: &RawBatch, bad: &[BadRecord]) -> Batch {
     let (mut line, mut counted) = (raw.first, 0);
     let numbers = bad.iter().map(|record| {
@@ -127,7 +128,8 @@ fn nth<'a>(messages: Option<&'a BinaryArray>, record: &BadRecord) -> Option<&'a 
     messages.filter(|all| all.is_valid(record.at.start)).map(|all| all.value(record.at.start))
 }
 
-/// Each value is in the first column if it is UTF-8, and else in the second.
+/// Returns a text column and a binary column. A value goes into the first if it is valid UTF-8, and otherwise
+/// into the second.
 fn text_or_bytes<'a>(values: impl Iterator<Item = Option<&'a [u8]>>) -> [ArrayRef; 2] {
     let either = |value: Option<&'a [u8]>| match value.map(str::from_utf8) {
         Some(Ok(text)) => (Some(text), None),

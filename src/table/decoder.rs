@@ -1,4 +1,5 @@
-//! Adds the metadata and partition columns to those that the records hold.
+//! Wraps a decoder to add the metadata and partition columns. Their values come from the split or the
+//! message, rather than from the record itself.
 
 use std::ops::Range;
 
@@ -13,21 +14,23 @@ use crate::types::Field;
 /// A metadata or partition column.
 #[derive(Clone)]
 pub(super) struct ConstantColumn {
-    /// Its place among the decoder's columns, and in the table.
+    /// The column's position in the decoder's output.
     pub position: usize,
+    /// The column's index in the table.
     pub index: usize,
     pub field: Field,
-    /// From the connector's value to the declared type.
+    /// Casts the connector's value to the declared type.
     pub cast: Expr,
 }
 
+/// A decoder that inserts [`ConstantColumn`]s into the output of another.
 pub(super) struct WithConstants {
     records: Box<dyn Decoder>,
     constant_columns: Vec<(ConstantColumn, Evaluator)>,
 }
 
 impl WithConstants {
-    /// `constant_columns` are in the order of their positions.
+    /// `constant_columns` must be sorted by position.
     pub fn new(records: Box<dyn Decoder>, constant_columns: &[ConstantColumn]) -> Result<Self> {
         let prepare = |constant_column: &ConstantColumn| {
             Ok((constant_column.clone(), Evaluator::new(std::slice::from_ref(&constant_column.cast))?))

@@ -1,4 +1,5 @@
-//! What `CREATE TABLE` says.
+//! The definition of a table, as its `CREATE TABLE` statement gives it. The options are still plain text
+//! here, and are checked only when the table is used.
 
 use std::path::PathBuf;
 
@@ -7,6 +8,7 @@ use crate::error::Span;
 use crate::function::Expr;
 use crate::types::{Field, Type};
 
+/// A declared table. Its watermark and its keys refer to columns by their index in `columns`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TableDefinition {
     pub name: String,
@@ -17,9 +19,9 @@ pub(crate) struct TableDefinition {
     pub primary_key: Vec<usize>,
     pub partition_keys: Vec<usize>,
     pub options: Options,
-    /// What a relative path is relative to.
+    /// The folder against which relative paths are resolved.
     pub folder: PathBuf,
-    /// The partitions of a table that was handed in from Rust, which has no `connector` option.
+    /// The streams of a table that a Rust program supplies. Such a table has no `connector` option.
     pub streams: Option<crate::connector::StreamSource>,
 }
 
@@ -30,14 +32,13 @@ pub(crate) struct ColumnDefinition {
     pub origin: ColumnOrigin,
 }
 
+/// Where a column's values come from.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ColumnOrigin {
+    /// The column is part of the stored data.
     Physical,
-    /// A virtual column is read and never written.
-    Metadata {
-        key: String,
-        is_virtual: bool,
-    },
+    /// The connector supplies the value under `key`. A virtual column is read but never written.
+    Metadata { key: String, is_virtual: bool },
     /// An expression over the other columns, by their index in the table.
     Computed(Expr),
 }

@@ -1,4 +1,5 @@
-//! Which columns of a table are in its messages' keys, and in what format.
+//! Reads the options that say which columns a table's message keys hold, and in what format. It also checks
+//! that the primary key suits the connector and the value format.
 
 use std::sync::Arc;
 
@@ -9,17 +10,20 @@ use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::types::Field;
 
+/// The columns and the format of a table's message keys.
 pub(super) struct MessageKey {
     pub format: Arc<dyn Format>,
-    /// By their index in the table, in the key's order.
+    /// The key's columns, as indices into the table, in the key's order.
     pub columns: Vec<usize>,
-    /// The same, as the format names them.
+    /// The same columns as the format sees them, without `key.fields-prefix`.
     pub fields: Vec<Field>,
+    /// Whether the key is the primary key of an `upsert-kafka` table.
     pub upsert: bool,
 }
 
 impl MessageKey {
-    /// Takes out of `recorded` the columns that only the key holds.
+    /// Returns `None` if the messages have no key. Removes the columns that only the key holds from
+    /// `recorded`, the columns of the value.
     pub fn new(
         table: &TableDefinition,
         keying: KeyRequirement,

@@ -1,4 +1,5 @@
-//! Puts the rows of each message's key beside those of its value.
+//! Decodes messages that have keys. The keys and the values are decoded separately, each by its own format,
+//! and their rows are then joined by message.
 
 use std::ops::Range;
 
@@ -11,17 +12,21 @@ use crate::message::{
     BadRecord, Batch, Change, DecodedBatch, Decoder, MessageColumns, RawBatch, RawContent, RecordPart,
 };
 
-/// A key or a value can give no row, or several. As in Flink, a message gives every pair of them.
+/// Joins the rows of each message's key with those of its value.
+///
+/// A key or a value can decode to no row or to several. As in Flink, a message produces every pair of them.
+/// In an upsert table, a message without a value produces a delete.
 pub(super) struct KeyValueDecoder {
     values: Box<dyn Decoder>,
     keys: Box<dyn Decoder>,
-    /// For each column, whether it is the key's next rather than the value's.
+    /// For each output column, whether it is the next column of the key rather than of the value.
     from_key: Vec<bool>,
     upsert: bool,
 }
 
 impl KeyValueDecoder {
-    /// `columns` has the position in the key of each column that `values` does not make.
+    /// `columns` has an entry for each output column: its position in the key, or `None` if `values` decodes
+    /// it.
     pub fn new(values: Box<dyn Decoder>, key: &MessageKey, columns: Vec<Option<usize>>) -> Result<Self> {
         let keys = key.format.decoder(&key.fields, &columns.iter().copied().flatten().collect::<Vec<_>>())?;
         let from_key = columns.iter().map(Option::is_some).collect();
@@ -29,7 +34,7 @@ impl KeyValueDecoder {
     }
 }
 
-/// The rows that `message` gave, which start at `start`.
+/// Returns the range of the rows that came from `message`, given that they begin at `start`.
 fn rows_of(message: u32, origins: &[u32], start: u32) -> Range<u32> {
     start..start + origins[start as usize..].iter().take_while(|&&origin| origin == message).count() as u32
 }

@@ -1,4 +1,5 @@
-//! A table as a lookup join asks it.
+//! Builds the lookup side of a lookup join. It wraps the connector's lookup in retries and a cache, if the
+//! query and the table ask for them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +15,18 @@ use crate::error::{Error, Result};
 use crate::message::{Batch, Lookup, LookupFactory};
 use crate::types::{Field, Kind};
 
-/// How often, and after what delay each time, a key without rows is asked for again.
+/// How many more times a key that found no rows is looked up, and the delay before each attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct LookupRetry {
     pub attempts: u64,
     pub delay: Duration,
 }
 
-/// `keys` are columns of the table, each with the type of the values that it is compared with.
-/// `columns` are the ones to fetch. It checks every option and opens nothing.
+/// Returns the factory from which each task of a lookup join creates its lookup. It checks every option and
+/// opens nothing.
+///
+/// `keys` are columns of the table, each with the type of the values that it is compared with. `columns` are
+/// the columns to fetch.
 pub(crate) fn lookup_factory(
     table: &TableDefinition,
     keys: &[(usize, Kind)],
@@ -60,7 +64,8 @@ pub(crate) fn lookup_factory(
     }))
 }
 
-/// Waits for rows that have yet to reach the table. All keys of a batch wait together.
+/// Looks up missing keys again, in case their rows have yet to reach the table. All keys of a batch share
+/// each delay.
 struct RetryingLookup {
     inner: Box<dyn Lookup>,
     retry: LookupRetry,

@@ -1,4 +1,5 @@
-//! Rows to messages: a value, a key, and metadata.
+//! The operator that encodes rows as messages, for a sink such as Kafka. Each message has a value, a key and
+//! metadata. In an upsert table, a retraction becomes a tombstone: a message whose value is NULL.
 
 use std::sync::Arc;
 
@@ -17,15 +18,16 @@ use crate::message::{Batch, Change};
 use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 use crate::types::Kind;
 
-/// A format, and the columns of the input that it holds.
+/// The encoder of a key or a value, and the input columns that it encodes.
 type MessagePart = (RecordEncoder, Vec<usize>);
 
+/// The factory of the operator that encodes messages and passes them to the sink's `prepare`.
 #[derive(Clone)]
 pub(super) struct EncodeMessages {
     value: MessagePart,
     key: Option<MessagePart>,
     upsert: bool,
-    /// One for each of the connector's keys.
+    /// An expression for each metadata key that the connector can write.
     metadata: Vec<Expr>,
     output: Arc<dyn connector::Sink>,
 }
@@ -92,8 +94,8 @@ impl Operator for EncodeMessagesOperator {
     }
 }
 
-/// The row before an update needs a tombstone only if no later row has its key: when a filter has
-/// dropped the row after, or the update has changed the key.
+/// Returns which rows must be sent. An update-before needs a tombstone only if no later row has its key. That
+/// happens when a filter has dropped the update-after, or when the update has changed the key.
 fn needed(changes: &[Change], keys: &BinaryArray) -> BooleanArray {
     let (mut later, mut needed) = (HashSet::with_capacity(changes.len()), vec![true; changes.len()]);
     for (row, key) in keys.iter().enumerate().rev() {

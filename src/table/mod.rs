@@ -1,6 +1,15 @@
-//! Tables: a definition, and the connector and the format that its options name, put together.
+//! Turns a table's definition into something that a job can read or write.
 //!
-//! Options are checked when a table is used, as in Flink, and always before the job starts.
+//! A [`TableDefinition`] holds what `CREATE TABLE` declared. This module reads its options, and combines the
+//! connector and the format that they name. The planner asks for one of three things:
+//!
+//! - A [`TableSource`] lists the table's splits, and creates the decoders of their raw batches. Its
+//!   [`BadRecordHandler`] decides what happens to the records that cannot be decoded.
+//! - A [`TableSink`] supplies the operator that encodes rows, and creates the writers and the committer.
+//! - [`lookup_factory`] gives a lookup join its way to find rows by key.
+//!
+//! As in Flink, options are checked when a table is used rather than when it is declared, but always before
+//! the job starts. An option that nothing reads is an error.
 
 mod bad_records;
 mod cache;

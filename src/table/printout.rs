@@ -1,4 +1,5 @@
-//! A query's rows as the lines that the command line prints. They are made inside the job, on every core.
+//! Encodes a query's rows as the CSV or JSON lines that the command line prints. The encoding is an operator
+//! inside the job, so it runs on every core.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,16 +14,18 @@ use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 use crate::text::escape_controls;
 use crate::types::{Field, Kind};
 
+/// How a query's result is printed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Printout {
-    /// Or else JSON.
+    /// Whether the lines are CSV rather than JSON.
     pub csv: bool,
     /// Whether each row's kind of change comes first.
     pub with_op: bool,
 }
 
 impl Printout {
-    /// The columns that are printed of a query's.
+    /// The printed columns: the query's `fields`, after an `op` column if there is one. That column's name
+    /// gets leading underscores until it is unique.
     pub fn fields(self, fields: &[Field]) -> Vec<Field> {
         let mut name = "op".to_owned();
         while fields.iter().any(|field| field.name == name) {
@@ -32,18 +35,19 @@ impl Printout {
         op.into_iter().chain(fields.iter().cloned()).collect()
     }
 
-    /// The rows as inserts, in those columns.
+    /// Converts changes to plain inserts with the columns of [`Printout::fields`].
     pub fn rows(self, batch: Batch) -> Batch {
         let op = || StringArray::from_iter_values((0..batch.len).map(|row| batch.change(row).symbol()));
         let op = self.with_op.then(|| Arc::new(op()) as ArrayRef);
         Batch::new(op.into_iter().chain(batch.columns).collect(), batch.len)
     }
 
+    /// The operator that turns rows into a single column of lines.
     pub fn encoder(self, fields: &[Field]) -> Arc<dyn OperatorFactory> {
         Arc::new(self.encode(fields))
     }
 
-    /// The line that names a query's columns, if there is one.
+    /// The header line with the column names. Only CSV has one.
     pub fn header(self, fields: &[Field]) -> Result<Option<BinaryArray>> {
         let names = Vec::from_iter(self.fields(fields).into_iter().map(|field| field.name));
         let fields = Vec::from_iter(names.iter().map(|name| Field::new(name, Kind::STRING.not_null())));
@@ -70,7 +74,7 @@ struct EncodePrintout {
 }
 
 impl EncodePrintout {
-    /// They hold nothing that a terminal would obey.
+    /// Encodes the rows, and escapes the control characters that a terminal would act on.
     fn lines(&self, batch: Batch) -> Result<BinaryArray> {
         let lines = self.encoder.lines(&self.printout.rows(batch))?;
         let escape = if self.printout.csv { escape_csv } else { escape_json };
@@ -92,7 +96,7 @@ fn escape_csv(lines: &str) -> Cow<'_, str> {
     }
 }
 
-/// JSON itself escapes only those below a space.
+/// JSON itself escapes only the control characters below U+0020, so this escapes the others.
 fn escape_json(lines: &str) -> Cow<'_, str> {
     escape_controls(lines, "\n", |c| format!("\\u{:04X}", u32::from(c)))
 }

@@ -1,4 +1,7 @@
-//! Reads all of a table's options, whether it is to be read or written.
+//! Reads all of a table's options, and creates its connector and formats.
+//!
+//! Sources, sinks and lookups all start here. So an option is accepted whichever way the table is used, and
+//! an unknown one is always reported.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::format::{self, Format};
 use crate::types::Field;
 
-/// Flink's options that only tune when its watermarks are sent, and how its splits keep pace.
+/// Flink's options that only tune watermark emission and alignment. They are accepted and ignored.
 const WITHOUT_EFFECT: &[&str] = &[
     "scan.watermark.alignment.group",
     "scan.watermark.alignment.max-drift",
@@ -23,11 +26,13 @@ const WITHOUT_EFFECT: &[&str] = &[
     "scan.watermark.emit.strategy",
 ];
 
+/// A table's connector, formats and settings, with the session's defaults filled in.
 pub(super) struct ResolvedTable {
+    /// The name of the connector.
     pub name: &'static str,
     pub connector: Connector,
     pub format: Option<Arc<dyn Format>>,
-    /// Of the format, and of the key's.
+    /// The `ignore-parse-errors` options of the value's format and of the key's.
     pub tolerances: [Option<ParseErrorOption>; 2],
     pub key: Option<MessageKey>,
     pub cache: Option<CachePolicy>,
@@ -141,7 +146,8 @@ impl ResolvedTable {
 }
 
 impl TableDefinition {
-    /// The format whose options start with `prefix`.
+    /// Creates the format whose options start with `prefix`. Unless the connector holds `files`, the format
+    /// must be able to encode messages.
     pub(super) fn format(
         &self,
         prefix: &'static str,
@@ -174,6 +180,7 @@ impl TableDefinition {
         }
     }
 
+    /// The indices of the physical columns, in ascending order.
     pub(crate) fn physical(&self) -> Vec<usize> {
         (0..self.columns.len())
             .filter(|&column| self.columns[column].origin == ColumnOrigin::Physical)
@@ -184,14 +191,14 @@ impl TableDefinition {
         columns.iter().map(|&column| self.columns[column].field()).collect()
     }
 
-    /// Where some columns are among those that an `INSERT` gives.
+    /// Converts indices into the table to positions among the columns that an `INSERT` supplies.
     pub(super) fn written(&self, columns: &[usize]) -> Vec<usize> {
         let position =
             |&column: &usize| self.columns[..column].iter().filter(|other| other.is_written()).count();
         columns.iter().map(position).collect()
     }
 
-    /// Names the table in an error, and places the error at it unless it has a better place.
+    /// Adds the table's name to an error. An error that has no span yet gets that of the table's definition.
     pub(super) fn error_context(&self, error: Error) -> Error {
         error.context(format!("table '{}'", self.name)).at(self.span)
     }

@@ -1,4 +1,5 @@
-//! A table as a job writes it.
+//! The writing side of a table. It checks that the connector can do what the `INSERT` asks, and builds the
+//! operator that encodes rows for the connector's writers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,12 +15,13 @@ use crate::function::Expr;
 use crate::message::{Batch, Committer, Container, SinkWriter};
 use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 
-/// Its input is the columns that [`ColumnDefinition::is_written`].
+/// The target of one `INSERT`. Its input is the columns for which [`ColumnDefinition::is_written`] is true.
 pub(crate) struct TableSink {
     pub connector: &'static str,
     pub writers: usize,
+    /// Whether retractions can be encoded: the table upserts, has a change format, or has no format.
     pub takes_updates: bool,
-    /// The columns by which a row replaces an earlier one, if it does.
+    /// The input columns by which a row replaces an earlier one, if the sink upserts.
     pub upsert_key: Option<Vec<usize>>,
     /// Turns rows into what the writers take. It runs in the stage that made the rows.
     pub encoder: Arc<dyn OperatorFactory>,
@@ -28,8 +30,9 @@ pub(crate) struct TableSink {
 }
 
 impl TableSink {
-    /// `overwrite` is given for `INSERT OVERWRITE`, with the values of a partition that it names in full.
-    /// `bounded` is whether the job is known to end, and `updating` whether it retracts rows.
+    /// `overwrite` is set for `INSERT OVERWRITE`, and holds the partition's values if the statement names a
+    /// whole partition. `bounded` is whether the job is known to end, and `updating` whether it retracts
+    /// rows.
     pub fn new(
         table: &Arc<TableDefinition>,
         overwrite: Option<&[Expr]>,
@@ -116,6 +119,7 @@ impl TableSink {
         })
     }
 
+    /// Whether an unbounded job must take checkpoints to drive this sink's commits, even if it stores none.
     pub fn needs_commits(&self) -> bool {
         self.output.needs_commits()
     }
@@ -132,19 +136,23 @@ impl TableSink {
         self.publish == PublishMode::Overwriting
     }
 
-    /// `job` is given if the job takes checkpoints. It is a UUID that this sink has in all its runs.
+    /// Creates one writer. `job` is set if the job takes checkpoints. It is a UUID that identifies this sink
+    /// in all runs of the job.
     pub fn writer(&self, job: Option<&str>) -> Result<Box<dyn SinkWriter>> {
         self.output.writer(self.publish, job)
     }
 
+    /// Creates the committer for a job that takes checkpoints, if the connector has one.
     pub fn committer(&self, job: &str) -> Result<Option<Box<dyn Committer>>> {
         self.output.committer(self.publish, job)
     }
 }
 
+/// The encoding operator of a sink that does not write messages. Its output is the encoded records, if the
+/// table has a format, followed by the columns from the sink's `prepare`.
 #[derive(Clone)]
 struct EncodeRecords {
-    /// At most one of these makes the records.
+    /// At most one of `format` and `container` is set.
     format: Option<RecordEncoder>,
     container: Option<Arc<dyn Container>>,
     /// The columns of the input that go into the records.

@@ -1,4 +1,8 @@
-//! A table as a job reads it.
+//! The reading side of a table. It lists the connector's splits, and assembles the decoder that turns their
+//! raw batches into the columns that the query reads.
+//!
+//! The innermost decoder is the format's or the connector's own. Wrappers add the columns of the message key,
+//! then the metadata and partition columns, and then, for a keyed change stream, the split's order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,18 +22,18 @@ use crate::function::{Expr, FunctionRegistry};
 use crate::message::{Decoder, DiscoveredSplits, FileStates, SplitOffsets, Unpacker, change_event};
 use crate::types::Kind;
 
-/// Making one checks every option and opens nothing.
+/// One scan of a table. Creating it checks every option and opens nothing.
 pub(crate) struct TableSource {
     pub shuffle: ScanShuffle,
     pub readers: usize,
     pub decoders: usize,
     pub batch_size: usize,
     pub idle_timeout: Option<Duration>,
-    /// Whether it is known to end.
+    /// Whether the input is known to end.
     pub bounded: bool,
     /// Whether its rows can be retractions.
     pub updating: bool,
-    /// Whether each row replaces that of its primary key, and a delete has only the key.
+    /// Whether each row replaces the earlier row with its primary key, and a delete holds only the key.
     pub upsert: bool,
     /// Whether it is a change stream with a primary key. Its decoders then add the columns of
     /// [`change_event`], and a retraction may have only the key.
@@ -40,7 +44,7 @@ pub(crate) struct TableSource {
     pub connector: &'static str,
     pub format: &'static str,
     pub bad_record_handler: BadRecordHandler,
-    /// Where its bad records are written.
+    /// The table to which its bad records are written.
     pub dead_letters: Option<Arc<TableDefinition>>,
     /// The connector's reading side.
     pub input: Box<dyn Source>,
@@ -48,14 +52,15 @@ pub(crate) struct TableSource {
     scan: ScanContext,
     codec: Option<Arc<dyn Format>>,
     key: Option<MessageKey>,
-    /// The columns that the records hold, and those that are asked of them and of the keys.
+    /// The columns that the records hold, as indices into the table.
     recorded: Vec<usize>,
+    /// The columns that are decoded from the records and the keys, as indices into the table.
     decoded: Vec<usize>,
     constant_columns: Vec<ConstantColumn>,
 }
 
 impl TableSource {
-    /// `columns` are the ones to decode, by their index in the table. None is computed.
+    /// `columns` are the columns to decode, as indices into the table. None may be a computed column.
     pub fn new(table: &Arc<TableDefinition>, columns: &[usize], config: &TableConfig) -> Result<Self> {
         Self::assemble(table, columns, config).map_err(|error| table.error_context(error))
     }
@@ -151,22 +156,23 @@ impl TableSource {
             recorded,
             constant_columns,
         };
-        // A format refuses the types that it cannot hold when it makes a decoder.
+        // A format rejects unsupported types when it creates a decoder, so one is created before the job
+        // starts.
         source.decoder()?;
         Ok(source)
     }
 
-    /// Whether its dead letters hold only the columns that were decoded, for want of a record's bytes.
+    /// Whether its dead letters hold only the decoded columns, because a record has no bytes of its own.
     pub fn dead_letters_are_rows(&self) -> bool {
         self.dead_letters.is_some() && (self.codec.is_none() || self.scan.container.is_some())
     }
 
-    /// Lists the splits, when the job starts.
+    /// Lists the splits when the job starts. Each starts at its offset in `saved`, if it has one.
     pub fn splits(&self, saved: &SplitOffsets) -> Result<DiscoveredSplits> {
         self.resume(saved, &FileStates::new())
     }
 
-    /// The same, where a checkpoint also holds the state of the table's files.
+    /// Like [`Self::splits`], for a checkpoint that also holds the state of the table's files.
     pub fn resume(&self, saved: &SplitOffsets, files: &FileStates) -> Result<DiscoveredSplits> {
         self.input.resume(&self.scan, saved, files).map_err(|error| self.table.error_context(error))
     }
@@ -176,12 +182,12 @@ impl TableSource {
         self.input.max_open_splits().map(|most| most / self.readers)
     }
 
-    /// Whether another process can read it.
+    /// Whether a worker process can read the input.
     pub fn can_run_on_workers(&self) -> bool {
         self.input.can_run_on_workers()
     }
 
-    /// Hears how far a stored checkpoint has read.
+    /// Called with the offsets of a checkpoint once it is stored.
     pub fn notify_checkpoint_complete(&self, split_offsets: &SplitOffsets) {
         self.input.notify_checkpoint_complete(split_offsets);
     }
@@ -201,11 +207,12 @@ impl TableSource {
             .collect()
     }
 
+    /// Returns an unpacker if raw batches must be unpacked before they are decoded.
     pub fn unpacker(&self) -> Option<Box<dyn Unpacker>> {
         self.input.unpacker(&self.scan)
     }
 
-    /// Makes exactly the columns that were asked for, metadata and partition values included.
+    /// Creates a decoder for the requested columns, including metadata and partition columns.
     pub fn decoder(&self) -> Result<Box<dyn Decoder>> {
         let records = match &self.codec {
             Some(format) => {
@@ -245,12 +252,13 @@ impl TableSource {
     }
 }
 
-/// Where those of `columns` are that are `among` some others.
+/// Returns the position in `among` of each of `columns`, and skips those that are not there.
 fn positions(columns: &[usize], among: &[usize]) -> Vec<usize> {
     columns.iter().filter_map(|column| among.iter().position(|other| other == column)).collect()
 }
 
-/// The name of the table's event time, and its value over the decoded `columns`.
+/// Returns the name of the event-time column, and the expression for it over the decoded `columns`. Returns
+/// `None` if the table has no event time, or if the scan does not decode all that it needs.
 fn event_time(table: &TableDefinition, columns: &[usize]) -> Option<(String, Expr)> {
     let (index, _) = table.watermark.as_ref()?;
     let column = &table.columns[*index];

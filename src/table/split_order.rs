@@ -1,4 +1,5 @@
-//! Tells each event of a change stream which split it is from, so that events can be put in order.
+//! Adds a sort key for its split to each event of a change stream, so that events from different splits can
+//! be put in order.
 
 use std::ops::Range;
 use std::path::{Component, MAIN_SEPARATOR, Path};
@@ -10,14 +11,15 @@ use datafusion_common::ScalarValue;
 use crate::error::Result;
 use crate::message::{DecodedBatch, Decoder, RawBatch};
 
-/// The index, which no column has, under which a watched file tells when it was written.
+/// The index among a split's constants under which a watched file reports its modification time. No column
+/// has this index.
 pub(super) const MODIFIED: usize = usize::MAX;
 
-/// Appends [`crate::message::change_event::SPLIT`]. Watched files sort by when they were written, and
-/// then like all other splits by name.
+/// A decoder that appends the column [`crate::message::change_event::SPLIT`]. Watched files sort by
+/// modification time and then by name. All other splits sort by name.
 pub(super) struct WithSplitOrder {
     records: Box<dyn Decoder>,
-    /// The last folder that is named in the table's path, between separators.
+    /// The last name in the table's path before any wildcard, with a separator on each side.
     folder: Option<String>,
 }
 
@@ -39,7 +41,8 @@ impl WithSplitOrder {
     }
 }
 
-/// Bytes that sort as names do, with numbers by their value: `part-9` comes before `part-10`.
+/// Encodes a time and a name as bytes that sort in that order. Numbers in the name sort by value, so `part-9`
+/// comes before `part-10`.
 fn sort_key(modified: i64, name: &str) -> Vec<u8> {
     let mut key = modified.max(0).to_be_bytes().to_vec();
     for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {

@@ -1,3 +1,5 @@
+//! Tests of the `datagen` connector.
+
 use futures::{FutureExt, StreamExt};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

@@ -1,3 +1,5 @@
+//! Tests of the `faker` connector.
+
 use super::*;
 use crate::message::RawContent;
 

@@ -1,3 +1,5 @@
+//! Tests of the `filesystem` connector, as a source and as a sink.
+
 mod commit;
 mod resume;
 mod text;

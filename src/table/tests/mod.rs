@@ -1,4 +1,4 @@
-//! Tables, read and written as a job would.
+//! Tests that read and write tables as a job would.
 
 mod datagen;
 mod faker;
@@ -18,7 +18,7 @@ use crate::operator::OperatorOutput;
 use crate::operator::harness::{cells, table};
 use crate::sql::parse_type;
 
-/// `columns` are spelt `name TYPE` or `name TYPE FROM key`, and `options` `key=value`, between semicolons.
+/// `columns` are written `name TYPE` or `name TYPE FROM key`, and `options` `key=value`, between semicolons.
 fn define(folder: &Path, columns: &str, options: &str) -> TableDefinition {
     let column = |text: &str| {
         let (name, rest) = text.trim().split_once(' ').unwrap();

@@ -1,3 +1,5 @@
+//! Tests of tables whose data a Rust program supplies as streams.
+
 use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringViewArray};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};

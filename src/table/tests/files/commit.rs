@@ -1,4 +1,4 @@
-//! The sink under checkpoints.
+//! Tests of the file sink in a job that takes checkpoints.
 
 use bytes::Bytes;
 use rand::rngs::StdRng;

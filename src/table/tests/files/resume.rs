@@ -1,4 +1,4 @@
-//! Reading on from bookmarks, and watching a folder.
+//! Tests of resuming from split offsets, and of watching a folder.
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};

@@ -1,4 +1,4 @@
-//! Encodings, compression, globs and limits.
+//! Tests of text files: encodings, compression, globs and limits.
 
 use super::*;
 use crate::message::SplitOffsets;
