@@ -1,19 +1,30 @@
 //! Flink's data types, and the Arrow type that holds each.
+//!
+//! A [`Type`] is a [`Kind`] and whether it may be NULL. The binder gives one to every expression, and the
+//! planner, the operators, the formats and the connectors all work with it. The data itself is in Arrow
+//! arrays, and [`Type::arrow`] says which Arrow type those have.
+//!
+//! An Arrow type says less than a Flink type. `CHAR(3)` and `STRING` are both `Utf8`, for example, so code
+//! that depends on a length or a precision needs the [`Type`] beside the array.
 
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{self as arrow_types, DataType, IntervalUnit, Schema, SchemaRef, TimeUnit};
 
-/// The length of `STRING` and `BYTES`.
+/// The declared length of `STRING` and `BYTES`, which are a `VARCHAR` and a `VARBINARY` of the greatest
+/// length.
 pub(crate) const UNBOUNDED: u32 = i32::MAX as u32;
 
+/// A SQL data type, such as `INT NOT NULL`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Type {
     pub kind: Kind,
     pub nullable: bool,
 }
 
+/// A SQL data type without its nullability. The number in a variant is the declared length of a string, or
+/// the declared precision of a time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     /// The type of a bare `NULL`.
@@ -25,17 +36,18 @@ pub(crate) enum Kind {
     BigInt,
     Float,
     Double,
-    /// Precision and scale.
+    /// A decimal of this precision and scale.
     Decimal(u8, u8),
     Char(u32),
     VarChar(u32),
     Binary(u32),
     VarBinary(u32),
     Date,
-    /// Milliseconds of the day, whatever the precision.
+    /// A time of day, which is stored in milliseconds whatever its precision.
     Time(u8),
-    /// Held in the [`time_unit`] of its precision.
+    /// A timestamp without a time zone, which is stored in the [`time_unit`] of its precision.
     Timestamp(u8),
+    /// An instant, which is stored as its time in UTC.
     TimestampLtz(u8),
     /// A year-month interval, in months.
     Months,
@@ -43,7 +55,7 @@ pub(crate) enum Kind {
     Millis,
     Array(Box<Type>),
     Map(Box<Type>, Box<Type>),
-    /// Held as a map from element to count.
+    /// A multiset, which is stored as a map from each element to its count.
     Multiset(Box<Type>),
     Row(Vec<Field>),
 }
@@ -61,7 +73,8 @@ impl Field {
     }
 }
 
-/// The coarsest unit that holds a timestamp's precision, which gives it the widest range of years.
+/// Returns the coarsest unit that holds a timestamp's precision, since that unit has the widest range of
+/// years.
 pub(crate) fn time_unit(precision: u8) -> TimeUnit {
     match precision {
         0..=3 => TimeUnit::Millisecond,
@@ -70,6 +83,7 @@ pub(crate) fn time_unit(precision: u8) -> TimeUnit {
     }
 }
 
+/// Returns the Arrow schema of a batch with these columns. Every field in it is nullable.
 pub(crate) fn arrow_schema(fields: &[Field]) -> SchemaRef {
     Arc::new(Schema::new(arrow_fields(fields)))
 }
@@ -116,7 +130,8 @@ impl Type {
         Self { kind: self.kind.clone(), nullable }
     }
 
-    /// Every Arrow field is nullable, map keys apart, so that nullability never costs a cast.
+    /// Returns the Arrow type that holds this type's values. Every nested field is nullable, except the keys
+    /// of a map, so that two types which differ only in nullability need no cast.
     pub fn arrow(&self) -> DataType {
         let map = |key: DataType, value: DataType| {
             let pair = vec![
@@ -153,7 +168,7 @@ impl Type {
     }
 }
 
-/// Spelt as `TYPEOF` spells it.
+/// Formats the type as the SQL function `TYPEOF` does.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.kind, if self.nullable { "" } else { " NOT NULL" })

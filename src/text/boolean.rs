@@ -1,4 +1,4 @@
-//! The words for true and false.
+//! Parses the words that stand for true and false.
 
 /// Reads `true`, `t`, `yes`, `y` or `1`, or one of their opposites, in any letter case.
 #[inline]

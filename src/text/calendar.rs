@@ -1,9 +1,10 @@
-//! The proleptic Gregorian calendar, in days since 1970-01-01.
+//! Converts between dates of the proleptic Gregorian calendar and days since 1970-01-01.
 //!
-//! Years are taken to start in March, which puts the leap day last, and repeat in eras of 400.
+//! The arithmetic takes each year to start in March, which puts the leap day last. The calendar repeats every
+//! 400 years, and such a period is called an era.
 
 const DAYS_PER_ERA: i64 = 146_097;
-/// From 0000-03-01 to 1970-01-01.
+/// The number of days from 0000-03-01 to 1970-01-01.
 const EPOCH: i64 = 719_468;
 
 pub(crate) fn days_in_month(year: i32, month: u32) -> u32 {
@@ -14,7 +15,8 @@ pub(crate) fn days_in_month(year: i32, month: u32) -> u32 {
     }
 }
 
-/// `month` is from 1 to 12. A day past the month's end runs on into the next.
+/// Returns the days since 1970-01-01 of a date. `month` is from 1 to 12. A day past the end of the month runs
+/// on into the next month.
 #[inline]
 pub(crate) fn days_from_civil(year: i32, month: u32, day: u32) -> i64 {
     let (year, month) =
@@ -24,7 +26,8 @@ pub(crate) fn days_from_civil(year: i32, month: u32, day: u32) -> i64 {
     era * DAYS_PER_ERA + i64::from(start_of_month) + i64::from(day) - 1 - EPOCH
 }
 
-/// The year, month and day, for any day that a date or a timestamp can fall on.
+/// Returns the year, month and day for a count of days since 1970-01-01. It works for any day that a date or
+/// a timestamp can fall on.
 #[inline]
 pub(crate) fn civil_from_days(days: i64) -> (i32, u32, u32) {
     let days = days.saturating_add(EPOCH);

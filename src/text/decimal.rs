@@ -1,16 +1,20 @@
-//! Decimals, as `BigDecimal` reads and writes them.
+//! Parses and formats decimals as Java's `BigDecimal` does.
+//!
+//! A decimal is passed around as its unscaled value: `12.30` in a `DECIMAL(5, 2)` is the integer 1230.
 
 use super::number::{parse_integer, write_integer};
 
+/// The error for a text that is not a decimal number.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct BadDecimal;
 
-/// The unscaled value, rounded half up. `Ok(None)` is a number that does not fit the precision.
+/// Parses a decimal, and returns its unscaled value, rounded half up. Returns `Ok(None)` for a number that
+/// does not fit the precision.
 pub(crate) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Result<Option<i128>, BadDecimal> {
     Ok(parse_rounded(text, precision, scale)?.map(|(unscaled, _)| unscaled))
 }
 
-/// As [`parse_decimal`], and whether the rounding changed the value.
+/// Works like [`parse_decimal`], and also returns whether the rounding changed the value.
 #[inline]
 pub(crate) fn parse_rounded(
     text: &[u8],
@@ -28,7 +32,7 @@ pub(crate) fn parse_rounded(
         [b'e' | b'E', exponent @ ..] => parse_integer(exponent).and_then(|n| i32::try_from(n).ok()),
         _ => None,
     };
-    // How many digits stand before the point of the unscaled value.
+    // This many of the text's digits stand before the point of the unscaled value.
     let kept = whole.len() as i64 + i64::from(exponent.ok_or(BadDecimal)?) + i64::from(scale);
     let mut digits = whole.iter().chain(fraction).map(|digit| i128::from(digit - b'0'));
     let mut value = 0;
@@ -47,7 +51,7 @@ pub(crate) fn parse_rounded(
     Ok((value < limit).then_some((if text[0] == b'-' { -value } else { value }, rounded)))
 }
 
-/// `toPlainString`: every digit of the scale, and no exponent.
+/// Writes a decimal as Java's `toPlainString` does, with every digit of the scale and no exponent.
 pub(super) fn write_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(unscaled.unsigned_abs()).as_bytes();
@@ -61,7 +65,7 @@ pub(super) fn write_decimal(out: &mut Vec<u8>, unscaled: i128, scale: u8) {
     }
 }
 
-/// `stripTrailingZeros().toString()`, which spells a hundred `1E+2`.
+/// Writes a decimal as Java's `stripTrailingZeros().toString()` does, so that a hundred becomes `1E+2`.
 pub(super) fn write_decimal_stripped(out: &mut Vec<u8>, mut unscaled: i128, scale: u8) {
     if unscaled == 0 {
         return out.push(b'0');
@@ -73,7 +77,8 @@ pub(super) fn write_decimal_stripped(out: &mut Vec<u8>, mut unscaled: i128, scal
     write_big_decimal(out, unscaled, scale);
 }
 
-/// `toString`, which has an exponent if the scale is negative or the number is tiny.
+/// Writes a decimal as Java's `toString` does, which uses an exponent if the scale is negative or the number
+/// is less than 0.000001 in size.
 pub(crate) fn write_big_decimal(out: &mut Vec<u8>, unscaled: i128, scale: i64) {
     let after_first = unscaled.unsigned_abs().checked_ilog10().unwrap_or(0);
     let exponent = i64::from(after_first) - scale;

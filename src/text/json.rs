@@ -1,4 +1,5 @@
-//! Columns as JSON.
+//! Writes the values of Arrow columns as JSON. The JSON formats, nested values in printed CSV and the JSON
+//! functions share this writer.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::NullBuffer;
@@ -7,7 +8,7 @@ use super::{NullKey, ScalarWriter, TextStyle, scalar_writer};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind};
 
-/// Writes any row of one column as a JSON value. Make one for each batch.
+/// Writes any row of one column as a JSON value. It borrows the column, so each batch needs a new one.
 pub(crate) struct JsonWriter<'a> {
     nulls: Option<NullBuffer>,
     shape: JsonValueWriter<'a>,
@@ -15,15 +16,16 @@ pub(crate) struct JsonWriter<'a> {
 }
 
 enum JsonValueWriter<'a> {
+    /// A number or a boolean, which is written without quotes.
     Bare(ScalarWriter<'a>),
-    /// Bare, but for `NaN` and the infinities.
+    /// A float, which is written without quotes unless it is `NaN` or infinite.
     Float(ScalarWriter<'a>),
-    /// Text that needs no escapes.
+    /// A value such as a date, whose text needs quotes but no escapes.
     Quoted(ScalarWriter<'a>),
     String(&'a StringArray),
     Array(&'a [i32], Box<JsonWriter<'a>>),
     Map(&'a [i32], Box<[JsonWriter<'a>; 2]>),
-    /// Each field's name is ready to write, with its quotes and its colon.
+    /// The fields of a row. Each name is ready to write, with its quotes and its colon.
     Object(Vec<(Vec<u8>, JsonWriter<'a>)>),
 }
 
@@ -54,7 +56,7 @@ impl<'a> JsonWriter<'a> {
         Self { nulls: array.logical_nulls(), shape, style }
     }
 
-    /// Writes each row of several columns as one object.
+    /// Returns a writer that writes each row of several columns as one object.
     pub fn object(columns: &'a [ArrayRef], fields: &[Field], style: &'a TextStyle) -> Self {
         let mut members: Vec<_> = fields.iter().zip(columns).collect();
         if style.sort_keys {
@@ -73,7 +75,7 @@ impl<'a> JsonWriter<'a> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Fails only on a NULL map key under [`NullKey::Fail`].
+    /// Appends the value at `row` to `out`. It fails only on a NULL map key under [`NullKey::Fail`].
     pub fn write(&self, out: &mut Vec<u8>, row: usize) -> Result<()> {
         let start = out.len();
         match &self.shape {
@@ -128,6 +130,7 @@ impl<'a> JsonWriter<'a> {
         Ok(())
     }
 
+    /// Writes one entry of a map whose keys `self` writes. A key that is not a JSON string is made into one.
     fn write_entry(&self, out: &mut Vec<u8>, values: &Self, entry: usize) -> Result<()> {
         let start = out.len();
         match &self.style.null_key {
@@ -150,13 +153,13 @@ impl<'a> JsonWriter<'a> {
     }
 }
 
-/// Every member is written with a comma after it, and the last one's gives way to the bracket.
+/// Closes an array or an object. Every item is written with a comma after it, so the last comma is removed.
 fn close(out: &mut Vec<u8>, bracket: u8) {
     out.pop_if(|last| *last == b',');
     out.push(bracket);
 }
 
-/// Writes `text` in quotes, with Jackson's escapes.
+/// Writes `text` in quotes, with the same escapes as Jackson, the library that Flink writes JSON with.
 pub(crate) fn write_json_string(out: &mut Vec<u8>, text: &str) {
     let special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
     out.push(b'"');

@@ -1,7 +1,15 @@
-//! How values are spelt, and read back, wherever casts, functions and formats agree.
+//! Converts values to text and back, in the text forms that Java and Flink use.
 //!
-//! Parsers take exactly the value's bytes and give `None` for anything else. Writers append to a
-//! buffer. Neither allocates.
+//! Casts, built-in functions, formats and connectors all call this module, so that a value has the same text
+//! form wherever it appears. Rules that only one of them has, such as the many date layouts that a CSV file
+//! may use, stay with that caller.
+//!
+//! A parser takes exactly the bytes of one value, and rejects a text with anything else in it. A writer
+//! appends to a buffer that the caller owns. The parsers and writers of scalars allocate no memory of their
+//! own, since they run once for each value.
+//!
+//! [`scalar_writer`] and [`JsonWriter`] write the rows of a whole Arrow column, in the [`TextStyle`] that the
+//! caller chooses. [`printable()`] makes untrusted text safe to show on a terminal.
 
 mod boolean;
 mod calendar;

@@ -1,10 +1,10 @@
-//! Integers and floating-point numbers, as Java reads and writes them.
+//! Parses and formats integers and floating-point numbers as Java does.
 
 use std::fmt::UpperExp;
 use std::io::Write;
 use std::str::FromStr;
 
-/// Java's `String.trim`, which takes control characters for space.
+/// Trims both ends as Java's `String.trim` does, which removes ASCII control characters as well as spaces.
 #[inline]
 pub(crate) fn trim(mut text: &[u8]) -> &[u8] {
     while let [..=b' ', rest @ ..] | [rest @ .., ..=b' '] = text {
@@ -13,7 +13,7 @@ pub(crate) fn trim(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// `Long.parseLong`: a sign and digits, with no space around them.
+/// Parses an optional sign and digits, with no space around them, as Java's `Long.parseLong` does.
 #[inline]
 pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
     lexical_core::parse(text).ok()
@@ -24,7 +24,8 @@ pub(super) fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-/// `Double.parseDouble` or `Float.parseFloat`, but for hexadecimal.
+/// Parses a float as Java's `Double.parseDouble` and `Float.parseFloat` do, except that it rejects
+/// hexadecimal.
 pub(crate) fn parse_float<F: FromStr>(text: &[u8]) -> Option<F> {
     let text = trim(text);
     let number = match text.strip_prefix(b"-").or(text.strip_prefix(b"+")).unwrap_or(text) {
@@ -35,7 +36,7 @@ pub(crate) fn parse_float<F: FromStr>(text: &[u8]) -> Option<F> {
     str::from_utf8(number).ok()?.parse().ok()
 }
 
-/// The digits before a number's exponent, without its point and without the zeros at either end.
+/// Returns the digits before a number's exponent, without its point and without the zeros at either end.
 pub(crate) fn significant_digits(text: &[u8]) -> impl Iterator<Item = &u8> {
     let mantissa = text.split(|byte| matches!(byte, b'e' | b'E')).next().unwrap_or(text);
     let counts = |byte: &u8| matches!(byte, b'1'..=b'9');
@@ -44,7 +45,7 @@ pub(crate) fn significant_digits(text: &[u8]) -> impl Iterator<Item = &u8> {
     mantissa[start..end].iter().filter(|byte| byte.is_ascii_digit())
 }
 
-/// `Double.toString` or `Float.toString`.
+/// Writes a float as Java's `Double.toString` or `Float.toString` does.
 pub(crate) fn write_float<F: Copy + Into<f64> + UpperExp + zmij::Float>(out: &mut Vec<u8>, value: F) {
     let wide: f64 = value.into();
     let size = wide.abs();
@@ -70,8 +71,8 @@ pub(crate) fn write_float<F: Copy + Into<f64> + UpperExp + zmij::Float>(out: &mu
     }
 }
 
-/// Java 17 does not seek the shortest spelling of a whole number. It rounds off only the digits
-/// that lie within a quarter of the float's last bit.
+/// Writes a large whole number with an exponent. Java 17 does not look for the shortest text of such a
+/// number. It rounds off only the digits that lie within a quarter of the float's last bit.
 fn write_whole(out: &mut Vec<u8>, value: i64, mantissa_bits: u32) {
     let size = value.unsigned_abs();
     let unit = 10u64.pow((1u64 << size.ilog2().saturating_sub(mantissa_bits + 1)).ilog10());

@@ -1,4 +1,4 @@
-//! A column's scalars as the text formats spell them, before any quoting.
+//! Writes the scalar values of a column as text, before any quoting. The CSV and JSON writers build on it.
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::*;
@@ -10,10 +10,10 @@ use super::number::{write_float, write_integer};
 use super::time::{Timestamp, write_date, write_time};
 use crate::types::{Kind, time_unit};
 
-/// Appends the value of a row that is not NULL.
+/// Appends the text of the value at a row index. That value must not be NULL.
 pub(crate) type ScalarWriter<'a> = Box<dyn Fn(&mut Vec<u8>, usize) + 'a>;
 
-/// `None` for the kinds that hold other values.
+/// Returns a writer for the values of `array`, or `None` if `kind` is an array, a map, a multiset or a row.
 pub(crate) fn scalar_writer<'a>(
     array: &'a dyn Array,
     kind: &Kind,

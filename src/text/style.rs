@@ -1,20 +1,20 @@
-//! What a format or a function may choose in how values are spelt.
+//! The choices that a format or a function can make about how values are written as text.
 
-/// The default is that of Flink's `json` format.
+/// How values are written as text. The default is the style of Flink's `json` format.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TextStyle {
-    /// `100.00`, rather than `1E+2`.
+    /// Whether a decimal is written as `100.00` rather than `1E+2`.
     pub plain_decimals: bool,
-    /// A `T` between date and time, rather than a space.
+    /// Whether a `T` rather than a space separates the date from the time.
     pub iso_timestamps: bool,
-    /// Orders the keys of JSON objects, for rows and for maps.
+    /// Whether the keys of JSON objects are sorted, for rows and for maps.
     pub sort_keys: bool,
-    /// Leaves a row's NULL fields out of its JSON object.
+    /// Whether a row's NULL fields are left out of its JSON object.
     pub omit_nulls: bool,
     pub null_key: NullKey,
 }
 
-/// What becomes of a map's entry whose key is NULL.
+/// What the JSON writer does with a map entry whose key is NULL.
 #[derive(Clone, Debug, Default)]
 pub(crate) enum NullKey {
     #[default]

@@ -1,4 +1,5 @@
-//! Dates, times and timestamps in their fixed layouts.
+//! Parses and formats dates, times and timestamps in the fixed layout `yyyy-MM-dd HH:mm:ss.fffffffff`. Other
+//! layouts in input files are the job of `format::times`.
 
 use std::io::Write;
 
@@ -30,7 +31,8 @@ impl Timestamp {
         }
     }
 
-    /// Cuts off what is finer than `unit`. `None` if the unit cannot reach that far.
+    /// Returns the count of `unit` since 1970, dropping any finer part. Returns `None` if the count
+    /// overflows.
     #[inline]
     pub fn to_unit(self, unit: TimeUnit) -> Option<i64> {
         let join = |per_second: u32| {
@@ -113,9 +115,9 @@ pub(crate) fn parse_time(text: &[u8]) -> Option<Timestamp> {
     (hour < 24 && minute < 60 && second < 60).then_some(Timestamp { seconds, nanos })
 }
 
-/// The last two digits.
+/// Returns the last two decimal digits of `value` as ASCII.
 #[inline]
-fn pair(value: u32) -> [u8; 2] {
+fn two_digits(value: u32) -> [u8; 2] {
     [b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8]
 }
 
@@ -123,18 +125,18 @@ fn pair(value: u32) -> [u8; 2] {
 pub(super) fn write_date(out: &mut Vec<u8>, days: i64) {
     let (year, month, day) = civil_from_days(days);
     if (0..10_000).contains(&year) {
-        out.extend_from_slice([pair(year as u32 / 100), pair(year as u32)].as_flattened());
+        out.extend_from_slice([two_digits(year as u32 / 100), two_digits(year as u32)].as_flattened());
     } else {
         let _ = write!(out, "{year:+05}");
     }
-    let ([m0, m1], [d0, d1]) = (pair(month), pair(day));
+    let ([m0, m1], [d0, d1]) = (two_digits(month), two_digits(day));
     out.extend_from_slice(&[b'-', m0, m1, b'-', d0, d1]);
 }
 
 /// Writes the time of day, `HH:mm:ss`. The fraction loses its trailing zeros, down to `min_digits`.
 pub(crate) fn write_time(out: &mut Vec<u8>, time: Timestamp, min_digits: u8) {
     let second = time.seconds.rem_euclid(DAY) as u32;
-    let [[h0, h1], [m0, m1], [s0, s1]] = [second / 3600, second / 60 % 60, second % 60].map(pair);
+    let [[h0, h1], [m0, m1], [s0, s1]] = [second / 3600, second / 60 % 60, second % 60].map(two_digits);
     out.extend_from_slice(&[h0, h1, b':', m0, m1, b':', s0, s1]);
     if time.nanos > 0 || min_digits > 0 {
         out.push(b'.');
