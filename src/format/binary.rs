@@ -1,4 +1,5 @@
-//! What Avro and Parquet share: their integers, and their libraries' failures.
+//! Code that the binary formats share: the variable-length integers of Avro and of Parquet's metadata, and
+//! the handling of errors and panics in the libraries that read those formats.
 
 use std::fmt::Display;
 use std::io::{self, Read};
@@ -6,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{Error, Result};
 
-/// Seven bits to a byte, the lowest first.
+/// Reads a variable-length integer, which has seven bits in each byte, the lowest first.
 pub(super) fn read_unsigned(input: &mut impl Read) -> io::Result<u64> {
     let (mut value, mut byte) = (0, [0]);
     for shift in (0..64).step_by(7) {
@@ -19,7 +20,7 @@ pub(super) fn read_unsigned(input: &mut impl Read) -> io::Result<u64> {
     Err(io::Error::other("a number has no end"))
 }
 
-/// The sign is in the lowest bit.
+/// Reads a variable-length integer in zigzag encoding, which keeps the sign in the lowest bit.
 pub(super) fn read_long(input: &mut impl Read) -> io::Result<i64> {
     read_unsigned(input).map(|bits| (bits >> 1) as i64 ^ -((bits & 1) as i64))
 }
@@ -28,6 +29,7 @@ pub(super) fn write_length(out: &mut Vec<u8>, length: usize) {
     write_long(out, length as i64);
 }
 
+/// Writes the encoding that [`read_long`] reads.
 pub(super) fn write_long(out: &mut Vec<u8>, value: i64) {
     let mut bits = ((value << 1) ^ (value >> 63)) as u64;
     while bits >= 0x80 {
@@ -37,13 +39,15 @@ pub(super) fn write_long(out: &mut Vec<u8>, value: i64) {
     out.push(bits as u8);
 }
 
-/// A library's complaint about the data, which it may quote, made safe to print.
+/// Turns a library's error into ours. The message may quote the data, so it is shortened and its control
+/// characters are replaced.
 pub(super) fn library_error(cause: impl Display) -> Error {
     let printable = |c: char| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c };
     Error::failed(cause.to_string().chars().take(400).map(printable).collect::<String>())
 }
 
-/// Runs a library on bytes from outside. They assert some things that only sound data holds to.
+/// Runs `work`, which calls a library on untrusted bytes, and turns a panic into an error about `place`. The
+/// libraries assert some things that are true only of undamaged data.
 pub(super) fn catch_library_panic<T>(place: impl Display, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(library_error("the data is damaged").context(place)))

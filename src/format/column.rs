@@ -1,7 +1,10 @@
-//! A column that is being decoded.
+//! [`ColumnBuilder`], which collects decoded values and turns them into an Arrow array.
 //!
-//! Its buffers last from batch to batch, so they stay in the cache and seldom grow. Each batch
-//! gets a copy of exactly the size it needs.
+//! Every format but Parquet decodes into these builders. Unlike Arrow's own, they can be truncated, which is
+//! how a decoder takes back a record that turns out to be bad halfway through.
+//!
+//! A builder keeps its buffers from batch to batch, so they stay in the CPU cache and seldom grow. Each batch
+//! gets a copy of exactly the size that it needs.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,30 +23,43 @@ use crate::error::Result;
 use crate::message::DecodeWarning;
 use crate::types::Kind;
 
-/// One huge record does not leave its memory behind.
+/// The capacity that a buffer may keep between batches, so that one huge record does not hold memory forever.
 const RETAINED_BYTES: usize = 4 << 20;
 
+/// The values of one column of the batch that is being decoded. A nested type is a tree of builders, and a
+/// whole table is one builder of the kind `ROW`.
+///
+/// ```text
+/// ARRAY<STRING> with the rows ['a', 'bc'], NULL, ['d']
+///
+/// the array:  words = [2, 2, 3]   nulls = [1]
+/// its child:  words = [1, 3, 4]   bytes = "abcd"
+/// ```
 pub(super) struct ColumnBuilder {
     pub kind: Kind,
     pub fast_path: FastPath,
-    /// How a change format spells its values in the current record, if not as JSON does.
+    /// The unit in which a change format gives this column's values in the current record. Without one, they
+    /// are read as plain JSON.
     pub unit: Option<DebeziumUnit>,
-    /// One for each row: the bits of its value, or where it ends in `bytes` or in `children`.
+    /// One word for each row: the bits of its value, or the offset at which it ends in `bytes` or in
+    /// `children`.
     words: Vec<i64>,
-    /// Strings and binaries. What is appended here becomes a value by [`ColumnBuilder::close_bytes`].
+    /// The contents of strings and binaries. Appended bytes become a value when
+    /// [`ColumnBuilder::close_bytes`] is called.
     pub bytes: Vec<u8>,
     decimals: Vec<i128>,
     /// An array's elements, a map's keys and values, or a row's fields.
     pub children: Vec<ColumnBuilder>,
-    /// The rows that are NULL, in order, so that a value costs nothing here.
+    /// The indices of the NULL rows, in ascending order. Unlike a bitmap, a list costs nothing for other
+    /// rows.
     nulls: Vec<usize>,
-    /// Those of them that the record did not mention.
+    /// The NULL rows whose record did not mention the column at all.
     absent: Vec<usize>,
-    /// How an error names it, such as `address.city`.
+    /// The column's name in error messages, such as `address.city`.
     pub name: String,
     data_type: DataType,
     pub times: Arc<TimeFormats>,
-    /// The first value that it ever lost a part of.
+    /// A warning about the first value that lost precision in this column. It is kept from batch to batch.
     pub loss: Option<String>,
 }
 
@@ -63,10 +79,10 @@ impl ColumnBuilder {
         };
         let (words, bytes, decimals, nulls, absent, loss) = Default::default();
         let data_type = kind.clone().nullable().arrow();
-        let (kind, quick, times) = (kind.clone(), FastPath::new(kind, times), times.clone());
+        let (kind, fast_path, times) = (kind.clone(), FastPath::new(kind, times), times.clone());
         Self {
             kind,
-            fast_path: quick,
+            fast_path,
             unit: None,
             words,
             bytes,
@@ -86,6 +102,7 @@ impl ColumnBuilder {
         self.words.len()
     }
 
+    /// Adds a row whose value is a fixed-width scalar with these bits.
     #[inline]
     pub fn push(&mut self, word: i64) {
         self.words.push(word);
@@ -97,12 +114,14 @@ impl ColumnBuilder {
         self.push(0);
     }
 
+    /// Adds a row whose value is what was appended to `bytes` since the previous row.
     #[inline]
     pub fn close_bytes(&mut self) {
         self.push(self.bytes.len() as i64);
     }
 
-    /// Makes one array, map or row of what was pushed to the children.
+    /// Adds a row whose value is the array, map or row that was pushed to the children since the previous
+    /// row.
     #[inline]
     pub fn close_children(&mut self) {
         self.push(self.children.first().map_or(0, Self::len) as i64);
@@ -118,12 +137,13 @@ impl ColumnBuilder {
         if self.children.is_empty() { self.close_bytes() } else { self.close_children() }
     }
 
+    /// Adds a NULL for a record that does not mention this column.
     pub fn push_absent(&mut self) {
         self.absent.push(self.len());
         self.push_null();
     }
 
-    /// The value of an integer or a float.
+    /// Returns the value at `row` if the column holds integers or floats.
     pub fn number(&self, row: usize) -> Option<f64> {
         match self.kind {
             Kind::Float => Some(f32::from_bits(self.words[row] as u32).into()),
@@ -148,7 +168,7 @@ impl ColumnBuilder {
         self.absent.len()
     }
 
-    /// Where a row's value lies in `bytes` or in `children`.
+    /// Returns the range that a row's value occupies in `bytes` or in `children`.
     pub fn range(&self, row: usize) -> Range<usize> {
         self.start(row)..self.start(row + 1)
     }
@@ -173,13 +193,15 @@ impl ColumnBuilder {
         }
     }
 
-    /// Adds a remark for each column within it that has lost something.
+    /// Adds a warning for this column, and for each column nested in it, if one of its values has lost
+    /// precision.
     pub fn losses(&self, decode_warnings: &mut Vec<DecodeWarning>) {
         decode_warnings
             .extend(self.loss.clone().map(|text| DecodeWarning { about: self.name.clone(), text }));
         self.children.iter().for_each(|child| child.losses(decode_warnings));
     }
 
+    /// Copies the rows into an Arrow array, and leaves the builder unchanged.
     pub fn to_array(&self) -> Result<ArrayRef> {
         let nulls = (!self.nulls.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(self.len());
@@ -234,7 +256,7 @@ impl ColumnBuilder {
     }
 }
 
-/// Of the entries of one map that share a key, the last is kept.
+/// Builds a map array. If several entries of one map have the same key, only the last is kept.
 fn map(
     field: &FieldRef,
     offsets: OffsetBuffer<i32>,

@@ -1,7 +1,12 @@
-//! The text of a scalar to a column's value.
+//! Converts the text of a scalar to a value in a [`ColumnBuilder`]. The JSON and CSV parsers call it.
 //!
-//! A text that is no value of the column's type is refused. One that is only more precise than the
-//! column is narrowed as Flink narrows it, and the column notes the loss.
+//! A text that is not a value of the column's type is rejected. A text that is only more precise than the
+//! column is narrowed as Flink narrows it, and the column records a warning.
+//!
+//! ```text
+//! '1.239' as DECIMAL(3, 2)   1.24, with a warning
+//! '12.39' as DECIMAL(3, 2)   rejected
+//! ```
 
 use arrow::datatypes::TimeUnit;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -16,7 +21,8 @@ use crate::text::{Timestamp, parse_boolean, parse_date, parse_rounded};
 use crate::text::{parse_float, parse_integer, parse_time, significant_digits, trim};
 use crate::types::{Kind, time_unit};
 
-/// Flink's CSV reader cuts a `TIME` to its column's precision, and its JSON reader keeps milliseconds.
+/// Which of Flink's readers to follow where they differ. Its CSV reader truncates a `TIME` to the column's
+/// precision, and its JSON reader keeps the milliseconds.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum TextDialect {
     Json,
@@ -26,7 +32,8 @@ pub(super) enum TextDialect {
 const TOO_FINE: &str = "without its last digits";
 
 impl ColumnBuilder {
-    /// Pushes the number at `at`, if the column is for such numbers and `ends` agrees that it ends there.
+    /// The fast path for numbers. Pushes the number that starts at `at` and returns its end, if the column
+    /// has a fast path for it and `ends` confirms that the value ends there. Otherwise it changes nothing.
     #[inline(always)]
     pub fn push_number(&mut self, text: &[u8], at: usize, ends: impl Fn(usize) -> bool) -> Option<usize> {
         let (word, end) = match self.fast_path {
@@ -58,7 +65,8 @@ impl ColumnBuilder {
         ends(end).then(|| self.push(word)).map(|()| end)
     }
 
-    /// `None`, and no change, if `text` is no value of the column's type.
+    /// Parses `text` and pushes its value. Returns `None`, and pushes nothing, if `text` is not a value of
+    /// the column's type.
     pub fn push_text(&mut self, text: &[u8], dialect: TextDialect) -> Option<()> {
         let integer = || parse_integer(trim(text));
         let word = match self.kind {
@@ -116,13 +124,14 @@ impl ColumnBuilder {
         Some(())
     }
 
-    /// Notes that `text` was not read as it stands. `how` completes "was read".
+    /// Records a warning that `text` lost precision, unless the column already has one. `how` completes the
+    /// phrase "was read", as in "without its fraction".
     #[cold]
     pub fn note_lossy_value(&mut self, text: &[u8], how: &str) {
-        let Self { loss, kind, name, fast_path: quick, .. } = self;
+        let Self { loss, kind, name, fast_path, .. } = self;
         loss.get_or_insert_with(|| format!("column '{name}' is {kind}, so {} was read {how}", excerpt(text)));
-        if let FastPath::Timestamp(clock) = quick {
-            clock.allow_finer();
+        if let FastPath::Timestamp(parser) = fast_path {
+            parser.allow_finer();
         }
     }
 
@@ -147,13 +156,13 @@ impl ColumnBuilder {
         Some(seconds.div_euclid(DAY))
     }
 
-    /// An instant is given in UTC.
+    /// Parses a timestamp. The result is in UTC if the text has an offset or the column is a `TIMESTAMP_LTZ`.
     #[inline]
     fn timestamp(&mut self, text: &[u8]) -> Option<Timestamp> {
         let (bare, offset) = text.strip_suffix(b"Z").map_or((text, None), |bare| (bare, Some(0)));
         let (wall, offset) = match (&self.times.timestamp, Timestamp::parse_either(bare)) {
             (TimeFormat::Standard, Some(wall)) => (wall, offset),
-            _ => self.moment(text)?,
+            _ => self.parse_general_timestamp(text)?,
         };
         let is_instant = matches!(self.kind, Kind::TimestampLtz(_));
         Some(match offset {
@@ -168,15 +177,17 @@ impl ColumnBuilder {
         })
     }
 
+    /// Parses a timestamp that is not in the fixed layout, or whose table has a pattern or a unit.
     #[inline(never)]
-    fn moment(&self, text: &[u8]) -> Option<ParsedTime> {
-        let spelling = &self.times.timestamp;
+    fn parse_general_timestamp(&self, text: &[u8]) -> Option<ParsedTime> {
+        let time_format = &self.times.timestamp;
         // Eight digits alone are as likely to be a count as a date.
-        let counts = matches!(spelling, TimeFormat::Standard) && parse_integer(trim(text)).is_some();
-        spelling.read(text).filter(|_| !counts)
+        let is_count = matches!(time_format, TimeFormat::Standard) && parse_integer(trim(text)).is_some();
+        time_format.read(text).filter(|_| !is_count)
     }
 
-    /// What would let `text`, which [`Self::push_text`] has refused, be read as what it says.
+    /// Suggests what the user could change so that `text`, which [`Self::push_text`] rejected, is read
+    /// correctly.
     #[cold]
     pub fn hint(&self, text: &[u8]) -> Option<String> {
         let hint = match self.kind {
@@ -185,7 +196,9 @@ impl ColumnBuilder {
                 "declare the column with more digits before the point"
             }
             Kind::Float if parse_float(text).is_some_and(f64::is_finite) => "declare the column as DOUBLE",
-            Kind::Timestamp(7..) | Kind::TimestampLtz(7..) if self.moment(text).is_some() => {
+            Kind::Timestamp(7..) | Kind::TimestampLtz(7..)
+                if self.parse_general_timestamp(text).is_some() =>
+            {
                 "declare a precision of 6 or less, since a higher one holds only the years 1678 to 2261"
             }
             _ => return self.times.hint(&self.kind, text),

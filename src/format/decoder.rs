@@ -1,4 +1,8 @@
-//! The loop over a raw batch's records, which goes on past the bad ones.
+//! The decoding loop that the text formats, `raw` and `protobuf` share.
+//!
+//! A format implements [`RecordParser`], which reads one record. [`RecordDecoder`] calls it for each record
+//! of a raw batch. When a record fails, the decoder removes the values that it had added, lists it as a bad
+//! record and goes on with the next one. The table then decides whether a bad record fails the job.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,21 +19,25 @@ use crate::message::{
 };
 use crate::types::{Field, Kind};
 
-/// A stretch of a file, or one message.
+/// The bytes that a parser reads from: either a run of whole records from a file, or one message.
 #[derive(Clone, Copy)]
 pub(super) struct ParserInput<'a> {
     pub text: &'a [u8],
-    /// A message is one record, whatever newlines it holds.
+    /// Whether `text` is one message. A message is a single record, even if it holds newlines.
     pub is_message: bool,
 }
 
-/// A format's part in decoding. `rows` is a column of the kind `ROW`.
+/// The part of decoding that differs from format to format: reading one record into column builders.
+///
+/// [`RecordDecoder`] is the only driver. For each raw batch it calls `begin` if the batch comes from a file,
+/// then `record` or `tombstone` for each record, then `column_presences` and `finish`. The argument `rows` is
+/// always the same builder of the kind `ROW`, with one child for each field that is decoded.
 pub(super) trait RecordParser: Send + 'static {
-    /// Whether records must be UTF-8, which the parser can then rely on.
+    /// Whether records must be UTF-8. If so, the decoder checks that first, and the parser can rely on it.
     const UTF8: bool = true;
 
-    /// Reads the record at `start`, and says where the next one starts. It need not tidy `rows`
-    /// when it fails.
+    /// Reads the record at `start` into `rows`, and returns where the next record starts. On an error it may
+    /// leave a partial row behind, which the decoder removes.
     fn record(
         &mut self,
         input: ParserInput,
@@ -38,63 +46,68 @@ pub(super) trait RecordParser: Send + 'static {
         field_errors: &mut FieldErrors,
     ) -> Result<usize>;
 
-    /// Where the record after the one at `start` starts, however bad that one is.
+    /// Returns where the record after the one at `start` starts, even if that one is malformed.
     fn skip(&self, text: &[u8], start: usize) -> usize {
         next_line(text, start)
     }
 
-    /// Gets ready for a stretch of a file.
+    /// Called before each raw batch of a file, with the layout that the framer detected for that file.
     fn begin(&mut self, _detected: &DetectedLayout) {}
 
-    /// Tells, before `finish`, of the columns that no earlier batch had named.
+    /// Reports whether this batch's records held each column that no earlier batch had held. It is called
+    /// before `finish`.
     fn column_presences(&mut self, _rows: &ColumnBuilder) -> Vec<ColumnPresence> {
         Vec::new()
     }
 
-    /// Reads a message that has no value.
+    /// Called for a message that has no value. By default such a message gives no row.
     fn tombstone(&self, _rows: &mut ColumnBuilder) {}
 
-    /// How many rows `finish` would give.
+    /// Returns how many rows `finish` would give now. In a change format, one envelope may give several or
+    /// none.
     fn count(&self, rows: &ColumnBuilder) -> usize {
         rows.len()
     }
 
+    /// Builds the batch from the records that were read. The decoder clears `rows` afterwards.
     fn finish(&mut self, rows: &ColumnBuilder) -> Result<Batch> {
         Ok(Batch::new(rows.children.iter().map(ColumnBuilder::to_array).collect::<Result<_>>()?, rows.len()))
     }
 }
 
-/// Decides on the faults that a record can survive.
+/// Decides what happens on an error that a record can survive, such as one unreadable value. Under
+/// `ignore-parse-errors` the row is kept, and the record is still listed as bad. Otherwise the record fails.
 pub(super) struct FieldErrors {
     tolerated: bool,
-    /// The first that was tolerated in the current record.
+    /// The first error that was tolerated in the current record.
     first: Option<Error>,
 }
 
 impl FieldErrors {
+    /// Returns the error if errors are not tolerated. Otherwise it remembers the record's first one.
     #[cold]
-    pub fn tolerate(&mut self, flaw: impl FnOnce() -> Error) -> Result<()> {
+    pub fn tolerate(&mut self, error: impl FnOnce() -> Error) -> Result<()> {
         if !self.tolerated {
-            return Err(flaw());
+            return Err(error());
         }
-        self.first.get_or_insert_with(flaw);
+        self.first.get_or_insert_with(error);
         Ok(())
     }
 
-    /// Puts a NULL in place of `text`, which is no value of the column's type.
+    /// Reports that `text` is not a value of the column's type, and pushes a NULL if that is tolerated.
     #[cold]
     pub fn bad_value(&mut self, column: &mut ColumnBuilder, text: &[u8]) -> Result<()> {
         let ColumnBuilder { name, kind, .. } = &*column;
         self.tolerate(|| {
-            let fault = Error::failed(format!("column '{name}': cannot read {} as {kind}", excerpt(text)));
-            column.hint(text).into_iter().fold(fault, Error::hint)
+            let error = Error::failed(format!("column '{name}': cannot read {} as {kind}", excerpt(text)));
+            column.hint(text).into_iter().fold(error, Error::hint)
         })?;
         column.push_null();
         Ok(())
     }
 }
 
-/// The start of some data, in quotes, and safe to print.
+/// Quotes the start of some data for an error message, with control characters and invalid UTF-8 escaped.
 pub(super) fn excerpt(text: &[u8]) -> String {
     const LONGEST: usize = 60;
     let mut shown = String::new();
@@ -107,15 +120,18 @@ pub(super) fn excerpt(text: &[u8]) -> String {
     format!("'{shown}{}'", if text.len() > LONGEST { "..." } else { "" })
 }
 
+/// The [`Decoder`] of every format that implements [`RecordParser`].
 pub(super) struct RecordDecoder<P> {
     parser: P,
     rows: ColumnBuilder,
     field_errors: FieldErrors,
+    /// For each row, the index of the message that it came from. It stays empty for files.
     origins: Vec<u32>,
     bad: Vec<BadRecord>,
 }
 
 impl<P: RecordParser> RecordDecoder<P> {
+    /// Returns a decoder whose builders hold `fields`. `ignore_errors` is the format's `ignore-parse-errors`.
     pub fn boxed(
         parser: P,
         fields: Vec<Field>,
@@ -127,8 +143,8 @@ impl<P: RecordParser> RecordDecoder<P> {
         Box::new(Self { parser, rows, field_errors, origins: Vec::new(), bad: Vec::new() })
     }
 
-    /// `passed` hears of each record of a text.
-    fn read(&mut self, raw: &RawBatch, mut passed: impl FnMut(&Self, Range<usize>)) -> Result<()> {
+    /// Reads every record of `raw`. For a file, `on_record` is called after each record, with its byte range.
+    fn read(&mut self, raw: &RawBatch, mut on_record: impl FnMut(&Self, Range<usize>)) -> Result<()> {
         match &raw.content {
             RawContent::Text(text) => {
                 self.parser.begin(&raw.split.detected);
@@ -136,7 +152,7 @@ impl<P: RecordParser> RecordDecoder<P> {
                 while at < text.len() {
                     let start = at;
                     at = self.record(ParserInput { text, is_message: false }, at, valid, |end| start..end);
-                    passed(self, start..at);
+                    on_record(self, start..at);
                     if at > valid {
                         valid = Self::valid_until(text, at);
                     }
@@ -162,11 +178,14 @@ impl<P: RecordParser> RecordDecoder<P> {
         Ok(())
     }
 
+    /// Returns the offset of the first invalid UTF-8 from `start` on, or else the length of the text.
     fn valid_until(text: &[u8], start: usize) -> usize {
-        let fault = P::UTF8.then(|| from_utf8(&text[start..]).err()).flatten();
-        fault.map_or(text.len(), |fault| start + fault.valid_up_to())
+        let error = P::UTF8.then(|| from_utf8(&text[start..]).err()).flatten();
+        error.map_or(text.len(), |error| start + error.valid_up_to())
     }
 
+    /// Reads one record, lists it if it is bad, and returns where the next one starts. The text is UTF-8 up
+    /// to `valid`. `at` turns the record's end into the position that a [`BadRecord`] reports.
     #[inline(always)]
     fn record(
         &mut self,
@@ -178,26 +197,27 @@ impl<P: RecordParser> RecordDecoder<P> {
         let (text, rows) = (input.text, self.rows.len());
         let end = |parser: &P| if input.is_message { text.len() } else { parser.skip(text, start) };
         let parsed = if valid < text.len() && valid < end(&self.parser) {
-            let fault = format!("the text is not UTF-8 at {}", excerpt(&text[valid..end(&self.parser)]));
+            let error = format!("the text is not UTF-8 at {}", excerpt(&text[valid..end(&self.parser)]));
             let hint = (!input.is_message)
                 .then_some("if the whole file is in another encoding, set 'source.charset' to its name");
-            Err(hint.into_iter().fold(Error::failed(fault), Error::hint))
+            Err(hint.into_iter().fold(Error::failed(error), Error::hint))
         } else {
             self.parser.record(input, start, &mut self.rows, &mut self.field_errors)
         };
-        let (next, fault) = match (parsed, self.field_errors.first.take()) {
+        let (next, error) = match (parsed, self.field_errors.first.take()) {
             (Ok(next), None) => return next,
-            (Ok(next), Some(flaw)) => (next, flaw),
-            (Err(fault), _) => {
+            (Ok(next), Some(error)) => (next, error),
+            (Err(error), _) => {
                 self.rows.truncate(rows);
-                (end(&self.parser), fault)
+                (end(&self.parser), error)
             }
         };
-        self.bad.push(BadRecord { kept: self.rows.len() > rows, ..BadRecord::new(at(next), fault) });
+        self.bad.push(BadRecord { kept: self.rows.len() > rows, ..BadRecord::new(at(next), error) });
         next
     }
 
-    /// Hands over all that `read` has gathered, if it succeeded.
+    /// Returns all that `read` has collected, or its error. Either way, the builders are cleared for the next
+    /// batch.
     fn finish(&mut self, read: Result<()>) -> Result<DecodedBatch> {
         let column_presences = self.parser.column_presences(&self.rows);
         let (batch, mut decode_warnings) = (self.parser.finish(&self.rows), Vec::new());
@@ -221,8 +241,8 @@ impl<P: RecordParser> Decoder for RecordDecoder<P> {
     }
 
     fn record_ranges(&mut self, raw: &RawBatch) -> Result<Vec<Range<usize>>> {
-        let mut extents = Vec::new();
-        let read = self.read(raw, |decoder, at| extents.resize(decoder.parser.count(&decoder.rows), at));
-        self.finish(read).map(|_| extents)
+        let mut ranges = Vec::new();
+        let read = self.read(raw, |decoder, at| ranges.resize(decoder.parser.count(&decoder.rows), at));
+        self.finish(read).map(|_| ranges)
     }
 }

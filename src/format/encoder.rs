@@ -1,4 +1,5 @@
-//! Rows to records, whatever the format.
+//! The encoding loop that turns each row of a batch into one record. A format implements [`RowEncoder`], and
+//! sinks and printed results call the [`RecordEncoder`] that wraps it.
 
 use std::sync::Arc;
 
@@ -9,14 +10,18 @@ use arrow::error::ArrowError;
 use crate::error::Result;
 use crate::message::Batch;
 
-/// Appends one row's record.
+/// Appends the record for the row with the given index.
 pub(super) type RowWriter<'a> = Box<dyn FnMut(&mut Vec<u8>, usize) -> Result<()> + 'a>;
 
-/// A format's part in encoding.
+/// The part of encoding that differs from format to format: writing one row.
+///
+/// [`RecordEncoder`] asks for a new writer for each batch, and calls it once for each row, in order. Tasks
+/// share one encoder, so anything that belongs to a batch lives in the writer.
 pub(super) trait RowEncoder: Send + Sync {
+    /// Returns the writer for the rows of `batch`. It writes no line break after a record.
     fn writer<'a>(&'a self, batch: &'a Batch) -> RowWriter<'a>;
 
-    /// The rows whose message has no value at all.
+    /// Marks the rows whose message has no value at all, which differs from an empty value.
     fn nulls(&self, _batch: &Batch) -> Option<NullBuffer> {
         None
     }
@@ -27,17 +32,18 @@ pub(super) trait RowEncoder: Send + Sync {
 pub(crate) struct RecordEncoder(Arc<dyn RowEncoder>);
 
 impl RecordEncoder {
-    pub(super) fn new(layout: impl RowEncoder + 'static) -> Self {
-        Self(Arc::new(layout))
+    pub(super) fn new(encoder: impl RowEncoder + 'static) -> Self {
+        Self(Arc::new(encoder))
     }
 
-    /// Records to be sent one by one.
+    /// Encodes each row as a message of its own.
     pub fn messages(&self, batch: &Batch) -> Result<BinaryArray> {
         let (offsets, bytes, _) = self.encode(batch, None)?.into_parts();
         Ok(BinaryArray::try_new(offsets, bytes, self.0.nulls(batch))?)
     }
 
-    /// Records that end in a newline, so that the array's values are a stretch of a file.
+    /// Encodes each row as a record that ends in a newline, so that the array's bytes can be appended to a
+    /// file.
     pub fn lines(&self, batch: &Batch) -> Result<BinaryArray> {
         self.encode(batch, Some(b'\n'))
     }

@@ -1,7 +1,7 @@
-//! Numbers and timestamps in their most common spellings, read where they stand.
+//! Fast parsers for numbers and timestamps in their most common text forms.
 //!
-//! Each reader finds the value's end as it goes, and gives `None` for anything unusual, which
-//! `ColumnBuilder::push_text` then deals with.
+//! They read a value in place and find its end as they go, so the JSON and CSV parsers need not look for that
+//! end first. They return `None` for anything unusual, which `ColumnBuilder::push_text` then handles.
 
 use arrow::datatypes::TimeUnit;
 
@@ -10,7 +10,7 @@ use super::times::{TimeFormat, TimeFormats};
 use crate::text::Timestamp;
 use crate::types::{Kind, time_unit};
 
-/// The quick way into a column, which is told from the others by one byte.
+/// The fast parser that applies to a column. The tag is one byte, so choosing among them is cheap.
 #[repr(u8)]
 pub(super) enum FastPath {
     Int,
@@ -39,6 +39,7 @@ impl FastPath {
     }
 }
 
+/// A number without an exponent. Its size is `unscaled / 10^scale`, and its text ends at `end`.
 pub(super) struct ParsedNumber {
     pub negative: bool,
     pub unscaled: i64,
@@ -47,10 +48,12 @@ pub(super) struct ParsedNumber {
 }
 
 impl ParsedNumber {
+    /// Reads an integer. It returns `None` for one with a leading zero, such as `007`.
     #[inline(always)]
     pub fn whole(text: &[u8], mut at: usize) -> Option<Self> {
         let ((mut unscaled, mut count), mut negative) = (digits(text, at), false);
-        // Looking for the sign only now keeps it out of the chain from one value to the next.
+        // The sign is checked only when no digit is found. That keeps the check out of the chain of dependent
+        // instructions that leads from one value to the next.
         if count == 0 {
             (at, negative) = (at + 1, true);
             (unscaled, count) = digits(text, at);
@@ -60,6 +63,7 @@ impl ParsedNumber {
         (leading_zero == 0).then_some(Self { negative, unscaled, scale: 0, end: at + count })
     }
 
+    /// Reads a number that may have a fraction.
     #[inline(always)]
     pub fn fractional(text: &[u8], at: usize) -> Option<Self> {
         let whole = Self::whole(text, at)?;
@@ -77,18 +81,22 @@ impl ParsedNumber {
     }
 }
 
-/// Reads timestamps, most of which fall in the same minute as the one before.
+/// A timestamp parser that caches the last minute it saw, since most timestamps fall in the same minute as
+/// the one before.
 pub(super) struct TimestampParser {
     unit: TimeUnit,
-    /// A finer fraction is left to the general parser, which notes the loss.
+    /// The finest fraction that this parser accepts. A finer one is left to the general parser, which records
+    /// the loss of precision.
     finest: TimeUnit,
-    /// `yyyy-MM-dd HH:mm`. At first it is no UTF-8, and so matches no record.
+    /// The cached minute, as `yyyy-MM-dd HH:mm`. It starts out as invalid UTF-8, so that it matches no
+    /// record.
     minute: [u8; 16],
+    /// The start of `minute`, in seconds since 1970.
     seconds: i64,
 }
 
 impl TimestampParser {
-    /// The timestamp at `at`, and where it ends.
+    /// Returns the timestamp at `at` in the column's unit, and where its text ends.
     #[inline(always)]
     pub fn read(&mut self, text: &[u8], at: usize) -> Option<(i64, usize)> {
         let [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', point] = bytes(text, at + 16) else { return None };
@@ -109,6 +117,7 @@ impl TimestampParser {
         Some((Timestamp { seconds, nanos: nanos as u32 }.to_unit(self.unit)?, end))
     }
 
+    /// Lets this parser truncate finer fractions itself. It is called once the column has its warning.
     pub fn allow_finer(&mut self) {
         self.finest = TimeUnit::Nanosecond;
     }

@@ -1,4 +1,7 @@
-//! The types of columns that nobody has declared.
+//! Infers the column types of a file that no table declares, for the `infer` command.
+//!
+//! For CSV and JSON, [`InferredType`] widens a type as it sees values. Avro and Parquet files carry a schema,
+//! which [`declared`] translates.
 
 use std::io::{BufReader, Read, Seek};
 
@@ -13,33 +16,35 @@ use crate::message::SeekableFile;
 use crate::text::{parse_float, parse_integer};
 use crate::types::{Field, Kind};
 
-/// The narrowest type that holds every value so far.
+/// The narrowest type that holds every value seen so far.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) enum InferredType {
     #[default]
     Unknown,
     Scalar(Kind),
-    /// Numbers with a decimal comma, and whether one of them has no other reading.
+    /// Numbers that can be read with a decimal comma. The flag says that at least one of them cannot be read
+    /// with a decimal point.
     Commas(bool),
     Array(Box<InferredType>),
     Row(IndexMap<String, InferredType>),
 }
 
-const WIDE: Kind = Kind::Decimal(38, 0);
+const WIDEST_INTEGER: Kind = Kind::Decimal(38, 0);
 
 impl InferredType {
     pub(super) const TEXT: Self = Self::Scalar(Kind::STRING);
 
-    /// Takes in a cell of CSV.
+    /// Widens the type to hold a CSV cell.
     pub fn add_cell(&mut self, cell: &str) {
         if *self != Self::TEXT {
             self.add(Self::cell(cell));
         }
     }
 
+    /// Returns the type of one CSV cell.
     pub(super) fn cell(cell: &str) -> Self {
         let cell = cell.trim();
-        // Zeros in front, as in a postal code, would be lost in a number.
+        // Leading zeros, as in a postal code, would be lost in a number, and so would a leading plus sign.
         let is_code = matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]);
         match number(cell, ',').filter(|_| cell.contains(',')) {
             _ if cell.is_empty() => Self::Unknown,
@@ -49,19 +54,22 @@ impl InferredType {
         }
     }
 
-    /// A boolean or a number.
+    /// Returns the type of `text` if it is a boolean or a number.
     pub(super) fn word(text: &[u8]) -> Option<Self> {
         let digits = text.strip_prefix(b"-").unwrap_or(text);
         Some(Self::Scalar(match text {
             _ if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") => Kind::Boolean,
             _ if parse_integer(text).is_some() => Kind::BigInt,
-            _ if digits.iter().all(u8::is_ascii_digit) => (1..=38).contains(&digits.len()).then_some(WIDE)?,
+            _ if digits.iter().all(u8::is_ascii_digit) => {
+                (1..=38).contains(&digits.len()).then_some(WIDEST_INTEGER)?
+            }
             [.., b'd' | b'D' | b'f' | b'F'] => return None,
             _ => parse_float::<f64>(text).map(|_| Kind::Double)?,
         }))
     }
 
-    /// A time, or else text.
+    /// Returns the type of a string: a date, a time or a timestamp if it reads as one, and otherwise
+    /// `STRING`.
     pub(super) fn string(text: &[u8]) -> Self {
         let has_time = text.contains(&b':');
         let digits = |nanos: u32| {
@@ -86,7 +94,8 @@ impl InferredType {
         )
     }
 
-    /// Takes in a scalar.
+    /// Widens the type to hold a scalar of the type `value`. Types that have nothing in common become
+    /// `STRING`.
     pub(super) fn add(&mut self, value: Self) {
         use InferredType::{Commas, Scalar, Unknown};
         use Kind::{BigInt, Date, Decimal, Double, Time, Timestamp, TimestampLtz};
@@ -96,7 +105,7 @@ impl InferredType {
             (Commas(sure), Scalar(BigInt)) | (Scalar(BigInt), Commas(sure)) => Commas(sure),
             (Scalar(one), Scalar(other)) => Scalar(match (one, other) {
                 (one, other) if one == other => one,
-                (BigInt | Decimal(..), BigInt | Decimal(..)) => WIDE,
+                (BigInt | Decimal(..), BigInt | Decimal(..)) => WIDEST_INTEGER,
                 (one, other) if one.is_numeric() && other.is_numeric() => Double,
                 (Time(one), Time(other)) => Time(one.max(other)),
                 (Timestamp(one), Timestamp(other)) => Timestamp(one.max(other)),
@@ -108,6 +117,8 @@ impl InferredType {
         };
     }
 
+    /// Returns the SQL type. Numbers with a comma are `DOUBLE` if `decimal_comma` is set, and otherwise
+    /// `STRING`.
     pub fn kind(&self, decimal_comma: bool) -> Kind {
         match self {
             Self::Scalar(kind) => kind.clone(),
@@ -124,7 +135,8 @@ impl InferredType {
     }
 }
 
-/// The format and the columns of a file that declares them. A column of no type of ours is `NULL`.
+/// Returns the format and the columns of a Parquet or Avro file, or `None` for any other file. A column that
+/// no SQL type can hold gets the type `NULL`.
 pub(crate) fn declared(mut file: Box<dyn SeekableFile>) -> Result<Option<(&'static str, Vec<Field>)>> {
     let mut magic = [0; 4];
     Ok(match file.read_exact(&mut magic).and_then(|()| file.rewind()).map(|()| &magic) {
@@ -139,7 +151,7 @@ pub(crate) fn declared(mut file: Box<dyn SeekableFile>) -> Result<Option<(&'stat
     })
 }
 
-/// The precision of a timestamp that is counted in `unit`.
+/// Returns the precision of a timestamp that is counted in `unit`.
 pub(super) fn digits(unit: TimeUnit) -> u8 {
     match unit {
         TimeUnit::Second | TimeUnit::Millisecond => 3,
@@ -148,11 +160,11 @@ pub(super) fn digits(unit: TimeUnit) -> u8 {
     }
 }
 
-/// A precision above SQL's 38 is mostly a writer's way to set no limit, so 38 will do if it leaves
-/// 20 digits before the point.
+/// Returns the SQL type for a file's decimal. A precision above SQL's 38 is mostly a writer's way to set no
+/// limit, so it is lowered to 38 if that leaves at least 20 digits before the point.
 pub(super) fn decimal(precision: u64, scale: i64) -> Option<Kind> {
     match (precision, scale) {
-        (_, ..0) => Some(WIDE),
+        (_, ..0) => Some(WIDEST_INTEGER),
         (1..=38, ..=38) => Some(Kind::Decimal(precision.max(scale as u64) as u8, scale as u8)),
         (_, ..=18) => Some(Kind::Decimal(38, scale as u8)),
         _ => None,
@@ -173,7 +185,7 @@ fn kind(of: &DataType) -> Option<Kind> {
         Boolean => Kind::Boolean,
         Int8 | Int16 | Int32 | UInt8 | UInt16 => Kind::Int,
         Int64 | UInt32 | Duration(_) => Kind::BigInt,
-        UInt64 => WIDE,
+        UInt64 => WIDEST_INTEGER,
         Float16 | Float32 => Kind::Float,
         Float64 => Kind::Double,
         &(Decimal32(precision, scale)

@@ -1,8 +1,28 @@
-//! Bytes to rows, and back.
+//! Formats turn bytes into rows and rows into bytes.
 //!
-//! Every text format is decoded by one loop, in `decoder`, which lists the bad records. A
-//! format brings a parser, which reads one record straight into `column`s. Avro is read into the
-//! same columns by a loop of its own. Parquet is decoded by its library, and then fitted to the table.
+//! A connector moves bytes without knowing what they mean, and a [`Format`] gives them their meaning. The
+//! `table` module finds a table's format with [`by_name`], and asks it for the parts that the job needs:
+//!
+//! ```text
+//! a text file            -> Framer    -> raw batch -> Decoder -> batch
+//! an Avro, Parquet file  -> Container -> raw batch -> Decoder -> batch
+//! a broker's messages                 -> raw batch -> Decoder -> batch
+//!
+//! batch -> RecordEncoder -> lines or messages
+//! batch -> Container     -> an Avro or Parquet file
+//! ```
+//!
+//! A [`Framer`] runs in the reader, before the scan shuffle, so it only finds where records end. The costly
+//! work is left to the [`Decoder`]s, which run in parallel. Any decoder may get any raw batch of a split, so
+//! what it must know about the file, such as a header, travels with each batch. The rows must not depend on
+//! where the file was cut.
+//!
+//! A decoder does not stop at a bad record. It lists the record and goes on, and the table decides whether to
+//! fail, to skip it or to write a dead letter.
+//!
+//! The text formats, `raw` and `protobuf` share the loop in `decoder`. Each brings a parser that reads one
+//! record straight into the builders of `column`. Avro is read into the same builders by a loop of its own.
+//! Parquet is decoded by its library, and the result is then adapted to the table's schema.
 
 mod avro;
 mod binary;
@@ -39,35 +59,43 @@ use crate::error::{Error, Result};
 use crate::message::{Container, Decoder, Framer};
 use crate::types::Field;
 
-/// A format with its options settled. `fields` are always those that the records hold, in order.
+/// A format with its options parsed, which makes the framers, decoders and encoders of one table.
+///
+/// The `table` module calls it, and tasks share it, so the state of a read or a write lives in the parts that
+/// it makes. In every method, `fields` are all the columns that the records hold, in order, whether or not
+/// the query reads them. To add a format, implement this trait and list it in [`by_name`].
 pub(crate) trait Format: Send + Sync {
+    /// The value of the `format` option that selects this format.
     fn name(&self) -> &'static str;
 
-    /// Whether its records can stand for retractions, when read and when written.
+    /// Whether its records can express retractions, both when they are read and when they are written.
     fn updating(&self) -> bool {
         false
     }
 
-    /// Makes the framer of one file.
+    /// Makes the framer for one file. By default each line is a record.
     fn framer(&self, _fields: &[Field]) -> Box<dyn Framer> {
         Box::new(lines::LineFramer::default())
     }
 
+    /// Whether the format can be used for the messages of a broker, and not only for files.
     fn holds_messages(&self) -> bool {
         true
     }
 
-    /// How its files are laid out, unless they are records end to end. `columns` will be read.
+    /// Returns the layout of the format's files, or `None` if they are just records end to end. `columns` are
+    /// the indices of the fields that will be read. A format that cannot be used for files returns an error.
     fn container(&self, _fields: &[Field], _columns: &[usize]) -> Result<Option<Arc<dyn Container>>> {
         Ok(None)
     }
 
-    /// Makes a decoder of text and of messages, whose batches hold `columns`: distinct indices into
-    /// `fields`, in any order. Fields that the format cannot hold are refused.
+    /// Makes a decoder whose batches hold `columns`, which are distinct indices into `fields`, in any order.
+    /// Returns an error for a field that the format cannot hold.
     fn decoder(&self, fields: &[Field], columns: &[usize]) -> Result<Box<dyn Decoder>>;
 
-    /// A decoder of changes that are applied by a primary key, of which it decodes the `key` among its
-    /// `columns`. It adds the columns of [`crate::message::change_event`].
+    /// Makes a decoder for changes that are applied by primary key. `key` gives the positions of the key's
+    /// columns within `columns`. Its batches also have the columns of [`crate::message::change_event`]. Only
+    /// the change formats implement it.
     fn keyed_decoder(
         &self,
         _fields: &[Field],
@@ -77,13 +105,14 @@ pub(crate) trait Format: Send + Sync {
         Err(Error::internal(format!("the {} format holds no changes", self.name())))
     }
 
-    /// Fields that the format cannot hold are refused.
+    /// Makes an encoder for rows of `fields`. Returns an error for a field that the format cannot hold.
     fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder>;
 }
 
-/// Finds a format, and takes all of its options: those for reading and those for writing.
-/// `subject` is what a schema is registered under, unless an option says so. `zone` is the session's.
-/// `folder` is what a path in an option is relative to.
+/// Builds the format called `name`, and consumes all of its options, both for reading and for writing.
+///
+/// `subject` is the name that a schema is registered under, unless an option gives another. `zone` is the
+/// session's time zone. A path in an option is relative to `folder`.
 pub(crate) fn by_name(
     name: &str,
     options: &mut OptionReader,
@@ -121,10 +150,12 @@ pub(crate) fn by_name(
     })
 }
 
+/// Returns the fields at the indices `columns`, in that order.
 fn project(fields: &[Field], columns: &[usize]) -> Vec<Field> {
     columns.iter().map(|&column| fields[column].clone()).collect()
 }
 
+/// Returns the error for a column whose type the format does not support.
 fn cannot_hold(format: &str, field: &Field) -> Error {
     Error::invalid(format!(
         "the {format} format cannot hold column '{}' of type {}",

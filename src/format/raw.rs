@@ -1,4 +1,7 @@
-//! The `raw` format: a record is the bytes of one value.
+//! The `raw` format, in which a record is the bytes of one value.
+//!
+//! The table has exactly one physical column. In a file, each line is a record. A string is in `raw.charset`,
+//! and a number is its binary form in the byte order of `raw.endianness`.
 
 use arrow::array::{Array, AsArray};
 use arrow::buffer::NullBuffer;
@@ -17,19 +20,20 @@ use crate::types::{Field, Kind};
 #[derive(Clone, Copy, PartialEq)]
 enum RawCharset {
     Utf8,
-    /// One byte for each of the first so many characters.
-    Narrow(u32),
-    /// With a byte-order mark, unless the order is given by whether it is big-endian.
+    /// One byte for each character, for the code points below this limit.
+    SingleByte(u32),
+    /// UTF-16, which is big-endian for `Some(true)` and little-endian for `Some(false)`. With `None`, a
+    /// byte-order mark gives the order.
     Utf16(Option<bool>),
 }
 
 const CHARSETS: [(&str, RawCharset); 9] = [
     ("UTF-8", RawCharset::Utf8),
     ("UTF8", RawCharset::Utf8),
-    ("US-ASCII", RawCharset::Narrow(128)),
-    ("ASCII", RawCharset::Narrow(128)),
-    ("ISO-8859-1", RawCharset::Narrow(256)),
-    ("latin1", RawCharset::Narrow(256)),
+    ("US-ASCII", RawCharset::SingleByte(128)),
+    ("ASCII", RawCharset::SingleByte(128)),
+    ("ISO-8859-1", RawCharset::SingleByte(256)),
+    ("latin1", RawCharset::SingleByte(256)),
     ("UTF-16", RawCharset::Utf16(None)),
     ("UTF-16BE", RawCharset::Utf16(Some(true))),
     ("UTF-16LE", RawCharset::Utf16(Some(false))),
@@ -42,7 +46,7 @@ impl RawCharset {
             |c: Option<char>| c.map(|c| out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes()));
         match (self, bytes) {
             (Self::Utf8, _) => simdutf8::basic::from_utf8(bytes).ok().map(|_| out.extend_from_slice(bytes)),
-            (Self::Narrow(size), _) => {
+            (Self::SingleByte(size), _) => {
                 bytes.iter().try_for_each(|&byte| push((u32::from(byte) < size).then_some(byte.into())))
             }
             (Self::Utf16(None), [0xff, 0xfe, rest @ ..]) => Self::Utf16(Some(false)).decode(rest, out),
@@ -55,10 +59,11 @@ impl RawCharset {
         }
     }
 
+    /// Appends `text` in this charset. A character that the charset lacks becomes `?`.
     fn encode(self, text: &str, out: &mut Vec<u8>) {
         match self {
             Self::Utf8 => out.extend_from_slice(text.as_bytes()),
-            Self::Narrow(size) => {
+            Self::SingleByte(size) => {
                 out.extend(text.chars().map(|c| if u32::from(c) < size { c as u8 } else { b'?' }))
             }
             Self::Utf16(big) => {
@@ -97,6 +102,7 @@ fn width(kind: &Kind) -> Option<usize> {
     }
 }
 
+/// Returns the type of the table's only column, or an error if the format cannot hold the table.
 fn only_kind(fields: &[Field]) -> Result<&Kind> {
     let [field] = fields else {
         return Err(Error::invalid(format!(
@@ -141,13 +147,15 @@ impl RecordParser for RawFormat {
             value = value.strip_suffix(b"\n").map_or(value, |line| line.strip_suffix(b"\r").unwrap_or(line));
         }
         if let Some(column) = rows.children.first_mut() {
-            // A byte-order mark is no part of a line of text. Joined files have one for each part.
+            // A byte-order mark is not part of a line of text. A concatenated file can have one for each
+            // part.
             if !input.is_message && self.charset == RawCharset::Utf8 && column.kind.is_string() {
                 value = &value[byte_order_mark(value)..];
             }
             let word = |word: i64, byte: &u8| word << 8 | i64::from(*byte);
             match width(&column.kind) {
-                // Any other byte is text, so that a line such as `0` or `f` is not taken for true.
+                // Only the bytes 0 and 1 are binary booleans. Anything else is parsed as text, so that a line
+                // such as `0` or `f` is not taken for true.
                 Some(_) if column.kind == Kind::Boolean && !matches!(value, [0 | 1]) => {
                     if column.push_text(value, TextDialect::Csv).is_none() {
                         field_errors.bad_value(column, value)?;
@@ -169,7 +177,7 @@ impl RecordParser for RawFormat {
                     Some(()) => column.close_bytes(),
                     None => field_errors
                         .bad_value(column, value)
-                        .map_err(|fault| fault.hint("set 'raw.charset', or declare the column as BYTES"))?,
+                        .map_err(|error| error.hint("set 'raw.charset', or declare the column as BYTES"))?,
                 },
             }
         }

@@ -1,14 +1,19 @@
-//! Looking at many bytes at once. Past the end of the text, every byte reads as zero.
+//! Primitives with which the parsers look at many bytes at once.
+//!
+//! Every byte past the end of the text reads as zero, so callers need no bounds checks and no padded buffers.
 
 use wide::u8x32;
 
+/// The number of bytes in a [`ByteWindow`].
 pub(super) const WIDTH: usize = 32;
 
+/// Returns the byte at `at`, or zero past the end of the text.
 #[inline(always)]
 pub(super) fn byte(text: &[u8], at: usize) -> u8 {
     text.get(at).copied().unwrap_or(0)
 }
 
+/// Returns the `N` bytes from `at` on, padded with zeros past the end of the text.
 #[inline(always)]
 pub(super) fn bytes<const N: usize>(text: &[u8], at: usize) -> [u8; N] {
     #[cold]
@@ -26,7 +31,7 @@ pub(super) fn bytes<const N: usize>(text: &[u8], at: usize) -> [u8; N] {
         .unwrap_or_else(|| std::hint::black_box(pad(text, at, &mut padded)))
 }
 
-/// Bytes to be compared all together. Bit `i` of a mask stands for the byte at `i`.
+/// A run of [`WIDTH`] bytes that are compared all at once. In a mask, bit `i` stands for the byte at `i`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ByteWindow(u8x32);
 
@@ -41,19 +46,20 @@ impl ByteWindow {
         self.0.to_array()
     }
 
-    /// The mask of the bytes that are the same in both.
+    /// Returns the mask of the bytes that are the same in both windows.
     #[inline(always)]
     pub fn same(self, other: Self) -> u32 {
         self.0.simd_eq(other.0).to_bitmask()
     }
 
-    /// The mask of the bytes that are one of `needles`.
+    /// Returns the mask of the bytes that equal one of `needles`.
     #[inline(always)]
     pub fn find<const N: usize>(self, needles: &Needles<N>) -> u32 {
         needles.0.iter().fold(u8x32::default(), |found, needle| found | self.0.simd_eq(*needle)).to_bitmask()
     }
 }
 
+/// A set of bytes to search for, prepared for comparison with a [`ByteWindow`].
 #[derive(Clone)]
 pub(super) struct Needles<const N: usize>([u8x32; N]);
 
@@ -63,7 +69,7 @@ impl<const N: usize> Needles<N> {
         Self(needles.map(u8x32::splat))
     }
 
-    /// Where the first of them stands from `at` on, or else the end of the text.
+    /// Returns the offset of the first needle from `at` on, or else the length of the text.
     #[inline(always)]
     pub fn next(&self, text: &[u8], mut at: usize) -> usize {
         while at < text.len() {
@@ -85,7 +91,7 @@ pub(super) const POWERS_OF_TEN: [i64; 19] = {
     powers
 };
 
-/// The value of up to 16 digits at `at`, and how many there are.
+/// Parses up to 16 digits at `at`, and returns their value and their count.
 #[inline(always)]
 pub(super) fn digits(text: &[u8], at: usize) -> (i64, usize) {
     match eight_digits(text, at) {
@@ -97,7 +103,7 @@ pub(super) fn digits(text: &[u8], at: usize) -> (i64, usize) {
     }
 }
 
-/// Does not branch on the number's length, which no processor can predict.
+/// Parses up to 8 digits. It does not branch on their count, which a processor cannot predict.
 #[inline(always)]
 fn eight_digits(text: &[u8], at: usize) -> (i64, usize) {
     const EACH: u64 = u64::MAX / 255;

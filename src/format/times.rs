@@ -1,4 +1,14 @@
-//! Dates and times as people and programs spell them, and the options for the other spellings.
+//! Parses dates and times in the many layouts that input files use, for the JSON and CSV formats.
+//!
+//! By default it accepts the common layouts that have only one possible meaning. Any other needs the option
+//! `<format>.timestamp-format.pattern` or `<format>.date-format.pattern`, which [`TimeFormats::hint`]
+//! suggests.
+//!
+//! ```text
+//! 2024-03-04, 4 Mar 2024, 13/03/2024   are read by default
+//! 04/03/2024                           needs a pattern, since the day or the month could be first
+//! 1709510400                           needs a unit, such as 'epoch-seconds'
+//! ```
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,27 +21,30 @@ use crate::function::TimePattern;
 use crate::text::{Timestamp, days_from_civil, days_in_month, parse_decimal, trim};
 use crate::types::Kind;
 
+/// The number of seconds in a day.
 pub(super) const DAY: i64 = 86_400;
 
-/// A wall-clock time, and how many seconds it is ahead of UTC if its text says.
+/// A wall-clock time, and its offset from UTC in seconds if the text gives one.
 pub(super) type ParsedTime = (Timestamp, Option<i64>);
 
-/// How one table spells its times.
+/// How one table writes its dates and timestamps.
 pub(super) struct TimeFormats {
-    /// The name that the options start with.
+    /// The format's name, which is the prefix of its options.
     format: &'static str,
     pub timestamp: TimeFormat,
     pub date: TimeFormat,
-    /// Of an instant that names none.
+    /// The time zone of a `TIMESTAMP_LTZ` whose text has no offset.
     pub zone: Zone,
 }
 
+/// The value of one `*-format.pattern` option.
 #[derive(Default)]
 pub(super) enum TimeFormat {
+    /// No option is set, so any unambiguous common layout is accepted.
     #[default]
     Standard,
     Pattern(TimePattern),
-    /// A count of this unit since 1970, or else a standard spelling.
+    /// A count of this unit since 1970. A text that is not a number is read as under `Standard`.
     Epoch(EpochUnit),
 }
 
@@ -71,6 +84,7 @@ impl TimeFormats {
         Ok(Arc::new(Self { format, timestamp: spelling("timestamp")?, date: spelling("date")?, zone }))
     }
 
+    /// Returns an error if a pattern is set, since patterns apply only to reading.
     pub fn check_writable(&self) -> Result<()> {
         let of = match (&self.timestamp, &self.date) {
             (TimeFormat::Standard, TimeFormat::Standard) => return Ok(()),
@@ -81,16 +95,17 @@ impl TimeFormats {
             .hint("write a STRING, made with DATE_FORMAT"))
     }
 
-    /// What would let `text` be read, if `kind` is a date or a timestamp. An option holds for all of
-    /// a table's columns, and the wrong one gives wrong times without an error. So a hint says when
-    /// its advice is right, and what value comes of it.
+    /// Suggests how `text` could be made readable, if `kind` is a date or a timestamp.
+    ///
+    /// An option applies to all of a table's columns, and the wrong one gives wrong times without an error. A
+    /// hint therefore says under which condition its advice is right, and what value would result.
     pub fn hint(&self, kind: &Kind, text: &[u8]) -> Option<String> {
         let (of, time) = match kind {
             Kind::Date => ("date", ""),
             _ => kind.is_timestamp().then_some(("timestamp", " HH:mm[:ss]"))?,
         };
         let (text, set) = (trim(text), format!("set '{}.{of}-format.pattern' to", self.format));
-        if let Some((1..=12, 1..=12, _)) = TextCursor(text).two_and_year() {
+        if let Some((1..=12, 1..=12, _)) = TextCursor(text).year_last() {
             let mark = char::from(*text.iter().find(|byte| !byte.is_ascii_digit())?);
             let [day, month] =
                 [["d", "M"], ["M", "d"]].map(|[a, b]| format!("'{a}{mark}{b}{mark}yyyy{time}'"));
@@ -99,12 +114,12 @@ impl TimeFormats {
             ));
         }
         if parse_decimal(text, 38, 0).is_err() {
-            // No pattern helps a day that the calendar lacks.
+            // No pattern helps with a date that does not exist, such as 30 February.
             let is_impossible = TextCursor(text).date().is_some_and(|date| midnight(date).is_none());
             return (!is_impossible).then(|| format!("{set} its spelling, such as 'dd.MM.yyyy{time}'"));
         }
-        // Within these years a count has at most one unit. A spreadsheet's count of days, which starts
-        // in 1900, is outside them. Debezium gives each column a unit of its own.
+        // At most one unit puts a count within these years. A spreadsheet's count of days, which starts in
+        // 1900, falls outside them. No unit is suggested for Debezium, where each column has its own.
         let likely = UNITS.iter().filter(|_| self.format != "debezium-json").find_map(|&(name, unit)| {
             let (time, _) = TimeFormat::Epoch(unit).read(text)?;
             is_within(time, 1980..2070).then_some((name, time))
@@ -129,9 +144,10 @@ impl TimeFormat {
         }
     }
 
+    /// Parses a date or a timestamp. A date alone is read as its midnight.
     pub fn read(&self, text: &[u8]) -> Option<ParsedTime> {
         let text = trim(text);
-        let moment = match self {
+        let date_time = match self {
             Self::Pattern(pattern) => {
                 let (wall, offset) = pattern.parse(str::from_utf8(text).ok()?)?;
                 // A final Z means UTC, even where the pattern has it in quotes.
@@ -142,14 +158,14 @@ impl TimeFormat {
                 let seconds = i64::try_from(nanos.div_euclid(1_000_000_000)).ok()?;
                 (Timestamp { seconds, nanos: nanos.rem_euclid(1_000_000_000) as u32 }, Some(0))
             }
-            _ => return TextCursor(text).moment(),
+            _ => return TextCursor(text).date_time(),
         };
-        // A year beyond these is a slip, or a count of finer units.
-        is_within(moment.0, 0..10_000).then_some(moment)
+        // A year outside this range is a mistake, or comes from a count in a finer unit.
+        is_within(date_time.0, 0..10_000).then_some(date_time)
     }
 }
 
-/// A time of day, as that time on 1970-01-01. `24:00` is the day's end.
+/// Parses a time of day, as that time on 1970-01-01. `24:00` is the end of the day.
 pub(super) fn time_of_day(text: &[u8]) -> Option<Timestamp> {
     let mut cursor = TextCursor(trim(text));
     cursor.time(false).filter(|_| matches!(cursor.0, b"" | b"Z"))
@@ -161,12 +177,12 @@ fn midnight((year, month, day): (i32, u32, u32)) -> Option<i64> {
     exists.then(|| days_from_civil(year, month, day) * DAY)
 }
 
-/// What is left of a text.
+/// The part of a text that has not been parsed yet. Each method consumes what it reads.
 #[derive(Clone, Copy)]
 struct TextCursor<'a>(&'a [u8]);
 
 impl<'a> TextCursor<'a> {
-    fn moment(mut self) -> Option<ParsedTime> {
+    fn date_time(mut self) -> Option<ParsedTime> {
         let midnight = midnight(self.date()?)?;
         if self.0.is_empty() {
             return Some((Timestamp { seconds: midnight, nanos: 0 }, None));
@@ -183,8 +199,9 @@ impl<'a> TextCursor<'a> {
         let forms: [fn(&mut Self) -> _; 5] = [
             Self::year_first,
             |c| Some((c.number(4, 4)? as i32, c.number(2, 2)?, c.number(2, 2)?)),
-            // Only where the other order would be no date, or the same one.
-            |c| match c.two_and_year()? {
+            // A date with the year last is read only if swapping day and month gives no date, or the same
+            // one.
+            |c| match c.year_last()? {
                 (day @ 13.., month, year) | (month, day @ 13.., year) => Some((year, month, day)),
                 (day, month, year) => (day == month).then_some((year, month, day)),
             },
@@ -207,7 +224,8 @@ impl<'a> TextCursor<'a> {
         Some((year as i32, month, self.number(1, 2)?))
     }
 
-    fn two_and_year(&mut self) -> Option<(u32, u32, i32)> {
+    /// Reads a date such as `04/03/2024`, and returns its three numbers in the order of the text.
+    fn year_last(&mut self) -> Option<(u32, u32, i32)> {
         let (first, mark, second) = (self.number(1, 2)?, self.any(b"-/.")?, self.number(1, 2)?);
         self.any(&[mark])?;
         Some((first, second, self.number(4, 4)? as i32))
@@ -218,7 +236,7 @@ impl<'a> TextCursor<'a> {
         Some(month.number_from_month())
     }
 
-    /// With `basic` it may lack its colons.
+    /// Reads a time of day. With `basic`, it may lack its colons, as in the basic format of ISO 8601.
     fn time(&mut self, basic: bool) -> Option<Timestamp> {
         let mut hour = self.number(1, 2)?;
         let colons = !basic || self.0.starts_with(b":");
@@ -251,7 +269,7 @@ impl<'a> TextCursor<'a> {
         (hours <= 18 && minutes < 60).then_some(if sign == b'-' { -seconds } else { seconds })
     }
 
-    /// Takes nothing unless `read` succeeds.
+    /// Runs `read`, and consumes nothing if it fails.
     fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let mut ahead = *self;
         read(&mut ahead).inspect(|_| *self = ahead)

@@ -1,7 +1,8 @@
-//! Values that only a unit or a scale gives a meaning: counts of time, and decimals as bytes.
+//! Reads the values of change formats that mean nothing without a unit or a scale: times given as counts, and
+//! decimals given as bytes.
 //!
-//! A change format sets a column's unit before each record. The JSON reader comes here only for a value
-//! that it cannot read on its quick paths.
+//! A change format sets a column's unit before each record. The JSON parser calls [`push_in_unit`] only for a
+//! value that its fast paths cannot read.
 
 use arrow::datatypes::{TimeUnit, i256};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,18 +16,20 @@ use crate::error::{Error, Result};
 use crate::text::{Timestamp, days_from_civil, parse_decimal, parse_integer};
 use crate::types::{Kind, time_unit};
 
+/// How a change format encodes the values of one column.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum DebeziumUnit {
     /// A time or a decimal of Debezium's, for which neither a schema nor an option gives a unit.
     Unnamed,
-    /// Counts since 1970.
+    /// A count of days since 1970.
     Days,
+    /// A count of this unit since 1970.
     Epoch(TimeUnit),
-    /// A count since midnight.
+    /// A count of this unit since midnight.
     TimeOfDay(TimeUnit),
     /// A decimal of this scale, whose unscaled value is in Base64, as a big-endian two's complement.
     Scale(i32),
-    /// Bytes, with one character for each.
+    /// Bytes written as a string with one character for each byte, as Canal writes them.
     Latin1,
 }
 
@@ -38,7 +41,8 @@ pub(super) fn is_fractional(kind: &Kind) -> bool {
     matches!(kind, Kind::Decimal(..) | Kind::Float | Kind::Double)
 }
 
-/// Pushes the text of a JSON string if `is_string`, or else of any other value but `null`.
+/// Pushes a JSON value that is encoded in `unit`. If `is_string`, `text` is the content of a string.
+/// Otherwise it is the text of any other value except `null`.
 pub(super) fn push_in_unit(
     column: &mut ColumnBuilder,
     unit: DebeziumUnit,
@@ -51,7 +55,7 @@ pub(super) fn push_in_unit(
     } else {
         push_other(column, unit, text, is_string)
     };
-    pushed.map_or_else(|| refuse(column, text, unit, field_errors), Ok)
+    pushed.map_or_else(|| report_bad_value(column, text, unit, field_errors), Ok)
 }
 
 fn push_time(column: &mut ColumnBuilder, unit: DebeziumUnit, text: &[u8]) -> Option<()> {
@@ -138,16 +142,17 @@ fn push_unscaled(column: &mut ColumnBuilder, base64: &[u8], scale: i32) -> Optio
     column.push_text(text.as_bytes(), TextDialect::Json)
 }
 
-/// Reports a value that cannot be read, and names the option if it only lacks its unit.
+/// Reports a value that cannot be read. If only its unit or scale is missing, the hint names the option to
+/// set.
 #[cold]
-fn refuse(
+fn report_bad_value(
     column: &mut ColumnBuilder,
     text: &[u8],
     unit: DebeziumUnit,
     field_errors: &mut FieldErrors,
 ) -> Result<()> {
     let ColumnBuilder { name, kind, .. } = &*column;
-    // The name starts with that of its image.
+    // The column's name starts with `before.` or `after.`, which the option's name leaves out.
     let option =
         format!("set 'debezium-json.fields.{}", name.split_once('.').map_or(&**name, |(_, rest)| rest));
     let (why, hint) = match unit {

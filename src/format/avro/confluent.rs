@@ -1,4 +1,8 @@
-//! The `avro-confluent` format: a zero byte, the id of the writer's schema in a registry, and a record.
+//! The `avro-confluent` format. A message is a zero byte, the four-byte id of the writer's schema in a schema
+//! registry, and one Avro record.
+//!
+//! A decoder fetches and resolves each schema when it first sees its id. An id that the registry does not
+//! have makes a bad record, while a registry that cannot be reached fails the job.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -18,10 +22,11 @@ use crate::format::{Format, RecordEncoder, project};
 use crate::message::{Container, DecodedBatch, Decoder, RawBatch};
 use crate::types::Field;
 
+/// The parsed options of the `avro-confluent` format.
 pub(in crate::format) struct ConfluentAvro {
     registry: Arc<SchemaRegistry>,
     subject: Option<String>,
-    /// In place of the one that is derived from the table.
+    /// The schema from `avro-confluent.schema`, which replaces the one that is derived from the table.
     schema: Option<Value>,
 }
 
@@ -63,7 +68,7 @@ impl Format for ConfluentAvro {
             return Err(unfit(Error::invalid(format!("only the table has '{}'", lacking.column))));
         }
         let target = ReaderSchema { read: project(fields, columns), schema: self.schema.clone(), ..whole };
-        Ok(Box::new(ConfluentEncoder {
+        Ok(Box::new(ConfluentDecoder {
             rows: RowBuilder::new(&target.read),
             registry: self.registry.clone(),
             target,
@@ -79,15 +84,16 @@ impl Format for ConfluentAvro {
     }
 }
 
-struct ConfluentEncoder {
+struct ConfluentDecoder {
     registry: Arc<SchemaRegistry>,
     target: ReaderSchema,
     rows: RowBuilder,
-    /// The schemas that the registry has. An error is why the table cannot read that schema's messages.
+    /// The schemas that were fetched, by id. An error says why the table cannot read that schema's messages.
     known: HashMap<u32, Result<ResolvedSchema>>,
 }
 
-/// The outer error fails the job. The inner one is that the registry does not have the schema.
+/// Fetches a schema and resolves it. The outermost error fails the job, the next says that the registry does
+/// not have the schema, and the innermost says that the schema does not suit the table.
 fn fetch(
     registry: &SchemaRegistry,
     target: &ReaderSchema,
@@ -104,20 +110,20 @@ fn fetch(
     Ok(Ok(target.resolve(types, root).map_err(place)))
 }
 
-impl Decoder for ConfluentEncoder {
+impl Decoder for ConfluentDecoder {
     fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
         let messages = raw.records().ok_or_else(|| Error::internal("Avro was given no records"))?;
-        // An id may be given to a schema later, so that it is unknown holds only for this batch.
+        // The registry may assign an id later, so an unknown id is remembered only for this batch.
         let mut unknown = HashMap::<u32, Error>::new();
         let decoded = self.rows.build(|rows| {
             for (index, message) in messages.iter().enumerate() {
                 let Some(message) = message else { continue };
                 let Some((&[0, id @ ..], record)) = message.split_first_chunk::<5>() else {
-                    let fault =
+                    let error =
                         Error::failed("the message does not start with a zero byte and a schema's id");
                     rows.add_bad_record(
                         index,
-                        fault.hint("for Avro without a registry, use the format 'avro'"),
+                        error.hint("for Avro without a registry, use the format 'avro'"),
                     );
                     continue;
                 };
@@ -130,12 +136,12 @@ impl Decoder for ConfluentEncoder {
                             schema.iter_mut().for_each(|schema| rows.note_schema(schema));
                             new.insert(schema).as_ref()
                         }
-                        Err(fault) => Err(&*unknown.entry(id).or_insert(fault)),
+                        Err(error) => Err(&*unknown.entry(id).or_insert(error)),
                     },
                 };
                 match schema {
                     Ok(schema) => rows.add_message(index, schema, record),
-                    Err(fault) => rows.add_bad_record(index, fault.clone()),
+                    Err(error) => rows.add_bad_record(index, error.clone()),
                 }
             }
             Ok(())

@@ -1,6 +1,9 @@
-//! Avro's container files: a header, and then blocks of records, each closed by the header's marker.
+//! Reads and writes Avro's container files. Such a file is a header followed by blocks of records, and each
+//! block ends with the header's sync marker.
 //!
-//! The library reads these only whole and in one thread, and inflates a block without a limit.
+//! The reader only copies blocks into raw batches, and the decoders decompress them in parallel. The library
+//! is not used for this, because it reads a file only whole and in one thread, and decompresses a block
+//! without a limit on its size.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -23,10 +26,10 @@ use crate::message::{
     SplitOffset,
 };
 
-/// The most that a header or a block may hold, compressed or not.
+/// The most bytes that a header or a block may hold, compressed or not.
 const BLOCK_LIMIT: u64 = 256 << 20;
-/// The most records in a block, if they take no bytes.
-const EMPTY_RECORDS: usize = 1 << 24;
+/// The most records that a block may claim beyond its size in bytes, since a record can take no bytes.
+const MAX_EMPTY_RECORDS: usize = 1 << 24;
 /// A block is written when it holds this many bytes, or records.
 const BLOCK_SIZE: usize = 64_000;
 const MAGIC: &[u8] = b"Obj\x01";
@@ -39,7 +42,7 @@ pub(super) enum AvroCompression {
     Zstandard,
 }
 
-/// In the order of the variants.
+/// The name of each codec. The entries are in the order of the variants, which are used as indices.
 pub(super) const CODECS: [(&str, AvroCompression); 4] = [
     ("null", AvroCompression::Null),
     ("deflate", AvroCompression::Deflate),
@@ -84,7 +87,7 @@ impl AvroCompression {
             Self::Zstandard => inflate(&mut zstd::Decoder::with_buffer(block)?),
             Self::Snappy => {
                 let (block, sum) = block.split_at(block.len().saturating_sub(4));
-                // No byte of Snappy's stands for more than 22.
+                // One byte of Snappy expands to at most 22, so a larger claim is damage.
                 if snap::raw::decompress_len(block)? > (22 * block.len()).min(BLOCK_LIMIT as usize) {
                     return Err(too_large());
                 }
@@ -96,6 +99,7 @@ impl AvroCompression {
     }
 }
 
+/// The header of a container file.
 pub(super) struct ContainerHeader {
     pub schema: String,
     pub codec: AvroCompression,
@@ -122,7 +126,8 @@ impl ContainerHeader {
     }
 }
 
-/// The files of one table. A bookmark is the byte at which a block starts, and the records before it.
+/// The container layout of one table's files. A split offset is the byte at which a block starts, together
+/// with the number of records before it.
 pub(super) struct AvroContainer {
     pub schema: String,
     pub codec: AvroCompression,
@@ -188,7 +193,8 @@ impl Container for AvroContainer {
     }
 }
 
-/// Appends the file's next block to `out`, without its marker, and gives its number of records.
+/// Appends the file's next block to `out`, without its marker. Returns its number of records, or `None` at
+/// the end of the file.
 fn copy_block(file: &mut impl BufRead, marker: &[u8; 16], out: &mut Vec<u8>) -> io::Result<Option<u64>> {
     if file.fill_buf()?.is_empty() {
         return Ok(None);
@@ -210,7 +216,7 @@ fn copy_block(file: &mut impl BufRead, marker: &[u8; 16], out: &mut Vec<u8>) -> 
     })
 }
 
-/// Reads the records of blocks that [`copy_block`] copied.
+/// Decompresses the blocks that [`copy_block`] copied, and reads their records into `rows`.
 pub(super) fn unpack(
     raw: &RawBatch,
     mut blocks: &[u8],
@@ -224,7 +230,7 @@ pub(super) fn unpack(
     while let (Ok(count), Ok(length)) = (read_long(&mut blocks), read_long(&mut blocks)) {
         let (block, rest) = blocks.split_at(length as usize);
         let block = codec.decompress(block).map_err(library_error).map_err(place(first))?;
-        if count as usize > block.len().max(EMPTY_RECORDS) {
+        if count as usize > block.len().max(MAX_EMPTY_RECORDS) {
             return Err(place(first)(Error::failed("a block claims more records than it has bytes")));
         }
         let (mut at, end) = (0, first + count as u64);
@@ -244,7 +250,7 @@ struct AvroFileWriter {
     marker: [u8; 16],
     block: Vec<u8>,
     count: usize,
-    /// What has yet to be handed over.
+    /// The bytes of the file that have not been returned to the caller yet.
     out: Vec<u8>,
 }
 

@@ -1,4 +1,4 @@
-//! The columns that hold the records of a schema.
+//! Translates an Avro schema into table columns, for the `infer` command.
 
 use super::logical_type::LogicalType;
 use super::scalar::{AvroScalar, Encoding};
@@ -7,18 +7,20 @@ use crate::error::{Error, Result};
 use crate::format::guess::{decimal, digits};
 use crate::types::{Field, Kind};
 
-/// A type that is nested deeper, as a recursive one is, or that has more parts, gets no column.
-const DEPTH: u8 = 32;
-const PARTS: u32 = 10_000;
+/// A type that is nested deeper than this, as a recursive one is, gets no column type.
+const MAX_DEPTH: u8 = 32;
+/// A type that is made of more types than this gets no column type either.
+const MAX_PARTS: u32 = 10_000;
 
-/// A field that no column can hold is `NULL`. Of a union of records, the first is taken.
+/// Returns a column for each field of the record `root`, or of the first record if `root` is a union. A field
+/// that no SQL type can hold gets the type `NULL`.
 pub(super) fn columns(types: &AvroTypes, root: AvroTypeId) -> Result<Vec<Field>> {
     let fields = types.branches(root).into_iter().find_map(|id| match &types[id] {
         AvroType::Record { fields, .. } => Some(fields),
         _ => None,
     });
     let fields = fields.ok_or_else(|| Error::failed("the schema is not that of a record"))?.iter();
-    let column = |id| kind(types, id, DEPTH, &mut { PARTS }).unwrap_or(Kind::Null).nullable();
+    let column = |id| kind(types, id, MAX_DEPTH, &mut { MAX_PARTS }).unwrap_or(Kind::Null).nullable();
     Ok(fields.map(|field| Field::new(&field.name, column(field.ty))).collect())
 }
 
@@ -46,7 +48,7 @@ fn kind(types: &AvroTypes, id: AvroTypeId, depth: u8, parts: &mut u32) -> Option
     })
 }
 
-/// The kind that the specification lets both be promoted to.
+/// Returns the type that Avro's specification lets both types be promoted to.
 fn common(one: Kind, other: Kind) -> Option<Kind> {
     use Kind::{BigInt, Double, Float, Int};
     match (one, other) {
@@ -59,8 +61,8 @@ fn common(one: Kind, other: Kind) -> Option<Kind> {
     }
 }
 
-fn scalar_kind(AvroScalar { encoding, logical_type: meaning }: AvroScalar) -> Option<Kind> {
-    Some(match (meaning, encoding) {
+fn scalar_kind(AvroScalar { encoding, logical_type }: AvroScalar) -> Option<Kind> {
+    Some(match (logical_type, encoding) {
         (LogicalType::Date, _) => Kind::Date,
         (LogicalType::Time(_), _) => Kind::Time(3),
         (LogicalType::Timestamp { unit, is_instant: true }, _) => Kind::TimestampLtz(digits(unit)),

@@ -1,15 +1,17 @@
-//! What a schema says a scalar means, beyond how it is encoded.
+//! Reads the logical type of an Avro scalar, which says what the value means beyond how it is encoded: that
+//! an `int` is a date, for example.
 
 use arrow::datatypes::TimeUnit;
 use serde_json::Value;
 
 use super::scalar::Encoding;
 
-/// What a logical type, or a name that Kafka Connect left in the schema, says of a value.
+/// The meaning of a scalar, as given by its `logicalType` or by a name that Kafka Connect left in the schema.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum LogicalType {
+    /// The schema gives the value no further meaning.
     Plain,
-    /// This and the two below are counts or, in a string, ISO 8601.
+    /// A date. Like a time and a timestamp, it is encoded as a count, or as a string in ISO 8601.
     Date,
     Time(TimeUnit),
     Timestamp {
@@ -20,7 +22,7 @@ pub(super) enum LogicalType {
         precision: u64,
         scale: i32,
     },
-    /// Each value has a scale of its own.
+    /// A decimal in which each value has a scale of its own.
     VariableDecimal,
     Uuid,
 }
@@ -31,7 +33,8 @@ impl LogicalType {
     }
 }
 
-/// The specification has a reader ignore a logical type that is unknown or invalid.
+/// Reads the `logicalType` attribute. The specification tells a reader to ignore one that is unknown or
+/// invalid.
 fn logical_type(schema: &Value, encoding: Encoding) -> Option<LogicalType> {
     use Encoding::{Bytes, Fixed, Int, Long};
     let name = schema["logicalType"].as_str()?;
@@ -65,7 +68,7 @@ fn logical_type(schema: &Value, encoding: Encoding) -> Option<LogicalType> {
     })
 }
 
-/// Debezium gives its units only by these names.
+/// Reads the `connect.name` attribute, which is the only place where Debezium gives its units.
 fn connect_type(schema: &Value, encoding: Encoding) -> Option<LogicalType> {
     use Encoding::{Bytes, Int, Long, String};
     let name = schema["connect.name"].as_str()?;

@@ -1,7 +1,15 @@
-//! The `avro` format: container files, and bare messages whose schema is the table's.
+//! The `avro` format, for container files and for bare messages, and `avro-confluent` in `confluent`.
 //!
-//! A writer's schema is parsed into `types`, and `resolve` matches those with the table's columns once.
-//! The plan that results reads each `value` straight into its column. Writing is left to `arrow-avro`.
+//! An Avro record cannot be read without the schema that it was written with. A container file has that
+//! schema in its header, a Confluent message names it by its id, and a bare message is taken to have the
+//! schema that `schema` derives from the table.
+//!
+//! The writer's schema is parsed into `types`, and `resolve` matches it with the table's columns once. The
+//! resulting plan, in `value`, reads each value straight into its column, and `read` collects the rows and
+//! the bad records. A value that does not fit its column spoils only its record. Damage in a file is an
+//! error, since the next record cannot be found.
+//!
+//! Records are encoded by the `arrow-avro` crate, in `write`.
 
 mod confluent;
 mod container;
@@ -34,9 +42,10 @@ use crate::error::{Error, Result};
 use crate::message::{Container, DecodedBatch, Decoder, RawBatch, RawContent};
 use crate::types::Field;
 
+/// The parsed options of the `avro` format.
 pub(super) struct Avro {
     codec: AvroCompression,
-    /// Whether `TIMESTAMP` is written as an instant.
+    /// Whether a `TIMESTAMP` is written as an instant, under `avro.timestamp_mapping.legacy`.
     legacy: bool,
 }
 
@@ -78,9 +87,9 @@ impl Format for Avro {
 struct AvroDecoder {
     target: ReaderSchema,
     rows: RowBuilder,
-    /// The table's own schema, which messages have.
+    /// The table's own schema, which bare messages are taken to have.
     messages: ResolvedSchema,
-    /// The last header that was met, and what it says.
+    /// The header of the last file that was decoded, with its codec and its resolved schema.
     file: Option<(Bytes, AvroCompression, ResolvedSchema)>,
 }
 
@@ -116,7 +125,7 @@ impl Decoder for AvroDecoder {
     }
 }
 
-/// The columns that a container file declares.
+/// Returns the columns that a container file declares.
 pub(super) fn declared(file: impl BufRead) -> Result<Vec<Field>> {
     let mut types = AvroTypes::default();
     let root = types.add(&schema::parse(&ContainerHeader::read(file)?.schema)?)?;

@@ -1,4 +1,5 @@
-//! Gathers the records of one raw batch into rows, and lists the bad ones.
+//! Collects the Avro records of one raw batch into rows, and lists the bad ones. The decoders of `avro` and
+//! `avro-confluent` both use it.
 
 use super::resolve::ResolvedSchema;
 use super::value::{RecordContext, ValueError};
@@ -7,6 +8,7 @@ use crate::format::column::ColumnBuilder;
 use crate::message::{BadRecord, Batch, ColumnPresence, DecodedBatch};
 use crate::types::{Field, Kind};
 
+/// The rows and the bad records of the batch that is being decoded.
 pub(super) struct RowBuilder {
     /// A column of the kind `ROW`.
     rows: ColumnBuilder,
@@ -22,8 +24,9 @@ impl RowBuilder {
         Self { rows, shortcuts: true, origins: Vec::new(), bad: Vec::new(), column_presences: Vec::new() }
     }
 
-    /// `fill` adds a raw batch's records. If a string turns out not to be UTF-8, it is called once more,
-    /// and each string is then checked alone to find the records that are to blame.
+    /// Builds one batch, whose records `fill` adds. The fast paths leave the UTF-8 check to the whole column.
+    /// If that check fails, `fill` is called again without them, which finds the records that hold the bad
+    /// strings.
     pub fn build(&mut self, mut fill: impl FnMut(&mut Self) -> Result<()>) -> Result<DecodedBatch> {
         self.shortcuts = true;
         loop {
@@ -45,13 +48,13 @@ impl RowBuilder {
         }
     }
 
-    /// Notes which columns a schema has, the first time that it is used.
+    /// Reports with the next batch which columns `schema` has. Later calls for the same schema do nothing.
     pub fn note_schema(&mut self, schema: &mut ResolvedSchema) {
         self.column_presences.append(&mut schema.column_presences);
     }
 
-    /// Adds a record of a file, which starts at `at`, and says where it ends. Damage is an error, since
-    /// the next record cannot be found.
+    /// Adds the record of a file that starts at `at`, and returns where it ends. A value that does not fit
+    /// makes a bad record. Damage is an error, since the next record cannot be found.
     #[inline]
     pub fn add_record(
         &mut self,
@@ -61,35 +64,36 @@ impl RowBuilder {
         at: usize,
     ) -> Result<usize> {
         match self.read(schema, data, at) {
-            // Rows need their origins only once a record has given none.
+            // Row and record indices agree until a record is bad, so origins are kept only from then on.
             Ok(end) if self.bad.is_empty() => Ok(end),
             Ok(end) => {
                 self.origins.push(index as u32);
                 Ok(end)
             }
-            Err((fault, None)) => Err(fault),
-            Err((fault, Some(end))) => {
+            Err((error, None)) => Err(error),
+            Err((error, Some(end))) => {
                 self.origins.extend(self.origins.len() as u32..self.rows.len() as u32);
                 let values = schema.reader.show(data, at, &self.rows, &schema.types).unwrap_or_default().0;
-                self.bad.push(BadRecord { values: Some(values.to_string()), ..BadRecord::nth(index, fault) });
+                self.bad.push(BadRecord { values: Some(values.to_string()), ..BadRecord::nth(index, error) });
                 Ok(end)
             }
         }
     }
 
-    /// Any bytes after the record are ignored.
+    /// Adds the record of a message, or lists it as bad. Any bytes after the record are ignored.
     pub fn add_message(&mut self, index: usize, schema: &ResolvedSchema, data: &[u8]) {
         match self.read(schema, data, 0) {
             Ok(_) => self.origins.push(index as u32),
-            Err((fault, _)) => self.add_bad_record(index, fault),
+            Err((error, _)) => self.add_bad_record(index, error),
         }
     }
 
-    pub fn add_bad_record(&mut self, index: usize, fault: Error) {
-        self.bad.push(BadRecord::nth(index, fault));
+    pub fn add_bad_record(&mut self, index: usize, error: Error) {
+        self.bad.push(BadRecord::nth(index, error));
     }
 
-    /// Says where the record ends. So does a fault, unless the record is damaged.
+    /// Reads one record, and returns where it ends. An error comes with that end too, unless the record is
+    /// damaged.
     #[inline(always)]
     fn read(
         &mut self,
@@ -99,13 +103,13 @@ impl RowBuilder {
     ) -> Result<usize, (Error, Option<usize>)> {
         let mut context = RecordContext { types: &schema.types, shortcuts: self.shortcuts, empty_items: 0 };
         let before = self.rows.len();
-        let fault = match schema.reader.read_row(data, at, &mut self.rows, &mut context) {
+        let error = match schema.reader.read_row(data, at, &mut self.rows, &mut context) {
             Ok(end) if end <= data.len() => return Ok(end),
             outcome => outcome.err(),
         };
         self.rows.truncate(before);
-        Err(match (fault, schema.types.skip(schema.root, data, at)) {
-            (Some(ValueError::Mismatch(fault)), Some(end)) => (fault, Some(end)),
+        Err(match (error, schema.types.skip(schema.root, data, at)) {
+            (Some(ValueError::Mismatch(error)), Some(end)) => (error, Some(end)),
             _ => (Error::failed("it is damaged, or cut short"), None),
         })
     }

@@ -1,4 +1,8 @@
-//! A client of Confluent's schema registry. It asks nothing until a record needs it.
+//! A client for Confluent's schema registry, which the `avro-confluent` format uses to fetch and register
+//! schemas.
+//!
+//! It sends no request until a record needs one. Requests block the calling task, and transient failures are
+//! retried on each of the table's servers in turn.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
@@ -21,23 +25,24 @@ use crate::error::{Error, Result};
 use crate::format::binary::library_error;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// No request starts later than this after the first.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// Before each round of the servers, in milliseconds.
-const PAUSES: [u64; 3] = [0, 200, 1000];
+/// No retry starts later than this after the first request.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
+/// The pause before each round of requests to the servers, in milliseconds.
+const RETRY_PAUSES: [u64; 3] = [0, 200, 1000];
 /// The registry's own code for an id that it does not have. A 404 without it may come from a proxy.
 const SCHEMA_NOT_FOUND: u64 = 40403;
-/// How many references may lead from a message's schema to another.
+/// The longest chain of references that may lead from a message's schema to another schema.
 const REFERENCE_DEPTH: usize = 100;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 struct RegistryServer {
-    /// Without credentials, so that it can be shown.
+    /// The URL without its credentials, so that errors can show it.
     url: String,
     authorization: Option<HeaderValue>,
 }
 
-/// The outer error fails the job. The inner one is that the registry has no Avro schema with a message's id.
+/// The result of a request. The outer error fails the job. The inner error says that the registry has no Avro
+/// schema with a message's id, which only makes that message a bad record.
 pub(super) type RegistryResult<T> = Result<Result<T>>;
 
 /// A schema as the registry gives it.
@@ -49,7 +54,7 @@ struct RegisteredSchema {
     references: Option<Vec<SchemaReference>>,
 }
 
-/// Where a type is defined that another schema uses by name.
+/// A reference to the schema that defines a type which another schema uses by name.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 struct SchemaReference {
     subject: String,
@@ -61,15 +66,17 @@ struct RegisterResponse {
     id: u32,
 }
 
+/// The registry of one table, with a cache of schemas that its tasks share.
 pub(super) struct SchemaRegistry {
     servers: Vec<RegistryServer>,
     stores: KeyStores,
-    /// A failure is kept too, so that the job's other tasks do not each wait for their own.
+    /// The fetched schemas, by id. A failure is cached too, so that the job's other tasks do not each wait
+    /// for the same failure.
     schemas: Mutex<HashMap<u32, Result<Vec<String>>>>,
 }
 
 impl SchemaRegistry {
-    /// No error quotes an option's value, since any of them may hold a secret.
+    /// Reads the registry's options. No error quotes an option's value, since any of them may hold a secret.
     pub fn new(options: &mut OptionReader) -> Result<Self> {
         let key = |name: &str| format!("avro-confluent.{name}");
         let source = |text: &str| choose("source", text, &[("USER_INFO", ()), ("URL", ())]);
@@ -90,7 +97,8 @@ impl SchemaRegistry {
         Ok(Self { servers, stores: KeyStores::new("avro-confluent", options)?, schemas: Mutex::default() })
     }
 
-    /// The schemas that the one with this id refers to, each after those that it needs, and then that one.
+    /// Returns the text of the schema with this id, preceded by the schemas that it refers to. Each comes
+    /// after those that it needs.
     pub fn schema(&self, id: u32) -> RegistryResult<Vec<String>> {
         block_in_place(|| {
             let mut schemas = self.schemas.lock();
@@ -106,9 +114,9 @@ impl SchemaRegistry {
     }
 
     fn fetch(&self, id: u32) -> RegistryResult<Vec<String>> {
-        let answer =
-            self.ask(Method::GET, &format!("schemas/ids/{id}"), "", &format!("fetch schema {id}"))?;
-        match answer {
+        let response =
+            self.request(Method::GET, &format!("schemas/ids/{id}"), "", &format!("fetch schema {id}"))?;
+        match response {
             Ok(RegisteredSchema { schema_type: Some(other), .. }) if other != "AVRO" => {
                 Ok(Err(library_error(format!("schema {id} is {other}, and not Avro"))))
             }
@@ -121,11 +129,12 @@ impl SchemaRegistry {
         }
     }
 
-    /// Adds to `all` the schemas that `schema` refers to and that have not been `met`, and then `schema`.
+    /// Adds to `all` the schemas that `schema` refers to and that are not in `seen`, and then `schema`
+    /// itself.
     fn gather(
         &self,
         schema: RegisteredSchema,
-        met: &mut HashSet<SchemaReference>,
+        seen: &mut HashSet<SchemaReference>,
         all: &mut Vec<String>,
         depth: usize,
     ) -> Result<()> {
@@ -133,7 +142,7 @@ impl SchemaRegistry {
             return Err(Error::failed(format!("its references are nested more than {REFERENCE_DEPTH} deep")));
         }
         for reference in schema.references.unwrap_or_default() {
-            if met.insert(reference.clone()) {
+            if seen.insert(reference.clone()) {
                 let SchemaReference { subject, version } = reference;
                 // A version that has been soft-deleted still defines the types of old messages.
                 let path = format!(
@@ -141,15 +150,16 @@ impl SchemaRegistry {
                     utf8_percent_encode(&subject, RESERVED)
                 );
                 let verb = format!("fetch version {version} of '{}'", subject.escape_debug());
-                self.gather(self.ask(Method::GET, &path, "", &verb)??, met, all, depth + 1)?;
+                self.gather(self.request(Method::GET, &path, "", &verb)??, seen, all, depth + 1)?;
             }
         }
         all.push(schema.schema);
         Ok(())
     }
 
-    /// Tries each server in turn, and again, until a registry accepts or refuses.
-    fn ask<T: DeserializeOwned>(
+    /// Sends a request to each server in turn, for a few rounds, until a registry answers or rejects it.
+    /// `verb` describes the request in error messages.
+    fn request<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
@@ -158,32 +168,32 @@ impl SchemaRegistry {
     ) -> RegistryResult<T> {
         let client = self.client().map_err(|error| error.context("the schema registry"))?;
         let (start, mut failure) = (Instant::now(), Error::internal("a registry without a server"));
-        for pause in PAUSES {
+        for pause in RETRY_PAUSES {
             std::thread::sleep(Duration::from_millis(pause));
-            for server in self.servers.iter().take_while(|_| start.elapsed() < PATIENCE) {
+            for server in self.servers.iter().take_while(|_| start.elapsed() < RETRY_TIMEOUT) {
                 let fail = |cause: String| {
                     library_error(cause)
                         .context(format!("cannot {verb} at the schema registry {}", server.url))
                 };
                 failure = match server.send(&client, method.clone(), path, body) {
-                    Ok((200, answer)) => match serde_json::from_value(answer) {
-                        Ok(answer) => return Ok(Ok(answer)),
+                    Ok((200, response)) => match serde_json::from_value(response) {
+                        Ok(response) => return Ok(Ok(response)),
                         Err(_) => fail("its answer is not a schema registry's".to_owned()),
                     },
-                    // What a server says of credentials may repeat them.
+                    // The server's message is not shown, since it may repeat the credentials.
                     Ok((status @ (401 | 403), _)) => {
                         return Err(fail(format!("access is denied ({status})"))
                             .hint("check 'avro-confluent.basic-auth.user-info' or '.bearer-auth.token'"));
                     }
                     Ok((status @ (408 | 429 | 500..), _)) => fail(format!("it answers {status}")),
-                    Ok((status, answer)) => {
-                        let message = answer["message"].as_str().unwrap_or("no reason given");
-                        let refusal = fail(format!("it answers {status}: {message}"));
-                        match answer["error_code"].as_u64() {
-                            Some(SCHEMA_NOT_FOUND) if status == 404 => return Ok(Err(refusal)),
-                            Some(_) if status != 404 => return Err(refusal),
-                            // Something may stand between here and the registry, so the others are asked.
-                            _ => refusal,
+                    Ok((status, response)) => {
+                        let message = response["message"].as_str().unwrap_or("no reason given");
+                        let rejection = fail(format!("it answers {status}: {message}"));
+                        match response["error_code"].as_u64() {
+                            Some(SCHEMA_NOT_FOUND) if status == 404 => return Ok(Err(rejection)),
+                            Some(_) if status != 404 => return Err(rejection),
+                            // This answer may come from a proxy, so the other servers are tried.
+                            _ => rejection,
                         }
                     }
                     Err(error) => fail(cause(&error)),
@@ -199,7 +209,7 @@ impl SchemaRegistry {
         // Credentials go to the servers that the table names, and nowhere else.
         let mut client = Client::builder().no_proxy().redirect(Policy::none()).timeout(TIMEOUT);
         if self.servers.iter().all(|server| server.url.starts_with("http:")) {
-            // The system need not have any roots.
+            // Plain HTTP must work on a system that has no root certificates.
             return client.tls_certs_only([]).build().map_err(unusable);
         }
         if let Some(roots) = self.stores.roots()? {
@@ -227,7 +237,7 @@ impl RegistryServer {
     }
 }
 
-/// The error's own text says only that a request failed.
+/// Returns the innermost cause, since the HTTP client's own message says only that a request failed.
 fn cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
 }
@@ -266,14 +276,14 @@ impl RegistrySubject {
         Self { registry, name, schema, id: OnceLock::new() }
     }
 
-    /// What each message starts with.
+    /// Returns the zero byte and the schema id that start each message. The first call registers the schema.
     pub fn prefix(&self) -> Result<Vec<u8>> {
         let register = || {
             let path = format!("subjects/{}/versions", utf8_percent_encode(&self.name, RESERVED));
             let (body, verb) =
                 (json!({"schema": self.schema}), format!("register a schema for '{}'", self.name));
             self.registry
-                .ask(Method::POST, &path, &body.to_string(), &verb)?
+                .request(Method::POST, &path, &body.to_string(), &verb)?
                 .map(|RegisterResponse { id }| id)
         };
         let id = self.id.get().unwrap_or_else(|| block_in_place(|| self.id.get_or_init(register))).clone()?;

@@ -1,7 +1,8 @@
-//! Works out, once for each schema, how its records fill a table's columns.
+//! Works out, once for each writer's schema, how its records fill a table's columns.
 //!
-//! This is the specification's schema resolution, with the table in the reader's place. It follows the
-//! table's types, so it ends even if the schema is recursive, and never looks into an undeclared field.
+//! This is the schema resolution of Avro's specification, with the table in the place of the reader's schema.
+//! It follows the table's types, so it terminates even if the schema is recursive, and it never looks into a
+//! field that the table does not declare.
 
 use std::mem::discriminant;
 
@@ -28,15 +29,18 @@ pub(super) struct ResolvedSchema {
 
 /// The columns that records are read into.
 pub(super) struct ReaderSchema {
-    /// All that the table declares, so that the query cannot change which field a column takes.
+    /// All the columns that the table declares. Names are matched among these, so that the query cannot
+    /// change which field a column is read from.
     pub declared: Vec<Field>,
+    /// The columns that the query reads.
     pub read: Vec<Field>,
-    /// A reader's schema, whose aliases and defaults apply.
+    /// The reader's schema, if the table gives one. Its aliases and defaults apply.
     pub schema: Option<Value>,
 }
 
 impl ReaderSchema {
-    /// `root` is the writer's schema among `types`. An error is one of types, which no record could avoid.
+    /// Resolves the writer's schema, which is `root` among `types`. It returns an error only for a mismatch
+    /// that every record would have.
     pub fn resolve(&self, mut types: AvroTypes, root: AvroTypeId) -> Result<ResolvedSchema> {
         let reader = self.schema.as_ref().map(|schema| types.add(schema)).transpose()?;
         let mut resolver =
@@ -46,7 +50,7 @@ impl ReaderSchema {
         Ok(ResolvedSchema { types, root, reader, column_presences })
     }
 
-    /// For a schema that refers to no other.
+    /// Resolves a writer's schema that refers to no other schema.
     pub fn resolve_schema(&self, writer: &Value) -> Result<ResolvedSchema> {
         let mut types = AvroTypes::default();
         let root = types.add(writer)?;
@@ -70,7 +74,8 @@ fn column_error(path: &str, message: impl Into<String>) -> Error {
 }
 
 impl<'a> SchemaResolver<'a> {
-    /// `path` is the column's name, such as `address.city`.
+    /// Plans how a value of the type `writer` is read into a column of the type `ty`. `reader` is the
+    /// column's type in the reader's schema, and `path` is its name, such as `address.city`.
     fn value(
         &mut self,
         writer: AvroTypeId,
@@ -140,7 +145,8 @@ impl<'a> SchemaResolver<'a> {
         Ok(AvroValueReader::new(plan, &ty.kind))
     }
 
-    /// The type, among the branches of the reader's, that stands for the writer's.
+    /// Returns the branch of the reader's type that corresponds to the writer's type, preferring one of the
+    /// same name.
     fn counterpart(&self, writer: AvroTypeId, reader: AvroTypeId) -> Option<&'a AvroType> {
         let types = self.types;
         let alike = types.branches(reader).into_iter().filter(|&own| match (&types[writer], &types[own]) {
@@ -150,7 +156,8 @@ impl<'a> SchemaResolver<'a> {
         alike.min_by_key(|&own| types.name(own) != types.name(writer)).map(|own| &types[own])
     }
 
-    /// A branch that does not suit the column spoils only the records that choose it.
+    /// Plans a union. A branch that does not suit the column spoils only the records that choose it, unless
+    /// no branch other than `null` suits it.
     fn union(
         &mut self,
         branches: &[AvroTypeId],
@@ -158,7 +165,7 @@ impl<'a> SchemaResolver<'a> {
         ty: &Type,
         path: &str,
     ) -> Result<ReadPlan> {
-        let (mut readers, mut refusal, mut suits) = (Vec::new(), None, false);
+        let (mut readers, mut mismatch, mut suits) = (Vec::new(), None, false);
         for &branch in branches {
             let before = self.column_presences.len();
             readers.push(match self.value(branch, reader, ty, path) {
@@ -168,12 +175,12 @@ impl<'a> SchemaResolver<'a> {
                 }
                 Err(error) => {
                     self.column_presences.truncate(before);
-                    refusal.get_or_insert_with(|| error.clone());
+                    mismatch.get_or_insert_with(|| error.clone());
                     AvroValueReader::new(ReadPlan::Refused(Some(branch), error), &ty.kind)
                 }
             });
         }
-        refusal.filter(|_| !suits).map_or(Ok(ReadPlan::Choice(readers)), Err)
+        mismatch.filter(|_| !suits).map_or(Ok(ReadPlan::Choice(readers)), Err)
     }
 
     fn map(
@@ -187,7 +194,8 @@ impl<'a> SchemaResolver<'a> {
         Ok(ReadPlan::Map(Box::new([key, self.value(writer, reader, value, path)?])))
     }
 
-    /// `own` are the fields of the reader's schema, if there is one.
+    /// Plans a record. `written` are the writer's fields, and `own` are those of the reader's schema, if
+    /// there is one.
     fn record(
         &mut self,
         written: &[RecordField],

@@ -1,4 +1,5 @@
-//! Avro's types that have no parts: how each is encoded, and which columns can hold it.
+//! Avro's scalar types: how each is encoded, which columns can hold it, and how a value is converted. This is
+//! the general path, and `value` has fast paths for the common cases.
 
 use std::fmt;
 
@@ -16,12 +17,14 @@ use crate::types::{Kind, time_unit};
 
 const MILLIS_IN_DAY: i64 = 86_400_000;
 
+/// A scalar type of a schema.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct AvroScalar {
     pub encoding: Encoding,
     pub logical_type: LogicalType,
 }
 
+/// How a scalar is laid out in the data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Encoding {
     Boolean,
@@ -36,7 +39,7 @@ pub(super) enum Encoding {
     ScaleAndBytes,
 }
 
-/// A value as it is encoded.
+/// A scalar value as it was read, before its logical type is applied.
 #[derive(Clone, Copy)]
 pub(super) enum Datum<'a> {
     Boolean(bool),
@@ -57,7 +60,7 @@ impl AvroScalar {
     /// Whether a column of this kind keeps the meaning of those values that fit it.
     pub fn is_compatible(self, kind: &Kind) -> bool {
         use Encoding::{Boolean, Bytes, Double, Fixed, Float, Int, Long, String};
-        let by_meaning = match self.logical_type {
+        let by_logical_type = match self.logical_type {
             LogicalType::Plain => match self.encoding {
                 Int => matches!(kind, Kind::Date | Kind::Time(_)),
                 Long => kind.is_timestamp(),
@@ -73,7 +76,7 @@ impl AvroScalar {
             }
             LogicalType::Uuid => kind.is_string(),
         };
-        by_meaning
+        by_logical_type
             || match self.encoding {
                 Boolean => *kind == Kind::Boolean,
                 Int | Long => kind.is_numeric(),
@@ -84,7 +87,7 @@ impl AvroScalar {
             }
     }
 
-    /// `None` if the data is damaged.
+    /// Reads the value at `at`, and returns it with its end. Returns `None` if the data is damaged.
     #[inline]
     pub fn read(self, data: &[u8], at: usize) -> Option<(Datum<'_>, usize)> {
         let bytes = |(bytes, end)| (Datum::Bytes(bytes), end);
@@ -109,8 +112,8 @@ impl AvroScalar {
         })
     }
 
-    /// If an integer goes into a column by a multiplication alone: the least and the greatest that
-    /// does, and the factor.
+    /// Returns `(min, max, factor)` if this type is an integer that needs only a multiplication to go into
+    /// the column. The values from `min` to `max` are multiplied by `factor`.
     pub fn integer_range(self, kind: &Kind) -> Option<(i64, i64, i64)> {
         let (min, max, factor) = match (kind, self.logical_type) {
             (Kind::TinyInt, _) => (i8::MIN.into(), i8::MAX.into(), 1),
@@ -138,7 +141,8 @@ impl AvroScalar {
         }
     }
 
-    /// Adds a value to a column that the type [suits](Self::is_compatible). `None` if the value does not fit.
+    /// Adds a value to a column with which the type [is compatible](Self::is_compatible). Returns `None` if
+    /// the value does not fit.
     pub fn push(self, datum: Datum, column: &mut ColumnBuilder) -> Option<()> {
         let word = match (&column.kind, datum) {
             (_, Datum::Boolean(value)) => value.into(),
@@ -187,7 +191,7 @@ impl AvroScalar {
         Some(())
     }
 
-    /// The value as an error or a dead letter shows it.
+    /// Formats the value for an error message or a dead letter.
     pub fn show(self, datum: Datum) -> String {
         let mut text = Vec::new();
         match (datum, self.logical_type) {
@@ -204,14 +208,14 @@ impl AvroScalar {
                 text.truncate(text.len() - " 00:00:00".len());
             }
             (Datum::Integer(value), _) => return value.to_string(),
-            _ if let Some((unscaled, scale)) = self.digits(datum) => return spell_decimal(unscaled, scale),
+            _ if let Some((unscaled, scale)) = self.digits(datum) => return format_decimal(unscaled, scale),
             (Datum::Bytes(bytes), _) if self.encoding == Encoding::String => text.extend(bytes),
             (Datum::Bytes(bytes) | Datum::Scaled(bytes, _), _) => return hex::encode(bytes),
         }
         String::from_utf8_lossy(&text).into_owned()
     }
 
-    /// An exact number's unscaled value, and its scale.
+    /// Returns the unscaled value and the scale of an integer or a decimal.
     fn digits(self, datum: Datum) -> Option<(i256, i64)> {
         let (bytes, scale) = match (datum, self.logical_type) {
             (Datum::Integer(value), _) => return Some((value.into(), 0)),
@@ -236,7 +240,7 @@ impl AvroScalar {
             _ => match self.digits(datum)? {
                 (unscaled, own) if own == i64::from(scale) => unscaled.to_i128()?,
                 (unscaled, own) => {
-                    parse_decimal(spell_decimal(unscaled, own).as_bytes(), precision, scale).ok()??
+                    parse_decimal(format_decimal(unscaled, own).as_bytes(), precision, scale).ok()??
                 }
             },
         };
@@ -256,12 +260,13 @@ impl AvroScalar {
             Datum::Integer(value) => Some(value as f64),
             _ => {
                 let (unscaled, scale) = self.digits(datum)?;
-                spell_decimal(unscaled, scale).parse().ok().filter(|value: &f64| value.is_finite())
+                format_decimal(unscaled, scale).parse().ok().filter(|value: &f64| value.is_finite())
             }
         }
     }
 
-    /// A count without a unit is taken to be in the column's.
+    /// Converts a timestamp to the column's unit, `wanted`. A count without a unit is taken to be in that
+    /// unit.
     fn timestamp(self, datum: Datum, wanted: TimeUnit) -> Option<i64> {
         match (datum, self.logical_type) {
             (Datum::Integer(count), LogicalType::Timestamp { unit, .. }) if unit != wanted => {
@@ -273,13 +278,13 @@ impl AvroScalar {
     }
 }
 
-/// A timestamp with an offset, as its time in UTC.
+/// Parses a timestamp that has an offset, and returns its time in UTC.
 fn iso_8601(text: &[u8]) -> Option<Timestamp> {
     let time = DateTime::parse_from_rfc3339(str::from_utf8(text).ok()?).ok()?;
     Some(Timestamp { seconds: time.timestamp(), nanos: time.timestamp_subsec_nanos() })
 }
 
-fn spell_decimal(unscaled: i256, scale: i64) -> String {
+fn format_decimal(unscaled: i256, scale: i64) -> String {
     let (sign, digits) =
         (if unscaled.is_negative() { "-" } else { "" }, unscaled.to_string().replace('-', ""));
     match usize::try_from(scale) {

@@ -1,4 +1,5 @@
-//! Avro's schemas, as JSON: the one that Flink derives from a table, and those that others wrote.
+//! Avro schemas in their JSON form. This file derives a schema from a table as Flink does, and parses the
+//! text of schemas that others wrote.
 
 use serde_json::{Value, json};
 
@@ -7,7 +8,8 @@ use crate::format::binary::library_error;
 use crate::format::cannot_hold;
 use crate::types::{Field, Kind, Type};
 
-/// The names are Flink's too, so that a registry finds the schema that a Flink job left there.
+/// Derives the schema of a table. The record names are Flink's too, so that a registry recognises the schema
+/// that a Flink job registered. With `legacy`, a `TIMESTAMP` is declared as an instant.
 pub(super) fn derive(fields: &[Field], legacy: bool) -> Result<Value> {
     record(fields, "record", legacy).map(|mut schema| {
         schema["namespace"] = json!("org.apache.flink.avro.generated");
@@ -73,7 +75,8 @@ pub(super) fn parse(text: &str) -> Result<Value> {
     serde_json::from_str(text).map_err(|error| library_error(error).context("the schema is not JSON"))
 }
 
-/// The schema for `arrow-avro`, which would take a UUID for 16 bytes where Flink sees a string.
+/// Returns the schema's text for `arrow-avro`, without the `uuid` logical type. The library would take a UUID
+/// for 16 bytes, where Flink sees a string.
 pub(super) fn for_arrow(mut schema: Value) -> String {
     fn visit(schema: &mut Value) {
         match schema {

@@ -1,4 +1,7 @@
-//! The types that Avro schemas define, as a graph in which a name can lead back to its own record.
+//! Parses Avro schemas into a graph of types.
+//!
+//! A record may refer to itself by name, so types point at each other by index and may form cycles. The graph
+//! also serves to skip a value that no column reads, and to encode a field's default.
 
 use std::collections::HashMap;
 use std::ops::Index;
@@ -13,9 +16,9 @@ use crate::error::{Error, Result};
 use crate::format::binary::{library_error, write_length, write_long};
 
 /// How deep a value may be nested before it is taken for damage.
-const DEEPEST: usize = 1 << 22;
+const MAX_DEPTH: usize = 1 << 22;
 
-/// A type's place in its [`AvroTypes`].
+/// The index of a type in its [`AvroTypes`].
 pub(super) type AvroTypeId = usize;
 
 pub(super) enum AvroType {
@@ -28,7 +31,7 @@ pub(super) enum AvroType {
     Array(AvroTypeId),
     Map(AvroTypeId),
     Union(Vec<AvroTypeId>),
-    /// The name is without its namespace.
+    /// A record, whose name is given without its namespace.
     Record {
         name: String,
         fields: Vec<RecordField>,
@@ -42,12 +45,13 @@ pub(super) struct RecordField {
     pub default: Option<Value>,
 }
 
+/// All the types that one or more schemas define.
 #[derive(Default)]
 pub(super) struct AvroTypes {
     nodes: Vec<AvroType>,
     /// For each node, whether its values take no bytes.
     empty: Vec<bool>,
-    /// By their full names. A later definition takes the place of an earlier one.
+    /// The named types, by their full names. A later definition replaces an earlier one.
     named: HashMap<String, AvroTypeId>,
 }
 
@@ -139,7 +143,8 @@ impl AvroTypes {
         })
     }
 
-    /// A record is judged once all its fields are, so one that is left over must hold itself.
+    /// Works out which of the new types take no bytes. A record is decided once all of its fields are, so one
+    /// that stays undecided must contain itself, which is an error.
     fn find_empty(&mut self) -> Result<()> {
         let mut empty: Vec<Option<bool>> = self.empty.iter().copied().map(Some).collect();
         empty.resize(self.nodes.len(), None);
@@ -177,7 +182,8 @@ impl AvroTypes {
         if let AvroType::Union(branches) = &self[id] { branches.clone() } else { vec![id] }
     }
 
-    /// The type as a scalar. Debezium writes a `NUMERIC` that has no declared scale as a record.
+    /// Returns the type if it is a scalar. That includes the record that Debezium writes for a `NUMERIC`
+    /// without a declared scale.
     pub fn scalar(&self, id: AvroTypeId) -> Option<AvroScalar> {
         let is = |field: &RecordField, wanted| matches!(self[field.ty], AvroType::Scalar(own) if own.encoding == wanted);
         match &self[id] {
@@ -190,7 +196,7 @@ impl AvroTypes {
         }
     }
 
-    /// How an error names a type.
+    /// Returns the type's name for an error message.
     pub fn name(&self, id: AvroTypeId) -> String {
         match &self[id] {
             AvroType::Null => "null".to_owned(),
@@ -203,7 +209,7 @@ impl AvroTypes {
         }
     }
 
-    /// Where the value at `at` ends, or `None` if it is damaged. It keeps a stack of its own, since
+    /// Returns where the value at `at` ends, or `None` if it is damaged. It keeps a stack of its own, since
     /// the values of a recursive type can be nested deeper than a thread's stack allows.
     pub fn skip(&self, id: AvroTypeId, data: &[u8], mut at: usize) -> Option<usize> {
         // The number is a record's next field, or the items that are left in a collection's block.
@@ -236,19 +242,19 @@ impl AvroTypes {
                     }
                 }
             }
-            (at <= data.len() && stack.len() <= DEEPEST).then_some(())?;
+            (at <= data.len() && stack.len() <= MAX_DEPTH).then_some(())?;
         }
         Some(at)
     }
 
-    /// Encodes a field's default, so that it can be read like any other value. `None` if it is not of
-    /// the type, or is nested more than `depth` deep, as one that leads back to itself is.
+    /// Encodes a field's default, so that it can be read like any other value. Returns `None` if the default
+    /// is not of the type, or is nested more than `depth` deep, as one that leads back to itself is.
     pub fn encode(&self, id: AvroTypeId, value: &Value, depth: u8) -> Option<Vec<u8>> {
         fn write_sized(out: &mut Vec<u8>, bytes: &[u8]) {
             write_length(out, bytes.len());
             out.extend(bytes);
         }
-        // Bytes are written as a string of the first 256 characters.
+        // A default for bytes is a string in which each code point from 0 to 255 stands for one byte.
         let bytes = || value.as_str()?.chars().map(|c| u8::try_from(c).ok()).collect::<Option<Vec<_>>>();
         let (mut out, depth) = (Vec::new(), depth.checked_sub(1)?);
         match &self[id] {

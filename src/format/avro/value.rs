@@ -1,4 +1,7 @@
-//! Reads one value into its column, by a plan that `resolve` has made.
+//! Reads Avro values into column builders, following a plan that `resolve` has made.
+//!
+//! An [`AvroValueReader`] has a [`ReadPlan`], which handles every case, and may have a fast path for the
+//! common ones. When the fast path meets anything unusual, the plan reads the same value again.
 
 use serde_json::Value;
 
@@ -12,34 +15,38 @@ use crate::format::decoder::excerpt;
 use crate::format::simd::{byte, bytes};
 use crate::types::Kind;
 
-/// The most array items in one record that take no bytes. Five bytes could claim two billion.
+/// The most array items that take no bytes in one record. Without a limit, five bytes could claim two
+/// billion.
 const EMPTY_ITEMS: u64 = 1000;
 
+/// How one value of the writer's schema is read.
 pub(super) enum ReadPlan {
     Null,
     Scalar(AvroScalar),
+    /// One symbol of an enum, which is pushed as this text.
     Symbol(String),
-    /// A union or an enum: an index into these, and then the value.
+    /// A union or an enum. The data holds an index into these readers, and then the value.
     Choice(Vec<AvroValueReader>),
     Array {
         item: Box<AvroValueReader>,
         takes_no_bytes: bool,
     },
-    /// A key and a value.
+    /// A map, with the readers of its keys and of its values.
     Map(Box<[AvroValueReader; 2]>),
-    /// There is a step for each of the writer's fields.
+    /// A record, with one step for each of the writer's fields.
     Record {
         steps: Vec<FieldPlan>,
         missing: Vec<MissingField>,
     },
-    /// No column wants the value.
+    /// A value that no column reads.
     Skip(AvroTypeId),
     /// The column cannot hold a value of this type, or this symbol, so the record is bad.
     Refused(Option<AvroTypeId>, Error),
 }
 
+/// How one of the writer's fields is read.
 pub(super) struct FieldPlan {
-    /// The field of the row that it fills.
+    /// The index of the row's field that it fills, or `None` if it is skipped.
     pub column: Option<usize>,
     pub reader: AvroValueReader,
 }
@@ -52,30 +59,33 @@ pub(super) struct MissingField {
 }
 
 pub(super) enum ValueError {
+    /// The bytes are not a valid value.
     Damaged,
-    /// The record can be passed over.
+    /// The value does not fit its column. The record can be skipped.
     Mismatch(Error),
 }
 
-/// The record that is being read.
+/// The state that the readers share while one record is read.
 pub(super) struct RecordContext<'a> {
     pub types: &'a AvroTypes,
-    /// Shortcuts do not check that strings are UTF-8, since checking a whole column is faster.
+    /// Whether fast paths may be used. They do not check that strings are UTF-8, since checking a whole
+    /// column is faster.
     pub shortcuts: bool,
-    /// How many items that take no bytes it has had.
+    /// How many array items that take no bytes the record has had so far.
     pub empty_items: u64,
 }
 
+/// Reads the values of one type of the writer's schema into one column.
 pub(super) struct AvroValueReader {
     plan: ReadPlan,
-    shortcut: AvroFastPath,
+    fast_path: AvroFastPath,
     /// If the value is a union of `null` and one other type, the byte that chooses the other type.
     branch: Option<u8>,
-    /// Whether a NULL goes to a column, and is not skipped.
+    /// Whether the value goes to a column, so that a NULL must be pushed. It is false for a skipped field.
     fills: bool,
 }
 
-/// A quick way through the most common values. It leaves anything unusual to the plan.
+/// The fast path for one of the most common types. It leaves anything unusual to the plan.
 #[derive(Clone, Copy)]
 enum AvroFastPath {
     None,
@@ -89,7 +99,8 @@ enum AvroFastPath {
     SkipFixed(u8),
 }
 
-/// The byte that chooses the branch that is not `null`, and that branch.
+/// For a union of `null` and one other type, returns the byte that chooses the other branch, and that branch.
+/// The byte is the branch's index in zigzag encoding, so it is 0 or 2.
 fn nullable<T>(branches: &[T], is_null: impl Fn(&T) -> bool) -> Option<(u8, &T)> {
     match branches {
         [null, other] if is_null(null) => Some((2, other)),
@@ -109,7 +120,7 @@ impl AvroValueReader {
             }
             other => (None, other),
         };
-        let shortcut = match value {
+        let fast_path = match value {
             ReadPlan::Scalar(scalar) => match (scalar.encoding, kind) {
                 _ if let Some((min, max, factor)) = scalar.integer_range(kind) => {
                     AvroFastPath::Integer { min, max, factor }
@@ -124,14 +135,15 @@ impl AvroValueReader {
             },
             _ => AvroFastPath::None,
         };
-        Self { plan, shortcut, branch, fills: true }
+        Self { plan, fast_path, branch, fills: true }
     }
 
+    /// Returns a reader that skips values of the type `id`.
     pub fn skip(types: &AvroTypes, id: AvroTypeId) -> Self {
         let branches = types.branches(id);
         let (branch, value) = nullable(&branches, |&branch| matches!(types[branch], AvroType::Null))
             .map_or((None, id), |(byte, &other)| (Some(byte), other));
-        let shortcut = match types.scalar(value).map(|scalar| scalar.encoding) {
+        let fast_path = match types.scalar(value).map(|scalar| scalar.encoding) {
             Some(Encoding::Boolean) => AvroFastPath::SkipFixed(1),
             Some(Encoding::Float) => AvroFastPath::SkipFixed(4),
             Some(Encoding::Double) => AvroFastPath::SkipFixed(8),
@@ -139,11 +151,11 @@ impl AvroValueReader {
             Some(Encoding::String | Encoding::Bytes) => AvroFastPath::SkipBytes,
             _ => AvroFastPath::None,
         };
-        Self { plan: ReadPlan::Skip(id), shortcut, branch, fills: false }
+        Self { plan: ReadPlan::Skip(id), fast_path, branch, fills: false }
     }
 
-    /// Reads the value at `at`, and says where it ends, which may be past the end of `data`. After a
-    /// fault, `column` may hold a part of the value.
+    /// Reads the value at `at`, and returns where it ends, which may be past the end of `data`. After an
+    /// error, `column` may hold a part of the value.
     #[inline(always)]
     fn read(
         &self,
@@ -152,13 +164,13 @@ impl AvroValueReader {
         column: &mut ColumnBuilder,
         context: &mut RecordContext,
     ) -> Result<usize, ValueError> {
-        match context.shortcuts.then(|| self.take_shortcut(data, at, column)).flatten() {
+        match context.shortcuts.then(|| self.try_fast_path(data, at, column)).flatten() {
             Some(end) => Ok(end),
             None => self.follow_plan(data, at, column, context),
         }
     }
 
-    /// Reads a whole row as `read` would, but spares the call for a plain record.
+    /// Reads a whole row as `read` would, but saves a function call if the row is a plain record.
     #[inline(always)]
     pub fn read_row(
         &self,
@@ -174,7 +186,7 @@ impl AvroValueReader {
     }
 
     #[inline(always)]
-    fn take_shortcut(&self, data: &[u8], mut at: usize, column: &mut ColumnBuilder) -> Option<usize> {
+    fn try_fast_path(&self, data: &[u8], mut at: usize, column: &mut ColumnBuilder) -> Option<usize> {
         if let Some(value) = self.branch {
             let branch = byte(data, at);
             at += 1;
@@ -186,7 +198,7 @@ impl AvroValueReader {
                 return Some(at);
             }
         }
-        let (word, end) = match self.shortcut {
+        let (word, end) = match self.fast_path {
             AvroFastPath::None => return None,
             AvroFastPath::Boolean => (Some(byte(data, at)).filter(|&byte| byte < 2)?.into(), at + 1),
             AvroFastPath::Integer { min, max, factor } => {
@@ -225,7 +237,7 @@ impl AvroValueReader {
                 let (datum, end) = scalar.read(data, at).ok_or(ValueError::Damaged)?;
                 if scalar.push(datum, column).is_none() {
                     let value = excerpt(scalar.show(datum).as_bytes());
-                    return Err(unfit(column, format!("a value does not fit {}: {value}", column.kind)));
+                    return Err(mismatch(column, format!("a value does not fit {}: {value}", column.kind)));
                 }
                 at = end;
             }
@@ -241,7 +253,7 @@ impl AvroValueReader {
                 at = each_item(data, at, |at| {
                     context.empty_items += u64::from(*takes_no_bytes);
                     if context.empty_items > EMPTY_ITEMS {
-                        return Err(unfit(
+                        return Err(mismatch(
                             column,
                             format!("it claims more than {EMPTY_ITEMS} items that take no bytes"),
                         ));
@@ -263,7 +275,7 @@ impl AvroValueReader {
         Ok(at)
     }
 
-    /// The value at `at` as JSON, for a dead letter, and where it ends. Each scalar is a string.
+    /// Returns the value at `at` as JSON for a dead letter, and where it ends. Each scalar becomes a string.
     pub fn show(
         &self,
         data: &[u8],
@@ -341,7 +353,7 @@ fn read_record(
     context: &mut RecordContext,
 ) -> Result<usize, ValueError> {
     for step in steps {
-        // A field that is skipped leaves the column that it is given as it is.
+        // The reader of a skipped field never touches its column, so it can be given the row itself.
         let column = match step.column {
             Some(index) => &mut row.children[index],
             None => &mut *row,
@@ -356,11 +368,12 @@ fn read_record(
 }
 
 #[cold]
-fn unfit(column: &ColumnBuilder, message: String) -> ValueError {
+fn mismatch(column: &ColumnBuilder, message: String) -> ValueError {
     ValueError::Mismatch(Error::failed(format!("column '{}': {message}", column.name)))
 }
 
-/// Has `item` read each item of the array or the map at `at`, and says where that ends.
+/// Calls `item` with the start of each item of the array or map at `at`, and returns where the collection
+/// ends.
 #[inline]
 fn each_item(
     data: &[u8],

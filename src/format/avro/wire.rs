@@ -1,12 +1,13 @@
-//! The pieces of Avro's binary encoding.
+//! The primitives of Avro's binary encoding.
 //!
-//! Each function takes the place where a piece starts, and gives the place where it ends. For speed,
-//! numbers past the end of the data read as zero, so the caller checks where a record has ended.
+//! Each function takes the offset at which a value starts, and returns the value with the offset at which it
+//! ends. For speed, bytes of a number past the end of the data read as zero, so the caller must check that a
+//! record ended within the data.
 
 use crate::format::binary::read_long;
 use crate::format::simd::bytes;
 
-/// Up to eight bytes, it does not branch on their count.
+/// Reads an `int` or a `long`. For numbers of up to eight bytes, it does not branch on their length.
 #[inline(always)]
 pub(super) fn long(data: &[u8], at: usize) -> Option<(i64, usize)> {
     let word = u64::from_le_bytes(bytes(data, at));
@@ -28,21 +29,21 @@ pub(super) fn fixed(data: &[u8], at: usize, size: usize) -> Option<(&[u8], usize
     Some((data.get(at..)?.get(..size)?, at + size))
 }
 
-/// A string or bytes, which follow their length.
+/// Reads a string or bytes, which are preceded by their length.
 #[inline(always)]
 pub(super) fn sized(data: &[u8], at: usize) -> Option<(&[u8], usize)> {
     let (size, start) = long(data, at)?;
     fixed(data, start, size.try_into().ok()?)
 }
 
-/// The branch of a union, or the symbol of an enum, that the data chooses.
+/// Reads an index, and returns the branch of a union or the symbol of an enum that it chooses.
 #[inline]
 pub(super) fn choice<'a, T>(data: &[u8], at: usize, choices: &'a [T]) -> Option<(&'a T, usize)> {
     let (index, end) = long(data, at)?;
     Some((choices.get(usize::try_from(index).ok()?)?, end))
 }
 
-/// The number of items in the next block of an array or a map. A block of none is the last.
+/// Reads the number of items in the next block of an array or a map. An empty block is the last.
 #[inline]
 pub(super) fn block(data: &[u8], at: usize) -> Option<(u64, usize)> {
     let (count, end) = long(data, at)?;

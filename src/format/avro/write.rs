@@ -1,4 +1,7 @@
-//! Rows to the records of a schema.
+//! Encodes rows as Avro records, with the `arrow-avro` crate.
+//!
+//! The table is checked against the schema when the encoder is made. Each batch is then converted to the
+//! Arrow types that the library expects for that schema.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,9 +29,9 @@ use crate::types::{Field, arrow_schema};
 
 pub(super) struct AvroEncoder {
     table: Fields,
-    /// The Arrow types that the schema is read as. The library writes by those, and checks none.
+    /// The Arrow types that correspond to the schema. The library relies on them, and does not check them.
     target: SchemaRef,
-    /// Whose id goes before each record.
+    /// For `avro-confluent`, the subject whose schema id goes before each record.
     subject: Option<RegistrySubject>,
 }
 
@@ -40,7 +43,8 @@ impl AvroEncoder {
         let metadata = HashMap::from([(SCHEMA_METADATA_KEY.to_owned(), schema)]);
         let target = Arc::new(Schema::new_with_metadata(types.fields().clone(), metadata));
         let table = arrow_schema(fields).fields().clone();
-        holds(&DataType::Struct(target.fields().clone()), &DataType::Struct(table.clone())).map_err(unfit)?;
+        check_lossless(&DataType::Struct(target.fields().clone()), &DataType::Struct(table.clone()))
+            .map_err(unfit)?;
         Ok(Self { table, target, subject })
     }
 
@@ -48,7 +52,7 @@ impl AvroEncoder {
         let rows =
             StructArray::try_new_with_length(self.table.clone(), batch.columns.clone(), None, batch.len)?;
         let target = ArrowField::new_struct("", self.target.fields().clone(), false);
-        let rows = reshape(&(Arc::new(rows) as ArrayRef), &target, &leaf)
+        let rows = reshape(&(Arc::new(rows) as ArrayRef), &target, &convert_leaf)
             .map_err(|error| library_error(error).context("a row does not fit the Avro schema"))?;
         let builder = WriterBuilder::new(Schema::clone(&self.target));
         let mut encoder = builder.build_encoder::<AvroBinaryFormat>().map_err(library_error)?;
@@ -72,7 +76,7 @@ impl RowEncoder for AvroEncoder {
     }
 }
 
-/// The library tells a schema's Arrow types only through a decoder.
+/// Returns the Arrow types of a schema. The library reveals them only through a decoder.
 fn arrow_types(schema: String) -> Result<SchemaRef, ArrowError> {
     let mut store = SchemaStore::new_with_type(FingerprintAlgorithm::Id);
     store.set(Fingerprint::Id(0), AvroSchema::new(schema))?;
@@ -82,7 +86,7 @@ fn arrow_types(schema: String) -> Result<SchemaRef, ArrowError> {
 }
 
 /// Checks that writing a column as the schema's type loses nothing.
-fn holds(schema: &DataType, column: &DataType) -> Result<()> {
+fn check_lossless(schema: &DataType, column: &DataType) -> Result<()> {
     use DataType as D;
     match (schema, column) {
         (D::Struct(ours), D::Struct(given)) => {
@@ -90,13 +94,13 @@ fn holds(schema: &DataType, column: &DataType) -> Result<()> {
                 return Err(Error::invalid(format!("only the schema has '{}'", extra.name())));
             }
             given.iter().try_for_each(|field| match ours.find(field.name()) {
-                Some((_, ours)) => holds(ours.data_type(), field.data_type())
+                Some((_, ours)) => check_lossless(ours.data_type(), field.data_type())
                     .map_err(|error| error.context(format!("'{}'", field.name()))),
                 None => Err(Error::invalid(format!("only the table has '{}'", field.name()))),
             })
         }
         (D::List(ours), D::List(given)) | (D::Map(ours, _), D::Map(given, _)) => {
-            holds(ours.data_type(), given.data_type())
+            check_lossless(ours.data_type(), given.data_type())
         }
         (D::Timestamp(fine, _), D::Timestamp(coarse, _)) if fine >= coarse => Ok(()),
         (D::Int32, D::Int8 | D::Int16)
@@ -108,7 +112,9 @@ fn holds(schema: &DataType, column: &DataType) -> Result<()> {
     }
 }
 
-fn leaf(from: &ArrayRef, to: &ArrowField) -> Result<ArrayRef, ArrowError> {
+/// Converts one column of scalars for the library. A string that goes into an enum becomes its symbol's
+/// index.
+fn convert_leaf(from: &ArrayRef, to: &ArrowField) -> Result<ArrayRef, ArrowError> {
     let Some(symbols) = to.metadata().get(AVRO_ENUM_SYMBOLS_METADATA_KEY) else { return convert(from, to) };
     let symbols: Vec<String> =
         serde_json::from_str(symbols).map_err(|e| ArrowError::JsonError(e.to_string()))?;

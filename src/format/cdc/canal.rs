@@ -1,4 +1,11 @@
-//! Canal's envelope, which holds all the rows that one statement changed.
+//! Reads Canal's envelope, which holds all the rows that one statement changed.
+//!
+//! `data` lists the rows. For an update, `old` lists the previous values of only the columns that changed, so
+//! the old row is put together from both.
+//!
+//! ```text
+//! {"type": "UPDATE", "data": [{"id": 1, "n": 6}], "old": [{"n": 5}]}   gives -U(1, 5) and +U(1, 6)
+//! ```
 
 use fancy_regex::Regex;
 
@@ -28,9 +35,10 @@ const WITHOUT_ROWS: [&[u8]; 11] = [
     b"MHEARTBEAT",
 ];
 
+/// The options that only `canal-json` has.
 #[derive(Clone)]
 pub(super) struct Canal {
-    /// Each is a field of the envelope, and what it must match.
+    /// The `include` options: a field of the envelope, and the pattern that it must match.
     filters: Vec<(&'static str, Regex)>,
 }
 
@@ -48,6 +56,8 @@ impl Canal {
         Ok(Self { filters })
     }
 
+    /// Returns a decoder for the columns `row`. `key` gives the primary key's positions, if changes are
+    /// applied by key.
     pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
         let rows = Kind::Array(Box::new(Kind::Row(row.to_vec()).nullable()));
         let fields = [("data", rows.clone()), ("old", rows), ("type", Kind::STRING), ("ts", Kind::STRING)];
@@ -68,13 +78,14 @@ struct CanalParser {
     canal: Canal,
     json: JsonParser,
     changes: ChangeBuilder,
-    /// The columns of bytes.
+    /// The indices of the binary columns.
     binaries: Vec<usize>,
 }
 
 impl CanalParser {
-    /// Canal writes a character for each byte, and lists the columns' types. Flink and evenkeel, which
-    /// also write this format, use Base64 and list none.
+    /// Tells the binary columns how this record encodes them. Canal writes a character for each byte, and
+    /// lists the columns' types in `mysqlType`. Flink and evenkeel, which also write this format, use Base64
+    /// and list no types.
     fn assign_units(&self, record: &[u8], envelope: &mut ColumnBuilder) {
         let unit = memchr::memmem::find(record, b"\"mysqlType\"").map(|_| DebeziumUnit::Latin1);
         for image in [NEW, OLD] {
@@ -83,6 +94,7 @@ impl CanalParser {
         }
     }
 
+    /// Adds the changes of the envelope that was decoded into `row`.
     fn event(&mut self, envelope: &ColumnBuilder, row: usize) -> Result<()> {
         for ((_, regex), column) in self.canal.filters.iter().zip(&envelope.children[TIME + 1..]) {
             let name = String::from_utf8_lossy(text(column, row));
@@ -113,8 +125,8 @@ impl CanalParser {
                 // The old image holds only the columns that changed.
                 let columns = old.children[0].children.iter().enumerate();
                 let others = columns.filter(|(_, old)| !old.is_absent(before)).map(|(index, _)| index);
-                let pick = ChangeRow::new(Change::UpdateBefore, NEW, [new, before], time);
-                self.changes.change_rows.push(ChangeRow { others: others.collect(), ..pick });
+                let change_row = ChangeRow::new(Change::UpdateBefore, NEW, [new, before], time);
+                self.changes.change_rows.push(ChangeRow { others: others.collect(), ..change_row });
             } else if change == Change::UpdateAfter && self.changes.key.is_none() {
                 return Err(lacks(operation, old).hint("declare the table's PRIMARY KEY"));
             }
@@ -132,14 +144,14 @@ impl RecordParser for CanalParser {
         rows: &mut ColumnBuilder,
         field_errors: &mut FieldErrors,
     ) -> Result<usize> {
-        let (first, picked) = (rows.len(), self.changes.change_rows.len());
+        let (first, changes_before) = (rows.len(), self.changes.change_rows.len());
         if !self.binaries.is_empty() {
             let end = if input.is_message { input.text.len() } else { self.json.skip(input.text, start) };
             self.assign_units(&input.text[start..end], rows);
         }
         let end = self.json.record(input, start, rows, field_errors)?;
         let events = (first..rows.len()).try_for_each(|row| self.event(rows, row));
-        events.inspect_err(|_| self.changes.change_rows.truncate(picked)).map(|()| end)
+        events.inspect_err(|_| self.changes.change_rows.truncate(changes_before)).map(|()| end)
     }
 
     fn skip(&self, text: &[u8], start: usize) -> usize {

@@ -1,4 +1,7 @@
-//! The changes that a batch's envelopes hold, and the batch of rows that they make.
+//! Collects the changes that a batch's envelopes hold, and builds the changelog batch from them.
+//!
+//! Both change formats use it. A [`ChangeRow`] only points at values in the decoded envelopes, and they are
+//! copied once for the whole batch.
 
 use std::sync::Arc;
 
@@ -11,23 +14,25 @@ use crate::format::decoder::excerpt;
 use crate::message::{Batch, Change, ColumnPresence};
 use crate::text::parse_integer;
 
-/// The fields that both envelopes start with.
+/// The index of the new image. This field and the next three come first in the decoded envelope of both
+/// formats.
 pub(super) const NEW: usize = 0;
 pub(super) const OLD: usize = 1;
 pub(super) const OPERATION: usize = 2;
-/// When the connector handled the change.
+/// The index of the time at which the CDC connector handled the change.
 pub(super) const TIME: usize = 3;
 
 /// One row of the changelog.
 #[derive(Clone)]
 pub(super) struct ChangeRow {
     pub change: Change,
-    /// Its row in each image.
+    /// The index of its row in the new image and in the old one.
     pub rows: [usize; 2],
-    /// The image that its values come from, and the columns that come from the other one.
+    /// The image that its values come from, which is [`NEW`] or [`OLD`].
     pub image: usize,
+    /// The columns that come from the other image instead, in ascending order.
     pub others: Vec<usize>,
-    /// These four are described by [`crate::message::change_event`].
+    /// This field and the next three are described in [`crate::message::change_event`].
     pub time: Option<i64>,
     pub is_snapshot: bool,
     pub is_sparse: bool,
@@ -41,6 +46,7 @@ impl ChangeRow {
     }
 }
 
+/// The changelog rows of the batch that is being decoded.
 pub(super) struct ChangeBuilder {
     /// The columns of the primary key, if the changes are to be applied by key.
     pub key: Option<Vec<usize>>,
@@ -57,6 +63,7 @@ impl ChangeBuilder {
         self.key.iter().flatten().all(|&column| !columns[column].is_null(row))
     }
 
+    /// Returns an error if a column of the key is NULL in this row.
     pub fn check_key(&self, columns: &[ColumnBuilder], row: usize) -> Result<()> {
         match self.key.iter().flatten().find(|&&column| columns[column].is_null(row)) {
             Some(&column) => {
@@ -66,48 +73,53 @@ impl ChangeBuilder {
         }
     }
 
-    /// `images` are the columns of the new rows and of the old ones.
+    /// Builds the batch, and clears the collected changes. `images` are the columns of the new rows and of
+    /// the old.
     pub fn finish(&mut self, images: [&[ColumnBuilder]; 2]) -> Result<Batch> {
-        let (picks, mut columns) = (std::mem::take(&mut self.change_rows), Vec::<ArrayRef>::new());
+        let (change_rows, mut columns) = (std::mem::take(&mut self.change_rows), Vec::<ArrayRef>::new());
         for (index, (new, old)) in images[NEW].iter().zip(images[OLD]).enumerate() {
-            let source = |pick: &ChangeRow| {
-                let image = pick.image ^ usize::from(pick.others.binary_search(&index).is_ok());
-                (image, pick.rows[image])
+            let source = |change_row: &ChangeRow| {
+                let image = change_row.image ^ usize::from(change_row.others.binary_search(&index).is_ok());
+                (image, change_row.rows[image])
             };
             columns.push(interleave(
                 &[&new.to_array()?, &old.to_array()?],
-                &picks.iter().map(source).collect::<Vec<_>>(),
+                &change_rows.iter().map(source).collect::<Vec<_>>(),
             )?);
         }
         if self.key.is_some() {
-            let unchanged = |pick: &ChangeRow| {
-                Vec::from_iter(pick.unchanged.iter().flat_map(|&column| (column as u32).to_le_bytes()))
+            let unchanged = |change_row: &ChangeRow| {
+                Vec::from_iter(change_row.unchanged.iter().flat_map(|&column| (column as u32).to_le_bytes()))
             };
-            let flags =
-                |flag: fn(&ChangeRow) -> bool| BooleanArray::from(Vec::from_iter(picks.iter().map(flag)));
-            columns.push(Arc::new(picks.iter().map(|pick| pick.time).collect::<Int64Array>()));
-            columns.push(Arc::new(flags(|pick| pick.is_snapshot)));
-            columns.push(Arc::new(flags(|pick| pick.is_sparse)));
-            columns.push(Arc::new(BinaryArray::from_iter_values(picks.iter().map(unchanged))));
+            let flags = |flag: fn(&ChangeRow) -> bool| {
+                BooleanArray::from(Vec::from_iter(change_rows.iter().map(flag)))
+            };
+            columns
+                .push(Arc::new(change_rows.iter().map(|change_row| change_row.time).collect::<Int64Array>()));
+            columns.push(Arc::new(flags(|change_row| change_row.is_snapshot)));
+            columns.push(Arc::new(flags(|change_row| change_row.is_sparse)));
+            columns.push(Arc::new(BinaryArray::from_iter_values(change_rows.iter().map(unchanged))));
         }
-        Ok(Batch::with_changes(columns, picks.iter().map(|pick| pick.change).collect()))
+        Ok(Batch::with_changes(columns, change_rows.iter().map(|change_row| change_row.change).collect()))
     }
 }
 
-/// The value of a column of strings. NULL is empty.
+/// Returns the bytes of a string or binary value. A NULL gives no bytes.
 pub(super) fn text(column: &ColumnBuilder, row: usize) -> &[u8] {
     &column.bytes[column.range(row)]
 }
 
+/// Returns the time of the envelope at `row`, if it has one.
 pub(super) fn time(envelope: &ColumnBuilder, row: usize) -> Option<i64> {
     parse_integer(text(&envelope.children[TIME], row))
 }
 
+/// Returns the error for an envelope that lacks an image which its operation needs.
 pub(super) fn lacks(operation: &[u8], image: &ColumnBuilder) -> Error {
     Error::failed(format!("operation {} lacks its '{}'", excerpt(operation), image.name))
 }
 
-/// Keeps what was seen of the table's own columns, whose names start with that of the new image.
+/// Keeps only the presences of the new image's columns, and removes `prefix` to give them the table's names.
 pub(super) fn of_new_rows(column_presences: Vec<ColumnPresence>, prefix: &str) -> Vec<ColumnPresence> {
     let strip = |column_presence: ColumnPresence| {
         let column = column_presence.column.strip_prefix(prefix)?.to_owned();

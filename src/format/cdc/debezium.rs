@@ -1,4 +1,11 @@
-//! Debezium's envelope, alone or as the `payload` beside its `schema`.
+//! Reads Debezium's envelope, which holds one change. It stands alone, or is the `payload` beside a `schema`.
+//!
+//! ```text
+//! {"op": "u", "before": {"id": 1, "n": 5}, "after": {"id": 1, "n": 6}}   gives -U(1, 5) and +U(1, 6)
+//! ```
+//!
+//! Debezium may leave out the old row of an update, or a large value that did not change. With a primary key,
+//! the change is passed on with a note of what it lacks. Without one, it is a bad record.
 
 use super::changes::{ChangeBuilder, ChangeRow, NEW, OLD, OPERATION, lacks, of_new_rows, text, time};
 use super::placeholder::Placeholder;
@@ -18,11 +25,12 @@ const PLACEHOLDER: &str = "debezium-json.unavailable-value-placeholder";
 const NEEDS_KEY: &str =
     "declare the table's PRIMARY KEY, or on PostgreSQL give the table REPLICA IDENTITY FULL";
 
+/// The options that only `debezium-json` has.
 #[derive(Clone)]
 pub(super) struct Debezium {
     /// Whether to look for a `payload` also in a record that starts with another member.
     with_schema: bool,
-    /// Whether the user vouches that no old row holds only its key.
+    /// Whether the user promises that old rows are complete, and never hold only their key.
     has_full_old_rows: bool,
     placeholder: Placeholder,
     units: UnitOptions,
@@ -42,15 +50,18 @@ impl Debezium {
         })
     }
 
-    /// An option that is set, and that a writer cannot follow.
+    /// Returns the name of an option that is set and applies only to reading, if there is one.
     pub fn reading_option(&self) -> Option<String> {
         self.with_schema.then(|| WITH_SCHEMA.to_owned()).or(self.units.first_key())
     }
 
+    /// Returns an error if a unit or scale option does not suit the table's columns.
     pub fn check(&self, fields: &[Field]) -> Result<()> {
         self.units.check(fields)
     }
 
+    /// Returns a decoder for the columns `row`. `key` gives the primary key's positions, if changes are
+    /// applied by key.
     pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
         let (changes, image) = (ChangeBuilder::new(key), Kind::Row(row.to_vec()));
         let fields =
@@ -71,8 +82,9 @@ impl Debezium {
 
 struct DebeziumParser {
     debezium: Debezium,
-    /// One reads whole records, and the other the envelopes within them.
+    /// The parser for records that are bare envelopes.
     json: JsonParser,
+    /// The parser for the envelopes inside records that have a schema.
     payloads: JsonParser,
     schemas: SchemaCache,
     key_names: Vec<String>,
@@ -81,7 +93,7 @@ struct DebeziumParser {
 }
 
 impl DebeziumParser {
-    /// Whether the record at `start` needs [`Self::wrapped`]: it has a schema, or is a tombstone.
+    /// Whether the record at `start` needs [`Self::read_wrapped`], because it has a schema or is a tombstone.
     #[inline]
     fn is_wrapped(&self, input: ParserInput, start: usize) -> bool {
         let in_file_of_objects = self.multi_line && !input.is_message;
@@ -97,7 +109,8 @@ impl DebeziumParser {
         }
     }
 
-    fn wrapped(
+    /// Reads a record that is one wrapper of a schema and a payload, or an array of such wrappers.
+    fn read_wrapped(
         &mut self,
         input: ParserInput,
         start: usize,
@@ -108,8 +121,8 @@ impl DebeziumParser {
         let input = ParserInput { text: &input.text[..end], is_message: true };
         let at = input.space(start);
         let rest = match input.byte(at) {
-            b'[' => input.items(at, |at| self.wrapper(input, at, rows, field_errors))?,
-            _ => self.wrapper(input, at, rows, field_errors)?,
+            b'[' => input.items(at, |at| self.read_wrapper(input, at, rows, field_errors))?,
+            _ => self.read_wrapper(input, at, rows, field_errors)?,
         };
         if !matches!(input.text[rest..].trim_ascii(), b"" | b",") {
             field_errors.tolerate(|| input.expected("the end of the record", input.space(rest)))?;
@@ -118,7 +131,7 @@ impl DebeziumParser {
     }
 
     /// Reads the object at `start`, which holds a `schema` and a `payload` in either order.
-    fn wrapper(
+    fn read_wrapper(
         &mut self,
         input: ParserInput,
         start: usize,
@@ -149,7 +162,8 @@ impl DebeziumParser {
         Ok(end)
     }
 
-    /// Picks the changes from the envelopes that `record` has just added to `rows`.
+    /// Adds the changes of the envelopes in `record`, which were just decoded into `rows` from the index
+    /// `first` on.
     fn events(&mut self, record: ParserInput, first: usize, rows: &ColumnBuilder) -> Result<()> {
         let start = record.space(0);
         if record.byte(start) != b'[' || rows.len() == first {
@@ -166,7 +180,7 @@ impl DebeziumParser {
         record.items(start, event).map(drop)
     }
 
-    /// The envelope that starts at `at` has been read into one row of `rows`.
+    /// Adds the changes of the envelope that starts at `at`, and that was decoded into `row`.
     fn event(&mut self, record: ParserInput, at: usize, rows: &ColumnBuilder, row: usize) -> Result<()> {
         let placeholder = &self.debezium.placeholder;
         let operation = text(&rows.children[OPERATION], row);
@@ -199,7 +213,8 @@ impl DebeziumParser {
             } else if let Some(&column) = missing.first().filter(|_| !is_keyed) {
                 return Err(unavailable(before, column));
             } else if change == Change::Delete {
-                // Its key may be in the key of its message, and then it needs no old row at all.
+                // A delete needs only its key. That may come from the message's key, and then it needs no old
+                // row.
                 self.changes.check_key(&before.children, row)?;
             }
             if change == Change::Delete
@@ -216,7 +231,8 @@ impl DebeziumParser {
                 return Err(lacks(operation, after));
             }
             self.changes.check_key(&after.children, row)?;
-            // A large value is neither NULL nor empty, so an old row with such a one lacks it too.
+            // A large value is neither NULL nor empty, so if the old row has NULL or nothing there, it lacks
+            // it too.
             let is_in_old_row = |&column: &usize| {
                 let value = &before.children[column];
                 old.is_some() && !value.range(row).is_empty() && !placeholder.is_in(value, row)
@@ -226,12 +242,12 @@ impl DebeziumParser {
             if let Some(&column) = unchanged.first().filter(|_| !is_keyed) {
                 return Err(unavailable(after, column));
             }
-            let pick = ChangeRow::new(change, NEW, [row; 2], time);
+            let change_row = ChangeRow::new(change, NEW, [row; 2], time);
             self.changes.change_rows.push(ChangeRow {
                 others,
                 unchanged,
                 is_snapshot: operation == b"r",
-                ..pick
+                ..change_row
             });
         }
         Ok(())
@@ -260,7 +276,7 @@ impl DebeziumParser {
     }
 }
 
-/// The name of each member of the well-formed object at `at`, and where its value starts.
+/// Returns the name of each member of the well-formed object at `at`, and where its value starts.
 fn members<'a>(input: ParserInput<'a>, at: usize) -> impl Iterator<Item = (&'a [u8], usize)> {
     let mut last = None;
     std::iter::from_fn(move || {
@@ -275,8 +291,8 @@ fn members<'a>(input: ParserInput<'a>, at: usize) -> impl Iterator<Item = (&'a [
     })
 }
 
-/// Passes over a heartbeat, a schema change or the bounds of a transaction. Any other object without
-/// an `op` may be a row that is not in an envelope, and must not be lost.
+/// Skips a heartbeat, a schema change, or the start or end of a transaction. Any other object without an `op`
+/// is an error, since it may be a row that has no envelope, and must not be lost silently.
 #[cold]
 fn without_operation(record: ParserInput, at: usize) -> Result<()> {
     let members: Vec<_> = members(record, at).collect();
@@ -315,9 +331,9 @@ impl RecordParser for DebeziumParser {
         rows: &mut ColumnBuilder,
         field_errors: &mut FieldErrors,
     ) -> Result<usize> {
-        let (first, picked) = (rows.len(), self.changes.change_rows.len());
+        let (first, changes_before) = (rows.len(), self.changes.change_rows.len());
         let end = if self.is_wrapped(input, start) {
-            self.wrapped(input, start, rows, field_errors)
+            self.read_wrapped(input, start, rows, field_errors)
         } else {
             self.schemas.select_none();
             self.schemas.assign(rows);
@@ -326,7 +342,7 @@ impl RecordParser for DebeziumParser {
                 self.events(record, first, rows).map(|()| end)
             })
         };
-        end.inspect_err(|_| self.changes.change_rows.truncate(picked))
+        end.inspect_err(|_| self.changes.change_rows.truncate(changes_before))
     }
 
     fn skip(&self, text: &[u8], start: usize) -> usize {

@@ -1,7 +1,12 @@
-//! `debezium-json` and `canal-json`: a database's changes, each in an envelope of JSON.
+//! The formats `debezium-json` and `canal-json`, which carry a database's changes (change data capture).
 //!
-//! An envelope is decoded like any other row. The changes are then picked from its two images, the
-//! new row and the old one.
+//! Each record is a JSON envelope with an operation and up to two images of a row, the new one and the old
+//! one. The envelope is first decoded like any other JSON row. `debezium` or `canal` then decides which
+//! changelog rows it stands for, and `changes` builds the batch from the images. A record that fails gives no
+//! change at all, so an update is never applied by half.
+//!
+//! `schema` finds the units of Debezium's times and decimals, `placeholder` recognises the values that
+//! Debezium left out, and `write` is the encoder.
 
 mod canal;
 mod changes;
@@ -20,6 +25,7 @@ use crate::error::{Error, Result};
 use crate::message::{Decoder, Framer};
 use crate::types::Field;
 
+/// A change format: the options of JSON, and those of one kind of envelope.
 pub(super) struct Cdc {
     json: Json,
     envelope: Envelope,
@@ -82,7 +88,7 @@ impl Format for Cdc {
     }
 }
 
-/// A change stream cannot say which rows a `TRUNCATE` has removed, so it is a bad record.
+/// Returns the error for a `TRUNCATE`. The event does not say which rows it removed, so it is a bad record.
 fn truncated() -> Error {
     Error::failed("the table was truncated, and the event does not say which rows that removed")
         .hint("start the job afresh, from a snapshot that was taken after the TRUNCATE")

@@ -1,4 +1,6 @@
-//! What Debezium writes for a large value that an update did not change, and that the database left out.
+//! Recognises Debezium's placeholder, which stands for a large value that an update did not change and that
+//! the database therefore left out of its log. The placeholder takes a different form for each type of
+//! column.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
@@ -11,39 +13,40 @@ use crate::types::Kind;
 #[derive(Clone)]
 pub(super) struct Placeholder {
     bytes: Vec<u8>,
-    /// Its spellings as one string: as it is, in Base64, as a UUID, as an `hstore` in JSON, and as an
-    /// array that is read into a `STRING`.
-    spellings: Vec<String>,
-    /// A bit for the length of each, modulo 128, which rules out most values.
+    /// The forms that it takes as one string: as it is, in Base64, as a UUID, as an `hstore` in JSON, and as
+    /// an array that is read into a `STRING`.
+    forms: Vec<String>,
+    /// A bit for the length of each form, modulo 128, which rules out most values without a comparison.
     lengths: u128,
 }
 
 impl Placeholder {
     pub fn new(text: &str) -> Self {
         let uuid = uuid::Builder::from_md5_bytes(Md5::digest(text).into()).into_uuid().to_string();
-        let mut spellings = vec![text.to_owned(), BASE64_STANDARD.encode(text), uuid];
-        let arrays: Vec<String> = spellings.iter().map(|one| serde_json::json!([one]).to_string()).collect();
-        spellings.extend(arrays);
-        spellings.push(serde_json::json!(text.as_bytes()).to_string());
-        spellings.push(serde_json::json!({ text: text }).to_string());
-        let lengths = spellings.iter().fold(0, |lengths, spelling| lengths | 1 << (spelling.len() % 128));
-        Self { bytes: text.into(), spellings, lengths }
+        let mut forms = vec![text.to_owned(), BASE64_STANDARD.encode(text), uuid];
+        let arrays: Vec<String> = forms.iter().map(|one| serde_json::json!([one]).to_string()).collect();
+        forms.extend(arrays);
+        forms.push(serde_json::json!(text.as_bytes()).to_string());
+        forms.push(serde_json::json!({ text: text }).to_string());
+        let lengths = forms.iter().fold(0, |lengths, form| lengths | 1 << (form.len() % 128));
+        Self { bytes: text.into(), forms, lengths }
     }
 
+    /// Whether the value at `row` is the placeholder.
     #[inline]
     pub fn is_in(&self, column: &ColumnBuilder, row: usize) -> bool {
         match &column.kind {
             Kind::Char(_) | Kind::VarChar(_) | Kind::Binary(_) | Kind::VarBinary(_) => {
                 let value = text(column, row);
                 self.lengths >> (value.len() % 128) & 1 == 1
-                    && self.spellings.iter().any(|spelling| spelling.as_bytes() == value)
+                    && self.forms.iter().any(|form| form.as_bytes() == value)
             }
             Kind::Array(_) | Kind::Map(..) => self.is_in_collection(column, row),
             _ => false,
         }
     }
 
-    /// An array of numbers has one for each of the placeholder's bytes.
+    /// In a collection, the placeholder is the only item, or else there is one number for each of its bytes.
     fn is_in_collection(&self, column: &ColumnBuilder, row: usize) -> bool {
         let (items, rows) = (&column.children[0], column.range(row));
         let number = |row| match items.kind.is_string() {

@@ -1,4 +1,8 @@
-//! Finds the unit of each of Debezium's columns, in a message's schema or else in the table's options.
+//! Finds the unit of each column of a Debezium record.
+//!
+//! Debezium writes a time as a bare count and a decimal as bytes, so the value alone does not say what it
+//! means. The record's schema gives the unit or the scale. Where it does not, the `debezium-json.fields.*`
+//! options do.
 
 use std::collections::BTreeMap;
 
@@ -88,22 +92,25 @@ impl UnitOptions {
         let mut scalars = BTreeMap::new();
         fields.iter().for_each(|field| list(field.name.clone(), &field.ty.kind, &mut scalars));
         for (column, &unit) in &self.0 {
-            let blame = |error: Error| error.context(format!("option '{}'", Self::key(column, unit)));
-            let kind =
-                scalars.get(column).ok_or_else(|| blame(Error::unknown("column", column, scalars.keys())))?;
+            let add_context = |error: Error| error.context(format!("option '{}'", Self::key(column, unit)));
+            let kind = scalars
+                .get(column)
+                .ok_or_else(|| add_context(Error::unknown("column", column, scalars.keys())))?;
             let fits = match unit {
                 DebeziumUnit::Scale(_) => is_fractional(kind),
                 DebeziumUnit::Days => is_temporal(kind) && !matches!(kind, Kind::Time(_)),
                 _ => is_temporal(kind),
             };
             if !fits {
-                return Err(blame(Error::invalid(format!("it does not apply to a column of type {kind}"))));
+                return Err(add_context(Error::invalid(format!(
+                    "it does not apply to a column of type {kind}"
+                ))));
             }
         }
         Ok(())
     }
 
-    /// The units of a row's fields. `schema` describes the row, or is null.
+    /// Returns the units of a row's fields. `schema` is the row's schema, or JSON's `null` if there is none.
     fn of_fields(&self, prefix: &str, fields: &[Field], schema: &Value) -> Vec<Units> {
         let units =
             |Field { name, ty }: &Field| self.of(&format!("{prefix}{name}"), &ty.kind, member(schema, name));
@@ -126,7 +133,7 @@ impl UnitOptions {
     }
 }
 
-/// The schema of one field of a struct, or null.
+/// Returns the schema of one field of a struct, or JSON's `null` if it has no such field.
 fn member<'a>(schema: &'a Value, name: &str) -> &'a Value {
     schema["fields"]
         .as_array()
@@ -136,6 +143,7 @@ fn member<'a>(schema: &'a Value, name: &str) -> &'a Value {
         .unwrap_or(&Value::Null)
 }
 
+/// Returns the unit that the name of a Debezium or Kafka Connect type implies.
 fn named_unit(schema: &Value) -> Option<DebeziumUnit> {
     let name = schema["name"].as_str()?;
     let name =
@@ -156,14 +164,15 @@ fn named_unit(schema: &Value) -> Option<DebeziumUnit> {
     })
 }
 
-/// Every message repeats its schema, so each is parsed once and then known by its text.
+/// The units for each recent schema. Every message repeats its schema, so each is parsed once and afterwards
+/// recognised by its text.
 pub(super) struct SchemaCache {
     options: UnitOptions,
     row: Vec<Field>,
-    /// The first is for the messages that have no schema.
+    /// The text and the units of each schema. The first entry is for messages that have no schema.
     known: Vec<(Vec<u8>, Vec<Units>)>,
     current: usize,
-    /// The one whose units the columns have.
+    /// The index of the schema whose units the column builders have now.
     assigned: Option<usize>,
 }
 
@@ -183,11 +192,12 @@ impl SchemaCache {
         }
     }
 
+    /// Selects the units for a message that has no schema.
     pub fn select_none(&mut self) {
         self.current = 0;
     }
 
-    /// Selects the schema that starts at `at`, and says where it ends.
+    /// Selects the schema that starts at `at`, and returns where it ends.
     pub fn select(&mut self, input: ParserInput, at: usize) -> Result<usize> {
         if let Some(index) = self.known.iter().position(|(text, _)| input.text[at..].starts_with(text)) {
             self.current = index;

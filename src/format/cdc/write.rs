@@ -1,4 +1,5 @@
-//! Rows to envelopes.
+//! Writes changelog rows as Debezium or Canal envelopes. Each row becomes one envelope, which is either an
+//! insert or a delete.
 
 use super::Envelope;
 use crate::error::{Error, Result};
@@ -30,7 +31,7 @@ pub(super) fn encoder(json: &Json, envelope: &Envelope, fields: &[Field]) -> Res
 struct EnvelopeEncoder {
     json: Json,
     fields: Vec<Field>,
-    /// What stands before and after a row that leaves, and a row that enters.
+    /// The text before and after the row, first for a retraction and then for an addition.
     wrappers: [(&'static str, &'static str); 2],
 }
 

@@ -1,4 +1,6 @@
-//! One CSV cell's text, without its quotes and escapes.
+//! Splits CSV records into cells, and removes each cell's quotes and escapes.
+//!
+//! A cell that needs no unescaping is borrowed from the input. The parser and layout detection both use this.
 
 use super::Csv;
 use crate::error::{Error, Result};
@@ -9,10 +11,12 @@ use crate::text::trim;
 
 const NEVER_CLOSED: &str = "a quote is never closed";
 
+/// Reads cells with one file's delimiter, quote and escape character.
 pub(super) struct Lexer {
     pub csv: Csv,
     /// The delimiter's first byte.
     pub lead: u8,
+    /// The bytes at which a search stops in an unquoted cell, and below, in a quoted one.
     bare_stops: Needles<4>,
     quoted_stops: Needles<2>,
 }
@@ -36,7 +40,7 @@ impl Lexer {
         self.is_delimiter(text, at) || ends_line(text, at)
     }
 
-    /// The cell at `at`, and the place of the delimiter or line break after it.
+    /// Returns the content of the cell at `at`, and the offset of the delimiter or line break after it.
     #[inline(always)]
     pub fn cell<'a>(&self, text: &'a [u8], at: usize, scratch: &'a mut Vec<u8>) -> Result<(&'a [u8], usize)> {
         if text.get(at) == self.csv.quote.as_ref() {
@@ -53,7 +57,8 @@ impl Lexer {
         self.any_cell(text, at, scratch)
     }
 
-    /// The cells of the record at `at`, unless it is malformed, and where the next one starts.
+    /// Returns the cells of the record at `at` and the start of the next record, or `None` if it is
+    /// malformed.
     pub fn cells(&self, text: &[u8], mut at: usize) -> Option<(Vec<String>, usize)> {
         let (mut cells, mut scratch) = (Vec::new(), Vec::new());
         loop {
@@ -67,6 +72,7 @@ impl Lexer {
         }
     }
 
+    /// The slow path of `cell`, which handles padding, escapes and doubled quotes by copying into `out`.
     #[inline(never)]
     fn any_cell<'a>(&self, text: &[u8], start: usize, out: &'a mut Vec<u8>) -> Result<(&'a [u8], usize)> {
         let malformed = |what: &str| {
@@ -112,7 +118,7 @@ impl Lexer {
                         _ => Err(malformed("text follows a closing quote")),
                     };
                 }
-                // A doubled quote, or a character that only starts as the delimiter does.
+                // This is a doubled quote, or a character that only shares its first byte with the delimiter.
                 [mark, ..] => {
                     out.push(mark);
                     at = stop + 1 + usize::from(quote.is_some());

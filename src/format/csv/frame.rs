@@ -1,4 +1,8 @@
-//! Cuts a CSV file after a whole record, looking at as little of it as it can.
+//! The CSV framer, which cuts a file after a whole record.
+//!
+//! A quoted cell may hold line breaks, so not every newline ends a record. The framer runs before the scan
+//! shuffle, so it avoids scanning the whole buffer: it starts near the end if it can find a place there that
+//! is certainly outside quotes.
 
 use std::ops::ControlFlow;
 
@@ -22,9 +26,10 @@ impl CsvFramer {
         Self { csv, fields: fields.to_vec(), scan: CsvScanner::default() }
     }
 
-    /// A place near the end that is outside quotes, whatever came before. A lone quote that follows
-    /// an ordinary character gives one: it either closes a cell, or is data in an unquoted one.
-    fn shortcut(&self, bytes: &[u8]) -> Option<usize> {
+    /// Finds a place near the end that is outside quotes, whatever came before. The place after a single
+    /// quote character that follows an ordinary character is one: that quote either closes a cell, or is data
+    /// in an unquoted cell.
+    fn unquoted_offset(&self, bytes: &[u8]) -> Option<usize> {
         let quote = self.csv.quote.filter(|_| !self.csv.comments)?;
         // A cell may also start after a byte-order mark.
         let special =
@@ -36,7 +41,8 @@ impl CsvFramer {
         memrchr_iter(quote, &bytes[..bytes.len() - bytes.len() / 32]).find(|&at| closes(at)).map(|at| at + 1)
     }
 
-    /// Begins a scan at a place outside quotes. Up to the first mark, every newline ends a record.
+    /// Scans from a place outside quotes, and returns the end of the last whole record. Up to the first
+    /// quote, escape or comment sign, every newline ends a record, so that part needs no scan.
     fn cut_from(&mut self, bytes: &[u8], from: usize) -> Option<usize> {
         let (marks, rest) = (marks(&self.csv), &bytes[from..]);
         let plain = marks.into_iter().flatten().next().and_then(|any| {
@@ -51,7 +57,7 @@ impl CsvFramer {
     fn resume(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut cut = None;
         self.scan.run(&self.csv, bytes, |at| {
-            // A CR and an LF stay together.
+            // A cut never separates a CR from the LF after it.
             if bytes[at] == b'\n' || bytes.get(at + 1).is_some_and(|&next| next != b'\n') {
                 cut = Some(at + 1);
             }
@@ -63,8 +69,8 @@ impl CsvFramer {
 
 impl Framer for CsvFramer {
     fn detect_layout(&mut self, head: &[u8], last: bool, split: &mut SplitInfo) -> Result<Option<usize>> {
-        let settled = FileHead::new(&self.csv, &self.fields, &split.name, head, last).detect()?;
-        Ok(settled.map(|(start, detected)| {
+        let layout = FileHead::new(&self.csv, &self.fields, &split.name, head, last).detect()?;
+        Ok(layout.map(|(start, detected)| {
             (self.csv, split.detected) = (self.csv.with(&detected), detected);
             start
         }))
@@ -73,7 +79,7 @@ impl Framer for CsvFramer {
     fn cut(&mut self, bytes: &[u8]) -> usize {
         let cut = match self.scan.at {
             0 => self
-                .shortcut(bytes)
+                .unquoted_offset(bytes)
                 .and_then(|from| self.cut_from(bytes, from))
                 .or_else(|| self.cut_from(bytes, 0)),
             _ => self.resume(bytes),

@@ -1,4 +1,5 @@
-//! The delimiter and the header of a CSV file whose columns nobody has declared.
+//! Guesses the delimiter and the header of a CSV file for the `infer` command. Unlike `detect`, it has no
+//! declared columns to compare the rows with.
 
 use std::collections::BTreeSet;
 
@@ -10,18 +11,19 @@ use crate::format::InferredType;
 use crate::message::DetectedLayout;
 
 /// How many rows are looked at.
-const ROWS: usize = 100;
+const SAMPLE_ROWS: usize = 100;
 
+/// The guessed column names and options of a CSV file.
 pub(crate) struct CsvLayout {
     pub names: Vec<String>,
     pub delimiter: String,
-    /// The value of `csv.header` that reads it.
+    /// The value of `csv.header` with which the file is read correctly.
     pub header: &'static str,
 }
 
 impl CsvLayout {
-    /// Takes the delimiter that gives the most rows of one width, then the most values, and the
-    /// first row of texts.
+    /// Chooses the delimiter that gives the most rows of equal width and, on a tie, the most cells that are
+    /// not text. The header is the first row at the top that holds only text.
     pub fn guess(text: &[u8], detected: &DetectedLayout) -> Self {
         let delimiters =
             detected.delimiter.as_deref().map_or(DELIMITERS.to_vec(), |announced| vec![announced]);
@@ -65,7 +67,7 @@ impl CsvLayout {
 fn rows(text: &[u8], delimiter: &str) -> Vec<Vec<String>> {
     let lexer = Lexer::new(Csv { delimiter: delimiter.to_owned(), trim_spaces: true, ..Csv::default() });
     let (mut rows, mut at) = (Vec::new(), 0);
-    while at < text.len() && rows.len() < ROWS {
+    while at < text.len() && rows.len() < SAMPLE_ROWS {
         let cells = lexer.cells(text, at).map(|(cells, _)| cells);
         rows.extend(cells.filter(|cells| cells.iter().any(|cell| !cell.is_empty())));
         at = next_record(&lexer.csv, text, at);

@@ -1,18 +1,21 @@
-//! Which columns the cells of a row name.
+//! Matches the cells of a row with the names of a table's columns. Layout detection uses the result to decide
+//! whether the row is a header, and which column each cell of the file belongs to.
 
 use crate::error::{Error, Result};
 use crate::types::Field;
 
-/// `csv.header`.
+/// The value of the option `csv.header`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum HeaderMode {
-    /// A row that names the columns is one.
+    /// A row is a header if it names the columns.
     Auto,
+    /// The file has no header.
     None,
-    /// The first row is one, whatever it says.
+    /// The first row is a header, whatever it holds.
     Skip,
 }
 
+/// The result of comparing one row's cells with the column names.
 pub(super) struct HeaderMatcher<'a> {
     cells: &'a [String],
     fields: &'a [Field],
@@ -21,7 +24,8 @@ pub(super) struct HeaderMatcher<'a> {
 }
 
 impl<'a> HeaderMatcher<'a> {
-    /// Letter case and spacing are of no account. Nor is punctuation, unless the row could be data.
+    /// Matches exact names first, and then ignores letter case and spacing. Punctuation is ignored too,
+    /// unless the row could be data.
     pub fn new(cells: &'a [String], fields: &'a [Field], could_be_data: bool) -> Self {
         let counts =
             |c: &char| c.is_alphanumeric() || (could_be_data && !c.is_whitespace() && !"_-".contains(*c));
@@ -46,7 +50,8 @@ impl<'a> HeaderMatcher<'a> {
         self.named.iter().flatten().count()
     }
 
-    /// The field of each cell, if every field has one.
+    /// Returns the field of each cell, if every field is named. A header that names a column twice is an
+    /// error.
     pub fn all(&self) -> Result<Option<Vec<Option<usize>>>> {
         if self.count() < self.fields.len() {
             return Ok(None);
@@ -61,8 +66,8 @@ impl<'a> HeaderMatcher<'a> {
         Ok(Some(self.named[..width(self.cells)].to_vec()))
     }
 
-    /// The field of each cell, if there are several cells and each names one. The file then lacks
-    /// the other fields, and no cell could be one of them under another name.
+    /// Returns the field of each cell, if there are several cells and each names a field. The file then lacks
+    /// the other fields, since no cell is left that could be one of them under another name.
     pub fn only(&self) -> Option<Vec<Option<usize>>> {
         let named = &self.named[..width(self.cells)];
         (named.len() > 1 && named.iter().all(Option::is_some)).then(|| named.to_vec())
@@ -73,6 +78,7 @@ impl<'a> HeaderMatcher<'a> {
         self.named.iter().enumerate().all(|(cell, field)| field.is_none_or(|field| field == cell))
     }
 
+    /// Whether the row names at least half of the columns.
     pub fn are_half(&self) -> bool {
         2 * self.count() >= self.fields.len()
     }
@@ -82,7 +88,7 @@ impl<'a> HeaderMatcher<'a> {
         self.are_half() && self.count() >= self.cells.len().min(2)
     }
 
-    /// What is wrong with a header that does not name [`all`](Self::all) the columns.
+    /// Returns the error for a header that does not name [`all`](Self::all) the columns.
     pub fn mismatch(&self) -> Error {
         let missing = (0..self.fields.len()).find(|&field| !self.named.contains(&Some(field)));
         let missing = missing.map_or("", |field| &self.fields[field].name);
@@ -90,8 +96,8 @@ impl<'a> HeaderMatcher<'a> {
             .hint(format!("declare the columns that it names, or {}", self.by_position()))
     }
 
-    /// How to have cells taken by position. Skipping a header is not offered where it shows that
-    /// the cells would go to the wrong columns.
+    /// Returns advice on how to have cells matched by position. It does not suggest skipping a header that
+    /// shows that the cells would go to the wrong columns.
     fn by_position(&self) -> &'static str {
         match self.are_in_place() {
             true => {

@@ -1,4 +1,12 @@
-//! The `csv` format.
+//! The `csv` format, and its options.
+//!
+//! It reads files as Flink does, and also as people save them, with a header, another delimiter or decimal
+//! commas. `detect` works that out for each file, and [`Csv::with`] combines the result with the table's
+//! options.
+//!
+//! In the reader, `frame` cuts the file after whole records, whose ends `scan` finds. In a decoder, `read`
+//! takes each record's cells from `cell` and converts them. The scanner and the lexer must agree on where
+//! every record ends, or the rows would depend on where the file was cut. `write` is the encoder.
 
 mod cell;
 mod detect;
@@ -27,10 +35,12 @@ use crate::message::{Decoder, DetectedLayout, Framer};
 use crate::text::TextStyle;
 use crate::types::{Field, Kind};
 
+/// The options of the `csv` format, either as the table sets them or as they apply to one file.
 #[derive(Clone)]
 pub(super) struct Csv {
-    /// One character.
+    /// The delimiter, which is one character but may be several bytes.
     delimiter: String,
+    /// Whether the table sets the delimiter, in which case no other is detected.
     delimiter_is_given: bool,
     header: HeaderMode,
     region: RegionalFormat,
@@ -41,6 +51,7 @@ pub(super) struct Csv {
     null_literal: Option<String>,
     comments: bool,
     trim_spaces: bool,
+    /// Whether the table sets `csv.trim-spaces`, in which case detected padding does not override it.
     trimming_is_given: bool,
     empty_is_null: bool,
     trailing_comma: bool,
@@ -118,7 +129,8 @@ impl Csv {
             (None, true) => None,
             (quote, false) => quote.or(csv.quote),
         };
-        // A quote that escapes a quote is what CSV has without any escape character.
+        // CSV already escapes a quote by doubling it, so the quote as the escape character is the same as
+        // none.
         csv.escape =
             options.get_with("csv.escape-character", ascii)?.filter(|&escape| Some(escape) != csv.quote);
         if [csv.quote, csv.escape].contains(&Some(csv.delimiter.as_bytes()[0])) {
@@ -129,7 +141,7 @@ impl Csv {
         Ok(csv)
     }
 
-    /// How one file is read.
+    /// Returns the options for reading one file, given the layout that was detected in it.
     fn with(&self, detected: &DetectedLayout) -> Self {
         Self {
             delimiter: detected.delimiter.as_ref().unwrap_or(&self.delimiter).clone(),
@@ -144,14 +156,14 @@ impl Csv {
         }
     }
 
-    /// Whether `byte` is space that may be passed over.
+    /// Whether `byte` is white space that may be skipped, which it is not if it has a meaning in this file.
     fn is_blank(&self, byte: u8) -> bool {
         let meaningful =
             [Some(b'\n'), Some(b'\r'), Some(self.delimiter.as_bytes()[0]), self.quote, self.escape];
         byte <= b' ' && !meaningful.contains(&Some(byte))
     }
 
-    /// Where the space at `at` ends.
+    /// Returns the end of the skippable white space at `at`.
     #[inline]
     fn blanks(&self, text: &[u8], at: usize) -> usize {
         at + text[at..].iter().take_while(|&&byte| self.is_blank(byte)).count()
@@ -172,7 +184,7 @@ fn ascii(text: &str) -> Result<u8> {
     }
 }
 
-/// A character, or one of Java's escapes for one.
+/// Parses a delimiter, which is a character or one of Java's escapes for one, such as `\t`.
 fn delimiter(text: &str) -> Result<String> {
     let code = |digits, radix| u32::from_str_radix(digits, radix).ok().and_then(char::from_u32);
     let escaped = text.strip_prefix('\\').and_then(|escape| match escape {

@@ -1,4 +1,5 @@
-//! Which cells stand for NULL.
+//! Decides which CSV cells stand for NULL: those that equal `csv.null-literal`, and `\N` if the escape
+//! character is a backslash.
 
 use super::Csv;
 use crate::text::trim;
@@ -16,7 +17,7 @@ impl Csv {
         }
     }
 
-    /// Whether a text is the null literal, letter for letter.
+    /// Whether `text` is exactly the null literal.
     #[inline(always)]
     pub(super) fn spells_null(&self, text: &[u8]) -> bool {
         self.null_literal.as_ref().is_some_and(|null| null.as_bytes() == text)
@@ -30,7 +31,7 @@ impl Csv {
         (escape == b'\\' && bare == br"\N") || self.spells_null(bare)
     }
 
-    /// A cell as it was written, without the padding and the quotes around it.
+    /// Returns a cell as it was written, without the padding and the quotes around it.
     pub(super) fn without_quotes<'a>(&self, written: &'a [u8]) -> &'a [u8] {
         match if self.trim_spaces { trim(written) } else { written } {
             [open, inner @ .., close] if open == close && Some(*open) == self.quote => inner,

@@ -1,4 +1,8 @@
-//! CSV records to columns.
+//! Parses CSV records into column builders.
+//!
+//! Each cell goes to the column that the file's header names, or else to the column at its position. A number
+//! or a timestamp first tries the column's fast path, then the standard text form, and last the file's
+//! regional format.
 
 use super::Csv;
 use super::cell::Lexer;
@@ -16,8 +20,10 @@ use crate::message::{ColumnPresence, DetectedLayout};
 use crate::text::{parse_float, trim};
 use crate::types::{Field, Kind};
 
+/// The parser of the `csv` format. It is set up for one file layout, and rebuilt when a batch has another.
 pub(super) struct CsvParser {
-    /// What it is made anew from, for a file that is written in another way.
+    /// The table's options, its fields and the indices of those that are read, from which the parser is
+    /// rebuilt.
     table: (Csv, Vec<Field>, Vec<usize>),
     detected: DetectedLayout,
     lexer: Lexer,
@@ -30,10 +36,11 @@ pub(super) struct CsvParser {
     /// The columns that no record has had a cell for yet.
     unseen: Vec<usize>,
     header: Option<RepeatedHeader>,
-    /// The bytes that a line of no record may hold.
-    fillers: [bool; 256],
+    /// The bytes that a line may hold and still count as blank.
+    blank_bytes: [bool; 256],
     skips_blank_lines: bool,
-    /// Whether a cell that looks like a number or a timestamp is sure to be one, and all of it.
+    /// Whether the fast paths are safe. They are not if a point is ambiguous, or if the delimiter, the quote,
+    /// the escape or the start of the null literal could be taken for part of a number or a timestamp.
     values_are_plain: bool,
     scratch: Vec<u8>,
 }
@@ -50,10 +57,12 @@ impl CsvParser {
         };
         let mut targets = vec![None; fields.len()];
         columns.iter().enumerate().for_each(|(column, &field)| targets[field] = Some(column));
-        // A sink writes a row of NULLs as empty cells or as an empty line, but never a header or
-        // another delimiter than the table's.
+        // A sink writes a row of NULLs as empty cells or as an empty line, so those must be read as a row.
+        // But a sink never writes a header or a delimiter other than the table's, so in such a file they are
+        // blank lines.
         let is_foreign = detected.header.is_some() || detected.delimiter.is_some();
-        let is_filler = |byte: u8| csv.is_blank(byte) || (is_foreign && csv.delimiter.as_bytes() == [byte]);
+        let is_blank_byte =
+            |byte: u8| csv.is_blank(byte) || (is_foreign && csv.delimiter.as_bytes() == [byte]);
         let targets: Vec<_> = named.iter().map(|field| targets[(*field)?]).collect();
         let mut unfilled: Vec<_> = (0..columns.len()).map(Some).collect();
         targets.iter().flatten().for_each(|&column| unfilled[column] = None);
@@ -65,7 +74,7 @@ impl CsvParser {
             unfilled: unfilled.into_iter().flatten().collect(),
             unseen: (0..columns.len()).collect(),
             header: None,
-            fillers: std::array::from_fn(|byte| is_filler(byte as u8)),
+            blank_bytes: std::array::from_fn(|byte| is_blank_byte(byte as u8)),
             skips_blank_lines: csv.comments || is_foreign || fields.len() != 1,
             values_are_plain: !csv.region.is_point_ambiguous()
                 && !marks.iter().flatten().any(|mark| b"-.: 0123456789".contains(mark)),
@@ -76,8 +85,9 @@ impl CsvParser {
         parser
     }
 
-    /// Reads a record that holds only the names in its file's first row, and says where the next one
-    /// starts. `follows_mark` is whether a byte-order mark shows that it was the first row of a file.
+    /// Handles a record that repeats the names in its file's first row, and returns where the next record
+    /// starts. `follows_mark` says that a byte-order mark precedes it, which shows that it was the first row
+    /// of a file.
     #[cold]
     fn repeated_header(
         &mut self,
@@ -87,7 +97,7 @@ impl CsvParser {
         rows: &mut ColumnBuilder,
         field_errors: &mut FieldErrors,
     ) -> Result<usize> {
-        // A list of words may well hold the word that is its header.
+        // In a file with one text column, a value may well equal the header.
         let is_word = self.detected.header_cells.len() == 1 && self.table.1[0].ty.kind.is_string();
         match (self.detected.header.is_some(), repeat) {
             (true, HeaderRepeat::Reordered) => {
@@ -110,7 +120,7 @@ impl CsvParser {
         }
     }
 
-    /// Reads the record at `at` as a row, and says where the next one starts.
+    /// Reads the record at `at` as a row, and returns where the next record starts.
     #[inline(always)]
     fn row(
         &mut self,
@@ -125,9 +135,9 @@ impl CsvParser {
         Ok(past_line_break(text, end))
     }
 
-    /// Passes over what follows the last column's cell.
+    /// Skips the cells after the last column's, or returns an error if the options do not allow them.
     #[cold]
-    fn surplus(&mut self, text: &[u8], mut at: usize) -> Result<usize> {
+    fn skip_extra_cells(&mut self, text: &[u8], mut at: usize) -> Result<usize> {
         let (lexer, csv) = (&self.lexer, &self.lexer.csv);
         while lexer.is_delimiter(text, at) {
             let cell;
@@ -140,23 +150,24 @@ impl CsvParser {
         Ok(at)
     }
 
-    /// Deals with a record that ends after `found` cells.
+    /// Handles a record that ends after only `found` cells.
     #[cold]
-    fn shortfall(
+    fn missing_cells(
         &self,
         found: usize,
         rows: &mut ColumnBuilder,
         field_errors: &mut FieldErrors,
     ) -> Result<()> {
         let (count, name) = (self.targets.len(), &self.names[found]);
-        let fault = || Error::failed(format!("expected {count} cells, found {found}: {name} is missing"));
+        let error = || Error::failed(format!("expected {count} cells, found {found}: {name} is missing"));
         if self.lexer.csv.fail_on_missing {
-            return Err(fault());
+            return Err(error());
         }
         self.targets[found..].iter().flatten().for_each(|&column| rows.children[column].push_absent());
-        field_errors.tolerate(fault)
+        field_errors.tolerate(error)
     }
 
+    /// Reads the cells of the record at `at` into their columns, and returns the offset of its line break.
     fn cells(
         &mut self,
         text: &[u8],
@@ -168,14 +179,14 @@ impl CsvParser {
         for (index, target) in self.targets.iter().enumerate() {
             if index > 0 {
                 if !lexer.is_delimiter(text, at) {
-                    return self.shortfall(index, rows, field_errors).map(|()| at);
+                    return self.missing_cells(index, rows, field_errors).map(|()| at);
                 }
                 at += lexer.csv.delimiter.len();
             }
             let mut column = target.map(|column| &mut rows.children[column]);
             if let Some(column) = &mut column
                 && self.values_are_plain
-                && let Some(end) = push_plain(lexer, text, at, column)
+                && let Some(end) = push_fast(lexer, text, at, column)
             {
                 at = end;
                 continue;
@@ -196,15 +207,18 @@ impl CsvParser {
                 None => {}
             }
         }
-        if ends_line(text, at) { Ok(at) } else { self.surplus(text, at) }
+        if ends_line(text, at) { Ok(at) } else { self.skip_extra_cells(text, at) }
     }
 }
 
+/// Tries the column's fast path on the cell at `at`, and returns the cell's end if that worked.
 #[inline(always)]
-fn push_plain(lexer: &Lexer, text: &[u8], at: usize, column: &mut ColumnBuilder) -> Option<usize> {
+fn push_fast(lexer: &Lexer, text: &[u8], at: usize, column: &mut ColumnBuilder) -> Option<usize> {
     let ends = |end| lexer.ends_cell(text, end);
-    let FastPath::Timestamp(clock) = &mut column.fast_path else { return column.push_number(text, at, ends) };
-    let (word, end) = clock.read(text, at).filter(|&(_, end)| ends(end))?;
+    let FastPath::Timestamp(parser) = &mut column.fast_path else {
+        return column.push_number(text, at, ends);
+    };
+    let (word, end) = parser.read(text, at).filter(|&(_, end)| ends(end))?;
     column.push(word);
     Some(end)
 }
@@ -219,14 +233,14 @@ impl RecordParser for CsvParser {
         field_errors: &mut FieldErrors,
     ) -> Result<usize> {
         let (text, comments) = (input.text, self.lexer.csv.comments);
-        // Files that were joined keep their byte-order marks.
+        // A file that was concatenated from several may have a byte-order mark at the start of each part.
         let mark = byte_order_mark(&text[start..]);
         let start = start + mark;
         if mark > 0 && start == text.len() {
             return Ok(start);
         }
         let filled =
-            start + text[start..].iter().take_while(|&&byte| self.fillers[usize::from(byte)]).count();
+            start + text[start..].iter().take_while(|&&byte| self.blank_bytes[usize::from(byte)]).count();
         let first = if comments { self.lexer.csv.blanks(text, start) } else { start };
         let end = if (ends_line(text, filled) && self.skips_blank_lines) || (comments && text[first] == b'#')
         {
@@ -282,24 +296,29 @@ impl Csv {
         } else if (self.region.is_point_ambiguous() && column.kind.is_numeric())
             || column.push_text(cell, TextDialect::Csv).is_none()
         {
-            self.unusual(cell, column, field_errors)?;
+            self.nonstandard_scalar(cell, column, field_errors)?;
         }
         Ok(())
     }
 
-    /// A cell that is no value as Flink spells one.
+    /// Reads a cell that is not in Flink's text form, such as an empty one or one in a regional format.
     #[inline(never)]
-    fn unusual(&self, cell: &[u8], column: &mut ColumnBuilder, field_errors: &mut FieldErrors) -> Result<()> {
+    fn nonstandard_scalar(
+        &self,
+        cell: &[u8],
+        column: &mut ColumnBuilder,
+        field_errors: &mut FieldErrors,
+    ) -> Result<()> {
         let text = str::from_utf8(cell).map_err(Error::internal)?.trim();
         // An empty cell is how a NULL is written when there is no literal for it.
         if text.is_empty() || self.spells_null(text.as_bytes()) {
             column.push_null();
             return Ok(());
         }
-        let spelling = if column.kind == Kind::Date { &self.times.date } else { &self.times.timestamp };
+        let time_format = if column.kind == Kind::Date { &self.times.date } else { &self.times.timestamp };
         let usual = match self.region.day_first {
             _ if column.kind.is_integer() => self.region.number(text).map(without_zero_fraction),
-            // A number in the usual spelling was refused for its size, and has no other reading.
+            // A number in the standard form gets here only if it is too large, so no other reading is tried.
             _ if column.kind.is_numeric()
                 && !self.region.is_point_ambiguous()
                 && parse_float::<f64>(cell).is_some() =>
@@ -307,15 +326,17 @@ impl Csv {
                 Err(None)
             }
             _ if column.kind.is_numeric() => self.region.number(text),
-            Some(day_first) if matches!(spelling, TimeFormat::Standard) => date(text, day_first).ok_or(None),
+            Some(day_first) if matches!(time_format, TimeFormat::Standard) => {
+                date(text, day_first).ok_or(None)
+            }
             _ => Err(None),
         };
         match usual {
             Ok(usual) if column.push_text(usual.as_bytes(), TextDialect::Csv).is_some() => Ok(()),
             Err(Some(advice)) => {
-                let fault =
+                let error =
                     format!("column '{}': cannot read {} as {}", column.name, excerpt(cell), column.kind);
-                field_errors.tolerate(|| Error::failed(fault).hint(advice)).map(|()| column.push_null())
+                field_errors.tolerate(|| Error::failed(error).hint(advice)).map(|()| column.push_null())
             }
             _ => field_errors.bad_value(column, cell),
         }

@@ -1,4 +1,5 @@
-//! Finds the headers in the middle of a file that was joined from several.
+//! Finds the headers in the middle of a file that was concatenated from several files. The parser checks
+//! every record, so the common case is one look-up in a table.
 
 use super::cell::Lexer;
 use crate::format::lines::ends_line;
@@ -12,15 +13,16 @@ pub(super) enum HeaderRepeat {
     Reordered,
 }
 
+/// A file's header, prepared for comparison with each later record.
 pub(super) struct RepeatedHeader {
     names: Vec<String>,
-    /// For each byte that a name starts with, a bit for the low five bits of the byte after it. One
-    /// look at this rules out nearly every record.
+    /// A filter on a record's first two bytes. For each byte that a name starts with, it has a bit for the
+    /// low five bits of the byte after it. This rules out nearly every record.
     openings: [u32; 256],
 }
 
 impl RepeatedHeader {
-    /// `None` for a file without a header.
+    /// Returns `None` for a file without a header.
     pub fn new(names: &[String], lexer: &Lexer) -> Option<Self> {
         let mut openings = [0; 256];
         for name in names {
@@ -29,7 +31,7 @@ impl RepeatedHeader {
             openings[usize::from(first.to_ascii_lowercase())] |= seconds;
             openings[usize::from(first.to_ascii_uppercase())] |= seconds;
         }
-        // Such a header may start with `""`, or with padding.
+        // A header with an empty name may start with `""`, and a padded header may start with a space.
         if let Some(quote) = lexer.csv.quote.filter(|_| names.iter().any(String::is_empty)) {
             openings[usize::from(quote)] = u32::MAX;
         }

@@ -1,8 +1,18 @@
-//! Where CSV records end, found without reading their cells.
+//! Finds where CSV records end, without reading their cells. The framer uses it to cut a file, and the parser
+//! to skip a bad record.
 //!
-//! Only line breaks, quotes, escapes and comment signs are looked at. A quote opens a cell only at
-//! the cell's start, which is judged by looking back from it. If the cell then runs over a line
-//! break and ends badly, the quote was a stray one, and the lines after it are records.
+//! The scanner looks only at line breaks, quotes, escapes and comment signs. A quote opens a cell only at the
+//! cell's start, which the scanner checks by looking back. If the cell then spans a line break and text
+//! follows its closing quote, the opening quote was a stray one, and the lines after it are records of their
+//! own.
+//!
+//! ```text
+//! 1,"two          one record, since the quoted cell ends properly
+//! lines",x
+//!
+//! 1,"stray        two records, since text follows what would be the closing quote
+//! 2,"ok",x
+//! ```
 
 use std::ops::ControlFlow;
 
@@ -18,20 +28,21 @@ enum ScannerState {
     Comment,
 }
 
-/// A scan that can be taken up again when there is more text.
+/// A search for record ends, which can be resumed when more text has arrived.
 #[derive(Default)]
 pub(super) struct CsvScanner {
     within: ScannerState,
-    /// What lies before this has been looked at.
+    /// The offset up to which the text has been scanned.
     pub at: usize,
     record_start: usize,
-    /// The end of the last escape or quote. What lies before it is data.
+    /// The end of the last escape or quote. The bytes before it are data, so the scanner never looks back
+    /// past it.
     floor: usize,
-    /// Where a quote is the second of a doubled one.
+    /// The offset at which a quote would be the second of a doubled quote.
     doubled: Option<usize>,
     /// Where the last quoted cell starts.
     opened: usize,
-    /// That cell holds a line break, and is not yet known to end well.
+    /// Whether that cell holds a line break, and is not yet known to end properly.
     spans_lines: bool,
 }
 
@@ -40,12 +51,12 @@ impl CsvScanner {
         Self::within(record_start, record_start)
     }
 
-    /// Starts at a place of a record that is outside quotes.
+    /// Starts a scan in the middle of a record. `at` must be outside quotes.
     pub fn within(record_start: usize, at: usize) -> Self {
         Self { at, record_start, floor: at, ..Self::default() }
     }
 
-    /// Tells `found` of each byte that ends a record.
+    /// Scans on, and calls `found` with the offset of each line break that ends a record.
     #[inline]
     pub fn run(&mut self, csv: &Csv, text: &[u8], mut found: impl FnMut(usize) -> ControlFlow<()>) {
         let [quote, escape, comment] = marks(csv).map(|mark| mark.unwrap_or(b'\n'));
@@ -73,8 +84,8 @@ impl CsvScanner {
         self.at = text.len();
     }
 
-    /// Judges a cell of several lines at the first mark after its closing quote, when all that
-    /// matters can be seen.
+    /// Whether the quote that opened a cell of several lines was a stray one. This is decided at the first
+    /// special byte after the closing quote, when all the text that matters has arrived.
     fn was_stray(&mut self, csv: &Csv, text: &[u8]) -> bool {
         if self.within == ScannerState::Quotes || text.get(self.floor) == csv.quote.as_ref() {
             return false;
@@ -122,35 +133,37 @@ impl CsvScanner {
         false
     }
 
-    /// Where the record's first cell starts. Files that were joined keep their byte-order marks.
+    /// Returns where the record's first cell starts, which in a concatenated file may be after a byte-order
+    /// mark.
     #[inline]
     fn first_cell(&self, text: &[u8]) -> usize {
         self.record_start + byte_order_mark(&text[self.record_start..])
     }
 
-    /// `at`, or else the start of the blanks before it.
+    /// Returns `at` or, if `blanks` is set, the start of the white space before it.
     #[inline]
     fn before(&self, csv: &Csv, text: &[u8], at: usize, blanks: bool) -> usize {
         at - text[self.floor..at].iter().rev().take_while(|&&byte| blanks && csv.is_blank(byte)).count()
     }
 }
 
+/// Returns the quote, the escape and the comment sign, where they are in use.
 pub(super) fn marks(csv: &Csv) -> [Option<u8>; 3] {
     [csv.quote, csv.escape, csv.comments.then_some(b'#')]
 }
 
-/// Where the record after the one at `start` starts. A quote that is never closed costs one line,
-/// not the rest of the file, all of which the framer has then kept together.
+/// Returns where the record after the one at `start` starts. A quote that is never closed spoils only its own
+/// line. The framer has then kept the rest of the file in one batch, so `text` is all there is.
 pub(super) fn next_record(csv: &Csv, text: &[u8], start: usize) -> usize {
     scan_record(csv, text, start).unwrap_or_else(|quote| past_line_break(text, line_break(text, quote)))
 }
 
-/// The same, unless `text` ends within a quoted cell.
+/// Works like [`next_record`], but returns `None` if `text` ends inside a quoted cell.
 pub(super) fn whole_record(csv: &Csv, text: &[u8], start: usize) -> Option<usize> {
     scan_record(csv, text, start).ok()
 }
 
-/// The error is the place of a quote that is not closed.
+/// Returns the end of the record, or as the error the offset of a quote that is not closed.
 fn scan_record(csv: &Csv, text: &[u8], start: usize) -> Result<usize, usize> {
     let (mut scan, mut end) = (CsvScanner::new(start), text.len());
     scan.run(csv, text, |at| {

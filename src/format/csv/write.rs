@@ -1,4 +1,5 @@
-//! Rows to CSV records, quoted where Flink quotes them.
+//! Writes rows as CSV records, for sinks and for printed results. A cell is quoted where Flink quotes
+//! it, which is more often than CSV requires.
 
 use arrow::array::{Array, AsArray};
 use arrow::buffer::NullBuffer;
@@ -10,11 +11,12 @@ use crate::message::Batch;
 use crate::text::{JsonWriter, parse_decimal, scalar_writer, trim};
 use crate::types::{Field, Kind};
 
-/// Text of more characters than this is quoted unseen.
-const LONGEST_BARE: usize = 24;
+/// A text with more characters than this is quoted whatever it holds.
+const MAX_UNQUOTED_LENGTH: usize = 24;
 
-/// CSV as results are printed. It holds every type: a nested value is a cell of JSON. No text becomes
-/// a formula, but for that of the first `labels` columns, which is not data.
+/// Returns the encoder for results that are printed as CSV. It accepts every type, and writes a nested value
+/// as JSON. Text that a spreadsheet would run as a formula is escaped, except in the first `labels` columns,
+/// which do not hold data.
 pub(crate) fn csv_for_results(fields: &[Field], labels: usize) -> RecordEncoder {
     let csv = Csv { style: results_style(), escape_formulas: true, ..Csv::default() };
     RecordEncoder::new(CsvEncoder { csv, fields: fields.to_vec(), nested_as_json: true, labels })
@@ -62,7 +64,7 @@ impl CsvEncoder {
         Self { csv: csv.clone(), fields: fields.to_vec(), nested_as_json: false, labels: 0 }
     }
 
-    /// Writes a value before any quoting.
+    /// Returns a writer for the values of `array`, before any quoting.
     fn text<'a>(&'a self, array: &'a dyn Array, kind: &Kind) -> RowWriter<'a> {
         let Csv { separator, style, null_literal, .. } = &self.csv;
         let mut write: RowWriter = match (kind, scalar_writer(array, kind, style)) {
@@ -102,7 +104,8 @@ impl CsvEncoder {
     }
 }
 
-/// Puts an apostrophe before what a spreadsheet would compute. A number stays one.
+/// Puts an apostrophe before a text that a spreadsheet would run as a formula. A number such as `-1` is left
+/// alone.
 fn without_formulas(mut write: RowWriter<'_>, nulls: Option<NullBuffer>) -> RowWriter<'_> {
     Box::new(move |out, row| {
         let start = out.len();
@@ -130,13 +133,14 @@ fn join<'a>(mut parts: Vec<RowWriter<'a>>, separator: &'a str) -> RowWriter<'a> 
 }
 
 impl Csv {
-    /// Any character up to the delimiter or the quote calls for quotes, not only those two.
+    /// Whether a cell must be quoted. Any byte that sorts at or below the delimiter or the quote calls for
+    /// quotes, not only those two.
     fn needs_quotes(&self, text: &[u8], quote: u8) -> bool {
         let highest = self.delimiter.as_bytes()[0].max(quote).max(b'\r');
         let escape = self.escape.unwrap_or(b'\\');
         let utf16_units = |byte: &u8| usize::from(!(0x80..0xc0).contains(byte)) + usize::from(*byte >= 0xf0);
-        (text.len() > LONGEST_BARE
-            && (text.is_ascii() || text.iter().map(utf16_units).sum::<usize>() > LONGEST_BARE))
+        (text.len() > MAX_UNQUOTED_LENGTH
+            && (text.is_ascii() || text.iter().map(utf16_units).sum::<usize>() > MAX_UNQUOTED_LENGTH))
             || text.iter().fold(false, |any, &byte| any | (byte <= highest) | (byte == escape))
             || (self.comments && text.starts_with(b"#"))
     }

@@ -1,7 +1,8 @@
-//! Where JSON records end: at line breaks or, in a multi-line file, at their closing braces.
+//! Finds where JSON records end, for the framer and for skipping bad records.
 //!
-//! Between the records of a multi-line file stand space and the punctuation of an array, in any
-//! order. So a batch is read alike whether or not it starts within an array.
+//! A record ends at a line break or, in a multi-line file, at its closing brace. Between the records of a
+//! multi-line file, white space, commas and square brackets may appear in any order. A batch is therefore
+//! read in the same way whether or not it starts inside an array.
 
 use memchr::memchr;
 
@@ -12,19 +13,20 @@ use crate::format::lines::{LineFramer, byte_order_mark, line_break};
 use crate::format::simd::{Needles, byte};
 use crate::message::{Framer, SplitInfo};
 
-fn is_between(byte: u8) -> bool {
+fn is_punctuation(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\r' | b'\n' | b'[' | b',' | b']')
 }
 
-/// Where the next record starts, if none does at `at`.
+/// Skips the white space, commas and square brackets from `at` on.
 pub(super) fn past_punctuation(text: &[u8], at: usize) -> usize {
-    at + text[at..].iter().take_while(|&&byte| is_between(byte)).count()
+    at + text[at..].iter().take_while(|&&byte| is_punctuation(byte)).count()
 }
 
-/// Where the punctuation at `start` ends, or else the record there, however bad it is.
+/// Returns the end of the punctuation or the record that starts at `start`, even if the record is malformed.
 pub(super) fn piece_end(text: &[u8], start: usize, line_end: u8) -> usize {
-    if is_between(text[start]) {
-        // A bracket that is left open stands alone, so that its place does not depend on the cuts.
+    if is_punctuation(text[start]) {
+        // A final `[` marks an array that the file never closes. It is a piece of its own, so that the
+        // position of the error does not depend on where the file was cut.
         let end = past_punctuation(text, start);
         return end - usize::from(end == text.len() && end > start + 1 && text[end - 1] == b'[');
     }
@@ -32,7 +34,7 @@ pub(super) fn piece_end(text: &[u8], start: usize, line_end: u8) -> usize {
     scan.run(text).or(scan.restart).unwrap_or(text.len())
 }
 
-/// A scan of one record, which can be taken up again when there is more text.
+/// A search for the end of one record, which can be resumed when more text has arrived.
 #[derive(Default)]
 struct JsonScanner {
     at: usize,
@@ -40,13 +42,14 @@ struct JsonScanner {
     /// The brackets that are open.
     open: Vec<u8>,
     in_string: bool,
-    /// The last byte that was not space.
+    /// The last byte that was not white space.
     last: u8,
-    /// Where the current line starts, while it has held only space.
+    /// Where the current line starts, as long as it has held only white space.
     line: Option<usize>,
-    /// That of the record's second line.
+    /// The indentation of the record's second line.
     indent: Option<usize>,
-    /// A brace that is set out as a new record's. It is one if this record never closes.
+    /// The offset of a brace that is indented like the start of a new record. If the current record never
+    /// closes, the next one is taken to start there.
     restart: Option<usize>,
 }
 
@@ -55,6 +58,7 @@ impl JsonScanner {
         Self { at, line_end, ..Self::default() }
     }
 
+    /// Returns where the record ends, or `None` if the text ends first.
     fn run(&mut self, text: &[u8]) -> Option<usize> {
         let string_stops = Needles::new([b'"', b'\\', self.line_end]);
         loop {
@@ -70,7 +74,7 @@ impl JsonScanner {
             let (at, byte) = (self.at, *text.get(self.at)?);
             self.at += 1;
             match byte {
-                // What is no object ends at the first place where it could.
+                // A record that is not an object ends at the first place where it could.
                 b'\n' | b'\r' | b',' | b']' if self.open.is_empty() => return Some(at),
                 _ if byte == self.line_end => self.line = Some(at + 1),
                 b' ' | b'\t' | b'\r' | b'\n' => {}
@@ -80,7 +84,8 @@ impl JsonScanner {
         }
     }
 
-    /// Says where the record ends, if `byte` shows that.
+    /// Handles a byte outside strings that is not white space. Returns the record's end if this byte reveals
+    /// it.
     fn token(&mut self, at: usize, byte: u8) -> Option<usize> {
         if let Some(line) = self.line.take() {
             if byte == b'{' && self.indent.is_none_or(|indent| at - line < indent) {
@@ -108,16 +113,17 @@ impl JsonScanner {
     }
 }
 
+/// Detects whether a file has one record on each line, and cuts it after whole records.
 #[derive(Default)]
 pub(super) struct JsonFramer {
-    /// Until the file is settled, what the table says.
+    /// Whether records may span lines. It starts as the table's option, and `detect_layout` fills it in.
     multi_line: Option<bool>,
     line_end: u8,
     lines: LineFramer,
     progress: FramerProgress,
 }
 
-/// How far a multi-line file has been looked at since the last cut.
+/// How far a multi-line file has been scanned since the last cut.
 #[derive(Default)]
 struct FramerProgress {
     at: usize,
@@ -131,11 +137,12 @@ impl JsonFramer {
         Self { multi_line, ..Self::default() }
     }
 
-    /// An array is cut before a comma, which tells whoever goes on from there that it is open.
+    /// Scans on, and returns the last place where the text can be cut, or 0. An array is cut before a comma,
+    /// which tells whoever resumes from there that the array is still open.
     fn advance(&mut self, text: &[u8]) -> usize {
         let (FramerProgress { at, record, in_array, after_record }, mut cut) = (&mut self.progress, 0);
         while let Some(&byte) = text.get(*at) {
-            if is_between(byte) {
+            if is_punctuation(byte) {
                 cut = if byte == b',' && *after_record { *at } else { cut };
                 if !byte.is_ascii_whitespace() {
                     (*in_array, *after_record) = (byte != b']', false);
@@ -154,7 +161,8 @@ impl JsonFramer {
     }
 }
 
-/// Whether the first record of `text` shows that lines are not records. `None` if more must be seen.
+/// Decides from the first record of `text` whether the file is multi-line. Returns `None` if it needs more
+/// text. `last` says that there is no more.
 fn is_multi_line(text: &[u8], last: bool) -> Option<bool> {
     let undecided = last.then_some(false);
     let (line, rest) = text.split_at(memchr(b'\n', text).unwrap_or(text.len()));
@@ -209,7 +217,8 @@ impl Framer for JsonFramer {
             && JsonScanner::new(0, b'\n').run(line) == Some(line.len())
     }
 
-    /// No other batch ends in an opening bracket.
+    /// If the file ends inside an array, this appends a `[`, which the parser reports as an error. No other
+    /// batch ends in an opening bracket.
     fn finish(&mut self, bytes: &mut Vec<u8>) {
         if self.multi_line == Some(true) {
             self.advance(bytes);

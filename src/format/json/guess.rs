@@ -1,4 +1,5 @@
-//! The types that JSON records suggest.
+//! Infers column types from JSON records, for the `infer` command. Objects become rows and arrays become
+//! arrays, within limits that keep the inferred table readable.
 
 use super::frame::piece_end;
 use crate::error::Result;
@@ -6,15 +7,15 @@ use crate::format::InferredType;
 use crate::format::decoder::ParserInput;
 use crate::message::DetectedLayout;
 
-/// What is nested deeper is left as text.
-const LEVELS: usize = 8;
+/// A value that is nested deeper than this is inferred as text.
+const MAX_LEVELS: usize = 8;
 
-/// An inner object with more keys than this has data for keys, and is left as text.
-const INNER_KEYS: usize = 200;
-const COLUMNS: usize = 10_000;
+/// A nested object with more keys than this probably uses data as its keys, and is inferred as text.
+const MAX_INNER_KEYS: usize = 200;
+const MAX_COLUMNS: usize = 10_000;
 
 impl InferredType {
-    /// Takes in the records of a raw batch, but for those that are malformed.
+    /// Widens the type to hold the records of a raw batch. Malformed records are ignored.
     pub fn add_json(&mut self, text: &[u8], detected: &DetectedLayout) {
         let mut start = 0;
         while start < text.len() {
@@ -30,9 +31,9 @@ impl InferredType {
     fn add_value(&mut self, input: ParserInput, at: usize, level: usize) -> Result<usize> {
         let first = input.byte(at);
         match (&*self, first) {
-            (Self::Unknown, b'{') if level < LEVELS => *self = Self::Row(Default::default()),
-            (Self::Unknown, b'[') if level < LEVELS => *self = Self::Array(Default::default()),
-            (Self::Row(fields), _) if level > 0 && fields.len() > INNER_KEYS => *self = Self::TEXT,
+            (Self::Unknown, b'{') if level < MAX_LEVELS => *self = Self::Row(Default::default()),
+            (Self::Unknown, b'[') if level < MAX_LEVELS => *self = Self::Array(Default::default()),
+            (Self::Row(fields), _) if level > 0 && fields.len() > MAX_INNER_KEYS => *self = Self::TEXT,
             _ => {}
         }
         match (self, first) {
@@ -41,7 +42,9 @@ impl InferredType {
                 let mut key = Vec::new();
                 let at = input.key(at, Some(&mut key))?;
                 match String::from_utf8(key) {
-                    Ok(key) if !key.is_empty() && (fields.len() < COLUMNS || fields.contains_key(&key)) => {
+                    Ok(key)
+                        if !key.is_empty() && (fields.len() < MAX_COLUMNS || fields.contains_key(&key)) =>
+                    {
                         fields.entry(key).or_default().add_value(input, at, level + 1)
                     }
                     _ => input.skip(at),

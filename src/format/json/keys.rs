@@ -1,8 +1,13 @@
-//! Which field each of an object's keys stands for.
+//! Matches the keys of JSON objects with the fields of a row.
 //!
-//! Records from one writer have the same keys in the same order, with the same spacing. So all that
-//! lay between two values in the last object is remembered, and one comparison takes the place of
-//! reading a comma, a key and a colon, and of looking the key up.
+//! Records from one writer have the same keys in the same order, with the same spacing. The matcher therefore
+//! remembers each gap, which is all the bytes between two values, from the previous object. One comparison
+//! then replaces parsing a comma, a key and a colon, and looking the key up.
+//!
+//! ```text
+//! {"id": 17, "name": "Ann"}
+//! ^^^^^^^  ^^^^^^^^^^     ^    the three gaps
+//! ```
 
 use hashbrown::HashMap;
 
@@ -13,14 +18,17 @@ use crate::format::simd::{ByteWindow, WIDTH};
 use crate::message::ColumnPresence;
 use crate::types::{Field, Kind};
 
-/// How many of an object's members are predicted.
+/// How many gaps of an object are remembered.
 const MAX_GAPS: usize = 1024;
 
+/// What follows a gap.
 #[derive(Clone, Copy)]
 pub(super) enum NextKey {
+    /// The value of the field with this index.
     Field(u32),
-    /// A member that no column wants.
+    /// The value of a member that no column reads.
     Other,
+    /// The end of the object.
     End,
 }
 
@@ -34,23 +42,25 @@ struct KeyGap {
     next: NextKey,
 }
 
+/// Finds the field for each key of the objects that one `ROW` column is read from.
 #[derive(Default)]
 pub(super) struct KeyMatcher {
     fields: HashMap<Box<[u8]>, u32>,
     gaps: Vec<Option<KeyGap>>,
     key: Vec<u8>,
-    /// The fields that no batch has had yet.
-    unmet: Vec<UnseenFields>,
+    /// The fields that no record has held yet.
+    unseen: Vec<UnseenField>,
 }
 
-struct UnseenFields {
+/// One field that no record has held yet.
+struct UnseenField {
     field: usize,
     name: String,
     /// A key that differs from its name only in letter case.
     near: Option<String>,
 }
 
-impl UnseenFields {
+impl UnseenField {
     fn compare(&mut self, key: &[u8]) {
         if self.near.is_none()
             && key.len() == self.name.len()
@@ -67,14 +77,15 @@ impl KeyMatcher {
     pub fn new(fields: &[Field]) -> Self {
         Self {
             fields: fields.iter().map(|field| field.name.as_bytes().into()).zip(0..).collect(),
-            unmet: (fields.iter().enumerate())
-                .map(|(field, Field { name, .. })| UnseenFields { field, name: name.clone(), near: None })
+            unseen: (fields.iter().enumerate())
+                .map(|(field, Field { name, .. })| UnseenField { field, name: name.clone(), near: None })
                 .collect(),
             ..Self::default()
         }
     }
 
-    /// Reads the gap at `at`, which comes after `members` members of its object.
+    /// Reads the gap at `at`, which comes after `members` members of its object. Returns what follows the
+    /// gap, and where the gap ends.
     #[inline(always)]
     pub fn next(&mut self, input: ParserInput, at: usize, members: usize) -> Result<(NextKey, usize)> {
         match self.gaps.get(members) {
@@ -85,6 +96,7 @@ impl KeyMatcher {
         }
     }
 
+    /// Parses a gap that was not predicted, and remembers it for the next object.
     #[inline(never)]
     fn learn(&mut self, input: ParserInput, start: usize, members: usize) -> Result<(NextKey, usize)> {
         let (next, end) = match input.step(start, members == 0, b'}')? {
@@ -93,7 +105,7 @@ impl KeyMatcher {
                 let end = input.key(at, Some(&mut self.key))?;
                 let field = self.fields.get(&self.key[..]);
                 if field.is_none() {
-                    self.unmet.iter_mut().for_each(|unmet| unmet.compare(&self.key));
+                    self.unseen.iter_mut().for_each(|unseen| unseen.compare(&self.key));
                 }
                 (field.map_or(NextKey::Other, |&field| NextKey::Field(field)), end)
             }
@@ -101,7 +113,8 @@ impl KeyMatcher {
         };
         if members < MAX_GAPS {
             let len = end - start;
-            // A newline is space only in a message, and a gap must mean the same wherever it is met.
+            // A newline is white space only in a message. A remembered gap must mean the same in any input,
+            // so one with a newline is not remembered.
             let fits = len <= WIDTH && !(input.is_message && input.text[start..end].contains(&b'\n'));
             self.gaps.resize(self.gaps.len().max(members + 1), None);
             self.gaps[members] = fits.then(|| KeyGap {
@@ -115,7 +128,7 @@ impl KeyMatcher {
     }
 }
 
-/// The keys of a column's objects, and of the objects within them.
+/// The key matchers for a column's objects, and for the objects nested in them.
 #[derive(Default)]
 pub(super) struct ObjectLayout {
     pub keys: KeyMatcher,
@@ -141,21 +154,22 @@ impl ObjectLayout {
         }
     }
 
-    /// Tells of the fields that had not been met, wherever `column` has an object that could hold them.
+    /// Reports whether each field that had not been seen before has now been seen. It reports nothing at a
+    /// level where `column` has no object that could have held the field.
     pub fn column_presences(&mut self, column: &ColumnBuilder, out: &mut Vec<ColumnPresence>) {
         let objects = column.len() - column.null_count();
         if objects == 0 {
             return;
         }
-        self.keys.unmet.retain(|UnseenFields { field, near, .. }| {
+        self.keys.unseen.retain(|UnseenField { field, near, .. }| {
             let field = &column.children[*field];
             let seen = field.absent_count() < objects;
             out.push(ColumnPresence { column: field.name.clone(), seen, near: near.clone() });
             !seen
         });
-        // A map's keys have no shape.
-        for (shape, child) in self.children.iter_mut().rev().zip(column.children.iter().rev()) {
-            shape.column_presences(child, out);
+        // A map has a builder for its keys but no layout for them, so the children are paired from the end.
+        for (layout, child) in self.children.iter_mut().rev().zip(column.children.iter().rev()) {
+            layout.column_presences(child, out);
         }
     }
 }

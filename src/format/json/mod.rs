@@ -1,4 +1,9 @@
-//! The `json` format, and the options that it shares with the formats built on it.
+//! The `json` format, and the options that it shares with the change formats built on it.
+//!
+//! A file holds one object on each line, or is multi-line: its objects span lines, or stand in one big array.
+//! `frame` detects which, and finds where records end. `read` parses each record straight into the columns,
+//! without building a document tree. It uses the grammar in `syntax`, and `keys` to match keys with columns.
+//! A member that no column reads is checked and skipped. Writing is left to [`JsonWriter`].
 
 mod frame;
 mod guess;
@@ -20,9 +25,10 @@ use crate::message::{Batch, Decoder, Framer};
 use crate::text::{JsonWriter, NullKey, TextStyle};
 use crate::types::{Field, Kind};
 
+/// The parsed options of `json`, or those that a change format has in common with it.
 #[derive(Clone)]
 pub(super) struct Json {
-    /// The format's name, which its options start with.
+    /// The format's name, which is the prefix of its options.
     pub name: &'static str,
     pub ignore_errors: bool,
     fail_on_missing: bool,
@@ -35,7 +41,8 @@ impl Json {
     pub fn new(options: &mut OptionReader, zone: Zone) -> Result<Self> {
         let mut json = Self::named("json", options, zone)?;
         json.fail_on_missing = options.get("json.fail-on-missing-field")?.unwrap_or(false);
-        // This picks one of Flink's two parsers, which are meant to give the same rows.
+        // This option picks one of Flink's two parsers. They are meant to give the same rows, so it has no
+        // effect.
         options.get::<bool>("json.decode.json-parser.enabled")?;
         if json.fail_on_missing && json.ignore_errors {
             return Err(Error::invalid(
@@ -45,6 +52,7 @@ impl Json {
         Ok(json)
     }
 
+    /// Reads the options that all JSON formats share, under the prefix `name`.
     pub fn named(name: &'static str, options: &mut OptionReader, zone: Zone) -> Result<Self> {
         let key = |key: &str| format!("{name}.{key}");
         let standard = |text: &str| choose("timestamp format", text, &[("SQL", false), ("ISO-8601", true)]);
@@ -64,6 +72,8 @@ impl Json {
         Ok(Self { name, ignore_errors, fail_on_missing: false, multi_line, style, times })
     }
 
+    /// Returns an error for a column that JSON cannot hold, which is one with a map whose keys are not
+    /// strings.
     pub fn check(&self, fields: &[Field]) -> Result<()> {
         fn holds(kind: &Kind) -> bool {
             match kind {
@@ -107,11 +117,12 @@ impl Format for Json {
     }
 }
 
-/// JSON as results are printed. It holds every type, and leaves out no NULL.
+/// Returns the encoder for results that are printed as JSON. It accepts every type, and omits no NULL.
 pub(crate) fn json_for_results(fields: &[Field]) -> RecordEncoder {
     RecordEncoder::new(JsonEncoder { fields: fields.to_vec(), style: results_style() })
 }
 
+/// The style of printed results, in JSON and in CSV.
 pub(super) fn results_style() -> TextStyle {
     TextStyle { plain_decimals: true, null_key: NullKey::Literal("null".to_owned()), ..TextStyle::default() }
 }

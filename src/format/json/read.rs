@@ -1,4 +1,7 @@
-//! JSON values to columns, directed by the columns' types.
+//! Parses JSON records into column builders. The type of each column decides how its value is read.
+//!
+//! A value in its usual form takes the column's fast path. Any other is coerced if it can be, so that the
+//! string `"12"` fills an `INT` column and an object fills a `STRING` column.
 
 use super::frame::{past_punctuation, piece_end};
 use super::keys::{NextKey, ObjectLayout};
@@ -13,19 +16,20 @@ use crate::message::{ColumnPresence, DetectedLayout};
 use crate::text::parse_rounded;
 use crate::types::{Field, Kind};
 
+/// The parser of the `json` format. The change formats use it to read their envelopes.
 pub(in crate::format) struct JsonParser {
     format: &'static str,
-    shape: ObjectLayout,
+    layout: ObjectLayout,
     fail_on_missing: bool,
-    /// In a file whose records are not lines, what ends a line.
+    /// In a multi-line file, the byte that ends a line. It is `None` when each line is a record.
     multi_line: Option<u8>,
     scratch: Vec<u8>,
 }
 
 impl JsonParser {
     pub(super) fn new(format: &'static str, fields: &[Field], fail_on_missing: bool) -> Self {
-        let shape = ObjectLayout::row(fields);
-        Self { format, shape, fail_on_missing, multi_line: None, scratch: Vec::new() }
+        let layout = ObjectLayout::row(fields);
+        Self { format, layout, fail_on_missing, multi_line: None, scratch: Vec::new() }
     }
 
     fn reader<'a>(
@@ -33,13 +37,13 @@ impl JsonParser {
         input: ParserInput<'a>,
         field_errors: &'a mut FieldErrors,
     ) -> (JsonValueReader<'a>, &'a mut ObjectLayout) {
-        let Self { shape, fail_on_missing, scratch, .. } = self;
-        (JsonValueReader { input, fail_on_missing: *fail_on_missing, scratch, field_errors }, shape)
+        let Self { layout, fail_on_missing, scratch, .. } = self;
+        (JsonValueReader { input, fail_on_missing: *fail_on_missing, scratch, field_errors }, layout)
     }
 
-    /// A record is an object, or what stands between two.
+    /// Reads one piece of a multi-line file, which is an object or the punctuation between two objects.
     #[inline(never)]
-    fn among_braces(
+    fn multi_line_record(
         &mut self,
         text: &[u8],
         start: usize,
@@ -50,8 +54,8 @@ impl JsonParser {
         let input = ParserInput { text: &text[..end], is_message: true };
         match text[start] {
             b'{' => {
-                let (mut reader, shape) = self.reader(input, field_errors);
-                let rest = input.space(reader.object(start, rows, shape)?);
+                let (mut reader, layout) = self.reader(input, field_errors);
+                let rest = input.space(reader.object(start, rows, layout)?);
                 if rest < end { Err(input.expected("the end of the record", rest)) } else { Ok(end) }
             }
             _ if past_punctuation(text, start) == start => Err(input.expected("an object", start)),
@@ -62,16 +66,17 @@ impl JsonParser {
         }
     }
 
-    /// Names the option for a line that is the start of a record, or more than one.
+    /// Adds a hint about the `multi-line` option if the line holds only the start of a record, or several
+    /// records.
     #[cold]
-    fn advise(&self, fault: Error, input: ParserInput, start: usize) -> Error {
+    fn hint_multi_line(&self, error: Error, input: ParserInput, start: usize) -> Error {
         let line = input.text[start..next_line(input.text, start)].trim_ascii();
         let spans = matches!(line, b"{" | b"[") || memchr::memmem::find(line, b"}{").is_some();
         let hint = (spans && !input.is_message).then(|| format!("set '{}.multi-line' = 'true'", self.format));
-        hint.into_iter().fold(fault, Error::hint)
+        hint.into_iter().fold(error, Error::hint)
     }
 
-    /// A record is an object, an array of objects, or blank.
+    /// Reads one line or message, which holds an object, an array of objects, or nothing.
     #[inline]
     fn line(
         &mut self,
@@ -80,19 +85,19 @@ impl JsonParser {
         rows: &mut ColumnBuilder,
         field_errors: &mut FieldErrors,
     ) -> Result<usize> {
-        let (mut reader, shape) = self.reader(input, field_errors);
+        let (mut reader, layout) = self.reader(input, field_errors);
         let at = input.space(start);
         let end = match input.text.get(at) {
-            Some(b'{') => reader.object(at, rows, shape)?,
+            Some(b'{') => reader.object(at, rows, layout)?,
             Some(b'[') => input.items(at, |at| match input.byte(at) {
-                b'{' => reader.object(at, rows, shape),
+                b'{' => reader.object(at, rows, layout),
                 _ => reader
                     .field_errors
                     .tolerate(|| input.expected("an object", at))
                     .and_then(|()| input.skip(at)),
             })?,
             Some(b'\n') | None => at,
-            // Files that were joined keep their marks.
+            // A file that was concatenated from several may have a byte-order mark at the start of each part.
             _ if !input.is_message && byte_order_mark(&input.text[at..]) > 0 => return Ok(at + 3),
             _ => return Err(input.expected("an object", at)),
         };
@@ -100,7 +105,7 @@ impl JsonParser {
         match input.text.get(end) {
             Some(b'\n') => Ok(end + 1),
             None => Ok(end),
-            // Lines that were an array's keep their commas.
+            // A line that was copied out of an array may still end in a comma.
             Some(b',') if matches!(input.text.get(input.space(end + 1)), None | Some(b'\n')) => {
                 Ok(next_line(input.text, end))
             }
@@ -121,10 +126,10 @@ impl RecordParser for JsonParser {
         field_errors: &mut FieldErrors,
     ) -> Result<usize> {
         match self.multi_line {
-            None => {
-                self.line(input, start, rows, field_errors).map_err(|fault| self.advise(fault, input, start))
-            }
-            Some(_) => self.among_braces(input.text, start, rows, field_errors),
+            None => self
+                .line(input, start, rows, field_errors)
+                .map_err(|error| self.hint_multi_line(error, input, start)),
+            Some(_) => self.multi_line_record(input.text, start, rows, field_errors),
         }
     }
 
@@ -141,11 +146,12 @@ impl RecordParser for JsonParser {
 
     fn column_presences(&mut self, rows: &ColumnBuilder) -> Vec<ColumnPresence> {
         let mut column_presences = Vec::new();
-        self.shape.column_presences(rows, &mut column_presences);
+        self.layout.column_presences(rows, &mut column_presences);
         column_presences
     }
 }
 
+/// Reads the values of one record. Each method takes the offset of a value, and returns where it ends.
 struct JsonValueReader<'a> {
     input: ParserInput<'a>,
     fail_on_missing: bool,
@@ -154,23 +160,23 @@ struct JsonValueReader<'a> {
 }
 
 impl JsonValueReader<'_> {
-    fn object(&mut self, mut at: usize, row: &mut ColumnBuilder, shape: &mut ObjectLayout) -> Result<usize> {
+    fn object(&mut self, mut at: usize, row: &mut ColumnBuilder, layout: &mut ObjectLayout) -> Result<usize> {
         let (input, index) = (self.input, row.len());
         let (mut members, mut filled) = (0, 0);
         loop {
             let next;
-            (next, at) = shape.keys.next(input, at, members)?;
+            (next, at) = layout.keys.next(input, at, members)?;
             members += 1;
             at = match next {
                 NextKey::Field(field) => {
                     let column = &mut row.children[field as usize];
-                    // Of two members with one key, the last counts.
+                    // If an object has the same key twice, the last value wins.
                     if column.len() > index {
                         column.truncate(index)
                     } else {
                         filled += 1
                     }
-                    self.value(input, at, column, || &mut shape.children[field as usize])?
+                    self.value(input, at, column, || &mut layout.children[field as usize])?
                 }
                 NextKey::Other => input.skip(at)?,
                 NextKey::End => break,
@@ -189,14 +195,14 @@ impl JsonValueReader<'_> {
         Ok(at)
     }
 
-    /// The common cases, in which a value is spelt as its column's type would have it.
+    /// Reads a value, trying the column's fast path first.
     #[inline(always)]
     fn value<'s>(
         &mut self,
         input: ParserInput,
         at: usize,
         column: &mut ColumnBuilder,
-        shape: impl FnOnce() -> &'s mut ObjectLayout,
+        layout: impl FnOnce() -> &'s mut ObjectLayout,
     ) -> Result<usize> {
         match &mut column.fast_path {
             FastPath::String if input.byte(at) == b'"' => {
@@ -204,8 +210,8 @@ impl JsonValueReader<'_> {
                 column.close_bytes();
                 return Ok(end);
             }
-            FastPath::Timestamp(clock) if input.byte(at) == b'"' => {
-                if let Some((word, end)) = clock.read(input.text, at + 1)
+            FastPath::Timestamp(parser) if input.byte(at) == b'"' => {
+                if let Some((word, end)) = parser.read(input.text, at + 1)
                     && input.byte(end) == b'"'
                 {
                     column.push(word);
@@ -219,25 +225,26 @@ impl JsonValueReader<'_> {
                 }
             }
         }
-        self.any_value(input.space(at), column, shape())
+        self.any_value(input.space(at), column, layout())
     }
 
+    /// Reads a value that the fast path did not take.
     #[inline(never)]
     fn any_value(
         &mut self,
         at: usize,
         column: &mut ColumnBuilder,
-        shape: &mut ObjectLayout,
+        layout: &mut ObjectLayout,
     ) -> Result<usize> {
         let input = self.input;
         let end = match (input.byte(at), &column.kind) {
-            (b'{', Kind::Row(_)) => return self.object(at, column, shape),
+            (b'{', Kind::Row(_)) => return self.object(at, column, layout),
             (b'[', Kind::Array(_)) => input
-                .items(at, |at| self.value(input, at, &mut column.children[0], || &mut shape.children[0]))?,
+                .items(at, |at| self.value(input, at, &mut column.children[0], || &mut layout.children[0]))?,
             (b'{', Kind::Map(..) | Kind::Multiset(_)) => input.items(at, |at| {
                 let at = input.key(at, Some(&mut column.children[0].bytes))?;
                 column.children[0].close_bytes();
-                self.value(input, at, &mut column.children[1], || &mut shape.children[0])
+                self.value(input, at, &mut column.children[1], || &mut layout.children[0])
             })?,
             _ => return self.coerce(at, column),
         };
@@ -245,7 +252,7 @@ impl JsonValueReader<'_> {
         Ok(end)
     }
 
-    /// Makes a scalar of any value, if its text can be read as one.
+    /// Converts any JSON value to the column's type by way of its text, or reports it as a bad value.
     fn coerce(&mut self, at: usize, column: &mut ColumnBuilder) -> Result<usize> {
         let input = self.input;
         if let Some(unit) = column.unit.filter(|_| input.byte(at) != b'n') {
@@ -289,7 +296,8 @@ impl JsonValueReader<'_> {
     }
 }
 
-/// Cuts off the fraction of a number in a column of integers. The digits before the point stay exact.
+/// Pushes a number into an integer column, dropping its fraction. It is parsed as a decimal, not as a float,
+/// so that the digits before the point stay exact.
 fn push_truncated(column: &mut ColumnBuilder, text: &[u8]) -> Option<()> {
     const SCALE: u8 = 19;
     let (unscaled, rounded) = parse_rounded(text, 38, SCALE).ok()??;

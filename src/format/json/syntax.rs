@@ -1,6 +1,7 @@
-//! JSON's grammar. Each function is told where its piece starts, checks it, and says where it ends.
+//! The grammar of JSON, as methods of [`ParserInput`]. Each takes the offset at which a piece of syntax
+//! starts, checks that piece, and returns the offset at which it ends.
 //!
-//! Like Flink, it takes raw control characters in strings, and spells half a surrogate pair `?`.
+//! As in Flink, a string may hold unescaped control characters, and half a surrogate pair is read as `?`.
 
 use crate::error::{Error, Result};
 use crate::format::decoder::{ParserInput, excerpt};
@@ -22,6 +23,7 @@ impl<'a> ParserInput<'a> {
         byte(self.text, at)
     }
 
+    /// Returns the syntax error for finding something other than `what` at `at`.
     #[cold]
     pub fn expected(self, what: &str, at: usize) -> Error {
         let found = match self.text[at..next_line(self.text, at)].trim_ascii_end() {
@@ -31,6 +33,7 @@ impl<'a> ParserInput<'a> {
         Error::failed(format!("malformed JSON: expected {what}, found {found}"))
     }
 
+    /// Skips white space. A newline counts as such only in a message, since in a file it ends the record.
     #[inline]
     pub fn space(self, mut at: usize) -> usize {
         while matches!(self.byte(at), b' ' | b'\t' | b'\r') || (self.is_message && self.byte(at) == b'\n') {
@@ -39,7 +42,7 @@ impl<'a> ParserInput<'a> {
         at
     }
 
-    /// The text of the string at `at`, if it has no escapes, and its end.
+    /// Returns the content and the end of the string at `at`, if there is one and it has no escapes.
     #[inline(always)]
     pub fn plain_string(self, at: usize) -> Option<(&'a [u8], usize)> {
         let stop = (self.byte(at) == b'"').then(|| string_stops().next(self.text, at + 1))?;
@@ -51,7 +54,7 @@ impl<'a> ParserInput<'a> {
     pub fn string(self, mut at: usize, out: &mut Vec<u8>) -> Result<usize> {
         at += 1;
         while at < self.text.len() {
-            // Copying a whole window and taking some back is quicker than a copy of unknown length.
+            // Copying a whole window and then truncating is faster than a copy of variable length.
             let window = ByteWindow::new(self.text, at);
             let (plain, start) = (window.find(&string_stops()).trailing_zeros() as usize, out.len());
             out.extend_from_slice(&window.bytes());
@@ -81,7 +84,7 @@ impl<'a> ParserInput<'a> {
         }
     }
 
-    /// Reads what stopped a string short of its closing quote.
+    /// Reads the escape or the newline that interrupted a string, and returns its character and its end.
     fn escape(self, at: usize) -> Result<(char, usize)> {
         let unit = |at: usize| {
             let hex = self.text.get(at..at + 6)?.strip_prefix(b"\\u")?;
@@ -106,7 +109,7 @@ impl<'a> ParserInput<'a> {
         Ok((c, at + 2))
     }
 
-    /// A number, `true`, `false` or `null`.
+    /// Skips a number, `true`, `false` or `null`.
     pub fn word(self, start: usize) -> Result<usize> {
         let digits = |at: usize| {
             let count = self.text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -132,8 +135,8 @@ impl<'a> ParserInput<'a> {
             .ok_or_else(|| self.expected("a value", start))
     }
 
-    /// Steps from an opening bracket, or from the end of an item, to the next item, and says so.
-    /// If there is none, steps past the closing bracket.
+    /// Moves from an opening bracket, if `first`, or else from the end of an item. Returns `true` and the
+    /// start of the next item, or `false` and the offset after the closing bracket.
     #[inline]
     pub fn step(self, at: usize, first: bool, close: u8) -> Result<(bool, usize)> {
         let at = self.space(at + usize::from(first));
@@ -145,7 +148,8 @@ impl<'a> ParserInput<'a> {
         }
     }
 
-    /// Has `item` read each item of the array or object whose opening bracket is at `at`.
+    /// Calls `item` with the start of each item of the array or object at `at`. `item` returns the item's
+    /// end.
     #[inline]
     pub fn items(self, at: usize, mut item: impl FnMut(usize) -> Result<usize>) -> Result<usize> {
         let close = if self.byte(at) == b'[' { b']' } else { b'}' };
@@ -156,7 +160,8 @@ impl<'a> ParserInput<'a> {
         Ok(at)
     }
 
-    /// Appends a member's key, if there is an `out`, and says where its value starts.
+    /// Reads a member's key, appends it to `out` if one is given, and returns where the member's value
+    /// starts.
     #[inline]
     pub fn key(self, at: usize, out: Option<&mut Vec<u8>>) -> Result<usize> {
         let at = self.space(match out {
@@ -167,7 +172,7 @@ impl<'a> ParserInput<'a> {
         if self.byte(at) == b':' { Ok(self.space(at + 1)) } else { Err(self.expected("':'", at)) }
     }
 
-    /// Any value, with any space before it.
+    /// Checks and skips any value, with any white space before it.
     #[inline(always)]
     pub fn skip(self, at: usize) -> Result<usize> {
         match self.byte(at) {
@@ -194,7 +199,8 @@ impl<'a> ParserInput<'a> {
         }
     }
 
-    /// Writes a value that [`ParserInput::skip`] has checked, as Java would after reading it.
+    /// Rewrites a value as compact JSON, as Java would after parsing it. [`ParserInput::skip`] must have
+    /// checked the value first.
     pub fn respell(self, at: usize, out: &mut Vec<u8>, scratch: &mut Vec<u8>) -> Result<usize> {
         match self.byte(at) {
             b'"' => {

@@ -1,4 +1,5 @@
-//! What a file's footer says, mended where writers are known to get it wrong.
+//! Reads a Parquet file's footer, which describes its columns and row groups, and repairs the mistakes that
+//! some writers are known to make in it. The reader and the decoders each parse the same footer bytes.
 
 use std::io;
 use std::ops::Range;
@@ -21,19 +22,22 @@ use crate::error::Result;
 use crate::format::binary::{catch_library_panic, library_error};
 use crate::message::{SeekableFile, matching_field};
 
+/// A parsed footer, prepared for reading one table's columns.
 pub(super) struct Footer {
-    /// As [`read_footer`] gives them.
+    /// The footer's bytes, as [`read_footer`] returns them.
     pub bytes: Bytes,
-    /// The file's columns, with the types that they mean.
+    /// The file's columns with their true types, in which an INT96 is a timestamp.
     pub fields: Fields,
-    /// What the library reads by. It has INT96 as twelve bytes, since the library would let a year wrap.
+    /// The metadata that the library reads by. It declares each INT96 as twelve plain bytes, since the
+    /// library's own conversion would overflow for distant years.
     pub metadata: ArrowReaderMetadata,
+    /// The columns that the job reads.
     pub needed: ProjectionMask,
     /// The number of rows up to each group's end.
     ends: Vec<u64>,
 }
 
-/// Gives each leaf for which `replace` has a physical type that type, and no annotation.
+/// Rebuilds a schema. Each leaf for which `replace` returns a physical type gets that type and no annotation.
 fn relabel(
     node: &TypePtr,
     replace: &dyn Fn(&Type) -> Option<(Physical, i32)>,
@@ -51,7 +55,8 @@ fn relabel(
     })
 }
 
-/// The file's schema without the annotations that are too new for the library, as other readers take it.
+/// Returns the file's schema without the annotations that are too new for the library. Other readers ignore
+/// those too.
 fn known_schema(footer: &[u8]) -> Result<SchemaDescriptor, ParquetError> {
     let unknown = |leaf: &Type| match (leaf, leaf.get_basic_info().logical_type_ref()) {
         (&Type::PrimitiveType { physical_type, type_length, .. }, Some(LogicalType::_Unknown { .. })) => {
@@ -63,7 +68,7 @@ fn known_schema(footer: &[u8]) -> Result<SchemaDescriptor, ParquetError> {
         .map(SchemaDescriptor::new)
 }
 
-/// Statistics are not used, so those that are malformed do no harm.
+/// Decodes the footer. Statistics are skipped, since nothing uses them and a malformed one should do no harm.
 fn decode(footer: &[u8], schema: Arc<SchemaDescriptor>) -> Result<ParquetMetaData, ParquetError> {
     let options = ParquetMetaDataOptions::new()
         .with_schema(schema)
@@ -77,24 +82,25 @@ fn decode(footer: &[u8], schema: Arc<SchemaDescriptor>) -> Result<ParquetMetaDat
 /// Some writers kept data of their own in field 15 of a column, before Parquet gave that id to a number.
 /// The library would read it as that number, so it is given an id that means nothing.
 fn hide_private_fields(footer: &[u8]) -> Vec<u8> {
-    let mut mended = footer.to_vec();
+    let mut repaired = footer.to_vec();
     thrift::walk(&mut &footer[..], &mut |path, kind, header, _| {
         // The upper half of a header is how far its id lies beyond the previous one.
         if path == [4, 1, 3, 15] && kind != thrift::I32 && header[0] >= 16 {
-            mended[footer.len() - header.len()] |= 0xf0;
+            repaired[footer.len() - header.len()] |= 0xf0;
         }
     });
-    mended
+    repaired
 }
 
-/// Where a column starts in its file.
+/// Returns the offset at which a column chunk starts in its file.
 pub(super) fn start(chunk: &ColumnChunkMetaData) -> u64 {
     chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64
 }
 
-/// The file's row groups, with the true place and size of each column.
-fn mend_places(file: ParquetMetaData, footer: &[u8]) -> Result<Vec<RowGroupMetaData>, ParquetError> {
-    // Up to 1.2, parquet-mr left a dictionary's header out of a column's size. It put nothing between columns.
+/// Returns the file's row groups, with the offset and the size of each column chunk corrected.
+fn repair_chunk_ranges(file: ParquetMetaData, footer: &[u8]) -> Result<Vec<RowGroupMetaData>, ParquetError> {
+    // Up to version 1.2, parquet-mr left a dictionary's header out of a column's size. It wrote nothing
+    // between columns, so the true size is the distance to the next one.
     let understates = file.file_metadata().created_by().is_some_and(|writer| {
         let version = writer.strip_prefix("parquet-mr version 1.").and_then(|rest| rest.get(..2));
         writer == "parquet-mr" || matches!(version, Some("0." | "1." | "2."))
@@ -102,7 +108,7 @@ fn mend_places(file: ParquetMetaData, footer: &[u8]) -> Result<Vec<RowGroupMetaD
     let mut end = footer.last_chunk().map_or(0, |start| u64::from_le_bytes(*start));
     let mut groups = file.into_builder().take_row_groups();
     for chunk in groups.iter_mut().flat_map(RowGroupMetaData::columns_mut).rev() {
-        // Some writers put 0 for the place of a dictionary that is not there.
+        // Some writers give 0 as the offset of a dictionary that does not exist.
         if chunk.dictionary_page_offset() == Some(0) {
             *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
         }
@@ -132,13 +138,14 @@ impl Footer {
         let schema = Arc::new(SchemaDescriptor::new(relabel(&schema.root_schema_ptr(), &int96)?));
         let file = decode(&bytes, schema.clone())?;
         let (version, claimed) = (file.file_metadata().version(), file.file_metadata().num_rows());
-        let groups = mend_places(file, &bytes)?;
+        let groups = repair_chunk_ranges(file, &bytes)?;
         let mut rows = 0i64;
         let ends = groups.iter().map(|group| {
             rows = rows.checked_add(group.num_rows()).filter(|&end| end >= rows)?;
             Some(rows as u64)
         });
-        // Some writers leave the file's own count at 0, so the columns can vouch for the groups instead.
+        // Some writers leave the file's row count at 0, so the groups' counts are also accepted if their
+        // columns agree with them.
         let ends = (ends.collect::<Option<Vec<_>>>())
             .filter(|_| rows == claimed || groups.iter().all(agrees_with_columns))
             .ok_or_else(|| ParquetError::General("the row groups do not add up to the file".to_owned()))?;
@@ -152,7 +159,7 @@ impl Footer {
         Ok(Self { bytes, fields, metadata, needed, ends })
     }
 
-    /// `name` is the file's.
+    /// Parses the bytes that [`read_footer`] returned. `name` is the file's name, for errors.
     pub fn parse(bytes: Bytes, columns: &ParquetColumns, name: &str) -> Result<Self> {
         let place = format!("{name}, footer");
         catch_library_panic(&place, || {
@@ -164,14 +171,14 @@ impl Footer {
         self.ends.last().copied().unwrap_or(0)
     }
 
-    /// The index and the rows of the group that holds a row.
+    /// Finds the row group that holds `row`, and returns its index, its metadata and its range of rows.
     pub fn group(&self, row: u64) -> Option<(usize, &RowGroupMetaData, Range<u64>)> {
         let index = self.ends.partition_point(|&end| end <= row);
         let (end, group) = (*self.ends.get(index)?, self.metadata.metadata().row_group(index));
         Some((index, group, end - group.num_rows() as u64..end))
     }
 
-    /// The columns of a group that are needed.
+    /// Returns the column chunks of a group that the job reads.
     pub fn chunks<'a>(
         &'a self,
         group: &'a RowGroupMetaData,
@@ -181,7 +188,8 @@ impl Footer {
     }
 }
 
-/// It allocates no more than the file holds, whatever `length` is.
+/// Appends `length` bytes of the file, from `at` on, to `out`. The range is checked first, so that a damaged
+/// length cannot allocate more than the file holds.
 pub(super) fn append(file: &dyn SeekableFile, at: u64, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
     if at.saturating_add(length) > file.size()? {
         return Err(io::Error::other("it lies beyond the file's end"));
@@ -189,7 +197,8 @@ pub(super) fn append(file: &dyn SeekableFile, at: u64, length: u64, out: &mut Ve
     file.append(at..at + length, out)
 }
 
-/// The footer, and after it the eight bytes of its place in the file, where the last column ends.
+/// Returns the footer's bytes, followed by eight bytes that give its offset in the file. That offset is where
+/// the last column chunk ends.
 pub(super) fn read_footer(file: &dyn SeekableFile) -> io::Result<Bytes> {
     let (end, mut tail, mut footer) = (file.size()?.saturating_sub(8), Vec::new(), Vec::new());
     append(file, end, end.min(8), &mut tail)?;
@@ -206,7 +215,8 @@ pub(super) fn read_footer(file: &dyn SeekableFile) -> io::Result<Bytes> {
     Ok(footer.into())
 }
 
-/// The columns that a file declares. If it has an Arrow schema too, that tells what an INT96 was.
+/// Returns the columns that a file declares. If the file also holds an Arrow schema, that tells which type of
+/// timestamp an INT96 was.
 pub(in crate::format) fn declared(file: &dyn SeekableFile) -> Result<SchemaRef> {
     let footer = read_footer(file).map_err(library_error)?;
     let schema = || {

@@ -1,4 +1,13 @@
-//! The `parquet` format, for files.
+//! The `parquet` format, which is for files only.
+//!
+//! The `parquet` crate decodes and encodes the pages. This module divides that work, so that the reader
+//! fetches only the bytes of the columns that the job needs, and the decoders decompress and decode them in
+//! parallel. Both halves are in `read`. The decoded columns are matched with the table's by name, and adapted
+//! to its types.
+//!
+//! Files come from many writers and may be damaged. `footer` repairs known mistakes, `pages` checks sizes
+//! before the library allocates them, and a panic in the library becomes an error. `time` converts
+//! timestamps, and `write` builds files.
 
 mod footer;
 mod pages;
@@ -23,13 +32,16 @@ use crate::message::{
 };
 use crate::types::{Field, Kind, arrow_schema};
 
+/// The parsed options of the `parquet` format.
 #[derive(Clone)]
 pub(super) struct Parquet {
-    /// A file holds the instant at which this zone's clocks show the value. It is UTC unless
-    /// `parquet.utc-timezone` asks for Flink's way, which is the machine's zone.
+    /// The zone in which timestamps are stored: a file holds the instant at which this zone's clocks show the
+    /// value. It is UTC, unless `parquet.utc-timezone` is false, which selects the machine's zone as in
+    /// Flink.
     zone: Zone,
-    /// Of the timestamps that are written. Without one they are INT96.
+    /// The unit in which timestamps are written. Without one they are written as INT96.
     unit: Option<TimeUnit>,
+    /// The size in bytes at which a row group is closed.
     group_size: usize,
     properties: WriterPropertiesPtr,
 }
@@ -55,7 +67,7 @@ impl Parquet {
         let int64 = options.get("parquet.write.int64.timestamp")?.unwrap_or(false);
         let utc = options.get("parquet.utc-timezone")?.unwrap_or(true);
         let dictionary = options.get("parquet.enable.dictionary")?.unwrap_or(true);
-        // This only tunes Flink's reader.
+        // This option only tunes Flink's reader, so it is accepted and has no effect.
         options.get::<u64>("parquet.batch-size")?;
         let mut size =
             |key: &str, default| options.get(key).map(|size| size.unwrap_or(MemorySize(default)).0);
@@ -112,8 +124,9 @@ impl Format for Parquet {
 }
 
 struct ParquetColumns {
+    /// All the columns that the table declares.
     declared: Vec<Field>,
-    /// Those that the job reads.
+    /// The columns that the job reads.
     read: Vec<Field>,
 }
 

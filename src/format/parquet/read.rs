@@ -1,7 +1,7 @@
-//! Row groups to rows.
+//! Reads Parquet row groups: [`open`] makes the raw batches, and [`RowGroupDecoder`] turns them into rows.
 //!
-//! The reader fetches a group's needed columns, end to end, and the footer travels with them. A
-//! large group makes several batches, which share its bytes. A bookmark is the number of rows before it.
+//! A raw batch holds the needed column chunks of one row group, end to end, and the footer travels with it. A
+//! large group makes several batches, which share its bytes. A split offset is the number of rows before it.
 
 use std::io;
 use std::sync::Arc;
@@ -23,15 +23,16 @@ use crate::message::{
     SplitOffset, as_json,
 };
 
-/// The most rows in a batch, and about the most bytes. Each batch decodes the dictionaries anew.
+/// The most rows in a batch, and below, roughly the most bytes. Batches are large because each one decodes
+/// its group's dictionaries again.
 const BATCH_ROWS: u64 = 1 << 17;
 const BATCH_BYTES: u64 = 8 << 20;
 
-/// Adds a column of one row group to `bytes`.
+/// Appends one column chunk to `bytes`, and checks its page headers.
 fn fetch(file: &dyn SeekableFile, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let held = bytes.len();
+    let before = bytes.len();
     append(file, start(chunk), chunk.compressed_size() as u64, bytes)?;
-    match &bytes[held..] {
+    match &bytes[before..] {
         pages if pages::are_plausible(pages, chunk.uncompressed_size()) => Ok(()),
         pages if pages::are_encrypted(pages) => {
             Err(io::Error::other("it is encrypted, and Parquet's encryption is not supported"))
@@ -40,6 +41,7 @@ fn fetch(file: &dyn SeekableFile, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u
     }
 }
 
+/// Reads the footer, and returns a reader of the file's raw batches from the row `at` on.
 pub(super) fn open(
     file: Box<dyn SeekableFile>,
     split: Arc<SplitInfo>,
@@ -66,7 +68,7 @@ pub(super) fn open(
             Some(blocks) => blocks,
             None => footer.chunks(group).try_fold(Vec::new(), add)?.into(),
         };
-        // A value takes a word or so, however well it was encoded.
+        // A decoded value takes about eight bytes, however well it was encoded.
         let size =
             |chunk: &ColumnChunkMetaData| chunk.uncompressed_size().max(chunk.num_values().saturating_mul(8));
         let size =
@@ -80,7 +82,8 @@ pub(super) fn open(
     }))
 }
 
-/// The parts of a file that were fetched, each with where it starts.
+/// The parts of a file that were fetched, each with its offset. The library reads them as if they were the
+/// file.
 struct FetchedRanges(Vec<(u64, Bytes)>);
 
 impl FetchedRanges {
@@ -117,7 +120,7 @@ impl ChunkReader for FetchedRanges {
 pub(super) struct RowGroupDecoder {
     columns: ParquetColumns,
     zone: Zone,
-    /// The last that was met.
+    /// The footer of the last file that was decoded.
     footer: Option<Footer>,
 }
 
@@ -133,12 +136,12 @@ impl Decoder for RowGroupDecoder {
             return Err(Error::internal("no row group"));
         };
         let leaf = |from: &_, to: &_| time::from_file(from, to, self.zone);
-        let (fit, mut column_presences) = (SchemaAdapter { stored: true, leaf: &leaf }, Vec::new());
+        let (adapter, mut column_presences) = (SchemaAdapter { stored: true, leaf: &leaf }, Vec::new());
         let footer = match self.footer.take() {
             Some(footer) if footer.bytes == header => self.footer.insert(footer),
             _ => {
                 let footer = Footer::parse(header.clone(), &self.columns, &raw.split.name)?;
-                let checked = fit.check(&footer.fields, &self.columns.declared, &self.columns.read);
+                let checked = adapter.check(&footer.fields, &self.columns.declared, &self.columns.read);
                 column_presences =
                     checked.map_err(|error| error.context(format!("{}, footer", raw.split.name)))?;
                 self.footer.insert(footer)
@@ -168,7 +171,7 @@ impl Decoder for RowGroupDecoder {
         catch_library_panic(&place, || {
             let rows = read().map_err(|error| library_error(error).context(&place))?;
             let decoded =
-                fit.values(&rows, &self.columns.read, &show).map_err(|error| error.context(&place))?;
+                adapter.values(&rows, &self.columns.read, &show).map_err(|error| error.context(&place))?;
             Ok(DecodedBatch { column_presences, ..decoded })
         })
     }

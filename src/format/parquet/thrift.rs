@@ -1,19 +1,20 @@
-//! Enough of Thrift's compact protocol to look over headers and footers before the library reads them.
+//! Enough of Thrift's compact protocol to inspect Parquet's page headers and footers before the library reads
+//! them. It walks over the fields without knowing their schema.
 
 use crate::format::binary::{read_long, read_unsigned};
 
 pub(super) const I32: u8 = 5;
 const STRUCT: u8 = 12;
 /// Nothing in Parquet is nested deeper.
-const DEPTH: u8 = 10;
+const MAX_DEPTH: u8 = 10;
 
-/// Hears of each field: the ids that lead to it, its type, the bytes from its header on, and those
-/// from its value on.
+/// A callback for each field. It gets the path of field ids that leads to the field, the field's type, the
+/// bytes from its header on, and the bytes from its value on.
 pub(super) type ThriftVisitor<'a> = &'a mut dyn FnMut(&[i64], u8, &[u8], &[u8]);
 
-/// Passes over a struct. `None` if it is malformed.
+/// Consumes one struct, and calls `visit` for each field at any depth. Returns `None` if it is malformed.
 pub(super) fn walk(bytes: &mut &[u8], visit: ThriftVisitor) -> Option<()> {
-    value(bytes, STRUCT, &mut Vec::new(), DEPTH, visit)
+    value(bytes, STRUCT, &mut Vec::new(), MAX_DEPTH, visit)
 }
 
 fn value(bytes: &mut &[u8], kind: u8, path: &mut Vec<i64>, depth: u8, visit: ThriftVisitor) -> Option<()> {

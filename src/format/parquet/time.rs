@@ -1,4 +1,7 @@
-//! Timestamps between a table and a file, which may differ in their unit, layout and zone.
+//! Converts timestamps between a table and a Parquet file, which may differ in their unit, layout and time
+//! zone.
+//!
+//! The library sees the legacy INT96 layout only as twelve plain bytes, so this file decodes and encodes it.
 
 use std::sync::Arc;
 
@@ -15,23 +18,25 @@ use crate::format::binary::library_error;
 use crate::message::{convert, counts, per_second, reshape, timestamp_out_of_range};
 use crate::text::Timestamp;
 
-/// The nanosecond of the day, and the Julian day.
+/// An INT96 as the library sees it: eight bytes for the nanosecond of the day, and four for the Julian day.
 const INT96: DataType = DataType::FixedSizeBinary(12);
+/// The Julian day of 1970-01-01.
 const JULIAN_EPOCH: i64 = 2_440_588;
 
-/// Replaces the type of each of a field's leaves, in order. `leaf` also gets its namesake in `other`.
+/// Replaces the type of each of a field's leaves, in order. `leaf` also gets the type of the matching field
+/// in `other`, if there is one.
 fn retype(
     field: &Field,
     other: Option<&DataType>,
     leaf: &mut dyn FnMut(&DataType, Option<&DataType>) -> DataType,
 ) -> FieldRef {
     let mut child = |child: &FieldRef| {
-        let namesake = match other {
+        let matching = match other {
             Some(DataType::Struct(fields)) => fields.find(child.name()).map(|(_, field)| field),
             Some(DataType::List(only) | DataType::Map(only, _)) => Some(only),
             _ => None,
         };
-        retype(child, namesake.map(|field| field.data_type()), leaf)
+        retype(child, matching.map(|field| field.data_type()), leaf)
     };
     let data_type = match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
@@ -42,7 +47,8 @@ fn retype(
     Arc::new(field.clone().with_data_type(data_type))
 }
 
-/// The type in which values are handed to the library.
+/// Returns the type in which values are handed to the library for writing, with timestamps in `unit` or as
+/// INT96.
 pub(super) fn stored(data_type: &DataType, unit: Option<TimeUnit>) -> FieldRef {
     retype(&Field::new("", data_type.clone(), false), None, &mut |leaf, _| match (leaf, unit) {
         (DataType::Timestamp(_, zone), Some(unit)) => DataType::Timestamp(unit, zone.clone()),
@@ -51,7 +57,7 @@ pub(super) fn stored(data_type: &DataType, unit: Option<TimeUnit>) -> FieldRef {
     })
 }
 
-/// Moves timestamps as `by` moves their epoch milliseconds.
+/// Shifts timestamps between zones. `by` maps epoch milliseconds, and any finer part is kept.
 fn shift(times: &ArrayRef, unit: TimeUnit, by: impl Fn(i64) -> i64) -> Result<ArrayRef, ArrowError> {
     let per_milli = per_second(unit) / 1000;
     let moved: Int64Array = counts(times)?.try_unary(|count| {
@@ -63,11 +69,12 @@ fn shift(times: &ArrayRef, unit: TimeUnit, by: impl Fn(i64) -> i64) -> Result<Ar
     cast(&moved, times.data_type())
 }
 
-/// The days since 1970, and the nanoseconds since that day's start.
+/// Decodes an INT96 into the days since 1970 and the nanoseconds since the start of that day.
 fn split_int96(bytes: &[u8; 12]) -> (i64, i64) {
     let [nanos @ .., a, b, c, d] = *bytes;
     let (day, nanos) = (i64::from(i32::from_le_bytes([a, b, c, d])), i64::from_le_bytes(nanos));
-    // Spark counts microseconds from Julian day 0, and for the last years that it holds, that count wraps.
+    // Spark counts microseconds from Julian day 0. That count overflows for the last years that Spark can
+    // hold, and the overflow is undone here.
     const DAY: i64 = 86_400_000_000;
     if nanos < 0
         && let Some(julian) = day.checked_mul(DAY).and_then(|micros| micros.checked_add(nanos / 1000))
@@ -78,14 +85,15 @@ fn split_int96(bytes: &[u8; 12]) -> (i64, i64) {
     (day - JULIAN_EPOCH, nanos)
 }
 
-fn spell_int96(bytes: &[u8; 12]) -> String {
+fn format_int96(bytes: &[u8; 12]) -> String {
     let ((days, nanos), mut text) = (split_int96(bytes), Vec::new());
     let time = Timestamp::from_unit(nanos, TimeUnit::Nanosecond);
     Timestamp { seconds: days * 86_400 + time.seconds, ..time }.write(&mut text, b' ', 0);
     String::from_utf8_lossy(&text).into_owned()
 }
 
-/// `PER_SECOND` is that of the unit to count in. As a constant, it makes the division cheap.
+/// Converts INT96 values to counts since 1970, with `PER_SECOND` counts in a second. That is a constant so
+/// that the division is cheap.
 fn count_int96<const PER_SECOND: i64>(times: &FixedSizeBinaryArray) -> Result<Int64Array, ArrowError> {
     let mut counts = Vec::with_capacity(times.len());
     for (row, bytes) in times.value_data().as_chunks().0.iter().take(times.len()).enumerate() {
@@ -96,7 +104,7 @@ fn count_int96<const PER_SECOND: i64>(times: &FixedSizeBinaryArray) -> Result<In
                 Ok(count) => count,
                 Err(_) if times.is_null(row) => 0,
                 Err(_) => {
-                    return Err(ArrowError::CastError(format!("{} is out of range", spell_int96(bytes))));
+                    return Err(ArrowError::CastError(format!("{} is out of range", format_int96(bytes))));
                 }
             },
         );
@@ -104,7 +112,8 @@ fn count_int96<const PER_SECOND: i64>(times: &FixedSizeBinaryArray) -> Result<In
     Int64Array::try_new(counts.into(), times.nulls().cloned())
 }
 
-/// Only an INT96 passes the check of types as twelve bytes for a timestamp, or for its count.
+/// Converts one column of scalars from the file's type to the table's. Twelve bytes that go into a timestamp
+/// or a `BIGINT` must be an INT96, since nothing else passes the earlier check of types.
 pub(super) fn from_file(from: &ArrayRef, to: &Field, zone: Zone) -> Result<ArrayRef, ArrowError> {
     let values = match (from.data_type(), to.data_type()) {
         (&INT96, wanted @ (DataType::Timestamp(..) | DataType::Int64)) => {
@@ -125,7 +134,8 @@ pub(super) fn from_file(from: &ArrayRef, to: &Field, zone: Zone) -> Result<Array
     }
 }
 
-/// Rows as they were read, but with each INT96 as text. `meant` are the file's own columns.
+/// Returns the rows with each INT96 as text, so that a bad record can be shown. `meant` are the file's
+/// columns with their true types.
 pub(super) fn legible(rows: &RecordBatch, meant: &Fields) -> Result<RecordBatch, ArrowError> {
     let rows: ArrayRef = Arc::new(StructArray::from(rows.clone()));
     let mut text = |read: &DataType, meant: Option<&DataType>| match (read, meant) {
@@ -134,16 +144,17 @@ pub(super) fn legible(rows: &RecordBatch, meant: &Fields) -> Result<RecordBatch,
     };
     let read = Field::new("", rows.data_type().clone(), false);
     let legible = retype(&read, Some(&DataType::Struct(meant.clone())), &mut text);
-    let spell = |from: &ArrayRef, to: &Field| {
+    let to_text = |from: &ArrayRef, to: &Field| {
         if from.data_type() == to.data_type() {
             return Ok(from.clone());
         }
-        let times = from.as_fixed_size_binary().iter().map(|bytes| bytes?.first_chunk().map(spell_int96));
+        let times = from.as_fixed_size_binary().iter().map(|bytes| bytes?.first_chunk().map(format_int96));
         Ok(Arc::new(times.collect::<StringArray>()) as ArrayRef)
     };
-    Ok(reshape(&rows, &legible, &spell)?.as_struct().into())
+    Ok(reshape(&rows, &legible, &to_text)?.as_struct().into())
 }
 
+/// Converts the timestamps in `rows` to the file's zone and to `unit`, or to INT96 if there is no unit.
 pub(super) fn to_file(rows: &ArrayRef, zone: Zone, unit: Option<TimeUnit>) -> Result<ArrayRef> {
     let leaf = |from: &ArrayRef, to: &Field| {
         let DataType::Timestamp(unit, _) = *from.data_type() else { return Ok(from.clone()) };

@@ -1,7 +1,7 @@
-//! Rows to row groups.
+//! Writes rows into the row groups of a Parquet file.
 //!
-//! The library's Arrow writer has no INT96, which is Flink's default. Twelve fixed bytes are laid
-//! out in the same way, so a column is written as those and entered in the footer as INT96.
+//! The library's Arrow writer has no INT96, which is Flink's default for timestamps. Twelve fixed bytes are
+//! laid out in the same way, so such a column is written as those, and declared as INT96 in the footer.
 
 use std::io;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ use crate::types::{Field, Kind};
 pub(super) struct ParquetFileWriter {
     file: SerializedFileWriter<Vec<u8>>,
     factory: ArrowRowGroupWriterFactory,
-    /// Those of the row group that is being filled, if there is one.
+    /// The column writers of the row group that is being filled. It is empty between groups.
     columns: Vec<ArrowColumnWriter>,
     group_size: usize,
 }
@@ -90,6 +90,7 @@ impl ContainerWriter for ParquetFileWriter {
     }
 }
 
+/// Returns the schema with each leaf of twelve plain bytes declared as INT96.
 fn with_int96(node: &TypePtr) -> Outcome<TypePtr> {
     Ok(Arc::new(match &**node {
         Type::GroupType { basic_info, fields } => Type::GroupType {
@@ -107,7 +108,8 @@ fn with_int96(node: &TypePtr) -> Outcome<TypePtr> {
     }))
 }
 
-/// Drops the statistics, since bytes sort otherwise than times.
+/// Declares a finished column chunk as INT96. Its statistics are dropped, since bytes do not sort as times
+/// do.
 fn relabel(chunk: &mut ColumnCloseResult, described: ColumnDescPtr) -> Outcome<()> {
     let old = &chunk.metadata;
     chunk.metadata = ColumnChunkMetaData::builder(described)

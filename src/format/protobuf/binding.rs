@@ -1,6 +1,7 @@
-//! Matches a table's columns with the fields of a message type, and refuses those that do not suit.
+//! Matches a table's columns with the fields of a message type by name, and rejects a column whose type does
+//! not suit its field. The reader and the writer are both built from the resulting [`MessageBinding`].
 //!
-//! The result follows the table's type, so a recursive message is bound only as deep as the table declares it.
+//! Binding follows the table's types, so a recursive message is bound only as deep as the table declares it.
 
 use std::ops::RangeInclusive;
 
@@ -16,12 +17,15 @@ const TIMESTAMP: &str = "google.protobuf.Timestamp";
 /// The seconds that a `google.protobuf.Timestamp` may have, which are those of the years 1 to 9999.
 pub(super) const TIMESTAMP_SECONDS: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
 
+/// Whether a binding is for reading or for writing. Reading allows a few more conversions, and writing needs
+/// a column for every required field.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Direction {
     Read,
     Write,
 }
 
+/// A message type, matched with the columns of a table or the fields of a `ROW`.
 pub(super) struct MessageBinding {
     pub descriptor: MessageDescriptor,
     /// One for each column, in the table's order.
@@ -33,10 +37,11 @@ pub(super) struct FieldBinding {
     /// How an error names the column, such as `address.city`.
     pub column: String,
     pub field: FieldDescriptor,
-    /// For the field's value or, if it is repeated, for each of its elements.
+    /// The conversion of the field's value or, if it is repeated, of each of its elements.
     pub conversion: Conversion,
 }
 
+/// How a value is converted between its protobuf type and its column's type.
 pub(super) enum Conversion {
     Boolean,
     /// The range is what both the field and the column can hold. An enum's number is an integer too.
@@ -63,7 +68,7 @@ pub(super) enum IntegerEncoding {
 }
 
 impl IntegerEncoding {
-    /// The encoding of a type, and its least and its greatest value.
+    /// Returns the encoding of an integer type, with its least and its greatest value.
     pub fn of(kind: &Proto) -> Option<(Self, i128, i128)> {
         Some(match kind {
             Proto::Int32 | Proto::Enum(_) => (Self::Signed, i32::MIN.into(), i32::MAX.into()),
@@ -97,7 +102,8 @@ impl IntegerEncoding {
 }
 
 impl MessageBinding {
-    /// `parent` is the name of the `ROW` that has the `columns`, or empty for the table itself.
+    /// Matches `columns` with the message's fields. `parent` is the name of the `ROW` that holds them, or
+    /// empty for the table itself.
     pub fn bind(
         descriptor: MessageDescriptor,
         columns: &[Field],
@@ -154,8 +160,8 @@ impl FieldBinding {
         Ok(Self { column, field, conversion })
     }
 
-    /// The default of a number as its bits on the wire, or else that of a string or of bytes.
-    /// For a repeated field it is an element's.
+    /// Returns the field's default: the wire bits if it is a number, and the bytes if it is a string or
+    /// bytes. For a repeated field it is the default of an element.
     pub fn default_value(&self) -> (u64, Vec<u8>) {
         let kind = self.field.kind();
         let integer =
@@ -178,7 +184,7 @@ impl FieldBinding {
 }
 
 impl Conversion {
-    /// `None` if the types do not suit each other.
+    /// Returns `None` if the types do not suit each other.
     fn new(column: &str, proto: Proto, kind: &Kind, direction: Direction) -> Result<Option<Self>> {
         let reads = direction == Direction::Read;
         Ok(Some(match (proto, kind) {
@@ -219,7 +225,8 @@ pub(super) fn wire_type(field: &FieldDescriptor) -> WireType {
     if field.is_group() { WireType::StartGroup } else { field.kind().wire_type() }
 }
 
-/// The sorted numbers of a closed enum, which is one that holds no other number. Those of proto2 are closed.
+/// Returns the sorted numbers of the field's enum if that is closed, which means that it can hold no other
+/// number. The enums of proto2 are closed.
 pub(super) fn closed_enum(field: &FieldDescriptor) -> Option<Vec<i64>> {
     let kind = field.kind();
     let values = kind.as_enum().filter(|_| field.parent_file().syntax() == Syntax::Proto2)?;
@@ -228,14 +235,14 @@ pub(super) fn closed_enum(field: &FieldDescriptor) -> Option<Vec<i64>> {
     Some(numbers)
 }
 
-/// The type of a map's entries, and its key and its value.
+/// For a map field, returns the message type of its entries, and the fields for the key and the value.
 fn map_entry(field: &FieldDescriptor) -> Option<(MessageDescriptor, [FieldDescriptor; 2])> {
     let entry = field.kind().as_message().filter(|_| field.is_map())?.clone();
     let pair = [entry.get_field(1)?, entry.get_field(2)?];
     pair.iter().all(|part| !part.is_list() && !part.is_map()).then_some((entry, pair))
 }
 
-/// A field's type as protobuf spells it, and the SQL type that holds all of its values.
+/// Returns the name of a field's type in protobuf, and the SQL type that holds all of its values.
 pub(super) fn type_names(field: &FieldDescriptor) -> (String, String) {
     if let Some((_, pair)) = map_entry(field) {
         let [key, value] = pair.each_ref().map(type_names);

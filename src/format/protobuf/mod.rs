@@ -1,8 +1,10 @@
-//! The `protobuf` format: each message is one Protocol Buffers message, with no framing around it.
+//! The `protobuf` format, in which each message of a broker is one Protocol Buffers message, with no framing
+//! around it. It cannot be used for files.
 //!
-//! `schema` finds the message type in a `.proto` file or a descriptor set, and `binding` matches its fields
-//! with the table's columns once. `read` and `write` then go between the `wire` format and the columns,
-//! without building an object for each message.
+//! Flink loads a generated Java class, and this format reads the schema from a file instead. `schema` finds
+//! the message type in a `.proto` file or a descriptor set. `binding` matches its fields with the table's
+//! columns once, so that a column of the wrong type is rejected before the job starts. `read` and `write`
+//! then convert between the `wire` format and the columns, without building an object for each message.
 
 mod binding;
 mod read;
@@ -25,16 +27,17 @@ use crate::error::{Error, Result};
 use crate::message::{Container, Decoder};
 use crate::types::Field;
 
+/// The parsed options of the `protobuf` format.
 pub(super) struct Protobuf {
-    /// The error says that no file was named. It waits here so that a table of files, which cannot have
-    /// this format at all, is told that first.
+    /// The message type, or the error that no schema file was named. That error is deferred, so that a table
+    /// of files is first told that it cannot use this format at all.
     message: Result<MessageDescriptor>,
     read_default_values: bool,
     null_string: String,
 }
 
 impl Protobuf {
-    /// `folder` is what the path of the schema's file is relative to.
+    /// Reads the options and loads the schema, whose path is relative to `folder`.
     pub fn new(options: &mut OptionReader, folder: &Path) -> Result<Self> {
         const CLASS: &str = "protobuf.message-class-name";
         const FILE: &str = "protobuf.schema-file";

@@ -1,8 +1,8 @@
-//! Reads messages straight into columns.
+//! Reads protobuf messages straight into column builders.
 //!
-//! A message is read in two steps, since its fields may come in any order and more than once. The scan
-//! notes the last value of each single field, and appends the elements of repeated ones to their columns.
-//! Then each column gets its one value. A field that no column reads is passed over by its length.
+//! A message is read in two steps, since its fields may come in any order and more than once. First, a scan
+//! notes the last value of each singular field, and appends the elements of repeated fields to their columns.
+//! Then each column gets its one value. A field that no column reads is skipped by its length.
 
 use std::ops::RangeInclusive;
 
@@ -19,7 +19,7 @@ use crate::format::decoder::{FieldErrors, ParserInput, RecordParser, excerpt};
 use crate::text::Timestamp;
 use crate::types::Kind;
 
-/// Fields with lower numbers are found in a table, and the others by a search.
+/// Fields with numbers below this are found by indexing, and the others by a search.
 const INDEXED_NUMBERS: u32 = 2048;
 
 /// Which of the fields that a message lacks are read as their default, and not as NULL.
@@ -30,9 +30,11 @@ pub(super) enum Defaults {
     All,
 }
 
+/// Reads the messages of one type into a row. A nested message has a reader of its own.
 pub(super) struct MessageReader {
     descriptor: MessageDescriptor,
-    /// One for each column. After them come the unread fields that are required or in a oneof.
+    /// One slot for each column. After them come the unread fields that are required, or that share a oneof
+    /// with a column.
     slots: Vec<FieldSlot>,
     columns: Vec<ColumnReader>,
     /// The index in `slots` of each field number.
@@ -62,7 +64,7 @@ struct FieldSlot {
 
 struct ColumnReader {
     value: ProtobufValueReader,
-    /// What stands for a field that is not set. Without it the column is NULL.
+    /// The value for a field that is not set, as a number's bits or as bytes. Without one the column is NULL.
     default: Option<(u64, Vec<u8>)>,
 }
 
@@ -88,7 +90,7 @@ impl RecordParser for MessageReader {
         rows: &mut ColumnBuilder,
         _: &mut FieldErrors,
     ) -> Result<usize> {
-        // No field has the number 0, so no sound message starts with a zero byte.
+        // No field has the number 0, so no valid message starts with a zero byte.
         if let Some((&[0, id @ ..], [_, ..])) = input.text.split_first_chunk::<5>() {
             return Err(Error::failed(format!(
                 "the message starts with a zero byte, as in Confluent's framing (with the schema id {}), \
@@ -109,9 +111,9 @@ impl MessageReader {
         let mut slots: Vec<_> =
             bindings.iter().map(|binding| FieldSlot::new(binding.field.clone())).collect();
         for slot in descriptor.fields().map(FieldSlot::new) {
-            let is_rival = slot.oneof.is_some() && slots.iter().any(|other| other.oneof == slot.oneof);
+            let shares_oneof = slot.oneof.is_some() && slots.iter().any(|other| other.oneof == slot.oneof);
             let is_unread = slots.iter().all(|other| other.number != slot.number);
-            if is_unread && !slot.is_repeated && (is_rival || slot.field.is_required()) {
+            if is_unread && !slot.is_repeated && (shares_oneof || slot.field.is_required()) {
                 slots.push(slot);
             }
         }
@@ -143,6 +145,8 @@ impl MessageReader {
         self.met_unknown_enum = false;
     }
 
+    /// The first step: notes the singular fields in their slots, and appends the elements of the repeated
+    /// ones.
     #[inline]
     fn scan(&mut self, message: &[u8], columns: &mut [ColumnBuilder]) -> Result<()> {
         self.reset();
@@ -165,8 +169,8 @@ impl MessageReader {
                 slot.set(item, message);
                 if let Some(oneof) = slot.oneof {
                     let before = std::mem::replace(&mut self.chosen[oneof], index);
-                    if let Some(rival) = self.slots.get_mut(before).filter(|_| before != index) {
-                        rival.is_set = false;
+                    if let Some(previous) = self.slots.get_mut(before).filter(|_| before != index) {
+                        previous.is_set = false;
                     }
                 }
             }
@@ -179,7 +183,7 @@ impl MessageReader {
         }
     }
 
-    /// Gives each column its value, after a scan of the same message.
+    /// The second step: gives each column its value, after a scan of the same message.
     #[inline]
     fn close(&mut self, message: &[u8], columns: &mut [ColumnBuilder]) -> Result<()> {
         for ((slot, reader), column) in self.slots.iter().zip(&mut self.columns).zip(columns) {
@@ -240,7 +244,8 @@ impl FieldSlot {
         }
     }
 
-    /// Protobuf has a reader treat such a value as a field that it does not know.
+    /// Whether `word` is a number that the field's closed enum lacks. Protobuf tells a reader to treat such a
+    /// value as an unknown field.
     #[inline(always)]
     fn is_unknown_enum(&self, word: u64) -> bool {
         self.closed_enum.as_ref().is_some_and(|numbers| numbers.binary_search(&(word as i64)).is_err())
@@ -352,8 +357,8 @@ impl ProtobufValueReader {
             Self::Float => column.push(word as i64),
             Self::FloatToDouble => column.push(f64::from(f32::from_bits(word as u32)).to_bits() as i64),
             Self::String if !bytes.is_ascii() && simdutf8::basic::from_utf8(bytes).is_err() => {
-                let fault = format!("column '{}': {} is not UTF-8", column.name, excerpt(bytes));
-                return Err(Error::failed(fault).hint("declare the column as BYTES"));
+                let error = format!("column '{}': {} is not UTF-8", column.name, excerpt(bytes));
+                return Err(Error::failed(error).hint("declare the column as BYTES"));
             }
             Self::String | Self::Bytes => {
                 column.bytes.extend_from_slice(bytes);

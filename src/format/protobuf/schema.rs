@@ -1,4 +1,6 @@
-//! Loads message types from a file, and finds one by its name in Java or in protobuf.
+//! Loads protobuf message types from a file, and finds one by its Java class name or its protobuf name.
+//!
+//! Flink's option names a generated Java class, so this file reproduces how `protoc` names those classes.
 
 use std::path::Path;
 
@@ -11,7 +13,8 @@ use protox::file::{ChainFileResolver, DescriptorSetFileResolver, GoogleFileResol
 use crate::error::{Error, Result};
 use crate::format::binary::catch_library_panic;
 
-/// Reads a `.proto` file, or under any other name a descriptor set. Google's well-known types are built in.
+/// Reads a `.proto` file, or a descriptor set if the name has any other ending. Google's well-known types are
+/// built in.
 pub(super) fn load(path: &Path) -> Result<DescriptorPool> {
     let unreadable = |error| Error::invalid(format!("cannot read {}: {error}", path.display()));
     // The compiler gives the file, line and column only in its debug form.
@@ -61,7 +64,7 @@ pub(super) fn find_message(pool: &DescriptorPool, name: &str) -> Result<MessageD
     })
 }
 
-/// What stands before the name of a file's top-level message in the name of its Java class.
+/// Returns the text that precedes the name of a top-level message of `file` in the name of its Java class.
 fn java_prefix(file: &FileDescriptor) -> String {
     let options = file.file_descriptor_proto().options.clone().unwrap_or_default();
     let package = options.java_package.as_deref().unwrap_or(file.package_name());

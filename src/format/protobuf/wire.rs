@@ -1,4 +1,5 @@
-//! The pieces of protobuf's binary encoding. A function that reads one gives `None` if it is damaged.
+//! The primitives of protobuf's binary encoding. A function that reads one consumes it from the front of a
+//! slice, and returns `None` if it is damaged.
 
 pub(super) use prost_reflect::prost::encoding::WireType;
 use prost_reflect::prost::encoding::{decode_varint, encode_varint};
@@ -20,7 +21,7 @@ pub(super) struct WireField {
 impl WireField {
     pub const EMPTY: Self = Self { number: 0, wire_type: WireType::Varint, word: 0, from_end: 0 };
 
-    /// Takes the next item from the rest of a message.
+    /// Consumes the next field from the rest of a message.
     #[inline(always)]
     pub fn read(rest: &mut &[u8]) -> Option<Self> {
         let (number, wire_type) = read_key(rest)?;
@@ -89,7 +90,7 @@ pub(super) fn read_number(rest: &mut &[u8], wire_type: WireType) -> Option<u64> 
     }
 }
 
-/// Gives the length of a group's fields, and what follows the key that ends it.
+/// Returns the length of a group's fields, and the bytes after the key that ends the group.
 #[inline(never)]
 fn read_group(start: &[u8], group: u32, depth: u32) -> Option<(u64, &[u8])> {
     if depth > MAX_GROUP_DEPTH {
@@ -120,7 +121,7 @@ pub(super) fn write_number(out: &mut Vec<u8>, word: u64, wire_type: WireType) {
     }
 }
 
-/// Puts the length of what `write` appends in front of it.
+/// Calls `write`, and puts the length of what it appended in front of that.
 #[inline]
 pub(super) fn write_delimited<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     // One byte is set aside, which is enough for most lengths.

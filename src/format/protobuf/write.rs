@@ -1,7 +1,8 @@
-//! Writes rows as messages.
+//! Writes rows as protobuf messages.
 //!
-//! Fields go out in the order of their numbers, and one without presence is left out if it has its default.
-//! Google's libraries do the same, so a key has the same bytes, and so the same partition, as theirs.
+//! Fields are written in the order of their numbers, and a field without presence is left out if it has its
+//! default. Google's libraries do the same, so a message key has the same bytes as theirs, and goes to the
+//! same partition.
 
 use std::ops::RangeInclusive;
 
@@ -22,7 +23,7 @@ use crate::text::Timestamp;
 
 pub(super) struct ProtobufEncoder {
     pub message: MessageBinding,
-    /// What stands for a NULL string in an array or a map.
+    /// The text that is written for a NULL string in an array or a map.
     pub null_string: String,
 }
 
@@ -34,7 +35,7 @@ impl RowEncoder for ProtobufEncoder {
 }
 
 struct MessageWriter<'a> {
-    /// In the order of their numbers.
+    /// The fields, in the order of their numbers.
     fields: Vec<FieldWriter<'a>>,
     /// For each oneof that has several columns, their indices in `fields`, in the table's order.
     oneofs: Vec<Vec<usize>>,
@@ -44,27 +45,29 @@ struct FieldWriter<'a> {
     binding: &'a FieldBinding,
     number: u32,
     wire_type: WireType,
-    shape: FieldCardinality<'a>,
+    cardinality: FieldCardinality<'a>,
     nulls: Option<&'a NullBuffer>,
     /// The index in the message's `oneofs`.
     oneof: Option<usize>,
     /// The column's own values, or the elements of its arrays or maps.
     values: FieldValues<'a>,
     value_nulls: Option<&'a NullBuffer>,
-    /// What stands for a NULL element, if it is a number and if it is not.
+    /// The value that is written for a NULL element: the bits for a number, and the bytes for a string or
+    /// bytes.
     null_element: (u64, Vec<u8>),
 }
 
 enum FieldCardinality<'a> {
-    /// It is written unless it is NULL.
+    /// A field with presence, which is written unless it is NULL.
     Optional,
-    /// It is written unless it is NULL or has its default.
+    /// A field without presence, which is written unless it is NULL or has its default.
     Implicit,
     Required,
     /// The key or the value of a map's entry, which is always written.
     EntryPart,
     /// The offsets of each row's elements, which are written one by one.
     Repeated(&'a [i32]),
+    /// The offsets of each row's elements, which are written together under one key.
     Packed(&'a [i32]),
 }
 
@@ -105,8 +108,9 @@ impl<'a> MessageWriter<'a> {
         Ok(())
     }
 
-    /// The member of a oneof that is written: the last that is not NULL. A zero gives way to any other value,
-    /// because the members that are not set are read as zeros in proto3, and a copy must not lose the value.
+    /// Chooses the member of a oneof that is written, which is the last that is not NULL. A zero gives way to
+    /// any other value, because proto3 reads the members that are not set as zeros, and a copy must not lose
+    /// the value.
     fn choose(&self, oneof: usize, row: usize) -> Option<usize> {
         let members = self.oneofs[oneof].iter().copied();
         let present = members.filter(|&member| !is_null(self.fields[member].nulls, row));
@@ -117,7 +121,7 @@ impl<'a> MessageWriter<'a> {
 impl<'a> FieldWriter<'a> {
     fn new(binding: &'a FieldBinding, column: &'a ArrayRef, null_string: &str) -> Self {
         let field = &binding.field;
-        let (shape, values): (_, &dyn Array) = if field.is_map() {
+        let (cardinality, values): (_, &dyn Array) = if field.is_map() {
             (FieldCardinality::Repeated(column.as_map().value_offsets()), column.as_map().entries())
         } else if field.is_list() {
             let (offsets, values) =
@@ -148,7 +152,7 @@ impl<'a> FieldWriter<'a> {
             binding,
             number: field.number(),
             wire_type: wire_type(field),
-            shape,
+            cardinality,
             nulls: column.nulls(),
             oneof: None,
             values: FieldValues::new(binding, values, null_string),
@@ -163,7 +167,7 @@ impl<'a> FieldWriter<'a> {
     #[inline]
     fn write(&self, out: &mut Vec<u8>, row: usize) -> Result<()> {
         let elements = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
-        match (&self.shape, &self.values) {
+        match (&self.cardinality, &self.values) {
             (FieldCardinality::EntryPart, _) => self.write_value(out, row),
             (FieldCardinality::Required, _) if is_null(self.nulls, row) => Err(self.null_in_required()),
             _ if is_null(self.nulls, row) => Ok(()),
@@ -208,7 +212,7 @@ impl<'a> FieldWriter<'a> {
             FieldValues::Timestamps(counts, unit) => {
                 let time = Timestamp::from_unit(if is_null { 0 } else { counts[index] }, *unit);
                 if !TIMESTAMP_SECONDS.contains(&time.seconds) {
-                    return Err(unfit(self.binding, "a time outside the years 1 to 9999"));
+                    return Err(cannot_write(self.binding, "a time outside the years 1 to 9999"));
                 }
                 write_delimited(out, |out| {
                     for (number, word) in [(1, time.seconds as u64), (2, time.nanos.into())] {
@@ -224,8 +228,10 @@ impl<'a> FieldWriter<'a> {
                     if !is_null {
                         return inner.write(out, index);
                     }
-                    let required =
-                        inner.fields.iter().find(|field| matches!(field.shape, FieldCardinality::Required));
+                    let required = inner
+                        .fields
+                        .iter()
+                        .find(|field| matches!(field.cardinality, FieldCardinality::Required));
                     required.map_or(Ok(()), |field| Err(field.null_in_required()))
                 };
                 if self.wire_type == WireType::StartGroup {
@@ -280,7 +286,7 @@ impl<'a> FieldValues<'a> {
                 let names = array.as_string::<i32>();
                 Self::Numbers(Box::new(move |index| match numbers.get(names.value(index)) {
                     Some(&number) => Ok(i64::from(number) as u64),
-                    None => Err(unfit(binding, &excerpt(names.value(index).as_bytes()))),
+                    None => Err(cannot_write(binding, &excerpt(names.value(index).as_bytes()))),
                 }))
             }
             Conversion::Timestamp(unit) => Self::Timestamps(primitives(array), *unit),
@@ -290,7 +296,7 @@ impl<'a> FieldValues<'a> {
         }
     }
 
-    /// Whether a value is 0, false or empty. One that cannot be written is not.
+    /// Whether a value is 0, false or empty. A value that cannot be written does not count as zero.
     #[inline]
     fn is_zero(&self, index: usize) -> bool {
         match self {
@@ -312,7 +318,7 @@ impl<'a> FieldValues<'a> {
             let is_known = |numbers: &Vec<i64>| numbers.binary_search(&(value as i64)).is_ok();
             match range.contains(&value) && closed_enum.as_ref().is_none_or(is_known) {
                 true => Ok(integer.encode(value)),
-                false => Err(unfit(binding, &value.to_string())),
+                false => Err(cannot_write(binding, &value.to_string())),
             }
         }))
     }
@@ -330,6 +336,6 @@ fn is_null(nulls: Option<&NullBuffer>, index: usize) -> bool {
 }
 
 #[cold]
-fn unfit(binding: &FieldBinding, value: &str) -> Error {
+fn cannot_write(binding: &FieldBinding, value: &str) -> Error {
     Error::failed(format!("column '{}': cannot write {value} as {:?}", binding.column, binding.field.kind()))
 }

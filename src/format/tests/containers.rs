@@ -1,4 +1,4 @@
-//! Avro and Parquet files.
+//! Tests that write and read Avro and Parquet files.
 
 use std::io::{Seek, Write};
 

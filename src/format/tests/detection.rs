@@ -1,4 +1,4 @@
-//! Files as people save them.
+//! Tests of layout detection, on files as people and their programs save them.
 
 use super::*;
 

@@ -1,3 +1,5 @@
+//! Examples of what the formats read and write, each with its expected rows or error.
+
 use super::*;
 
 const IGNORE: &str = "ignore-parse-errors=true";

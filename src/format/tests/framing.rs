@@ -1,4 +1,4 @@
-//! Whole files, against other readers of them.
+//! Tests that read whole files, and compare the rows with those of other readers.
 
 use rand::prelude::*;
 use serde_json::{Value, json};

@@ -1,3 +1,6 @@
+//! Tests of the formats. This file holds the harness that they share, which frames, decodes and encodes
+//! bytes without running a job.
+
 use std::sync::Arc;
 
 use arrow::array::BinaryArray;

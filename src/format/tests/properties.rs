@@ -1,3 +1,6 @@
+//! Seeded property tests: what is written is read back, a file gives the same rows wherever it is cut, and
+//! the fast parsers agree with the general ones.
+
 use rand::prelude::*;
 use serde_json::{Value, json};
 

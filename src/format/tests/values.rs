@@ -1,4 +1,4 @@
-//! The spellings of values, those that are refused, and those that lose something.
+//! Tests of the text forms of values: those that are read, that are rejected, and that lose precision.
 
 use super::*;
 

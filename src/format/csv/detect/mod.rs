@@ -1,7 +1,15 @@
-//! How a CSV file is written, judged by its first rows.
+//! Detects a CSV file's layout from its first rows: the delimiter, the header, any title lines above it,
+//! padding, and how numbers and dates are written.
 //!
-//! Rows are looked at until one names the columns or could be data. Flink's way of reading is tried
-//! first on each, so a file that starts with a row which Flink reads is read as Flink reads it.
+//! The framer runs this before the first batch, and the resulting [`DetectedLayout`] travels with every
+//! batch. Rows are examined until one names the columns or could be data. Flink's way of reading is tried
+//! first on each, so a file that starts with a row which Flink can read is read as Flink reads it.
+//!
+//! ```text
+//! Sales report        a title, which is skipped
+//! name;price          the header, which also shows the delimiter
+//! tea;1,50            the first record, which shows a decimal comma
+//! ```
 
 mod region;
 mod row;
@@ -16,18 +24,20 @@ use crate::format::lines::{byte_order_mark, line_break, past_line_break};
 use crate::message::DetectedLayout;
 use crate::types::Field;
 
-/// In the order in which they are tried.
+/// The delimiters that can be detected, in the order in which they are tried.
 pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
 
 /// How many rows may stand above a header.
-const TITLES: usize = 32;
+const MAX_TITLE_ROWS: usize = 32;
 
+/// The first bytes of a file, and what has been detected from them so far.
 pub(super) struct FileHead<'a> {
     csv: &'a Csv,
     fields: &'a [Field],
     name: &'a str,
-    /// Whole lines.
+    /// The head of the file, without any incomplete last line.
     text: &'a [u8],
+    /// Whether no longer head will be offered, so that detection must decide now.
     last: bool,
     detected: DetectedLayout,
 }
@@ -40,11 +50,11 @@ impl<'a> FileHead<'a> {
         Self { csv, fields, name, text, last, detected: DetectedLayout::default() }
     }
 
-    /// Also says where the first record starts. `None` if more of the file must be seen.
+    /// Returns where the first record starts, and the layout. Returns `None` if it needs more of the file.
     pub fn detect(mut self) -> Result<Option<(usize, DetectedLayout)>> {
         let mut start = byte_order_mark(self.text);
         let Some(end) = self.record(start).filter(|&end| end > start || self.last) else { return Ok(None) };
-        // Text mode on Windows makes CR CR LF of a CRLF.
+        // A program that writes CRLF in text mode on Windows produces CR CR LF.
         self.detected.carriage_returns =
             self.text[..end].ends_with(b"\r") && !self.text[end..].starts_with(b"\r\n");
         let announced = announced(&self.text[start..line_break(self.text, start)]);
@@ -70,7 +80,7 @@ impl<'a> FileHead<'a> {
         Ok(Some((start, self.detected)))
     }
 
-    /// Where the record at `at` ends, if that is known.
+    /// Returns where the record at `at` ends, if the head is long enough to tell.
     fn record(&self, at: usize) -> Option<usize> {
         whole_record(self.csv, self.text, at)
             .or_else(|| self.last.then(|| next_record(self.csv, self.text, at)))
@@ -84,13 +94,17 @@ impl<'a> FileHead<'a> {
         )
     }
 
+    /// Detects the delimiter and the header, and returns where the records start, or `None` if it needs more
+    /// text. A row that resembles a header but does not match the table gives an error, or a warning if it
+    /// could be data or parse errors are ignored.
     fn find_records(&mut self, start: usize, delimiters: &[&str]) -> Result<Option<usize>> {
         let (mut next, mut titles, mut doubt, mut guess) = (start, 0, None, None);
         let mut suspicion = None;
-        // Any line is a value of a table of one text, so only a header can show another delimiter.
+        // If the table has one text column, any line is a valid row, so only a header can show another
+        // delimiter.
         let is_line = matches!(self.fields, [only] if !is_typed(&only.ty.kind));
         let for_data = if is_line { &delimiters[..delimiters.len().min(1)] } else { delimiters };
-        while titles <= TITLES {
+        while titles <= MAX_TITLE_ROWS {
             let at = next;
             match self.record(at) {
                 Some(end) if end > at => next = end,
@@ -119,7 +133,8 @@ impl<'a> FileHead<'a> {
                 });
                 if header.is_none() && titles == 0 && self.late_header(row, next).is_none() {
                     header = names.only().filter(|named| self.may_lack_columns(named.len(), row, next));
-                    // In a table of texts no value shows that the row is no data, so its names must.
+                    // If all columns are text, no value can show that this row is not data, so its names must
+                    // show it.
                     if header.is_none() && names.are_most() && names.are_in_place() && self.holds_values(row)
                     {
                         header = Some((0..self.fields.len()).map(Some).collect());
@@ -135,7 +150,7 @@ impl<'a> FileHead<'a> {
                     return Ok(self.take_header(row, at));
                 }
                 if names.are_most() && str::from_utf8(line).is_ok() {
-                    // A row that has a cell for each column, and names most of them, is no data.
+                    // A row that has a cell for each column, and names most of them, is not data.
                     let could_be_data =
                         !self.holds_values(row) && fitting.is_some_and(|row| self.holds_values(row));
                     doubt = doubt.or_else(|| Some((mismatch(), could_be_data)));
@@ -173,7 +188,8 @@ impl<'a> FileHead<'a> {
         Ok(Some(start))
     }
 
-    /// Says where the header ends, once the row below it can be seen.
+    /// Adopts the delimiter and the padding of a header, and returns where the header ends. Returns `None`
+    /// until the row below it is in the head too.
     fn take_header(&mut self, row: &SampleRow, at: usize) -> Option<usize> {
         (self.detected.delimiter, self.detected.padded) =
             (Some(row.delimiter.clone()), row.cells != row.trimmed);
@@ -186,7 +202,7 @@ impl<'a> FileHead<'a> {
     }
 }
 
-/// The delimiter of Excel's `sep=;`.
+/// Returns the delimiter that a first line such as Excel's `sep=;` announces.
 fn announced(line: &[u8]) -> Option<&str> {
     let (key, rest) = str::from_utf8(line).ok()?.trim_matches('"').split_once('=')?;
     let delimiter = &rest[..rest.chars().next().filter(|c| !c.is_alphanumeric())?.len_utf8()];

@@ -1,4 +1,5 @@
-//! How a file spells its numbers and dates.
+//! Detects a CSV file's regional format: its decimal separator, and whether the day or the month comes first
+//! in its dates. Only cells that can be read in just one way count as evidence.
 
 use super::FileHead;
 use crate::format::csv::cell::Lexer;
@@ -6,17 +7,17 @@ use crate::format::csv::scan::next_record;
 use crate::format::regional::{date, number};
 use crate::types::Kind;
 
-/// How many rows of a comma file must be spelt the usual way for the rest not to be looked at.
+/// In a comma-separated file, the search stops after this many rows if all of them are in the standard form.
 const USUAL_ROWS: usize = 16;
 
 impl FileHead<'_> {
-    /// Looks for numbers and dates that have one reading only, and follows them if they agree.
+    /// Looks for numbers and dates that can be read in only one way, and adopts that way if they all agree.
     pub(super) fn find_region(&mut self, mut at: usize) {
         let lexer = Lexer::new(self.csv.with(&self.detected));
         let by_position = (0..self.fields.len()).map(Some).collect();
         let named = self.detected.header.as_ref().unwrap_or(&by_position);
         let (mut points, mut orders) = ([false; 2], [false; 2]);
-        let (mut grouped, mut twofold) = (false, false);
+        let (mut grouped, mut ambiguous) = (false, false);
         let mut unusual = lexer.csv.delimiter != ",";
         for row in 0.. {
             if at == self.text.len() || (row >= USUAL_ROWS && !unusual) {
@@ -33,7 +34,7 @@ impl FileHead<'_> {
                         unusual |= cell.contains(',');
                         let readings = [number(cell, ','), number(cell, '.')];
                         if readings[0].is_some() && cell.contains('.') {
-                            *(if readings[1].is_some() { &mut twofold } else { &mut grouped }) = true;
+                            *(if readings[1].is_some() { &mut ambiguous } else { &mut grouped }) = true;
                         }
                         (&mut points, readings)
                     }
@@ -51,10 +52,10 @@ impl FileHead<'_> {
         }
         self.detected.point = (points[0] != points[1]).then_some(if points[0] { ',' } else { '.' });
         self.detected.points_are_unclear = match points {
-            // One slip of a comma must not make thousands of a file's fractions.
+            // One mistyped comma must not turn all of a file's decimal points into thousands separators.
             [true, false] => !grouped,
-            // Spreadsheets save semicolons where fractions follow a comma.
-            [false, false] => twofold && self.detected.delimiter.as_deref() == Some(";"),
+            // Spreadsheets separate cells with semicolons in the countries that use a decimal comma.
+            [false, false] => ambiguous && self.detected.delimiter.as_deref() == Some(";"),
             _ => false,
         };
         self.detected.day_first = (orders[0] != orders[1]).then_some(orders[0]);

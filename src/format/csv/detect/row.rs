@@ -1,4 +1,5 @@
-//! Whether a row at the head of a file could be one of the table's.
+//! The tests that layout detection applies to a row at the head of a file, to tell data from a header or a
+//! title, and to choose among delimiters.
 
 use super::FileHead;
 use crate::error::Error;
@@ -10,14 +11,14 @@ use crate::format::times::time_of_day;
 use crate::text::parse_boolean;
 use crate::types::{Field, Kind};
 
-/// How many rows are asked whether the first one misleads.
-const AHEAD: usize = 6;
+/// How many rows are examined in case the first one is misleading.
+const LOOKAHEAD_ROWS: usize = 6;
 
 /// One line, as it is read with one delimiter.
 pub(super) struct SampleRow {
     pub delimiter: String,
     pub cells: Vec<String>,
-    /// The same without the space around them, in which case a quote may follow space.
+    /// The cells without the space around them. In this reading, an opening quote may follow space.
     pub trimmed: Vec<String>,
 }
 
@@ -42,7 +43,7 @@ impl FileHead<'_> {
         })
     }
 
-    /// Whether the cells look like values of their columns, in any spelling.
+    /// Whether the cells look like values of their columns, in any regional format.
     pub(super) fn holds_values(&self, row: &SampleRow) -> bool {
         let is_value = |(cell, field): (&String, &Field)| match &field.ty.kind {
             _ if cell.is_empty() || self.csv.null_literal.as_ref() == Some(cell) => true,
@@ -62,27 +63,29 @@ impl FileHead<'_> {
         })
     }
 
-    /// Whether there is a word for each column, also where a number or a time belongs.
+    /// Whether every column's cell is a word, even where a number or a time belongs.
     pub(super) fn holds_words(&self, row: &SampleRow) -> bool {
         self.fits(&row.trimmed)
             && !self.holds_values(row)
             && row.trimmed.iter().take(self.fields.len()).all(|cell| cell.starts_with(char::is_alphabetic))
     }
 
-    /// A lone text among empty cells may be a title, as spreadsheets save one.
+    /// Whether the row looks like data. One text among empty cells does not, since spreadsheets save a title
+    /// so.
     pub(super) fn is_data(&self, row: &SampleRow) -> bool {
         let filled = row.trimmed.iter().zip(self.fields).filter(|(cell, _)| !cell.is_empty());
         let weight: usize = filled.map(|(_, field)| 1 + usize::from(is_typed(&field.ty.kind))).sum();
         weight >= self.fields.len().min(2) && self.holds_values(row)
     }
 
-    /// Where the next few records from `at` on start.
+    /// Returns the starts of the next few records from `at` on.
     fn ahead(&self, at: usize) -> impl Iterator<Item = usize> {
         let starts = std::iter::successors(Some(at), |&at| self.record(at));
-        starts.take(AHEAD).take_while(|&at| at < self.text.len())
+        starts.take(LOOKAHEAD_ROWS).take_while(|&at| at < self.text.len())
     }
 
-    /// Whether no other delimiter suits more of the rows from `at` on. One odd row does not decide.
+    /// Whether the row's delimiter suits the rows from `at` on at least as well as any other. This keeps one
+    /// odd row from deciding.
     pub(super) fn is_confirmed(&self, row: &SampleRow, at: usize, delimiters: &[&str]) -> bool {
         let mismatches = |delimiter: &str| {
             let lexer =
@@ -95,7 +98,7 @@ impl FileHead<'_> {
         own == 0 || delimiters.iter().all(|other| mismatches(other) >= own)
     }
 
-    /// Where a header stands among the next few rows.
+    /// Returns the start of a header among the next few rows, if there is one.
     pub(super) fn late_header(&self, data: &SampleRow, next: usize) -> Option<usize> {
         let is_header =
             |row: SampleRow| matches!(HeaderMatcher::new(&row.trimmed, self.fields, true).all(), Ok(Some(_)));
@@ -109,7 +112,7 @@ impl FileHead<'_> {
             && self.row(next, &header.delimiter).is_none_or(|below| width(&below.trimmed) <= count)
     }
 
-    /// `Year,2024,` could be data, but not above a header.
+    /// Whether a row that could be data is really a title. `Year,2024,` is one if a header follows it.
     pub(super) fn is_caption(&self, row: &SampleRow, next: usize) -> bool {
         let is_empty = |row: SampleRow| row.trimmed.iter().all(String::is_empty);
         let stands_apart = row.trimmed[..self.fields.len().min(row.trimmed.len())]
@@ -118,7 +121,8 @@ impl FileHead<'_> {
         stands_apart && self.late_header(row, next).is_some()
     }
 
-    /// Whether a row has space around a number or a time. Around a text it may be meant.
+    /// Whether a row has space around a number or a time. Space around a text may be intended, so it does not
+    /// count.
     pub(super) fn is_padded(&self, row: &SampleRow, named: &[Option<usize>]) -> bool {
         let is_value = |field: usize| is_typed(&self.fields[field].ty.kind);
         let mut cells = row.trimmed.iter().zip(named).enumerate();
@@ -133,7 +137,8 @@ impl FileHead<'_> {
         !self.fits(&row.cells) || cells.any(|(cell, field)| is_strict(field) && cell.trim() != cell)
     }
 
-    /// `a;1,5` is a text and a number in two ways.
+    /// Returns a warning if a row that was split at commas is also data under another delimiter. For example,
+    /// `a;1,5` is a text and a number both as `a;1` and `5`, and as `a` and `1,5`.
     pub(super) fn rival_delimiter(&self, row: &SampleRow, rows: &[SampleRow]) -> Option<Error> {
         let has_decimal_comma = |other: &SampleRow| {
             other
@@ -149,7 +154,8 @@ impl FileHead<'_> {
     }
 }
 
-/// Whether only some texts are values of `kind`.
+/// Whether `kind` is a number, a date or a time, so that a cell can show that it does not belong to the
+/// column.
 pub(super) fn is_typed(kind: &Kind) -> bool {
     kind.is_numeric() || kind.is_timestamp() || matches!(kind, Kind::Date | Kind::Time(_))
 }
