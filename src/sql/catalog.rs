@@ -1,4 +1,6 @@
-//! The databases, tables and views of a session, as they were written.
+//! The catalog holds the databases, tables and views of a session, in memory. The session changes it, and the
+//! binder and `SHOW` read it. Tables and views are stored as they were parsed, and are bound again at each
+//! use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,15 +17,16 @@ use crate::error::{Error, Result, Span};
 
 const DEFAULT_DATABASE: &str = "default_database";
 
+/// The databases, tables and views of one session. A clone shares the entries, so it is cheap.
 #[derive(Clone)]
 pub(super) struct Catalog {
     /// The database in use.
     pub current: String,
-    /// What `${NAME}` stands for in the options of its tables.
+    /// The values of the `${NAME}` variables in table options and settings.
     pub variables: Variables,
     databases: BTreeSet<String>,
-    /// By database, name, and whether it is temporary. A temporary entry hides a permanent one,
-    /// and belongs to the session: its database need not exist.
+    /// The tables and views, keyed by database, name, and whether they are temporary. A temporary entry hides
+    /// a permanent one. It belongs to the session, so its database need not exist.
     entries: BTreeMap<(String, String, bool), Arc<CatalogEntry>>,
 }
 
@@ -32,19 +35,23 @@ pub(super) enum CatalogEntry {
     View(CatalogView),
 }
 
+/// A table as it was declared, with any `LIKE` clause already merged in.
 pub(super) struct CatalogTable {
     pub name: String,
     pub span: Span,
     pub spec: TableSpec,
+    /// The folder against which relative paths in the table's options are resolved.
     pub folder: PathBuf,
+    /// The streams that supply the rows, if the table was declared over streams from Rust.
     pub streams: Option<StreamSource>,
 }
 
+/// A view as it was declared. `columns` is empty unless the declaration lists names.
 pub(super) struct CatalogView {
     pub columns: Vec<Ident>,
     pub comment: Option<String>,
     pub query: Arc<WithText<Box<Query>>>,
-    /// Where the query's bare names are: the database that was in use when it was written.
+    /// The database in which the query's unqualified names are looked up: the one in use when it was created.
     pub database: String,
 }
 
@@ -60,7 +67,7 @@ impl Default for Catalog {
     }
 }
 
-/// The database that `name` is in, if a bare name is in `home`.
+/// Returns the database that `name` specifies, or `home` if it is unqualified.
 fn database_of<'n>(name: &'n TableName, home: &'n str) -> &'n str {
     name.database.as_ref().map_or(home, |database| &database.value)
 }
@@ -70,7 +77,7 @@ impl Catalog {
         self.databases.iter().map(String::as_str)
     }
 
-    /// The tables and views that can be seen in a database, or else in the one in use.
+    /// Returns the visible tables and views of `database`, which defaults to the database in use.
     pub fn entries(&self, database: Option<&Ident>) -> Result<BTreeMap<&str, &CatalogEntry>> {
         database.map(|database| self.check_database(database)).transpose()?;
         let wanted = database.map_or(&self.current, |database| &database.value);
@@ -118,7 +125,8 @@ impl Catalog {
         }
     }
 
-    /// What plans, errors and checkpoints call a table, so that those of two databases stay apart.
+    /// Returns the name of a table in plans, errors and checkpoints. It includes the database unless that is
+    /// the default one, so that tables of different databases stay distinct.
     pub fn display_name(&self, name: &TableName) -> String {
         match database_of(name, &self.current) {
             DEFAULT_DATABASE => name.name.clone(),
@@ -126,7 +134,8 @@ impl Catalog {
         }
     }
 
-    /// Says what is wrong with a name that was not found. `others` are also in sight.
+    /// Returns the error for a name that was not found. `others` are further names to suggest, such as those
+    /// of `WITH` queries.
     pub fn unknown<'n>(&'n self, what: &str, name: &TableName, home: &str, others: Vec<&'n str>) -> Error {
         if let Some(Err(error)) = name.database.as_ref().map(|database| self.check_database(database)) {
             return error;
@@ -143,11 +152,12 @@ impl Catalog {
         (database_of(name, &self.current).to_owned(), name.name.clone(), temporary)
     }
 
+    /// Returns whether an entry of this name exists among the temporary ones, or among the permanent ones.
     pub fn has(&self, name: &TableName, temporary: bool) -> bool {
         self.entries.contains_key(&self.key(name, temporary))
     }
 
-    /// A bare name is looked for in the database `home`.
+    /// Looks up a table or a view, and prefers a temporary one. An unqualified name is looked up in `home`.
     pub fn get(&self, name: &TableName, home: &str) -> Option<&CatalogEntry> {
         let key = |temporary| (database_of(name, home).to_owned(), name.name.clone(), temporary);
         [true, false]
@@ -156,6 +166,7 @@ impl Catalog {
             .map(|entry| &**entry)
     }
 
+    /// Looks up a table, and returns an error if the name is unknown or belongs to a view.
     pub fn table(&self, name: &TableName) -> Result<&CatalogTable> {
         match self.get(name, &self.current) {
             Some(CatalogEntry::Table(table)) => Ok(&**table),
@@ -178,6 +189,8 @@ impl Catalog {
         Ok(())
     }
 
+    /// Applies `DROP TABLE` or `DROP VIEW`. A permanent entry cannot be dropped while a temporary one hides
+    /// it.
     pub fn remove(
         &mut self,
         name: &TableName,
@@ -205,7 +218,8 @@ impl Catalog {
         Err(error.at(name.span))
     }
 
-    /// Merges `spec` with the table that it is `LIKE`.
+    /// Merges `spec` with the base table of its `LIKE` clause. By default everything is inherited, and only
+    /// options may be overwritten.
     pub fn inherit(&self, like: &LikeClause, spec: TableSpec) -> Result<TableSpec> {
         let merge = |feature| {
             let written = |wanted| like.options.iter().rev().find(|(_, feature)| *feature == wanted);
@@ -265,6 +279,7 @@ impl Catalog {
     }
 }
 
+/// Returns the `LIKE` feature that governs a column. Physical columns have none, and are always inherited.
 fn feature_of(column: &ColumnSpec) -> Option<LikeFeature> {
     match column.kind {
         ColumnKind::Physical(_) => None,

@@ -1,4 +1,5 @@
-//! Applies a script's statements in order.
+//! The session applies a script's statements in order. It keeps the catalog and the settings from one script
+//! to the next, and returns a [`JobRequest`] for each statement that needs a job.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,16 +16,17 @@ use crate::error::{Error, Result};
 use crate::function::FunctionRegistry;
 use crate::plan::Query;
 
-/// What the statements so far have left behind.
+/// The state that earlier statements have built up: the settings, the functions and the catalog.
 #[derive(Clone)]
 pub(crate) struct Session {
     pub config: TableConfig,
     pub functions: FunctionRegistry,
-    /// What a relative path in a new table is relative to.
+    /// The folder against which the relative paths of new tables are resolved.
     pub folder: PathBuf,
-    /// Settings that win over `SET` and `RESET`, with their variables filled in.
+    /// Settings that override `SET` and `RESET`, with their variables already substituted.
     pub pinned: Vec<(String, String)>,
-    /// The line and the column at which a script starts, which in a shell is where the last one ended.
+    /// The line and the column at which the next script starts. In the shell, that is where the last one
+    /// ended.
     pub origin: (usize, usize),
     catalog: Catalog,
 }
@@ -34,16 +36,17 @@ pub(crate) struct JobRequest {
     pub queries: Vec<Query>,
     pub config: TableConfig,
     pub explain: bool,
-    /// Whether it runs for the sake of its figures, which take the place of its rows.
+    /// Whether this is `EXPLAIN ANALYZE`, which runs the job and returns its metrics in place of its rows.
     pub analyze: bool,
+    /// How to present the result, if the statement is `SHOW`, `DESCRIBE` or a `SET` without arguments.
     pub showing: Option<ShowOutput>,
 }
 
-/// What a job gives that only tells about the session.
+/// The form of a result that describes the session itself.
 #[derive(Clone, Copy)]
 pub(crate) enum ShowOutput {
     Rows,
-    /// Its one value, which people want to read as it is.
+    /// A single value that should be printed as plain text, such as the statement from `SHOW CREATE TABLE`.
     Text,
 }
 
@@ -60,11 +63,14 @@ impl Session {
         }
     }
 
-    /// Nothing is applied unless the whole script parses.
+    /// Applies the statements in `text`, and returns the jobs that they ask for, without running any.
+    ///
+    /// Nothing is applied unless the whole script parses. If a later statement then fails, the earlier ones
+    /// stay applied.
     pub fn script(&mut self, text: &str) -> Result<Vec<JobRequest>> {
         let mut work = Vec::new();
         for statement in parse::parse_script(text, self.origin)? {
-            self.settle()?;
+            self.sync_settings()?;
             let explain = matches!(statement, Statement::Explain(_));
             let analyze = matches!(statement, Statement::Analyze(_));
             let showing = match statement {
@@ -74,12 +80,12 @@ impl Session {
             };
             let queries = self.apply(statement)?;
             if !queries.is_empty() {
-                // No setting bears on a job that only shows something.
+                // The session's settings do not apply to a job that only shows something.
                 let config = if showing.is_some() { TableConfig::default() } else { self.config.clone() };
                 work.push(JobRequest { queries, config, explain, analyze, showing });
             }
         }
-        self.settle()?;
+        self.sync_settings()?;
         Ok(work)
     }
 
@@ -90,33 +96,37 @@ impl Session {
             return Err(Error::unsupported("AS in the definition of a stream"));
         }
         let name = TableName::new(&[Ident::new(name)])?;
-        self.settle()?;
+        self.sync_settings()?;
         self.create_table(name, true, table, Some(streams)).map(drop)
     }
 
-    /// Sets a key so that it wins over `SET` and `RESET`.
+    /// Sets a key so that it overrides later `SET` and `RESET` statements.
     pub fn pin(&mut self, key: &str, text: &str) -> Result<()> {
         let value = self.config.set_from(key, text, &self.catalog.variables)?.get(key);
         self.pinned.extend(value.map(|value| (key.to_owned(), value.to_owned())));
         Ok(())
     }
 
+    /// Returns the values of the `${NAME}` variables, for the caller to change.
     pub fn variables(&mut self) -> &mut Variables {
         &mut self.catalog.variables
     }
 
-    /// The tables and views of the database in use, each with the names of its columns.
+    /// Returns the tables and views of the database in use, each with the names of its columns. The shell
+    /// uses them for completion.
     pub fn relations(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let columns = |name: &str| {
-            // A view has none once its table is dropped.
+            // A view that no longer binds, for example because its table was dropped, is listed without
+            // columns.
             let rel = self.bind(|binder| binder.named(&TableName::new(&[Ident::new(name)])?));
             rel.into_iter().flat_map(|rel| rel.fields).map(|field| field.name).collect()
         };
         Ok(self.catalog.entries(None)?.into_keys().map(|name| (name.to_owned(), columns(name))).collect())
     }
 
-    /// Brings back what depends on the settings, which the owner may also have changed.
-    fn settle(&mut self) -> Result<()> {
+    /// Applies the pinned settings again, and passes the time zone on to the functions. A statement or the
+    /// session's owner may have changed the settings since the last call.
+    fn sync_settings(&mut self) -> Result<()> {
         self.pinned.iter().try_for_each(|(key, value)| self.config.set_literal(key, value).map(drop))?;
         self.functions.zone = self.config.zone;
         Ok(())
@@ -126,6 +136,7 @@ impl Session {
         bind(&Binder::new(&self.catalog, &self.functions, &ComplexityBudget::default()))
     }
 
+    /// Applies one statement, and returns the queries of its job, if it has one.
     fn apply(&mut self, statement: Statement) -> Result<Vec<Query>> {
         match statement {
             Statement::Select(query) => {
@@ -144,7 +155,7 @@ impl Session {
             Statement::Insert(inserts) => {
                 return inserts.iter().map(|insert| self.bind(|binder| binder.insert(insert))).collect();
             }
-            // On a copy, so that explaining CREATE TABLE AS creates nothing.
+            // Use a copy of the session, so that explaining `CREATE TABLE AS` creates nothing.
             Statement::Explain(statement) => return self.clone().apply(*statement),
             Statement::Analyze(statement) => return self.apply(*statement),
             Statement::CreateTable { name, temporary, if_not_exists: true, .. }
@@ -183,7 +194,7 @@ impl Session {
         Ok(Vec::new())
     }
 
-    /// Gives the query that fills the table, if it has one.
+    /// Checks a new table and adds it to the catalog. For `CREATE TABLE AS`, returns the query that fills it.
     fn create_table(
         &mut self,
         name: TableName,
@@ -197,7 +208,8 @@ impl Session {
         }
         let mut columns = Vec::new();
         if let Some(query) = &query {
-            // The declared columns come first, but one that the query also has takes the query's place.
+            // The declared columns come first. A declared column that the query also has keeps its
+            // declaration, but moves to its position among the query's columns.
             for field in self.bind(|binder| binder.ordered_query(query))?.fields {
                 let name = Ident::new(field.name);
                 columns.push(name.clone());

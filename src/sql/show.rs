@@ -1,4 +1,5 @@
-//! The answers to `SHOW`, `DESCRIBE` and a bare `SET`, in the columns that Flink gives.
+//! Answers `SHOW`, `DESCRIBE` and a `SET` without arguments, with the same columns as Flink. Each answer is a
+//! relation of constant rows, which runs like any other query. Secrets in options and settings are masked.
 
 use datafusion_common::ScalarValue;
 use sqlparser::ast::Ident;
@@ -13,6 +14,7 @@ use crate::plan::{Rel, RelOp};
 use crate::secret;
 use crate::types::{Field, Kind};
 
+/// The parts of the session that `SHOW` reads.
 pub(super) struct ShowExecutor<'a> {
     pub catalog: &'a Catalog,
     pub functions: &'a FunctionRegistry,
@@ -34,6 +36,7 @@ fn list<'n>(
 }
 
 impl ShowExecutor<'_> {
+    /// Returns the rows that describe `subject`. The filter applies to their first column.
     pub fn show(&self, subject: &ShowSubject, filter: Option<&ShowFilter>) -> Result<Rel> {
         let (titles, all) = match subject {
             ShowSubject::Catalogs => list("catalog name", [CATALOG]),
@@ -60,7 +63,9 @@ impl ShowExecutor<'_> {
         };
         let mut rows = Vec::new();
         for row in all {
-            if filter.map_or(Ok(true), |filter| self.picks(filter, row[0].as_str().unwrap_or_default()))? {
+            if filter
+                .map_or(Ok(true), |filter| self.filter_accepts(filter, row[0].as_str().unwrap_or_default()))?
+            {
                 rows.push(row);
             }
         }
@@ -70,7 +75,7 @@ impl ShowExecutor<'_> {
         Ok(Rel { op: RelOp::Values(rows), inputs: Vec::new(), fields, span: Span::default() })
     }
 
-    fn picks(&self, filter: &ShowFilter, name: &str) -> Result<bool> {
+    fn filter_accepts(&self, filter: &ShowFilter, name: &str) -> Result<bool> {
         let text =
             |text: &str| Expr::string(&if filter.ignores_case { text.to_lowercase() } else { text.into() });
         let like = self.functions.call("LIKE", vec![text(name), text(&filter.pattern), text("\\")]);
@@ -100,7 +105,7 @@ impl ShowExecutor<'_> {
         Ok((titles, rel.fields.iter().enumerate().map(row).collect()))
     }
 
-    /// A statement that would create the table or the view again.
+    /// Returns a statement that would create the table or the view again.
     fn definition(&self, name: &TableName, is_view: bool) -> Result<String> {
         let fields = self.binder.named(name)?.fields;
         let (what, parts, clauses) = match self.catalog.get(name, &self.catalog.current) {
@@ -126,7 +131,7 @@ impl ShowExecutor<'_> {
     }
 }
 
-/// How Flink marks the type of a column that is event time or processing time.
+/// Returns the marker that Flink appends to a column's type if the column is event time or processing time.
 fn time_attribute(rel: &Rel, column: usize) -> Option<&'static str> {
     let input = rel.inputs.first()?;
     match &rel.op {
@@ -145,6 +150,7 @@ fn time_attribute(rel: &Rel, column: usize) -> Option<&'static str> {
     }
 }
 
+/// Returns the `AS ...` or `METADATA ...` part of a column's definition, if it has one.
 fn extras(column: &ColumnSpec) -> Option<String> {
     match &column.kind {
         ColumnKind::Physical(_) => None,

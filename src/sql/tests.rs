@@ -1,4 +1,5 @@
-//! What the binder gives, and what it refuses and where. Answers are the conformance cases' job.
+//! Tests the algebra that the binder produces, and the messages and spans of its errors. The results of
+//! queries are tested by the conformance cases.
 
 use super::{JobRequest, Session, parse_type};
 use crate::config::{ScanShuffle, TableConfig};

@@ -1,17 +1,18 @@
-//! Builds operators together with their fields.
+//! Constructors for relational operators. Each one also derives the operator's output fields, so that the
+//! rest of the binder does not have to.
 
 use crate::error::Span;
 use crate::function::{AggregateCall, Expr};
 use crate::plan::{JoinKind, Rel, RelOp};
 use crate::types::{Field, Kind};
 
-/// What a `SELECT` without `FROM` reads.
+/// Returns the relation that a `SELECT` without `FROM` reads: one row with one dummy column.
 pub(super) fn one_row() -> Rel {
     let fields = vec![Field::new("$f0", Kind::Boolean.not_null())];
     Rel { op: RelOp::Values(vec![vec![true.into()]]), inputs: Vec::new(), fields, span: Span::default() }
 }
 
-/// A projection in which a plain column keeps its name.
+/// Projects `exprs`. A plain column keeps its name, and any other expression is named by its position.
 pub(super) fn project(rel: Rel, exprs: impl IntoIterator<Item = Expr>) -> Rel {
     let name = |index, expr: &Expr| match expr.as_column().and_then(|column| rel.fields.get(column)) {
         Some(field) => field.name.clone(),
@@ -22,24 +23,29 @@ pub(super) fn project(rel: Rel, exprs: impl IntoIterator<Item = Expr>) -> Rel {
     rel.project(named)
 }
 
+/// Keeps the columns at `indexes`, in that order. Adds no operator if that would change nothing.
 pub(super) fn pick(rel: Rel, indexes: impl IntoIterator<Item = usize>) -> Rel {
     let exprs: Vec<Expr> = indexes.into_iter().map(|index| rel.column(index)).collect();
     if exprs == rel.columns() { rel } else { project(rel, exprs) }
 }
 
+/// Keeps every column of `rel`, and adds `exprs` after them.
 pub(super) fn append(rel: Rel, exprs: impl IntoIterator<Item = Expr>) -> Rel {
     let kept = rel.columns();
     project(rel, kept.into_iter().chain(exprs))
 }
 
+/// Keeps the rows that meet all of `conjuncts`. Adds no operator if there are none.
 pub(super) fn filter(rel: Rel, conjuncts: Vec<Expr>) -> Rel {
     if conjuncts.is_empty() { rel } else { rel.filter(Expr::conjunction(conjuncts)) }
 }
 
+/// Returns the field that holds the result of an aggregate call.
 pub(super) fn call_field(call: &AggregateCall) -> Field {
     Field::new(format!("${}", call.function.name().to_lowercase()), call.ty.clone())
 }
 
+/// Groups by the columns `keys`. The output has the keys first, and then one column for each call.
 pub(super) fn aggregate(rel: Rel, keys: Vec<usize>, calls: Vec<AggregateCall>) -> Rel {
     let fields =
         keys.iter().map(|&key| rel.fields[key].clone()).chain(calls.iter().map(call_field)).collect();
@@ -51,7 +57,7 @@ pub(super) fn distinct(rel: Rel) -> Rel {
     aggregate(rel, keys, Vec::new())
 }
 
-/// Its inputs have the same types, but for nullability.
+/// Builds a `UNION ALL`. The inputs must already have the same types, apart from nullability.
 pub(super) fn union(inputs: Vec<Rel>) -> Rel {
     let mut fields = inputs[0].fields.clone();
     for (index, field) in fields.iter_mut().enumerate() {
@@ -60,11 +66,12 @@ pub(super) fn union(inputs: Vec<Rel>) -> Rel {
     Rel { op: RelOp::Union, fields, span: inputs[0].span, inputs }
 }
 
-/// Whether a join can put NULLs in place of its left side, and of its right.
+/// Returns whether a join of this kind pads its left side with NULLs, and whether it pads its right side.
 pub(super) fn pads(kind: JoinKind) -> [bool; 2] {
     [matches!(kind, JoinKind::Right | JoinKind::Full), matches!(kind, JoinKind::Left | JoinKind::Full)]
 }
 
+/// Builds a join whose padded columns are nullable. A semi or anti join outputs only the left columns.
 pub(super) fn join(kind: JoinKind, left: Rel, right: Rel, condition: Expr) -> Rel {
     let sides = if kind.has_pairs() { 2 } else { 1 };
     let mut fields = Vec::new();

@@ -1,4 +1,5 @@
-//! The lists of names that a statement gives to columns.
+//! Checks and applies lists of column names, such as the `(a, b)` in `FROM t AS x (a, b)` or
+//! `CREATE VIEW v (a, b)`.
 
 use std::collections::HashSet;
 
@@ -9,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::plan::Rel;
 use crate::sql::parse::span;
 
+/// Returns the column names that a table alias lists, and rejects any that comes with a type.
 pub(super) fn column_names(alias: &ast::TableAlias) -> Result<Vec<Ident>> {
     let name = |column: &ast::TableAliasColumnDef| match column.data_type {
         Some(_) => Err(unsupported(column).hint("an alias has no type").at(span(column.name.span))),
@@ -17,7 +19,7 @@ pub(super) fn column_names(alias: &ast::TableAlias) -> Result<Vec<Ident>> {
     alias.columns.iter().map(name).collect()
 }
 
-/// Gives the columns the names in a list, if there is one.
+/// Renames the columns of `rel`. An empty list leaves them as they are.
 pub(super) fn rename(rel: Rel, names: &[Ident]) -> Result<Rel> {
     check_names(names, rel.fields.len())?;
     let columns = rel.columns();
@@ -28,6 +30,7 @@ pub(super) fn rename(rel: Rel, names: &[Ident]) -> Result<Rel> {
     })
 }
 
+/// Checks that `names` is either empty or has one distinct name for each of the columns.
 pub(super) fn check_names(names: &[Ident], columns: usize) -> Result<()> {
     match names.first() {
         Some(first) if names.len() != columns => {
@@ -38,6 +41,7 @@ pub(super) fn check_names(names: &[Ident], columns: usize) -> Result<()> {
     }
 }
 
+/// Returns an error at the first name that repeats an earlier one.
 pub(super) fn check_distinct<'n>(names: impl IntoIterator<Item = &'n Ident>) -> Result<()> {
     let mut seen = HashSet::new();
     match names.into_iter().find(|name| !seen.insert(&name.value)) {

@@ -1,5 +1,6 @@
-//! Bounds the depth and the size of a statement. Views on views, or `BETWEEN` inside `BETWEEN`,
-//! let a short text stand for an exponentially large plan.
+//! Limits the depth and the size of a bound statement. Views on views, or `BETWEEN` inside `BETWEEN`, let a
+//! short text expand to an exponentially large plan. Such a statement gets an error before it can exhaust the
+//! stack or the memory.
 
 use std::cell::Cell;
 
@@ -8,11 +9,12 @@ use crate::function::Expr;
 use crate::plan::Rel;
 use crate::types::{Kind, Type};
 
-/// Of expressions, queries and views inside each other, and of operators on top of each other.
+/// How deeply expressions, queries and views may nest, and how many operators may stand on top of each other.
 const MAX_DEPTH: usize = 1_000;
-/// In columns, and in the nodes of expressions and of their types.
+/// The largest size of a statement, counted in operators, columns, and the nodes of expressions and types.
 const MAX_SIZE: usize = 3_000_000;
 
+/// Tracks the current depth and the total size of one statement while it is bound.
 #[derive(Default)]
 pub(in crate::sql) struct ComplexityBudget {
     depth: Cell<usize>,
@@ -20,6 +22,7 @@ pub(in crate::sql) struct ComplexityBudget {
 }
 
 impl ComplexityBudget {
+    /// Adds `size` to the statement's total, and returns an error if that exceeds the limit.
     pub(super) fn spend(&self, size: usize) -> Result<()> {
         self.spent.set(self.spent.get().saturating_add(size));
         if self.spent.get() > MAX_SIZE {
@@ -30,15 +33,18 @@ impl ComplexityBudget {
         Ok(())
     }
 
+    /// Runs `bind` one level deeper, and counts the size of the expression that it returns.
     pub(super) fn expr(&self, bind: impl FnOnce() -> Result<Expr>) -> Result<Expr> {
         self.descend(bind, |expr| Ok(expr_size(expr)))
     }
 
+    /// Runs `bind` one level deeper, and counts the size of the relation that it returns.
     pub(super) fn rel(&self, bind: impl FnOnce() -> Result<Rel>) -> Result<Rel> {
         self.descend(bind, |rel| rel_size(rel, 0))
     }
 
-    /// Binds one level further down, and pays for as much of the result as its parts have not.
+    /// Runs `bind` one level deeper, and charges whatever part of the result's size was not already charged
+    /// while it ran. A subtree that was cloned is therefore paid for again.
     fn descend<T>(&self, bind: impl FnOnce() -> Result<T>, size: impl Fn(&T) -> Result<usize>) -> Result<T> {
         let (depth, before) = (self.depth.get(), self.spent.get());
         self.depth.set(deeper(depth)?);
@@ -51,10 +57,11 @@ impl ComplexityBudget {
 }
 
 fn deeper(depth: usize) -> Result<usize> {
-    let refusal = || Error::invalid(format!("the statement is nested more than {MAX_DEPTH} levels deep"));
-    Some(depth + 1).filter(|depth| *depth <= MAX_DEPTH).ok_or_else(refusal)
+    let too_deep = || Error::invalid(format!("the statement is nested more than {MAX_DEPTH} levels deep"));
+    Some(depth + 1).filter(|depth| *depth <= MAX_DEPTH).ok_or_else(too_deep)
 }
 
+/// Counts the nodes in the types of `expr` and of all its subexpressions.
 pub(super) fn expr_size(expr: &Expr) -> usize {
     type_size(&expr.ty) + expr.as_call().map_or(0, |(_, args)| args.iter().map(expr_size).sum())
 }

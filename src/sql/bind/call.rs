@@ -1,4 +1,5 @@
-//! Calls of functions, scalar and aggregate.
+//! Binds calls of scalar and aggregate functions. Most are resolved by the function registry. Those that need
+//! more than their arguments' values, such as `CAST`, `GROUPING` and `TUMBLE_START`, are dispatched here.
 
 use sqlparser::ast::{Function, NullTreatment};
 
@@ -10,6 +11,8 @@ use crate::sql::parse::{parse_type, with_span_of};
 use crate::types::Kind;
 
 impl QueryBlock<'_> {
+    /// Binds a call inside an expression. An aggregate call was already bound when the rows were grouped, so
+    /// it resolves to the column that holds its result.
     pub(super) fn function(&mut self, function: &Function) -> Result<Expr> {
         let name = name_of(function);
         if let Some(expr) = self.match_call(&name, function)? {
@@ -45,14 +48,15 @@ impl QueryBlock<'_> {
             ("GROUPING" | "GROUPING_ID", [_, ..]) => self.grouping(&args),
             (name, _) if window::is_group_window(name) => self.group_window_bound(name, &args),
             _ => {
-                // The arguments of a misspelt aggregate would be blamed for not being grouped.
+                // Check the name first. Otherwise a misspelt aggregate would be reported as an argument that
+                // is not being grouped.
                 functions.check_name(&name)?;
                 functions.call(&name, self.exprs(args)?)
             }
         }
     }
 
-    /// Binds a call's arguments over the rows that it aggregates.
+    /// Binds an aggregate call, whose arguments and `FILTER` read the rows before they are aggregated.
     pub(super) fn aggregate_call(&mut self, function: &Function) -> Result<AggregateCall> {
         let (name, Modifiers { distinct, nulls }) = (name_of(function), modifiers(function)?);
         let args = if name == "COUNT" && is_star(function) { Vec::new() } else { arguments(function)? };
@@ -63,6 +67,7 @@ impl QueryBlock<'_> {
             let condition = self.value(filter, "FILTER")?;
             filters.push(self.boolean(condition, "FILTER").map_err(with_span_of(&**filter))?);
         }
+        // `COUNT(a, b)` counts the rows in which no argument is NULL.
         if name == "COUNT" && args.len() > 1 {
             for arg in &args {
                 filters.push(self.call("IS NOT NULL", vec![arg.clone()])?);

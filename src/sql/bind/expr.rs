@@ -1,4 +1,6 @@
-//! Operators, and the other expressions that are not calls.
+//! Binds expressions. This file dispatches on the kind of syntax node and handles the operators. It rewrites
+//! `BETWEEN`, `CASE x WHEN` and comparisons of rows into plain comparisons. Names, literals, calls and
+//! subqueries have files of their own.
 
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, Expr as E, Subscript, UnaryOperator, Value};
 
@@ -12,6 +14,8 @@ use crate::sql::parse::with_span_of;
 use crate::types::Kind;
 
 impl QueryBlock<'_> {
+    /// Binds an expression in the current scope and clause. An error points at the innermost expression that
+    /// caused it.
     pub(super) fn expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let budget = self.binder.budget;
         budget
@@ -83,9 +87,9 @@ impl QueryBlock<'_> {
         }
     }
 
-    /// `a.b[i].c`
+    /// Binds a chain of field and element accesses, such as `a.b[i].c`.
     fn access(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
-        // Under `GROUP BY a.b[i]`, the start of the chain is a key.
+        // Under `GROUP BY a.b[i]`, a prefix of the chain is a grouping key. The longest such prefix wins.
         let groups = self.scope.groups.clone();
         let key = (1..chain.len()).rev().find_map(|length| {
             let groups = groups.as_ref()?;
@@ -154,7 +158,11 @@ impl QueryBlock<'_> {
         }
     }
 
-    /// Field by field, and for an order, the first field that differs decides.
+    /// Compares two rows field by field. For an ordering operator, the first field that differs decides:
+    ///
+    /// ```text
+    /// (a, b) <= (x, y)   becomes   a < x OR (a = x AND b <= y)
+    /// ```
     pub(super) fn compare_rows(&self, op: &str, left: &[Expr], right: &[Expr]) -> Result<Expr> {
         if left.len() != right.len() {
             return Err(Error::invalid(format!(
@@ -232,7 +240,8 @@ impl QueryBlock<'_> {
     }
 }
 
-/// The operands of a chain of one operator, in order. A chain can be too long to recurse on.
+/// Returns the operands of a chain of one operator, such as `a AND b AND c`, in order. It uses a loop because
+/// a chain can be too long to recurse on.
 pub(super) fn terms<'e>(chain: &'e ast::Expr, operator: &BinaryOperator) -> Vec<&'e ast::Expr> {
     let (mut terms, mut pending) = (Vec::new(), vec![chain]);
     while let Some(expr) = pending.pop() {
@@ -245,7 +254,7 @@ pub(super) fn terms<'e>(chain: &'e ast::Expr, operator: &BinaryOperator) -> Vec<
     terms
 }
 
-/// The fields of `(a, b)` or `ROW(a, b)`.
+/// Returns the fields of `expr` if it is written as `(a, b)` or `ROW(a, b)`.
 pub(super) fn row(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     match expr {
         E::Tuple(fields) => Some(fields.iter().collect()),

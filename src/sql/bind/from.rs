@@ -1,4 +1,5 @@
-//! What can stand in a `FROM` clause.
+//! Binds one item of a `FROM` clause: a table, a view, a subquery, a table function or `UNNEST`. The `join`
+//! module combines the items.
 
 use sqlparser::ast::{self, FunctionArg, TableAlias, TableFactor, TableVersion};
 
@@ -19,6 +20,7 @@ pub(super) struct UnnestClause<'e> {
 }
 
 impl<'a> Binder<'a> {
+    /// Binds one item of `FROM`, and returns a block that has its columns in scope under its alias.
     pub(super) fn factor(&'a self, factor: &TableFactor) -> Result<QueryBlock<'a>> {
         self.any_factor(factor).map_err(with_span_of(factor))
     }
@@ -72,13 +74,14 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Whether `parts` can stand before a column: an alias, or a table with its database.
+    /// Returns whether `parts` can qualify a column. A single name always can, but a longer one must name a
+    /// table or a view in the catalog.
     pub(super) fn is_qualifier(&self, parts: &[ast::Ident]) -> bool {
         let exists = |name: TableName| self.catalog.get(&name, self.database).is_some();
         parts.len() == 1 || TableName::new(parts).is_ok_and(exists)
     }
 
-    /// A query of `WITH`, a view or a table.
+    /// Binds the `WITH` query, view or table that `name` refers to. A `WITH` query hides the others.
     pub fn named(&self, name: &TableName) -> Result<Rel> {
         let cte = self.ctes.iter().rev().find(|cte| cte.0 == name.name && name.database.is_none());
         let bind = || match (cte, self.catalog.get(name, self.database)) {
@@ -100,6 +103,7 @@ impl<'a> Binder<'a> {
 }
 
 impl<'e> UnnestClause<'e> {
+    /// Returns the parts of `factor` if it is a call of `UNNEST`.
     pub fn of(factor: &'e TableFactor) -> Option<Self> {
         let (name, args, ordinality, alias) = match factor {
             TableFactor::Table {
@@ -125,7 +129,7 @@ impl<'e> UnnestClause<'e> {
 }
 
 impl QueryBlock<'_> {
-    /// Renames the columns in scope, from `first` on.
+    /// Applies a table alias, and any column names that it lists, to the columns in scope from `first` on.
     pub(super) fn alias(&mut self, first: usize, alias: Option<&TableAlias>) -> Result<()> {
         let Some(alias) = alias else { return Ok(()) };
         let (columns, names) = (&mut self.scope.columns[first..], column_names(alias)?);
@@ -135,6 +139,8 @@ impl QueryBlock<'_> {
         Ok(())
     }
 
+    /// Repeats each row for every element of a collection, and brings the element's columns into scope. With
+    /// `outer`, a row that has no elements is kept and padded with NULLs.
     pub(super) fn unnest(mut self, unnest: &UnnestClause, outer: bool) -> Result<Self> {
         let [collection] = unnest.args else {
             return Err(Error::unsupported("UNNEST of other than one collection"));

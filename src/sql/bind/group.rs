@@ -1,4 +1,7 @@
-//! `GROUP BY`, with its grouping sets and the aggregate calls of its `SELECT`.
+//! Binds `GROUP BY`, with its grouping sets and all the aggregate calls of its `SELECT`.
+//!
+//! The calls are collected and bound before `HAVING` and the select list are, so that one aggregate operator
+//! computes them all. Those clauses then find keys and results through a [`GroupScope`].
 
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -17,7 +20,7 @@ use crate::types::{Field, Kind};
 const MAX_SETS: usize = 4096;
 
 impl QueryBlock<'_> {
-    /// Groups the rows, if the query has keys or aggregates.
+    /// Puts an aggregate on top of the relation if the query has `GROUP BY`, `HAVING` or an aggregate call.
     pub(super) fn group(&mut self, select: &Select, order_by: &[OrderByExpr]) -> Result<()> {
         let GroupByExpr::Expressions(items, _) = &select.group_by else {
             return Err(Error::unsupported("GROUP BY ALL"));
@@ -51,7 +54,8 @@ impl QueryBlock<'_> {
                 columns.push(bound);
             }
         }
-        // A group with a key has a row.
+        // If every grouping set has a key, no group is empty. A call for which one row is
+        // enough then never gives NULL.
         if sets.iter().all(|set| !set.is_empty()) {
             calls.iter_mut().for_each(|call| call.ty.nullable &= !call.takes_any_row());
         }
@@ -67,7 +71,7 @@ impl QueryBlock<'_> {
         Ok(())
     }
 
-    /// The grouping sets that one item of `GROUP BY` stands for. New keys are added to `keys`.
+    /// Returns the grouping sets that one item of `GROUP BY` stands for, and adds its new keys to `keys`.
     fn sets(&mut self, item: &ast::Expr, keys: &mut Vec<Expr>) -> Result<Vec<GroupingSet>> {
         let mut all = |items: &[&ast::Expr]| {
             items
@@ -87,7 +91,7 @@ impl QueryBlock<'_> {
                 };
                 (name.to_owned(), parts.iter().map(|part| part.iter().collect()).collect())
             }
-            // Inside GROUPING SETS, these are read as calls.
+            // Inside `GROUPING SETS`, sqlparser reads `ROLLUP` and `CUBE` as function calls.
             E::Function(function) if matches!(name_of(function).as_str(), "ROLLUP" | "CUBE") => {
                 (name_of(function), arguments(function)?.into_iter().map(|part| vec![part]).collect())
             }
@@ -111,8 +115,10 @@ impl QueryBlock<'_> {
         Ok(sets)
     }
 
-    /// Repeats each row for each set. A key that some set lacks gets a copy, since aggregates may
-    /// still read the original. `keys` is moved to those copies, and the set's number is added.
+    /// Repeats each row once for each grouping set, with NULL for the keys that the set lacks.
+    ///
+    /// Such a key is copied to a new column, because an aggregate may still read the original. `keys` is
+    /// updated to point at the copies, and gains a last key that holds the number of the set.
     fn expand(&mut self, keys: &mut Vec<usize>, sets: &[GroupingSet]) -> Result<()> {
         self.binder.budget.spend(sets.len() * (self.rel.fields.len() + keys.len()))?;
         let mut fields = self.rel.fields.clone();
@@ -138,6 +144,7 @@ impl QueryBlock<'_> {
     }
 }
 
+/// Returns the union of each set in `left` with each set in `right`.
 fn product(left: &[GroupingSet], right: &[GroupingSet]) -> Result<Vec<GroupingSet>> {
     check_count(left.len() * right.len())?;
     Ok(left.iter().flat_map(|left| right.iter().map(move |right| left | right)).collect())
@@ -154,9 +161,10 @@ fn check_count(sets: usize) -> Result<()> {
 /// Finds and binds the aggregate calls of one `SELECT`, leaving its subqueries alone.
 struct AggregateCollector<'b, 'a> {
     block: &'b mut QueryBlock<'a>,
-    /// How many subqueries deep the walk is.
+    /// The number of subqueries that the visitor is currently inside.
     depth: usize,
     calls: Vec<AggregateCall>,
+    /// The address of each call in the syntax tree, and its index in `calls`. Equal calls share an index.
     places: Vec<(*const Function, usize)>,
 }
 

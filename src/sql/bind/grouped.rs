@@ -1,4 +1,5 @@
-//! What expressions mean once rows are grouped: computed keys, `GROUPING` and `GROUP_ID`.
+//! Binds the expressions that depend on how the rows were grouped: computed grouping keys, `GROUPING` and
+//! `GROUP_ID`. The `group` module does the grouping itself.
 
 use std::collections::HashMap;
 
@@ -16,6 +17,7 @@ impl QueryBlock<'_> {
         self.before_grouping(|block| block.expr(expr))
     }
 
+    /// Runs `bind` with the groups and the aliases out of scope, so that names refer to the ungrouped rows.
     pub(super) fn before_grouping(&mut self, bind: impl FnOnce(&mut Self) -> Result<Expr>) -> Result<Expr> {
         let (groups, aliases) = (self.scope.groups.take(), std::mem::take(&mut self.scope.aliases));
         let result =
@@ -24,19 +26,21 @@ impl QueryBlock<'_> {
         result
     }
 
-    /// The key that `expr` spells out, such as `a + b` under `GROUP BY a + b`. Keys that are plain
-    /// names are found when the name is resolved.
+    /// Returns the grouping key that `expr` repeats, such as `a + b` under `GROUP BY a + b`. Keys that are
+    /// plain names are found when the name is resolved.
     pub(super) fn computed_key(&mut self, expr: &ast::Expr) -> Option<Expr> {
         let is_name = matches!(expr, E::Identifier(_) | E::CompoundIdentifier(_));
         let is_computed = |key: &Expr| key.as_column().is_none();
         let groups =
             self.scope.groups.clone().filter(|groups| !is_name && groups.keys.iter().any(is_computed))?;
         let bound = self.ungrouped(expr).ok()?;
-        // A constant stays one, since some functions need that, unless a grouping set blanks it.
+        // A literal stays a literal, since some functions require one. With several grouping sets it must be
+        // read as a key, because a set that lacks the key makes it NULL.
         groups.key(&bound).filter(|_| !bound.is_literal() || groups.sets.len() > 1)
     }
 
-    /// `GROUPING(a, b, ...)`: a bit for each key, set if the row's grouping set lacks it.
+    /// Binds `GROUPING(a, b, ...)`, which has one bit for each argument. The bit is set if the row's grouping
+    /// set lacks that key.
     pub(super) fn grouping(&mut self, args: &[&ast::Expr]) -> Result<Expr> {
         let groups = self.scope.groups.clone().ok_or_else(|| Error::invalid("GROUPING needs GROUP BY"))?;
         let mut masks = vec![0_i64; groups.sets.len()];
@@ -53,7 +57,7 @@ impl QueryBlock<'_> {
         self.by_set(&groups, &masks)
     }
 
-    /// `GROUP_ID()`: how many earlier grouping sets equal the row's.
+    /// Binds `GROUP_ID()`, which counts the earlier grouping sets that equal the row's set.
     pub(super) fn group_id(&self) -> Result<Expr> {
         let groups = self.scope.groups.as_ref().ok_or_else(|| Error::invalid("GROUP_ID needs GROUP BY"))?;
         let mut seen = HashMap::new();
@@ -61,7 +65,7 @@ impl QueryBlock<'_> {
         self.by_set(groups, &repeats.collect::<Vec<_>>())
     }
 
-    /// Of a value for each grouping set, the row's.
+    /// Given one value for each grouping set, returns an expression that selects the value of the row's set.
     fn by_set(&self, groups: &GroupScope, values: &[i64]) -> Result<Expr> {
         let mut branches = Vec::new();
         for (number, &value) in (0..).zip(values).skip(1) {

@@ -1,4 +1,5 @@
-//! The hints that steer joins.
+//! Reads the query hints that affect joins, `BROADCAST` and `LOOKUP`. Hints that only choose among Flink's
+//! join algorithms are accepted and have no effect. Any other hint is an error.
 
 use std::time::Duration;
 
@@ -12,13 +13,14 @@ use crate::table::LookupRetry;
 /// Hints that choose among Flink's algorithms, and cannot change an answer.
 const TUNING_HINTS: &[&str] = &["SHUFFLE_HASH", "SHUFFLE_MERGE", "NEST_LOOP", "MULTI_JOIN"];
 
-/// What a hint asks for one side of a join.
+/// A hint for one side of a join, which it identifies by a table's name or alias.
 pub(super) struct JoinHint {
     table: String,
     span: Span,
     pub strategy: JoinStrategy,
 }
 
+/// What a hint asks for: to broadcast its side, or to look it up with the given retries.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum JoinStrategy {
     Broadcast,
@@ -26,6 +28,7 @@ pub(super) enum JoinStrategy {
 }
 
 impl JoinHint {
+    /// Returns the join hints that follow the `SELECT` keyword, one for each table that they name.
     pub fn all_of(select: &Select) -> Result<Vec<Self>> {
         let mut hints = Vec::new();
         for hint in query_hints(select)? {
@@ -58,7 +61,7 @@ impl JoinHint {
         let mut options = OptionReader::new(written);
         let table = options.require_with("table", String::parse)?;
         let word = |words: &'static [(&str, ())]| move |text: &str| choose("choice", text, words);
-        // Lookups are always concurrent and in order, so these have nothing to choose.
+        // Lookups are always concurrent and in order, so these options are checked but have no effect.
         options.get::<bool>("async")?;
         options.get::<bool>("shuffle")?;
         options.get::<u64>("capacity")?;
@@ -80,7 +83,7 @@ impl JoinHint {
         Ok(Self { table, span, strategy: JoinStrategy::Lookup(retry?) })
     }
 
-    /// Whether it means this side of a join, by its alias or by its table's name.
+    /// Returns whether the hint refers to this side of a join, by its alias or by its table's name.
     pub fn names(&self, factor: &TableFactor) -> bool {
         let (alias, table) = match factor {
             TableFactor::Table { name, alias, .. } => (alias, TableName::of(name).ok()),
@@ -91,6 +94,7 @@ impl JoinHint {
         aliases.chain(table.iter().map(|table| &table.name)).any(|name| *name == self.table)
     }
 
+    /// Returns the error for a hint that matched no side of any join.
     pub fn unused(&self) -> Error {
         let hint = if self.strategy == JoinStrategy::Broadcast { "BROADCAST" } else { "LOOKUP" };
         Error::invalid(format!("{hint} names '{}', which is no side of a join", self.table)).at(self.span)

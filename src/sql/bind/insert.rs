@@ -1,4 +1,5 @@
-//! `INSERT`: a query, fitted to the columns of its table.
+//! Binds `INSERT`. The query's columns and any static `PARTITION` values are matched to the table's writable
+//! columns and cast to their types. A nullable column that is given no value gets NULL.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,11 +13,13 @@ use crate::sql::parse::{Insert, span, with_span_of};
 use crate::table::{ColumnDefinition, TableDefinition};
 
 impl Binder<'_> {
+    /// Binds an `INSERT` into a table of the catalog.
     pub fn insert(&self, insert: &Insert) -> Result<Query> {
         let table = self.table(self.catalog.table(&insert.table)?, &insert.table.options)?;
         self.insert_into(table, insert)
     }
 
+    /// Binds an `INSERT` into `table`, which for `CREATE TABLE AS` is not in the catalog yet.
     pub fn insert_into(&self, table: Arc<TableDefinition>, insert: &Insert) -> Result<Query> {
         let place = insert.table.span;
         let written: Vec<&ColumnDefinition> =

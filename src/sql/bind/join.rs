@@ -1,4 +1,5 @@
-//! Joins.
+//! Binds the joins of a `FROM` clause from left to right, including temporal joins and `USING`. The `lateral`
+//! module handles a right side that reads the left one.
 
 use sqlparser::ast::{
     self, Ident, JoinConstraint, JoinOperator, Select, TableFactor, TableVersion, TableWithJoins,
@@ -17,13 +18,15 @@ use crate::sql::parse::with_span_of;
 use crate::table::LookupRetry;
 
 impl<'a> Binder<'a> {
+    /// Binds the whole `FROM` clause of a `SELECT`. A join hint that matches no table is an error.
     pub(super) fn from(&'a self, select: &Select) -> Result<QueryBlock<'a>> {
         let mut hints = JoinHint::all_of(select)?;
         let block = self.joined(&select.from, &mut hints)?;
         hints.first().map_or(Ok(block), |hint| Err(hint.unused()))
     }
 
-    /// A comma binds as `CROSS JOIN` does. Takes out of `hints` those whose table it finds.
+    /// Joins `tables` from left to right, and treats a comma as `CROSS JOIN`. Each hint that matches a side
+    /// of a join is removed from `hints`.
     pub(super) fn joined(
         &'a self,
         tables: &[TableWithJoins],
@@ -38,17 +41,19 @@ impl<'a> Binder<'a> {
             )));
         }
         let mut block = self.factor(&first.relation)?;
-        let mut sole = Some(&first.relation);
+        // A hint can name the left side only in the first join, where that side is still a single table.
+        let mut first_table = Some(&first.relation);
         for (index, table) in tables.iter().enumerate() {
             let comma = (index > 0).then_some(Ok((&table.relation, JoinKind::Inner, &JoinConstraint::None)));
             for step in comma.into_iter().chain(table.joins.iter().map(join_parts)) {
                 let (right, kind, constraint) = step?;
-                let wishes: [Vec<JoinStrategy>; 2] = [sole.take(), Some(right)].map(|side| {
+                let strategies: [Vec<JoinStrategy>; 2] = [first_table.take(), Some(right)].map(|side| {
                     let named = hints.extract_if(.., |hint| side.is_some_and(|side| hint.names(side)));
                     named.map(|hint| hint.strategy).collect()
                 });
-                let side = wishes.iter().position(|wishes| wishes.contains(&JoinStrategy::Broadcast));
-                let retry = wishes[1].iter().find_map(|strategy| {
+                let side =
+                    strategies.iter().position(|strategies| strategies.contains(&JoinStrategy::Broadcast));
+                let retry = strategies[1].iter().find_map(|strategy| {
                     if let JoinStrategy::Lookup(retry) = strategy { *retry } else { None }
                 });
                 block = block.join(right, kind, constraint, side, retry).map_err(with_span_of(right))?;
@@ -67,10 +72,12 @@ impl QueryBlock<'_> {
         broadcast: Option<usize>,
         retry: Option<LookupRetry>,
     ) -> Result<Self> {
-        // Only a real join can tell that a row has no element which meets a condition.
+        // The `UNNEST` operator cannot tell that none of a row's elements meets a condition, so a left join
+        // with a condition needs a real join.
         let is_true = |on| self.binder.constant(on, "ON").is_ok_and(|on| on.conjuncts().is_empty());
-        let is_picky = kind == JoinKind::Left && matches!(constraint, JoinConstraint::On(on) if !is_true(on));
-        if let Some(unnest) = UnnestClause::of(factor).filter(|_| !is_picky) {
+        let needs_join =
+            kind == JoinKind::Left && matches!(constraint, JoinConstraint::On(on) if !is_true(on));
+        if let Some(unnest) = UnnestClause::of(factor).filter(|_| !needs_join) {
             return self.join_unnest(&unnest, kind, constraint);
         }
         let (Decorrelated { rel: mut right, conditions }, right_scope) = self.right_side(factor, kind)?;
@@ -140,7 +147,7 @@ impl QueryBlock<'_> {
         for (index, column) in self.scope.columns.iter_mut().enumerate() {
             pad(&mut column.expr, usize::from(index >= split));
         }
-        // A shared column comes first, and once.
+        // Each `USING` or `NATURAL` column appears once, before all other columns.
         for (name, [mut left, mut right]) in shared.into_iter().zip(pairs).rev() {
             pad(&mut left, 0);
             pad(&mut right, 1);
@@ -156,12 +163,13 @@ impl QueryBlock<'_> {
         Ok(self)
     }
 
-    /// The left column with a temporal join's time. Flink also takes the right side's processing time.
+    /// Returns the left column that holds a temporal join's time. As in Flink, `FOR SYSTEM_TIME AS OF` may
+    /// also name a processing time column of the right side.
     fn as_of(&mut self, time: &ast::Expr, right: &Rel, names: &Scope) -> Result<usize> {
         let clause = "FOR SYSTEM_TIME AS OF";
         let time = self.scalar(time, clause).or_else(|error| {
             let theirs = QueryBlock::new(self.binder, algebra::one_row(), names.clone()).scalar(time, clause);
-            theirs.ok().and_then(|time| clock(right, &time)).ok_or(error)
+            theirs.ok().and_then(|time| proctime_origin(right, &time)).ok_or(error)
         })?;
         self.materialize(time)
     }
@@ -183,7 +191,8 @@ impl QueryBlock<'_> {
 }
 
 impl Scope {
-    /// The value of a `USING` column, which from now on needs its table's name.
+    /// Returns the value of a `USING` column and hides it, so that from now on only a qualified name finds
+    /// it.
     fn take(&mut self, name: &Ident) -> Result<Expr> {
         let expr = self.find(None, name)?.ok_or_else(|| self.unknown(None, name))?.expr.clone();
         self.columns.iter_mut().for_each(|column| column.is_hidden |= column.name == name.value);
@@ -227,16 +236,19 @@ fn join_parts(join: &ast::Join) -> Result<(&TableFactor, JoinKind, &JoinConstrai
     Ok((&join.relation, kind, constraint))
 }
 
-/// The call of `PROCTIME` that an expression over `rel` comes down to, if it does.
-fn clock(rel: &Rel, expr: &Expr) -> Option<Expr> {
+/// Follows `expr` down through `rel`, and returns the call of `PROCTIME` that it comes from, if any.
+fn proctime_origin(rel: &Rel, expr: &Expr) -> Option<Expr> {
     match (&rel.op, expr.as_call()) {
         (_, Some(("PROCTIME", _))) => Some(expr.clone()),
-        (RelOp::Project(exprs), _) => clock(&rel.inputs[0], exprs.get(expr.as_column()?)?),
-        (RelOp::Watermark { .. } | RelOp::Keyed(_) | RelOp::Filter(_), _) => clock(&rel.inputs[0], expr),
+        (RelOp::Project(exprs), _) => proctime_origin(&rel.inputs[0], exprs.get(expr.as_column()?)?),
+        (RelOp::Watermark { .. } | RelOp::Keyed(_) | RelOp::Filter(_), _) => {
+            proctime_origin(&rel.inputs[0], expr)
+        }
         _ => None,
     }
 }
 
+/// Returns the time in a table's `FOR SYSTEM_TIME AS OF`, if it has one.
 fn version(factor: &TableFactor) -> Option<&ast::Expr> {
     match factor {
         TableFactor::Table { version: Some(TableVersion::ForSystemTimeAsOf(time)), .. } => Some(time),

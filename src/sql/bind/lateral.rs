@@ -1,4 +1,8 @@
-//! The subqueries of a join: a right side that reads the left, and those in an outer join's `ON`.
+//! Binds the subqueries that take part in a join: a `LATERAL` right side that reads the left side, and
+//! subqueries in the `ON` condition of an outer join.
+//!
+//! An outer join's condition cannot be applied as a filter after the join. Each subquery in it is therefore
+//! hoisted: it is computed before the join, on the side that it reads.
 
 use std::ops::ControlFlow;
 
@@ -14,15 +18,16 @@ use crate::function::Expr;
 use crate::plan::{JoinKind, Rel};
 use crate::sql::parse::with_span_of;
 
-/// A condition in which names stand for the subqueries.
+/// An `ON` condition in which each subquery has been replaced by a placeholder name.
 pub(super) struct Hoisted {
     condition: ast::Expr,
-    /// For each subquery, the side of the join that has computed it, and its value there.
+    /// For each subquery, the side that computes it (0 is left, 1 is right) and its value over that side.
     values: Vec<(usize, Expr)>,
 }
 
 impl QueryBlock<'_> {
-    /// A join's right side and its names. A lateral one comes with the conditions that tie it to the left.
+    /// Binds the right side of a join, and returns it with its scope. A lateral side is decorrelated, and
+    /// comes with the conditions that tie it to the left side.
     pub(super) fn right_side(
         &mut self,
         factor: &TableFactor,
@@ -46,7 +51,8 @@ impl QueryBlock<'_> {
     pub(super) fn hoist(&mut self, on: &ast::Expr, right: &mut Rel, names: &Scope) -> Result<Hoisted> {
         let (mut condition, mut found) = (on.clone(), Subqueries(Vec::new()));
         let _ = condition.visit(&mut found);
-        // One side alone cannot tell that a name is wrong or ambiguous.
+        // Bind the condition over both sides first, only for its errors. One side alone cannot tell that a
+        // name is unknown or ambiguous.
         let (left_names, width) = (self.scope.clone(), self.rel.fields.len());
         let pair = algebra::join(JoinKind::Inner, self.rel.clone(), right.clone(), true.into());
         let mut both = QueryBlock::new(self.binder, pair, left_names.clone());
@@ -74,7 +80,7 @@ impl QueryBlock<'_> {
     /// Binds the condition over the join, whose left side has `width` columns.
     pub(super) fn hoisted_condition(&mut self, hoisted: Hoisted, width: usize) -> Result<Expr> {
         let alias = |(index, (side, value)): (usize, &(usize, Expr))| {
-            (stand_in(index), value.remap(|column| side * width + column))
+            (placeholder_name(index), value.remap(|column| side * width + column))
         };
         self.scope.aliases = hoisted.values.iter().enumerate().map(alias).collect();
         let condition = self.scalar(&hoisted.condition, "ON");
@@ -83,11 +89,11 @@ impl QueryBlock<'_> {
     }
 }
 
-fn stand_in(index: usize) -> String {
+fn placeholder_name(index: usize) -> String {
     format!("$subquery{index}")
 }
 
-/// Takes the outermost subqueries out of an expression.
+/// Collects the outermost subqueries of an expression, and replaces each with a placeholder name.
 struct Subqueries(Vec<ast::Expr>);
 
 impl VisitorMut for Subqueries {
@@ -95,7 +101,7 @@ impl VisitorMut for Subqueries {
 
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
         if is_subquery(expr) {
-            let name = ast::Expr::Identifier(Ident::new(stand_in(self.0.len())));
+            let name = ast::Expr::Identifier(Ident::new(placeholder_name(self.0.len())));
             self.0.push(std::mem::replace(expr, name));
         }
         ControlFlow::Continue(())

@@ -1,4 +1,5 @@
-//! Literals, with the types that Flink gives them.
+//! Binds literals, with the types that Flink gives them. For example, `1` is an `INT`, `1.5` is a
+//! `DECIMAL(2, 1)`, `1e0` is a `DOUBLE` and `'ab'` is a `CHAR(2)`.
 
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{DataType, TimezoneInfo, TypedString, Value};
@@ -8,11 +9,14 @@ use crate::error::{Error, Result};
 use crate::function::{Expr, ExprNode, FunctionRegistry};
 use crate::types::Kind;
 
-/// The fields of a day-time interval: each one's separator from the one before, and its length.
+/// The fields of a day-time interval. Each has its name, the separator before it and its length in
+/// milliseconds.
 const DAY_TIME: [(&str, char, i64); 4] =
     [("DAY", ' ', 86_400_000), ("HOUR", ' ', 3_600_000), ("MINUTE", ':', 60_000), ("SECOND", ':', 1_000)];
+/// The fields of a year-month interval, in the same form, with lengths in months.
 const YEAR_MONTH: [(&str, char, i64); 2] = [("YEAR", ' ', 12), ("MONTH", '-', 1)];
 
+/// Binds a NULL, boolean, number, string or binary literal.
 pub(super) fn value(value: &Value) -> Result<Expr> {
     match value {
         Value::Null => Ok(Expr::null(Kind::Null)),
@@ -32,7 +36,7 @@ pub(super) fn value(value: &Value) -> Result<Expr> {
     }
 }
 
-/// `text` includes the sign, since that decides the type of the least INT and BIGINT.
+/// Binds a number. `text` includes the sign, because `-2147483648` is an `INT` but `2147483648` is not.
 pub(super) fn number(text: &str) -> Result<Expr> {
     let out_of_range = || Error::invalid(format!("the number {text} is out of range"));
     if text.contains(['e', 'E']) {
@@ -53,7 +57,7 @@ pub(super) fn number(text: &str) -> Result<Expr> {
     })
 }
 
-/// `DATE '...'`, `TIME '...'` or `TIMESTAMP '...'`.
+/// Binds `DATE '...'`, `TIME '...'` or `TIMESTAMP '...'`. The digits of the fraction set the precision.
 pub(super) fn typed(literal: &TypedString, functions: &FunctionRegistry) -> Result<Expr> {
     let Value::SingleQuotedString(text) = &literal.value.value else { return Err(unsupported(literal)) };
     let precision = text.rsplit_once('.').map_or(0, |(_, fraction)| fraction.len().min(9) as u8);
@@ -70,7 +74,7 @@ pub(super) fn typed(literal: &TypedString, functions: &FunctionRegistry) -> Resu
     }
 }
 
-/// `INTERVAL 'text' first TO last`.
+/// Binds `INTERVAL 'text' first TO last`. For a single unit, `first` and `last` are the same.
 pub(super) fn interval(text: &str, first: &str, last: &str) -> Result<Expr> {
     let is_months = matches!(first, "YEAR" | "QUARTER" | "MONTH");
     let fields = match (first, last) {
@@ -94,6 +98,7 @@ pub(super) fn interval(text: &str, first: &str, last: &str) -> Result<Expr> {
     literal.ok_or_else(|| Error::invalid(format!("'{text}' is not a valid INTERVAL {units}")))
 }
 
+/// Parses an interval into months or milliseconds. Only the leading field may reach the next larger unit.
 fn interval_length(text: &str, fields: &[(&str, char, i64)]) -> Option<i64> {
     let digits =
         |text: &str| text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse::<i64>().ok())?;

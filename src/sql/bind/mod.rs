@@ -1,8 +1,19 @@
-//! Resolves a statement's names and types, and gives its relational algebra.
+//! The binder resolves the names and types in a parsed statement, and turns it into relational algebra
+//! ([`Rel`]). The session calls it for every query and `INSERT`, and to check a new table or view.
 //!
-//! A [`Binder`] is what is in sight at one place in a statement. A [`QueryBlock`] is one relation while
-//! expressions are bound over it: whatever they need beyond its columns is appended to it, so a
-//! column's index stays valid.
+//! In the result, every expression has a type and refers to columns by position. Views and `WITH` queries
+//! have been expanded, and subqueries have become joins. A construct that is not supported is an error that
+//! points into the script.
+//!
+//! Two types do the work, and most files here add methods to one or both of them:
+//!
+//! - A [`Binder`] holds what is visible at one place in a statement: the catalog, the functions, the `WITH`
+//!   queries and the scopes of the enclosing queries.
+//! - A [`QueryBlock`] holds one relation while expressions are bound over it. Whatever an expression needs
+//!   beyond the existing columns, such as the result of a subquery or an `OVER` call, is appended to the
+//!   relation. The index of a column therefore stays valid.
+//!
+//! Start reading at `query`, and then `select`, which binds the clauses in the order that they take effect.
 
 mod algebra;
 mod alias;
@@ -45,16 +56,17 @@ use crate::plan::Rel;
 use crate::types::Kind;
 use scope::{MatchScopeTerms, Scope};
 
+/// Binds queries against what is visible at one place in a statement. A nested query gets a modified copy.
 #[derive(Clone)]
 pub(super) struct Binder<'a> {
     catalog: &'a Catalog,
     functions: &'a FunctionRegistry,
     budget: &'a ComplexityBudget,
-    /// The database of the tables that are named without one.
+    /// The database in which unqualified table names are looked up.
     database: &'a str,
-    /// The queries of the enclosing `WITH` clauses, innermost last.
+    /// The named queries of the enclosing `WITH` clauses, innermost last.
     ctes: Vec<Rc<(String, Rel)>>,
-    /// The scopes that a subquery lies in, innermost last.
+    /// The scopes of the queries that enclose a subquery, innermost last.
     outer: Vec<Rc<Scope>>,
 }
 
@@ -63,31 +75,34 @@ impl<'a> Binder<'a> {
         Self { catalog, functions, budget, database: &catalog.current, ctes: Vec::new(), outer: Vec::new() }
     }
 
-    /// One that sees no enclosing query and no `WITH`.
+    /// Returns a binder that sees no enclosing query and no `WITH` query.
     fn apart(&self) -> Self {
         Self::new(self.catalog, self.functions, self.budget)
     }
 
-    /// An expression that reads no column.
+    /// Binds an expression that may read no column. `clause` names its place in error messages.
     fn constant(&self, expr: &ast::Expr, clause: &'static str) -> Result<Expr> {
         let binder = self.apart();
         QueryBlock::over(&binder, algebra::one_row(), None).scalar(expr, clause)
     }
 }
 
+/// The relation that one `SELECT` has built so far, and the names that its expressions can use.
 struct QueryBlock<'a> {
     binder: &'a Binder<'a>,
     rel: Rel,
     scope: Scope,
-    /// Where the expression being bound stands.
+    /// The clause whose expressions are being bound.
     clause: Clause,
+    /// The definitions in the `WINDOW` clause.
     windows: &'a [ast::NamedWindowDefinition],
-    /// The expressions that were appended as columns.
+    /// The expressions that were appended as columns, with their indexes, so that none is appended twice.
     appended: Vec<(Expr, usize)>,
-    /// Inside `MATCH_RECOGNIZE`, what stands in for the relation's columns.
+    /// Inside `MATCH_RECOGNIZE`, the terms that column indexes refer to in place of the relation's columns.
     terms: Option<MatchScopeTerms>,
 }
 
+/// A clause's name for error messages, and what its expressions may contain.
 #[derive(Clone, Copy)]
 struct Clause {
     name: &'static str,
@@ -101,13 +116,13 @@ impl<'a> QueryBlock<'a> {
         Self { binder, rel, scope, clause, windows: &[], appended: Vec::new(), terms: None }
     }
 
-    /// Has the columns of `rel` in scope, under their own names.
+    /// Creates a block that has the columns of `rel` in scope under their own names, qualified by `table`.
     fn over(binder: &'a Binder<'a>, rel: Rel, table: Option<&str>) -> Self {
         let scope = Scope::of(&rel.fields, table);
         Self::new(binder, rel, scope)
     }
 
-    /// For a query that may read this one's columns.
+    /// Returns a binder for a subquery, which may read this query's columns.
     fn inner_binder(&self) -> Binder<'a> {
         let mut binder = self.binder.clone();
         binder.outer.push(Rc::new(self.scope.clone()));
@@ -118,6 +133,7 @@ impl<'a> QueryBlock<'a> {
         self.binder.functions.call(name, args)
     }
 
+    /// Runs `bind` with `clause` as the current clause, and then restores the previous one.
     fn within<T>(&mut self, clause: Clause, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let enclosing = std::mem::replace(&mut self.clause, clause);
         let result = bind(self);
@@ -125,16 +141,17 @@ impl<'a> QueryBlock<'a> {
         result
     }
 
-    /// An expression that needs nothing but its own row.
+    /// Binds an expression of the clause `name`, which allows neither subqueries nor `OVER`.
     fn scalar(&mut self, expr: &ast::Expr, name: &'static str) -> Result<Expr> {
         self.within(Clause { name, takes_subqueries: false, takes_over: false }, |block| block.expr(expr))
     }
 
-    /// An expression that may hold subqueries.
+    /// Binds an expression of the clause `name`, which allows subqueries but not `OVER`.
     fn value(&mut self, expr: &ast::Expr, name: &'static str) -> Result<Expr> {
         self.within(Clause { name, takes_subqueries: true, takes_over: false }, |block| block.expr(expr))
     }
 
+    /// Checks that a condition is a `BOOLEAN`, and gives a bare NULL that type.
     fn boolean(&self, expr: Expr, clause: &str) -> Result<Expr> {
         match &expr.ty.kind {
             Kind::Boolean | Kind::Null => self.binder.functions.cast(expr, &Kind::Boolean.nullable()),
@@ -148,7 +165,7 @@ impl<'a> QueryBlock<'a> {
         self.binder.budget.spend(self.rel.fields.len())
     }
 
-    /// The index of a column with the value of `expr`.
+    /// Returns the index of a column that holds the value of `expr`, and appends one if there is none.
     fn materialize(&mut self, expr: Expr) -> Result<usize> {
         let appended = self.appended.iter().find(|(other, _)| *other == expr).map(|(_, index)| *index);
         if let Some(index) = expr.as_column().filter(|index| *index < scope::OUTER).or(appended) {
@@ -161,12 +178,13 @@ impl<'a> QueryBlock<'a> {
     }
 }
 
-/// Refuses the first of some constructs that is present.
+/// Takes pairs of a construct's name and whether it is present, and reports the first present one as
+/// unsupported.
 fn refuse(constructs: &[(&str, bool)]) -> Result<()> {
     constructs.iter().find(|(_, present)| *present).map_or(Ok(()), |(name, _)| Err(Error::unsupported(name)))
 }
 
-/// Refuses a construct by its text.
+/// Returns an error that quotes the start of a construct as unsupported.
 fn unsupported(construct: &impl ToString) -> Error {
     let text = construct.to_string();
     match text.char_indices().nth(60) {

@@ -1,4 +1,6 @@
-//! What a name in an expression means.
+//! Resolves the names in expressions. A name is looked up in the current query first, and then in each
+//! enclosing query from the inside out. If no query has it, it may be a function that needs no parentheses,
+//! such as `CURRENT_DATE`.
 
 use sqlparser::ast::Ident;
 
@@ -14,7 +16,9 @@ const NILADIC: &[&str] =
     &["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP", "PI"];
 
 impl Scope {
-    /// The column that a dotted name starts with, and the fields to take from it.
+    /// Splits a dotted name into the column that it starts with and the fields to read from that column.
+    /// `a.b` is the column `b` of the table `a` if there is one, and otherwise the field `b` of the column
+    /// `a`.
     fn split<'p>(&self, parts: &'p [Ident], binder: &Binder) -> Result<Option<(&ScopeColumn, &'p [Ident])>> {
         let has_column = self.visible(None).any(|column| column.name == parts[0].value);
         for length in 1..parts.len().min(4) {
@@ -30,7 +34,7 @@ impl Scope {
         if has_column {
             return Ok(self.find(None, &parts[0])?.map(|column| (column, &parts[1..])));
         }
-        // Flink also finds a field of a row without the column's name.
+        // As in Flink, a field can be named without its column if exactly one `ROW` column has that field.
         let mut rows = self.visible(None).filter(|column| {
             matches!(&column.expr.ty.kind, Kind::Row(fields) if fields.iter().any(|f| f.name == parts[0].value))
         });
@@ -47,7 +51,8 @@ impl Scope {
         self.read(column, fields, binder.functions).map(Some)
     }
 
-    /// The value of a column, or of a field inside it. In a group, it must come from a key.
+    /// Returns the value of a column, or of a field inside it. After grouping, the value must be a grouping
+    /// key or a field of one.
     pub fn read(&self, column: &ScopeColumn, fields: &[Ident], functions: &FunctionRegistry) -> Result<Expr> {
         let take =
             |expr, fields: &[Ident]| fields.iter().try_fold(expr, |row, name| field(row, name, functions));
@@ -62,11 +67,13 @@ impl Scope {
     }
 }
 
+/// Reads the field `name` of a `ROW` value.
 pub(super) fn field(row: Expr, name: &Ident, functions: &FunctionRegistry) -> Result<Expr> {
     functions.call("FIELD", vec![row, Expr::string(&name.value)]).map_err(|error| error.at(span(name.span)))
 }
 
 impl QueryBlock<'_> {
+    /// Binds a name, which may be qualified. A column of an enclosing query gets an index from [`OUTER`] up.
     pub(super) fn name(&self, parts: &[Ident]) -> Result<Expr> {
         if let Some(hint) = parts.iter().find(|part| is_hint(part)) {
             return Err(Error::unsupported("a hint inside an expression").at(span(hint.span)));

@@ -1,4 +1,5 @@
-//! Calls with an `OVER` clause.
+//! Binds calls with an `OVER` clause, including their named windows and frames. Each call becomes a column
+//! that an `OVER` operator appends to the block's relation.
 
 use sqlparser::ast::{
     self, Function, Ident, NamedWindowExpr, OrderByExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
@@ -15,6 +16,7 @@ use crate::sql::parse::{span, span_of, with_span_of};
 use crate::types::Kind;
 
 impl<'a> QueryBlock<'a> {
+    /// Binds `function OVER window`, and returns an expression that reads its result.
     pub(super) fn over_call(&mut self, function: &Function, window: &WindowType) -> Result<Expr> {
         let name = name_of(function);
         if !self.clause.takes_over {
@@ -39,7 +41,7 @@ impl<'a> QueryBlock<'a> {
             None => Frame { rows: false, preceding: None, following: (!order.is_empty()).then_some(0) },
         };
 
-        // Calls over one window share an operator.
+        // Consecutive calls over the same window share one operator.
         let shares = matches!(&self.rel.op, RelOp::Over { partition: p, order: o, frame: f, .. }
             if (p, o, f) == (&partition, &order, &frame));
         if !shares {
@@ -50,7 +52,8 @@ impl<'a> QueryBlock<'a> {
         variance::from_sums(self.binder.functions, call, |call| self.over_column(call))
     }
 
-    /// The result of a call in the `OVER` operator on top of the relation.
+    /// Adds a call to the `OVER` operator on top of the relation, unless it is there already, and returns its
+    /// column.
     fn over_column(&mut self, call: AggregateCall) -> Result<Expr> {
         let Rel { op: RelOp::Over { calls, .. }, inputs, fields, .. } = &mut self.rel else {
             return Err(Error::internal("an OVER call without its operator"));
@@ -64,7 +67,7 @@ impl<'a> QueryBlock<'a> {
         Ok(self.rel.column(index))
     }
 
-    /// A window's own clauses, then those of the named windows that it builds on.
+    /// Returns a window's own specification, followed by those of the named windows that it builds on.
     fn specs<'w>(&self, window: &'w WindowType) -> Result<Vec<&'w WindowSpec>>
     where
         'a: 'w,
@@ -73,7 +76,7 @@ impl<'a> QueryBlock<'a> {
             WindowType::WindowSpec(spec) => (vec![spec], spec.window_name.as_ref()),
             WindowType::NamedWindow(name) => (Vec::new(), Some(name)),
         };
-        // A window builds only on earlier ones, so this ends.
+        // A window can build only on earlier ones, so this loop ends.
         let mut windows = self.windows;
         while let Some(name) = base {
             let Some(index) = windows.iter().position(|window| window.0.value == name.value) else {

@@ -1,4 +1,8 @@
-//! `MATCH_RECOGNIZE`: checks the pattern, and binds `MEASURES` and `DEFINE` over [`MatchTerm`]s.
+//! Binds `MATCH_RECOGNIZE`: checks the pattern, and binds the expressions of `MEASURES` and `DEFINE`.
+//!
+//! Those expressions read a match, not one row. Each value that they take from it, such as `LAST(A.price, 1)`
+//! or `SUM(B.amount)`, becomes a [`MatchTerm`]. A column index in the bound expression is an index into the
+//! list of terms.
 
 use sqlparser::ast::{self, Function, Ident, TableFactor};
 
@@ -16,6 +20,7 @@ use crate::sql::parse::{AfterMatch, MatchClause, QuantifiedVariable, span, with_
 use crate::types::{Field, Kind, Type};
 
 impl Binder<'_> {
+    /// Binds `table MATCH_RECOGNIZE (clause)`. The output has the partition keys, and then the measures.
     pub(super) fn pattern(&self, table: &TableFactor, clause: &MatchClause, place: Span) -> Result<Rel> {
         let mut input = self.factor(table)?;
         let mut column = |expr: &ast::Expr, name| {
@@ -55,13 +60,13 @@ impl Binder<'_> {
             .transpose()?;
 
         let binder = self.apart();
-        let mut block = binder.navigation(&input, &variables, order[0].column)?;
+        let mut block = binder.pattern_block(&input, &variables, order[0].column)?;
         check_distinct(clause.definitions.iter().map(|(name, _)| name))?;
         for (name, condition) in &clause.definitions {
             let variable = &mut variables[index(name)?];
             let bound = block.scalar(condition, "DEFINE")?;
             let bound = block.boolean(bound, "DEFINE").map_err(with_span_of(condition))?;
-            variable.condition = Some(block.formula(vec![bound]));
+            variable.condition = Some(block.match_exprs(vec![bound]));
         }
         let (mut names, mut exprs) = (Vec::new(), Vec::new());
         for &column in &partition {
@@ -81,7 +86,7 @@ impl Binder<'_> {
             .map(|(name, expr)| Field::new(name.value, expr.ty.clone()))
             .collect();
         let pattern =
-            MatchPattern { partition, order, variables, within, skip, measures: block.formula(exprs) };
+            MatchPattern { partition, order, variables, within, skip, measures: block.match_exprs(exprs) };
         Ok(Rel { span: place, ..input.rel.then(RelOp::Match(Box::new(pattern)), fields) })
     }
 
@@ -91,8 +96,9 @@ impl Binder<'_> {
         millis.ok_or_else(|| Error::invalid("WITHIN takes a positive constant day-time interval"))
     }
 
-    /// A block in which each variable is a table with the input's columns.
-    fn navigation(
+    /// Returns a block in which each pattern variable is a table with the input's columns. An unqualified
+    /// column reads the last row of the whole match.
+    fn pattern_block(
         &self,
         input: &QueryBlock,
         variables: &[PatternVariable],
@@ -123,7 +129,7 @@ impl Binder<'_> {
     }
 }
 
-/// Refuses the patterns that Flink has no meaning for.
+/// Converts the variables of a pattern, and rejects the patterns that Flink does not support.
 fn variables(pattern: &[QuantifiedVariable]) -> Result<Vec<PatternVariable>> {
     check_distinct(pattern.iter().map(|variable| &variable.name))
         .map_err(|error| error.hint("a variable stands once in a pattern; define another one alike"))?;
@@ -152,7 +158,8 @@ fn variables(pattern: &[QuantifiedVariable]) -> Result<Vec<PatternVariable>> {
 }
 
 impl QueryBlock<'_> {
-    /// Binds a call that means something of its own inside the clause.
+    /// Binds a call that has a special meaning inside `MATCH_RECOGNIZE`. Returns `None` for any other call,
+    /// and outside that clause.
     pub(super) fn match_call(&mut self, name: &str, function: &Function) -> Result<Option<Expr>> {
         let Some(time) = self.terms.as_ref().map(|terms| terms.time.clone()) else { return Ok(None) };
         let functions = self.binder.functions;
@@ -185,6 +192,7 @@ impl QueryBlock<'_> {
         }))
     }
 
+    /// Binds `FIRST`, `LAST`, `PREV` or `NEXT`. The last two are supported only with an offset of 0.
     fn navigate(&mut self, name: &str, value: &ast::Expr, offset: Option<&ast::Expr>) -> Result<Expr> {
         let physical = matches!(name, "PREV" | "NEXT");
         let offset = offset.map_or(Ok(Some(physical.into())), |offset| {
@@ -206,7 +214,8 @@ impl QueryBlock<'_> {
         Ok(value[0].remap(|column| first + columns.iter().take_while(|&&other| other != column).count()))
     }
 
-    /// The variable that a call's arguments read, and the arguments over one of its rows.
+    /// Returns the one pattern variable that a call's arguments read, or `None` if they name none, and the
+    /// arguments rewritten to read the input's columns.
     fn of_one_variable(&self, name: &str, args: &[Expr]) -> Result<(Option<usize>, Vec<Expr>)> {
         let plain = self.terms.as_ref().map_or(&[][..], |terms| &terms.all[..terms.plain]);
         let source = |term: usize| match plain.get(term) {
@@ -233,8 +242,8 @@ impl QueryBlock<'_> {
         Expr::column(self.terms().len() - 1, ty)
     }
 
-    /// The expressions, with only the terms that they read, each once.
-    fn formula(&mut self, exprs: Vec<Expr>) -> MatchExprs {
+    /// Packs `exprs` together with the terms that they read, without unused or repeated terms.
+    fn match_exprs(&mut self, exprs: Vec<Expr>) -> MatchExprs {
         let (all, mut terms) = (&*self.terms(), Vec::new());
         for term in exprs.iter().flat_map(Expr::columns) {
             if !terms.contains(&all[term]) {

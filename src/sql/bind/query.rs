@@ -1,4 +1,5 @@
-//! A query: its `WITH`, its body, and its `ORDER BY` and `LIMIT`.
+//! Binds a whole query: its `WITH` clause, its body, and its `ORDER BY` and `LIMIT`. The body is bound by the
+//! `select` or the `set` module.
 
 use std::rc::Rc;
 
@@ -13,16 +14,18 @@ use crate::sql::catalog::CatalogView;
 use crate::sql::parse::{span_of, with_span_of};
 
 impl Binder<'_> {
-    /// A statement's own query, whose order is the order of the result.
+    /// Binds the top-level query of a statement, whose `ORDER BY` is the order of the result.
     pub fn ordered_query(&self, query: &Query) -> Result<Rel> {
         self.budget.rel(|| self.sorted(query, true)).map_err(with_span_of(query))
     }
 
-    /// A query inside another. Without a limit its order means nothing, and is left out.
+    /// Binds a nested query. Without a limit or an offset its `ORDER BY` has no effect, and is dropped.
     pub(super) fn query(&self, query: &Query) -> Result<Rel> {
         self.budget.rel(|| self.sorted(query, false)).map_err(with_span_of(query))
     }
 
+    /// Binds a view's query, with unqualified names looked up in the database that was current at its
+    /// creation.
     pub fn view(&self, CatalogView { columns, query, database, .. }: &CatalogView) -> Result<Rel> {
         let binder = Binder { database, ..self.apart() };
         rename(binder.query(query)?, columns)
@@ -42,7 +45,7 @@ impl Binder<'_> {
                 ("MATERIALIZED", cte.materialized.is_some()),
                 ("FROM after a WITH query", cte.from.is_some()),
             ])?;
-            // It may be used at any depth, so it cannot refer to an enclosing query.
+            // A `WITH` query may be used at any depth, so it cannot refer to an enclosing query.
             let rel = Self { outer: Vec::new(), ..binder.clone() }.query(&cte.query)?;
             binder
                 .ctes
@@ -74,6 +77,7 @@ impl Binder<'_> {
         Ok(algebra::pick(rel, 0..width))
     }
 
+    /// Returns the offset and the limit, from `LIMIT`, `OFFSET` or `FETCH`.
     fn limits(&self, query: &Query) -> Result<(u64, Option<u64>)> {
         let count = |expr: &ast::Expr| {
             let count = self.constant(expr, "LIMIT")?.as_i64().and_then(|count| u64::try_from(count).ok());
@@ -106,7 +110,7 @@ impl QueryBlock<'_> {
     }
 }
 
-/// NULL is the least value unless the key says otherwise.
+/// Returns the sort key for an item of `ORDER BY`. NULL is the least value unless the item says otherwise.
 pub(super) fn sort_key(column: usize, key: &OrderByExpr) -> SortKey {
     let descending = key.options.sort == Some(OrderBySort::Desc);
     let nulls_first = key.options.nulls_first.unwrap_or(!descending);

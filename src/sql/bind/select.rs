@@ -1,4 +1,6 @@
-//! One `SELECT`, clause by clause in the order that they take effect.
+//! Binds one `SELECT`, clause by clause in the order that they take effect: `FROM`, `WHERE`, `GROUP BY`,
+//! `HAVING`, the select list, `QUALIFY` and `DISTINCT`. It also binds the keys of `ORDER BY`, but leaves the
+//! sort itself to the `query` module.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,11 +16,12 @@ use crate::plan::{Rel, SortKey};
 use crate::sql::parse::{span, with_span_of};
 use crate::types::Kind;
 
-/// A column of the result.
+/// The name and the value of a column of the result.
 type OutputColumn = (String, Expr);
 
 impl Binder<'_> {
-    /// Gives the relation, how many of its columns are the result, and the keys of `order_by`.
+    /// Returns the relation, the number of its columns that belong to the result, and the keys of `order_by`.
+    /// Any further columns are sort keys that were not selected.
     pub(super) fn select(
         &self,
         select: &Select,
@@ -90,7 +93,7 @@ impl QueryBlock<'_> {
                 other => return Err(with_span_of(other)(unsupported(other))),
             }
         }
-        // A repeated name gets the first number that makes it new.
+        // A repeated name gets the first numeric suffix that makes it unique: `a`, `a0`, `a1`.
         let (mut taken, mut next) = (HashSet::new(), HashMap::new());
         for (name, _) in &mut items {
             let stem = name.clone();
@@ -101,6 +104,7 @@ impl QueryBlock<'_> {
         Ok(items)
     }
 
+    /// Expands `*`, or `table.*` if a table is given.
     pub(super) fn star(&self, table: Option<&str>) -> Result<Vec<OutputColumn>> {
         if self.scope.columns.is_empty() {
             return Err(Error::invalid("SELECT * needs a FROM clause"));
@@ -112,7 +116,7 @@ impl QueryBlock<'_> {
         self.scope.visible(table).map(item).collect()
     }
 
-    /// The columns of a table, or the fields of a row.
+    /// Expands `name.*` to the columns of a table, or to the fields of a `ROW` value.
     fn qualified_star(&self, name: &ast::ObjectName) -> Result<Vec<OutputColumn>> {
         let parts: Vec<Ident> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
         if let Some(table) = parts.last()
@@ -129,7 +133,7 @@ impl QueryBlock<'_> {
         fields.iter().map(|each| Ok((each.name.clone(), field(&each.name)?))).collect()
     }
 
-    /// A key that is none of `items` is added to them.
+    /// Binds the keys of `ORDER BY` as positions in `items`. A key that is not among them is appended.
     pub(super) fn order_by(
         &mut self,
         order_by: &[OrderByExpr],
@@ -159,12 +163,13 @@ impl QueryBlock<'_> {
     }
 }
 
+/// Returns the name that a selected expression has without an alias, if it has one.
 fn implied_name(expr: &ast::Expr) -> Option<String> {
     match expr {
         E::Identifier(name) => Some(name.value.clone()),
         E::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
         E::Nested(inner) => implied_name(inner),
-        // `CURRENT_DATE` and its like.
+        // This is a function without parentheses, such as `CURRENT_DATE`.
         E::Function(function) if function.args == ast::FunctionArguments::None => {
             Some(function.name.to_string())
         }

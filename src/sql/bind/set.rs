@@ -1,5 +1,5 @@
-//! `VALUES`, and the set operations. Each of those is a `UNION ALL`, with an aggregate on top if
-//! it must tell equal rows apart.
+//! Binds `VALUES` and the set operations. The plan has only `UNION ALL`, so `UNION`, `INTERSECT` and `EXCEPT`
+//! become a `UNION ALL` with an aggregate on top that groups equal rows.
 
 use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 
@@ -11,6 +11,7 @@ use crate::sql::parse::{span, with_span_of};
 use crate::types::{Field, Kind, Type};
 
 impl Binder<'_> {
+    /// Binds the body of a query, or an operand of a set operation.
     pub(super) fn set_expr(&self, body: &SetExpr) -> Result<Rel> {
         let bind = || match body {
             SetExpr::Select(select) => Ok(self.select(select, &[])?.0),
@@ -25,7 +26,11 @@ impl Binder<'_> {
                 match op {
                     SetOperator::Union if all => Ok(algebra::union(self.operands(&chain(body))?)),
                     SetOperator::Union => Ok(algebra::distinct(algebra::union(self.operands(&chain(body))?))),
-                    _ => self.counted(self.operands(&[left, right])?, *op == SetOperator::Intersect, all),
+                    _ => self.intersect_or_except(
+                        self.operands(&[left, right])?,
+                        *op == SetOperator::Intersect,
+                        all,
+                    ),
                 }
             }
             other => Err(unsupported(other)),
@@ -58,7 +63,7 @@ impl Binder<'_> {
         row.into_iter().zip(types).map(|(value, ty)| self.functions.cast(value, ty)).collect()
     }
 
-    /// The operands of a set operation, converted to the types that they share.
+    /// Binds the operands of a set operation, and casts their columns to common types.
     fn operands(&self, operands: &[&SetExpr]) -> Result<Vec<Rel>> {
         let rels: Vec<Rel> = operands.iter().map(|operand| self.set_expr(operand)).collect::<Result<_>>()?;
         let types: Vec<Vec<&Type>> =
@@ -75,8 +80,9 @@ impl Binder<'_> {
         rels.into_iter().map(convert).collect()
     }
 
-    /// `INTERSECT` or `EXCEPT`, from how often each row occurs on either side.
-    fn counted(&self, sides: Vec<Rel>, intersect: bool, all: bool) -> Result<Rel> {
+    /// Builds `INTERSECT` or `EXCEPT` by counting how often each row occurs on either side. With `ALL`, a row
+    /// is repeated `LEAST(left, right)` or `left - right` times.
+    fn intersect_or_except(&self, sides: Vec<Rel>, intersect: bool, all: bool) -> Result<Rel> {
         let call = |name, args| self.functions.call(name, args);
         let width = sides[0].fields.len();
         let tagged =
@@ -104,7 +110,8 @@ impl Binder<'_> {
     }
 }
 
-/// The operands of a chain of one kind of `UNION`. A chain can be too long to recurse on.
+/// Returns the operands of a chain of one kind of `UNION`. It uses a loop because a chain can be too long to
+/// recurse on.
 fn chain(mut body: &SetExpr) -> Vec<&SetExpr> {
     let (mut operands, mut kind) = (Vec::new(), None);
     while let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = body
@@ -118,7 +125,7 @@ fn chain(mut body: &SetExpr) -> Vec<&SetExpr> {
     operands
 }
 
-/// The common type of each column. `place` puts an error at one of the rows.
+/// Returns the common type of each column. `place` attaches the span of the row at an index to an error.
 fn shared_types(rows: &[Vec<&Type>], place: impl Fn(usize, Error) -> Error) -> Result<Vec<Type>> {
     let width = rows[0].len();
     if let Some(odd) = rows.iter().position(|row| row.len() != width) {

@@ -1,4 +1,11 @@
-//! Subqueries in expressions. Each becomes a join with the block's relation.
+//! Binds subqueries in expressions: scalar subqueries, `EXISTS`, `IN`, `ANY` and `ALL`. Each is decorrelated
+//! and then joined with the block's relation.
+//!
+//! ```text
+//! WHERE EXISTS (...), WHERE x IN (...)   a semi join, or an anti join under NOT
+//! SELECT (SELECT ...)                    a left join that appends the value
+//! SELECT x IN (...)                      joins that mark the rows that have a match
+//! ```
 
 use sqlparser::ast::{self, BinaryOperator, Expr as E, Query, UnaryOperator};
 
@@ -11,7 +18,8 @@ use crate::plan::{JoinKind, Rel, RelOp};
 use crate::sql::parse::with_span_of;
 use crate::types::{Field, Kind};
 
-/// `EXISTS`, `IN`, `ANY` or `ALL`, as written.
+/// An `EXISTS`, `IN`, `ANY` or `ALL` before it is bound. `IN` is held as `= ANY`, and `ALL` as a negated
+/// `ANY`.
 #[derive(Clone, Copy)]
 struct QuantifiedSubquery<'e> {
     value: Option<&'e ast::Expr>,
@@ -20,7 +28,8 @@ struct QuantifiedSubquery<'e> {
     negated: bool,
 }
 
-/// What they all ask of a subquery: whether it has a row that `values`, if any, compare true with.
+/// A bound [`QuantifiedSubquery`] without its negation. It tests whether `rel` has a row for which
+/// `values operator row` is true. For `EXISTS`, `values` is empty.
 #[derive(Clone)]
 struct SubqueryTest {
     rel: Rel,
@@ -28,21 +37,22 @@ struct SubqueryTest {
     values: Vec<Expr>,
 }
 
-/// The row of a subquery that has one at most, as expressions over the block's relation.
+/// The result of a subquery that has at most one row, as expressions over the block's relation.
 struct SingleRow {
     values: Vec<Expr>,
     exists: Expr,
 }
 
 impl QueryBlock<'_> {
-    /// Keeps the rows that meet a condition. A term that is `EXISTS` or `IN` is a semi or anti join.
+    /// Keeps the rows that meet the condition of the clause `name`. A conjunct that is `EXISTS`, `IN`, `ANY`
+    /// or `ALL` usually becomes a semi or anti join.
     pub(super) fn filter(&mut self, condition: &ast::Expr, name: &'static str) -> Result<()> {
         self.within(Clause { name, takes_subqueries: true, takes_over: false }, |block| {
             let (mut conjuncts, mut tests) = (Vec::new(), Vec::new());
             for term in expr::terms(condition, &BinaryOperator::And) {
                 match QuantifiedSubquery::of(term) {
                     Some(test) => tests.push((term, test)),
-                    None => conjuncts.extend(block.holds(term)?.conjuncts()),
+                    None => conjuncts.extend(block.filter_condition(term)?.conjuncts()),
                 }
             }
             block.wrap(|rel| algebra::filter(rel, conjuncts))?;
@@ -50,15 +60,19 @@ impl QueryBlock<'_> {
         })
     }
 
-    /// A condition for which UNKNOWN is as good as FALSE, which spares `IN` a second join.
-    fn holds(&mut self, term: &ast::Expr) -> Result<Expr> {
+    /// Binds a condition in which UNKNOWN may be treated as FALSE, which saves `IN` a second join.
+    fn filter_condition(&mut self, term: &ast::Expr) -> Result<Expr> {
         match (term, QuantifiedSubquery::of(term)) {
-            (_, Some(test)) if !test.negated => self.test(test).and_then(|test| self.truth_of(test, false)),
+            (_, Some(test)) if !test.negated => {
+                self.test(test).and_then(|test| self.test_result(test, false))
+            }
             (E::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. }, _)
                 if has_subquery(term) =>
             {
-                let terms =
-                    expr::terms(term, op).into_iter().map(|term| self.holds(term)).collect::<Result<_>>()?;
+                let terms = expr::terms(term, op)
+                    .into_iter()
+                    .map(|term| self.filter_condition(term))
+                    .collect::<Result<_>>()?;
                 self.call(&op.to_string(), terms)
             }
             _ => self.expr(term).and_then(|bound| self.boolean(bound, self.clause.name)),
@@ -66,24 +80,28 @@ impl QueryBlock<'_> {
         .map_err(with_span_of(term))
     }
 
+    /// Keeps the rows for which a quantified subquery is true.
     fn keep(&mut self, written: QuantifiedSubquery) -> Result<()> {
         let (test, negated) = (self.test(written)?, written.negated);
         if has_one_row(&test.rel) && is_correlated(&test.rel) {
-            let found = self.truth_of(test, negated)?;
+            let found = self.test_result(test, negated)?;
             let condition = if negated { self.call("NOT", vec![found])? } else { found };
             return self.wrap(|rel| rel.filter(condition));
         }
         // NOT IN holds only if every comparison is false, so an unknown one counts as a match.
         let matches = self.matches(test, negated)?;
-        self.join_freed(if negated { JoinKind::Anti } else { JoinKind::Semi }, matches)
+        self.join_decorrelated(if negated { JoinKind::Anti } else { JoinKind::Semi }, matches)
     }
 
+    /// Binds `EXISTS`, `IN`, `ANY` or `ALL` as a value, which can be TRUE, FALSE or UNKNOWN.
     pub(super) fn quantified(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let written = QuantifiedSubquery::of(expr).ok_or_else(|| unsupported(expr))?;
-        let found = self.test(written).and_then(|test| self.truth_of(test, true))?;
+        let found = self.test(written).and_then(|test| self.test_result(test, true))?;
         if written.negated { self.call("NOT", vec![found]) } else { Ok(found) }
     }
 
+    /// Binds a subquery that is used as a value. If it may have several rows, it is wrapped in the aggregate
+    /// `SINGLE_VALUE`.
     pub(super) fn scalar_subquery(&mut self, query: &Query) -> Result<Expr> {
         let mut rel = self.subquery(query)?;
         if rel.fields.len() != 1 {
@@ -93,7 +111,7 @@ impl QueryBlock<'_> {
             )));
         }
         if has_one_row(&rel) && is_correlated(&rel) {
-            let SingleRow { mut values, exists } = self.single(rel)?;
+            let SingleRow { mut values, exists } = self.join_single_row(rel)?;
             let (value, nothing) = (values.remove(0), Expr::null(Kind::Null));
             return if exists == Expr::from(true) {
                 Ok(value)
@@ -106,7 +124,7 @@ impl QueryBlock<'_> {
             rel = algebra::aggregate(rel, Vec::new(), vec![only]);
         }
         let width = self.rel.fields.len();
-        self.join_freed(JoinKind::Left, self.decorrelate_unpadded(rel)?)?;
+        self.join_decorrelated(JoinKind::Left, self.decorrelate_unpadded(rel)?)?;
         Ok(self.rel.column(width))
     }
 
@@ -151,52 +169,64 @@ impl QueryBlock<'_> {
         Ok(SubqueryTest { rel, operator, values })
     }
 
-    /// The subquery's rows that equal the values, or that may if `or_unknown`.
+    /// Decorrelates the subquery, and adds the comparison with the values to its conditions. With
+    /// `or_unknown`, a comparison that is UNKNOWN also counts as a match.
     fn matches(
         &self,
         SubqueryTest { rel, operator, values }: SubqueryTest,
         or_unknown: bool,
     ) -> Result<Decorrelated> {
-        let mut freed = self.decorrelate(rel)?;
+        let mut decorrelated = self.decorrelate(rel)?;
         for (index, value) in values.iter().enumerate() {
-            let equal =
-                self.call(operator, vec![value.remap(|column| OUTER + column), freed.rel.column(index)])?;
+            let equal = self
+                .call(operator, vec![value.remap(|column| OUTER + column), decorrelated.rel.column(index)])?;
             let is_lenient = or_unknown && equal.ty.nullable;
-            freed.conditions.push(if is_lenient { self.call("IS NOT FALSE", vec![equal])? } else { equal });
+            decorrelated.conditions.push(if is_lenient {
+                self.call("IS NOT FALSE", vec![equal])?
+            } else {
+                equal
+            });
         }
-        Ok(freed)
+        Ok(decorrelated)
     }
 
-    fn join_freed(&mut self, kind: JoinKind, Decorrelated { rel, conditions }: Decorrelated) -> Result<()> {
+    fn join_decorrelated(
+        &mut self,
+        kind: JoinKind,
+        Decorrelated { rel, conditions }: Decorrelated,
+    ) -> Result<()> {
         let width = self.rel.fields.len();
         let condition =
             Expr::conjunction(conditions.iter().map(|condition| joined(condition, width)).collect());
         self.wrap(|left| algebra::join(kind, left, rel, condition))
     }
 
-    /// The answer for each row. UNKNOWN may come as FALSE, unless it `tells_unknown`.
-    fn truth_of(&mut self, test: SubqueryTest, tells_unknown: bool) -> Result<Expr> {
+    /// Returns the result of the test for each row. Unless `tells_unknown` is set, UNKNOWN may be given as
+    /// FALSE.
+    fn test_result(&mut self, test: SubqueryTest, tells_unknown: bool) -> Result<Expr> {
         if has_one_row(&test.rel) && is_correlated(&test.rel) {
-            let SingleRow { values, exists } = self.single(test.rel)?;
+            let SingleRow { values, exists } = self.join_single_row(test.rel)?;
             let equal = self.compare_rows(test.operator, &test.values, &values[..test.values.len()])?;
             return self.call("AND", vec![self.call("IS TRUE", vec![exists])?, equal]);
         }
         let nullable = |(value, field): (&Expr, &Field)| value.ty.nullable || field.ty.nullable;
         if !tells_unknown || !test.values.iter().zip(&test.rel.fields).any(nullable) {
-            return self.matches(test, false).and_then(|matches| self.mark(matches));
+            return self.matches(test, false).and_then(|matches| self.mark_matches(matches));
         }
-        let possible = self.matches(test.clone(), true).and_then(|matches| self.mark(matches))?;
-        let certain = self.matches(test, false).and_then(|matches| self.mark(matches))?;
+        let possible = self.matches(test.clone(), true).and_then(|matches| self.mark_matches(matches))?;
+        let certain = self.matches(test, false).and_then(|matches| self.mark_matches(matches))?;
         self.call("CASE", vec![certain, true.into(), possible, Expr::null(Kind::Boolean), false.into()])
     }
 
-    /// Whether a row has any match.
-    fn mark(&mut self, matches: Decorrelated) -> Result<Expr> {
+    /// Returns an expression that tells whether a row has any match, without duplicating rows. Keyed
+    /// conditions need one left join with the distinct keys. Others need the union of a semi join and an anti
+    /// join.
+    fn mark_matches(&mut self, matches: Decorrelated) -> Result<Expr> {
         let width = self.rel.fields.len();
         if matches.is_keyed() {
             let (keys, conditions) = self.keys(&matches.conditions, 1)?;
             let rel = algebra::distinct(algebra::project(matches.rel, [true.into()].into_iter().chain(keys)));
-            self.join_freed(JoinKind::Left, Decorrelated { rel, conditions })?;
+            self.join_decorrelated(JoinKind::Left, Decorrelated { rel, conditions })?;
             return self.call("IS NOT NULL", vec![self.rel.column(width)]);
         }
         let (copy, condition) =
@@ -209,9 +239,10 @@ impl QueryBlock<'_> {
         Ok(self.rel.column(width))
     }
 
-    /// Joins a subquery that [`has_one_row`]. An outer row that matches nothing still has its
-    /// aggregates, so whatever stands above them is computed after the join.
-    fn single(&mut self, mut rel: Rel) -> Result<SingleRow> {
+    /// Joins a subquery for which [`has_one_row`] holds. An outer row that matches nothing still has
+    /// aggregate results, such as a count of 0, so the operators above the aggregate are computed after the
+    /// join.
+    fn join_single_row(&mut self, mut rel: Rel) -> Result<SingleRow> {
         let read = |expr: &Expr, values: &[Expr]| {
             expr.substitute(&|column, ty| match column.checked_sub(OUTER) {
                 Some(outer) => Expr::column(outer, ty.clone()),
@@ -220,7 +251,7 @@ impl QueryBlock<'_> {
         };
         match rel.op.clone() {
             RelOp::Project(exprs) => {
-                let SingleRow { values, exists } = self.single(rel.inputs.remove(0))?;
+                let SingleRow { values, exists } = self.join_single_row(rel.inputs.remove(0))?;
                 let budget = self.binder.budget;
                 let values = exprs
                     .iter()
@@ -229,12 +260,12 @@ impl QueryBlock<'_> {
                 Ok(SingleRow { values, exists })
             }
             RelOp::Filter(condition) => {
-                let SingleRow { values, exists } = self.single(rel.inputs.remove(0))?;
+                let SingleRow { values, exists } = self.join_single_row(rel.inputs.remove(0))?;
                 Ok(SingleRow { exists: self.call("AND", vec![exists, read(&condition, &values)])?, values })
             }
             RelOp::Aggregate { calls, .. } => {
                 let width = self.rel.fields.len();
-                self.join_freed(JoinKind::Left, self.decorrelate_unpadded(rel)?)?;
+                self.join_decorrelated(JoinKind::Left, self.decorrelate_unpadded(rel)?)?;
                 let value = |(index, call)| self.padded(call, self.rel.column(width + index));
                 Ok(SingleRow {
                     values: calls.iter().enumerate().map(value).collect::<Result<_>>()?,
@@ -247,7 +278,8 @@ impl QueryBlock<'_> {
     }
 }
 
-/// Whether it is computed from one row: an aggregate without keys, or a `SELECT` without `FROM`.
+/// Returns whether `rel` is computed from a single row, as an aggregate without keys or a `SELECT` without
+/// `FROM` is. A filter may still remove that row.
 fn has_one_row(rel: &Rel) -> bool {
     match &rel.op {
         RelOp::Project(_) | RelOp::Filter(_) => has_one_row(&rel.inputs[0]),
@@ -257,10 +289,12 @@ fn has_one_row(rel: &Rel) -> bool {
     }
 }
 
+/// Returns whether `expr` itself is a subquery of any kind.
 pub(super) fn is_subquery(expr: &ast::Expr) -> bool {
     matches!(expr, E::Subquery(_)) || QuantifiedSubquery::of(expr).is_some()
 }
 
+/// Returns whether `expr` is or contains a subquery.
 pub(super) fn has_subquery(expr: &ast::Expr) -> bool {
     use std::ops::ControlFlow::{Break, Continue};
     ast::visit_expressions(expr, |expr| if is_subquery(expr) { Break(()) } else { Continue(()) }).is_break()

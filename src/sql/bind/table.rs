@@ -1,4 +1,5 @@
-//! A declared table, checked and typed, and the relation that reads it.
+//! Turns a table's declaration in the catalog into a checked and typed [`TableDefinition`], and builds the
+//! relation that reads it. This happens at each use of the table, under the settings of that moment.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ use crate::table::{ColumnDefinition, ColumnOrigin, TableDefinition};
 use crate::types::{Field, Kind};
 
 impl Binder<'_> {
-    /// `hinted` options replace the declared ones.
+    /// Checks a declared table, and binds its computed columns and its watermark. The `hinted` options, from
+    /// an `OPTIONS` hint, override declared options with the same keys.
     pub fn table(&self, declared: &CatalogTable, hinted: &Options) -> Result<Arc<TableDefinition>> {
         let CatalogTable { name, span: place, spec, folder, streams } = declared;
         if spec.columns.is_empty() {
@@ -111,6 +113,8 @@ fn check_event_time(ColumnDefinition { name, ty, origin }: &ColumnDefinition) ->
     }
 }
 
+/// Returns the relation that reads a table: a scan of its stored columns, followed by its computed columns,
+/// its watermark and its primary key where it has them.
 pub(super) fn scan(table: Arc<TableDefinition>, span: Span) -> Rel {
     let is_stored = |index: &usize| !matches!(table.columns[*index].origin, ColumnOrigin::Computed(_));
     let columns: Vec<usize> = (0..table.columns.len()).filter(is_stored).collect();

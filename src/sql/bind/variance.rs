@@ -1,11 +1,13 @@
-//! Variances and standard deviations in `OVER` and `MATCH_RECOGNIZE`. There Flink computes them
-//! from sums, and rounds each step to the result's type, which shows in integers and decimals.
+//! Rewrites variances and standard deviations in `OVER` and `MATCH_RECOGNIZE` in terms of `SUM` and `COUNT`.
+//! Flink computes them that way there, and rounds each step to the result's type. The rounding changes the
+//! result for integers and decimals, so only those are rewritten.
 
 use crate::error::Result;
 use crate::function::{AggregateCall, AggregateFunction, Expr, FunctionRegistry};
 use crate::types::Kind;
 
-/// The value of `call`, where `column` gives that of an aggregate as it stands.
+/// Returns the value of `call`, rewritten if it is such a variance or standard deviation. `column` adds one
+/// aggregate call to the caller's operator, and returns an expression for its result.
 pub(super) fn from_sums(
     functions: &FunctionRegistry,
     call: AggregateCall,

@@ -1,5 +1,6 @@
-//! `CURRENT_WATERMARK`. A row's watermark is known only in its split's order, so it becomes a
-//! column right after the scan, and travels with the row from there.
+//! Binds `CURRENT_WATERMARK`. A row's watermark is known only while rows are in their split's order. It is
+//! therefore made a column right after the scan, and passed up through every operator between there and the
+//! call.
 
 use sqlparser::ast;
 
@@ -10,6 +11,7 @@ use crate::plan::{Rel, RelOp};
 use crate::types::{Field, Kind};
 
 impl QueryBlock<'_> {
+    /// Binds a call of `CURRENT_WATERMARK`. Calls with the same argument share one column.
     pub(super) fn current_watermark(&mut self, args: &[&ast::Expr]) -> Result<Expr> {
         let [time] = args else { return Err(Error::invalid("CURRENT_WATERMARK takes one argument")) };
         let written = time.to_string();
@@ -37,7 +39,8 @@ impl QueryBlock<'_> {
     }
 }
 
-/// `rel` with one more column: the watermark that each row had in the table that `time` comes from.
+/// Returns `rel` with one more column, which holds the watermark that each row had in the table that the
+/// column `time` comes from. Returns `None` if `time` cannot be traced to a table's event time.
 fn with_watermark(mut rel: Rel, time: usize) -> Option<Rel> {
     let (width, first) = (rel.fields.len(), rel.inputs.first()?.fields.len());
     let last = |rel: &Rel| rel.fields[rel.fields.len() - 1].clone();
@@ -69,7 +72,8 @@ fn with_watermark(mut rel: Rel, time: usize) -> Option<Rel> {
         RelOp::Aggregate { .. } | RelOp::Expand(_) | RelOp::Match(_) => return None,
         _ => time,
     };
-    // These pass on their inputs' columns, among which the new one then stands.
+    // The remaining operators pass on their inputs' columns. The new column appears among those, so the
+    // references after it are shifted, and a projection then moves it to the end.
     let (side, start) = if time < first { (0, 0) } else { (1, first) };
     let place = start + rel.inputs.get(side)?.fields.len();
     let input = with_watermark(rel.inputs.remove(side), time - start)?;

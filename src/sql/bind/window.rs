@@ -1,4 +1,5 @@
-//! Time windows: the table functions, and the older forms in `GROUP BY`.
+//! Binds time windows, in both of Flink's forms: the table functions in `FROM`, and the older group windows
+//! in `GROUP BY`. Both become a window operator that appends each row's window start, end and time.
 
 use sqlparser::ast::{self, Expr as E, FunctionArg, FunctionArgExpr};
 
@@ -20,6 +21,7 @@ const FUNCTIONS: [(&str, &[&str]); 4] = [
 ];
 
 impl Binder<'_> {
+    /// Binds the table function `TUMBLE`, `HOP`, `CUMULATE` or `SESSION`.
     pub(super) fn window_function(&self, name: &str, args: &[FunctionArg], place: Span) -> Result<Rel> {
         let Some((name, parameters)) = FUNCTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
         else {
@@ -107,7 +109,7 @@ impl QueryBlock<'_> {
         self.wrap(|rel| Rel { span, ..rel.then(RelOp::Window { time, shape }, fields) })
     }
 
-    /// The window that an item of `GROUP BY` is, if it is one.
+    /// Binds an item of `GROUP BY` as a group window, or returns `None` if it is not one.
     pub(super) fn group_window(&mut self, item: &ast::Expr) -> Result<Option<GroupWindow>> {
         let found =
             ["TUMBLE", "HOP", "SESSION"].into_iter().find_map(|name| Some((name, inside(item, name)?)));
@@ -117,7 +119,8 @@ impl QueryBlock<'_> {
         Ok(Some(GroupWindow { function, args, shape, span: span_of(item), first_key: 0 }))
     }
 
-    /// Gives the columns of the window's start, end and time. A session is one of each of `keys`.
+    /// Assigns the rows to a group window, and returns the columns of the window's start, end and time.
+    /// Sessions are partitioned by the grouping `keys`.
     pub(super) fn assign_windows(
         &mut self,
         window: &GroupWindow,
@@ -131,7 +134,7 @@ impl QueryBlock<'_> {
         Ok(self.rel.fields.len() - 3..self.rel.fields.len())
     }
 
-    /// `TUMBLE_START` and its like.
+    /// Binds a call such as `TUMBLE_START` or `HOP_END`, whose arguments must repeat those in `GROUP BY`.
     pub(super) fn group_window_bound(&mut self, name: &str, args: &[&ast::Expr]) -> Result<Expr> {
         let Some((function, bound)) = name.split_once('_') else {
             return Err(Error::invalid(format!(
@@ -151,6 +154,8 @@ impl QueryBlock<'_> {
     }
 }
 
+/// Returns whether `name` is a group window function, such as `TUMBLE`, or a bound of one, such as
+/// `TUMBLE_END`.
 pub(super) fn is_group_window(name: &str) -> bool {
     let (function, bound) = name.split_once('_').unwrap_or((name, "START"));
     matches!(function, "TUMBLE" | "HOP" | "SESSION")

@@ -1,4 +1,5 @@
-//! What follows the name in `CREATE TABLE`.
+//! Parses what follows the name in `CREATE TABLE`: the columns, the watermark, the keys, the options, and
+//! `LIKE` or `AS`. The binder later checks that the names and expressions make sense.
 
 use std::sync::Arc;
 
@@ -14,16 +15,17 @@ use crate::config::Options;
 use crate::error::{Error, Result, Span};
 use crate::types::Type;
 
+/// The body of a `CREATE TABLE` statement. At most one of `like` and `query` is set.
 #[derive(Default)]
 pub(in crate::sql) struct CreateTable {
     pub spec: TableSpec,
     pub like: Option<LikeClause>,
     pub query: Option<Box<Query>>,
-    /// The query's columns in the order that the table has them, if they are listed without types.
+    /// The column order in `CREATE TABLE t (b, a) AS ...`, which lists the query's columns without types.
     pub order: Vec<Ident>,
 }
 
-/// A table as written. Its expressions are bound at each use, under the settings of that time.
+/// A table as it was written. Its expressions are bound at each use, under the settings of that moment.
 #[derive(Clone, Default)]
 pub(in crate::sql) struct TableSpec {
     pub columns: Vec<ColumnSpec>,
@@ -34,6 +36,7 @@ pub(in crate::sql) struct TableSpec {
     pub comment: Option<String>,
 }
 
+/// A column as it was written in `CREATE TABLE`.
 #[derive(Clone)]
 pub(in crate::sql) struct ColumnSpec {
     pub name: Ident,
@@ -41,6 +44,7 @@ pub(in crate::sql) struct ColumnSpec {
     pub comment: Option<String>,
 }
 
+/// Where a column's values come from: the record itself, the connector's metadata, or an expression.
 #[derive(Clone)]
 pub(in crate::sql) enum ColumnKind {
     Physical(Type),
@@ -48,12 +52,14 @@ pub(in crate::sql) enum ColumnKind {
     Computed(Arc<WithText<Expr>>),
 }
 
+/// The clause `LIKE base (options)`.
 pub(in crate::sql) struct LikeClause {
     pub base: TableName,
-    /// A feature of `None` is `ALL`.
+    /// The options in their written order. A feature of `None` stands for `ALL`.
     pub options: Vec<(MergingStrategy, Option<LikeFeature>)>,
 }
 
+/// How `LIKE` treats one feature of the base table.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::sql) enum MergingStrategy {
     Including,
@@ -61,6 +67,7 @@ pub(in crate::sql) enum MergingStrategy {
     Overwriting,
 }
 
+/// A part of the base table that an option of `LIKE` can name.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::sql) enum LikeFeature {
     Constraints,
@@ -72,6 +79,7 @@ pub(in crate::sql) enum LikeFeature {
     Watermarks,
 }
 
+/// Parses the body of `CREATE TABLE`, starting after the table's name.
 pub(super) fn create_table(p: &mut Parser, source: &SourceText) -> Result<CreateTable> {
     let mut table = CreateTable::default();
     if p.peek_token_ref().token == Token::LParen {
@@ -103,10 +111,12 @@ pub(super) fn create_table(p: &mut Parser, source: &SourceText) -> Result<Create
     Ok(table)
 }
 
+/// Parses an optional `COMMENT 'text'`.
 pub(super) fn comment(p: &mut Parser) -> Result<Option<String>> {
     p.eat("COMMENT").then(|| Ok(p.string()?.0)).transpose()
 }
 
+/// Parses one column, watermark or primary key, and adds it to `spec`.
 fn element(p: &mut Parser, source: &SourceText, spec: &mut TableSpec) -> Result<()> {
     let place = p.here();
     if p.eat("WATERMARK FOR") {

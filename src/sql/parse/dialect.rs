@@ -1,4 +1,5 @@
-//! Flink's dialect, as far as sqlparser has switches and hooks for it.
+//! Configures sqlparser for Flink's dialect, as far as it has switches and hooks for that. Its hook for the
+//! start of an expression calls the `special` module, which parses the syntax that sqlparser lacks.
 
 use std::cell::Cell;
 
@@ -10,7 +11,7 @@ use sqlparser::tokenizer::Token;
 
 use super::{special, to_parser_error};
 
-/// Words that sqlparser keeps for other dialects' clauses, and that Flink takes as names.
+/// Words that sqlparser reserves for clauses of other dialects, and that Flink accepts as names.
 const UNRESERVED: &[Keyword] = &[
     Keyword::ANTI,
     Keyword::CLUSTER,
@@ -26,11 +27,13 @@ const UNRESERVED: &[Keyword] = &[
 
 #[derive(Debug)]
 pub(super) struct FlinkDialect {
-    /// How many more operands may be read. sqlparser backtracks, on some texts exponentially.
+    /// How many more operands the parser may try to read. sqlparser backtracks, and on some texts it would
+    /// take exponential time without this limit.
     attempts: Cell<usize>,
 }
 
 impl FlinkDialect {
+    /// Creates the dialect for a text of `tokens` tokens, which sets the limit on backtracking.
     pub fn new(tokens: usize) -> Self {
         Self { attempts: Cell::new(10_000 + 20 * tokens) }
     }
@@ -65,7 +68,7 @@ impl Dialect for FlinkDialect {
         c.is_alphanumeric() || c == '_' || c == '$'
     }
 
-    /// Otherwise a mistake inside one of these is reported as a misplaced name.
+    /// If these words could be names, a mistake after one of them would be reported as a misplaced name.
     fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
         matches!(keyword, Keyword::EXISTS | Keyword::NOT)
     }

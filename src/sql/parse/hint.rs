@@ -1,4 +1,8 @@
-//! Hints, and the table names that carry them.
+//! Parses hints (`/*+ ... */`) and table names, and the lists of names and options that other statements use
+//! too.
+//!
+//! sqlparser would drop a hint after a table's name, so the tokenizer turns it into an extra, specially
+//! quoted part of that name. [`TableName::new`] splits it off again.
 
 use sqlparser::ast::{Ident, ObjectName, Select};
 use sqlparser::parser::Parser;
@@ -8,29 +12,32 @@ use super::{ParserExt, parse, span};
 use crate::config::{OptionValue, Options};
 use crate::error::{Error, Result, Span};
 
-/// Marks the part of a name that is really the text of a hint. No script can quote a name so.
+/// The quote style that marks a part of a name as the text of a hint. No script can quote a name this way.
 pub(super) const HINT_QUOTE: char = '[';
 
+/// The name of the only catalog.
 pub(in crate::sql) const CATALOG: &str = "default_catalog";
 
+/// One hint, which has either a list of names, as in `BROADCAST(t)`, or a list of `'key' = 'value'` options.
 pub(in crate::sql) struct Hint {
-    /// In upper case.
+    /// The hint's name, in upper case.
     pub name: String,
     pub span: Span,
     pub names: Vec<Ident>,
     pub options: Options,
 }
 
-/// A table or a view, as a statement names it.
+/// The name of a table or a view, as a statement writes it.
 pub(in crate::sql) struct TableName {
     pub name: String,
     pub database: Option<Ident>,
     pub span: Span,
-    /// From an `OPTIONS` hint.
+    /// The options of an `OPTIONS` hint after the name.
     pub options: Options,
 }
 
 impl TableName {
+    /// Reads `[[catalog.]database.]name` from its parts, and parses any hints that follow them.
     pub fn new(mut parts: &[Ident]) -> Result<Self> {
         let mut options = Options::new();
         while let [name @ .., last] = parts
@@ -51,12 +58,13 @@ impl TableName {
         Ok(Self { name: last.value.clone(), database, span: span(last.span), options })
     }
 
+    /// Like [`Self::new`], for a name in sqlparser's syntax tree.
     pub fn of(name: &ObjectName) -> Result<Self> {
         Self::new(&name.0.iter().filter_map(|part| part.as_ident().cloned()).collect::<Vec<_>>())
     }
 }
 
-/// `[catalog.]database`
+/// Returns the database in `[catalog.]database`, after checking the catalog.
 pub(super) fn database_name(parts: &[Ident]) -> Result<Ident> {
     match parts {
         [database] if !is_hint(database) => Ok(database.clone()),
@@ -65,6 +73,7 @@ pub(super) fn database_name(parts: &[Ident]) -> Result<Ident> {
     }
 }
 
+/// Returns an error unless `name` is [`CATALOG`].
 pub(super) fn check_catalog(name: &Ident) -> Result<()> {
     if name.value == CATALOG {
         return Ok(());
@@ -73,16 +82,19 @@ pub(super) fn check_catalog(name: &Ident) -> Result<()> {
     Err(error.hint(format!("there is only '{CATALOG}'; declare the tables in it")).at(span(name.span)))
 }
 
+/// Returns whether a part of a name is really the text of a hint.
 pub(in crate::sql) fn is_hint(part: &Ident) -> bool {
     part.quote_style == Some(HINT_QUOTE)
 }
 
+/// Returns the error for a hint that stands where none is allowed.
 pub(super) fn misplaced() -> Error {
     Error::invalid("a hint belongs right after SELECT, or right after a table's name")
 }
 
+/// Parses the hints that follow the `SELECT` keyword.
 pub(in crate::sql) fn query_hints(select: &Select) -> Result<Vec<Hint>> {
-    // sqlparser keeps no place for a hint. This is exact when one space follows SELECT.
+    // sqlparser keeps no span for a hint. This position is exact when one space follows `SELECT`.
     let end = select.select_token.0.span.end;
     let origin = Location::new(end.line, end.column + " /*+".len() as u64);
     let lists = select.optimizer_hints.iter().map(|comment| parse(&comment.text, origin, |p| p.list(hint)));
@@ -100,7 +112,7 @@ fn hint(p: &mut Parser) -> Result<Hint> {
     Ok(hint)
 }
 
-/// `('key' = 'value', ...)`
+/// Parses `('key' = 'value', ...)`.
 pub(super) fn options(p: &mut Parser) -> Result<Options> {
     let option = |p: &mut Parser| {
         let (key, key_span) = p.string()?;
@@ -114,6 +126,7 @@ pub(super) fn options(p: &mut Parser) -> Result<Options> {
     })
 }
 
+/// Parses a dotted name into its parts.
 pub(super) fn name_parts(p: &mut Parser) -> Result<Vec<Ident>> {
     let mut parts = vec![p.parse_identifier()?];
     while p.consume_token(&Token::Period) {
@@ -122,7 +135,7 @@ pub(super) fn name_parts(p: &mut Parser) -> Result<Vec<Ident>> {
     Ok(parts)
 }
 
-/// The name of a table in a statement that takes no hint.
+/// Parses a table's name in a statement that allows no hint.
 pub(super) fn plain_name(p: &mut Parser) -> Result<TableName> {
     let parts = name_parts(p)?;
     match parts.iter().find(|part| is_hint(part)) {
@@ -131,7 +144,7 @@ pub(super) fn plain_name(p: &mut Parser) -> Result<TableName> {
     }
 }
 
-/// `(a, b, ...)`
+/// Parses `(a, b, ...)`.
 pub(super) fn names(p: &mut Parser) -> Result<Vec<Ident>> {
     p.parenthesized(|p| p.list(|p| Ok(p.parse_identifier()?)))
 }

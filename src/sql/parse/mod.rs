@@ -1,5 +1,15 @@
-//! Text to statements. sqlparser reads queries and expressions; statements, types, hints and the
-//! functions that have a syntax of their own are Flink's, and are read here.
+//! The parser turns the text of a script into [`Statement`]s. It checks only syntax, and leaves names and
+//! types to the binder. The session calls [`parse_script`] once for each script.
+//!
+//! sqlparser parses queries and expressions. Flink's statements, types and hints, and the functions that have
+//! a syntax of their own, are parsed here, in three layers:
+//!
+//! 1. `tokens` tokenizes the text, and has `shorthand` and `pattern` rewrite what sqlparser cannot read.
+//! 2. `statement` parses each statement by recursive descent, and calls sqlparser for the queries in it.
+//! 3. sqlparser calls back through `dialect` into `special` at the start of each expression.
+//!
+//! Every syntax error carries a span in the script. The script's size, its nesting and the parser's
+//! backtracking are all limited.
 
 mod create_table;
 mod dialect;
@@ -34,11 +44,13 @@ use source::SourceText;
 use crate::error::{Error, Result, Span};
 use crate::types::Type;
 
-/// How deep brackets, subqueries and types may nest.
+/// How deeply brackets, subqueries and types may nest.
 const MAX_NESTING: usize = 200;
-/// In bytes. The tokens of a script can take two hundred times as much.
+/// The largest script, in bytes. The tokens of a script can take two hundred times as much memory as its
+/// text.
 pub(crate) const MAX_SCRIPT: usize = 8 << 20;
 
+/// Returns an error if a script of this many bytes is larger than [`MAX_SCRIPT`].
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_SCRIPT {
         return Err(Error::invalid(format!("the script is larger than {} MB", MAX_SCRIPT >> 20))
@@ -47,23 +59,26 @@ pub(crate) fn check_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// `text` starts at this line and column.
+/// Parses all the statements in `text`. Spans are counted as if the text started at the given line and
+/// column.
 pub(super) fn parse_script(text: &str, (line, column): (usize, usize)) -> Result<Vec<Statement>> {
     let origin = Location::new(line as u64, column as u64);
     parse(text, origin, |p| statement::script(p, &SourceText::new(text, origin)))
 }
 
-/// Reads what follows the name in `CREATE TABLE`.
+/// Parses a text that holds only what follows the name in `CREATE TABLE`.
 pub(super) fn parse_table(text: &str) -> Result<CreateTable> {
     let origin = Location::new(1, 1);
     parse(text, origin, |p| create_table::create_table(p, &SourceText::new(text, origin)))
 }
 
+/// Parses the name of a type, such as `ARRAY<INT> NOT NULL`.
 pub(crate) fn parse_type(text: &str) -> Result<Type> {
     parse(text, Location::new(1, 1), types::data_type)
 }
 
-/// Reads all of `text`, which starts at `origin` in the script.
+/// Tokenizes `text`, which starts at `origin` in the script, and parses it with `read`. It is an error if any
+/// tokens are left over.
 fn parse<T>(text: &str, origin: Location, read: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
     check_size(text.len())?;
     let tokens = tokens::tokenize(text, origin)?;
@@ -75,7 +90,7 @@ fn parse<T>(text: &str, origin: Location, read: impl FnOnce(&mut Parser) -> Resu
         _ => parser.unexpected("the end"),
     });
     result.map_err(|error| {
-        // sqlparser gives the start of the offending token, if that.
+        // sqlparser reports at most where the offending token starts, so look up the token's whole span.
         let (message, place, hint) = error.parts();
         let place = place.unwrap_or_else(|| span(parser.get_current_token().span));
         let places: Vec<Span> = parser.into_tokens().iter().map(|token| span(token.span)).collect();
@@ -109,7 +124,8 @@ impl From<ParserError> for Error {
     }
 }
 
-/// Carries an error of ours through sqlparser.
+/// Converts an error so that it can pass through sqlparser. The position is appended to the message in
+/// sqlparser's own form, from which `From<ParserError>` recovers it.
 fn to_parser_error(error: Error) -> ParserError {
     let (message, place, hint) = error.parts();
     let (line, column) = place.unwrap_or_default().start;
@@ -117,19 +133,27 @@ fn to_parser_error(error: Error) -> ParserError {
     ParserError::ParserError(format!("{message}{hint} at Line: {line}, Column: {column}"))
 }
 
-/// Words by their spelling, since many of Flink's are not among sqlparser's keywords.
+/// The helpers with which this module's parsers read tokens. They match words by their text, in any letter
+/// case, because many of Flink's keywords are not among sqlparser's. A quoted name never matches a word.
 trait ParserExt {
-    /// The unquoted word `ahead` tokens on, in upper case, or nothing.
+    /// Peeks at the token `ahead` positions after the next one. Returns it in upper case if it is an unquoted
+    /// word, and an empty string otherwise.
     fn word(&self, ahead: usize) -> String;
-    /// Takes all of some space-separated words, or none.
+    /// Consumes the space-separated, upper-case `words` if all of them come next, and returns whether they
+    /// did.
     fn eat(&mut self, words: &str) -> bool;
+    /// Consumes `words`, or returns a syntax error at the first one that is missing.
     fn expect(&mut self, words: &str) -> Result<()>;
+    /// Consumes and returns the first of `choices` that comes next.
     fn one_of(&mut self, choices: &[&'static str]) -> Option<&'static str>;
+    /// Parses a string in single quotes.
     fn string(&mut self) -> Result<(String, Span)>;
+    /// Parses one or more items that are separated by commas.
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>>;
     fn parenthesized<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T>;
+    /// Returns a syntax error that says what was expected in place of the next token.
     fn unexpected<T>(&self, expected: &str) -> Result<T>;
-    /// The place of the next token.
+    /// Returns the span of the next token.
     fn here(&self) -> Span;
 }
 

@@ -1,5 +1,10 @@
-//! `MATCH_RECOGNIZE`. sqlparser's lacks `WITHIN` and cannot follow a subquery, so the clause travels
-//! through it unread, as `MATCH_RECOGNIZE('the table', 'the clause')`.
+//! Parses `MATCH_RECOGNIZE`. sqlparser's version of the clause lacks `WITHIN` and cannot follow a subquery,
+//! so the clause is hidden from it. [`fold`] rewrites the tokens into a call of a table function, and the
+//! binder later parses the two strings with [`MatchClause::unfold`].
+//!
+//! ```text
+//! FROM t MATCH_RECOGNIZE (ORDER BY ...)   becomes   FROM MATCH_RECOGNIZE('t', '(ORDER BY ...)')
+//! ```
 
 use sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, OrderByExpr, TableFactor, Value, ValueWithSpan,
@@ -13,6 +18,7 @@ use crate::error::{Error, Result};
 
 const NAME: &str = "MATCH_RECOGNIZE";
 
+/// The parts of a `MATCH_RECOGNIZE` clause, before they are bound.
 pub(in crate::sql) struct MatchClause {
     pub partition: Vec<Expr>,
     pub order: Vec<OrderByExpr>,
@@ -23,6 +29,7 @@ pub(in crate::sql) struct MatchClause {
     pub definitions: Vec<(Ident, Expr)>,
 }
 
+/// Where `AFTER MATCH SKIP` resumes the search.
 pub(in crate::sql) enum AfterMatch {
     NextRow,
     PastLastRow,
@@ -30,15 +37,17 @@ pub(in crate::sql) enum AfterMatch {
     Last(Ident),
 }
 
+/// A variable of a `PATTERN` with its quantifier, such as `A{2,5}?`.
 pub(in crate::sql) struct QuantifiedVariable {
     pub name: Ident,
     pub min: u32,
-    /// `u32::MAX` is no limit.
+    /// The most rows that the variable may match. `u32::MAX` means no limit.
     pub max: u32,
     pub reluctant: bool,
 }
 
-/// Folds each outermost clause, and the table before it, into a call. `tokens` are all of `text`.
+/// Rewrites each outermost clause, together with the table before it, into a call. `tokens` must be the
+/// tokens of all of `text`, with spans that count from its start.
 pub(super) fn fold(text: &str, tokens: &mut Vec<TokenWithSpan>) {
     let is = |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
     let nesting = |token: &Token| i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
@@ -57,7 +66,7 @@ pub(super) fn fold(text: &str, tokens: &mut Vec<TokenWithSpan>) {
             depth += nesting(&tokens[index].token);
             depth <= 0 && tokens[index].token == Token::RParen
         });
-        // sqlparser reports what is wrong with anything else.
+        // The clause is malformed, so leave it for sqlparser to report.
         let (Some(before), Some(close)) = (before, close) else { return };
         let (start, name, stop) = (tokens[before].span.end, tokens[keyword].span, tokens[close].span.end);
         let quote = |from, to| {
@@ -77,13 +86,14 @@ pub(super) fn fold(text: &str, tokens: &mut Vec<TokenWithSpan>) {
     }
 }
 
+/// Converts a line and a column to a byte offset in `text`.
 fn offset(text: &str, at: Location) -> usize {
     let line: usize = text.split_inclusive('\n').take(at.line as usize - 1).map(str::len).sum();
     line + text[line..].chars().take(at.column as usize - 1).map(char::len_utf8).sum::<usize>()
 }
 
 impl MatchClause {
-    /// The table and the clause, if this call is a folded one.
+    /// Parses the table and the clause out of a call that [`fold`] made. Returns `None` for any other call.
     pub fn unfold(name: &str, args: &[FunctionArg]) -> Result<Option<(TableFactor, Self)>> {
         let quoted = |arg: &FunctionArg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(ValueWithSpan {
@@ -142,7 +152,8 @@ fn after(p: &mut Parser) -> Result<AfterMatch> {
     })
 }
 
-/// A sequence of variables. Parentheses inside it mean nothing, since a group takes no quantifier.
+/// Parses a pattern as a sequence of variables. Parentheses inside it have no effect, since a group cannot
+/// have a quantifier.
 fn pattern(p: &mut Parser) -> Result<Vec<QuantifiedVariable>> {
     p.expect_token(&Token::LParen)?;
     let (mut variables, mut depth) = (Vec::new(), 1_usize);

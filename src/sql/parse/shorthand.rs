@@ -1,13 +1,15 @@
-//! Writes out two short forms of a query that sqlparser does not read.
+//! Expands two short forms of a query that sqlparser cannot parse. It works on tokens, as the last step of
+//! tokenizing.
 
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-/// `TABLE t` becomes `SELECT * FROM t`, and `VALUES 1, 2` becomes `VALUES (1), (2)`.
+/// Rewrites `TABLE t` to `SELECT * FROM t`, and `VALUES 1, 2` to `VALUES (1), (2)`.
 pub(super) fn write_out(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     use Keyword::*;
     let mut written = Vec::with_capacity(tokens.len());
-    // The depth in brackets, and the depths of the lists of bare values that are open.
+    // `depth` counts the open brackets. `lists` holds the depth of each open `VALUES` list whose values have
+    // no parentheses.
     let (mut depth, mut lists) = (0_isize, Vec::new());
     for (index, token) in tokens.iter().enumerate() {
         let near = |offset| index.checked_add_signed(offset).and_then(|at| tokens.get(at)).map(|t| &t.token);
@@ -50,8 +52,8 @@ fn starts_bare_value(token: Option<&Token>) -> bool {
     token.is_some_and(|token| *token != Token::LParen) && keyword(token) != Some(Keyword::ROW)
 }
 
-/// Whether `TABLE` after these two tokens starts a query, and is not part of a statement or an
-/// argument of a function.
+/// Returns whether `TABLE` after these two tokens starts a query. It does not in `CREATE TABLE`, for example,
+/// or in the argument of a table function.
 fn starts_query(before: Option<&Token>, previous: Option<&Token>) -> bool {
     use Keyword::*;
     match (previous, keyword(previous)) {

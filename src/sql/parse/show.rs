@@ -1,4 +1,5 @@
-//! What follows `SHOW` and `DESCRIBE`.
+//! Parses what follows `SHOW` and `DESCRIBE`. Forms that Flink has and this engine lacks are rejected by
+//! name.
 
 use sqlparser::ast::Ident;
 use sqlparser::parser::Parser;
@@ -22,7 +23,7 @@ const FORMS: &[&str] = &[
     "VIEWS",
 ];
 
-/// What else Flink can show.
+/// The forms of `SHOW` that Flink has and that are not supported here.
 const UNSUPPORTED: &[&str] = &[
     "CREATE CATALOG",
     "CREATE MATERIALIZED TABLE",
@@ -38,12 +39,13 @@ const UNSUPPORTED: &[&str] = &[
     "PROCEDURES",
 ];
 
+/// What a `SHOW`, a `DESCRIBE` or a `SET` without arguments asks for.
 pub(in crate::sql) enum ShowSubject {
     Catalogs,
     CurrentCatalog,
     Databases,
     CurrentDatabase,
-    /// Views count as tables.
+    /// `SHOW TABLES`, which lists views too, or `SHOW VIEWS`.
     Tables {
         database: Option<Ident>,
         only_views: bool,
@@ -59,7 +61,7 @@ pub(in crate::sql) enum ShowSubject {
     Settings,
 }
 
-/// `[NOT] LIKE | ILIKE 'pattern'`, which picks rows by their names.
+/// The clause `[NOT] LIKE | ILIKE 'pattern'`, which filters the listed names.
 pub(in crate::sql) struct ShowFilter {
     pub negated: bool,
     pub ignores_case: bool,
@@ -90,7 +92,7 @@ pub(super) fn show(p: &mut Parser) -> Result<(ShowSubject, Option<ShowFilter>)> 
         }
         Some("COLUMNS") if within(p) => ShowSubject::Columns(plain_name(p)?),
         Some("COLUMNS") => return p.unexpected("FROM or IN"),
-        // No function belongs to a database, so each database has the same.
+        // Functions do not belong to a database, so the database that is named makes no difference.
         Some(form) => database(p).map(|_| ShowSubject::Functions { only_own: form == "USER FUNCTIONS" })?,
         None if p.word(0).is_empty() => return p.unexpected("what to show, such as TABLES"),
         None => {
@@ -108,7 +110,7 @@ pub(super) fn show(p: &mut Parser) -> Result<(ShowSubject, Option<ShowFilter>)> 
 }
 
 pub(super) fn describe(p: &mut Parser) -> Result<ShowSubject> {
-    // By itself, each of these words is the name of a table.
+    // If one of these words stands alone, it is the name of a table.
     if !matches!(p.peek_nth_token_ref(1).token, Token::SemiColon | Token::Period | Token::EOF) {
         let place = p.here();
         if let Some(other) = p.one_of(&["CATALOG", "DATABASE", "FUNCTION", "JOB", "MODEL", "SELECT"]) {

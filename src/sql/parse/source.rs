@@ -1,4 +1,5 @@
-//! Parts of a statement together with their text, which `SHOW` gives back.
+//! Keeps the original text of a view's query, a computed column or a watermark next to its syntax tree, so
+//! that `SHOW CREATE` and `DESCRIBE` can print it as it was written.
 
 use std::cell::Cell;
 use std::ops::Deref;
@@ -9,6 +10,7 @@ use sqlparser::tokenizer::Location;
 
 use crate::error::Result;
 
+/// A syntax tree, and the text that it was parsed from. It dereferences to the tree.
 pub(in crate::sql) struct WithText<T> {
     pub tree: T,
     pub text: String,
@@ -22,7 +24,7 @@ impl<T> Deref for WithText<T> {
     }
 }
 
-/// The text that is being parsed. It is gone through once, from front to back.
+/// A cursor in the text that is being parsed. It only moves forward, so parts must be read in order.
 pub(super) struct SourceText<'t> {
     rest: Cell<(&'t str, Location)>,
 }
@@ -32,6 +34,7 @@ impl<'t> SourceText<'t> {
         Self { rest: Cell::new((text.strip_prefix('\u{feff}').unwrap_or(text), origin)) }
     }
 
+    /// Parses a part of a statement with `read`, and returns it with the text that it covers.
     pub fn read<'p, T>(
         &self,
         p: &mut Parser<'p>,
@@ -39,7 +42,7 @@ impl<'t> SourceText<'t> {
     ) -> Result<Arc<WithText<T>>> {
         self.take_until(p.peek_token_ref().span.start);
         let tree = read(p)?;
-        // A token that was added to the text has the place of its neighbour, or none.
+        // A token that the tokenizer inserted has the span of its neighbour, or no span.
         let (last, next) = (p.get_current_token().span, p.peek_token_ref().span);
         let end = if last == next { next.start } else { last.end };
         Ok(Arc::new(WithText { tree, text: self.take_until(end).trim().to_owned() }))

@@ -1,6 +1,6 @@
-//! Where a part of a statement stands in the script.
+//! Finds the span of a part of a statement, so that an error can point at it in the script.
 //!
-//! sqlparser's own `Spanned` recurses without a guard, so a long chain would overflow the stack.
+//! sqlparser's own `Spanned` recurses without a guard, so a long chain of operators would overflow the stack.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow;
@@ -10,19 +10,21 @@ use sqlparser::tokenizer::{self, Location};
 
 use crate::error::{Error, Span};
 
+/// Converts sqlparser's span to the one that errors carry.
 pub(in crate::sql) fn span(span: tokenizer::Span) -> Span {
     let point = |at: Location| (at.line as usize, at.column as usize);
     Span { start: point(span.start), end: point(span.end) }
 }
 
-/// From the part's first word to its last, as far as the syntax tree remembers them.
+/// Returns the span from the part's first token to its last, as far as the syntax tree records them.
 pub(in crate::sql) fn span_of(part: &impl Visit) -> Span {
     let mut extent = SpanVisitor(tokenizer::Span::empty());
     let ControlFlow::Continue(()) = part.visit(&mut extent);
     span(extent.0)
 }
 
-/// Places an error at a part, unless it has a place already, which saves walking the part.
+/// Returns a function that gives an error the span of `part`. An error that already has a span keeps it, and
+/// the part is then not traversed.
 pub(in crate::sql) fn with_span_of(part: &impl Visit) -> impl Fn(Error) -> Error {
     |error| if error.parts().1.is_some() { error } else { error.at(span_of(part)) }
 }

@@ -1,5 +1,11 @@
-//! Expressions with a syntax of their own, read into plain calls. A keyword or a type among the
-//! arguments becomes a string.
+//! Parses the expressions that have a syntax of their own, and rewrites most of them to plain calls. A
+//! keyword or a type among the arguments becomes a string:
+//!
+//! ```text
+//! CAST(x AS INT)            becomes   CAST(x, 'INT')
+//! EXTRACT(DAY FROM ts)      becomes   EXTRACT('DAY', ts)
+//! TRIM(LEADING 'a' FROM s)  becomes   TRIM('LEADING', 'a', s)
+//! ```
 
 use sqlparser::ast::{Array, CaseWhen, Expr, Ident};
 use sqlparser::parser::Parser;
@@ -10,27 +16,30 @@ use super::types::data_type;
 use super::{ParserExt, json};
 use crate::error::Result;
 
-/// Words that start no expression. sqlparser would take them as names, and fail further on.
+/// Words that cannot start an expression. sqlparser would take them as names, and report an error further on.
 const CLAUSES: &[&str] = &[
     "AND", "AS", "ELSE", "FROM", "GROUP", "HAVING", "JOIN", "ON", "OR", "ORDER", "SELECT", "THEN", "UNION",
     "WHEN", "WHERE",
 ];
 
-/// What `FINAL` and `RUNNING` can stand before in `MATCH_RECOGNIZE`.
+/// The functions that `FINAL` or `RUNNING` can precede in `MATCH_RECOGNIZE`.
 const NAVIGATIONS: &[&str] = &["AVG", "COUNT", "FIRST", "LAST", "MAX", "MIN", "SUM"];
 
 const INTERVAL_UNITS: &[&str] = &["YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND"];
 
-/// Binds tighter than `IN` and the comparisons, and looser than arithmetic.
+/// A precedence that binds tighter than `IN` and the comparisons, and looser than arithmetic.
 const OPERAND: u8 = 20;
 
+/// Parses the arguments of one function. It is also given the function's name, which it may change.
 type Arguments = fn(&mut Parser, &mut String) -> Result<Vec<Expr>>;
 
+/// Called by the dialect at the start of every expression. Returns `None`, without consuming anything, if
+/// sqlparser should parse the expression itself.
 pub(super) fn prefix(p: &mut Parser) -> Result<Option<Expr>> {
     let (mut name, place) = (p.word(0), p.peek_token_ref().span);
     let args = match (name.as_str(), &p.peek_nth_token_ref(1).token) {
         (word, _) if CLAUSES.contains(&word) => return p.unexpected("an expression"),
-        // With one row for each match, they say only what holds anyway.
+        // Only `ONE ROW PER MATCH` is supported, and there these words change nothing.
         ("FINAL" | "RUNNING", Token::Word(next))
             if p.peek_nth_token_ref(2).token == Token::LParen
                 && NAVIGATIONS.contains(&&*next.value.to_uppercase()) =>
@@ -39,7 +48,8 @@ pub(super) fn prefix(p: &mut Parser) -> Result<Option<Expr>> {
             return Ok(Some(p.parse_prefix()?));
         }
         ("CASE", _) => return case(p).map(Some),
-        // After BETWEEN, where it reads as a call on the lower bound.
+        // These words follow `BETWEEN`. They are parsed as a call on the lower bound, which the binder
+        // unwraps.
         ("SYMMETRIC" | "ASYMMETRIC", _) => {
             p.advance_token();
             vec![p.parse_subexpr(OPERAND)?]
@@ -58,6 +68,7 @@ pub(super) fn prefix(p: &mut Parser) -> Result<Option<Expr>> {
             p.advance_token();
             p.parenthesized(|p| arguments(p, &mut name))?
         }
+        // Without parentheses, these words are ordinary names.
         ("CEIL" | "FLOOR" | "EXTRACT" | "TRIM" | "SUBSTR" | "SUBSTRING" | "OVERLAY" | "CONVERT", _) => {
             return Ok(Some(Expr::Identifier(p.parse_identifier()?)));
         }
@@ -66,7 +77,7 @@ pub(super) fn prefix(p: &mut Parser) -> Result<Option<Expr>> {
     Ok(Some(call(Ident::with_span(place, name), args)))
 }
 
-/// With an operand, each `WHEN` is an array of the values that it lists.
+/// Parses `CASE`. If it has an operand, each `WHEN` becomes an array of the values that it lists.
 fn case(p: &mut Parser) -> Result<Expr> {
     let case_token = p.next_token().into();
     let operand = if p.word(0) == "WHEN" { None } else { Some(p.parse_expr()?.into()) };
@@ -88,7 +99,7 @@ fn case(p: &mut Parser) -> Result<Expr> {
     Ok(Expr::Case { case_token, end_token, operand, conditions, else_result })
 }
 
-/// How to read between the parentheses of a function. The reader may change the function's name.
+/// Returns the parser for what stands between a function's parentheses, if it has a special syntax.
 fn arguments_of(function: &str) -> Option<Arguments> {
     Some(match function {
         "CAST" | "TRY_CAST" => |p, _| {
@@ -136,7 +147,7 @@ fn arguments_of(function: &str) -> Option<Arguments> {
     })
 }
 
-/// Further arguments, either each after its keyword or each after a comma.
+/// Parses the remaining arguments, which either follow their `keywords` in order or are separated by commas.
 fn rest(p: &mut Parser, mut args: Vec<Expr>, keywords: &[&str]) -> Result<Vec<Expr>> {
     if p.consume_token(&Token::Comma) {
         args.extend(p.parse_comma_separated(Parser::parse_expr)?);
@@ -161,7 +172,7 @@ fn time_unit(p: &mut Parser) -> Result<Expr> {
     Ok(text(word.strip_suffix('S').unwrap_or(word)))
 }
 
-/// The value, the first unit and the last unit.
+/// Parses an interval into three arguments: the value, the first unit and the last unit.
 fn interval(p: &mut Parser) -> Result<Vec<Expr>> {
     let unit = |p: &mut Parser| {
         let word = p.word(0);
@@ -170,7 +181,7 @@ fn interval(p: &mut Parser) -> Result<Vec<Expr>> {
             return p.unexpected("YEAR, MONTH, DAY, HOUR, MINUTE or SECOND");
         };
         p.advance_token();
-        // A precision only limits what may be written.
+        // A precision does not affect the interval's value, so it is skipped.
         p.parse_optional_precision_scale()?;
         Ok(text(unit))
     };
@@ -188,7 +199,7 @@ fn interval(p: &mut Parser) -> Result<Vec<Expr>> {
     Ok(vec![value, first, last])
 }
 
-/// `TABLE t PARTITION BY (a, b)` in a window function: the table, then the keys.
+/// Parses `TABLE t PARTITION BY (a, b)` in a window table function. Returns the table, followed by the keys.
 fn table_argument(p: &mut Parser) -> Result<Vec<Expr>> {
     p.advance_token();
     let mut args = vec![match p.peek_token_ref().token {

@@ -1,4 +1,6 @@
-//! The statements of a script.
+//! Parses the statements of a script by recursive descent, and calls sqlparser for the queries inside them.
+//! Statements that Flink has and this engine lacks are rejected by name, often with a hint at what to use
+//! instead.
 
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::error::{Error, Result, Span, closest_match};
 const OWN_FUNCTIONS: &str = "Java and Python do not run here; use a view over the built-in functions, or register a function from Rust";
 const OWN_TABLES: &str = "declare each table with CREATE TABLE, in a database of 'default_catalog'";
 
-/// What else Flink can create and drop, and the nearest thing to it.
+/// The other objects that Flink can create and drop, each with a hint at the nearest alternative.
 const OTHER_OBJECTS: &[(&str, &str)] = &[
     ("CATALOG", OWN_TABLES),
     ("FUNCTION", OWN_FUNCTIONS),
@@ -27,13 +29,15 @@ const OTHER_OBJECTS: &[(&str, &str)] = &[
     ("OR REPLACE", "DROP it first, with IF EXISTS"),
 ];
 
+/// The words that are suggested when the first word of a statement is misspelt.
 const FIRST_WORDS: &str = "CREATE DESCRIBE DROP EXPLAIN INSERT RESET SELECT SET SHOW USE VALUES WITH";
-/// The first words of Flink's other statements.
+/// The first words of Flink statements that are not supported.
 const UNSUPPORTED: &[&str] = &[
     "ADD", "ALTER", "ANALYZE", "CALL", "COMPILE", "DELETE", "LOAD", "MERGE", "REMOVE", "REPLACE", "STOP",
     "TRUNCATE", "UNLOAD", "UPDATE", "UPSERT",
 ];
 
+/// One parsed statement, whose names have not been resolved yet.
 pub(in crate::sql) enum Statement {
     CreateTable {
         name: TableName,
@@ -64,7 +68,7 @@ pub(in crate::sql) enum Statement {
         if_exists: bool,
         cascade: bool,
     },
-    /// A database, or the catalog that is in use already.
+    /// `USE database`. `None` stands for `USE CATALOG`, which changes nothing because there is only one.
     Use(Option<Ident>),
     Set(String, OptionValue),
     Reset(Option<(String, Span)>),
@@ -76,6 +80,7 @@ pub(in crate::sql) enum Statement {
     Analyze(Box<Statement>),
 }
 
+/// One parsed `INSERT INTO` or `INSERT OVERWRITE`.
 pub(in crate::sql) struct Insert {
     pub table: TableName,
     pub overwrite: bool,
@@ -85,6 +90,7 @@ pub(in crate::sql) struct Insert {
     pub query: Box<Query>,
 }
 
+/// Parses statements that are separated by semicolons, up to the end of the text.
 pub(super) fn script(p: &mut Parser, source: &SourceText) -> Result<Vec<Statement>> {
     let mut statements = Vec::new();
     loop {
@@ -108,7 +114,7 @@ fn statement(p: &mut Parser, source: &SourceText) -> Result<Statement> {
     match p.one_of(&["CREATE", "DROP", "USE", "SET", "RESET", "SHOW", "DESCRIBE", "DESC", "EXPLAIN"]) {
         Some("CREATE") if p.eat("DATABASE") => {
             let (if_not_exists, name) = (p.eat("IF NOT EXISTS"), database_name(&name_parts(p)?)?);
-            // As in Flink's own catalog, the properties are remarks like the comment.
+            // As in Flink's default catalog, a database's comment and properties have no effect.
             comment(p)?;
             p.eat("WITH").then(|| options(p)).transpose()?;
             Ok(Statement::CreateDatabase { name, if_not_exists })
@@ -162,7 +168,7 @@ fn statement(p: &mut Parser, source: &SourceText) -> Result<Statement> {
     }
 }
 
-/// A statement that runs as a job.
+/// Parses a statement that runs as a job: a query, an `INSERT` or a statement set.
 fn job(p: &mut Parser) -> Result<Statement> {
     p.eat("EXECUTE");
     if p.eat("BEGIN STATEMENT SET") {
@@ -183,8 +189,8 @@ fn job(p: &mut Parser) -> Result<Statement> {
         word => {
             let near = closest_match(word, FIRST_WORDS.split(' ')).filter(|near| *near != word);
             let hint = near.map(|near| format!("did you mean '{near}'?"));
-            let refusal = p.unexpected("a statement, such as SELECT, INSERT or CREATE");
-            refusal.map_err(|error| hint.into_iter().fold(error, Error::hint))
+            let syntax_error = p.unexpected("a statement, such as SELECT, INSERT or CREATE");
+            syntax_error.map_err(|error| hint.into_iter().fold(error, Error::hint))
         }
     }
 }
@@ -239,6 +245,7 @@ fn create(p: &mut Parser, source: &SourceText) -> Result<Statement> {
     Ok(Statement::CreateView { name, temporary, if_not_exists, columns, comment, query })
 }
 
+/// Consumes `TABLE` or `VIEW` after `verb`, and returns whether it was `VIEW`.
 fn is_view(p: &mut Parser, verb: &str) -> Result<bool> {
     let place = p.here();
     if let Some((other, instead)) = OTHER_OBJECTS.iter().find(|(words, _)| p.eat(words)) {
@@ -247,7 +254,7 @@ fn is_view(p: &mut Parser, verb: &str) -> Result<bool> {
     p.one_of(&["TABLE", "VIEW"]).map_or_else(|| p.unexpected("TABLE or VIEW"), |word| Ok(word == "VIEW"))
 }
 
-/// A key or a value, in quotes or, as Flink's SQL client also takes it, without.
+/// Parses the key or the value of a setting. As in Flink's SQL client, the quotes are optional.
 fn setting_text(p: &mut Parser) -> Result<(String, Span)> {
     if !matches!(p.peek_token_ref().token, Token::Word(_) | Token::Number(..)) {
         return p.string();

@@ -1,4 +1,6 @@
-//! Text to tokens, adjusted where Flink's lexical rules are not sqlparser's.
+//! Tokenizes a text with sqlparser's tokenizer, and adjusts the tokens where Flink's lexical rules differ. It
+//! also rewrites table hints, `MATCH_RECOGNIZE` and the short forms of a query into tokens that sqlparser can
+//! parse.
 
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
@@ -8,10 +10,12 @@ use super::hint::HINT_QUOTE;
 use super::span;
 use crate::error::{Error, Result};
 
-/// sqlparser builds a chain of operators as a tree as deep as the chain is long, and drops it
-/// recursively. This bounds every chain in a statement.
+/// The most words and operators in one statement. sqlparser builds a chain of operators as a tree as deep as
+/// the chain is long, and drops it recursively, so the length of a chain must be limited.
 const MAX_WORDS: usize = 200_000;
 
+/// Returns the tokens of `text`, with spans that count from `origin`. Whitespace and comments are dropped,
+/// except for hints.
 pub(super) fn tokenize(text: &str, origin: Location) -> Result<Vec<TokenWithSpan>> {
     let shift = |at: Location| {
         let column = if at.line == 1 { at.column + origin.column - 1 } else { at.column };
@@ -46,7 +50,8 @@ pub(super) fn tokenize(text: &str, origin: Location) -> Result<Vec<TokenWithSpan
                     Some(Token::Word(Word { keyword: Keyword::SELECT, .. })) => {
                         tokens.push(at(Token::Whitespace(Whitespace::MultiLineComment(text))));
                     }
-                    // sqlparser would drop a table's hint, so it travels as the last part of the name.
+                    // sqlparser would drop a table's hint, so it is passed on as the last part of the table's
+                    // name.
                     Some(Token::Word(_)) => {
                         let (value, quote_style) = (text[1..].to_owned(), Some(HINT_QUOTE));
                         let hint = Word { value, quote_style, keyword: Keyword::NoKeyword };
@@ -56,9 +61,9 @@ pub(super) fn tokenize(text: &str, origin: Location) -> Result<Vec<TokenWithSpan
                 }
             }
             (Token::Whitespace(_), _) => {}
-            // The end of `ARRAY<ARRAY<INT>>`.
+            // `>>` closes two types, as in `ARRAY<ARRAY<INT>>`.
             (Token::ShiftRight, _) => tokens.extend([at(Token::Gt), at(Token::Gt)]),
-            // A string goes on in a string on a later line.
+            // Two adjacent strings on different lines are one string.
             (
                 Token::SingleQuotedString(more),
                 Some(TokenWithSpan { token: Token::SingleQuotedString(text), span }),

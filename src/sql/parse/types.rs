@@ -1,4 +1,5 @@
-//! Flink's type names.
+//! Parses Flink's type names, such as `DECIMAL(10, 2)` or `ROW<a INT NOT NULL>`, with Flink's defaults for
+//! lengths and precisions. Column definitions and `CAST` both use it.
 
 use std::ops::RangeInclusive;
 
@@ -9,9 +10,11 @@ use super::{MAX_NESTING, ParserExt};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind, Type, UNBOUNDED};
 
+/// The names that are suggested for an unknown type.
 const NAMES: &str = "BOOLEAN TINYINT SMALLINT INT INTEGER BIGINT FLOAT DOUBLE DECIMAL NUMERIC CHAR VARCHAR \
                      STRING BINARY VARBINARY BYTES DATE TIME TIMESTAMP TIMESTAMP_LTZ ARRAY MAP MULTISET ROW";
 
+/// Parses a type, which is nullable unless `NOT NULL` follows it.
 pub(super) fn data_type(p: &mut Parser) -> Result<Type> {
     nested(p, 0)
 }
@@ -30,8 +33,8 @@ fn nested(p: &mut Parser, mut depth: usize) -> Result<Type> {
 }
 
 fn deeper(p: &Parser, depth: usize) -> Result<usize> {
-    let refusal = || Error::invalid("the type is nested too deeply").at(p.here());
-    Some(depth + 1).filter(|depth| *depth <= MAX_NESTING / 2).ok_or_else(refusal)
+    let too_deep = || Error::invalid("the type is nested too deeply").at(p.here());
+    Some(depth + 1).filter(|depth| *depth <= MAX_NESTING / 2).ok_or_else(too_deep)
 }
 
 fn kind(p: &mut Parser, depth: usize) -> Result<Kind> {
@@ -113,7 +116,7 @@ fn row(p: &mut Parser, depth: usize) -> Result<Kind> {
         }
         let ty = nested(p, depth)?;
         if matches!(p.peek_token_ref().token, Token::SingleQuotedString(_)) {
-            // The field's description.
+            // Skip the field's description.
             p.advance_token();
         }
         Ok(Field::new(name, ty))
@@ -121,6 +124,7 @@ fn row(p: &mut Parser, depth: usize) -> Result<Kind> {
     p.list(field).map(Kind::Row)
 }
 
+/// Parses an optional length or precision in parentheses.
 fn parameter(p: &mut Parser, what: &str, range: RangeInclusive<u32>, default: u32) -> Result<u32> {
     match p.peek_token_ref().token {
         Token::LParen => p.parenthesized(|p| number(p, what, range)),
