@@ -1,4 +1,5 @@
-//! Reads a kernel's argument row by row, as a plain Rust value.
+//! Reads a kernel's arguments row by row as plain Rust values. The `rows!` and `each_row!` macros choose an
+//! implementation of [`Argument`] from the type of each closure parameter.
 
 use std::ops::Range;
 
@@ -6,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 
-/// What an argument may be.
+/// The SQL types that a function accepts for one argument.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Param {
     Any,
@@ -14,36 +15,48 @@ pub(super) enum Param {
     Integer,
     /// Any number, which is cast to DOUBLE.
     Double,
+    /// A character string.
     Text,
-    /// Binary, or a string's UTF-8.
+    /// A binary value, or a string as its UTF-8 bytes.
     Bytes,
 }
 
-/// One argument's values. A literal is a single value that stands for every row.
+/// The values of one argument for a batch. A literal has a single value that stands for every row.
 pub(super) struct ArgumentColumn<'a, V> {
     values: V,
     nulls: Option<&'a NullBuffer>,
+    /// The mask that turns a row number into an index: zero for a single value, and all ones otherwise.
     mask: usize,
 }
 
-/// A type that a kernel can ask for. A NULL makes the result NULL, unless it asks for an `Option`.
+/// A Rust type as which the code for one row can receive an argument, such as `&str` or `i64`.
+///
+/// The macros call [`Self::column`] once for each batch, and [`Self::get`] for each row. A NULL argument
+/// makes the result NULL without running the row's code, unless the type is an `Option`. The array's type
+/// must have been checked when the call was bound.
 pub(super) trait Argument<'a>: Sized {
+    /// The SQL types that `CallBuilder::returns` accepts for such an argument.
     const PARAM: Param;
+    /// The typed view of an array from which values are read.
     type Values;
 
     fn values(array: &'a ArrayRef) -> Self::Values;
 
+    /// Reads the value at `index`, which is not NULL.
     fn value(values: &Self::Values, index: usize) -> Self;
 
+    /// Returns what the row's code receives for a NULL, or `None` if the result should be NULL.
     fn null() -> Option<Self> {
         None
     }
 
+    /// Prepares an array for reading.
     fn column(array: &'a ArrayRef) -> ArgumentColumn<'a, Self::Values> {
         let mask = if array.len() == 1 { 0 } else { usize::MAX };
         ArgumentColumn { values: Self::values(array), nulls: array.nulls(), mask }
     }
 
+    /// Returns the argument for `row`, or `None` if it makes the result NULL.
     #[inline]
     fn get(column: &ArgumentColumn<'a, Self::Values>, row: usize) -> Option<Self> {
         match (column.nulls, row & column.mask) {
@@ -95,15 +108,16 @@ argument!(&'a str, Text, &'a StringArray, |array| array.as_string(), |values, i|
 argument!(&'a [u8], Bytes, (&'a [i32], &'a [u8]), |array| bytes(array), |(at, data), i| &data
     [at[i] as usize..at[i + 1] as usize]);
 argument!(f64, Double, ScalarBuffer<f64>, |array| doubles(array), |values, i| values[i]);
-// Also the number that a date, a time, a timestamp or an interval is held as.
+// An `i64` also reads the number as which a date, a time, a timestamp or an interval is stored.
 argument!(i64, Integer, ScalarBuffer<i64>, |array| integers(array), |values, i| values[i]);
-// The digits of a decimal or an integer.
+// An `i128` reads an integer, or the unscaled value of a decimal.
 argument!(i128, Any, ScalarBuffer<i128>, |array| digits(array), |values, i| values[i]);
-// Where the value stands in its array.
+// A `usize` is the value's index in its array, and works for any type.
 argument!(usize, Any, (), |_| (), |_, i| i);
-// Where the elements of an array, or the entries of a map, stand among its children.
+// A range holds the indexes of an array's elements, or of a map's entries, in the child array.
 argument!(Range<usize>, Any, &'a [i32], |array| offsets(array), |at, i| at[i] as usize..at[i + 1] as usize);
 
+/// Returns the offsets of a list array or a map array.
 pub(super) fn offsets(array: &ArrayRef) -> &[i32] {
     array.as_map_opt().map_or_else(|| array.as_list::<i32>().value_offsets(), |map| map.value_offsets())
 }

@@ -1,4 +1,6 @@
-//! A call on its way from a name and arguments to a typed expression.
+//! Binds one call of a function. The registry creates a [`CallBuilder`] from a name and the bound arguments,
+//! and passes it to the function's entry. The entry uses it to check and cast the arguments, and finishes
+//! with a result type and the code to run.
 
 use super::argument::Param;
 use super::cast::cast;
@@ -11,16 +13,18 @@ use crate::config::Zone;
 use crate::error::{Error, Result};
 use crate::types::{Kind, Type};
 
-/// A built-in's name, and how a call of it is checked, typed and given its code.
+/// A built-in's upper-case name, and the function that checks, types and implements a call of it.
 pub(super) type Builtin = (&'static str, fn(CallBuilder) -> Result<Expr>);
 
+/// A call that is being bound. Most built-ins finish it with [`Self::returns`].
 pub(super) struct CallBuilder {
     pub name: String,
     pub args: Vec<Expr>,
+    /// The session's time zone.
     pub zone: Zone,
-    /// The argument types as written, for errors.
+    /// The argument types before any cast or default was applied, for error messages.
     written: Vec<Kind>,
-    /// `None` for a result that is NULL only if an argument is.
+    /// Whether the result is nullable. With `None`, it is nullable if any argument is.
     nullable: Option<bool>,
     volatile: bool,
 }
@@ -31,16 +35,18 @@ impl CallBuilder {
         Self { name: name.to_owned(), args, zone, written, nullable: None, volatile: false }
     }
 
-    /// Another call, from which this one is made.
+    /// Starts another call in the same zone, for a function that is defined in terms of others.
     pub fn sub_call(&self, name: &str, args: Vec<Expr>) -> Self {
         Self::new(name, args, self.zone)
     }
 
+    /// Returns the error that says the function cannot be applied to these argument types.
     pub fn mismatch(&self) -> Error {
         let types: Vec<String> = self.written.iter().map(Kind::to_string).collect();
         Error::invalid(format!("cannot apply '{}' to ({})", self.name, types.join(", ")))
     }
 
+    /// Returns [`Self::mismatch`] as an error unless the condition holds.
     pub fn require(&self, holds: bool) -> Result<()> {
         if holds { Ok(()) } else { Err(self.mismatch()) }
     }
@@ -53,23 +59,26 @@ impl CallBuilder {
         Ok(self.arg(index)?.ty.kind.clone())
     }
 
-    /// The types of exactly `N` arguments.
+    /// Returns the types of the arguments, or an error unless there are exactly `N`.
     pub fn kinds<const N: usize>(&self) -> Result<[Kind; N]> {
         self.require(self.args.len() == N)?;
         Ok(std::array::from_fn(|index| self.args[index].ty.kind.clone()))
     }
 
+    /// Returns how the argument at `index` stores its times, or an error if it is not a date, time or
+    /// timestamp.
     pub fn timeline(&self, index: usize) -> Result<TemporalType> {
         TemporalType::of(&self.kind(index)?, self.zone).ok_or_else(|| self.mismatch())
     }
 
-    /// An argument that must be a string literal.
+    /// Returns the text of an argument that must be a string literal.
     pub fn literal_arg(&self, index: usize) -> Result<String> {
         let text = self.arg(index)?.as_str().map(str::to_owned);
         text.ok_or_else(|| self.mismatch().hint(format!("argument {} must be a string literal", index + 1)))
     }
 
-    /// Supplies the argument at `index`, if it is the first that was left out.
+    /// Supplies a default for the optional argument at `index`, if the call has exactly the arguments before
+    /// it.
     pub fn default(mut self, index: usize, value: impl Into<Expr>) -> Self {
         if self.args.len() == index {
             self.args.push(value.into());
@@ -77,20 +86,23 @@ impl CallBuilder {
         self
     }
 
+    /// Sets whether the result is nullable, whatever the arguments are.
     pub fn nullable(self, nullable: bool) -> Self {
         Self { nullable: Some(nullable), ..self }
     }
 
-    /// The result can be NULL whatever the arguments are.
+    /// Declares that the result can be NULL even if no argument is.
     pub fn or_null(self) -> Self {
         self.nullable(true)
     }
 
+    /// Declares that equal arguments can give different results, which prevents constant folding.
     pub fn volatile(self) -> Self {
         Self { volatile: true, ..self }
     }
 
-    /// Casts an argument to a type that holds all its values, unless it is held that way already.
+    /// Casts an argument to a type that holds all its values, unless it already has that type's Arrow
+    /// representation.
     pub fn widen(&mut self, index: usize, to: &Kind) -> Result<()> {
         if self.arg(index)?.ty.arrow() != to.clone().nullable().arrow() {
             let arg = std::mem::replace(&mut self.args[index], false.into());
@@ -99,7 +111,7 @@ impl CallBuilder {
         Ok(())
     }
 
-    /// Widens the chosen arguments to their common type, and gives that type.
+    /// Widens the `chosen` arguments to their common type, and returns that type.
     pub fn unify(&mut self, chosen: impl Iterator<Item = usize> + Clone) -> Result<Type> {
         let types =
             chosen.clone().map(|index| Ok(self.arg(index)?.ty.clone())).collect::<Result<Vec<_>>>()?;
@@ -109,7 +121,8 @@ impl CallBuilder {
         Ok(ty)
     }
 
-    /// Checks the arguments, and gives each bare NULL a type.
+    /// Checks the number and the types of the arguments, and applies the implicit casts that `params` ask
+    /// for. A bare NULL gets its parameter's type, unless that is [`Param::Any`].
     pub fn check_args(mut self, params: &[Param]) -> Result<Self> {
         let mismatch = |call: &Self| {
             let names: Vec<&str> = params.iter().map(|param| describe(*param)).collect();
@@ -138,26 +151,29 @@ impl CallBuilder {
         Ok(self)
     }
 
-    /// Checks one or more arguments that are all alike.
+    /// Checks that there is at least one argument, and that all of them fit `param`.
     pub fn check_variadic_args(self, param: Param) -> Result<Self> {
         let params = vec![param; self.args.len().max(1)];
         self.check_args(&params)
     }
 
-    /// Finishes the call, checking the arguments against the types that the kernel asks for.
+    /// Checks the arguments against the kernel's parameters, and finishes the call with the result type
+    /// `kind`. The kernel must come from `rows!`, which records its parameters.
     pub fn returns(self, kind: Kind, kernel: Kernel) -> Result<Expr> {
         self.check_args(&kernel.params)?.returns_unchecked(kind, kernel)
     }
 
-    /// Finishes a call whose arguments have been checked.
+    /// Finishes a call whose arguments the caller has already checked.
     pub fn returns_unchecked(self, kind: Kind, kernel: Kernel) -> Result<Expr> {
         self.finish(kind, FunctionBody::Kernel(kernel))
     }
 
+    /// Finishes the call with any kind of body, and folds it into a literal if it is constant.
     pub fn finish(self, kind: Kind, body: FunctionBody) -> Result<Expr> {
         Ok(fold(self.unfolded(kind, body)))
     }
 
+    /// Finishes the call without constant folding.
     pub fn unfolded(self, kind: Kind, body: FunctionBody) -> Expr {
         let nullable = self.nullable.unwrap_or_else(|| self.args.iter().any(|arg| arg.ty.nullable));
         Expr::call(&self.name, self.volatile, body, self.args, Type { kind, nullable })

@@ -1,4 +1,6 @@
-//! CAST and TRY_CAST between any two types that Flink converts.
+//! `CAST` and `TRY_CAST` between any two types that Flink converts. The kernel is chosen when the call is
+//! bound, so a cast that is not allowed is an error before the job starts. Arrays, maps and rows are cast by
+//! applying the kernels of their element types.
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use crate::error::{Error, Result};
 use crate::text::{parse_boolean, parse_decimal, parse_float, trim};
 use crate::types::{Kind, Type, UNBOUNDED};
 
-/// A `lenient` cast is TRY_CAST.
+/// Casts `expr` to the type `to`. A `lenient` cast is `TRY_CAST`, which gives NULL where `CAST` would fail.
 pub(super) fn cast(expr: Expr, to: &Kind, zone: Zone, lenient: bool) -> Result<Expr> {
     let from = &expr.ty.kind;
     if from == to {
@@ -54,7 +56,8 @@ fn apply(kernel: &Kernel, column: ArrayRef, ty: &DataType) -> Result<ArrayRef> {
     (kernel.run)(&KernelArgs { output: KernelOutput { rows: column.len(), ty }, columns: &[column] })
 }
 
-/// Finds the rows that fail by halving the batch.
+/// Wraps a kernel so that a row on which it fails gives NULL. Such rows are found by halving the batch
+/// repeatedly.
 fn null_on_failure(kernel: Kernel) -> Kernel {
     fn run(kernel: &Kernel, column: ArrayRef, ty: &DataType) -> Result<ArrayRef> {
         let (rows, half) = (column.len(), column.len() / 2);
@@ -69,7 +72,8 @@ fn null_on_failure(kernel: Kernel) -> Kernel {
     Kernel::new(move |args| run(&kernel, args.full(0)?, args.output.ty))
 }
 
-/// With `lenient`, a string that cannot be read is NULL. Other failures remain.
+/// Returns the kernel for a cast, or `None` if the cast is not allowed. With `lenient`, a string that cannot
+/// be parsed gives NULL, but other failures are still errors.
 fn converter(from: &Kind, to: &Kind, zone: Zone, lenient: bool) -> Option<Kernel> {
     use Kind::*;
     let fixed = matches!(to, Char(_) | Binary(_));
@@ -106,7 +110,8 @@ fn converter(from: &Kind, to: &Kind, zone: Zone, lenient: bool) -> Option<Kernel
         }
         _ if from.is_numeric() => number(from, to)?,
         _ => {
-            // An instant stays the same instant, even in the hour that the wall clock repeats.
+            // Converting in UTC keeps the instant the same, even in the hour that repeats when daylight
+            // saving time ends.
             let zone =
                 if matches!((from, to), (TimestampLtz(_), TimestampLtz(_))) { Zone::UTC } else { zone };
             let (from, to) = (TemporalType::of(from, zone)?, TemporalType::of(to, zone)?);
@@ -120,7 +125,8 @@ fn child(from: &Kind, to: &Kind, zone: Zone) -> Option<Kernel> {
     converter(from, to, zone, false)
 }
 
-/// Cuts a string to a length, and pads it to a `fixed` one.
+/// Returns a kernel that truncates a string to `length` characters, and pads it with spaces if `fixed` is
+/// set.
 fn fit_text(length: usize, fixed: bool) -> Kernel {
     let kernel = rows!(try |text: &str; out| {
         let kept = text.char_indices().nth(length).map_or(text, |(end, _)| &text[..end]);
@@ -143,6 +149,7 @@ fn pad(out: &mut Vec<u8>, count: usize, with: u8) -> Result<()> {
     check_size(count).map(|()| out.resize(out.len() + count, with))
 }
 
+/// Returns a kernel that casts in two steps, by way of the type `middle`.
 fn through(from: &Kind, middle: Kind, to: &Kind, zone: Zone) -> Option<Kernel> {
     Some(chain(child(from, &middle, zone)?, middle.clone(), child(&middle, to, zone)?))
 }
@@ -173,7 +180,7 @@ fn number(from: &Kind, to: &Kind) -> Option<Kernel> {
         (Some(_), _, Some(_)) if from.is_integer() => rows!(|value: i64| value),
         (Some(scale), _, Some(_)) => rows!(|digits: i128| rescale(digits, scale, 0, Rounding::TowardZero)),
         (None, Kind::BigInt, _) => rows!(|value: f64| value as i64),
-        // Java stops at the ends of INT, and only then wraps around into a narrower type.
+        // Java saturates at the limits of `INT`, and only then wraps around into a narrower type.
         (None, _, Some(_)) => rows!(|value: f64| i64::from(value as i32)),
         _ => return None,
     })
@@ -216,7 +223,8 @@ fn parser(to: Kind, zone: Zone, lenient: bool) -> Option<Kernel> {
     })
 }
 
-/// Converts the elements of an array or the entries of a map, but none that a slice has left out.
+/// Applies `kernel` to the elements of an array or the entries of a map. Items outside a sliced column are
+/// skipped, so that they cannot make the cast fail.
 fn items(kernel: Kernel) -> Kernel {
     let fallible = kernel.fallible;
     Kernel::new(move |args| {

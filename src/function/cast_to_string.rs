@@ -1,4 +1,5 @@
-//! Any value as `CAST(.. AS STRING)` spells it.
+//! Formats values of any type as `CAST(... AS STRING)` does. `PRINTF`, the literals in `EXPLAIN` and the
+//! command line's result tables use the same text.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::DataType;
@@ -11,7 +12,7 @@ use crate::error::Result;
 use crate::text::{ScalarWriter, TextStyle, scalar_writer, write_time};
 use crate::types::Kind;
 
-/// Spells a column as `CAST(.. AS STRING)` does. A NULL stays NULL.
+/// Formats a column as `CAST(... AS STRING)` does. A NULL stays NULL.
 pub(crate) fn cast_to_string(column: &ArrayRef, kind: &Kind, zone: Zone) -> Result<StringArray> {
     let (write, nulls) = (writer(column, kind, zone), column.logical_nulls());
     let output = KernelOutput { rows: column.len(), ty: &DataType::Utf8 };
@@ -20,7 +21,7 @@ pub(crate) fn cast_to_string(column: &ArrayRef, kind: &Kind, zone: Zone) -> Resu
     Ok(text?.as_string().clone())
 }
 
-/// Writes `NULL` for a NULL.
+/// Returns a writer for the values inside an array, a map or a row, where a NULL is written as `NULL`.
 fn nested<'a>(column: &'a ArrayRef, kind: &Kind, zone: Zone) -> ScalarWriter<'a> {
     let (write, nulls) = (writer(column, kind, zone), column.logical_nulls());
     Box::new(

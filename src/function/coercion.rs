@@ -1,10 +1,12 @@
-//! Which types mix without a CAST, and into what.
+//! The rules for implicit conversion: which types can be mixed without a `CAST` and what type results, and
+//! which types can be stored in which.
 
 use super::decimal::{MAX_PRECISION, precision_and_scale};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind, Type};
 
-/// The type that the branches of a `CASE` or a `UNION` share.
+/// Returns the type to which all of `types` convert, as the branches of a `CASE` or a `UNION` must. It is
+/// nullable if any of them is.
 pub(crate) fn common_type(types: &[Type]) -> Result<Type> {
     let first = types.first().cloned().unwrap_or(Kind::Null.nullable());
     types.iter().try_fold(first, |all, next| {
@@ -19,6 +21,7 @@ fn common(a: &Type, b: &Type) -> Option<Type> {
     Some(Type { kind: common_kind(&a.kind, &b.kind)?, nullable: a.nullable || b.nullable })
 }
 
+/// Returns the type to which both `a` and `b` convert implicitly, if there is one.
 pub(super) fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
     use Kind::*;
     Some(match (a, b) {
@@ -43,6 +46,8 @@ pub(super) fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
             if a.is_integer() && b.is_integer() {
                 return Some(if p1 > p2 { a } else { b }.clone());
             }
+            // If both do not fit into the largest precision, the whole digits are kept and the fraction is
+            // cut.
             let whole = (p1 - s1).max(p2 - s2);
             let scale = s1.max(s2).min(MAX_PRECISION - whole);
             Decimal(whole + scale, scale)
@@ -50,7 +55,8 @@ pub(super) fn common_kind(a: &Kind, b: &Kind) -> Option<Kind> {
     })
 }
 
-/// Whether an `INSERT` or a call of a user's function converts by itself.
+/// Returns whether `from` converts to `to` without a `CAST`, in an `INSERT` or as an argument of a user's
+/// function.
 pub(super) fn is_assignable(from: &Kind, to: &Kind) -> bool {
     use Kind::*;
     match (from, to) {

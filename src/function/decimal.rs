@@ -1,4 +1,7 @@
-//! Decimal arithmetic: Flink's result types, and `BigDecimal`'s rounding.
+//! Decimal arithmetic, with Flink's result types and the rounding of Java's `BigDecimal`.
+//!
+//! A decimal is held as its unscaled value, called `digits` here, and a scale: 1.50 has the digits 150 and
+//! the scale 2. Intermediate results use 256 bits where 128 could overflow.
 
 use std::io::Write;
 
@@ -10,7 +13,7 @@ use crate::types::Kind;
 
 pub(super) const MAX_PRECISION: u8 = 38;
 
-/// The precision and scale of an exact number.
+/// Returns the precision and the scale of an integer or decimal type, and `None` for any other type.
 pub(super) fn precision_and_scale(kind: &Kind) -> Option<(u8, u8)> {
     match *kind {
         Kind::TinyInt => Some((3, 0)),
@@ -24,7 +27,7 @@ pub(super) fn precision_and_scale(kind: &Kind) -> Option<(u8, u8)> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
-    /// Half away from zero.
+    /// Rounds to the nearest value, and a half away from zero.
     Nearest,
     TowardZero,
     Floor,
@@ -48,7 +51,7 @@ fn divide<T: ArrowNativeTypeOp>(dividend: T, divisor: T, rounding: Rounding) -> 
     }
 }
 
-/// The digits of a number at another scale, if they can be held.
+/// Converts an unscaled value from the scale `from` to the scale `to`. Returns `None` if it overflows.
 #[inline]
 pub(super) fn rescale(digits: i128, from: i64, to: i64, rounding: Rounding) -> Option<i128> {
     let power = u32::try_from(to.abs_diff(from)).ok().and_then(|exponent| 10i128.checked_pow(exponent));
@@ -60,29 +63,31 @@ pub(super) fn rescale(digits: i128, from: i64, to: i64, rounding: Rounding) -> O
     }
 }
 
-fn spelt<'a>(buffer: &'a mut [u8; 64], text: std::fmt::Arguments) -> Option<&'a str> {
+fn format_into<'a>(buffer: &'a mut [u8; 64], text: std::fmt::Arguments) -> Option<&'a str> {
     let mut rest = &mut buffer[..];
     rest.write_fmt(text).ok()?;
     let unused = rest.len();
     str::from_utf8(&buffer[..64 - unused]).ok()
 }
 
-/// The digits and scale of a finite double's shortest spelling, which is what Flink rounds.
+/// Returns the digits and the scale of a double's shortest decimal form, which is what Flink rounds. Returns
+/// `None` for NaN and the infinities.
 pub(super) fn from_double(value: f64) -> Option<(i128, i64)> {
     let mut buffer = [0; 64];
-    let (mantissa, exponent) = spelt(&mut buffer, format_args!("{value:e}"))?.split_once('e')?;
+    let (mantissa, exponent) = format_into(&mut buffer, format_args!("{value:e}"))?.split_once('e')?;
     let digits = mantissa.bytes().filter(u8::is_ascii_digit);
     let scale = digits.clone().count() as i64 - 1 - exponent.parse::<i64>().ok()?;
     let size = digits.fold(0, |size, digit| size * 10 + i128::from(digit - b'0'));
     Some((if value < 0.0 { -size } else { size }, scale))
 }
 
+/// Converts a decimal to the nearest double.
 pub(super) fn to_double(digits: i128, scale: i64) -> Option<f64> {
     // Here both operands are exact, so the quotient is correctly rounded.
     if digits.unsigned_abs() < 1 << 53 && (0..=18).contains(&scale) {
         return Some(digits as i64 as f64 / 10i64.pow(scale as u32) as f64);
     }
-    spelt(&mut [0; 64], format_args!("{digits}e{}", -scale))?.parse().ok()
+    format_into(&mut [0; 64], format_args!("{digits}e{}", -scale))?.parse().ok()
 }
 
 fn wide(digits: i128) -> i256 {
@@ -93,17 +98,18 @@ fn wide_power(exponent: u8) -> i256 {
     wide(10).wrapping_pow(exponent.into())
 }
 
-/// Gives -1, 0 or 1, for two numbers that no decimal type holds both of.
+/// Returns a kernel that gives -1, 0 or 1 for two exact numbers, even if no decimal type can hold both.
 pub(super) fn compare(left_scale: u8, right_scale: u8) -> Kernel {
     let (left, right) = (wide_power(right_scale), wide_power(left_scale));
     rows!(|a: i128, b: i128| (wide(a) * left).cmp(&(wide(b) * right)) as i64)
 }
 
+/// Returns `divisor`, or the error for a division by zero.
 pub(super) fn nonzero<T: ArrowNativeTypeOp>(divisor: T) -> Result<T> {
     if divisor.is_zero() { Err(Error::failed("division by zero")) } else { Ok(divisor) }
 }
 
-/// The type and the kernel of `+ - * / %` on numbers of the given precisions and scales.
+/// Returns the result type and the kernel of `+ - * / %` on numbers of the given precisions and scales.
 pub(super) fn arithmetic(operator: &str, (p1, s1): (u8, u8), (p2, s2): (u8, u8)) -> (Kind, Kernel) {
     let common = s1.max(s2);
     let (whole, exact) = match operator {
@@ -112,7 +118,7 @@ pub(super) fn arithmetic(operator: &str, (p1, s1): (u8, u8), (p2, s2): (u8, u8))
         "%" => ((p1 - s1).min(p2 - s2), common),
         _ => ((p1 - s1).max(p2 - s2) + 1, common),
     };
-    // What does not fit comes off the fraction, which keeps at least six digits.
+    // If the result needs more than 38 digits, the fraction is shortened, but not to fewer than six digits.
     let fits = whole + exact <= MAX_PRECISION;
     let scale = if fits { exact } else { MAX_PRECISION.saturating_sub(whole).max(exact.min(6)) };
     let (left, right) = (10i128.pow((common - s1).into()), 10i128.pow((common - s2).into()));

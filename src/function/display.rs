@@ -1,4 +1,5 @@
-//! Spells an expression as SQL, for `EXPLAIN` and for the names of computed columns.
+//! Formats a bound expression as SQL, for `EXPLAIN` and for the names of computed columns. The text of a
+//! literal is also part of the lineage by which stored state is identified, so it must stay stable.
 
 use std::fmt;
 
@@ -10,11 +11,12 @@ use crate::config::Zone;
 use crate::types::{Field, Kind};
 
 impl Expr {
-    /// Spells it as SQL, with the names of the columns that it reads from.
+    /// Formats the expression as SQL. Columns get their names from `input`, or are written as `$index`.
     pub fn display<'a>(&'a self, input: &'a [Field]) -> impl fmt::Display + 'a {
         self.sql(input, false)
     }
 
+    /// With `operand`, an operator expression is put in parentheses.
     fn sql(&self, input: &[Field], operand: bool) -> String {
         let (name, args) = match &self.node {
             ExprNode::Column(index) => {

@@ -1,4 +1,6 @@
-//! Evaluates bound expressions over batches, through DataFusion's physical expressions.
+//! Evaluates bound expressions over batches, by lowering them to DataFusion's physical expressions. Operators
+//! build an [`Evaluator`] once and run it on each batch. Constant folding uses the same code, so a folded
+//! call has the value that it would have had at run time.
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
@@ -18,9 +20,10 @@ use super::short_circuit::ShortCircuitExpr;
 use crate::error::{Result, from_datafusion};
 use crate::message::Batch;
 
+/// A list of expressions that has been compiled for evaluation over batches.
 pub(crate) struct Evaluator {
     exprs: Vec<(PhysicalExprRef, DataType)>,
-    /// The batch's columns that are read, in the order of `schema`.
+    /// The indexes of the batch's columns that the expressions read, in the order of `schema`.
     inputs: Vec<usize>,
     schema: SchemaRef,
 }
@@ -33,9 +36,9 @@ impl Evaluator {
         Ok(Self { exprs, schema: Arc::new(Schema::new(lowering.fields)), inputs: lowering.inputs })
     }
 
-    /// One column for each expression, of exactly its `ty.arrow()`.
+    /// Returns one column for each expression, whose Arrow type is exactly the expression's `ty.arrow()`.
     pub fn evaluate(&self, batch: &Batch) -> Result<Vec<ArrayRef>> {
-        // A constant that fails must do so only if there is a row.
+        // A constant expression that fails must not fail the job unless there is a row.
         if batch.len == 0 {
             return Ok(self.exprs.iter().map(|(_, ty)| new_empty_array(ty)).collect());
         }
@@ -47,7 +50,8 @@ impl Evaluator {
     }
 }
 
-/// Replaces a call on literals with its value. One that fails is left to fail when a row meets it.
+/// Replaces a call whose arguments are all literals with its value, unless it is volatile. A call that fails
+/// is left as it is, so that it fails only when it is evaluated for a row.
 pub(super) fn fold(expr: Expr) -> Expr {
     if !expr.as_call().is_some_and(|(_, args)| args.iter().all(Expr::is_literal)) || expr.is_volatile() {
         return expr;
@@ -114,7 +118,8 @@ impl PhysicalExprBuilder {
     }
 }
 
-/// A kernel, as DataFusion calls it. The binder has already checked its arguments.
+/// Adapts a kernel to DataFusion's interface for scalar functions. The binder has already checked its
+/// arguments.
 #[derive(Debug)]
 struct Udf {
     name: String,

@@ -1,4 +1,5 @@
-//! A bound expression: columns by position, and Flink's type at every node.
+//! The bound expression, which the binder builds, the planner rewrites and the evaluator runs. It refers to
+//! columns by position, and has a Flink type at every node.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,16 +11,18 @@ use super::kernel::Kernel;
 use super::short_circuit::ShortCircuitOp;
 use crate::types::{Kind, Type};
 
+/// A typed expression over the columns of one input. Calls are built by the function registry.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Expr {
     pub ty: Type,
     pub node: ExprNode,
 }
 
+/// The root of an expression: a column of the input, a constant, or a call with its arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ExprNode {
     Column(usize),
-    /// A value of `ty.arrow()`.
+    /// A constant, whose Arrow type is the expression's `ty.arrow()`.
     Literal(ScalarValue),
     Call(Arc<Function>, Vec<Expr>),
 }
@@ -27,7 +30,8 @@ pub(crate) enum ExprNode {
 /// An operator or a function, resolved for the types of its arguments.
 #[derive(Debug)]
 pub(crate) struct Function {
-    /// In upper case. With the arguments and the result type, it fixes the meaning.
+    /// The name in upper case. Together with the arguments and the result type it determines the meaning, so
+    /// functions are compared by name alone.
     pub name: String,
     /// Whether equal arguments can give different values, as with the clock and random functions.
     pub volatile: bool,
@@ -44,11 +48,13 @@ impl PartialEq for Function {
 #[derive(Debug)]
 pub(super) enum FunctionBody {
     Kernel(Kernel),
-    /// DataFusion's, for two arguments of one Arrow type. It cannot fail.
+    /// One of DataFusion's binary operators, on two arguments of the same Arrow type. It cannot fail.
     Operator(Operator),
+    /// `CASE`, whose arguments are pairs of a condition and a result, followed by the `ELSE` result.
     Case,
-    /// A search among literals.
+    /// `IN`, which searches for the first argument among the others, all of them literals.
     InList,
+    /// `AND`, `OR` or `COALESCE`, whose later arguments matter only for some rows.
     Guarded(ShortCircuitOp),
 }
 
@@ -61,6 +67,7 @@ impl Expr {
         Self { ty, node: ExprNode::Column(index) }
     }
 
+    /// Creates a literal, which is nullable only if `value` is NULL.
     pub fn literal(value: ScalarValue, kind: Kind) -> Self {
         Self { ty: Type { kind, nullable: value.is_null() }, node: ExprNode::Literal(value) }
     }
@@ -75,7 +82,7 @@ impl Expr {
         Self::literal(value.into(), Kind::BigInt)
     }
 
-    /// A `CHAR(n)` literal.
+    /// Creates a string literal of the type `CHAR(n)`, where `n` is its length.
     pub fn string(text: &str) -> Self {
         Self::literal(text.into(), Kind::Char(text.chars().count() as u32))
     }
@@ -84,12 +91,12 @@ impl Expr {
         if let ExprNode::Column(index) = self.node { Some(index) } else { None }
     }
 
-    /// The name and the arguments, if this is a call.
+    /// Returns the function's name and the arguments, if this is a call.
     pub fn as_call(&self) -> Option<(&str, &[Self])> {
         if let ExprNode::Call(function, args) = &self.node { Some((&function.name, args)) } else { None }
     }
 
-    /// The value of a literal integer, or of a day-time interval in milliseconds.
+    /// Returns the value of an integer literal, or the milliseconds of a day-time interval literal.
     pub fn as_i64(&self) -> Option<i64> {
         match self.node {
             ExprNode::Literal(ScalarValue::Int8(value)) => value.map(i64::from),
@@ -100,7 +107,7 @@ impl Expr {
         }
     }
 
-    /// The value of a literal string.
+    /// Returns the value of a string literal.
     pub fn as_str(&self) -> Option<&str> {
         if let ExprNode::Literal(ScalarValue::Utf8(text)) = &self.node { text.as_deref() } else { None }
     }
@@ -113,12 +120,12 @@ impl Expr {
         self.as_call().map_or(&[], |(_, args)| args)
     }
 
-    /// The columns that it reads, once for each use.
+    /// Returns the columns that the expression reads, once for each use.
     pub fn columns(&self) -> Vec<usize> {
         self.as_column().into_iter().chain(self.args().iter().flat_map(Self::columns)).collect()
     }
 
-    /// The columns that any of `exprs` reads, in ascending order.
+    /// Returns the columns that any of `exprs` reads, in ascending order and without repeats.
     pub fn columns_read_by<'a>(exprs: impl IntoIterator<Item = &'a Self>) -> Vec<usize> {
         Vec::from_iter(exprs.into_iter().flat_map(Self::columns).collect::<BTreeSet<_>>())
     }
@@ -128,20 +135,23 @@ impl Expr {
             || self.args().iter().any(|arg| arg.calls(test))
     }
 
+    /// Returns whether the expression calls a function that can give different results for equal arguments.
     pub fn is_volatile(&self) -> bool {
         self.calls(|function| function.volatile)
     }
 
-    /// Whether some value can make it fail the job, so that it must not run on more rows than written.
+    /// Returns whether some input can make the expression fail the job. Such an expression must not be
+    /// evaluated on rows that the query as written would have filtered out first.
     pub fn can_fail(&self) -> bool {
         self.calls(|function| matches!(&function.body, FunctionBody::Kernel(kernel) if kernel.fallible))
     }
 
+    /// Returns whether the expression calls a kernel that is worth skipping for rows that do not need it.
     pub(super) fn is_costly(&self) -> bool {
         self.calls(|function| matches!(&function.body, FunctionBody::Kernel(kernel) if kernel.costly))
     }
 
-    /// Replaces each column, given by its index and type.
+    /// Replaces each column reference with the expression that `with` returns for its index and type.
     pub fn substitute(&self, with: &impl Fn(usize, &Type) -> Self) -> Self {
         match &self.node {
             ExprNode::Column(index) => with(*index, &self.ty),
@@ -153,17 +163,18 @@ impl Expr {
         }
     }
 
-    /// Moves each column to another index.
+    /// Changes the index of each column reference to the one that `to` returns.
     pub fn remap(&self, to: impl Fn(usize) -> usize) -> Self {
         self.substitute(&|index, ty| Self::column(to(index), ty.clone()))
     }
 
-    /// The same over an input that has only the `kept` columns, which ascend.
+    /// Rewrites the expression for an input that has only the `kept` columns, which must be in ascending
+    /// order.
     pub fn remap_to_kept(&self, kept: &[usize]) -> Self {
         self.remap(|column| kept.partition_point(|&other| other < column))
     }
 
-    /// The terms of a condition that must all hold, in their written order. TRUE has none.
+    /// Splits a condition into the terms that are joined by `AND`, in their written order. TRUE has no terms.
     pub fn conjuncts(&self) -> Vec<Self> {
         match (&self.node, self.as_call()) {
             (ExprNode::Literal(ScalarValue::Boolean(Some(true))), _) => Vec::new(),
@@ -172,7 +183,7 @@ impl Expr {
         }
     }
 
-    /// The inverse of [`Self::conjuncts`].
+    /// Joins terms with `AND`. This is the inverse of [`Self::conjuncts`].
     pub fn conjunction(mut conjuncts: Vec<Self>) -> Self {
         if conjuncts.len() < 2 {
             return conjuncts.pop().unwrap_or_else(|| true.into());

@@ -1,4 +1,5 @@
-//! The code of a function, over whole columns, and the macros that make it from the code for a row.
+//! A [`Kernel`] is the code that computes a function over whole columns. Most kernels are written as the code
+//! for one row, and the macros `rows!` and `each_row!` here supply the loop and the handling of NULL.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,15 +11,15 @@ use super::argument::Param;
 use super::output::KernelOutput;
 use crate::error::Result;
 
-/// What a kernel is given for one batch.
+/// The arguments of a kernel for one batch, and a description of the column that it must return.
 pub(super) struct KernelArgs<'a> {
-    /// Each has a value for every row, or one value for all of them.
+    /// The arguments. Each has either a value for every row, or a single value that stands for all rows.
     pub columns: &'a [ArrayRef],
     pub output: KernelOutput<'a>,
 }
 
 impl KernelArgs<'_> {
-    /// An argument with a value for every row, even if it is a literal.
+    /// Returns the argument at `index` with a value for every row, repeating a single value if needed.
     pub fn full(&self, index: usize) -> Result<ArrayRef> {
         let (column, rows) = (&self.columns[index], self.output.rows);
         Ok(if column.len() == rows {
@@ -28,6 +29,7 @@ impl KernelArgs<'_> {
         })
     }
 
+    /// Returns all the arguments, each with a value for every row.
     pub fn all_full(&self) -> Result<Vec<ArrayRef>> {
         (0..self.columns.len()).map(|index| self.full(index)).collect()
     }
@@ -35,18 +37,21 @@ impl KernelArgs<'_> {
 
 type KernelFn = dyn Fn(&KernelArgs) -> Result<ArrayRef> + Send + Sync;
 
+/// The code of a function, and what the binder and the planner need to know about it.
 #[derive(Clone)]
 pub(super) struct Kernel {
     pub run: Arc<KernelFn>,
-    /// What [`rows!`] read from the types that the code asks for.
+    /// The types of the arguments, which [`rows!`] derives from its closure. [`Kernel::new`] leaves this
+    /// empty.
     pub params: Vec<Param>,
-    /// Whether some value makes it fail.
+    /// Whether some input makes the kernel return an error.
     pub fallible: bool,
-    /// Whether a row takes it much longer than copying that row does.
+    /// Whether computing a row takes much longer than copying that row does.
     pub costly: bool,
 }
 
 impl Kernel {
+    /// Creates a kernel that counts as neither fallible nor costly.
     pub fn new(run: impl Fn(&KernelArgs) -> Result<ArrayRef> + Send + Sync + 'static) -> Self {
         Self { run: Arc::new(run), params: Vec::new(), fallible: false, costly: false }
     }
@@ -59,7 +64,7 @@ impl Kernel {
         Self { costly: true, ..self }
     }
 
-    /// Gives its first argument.
+    /// Returns a kernel whose result is its first argument.
     pub fn passthrough() -> Self {
         Self::new(|args| args.full(0))
     }
@@ -71,8 +76,9 @@ impl fmt::Debug for Kernel {
     }
 }
 
-/// Runs the code for a row over [`KernelArgs`], and hands the results to a method of [`KernelOutput`].
-/// The code gives a `Result` of an `Option`.
+/// Runs the code for one row over [`KernelArgs`], and collects the results with the named method of
+/// [`KernelOutput`]. The code returns `Result<Option<_>>`, where `None` is NULL. Use it inside
+/// [`Kernel::new`] when a kernel needs to prepare something once for each batch.
 macro_rules! each_row {
     ($args:ident => $collect:ident, |$($name:ident: $ty:ty),* $(; $out:ident)?| $body:expr) => {{
         #[allow(unused_imports)]
@@ -86,11 +92,12 @@ macro_rules! each_row {
     }};
 }
 
-/// Makes a [`Kernel`] from the code for one row.
+/// Makes a [`Kernel`] from the code for one row. The types of the closure's parameters determine the types of
+/// the arguments. A NULL argument makes the result NULL, unless its parameter is an `Option`.
 ///
-/// - `rows!(|text: &str, n: i64| value)` gives a value or an `Option`; `?` gives NULL.
-/// - `rows!(|text: &str; out| ...)` writes a string or bytes to `out`, and so allocates nothing.
-/// - `rows!(try |...| ...)` gives a `Result` of either, and `?` fails the job.
+/// - `rows!(|text: &str, n: i64| value)` returns a value or an `Option`. In it, `?` makes the result NULL.
+/// - `rows!(|text: &str; out| ...)` appends a string or bytes to `out`, which avoids an allocation per row.
+/// - `rows!(try |...| ...)` returns a `Result` of either form. In it, `?` fails the job.
 macro_rules! rows {
     (|| $body:expr) => {
         rows!(@ false, [], [], Ok(Some($body)))

@@ -1,9 +1,22 @@
-//! Flink's operators and built-in functions: their types when a query is bound, and their values
-//! when it runs.
+//! Flink's operators and built-in functions: their types when a query is bound, and their values when it
+//! runs.
 //!
-//! A built-in is one entry in a table under `builtin`. The entry checks the arguments of a `CallBuilder`,
-//! derives the result type and supplies a `Kernel`, most often written for one row with `rows!`.
-//! The result is an [`Expr`], which an [`Evaluator`] lowers to DataFusion's physical expressions.
+//! A scalar call goes through three steps:
+//!
+//! 1. The binder passes a name and the bound arguments to [`FunctionRegistry::call`], which finds a function
+//!    that the user registered, or else the built-in's entry in a table under `builtin`.
+//! 2. The entry uses a [`CallBuilder`] to check and cast the arguments. It derives the result type and
+//!    supplies a `Kernel`, most often written for one row with `rows!`. The result is a typed [`Expr`]. A
+//!    call whose arguments are all literals is usually folded into a literal at once.
+//! 3. An operator compiles its expressions into an [`Evaluator`], which runs them on each batch as
+//!    DataFusion's physical expressions.
+//!
+//! Wrong argument types are therefore reported before a job starts. An expression also knows whether it is
+//! volatile and whether it can fail, which tells the planner where it may be moved. The opening of `builtin`
+//! shows how to add a function.
+//!
+//! Aggregate functions are only checked and typed here, into an [`AggregateCall`]. The `operator` module
+//! computes them.
 
 #[macro_use]
 mod kernel;
@@ -46,15 +59,17 @@ use crate::config::Zone;
 use crate::error::{Error, Result};
 use crate::types::Type;
 
-/// The functions that `sql` binds by itself, since they need more than their arguments' values.
-const OF_THE_BINDER: &str = "CAST CUMULATE CURRENT_DATABASE CURRENT_WATERMARK GROUPING GROUPING_ID GROUP_ID HOP \
+/// The functions that the binder handles itself, because they need more than their arguments' values. They
+/// are named here so that `SHOW FUNCTIONS` and the suggestions in errors include them.
+const BINDER_NAMES: &str = "CAST CUMULATE CURRENT_DATABASE CURRENT_WATERMARK GROUPING GROUPING_ID GROUP_ID HOP \
     HOP_END HOP_START SESSION SESSION_END SESSION_START TRY_CAST TUMBLE TUMBLE_END TUMBLE_START";
 
-/// Makes typed, constant-folded calls. It knows the built-ins, the user's functions and the zone.
+/// Resolves function names, and builds typed, constant-folded calls. Each session has one, which holds its
+/// time zone and the functions that the user registered.
 #[derive(Clone)]
 pub(crate) struct FunctionRegistry {
     pub zone: Zone,
-    /// By upper-case name.
+    /// The user's functions, keyed by their names in upper case.
     user: BTreeMap<String, UserFunction>,
 }
 
@@ -63,13 +78,13 @@ impl FunctionRegistry {
         Self { zone, user: BTreeMap::new() }
     }
 
-    /// Adds a function, which hides any other of its name.
+    /// Adds a user's function, which hides any built-in and replaces any user's function of the same name.
     pub fn register(&mut self, name: &str, args: Vec<Type>, result: Type, body: UserBody) {
         self.user.insert(name.to_uppercase(), UserFunction { params: args, result, body });
     }
 
-    /// Calls an operator or a scalar function by its name in any letter case, casting its arguments
-    /// as Flink does implicitly.
+    /// Binds a call of an operator or a scalar function, whose name may be in any letter case. The arguments
+    /// get the implicit casts that Flink applies.
     pub fn call(&self, name: &str, args: Vec<Expr>) -> Result<Expr> {
         let call = CallBuilder::new(&name.to_uppercase(), args, self.zone);
         if let Some(function) = self.user.get(&call.name) {
@@ -81,7 +96,7 @@ impl FunctionRegistry {
         }
     }
 
-    /// Refuses a name, in upper case, that no scalar function has.
+    /// Returns an error unless a scalar function has this upper-case name.
     pub fn check_name(&self, name: &str) -> Result<()> {
         if self.names().any(|known| known == name) { Ok(()) } else { Err(self.unknown(name)) }
     }
@@ -90,10 +105,11 @@ impl FunctionRegistry {
         builtin::all().map(|(name, _)| *name).chain(self.user.keys().map(String::as_str))
     }
 
-    /// The functions that are called by a name, in order: all, or only the user's.
+    /// Returns the names of all functions, or with `only_own`, of the user's. Operators and internal
+    /// functions are left out.
     pub fn listed(&self, only_own: bool) -> BTreeSet<&str> {
         let is_word = |name: &str| name.starts_with(char::is_alphabetic) && !name.contains(' ');
-        let all = self.names().chain(aggregate::names()).chain(OF_THE_BINDER.split(' '));
+        let all = self.names().chain(aggregate::names()).chain(BINDER_NAMES.split(' '));
         all.filter(|name| self.user.contains_key(*name) || (!only_own && is_word(name))).collect()
     }
 
@@ -101,17 +117,18 @@ impl FunctionRegistry {
         Error::unknown("function", name, self.listed(false).into_iter().filter(|&known| known != name))
     }
 
-    /// `CAST`. The result is nullable if `expr` is, whatever `to` says.
+    /// Binds `CAST`. The result is nullable if `expr` is, whatever the nullability of `to`.
     pub fn cast(&self, expr: Expr, to: &Type) -> Result<Expr> {
         cast::cast(expr, &to.kind, self.zone, false)
     }
 
-    /// `TRY_CAST`.
+    /// Binds `TRY_CAST`, which gives NULL for a value that cannot be converted.
     pub fn try_cast(&self, expr: Expr, to: &Type) -> Result<Expr> {
         cast::cast(expr, &to.kind, self.zone, true)
     }
 
-    /// The cast of an `INSERT`, which refuses what Flink does not convert implicitly.
+    /// Casts a value to the type of a column in an `INSERT`. Returns an error if Flink would not convert it
+    /// implicitly.
     pub fn assign(&self, expr: Expr, to: &Type) -> Result<Expr> {
         let from = &expr.ty.kind;
         if !coercion::is_assignable(from, &to.kind) {

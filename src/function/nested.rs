@@ -1,4 +1,5 @@
-//! Takes Arrow's lists, maps and structs apart, and puts them together.
+//! Takes apart and builds Arrow's list, map and struct arrays, which hold SQL's arrays, maps and rows. Casts
+//! and the collection functions share these helpers.
 
 use std::sync::Arc;
 
@@ -13,19 +14,20 @@ use super::output::{KernelOutput, Segments};
 use crate::error::{Error, Result};
 use crate::types::{Field, Kind, Type};
 
-/// The type of a map's entries.
+/// Returns the row type of a map's entries.
 pub(super) fn entry(key: &Type, value: &Type) -> Kind {
     Kind::Row(vec![Field::new("key", key.clone()), Field::new("value", value.clone())])
 }
 
-/// The elements of an array, or the entries of a map, end to end.
+/// Returns the child array that holds the elements of all the arrays, or the entries of all the maps, in a
+/// column.
 pub(super) fn children(column: &ArrayRef) -> ArrayRef {
     column
         .as_map_opt()
         .map_or_else(|| column.as_list::<i32>().values().clone(), |map| Arc::new(map.entries().clone()))
 }
 
-/// A field of a row, which is NULL where the row is.
+/// Returns one field of a column of rows. The field is NULL wherever the row is.
 pub(super) fn field_of(row: &StructArray, index: usize) -> Result<ArrayRef> {
     let field = row.column(index);
     if row.null_count() == 0 || field.data_type().is_null() {
@@ -35,7 +37,7 @@ pub(super) fn field_of(row: &StructArray, index: usize) -> Result<ArrayRef> {
     Ok(make_array(field.to_data().into_builder().nulls(nulls).build()?))
 }
 
-/// Makes rows, or the entries of a map, whose keys Arrow does not let be NULL.
+/// Builds a column of rows, or of map entries. A NULL map key is an error, because Arrow cannot hold one.
 pub(super) fn row_of(
     ty: &DataType,
     columns: Vec<ArrayRef>,
@@ -53,13 +55,14 @@ pub(super) fn row_of(
     Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), columns, nulls, rows)?))
 }
 
-/// Each value as bytes that compare and hash as the value does, NULL first.
+/// Encodes each value as bytes that compare and hash as the value does. NULL sorts first.
 pub(super) fn sort_keys(values: &ArrayRef) -> Result<Rows> {
     let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
     Ok(converter.convert_columns(std::slice::from_ref(values))?)
 }
 
-/// Pairs each row's keys with the values at the same positions. A repeated key takes its last value.
+/// Builds a column of maps by pairing each row's keys with the values at the same positions. A repeated key
+/// takes its last value.
 pub(super) fn map_of(output: KernelOutput, keys: Segments<ArrayRef>, values: ArrayRef) -> Result<ArrayRef> {
     let DataType::Map(entry, _) = output.ty else {
         return Err(Error::internal("entries for a type without them"));

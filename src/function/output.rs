@@ -1,4 +1,5 @@
-//! Collects a kernel's results, row by row, into an array of the call's type.
+//! Collects a kernel's results, row by row, into an Arrow array of the call's result type. The `rows!` and
+//! `each_row!` macros call the methods of [`KernelOutput`] with the code for one row.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,22 +11,24 @@ use arrow::error::ArrowError;
 
 use crate::error::{Error, Result};
 
-/// The most bytes or elements that a function may make for one row.
+/// The most bytes or elements that a function may produce for one row.
 const LARGEST_VALUE: usize = 64 << 20;
 
-/// Turns a result that would exhaust the memory into an error, before it is made.
+/// Returns an error if a value of `size` bytes or elements would be too large. Kernels call it before they
+/// allocate, so that a call such as `REPEAT` cannot exhaust the memory.
 pub(super) fn check_size(size: usize) -> Result<()> {
     if size > LARGEST_VALUE { Err(Error::failed("the result would be larger than 64 MB")) } else { Ok(()) }
 }
 
-/// The column that a kernel must make.
+/// The length and the Arrow type of the column that a kernel must return.
 #[derive(Clone, Copy)]
 pub(super) struct KernelOutput<'a> {
     pub rows: usize,
     pub ty: &'a DataType,
 }
 
-/// The rows of a string, an array or a map: their items end to end, and where each row starts.
+/// A column of strings, arrays or maps in parts: the items of all rows end to end, the offset at which each
+/// row starts, and which rows are NULL.
 pub(super) struct Segments<T> {
     pub offsets: OffsetBuffer<i32>,
     pub items: T,
@@ -33,12 +36,13 @@ pub(super) struct Segments<T> {
 }
 
 impl KernelOutput<'_> {
-    /// Each row gives a value.
+    /// Builds the column from the value that `row` returns for each row number. `None` is NULL.
     pub fn values<V: KernelValue>(self, row: impl FnMut(usize) -> Result<Option<V>>) -> Result<ArrayRef> {
         V::collect(self, row)
     }
 
-    /// Each row appends its items. What a NULL row appended is dropped.
+    /// Calls `row` for each row number to append that row's items. If it returns `None`, the row is NULL and
+    /// whatever it appended is dropped.
     pub fn segments<T>(
         self,
         mut row: impl FnMut(usize, &mut Vec<T>) -> Result<Option<()>>,
@@ -57,7 +61,7 @@ impl KernelOutput<'_> {
         Ok(Segments { offsets: OffsetBuffer::new(offsets.into()), items, nulls: nulls.finish() })
     }
 
-    /// Each row writes a string or a binary value.
+    /// Builds a string or binary column from the bytes that `row` appends for each row.
     pub fn text(self, row: impl FnMut(usize, &mut Vec<u8>) -> Result<Option<()>>) -> Result<ArrayRef> {
         let Segments { offsets, items, nulls } = self.segments(row)?;
         Ok(match self.ty {
@@ -66,7 +70,7 @@ impl KernelOutput<'_> {
         })
     }
 
-    /// Each row lists the strings of an array.
+    /// Builds a column of string arrays from the strings that `row` appends for each row.
     pub fn strings<S: AsRef<str>>(
         self,
         row: impl FnMut(usize, &mut Vec<Option<S>>) -> Result<Option<()>>,
@@ -75,7 +79,7 @@ impl KernelOutput<'_> {
         self.nest(Segments { offsets, items: Arc::new(StringArray::from_iter(items)), nulls })
     }
 
-    /// An array of elements, or a map of entries.
+    /// Builds a column of arrays from their elements, or a column of maps from their entries.
     pub fn nest(self, Segments { offsets, items, nulls }: Segments<ArrayRef>) -> Result<ArrayRef> {
         match self.ty {
             DataType::List(field) => Ok(Arc::new(ListArray::try_new(field.clone(), offsets, items, nulls)?)),
@@ -108,12 +112,15 @@ fn narrow<T: Copy, U: ArrowNativeType>(values: &[T], convert: fn(T) -> U) -> Buf
     values.iter().map(|&value| convert(value)).collect::<Vec<U>>().into()
 }
 
-/// What a kernel can give for a row.
+/// A Rust type that the code for one row can return. [`KernelOutput::values`] uses it to build the column.
+/// One Rust type serves several SQL types, so the call's declared result type must be one that the
+/// implementation can build.
 pub(super) trait KernelValue: Sized {
+    /// Calls `row` for each row number, and collects the results into an array.
     fn collect(output: KernelOutput, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef>;
 }
 
-/// Wraps around into any integer, temporal or interval type.
+/// An `i64` is stored in any integer, temporal or interval type, and wraps around if that type is narrower.
 impl KernelValue for i64 {
     fn collect(output: KernelOutput, row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let (values, nulls) = output.gather(row)?;
@@ -127,7 +134,8 @@ impl KernelValue for i64 {
     }
 }
 
-/// The digits of a decimal, which is NULL if they do not fit, or of an integer, which wraps around.
+/// An `i128` is the unscaled value of a decimal, or an integer. On overflow, a decimal becomes NULL and an
+/// integer wraps around.
 impl KernelValue for i128 {
     fn collect(output: KernelOutput, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let &DataType::Decimal128(precision, _) = output.ty else {
@@ -154,7 +162,7 @@ impl KernelValue for bool {
     }
 }
 
-/// A position to `take` from another array.
+/// A `usize` is an index into another array. The result is a `UInt32Array` to pass to Arrow's `take`.
 impl KernelValue for usize {
     fn collect(output: KernelOutput, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
         let (values, nulls) = output.gather(|index| Ok(row(index)?.map(|position| position as u32)))?;
@@ -174,7 +182,8 @@ macro_rules! text_values {
 
 text_values!(&str, String, Cow<'_, str>);
 
-/// A value, or an `Option` of one, so that a kernel that is never NULL need not say `Some`.
+/// Converts what the code for one row returns into an `Option`, in which `None` is NULL. `rows!` applies it,
+/// so that code that never returns NULL need not wrap its value in `Some`.
 pub(super) trait Nullable: Sized {
     type Value;
 
@@ -203,7 +212,8 @@ macro_rules! never_null {
 
 never_null!((), bool, i64, i128, f64, &str, String, Cow<'_, str>);
 
-/// Appends text to the bytes of a string column.
+/// Appends text to the bytes of a string column. Kernels call it on their `out` buffer. Appending cannot
+/// fail, so no method returns a `Result`.
 pub(super) trait AppendText {
     fn put(&mut self, text: &str);
 
@@ -211,7 +221,7 @@ pub(super) trait AppendText {
         self.put(character.encode_utf8(&mut [0; 4]));
     }
 
-    /// For `write!`, which cannot fail here.
+    /// Lets `write!` append to the buffer without a `Result` to handle.
     fn write_fmt(&mut self, text: std::fmt::Arguments);
 }
 

@@ -1,9 +1,10 @@
-//! Reads a string as CAST does, which allows more spellings than the formats do.
+//! Parses integers, dates and times from strings as `CAST` does, which accepts more forms than the formats
+//! do. Each function returns `None` for a text that it cannot parse.
 
 use super::temporal::DAY;
 use crate::text::{self, Timestamp, days_from_civil, days_in_month};
 
-/// An integer of `bits` bits. A fraction is cut off.
+/// Parses an integer that must fit into `bits` bits. A fraction is cut off.
 pub(super) fn integer(text: &str, bits: u32) -> Option<i64> {
     let text = text.trim_matches(' ');
     let value = match text.split_once('.') {
@@ -15,7 +16,7 @@ pub(super) fn integer(text: &str, bits: u32) -> Option<i64> {
     matches!(value >> (bits - 1), 0 | -1).then_some(value)
 }
 
-/// Up to three numbers between separators, and how many there were.
+/// Parses up to three separated numbers, and returns them with their count. Absent ones are set to `missing`.
 fn parts(text: &str, separator: char, missing: u32) -> Option<([u32; 3], usize)> {
     let (mut numbers, mut count) = ([missing; 3], 0);
     for part in text.split(separator) {
@@ -31,12 +32,12 @@ fn midnight([year, month, day]: [u32; 3]) -> Option<Timestamp> {
     exists.then(|| Timestamp { seconds: days_from_civil(year as i32, month, day) * DAY, nanos: 0 })
 }
 
-/// `y`, `y-M` or `y-M-d`, and then anything after a space.
+/// Parses `y`, `y-M` or `y-M-d`, and ignores anything after a space.
 pub(super) fn date(text: &str) -> Option<Timestamp> {
     midnight(parts(text.trim_matches(' ').split(' ').next()?, '-', 1)?.0)
 }
 
-/// `H`, `H:m`, or `H:m:s` with any fraction.
+/// Parses `H`, `H:m` or `H:m:s`, with a fraction of up to nine digits.
 pub(super) fn time(text: &str) -> Option<Timestamp> {
     let (clock, fraction) = text.trim_matches(' ').split_once('.').unwrap_or((text.trim_matches(' '), ""));
     let ([hour, minute, second], _) = parts(clock, ':', 0)?;
@@ -46,7 +47,7 @@ pub(super) fn time(text: &str) -> Option<Timestamp> {
         .then(|| Timestamp { seconds: (hour * 3600 + minute * 60 + second).into(), nanos })
 }
 
-/// `yyyy-M-d`, with or without `H:m:s` and a fraction.
+/// Parses `yyyy-M-d`, optionally followed by `H:m:s` and a fraction.
 pub(crate) fn timestamp(text: &str) -> Option<Timestamp> {
     Timestamp::parse(text.as_bytes(), b' ').or_else(|| {
         let (date, clock) = text.split_once(' ').unwrap_or((text, "0:0:0"));

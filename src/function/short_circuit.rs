@@ -1,4 +1,9 @@
-//! AND, OR and COALESCE, which neither fail nor toil on a row that an earlier argument has settled.
+//! Evaluates `AND`, `OR` and `COALESCE` over a batch with short-circuiting. An argument that can fail or is
+//! costly runs only on the rows that the earlier arguments have left undecided.
+//!
+//! ```text
+//! b <> 0 AND a / b > 1    does not divide in the rows where b is 0
+//! ```
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +24,7 @@ pub(super) enum ShortCircuitOp {
 }
 
 impl ShortCircuitOp {
-    /// The rows that a later argument can still change.
+    /// Returns the undecided rows: those whose `result` a later argument can still change.
     fn open(self, result: &ArrayRef) -> Result<BooleanArray> {
         let open = match self {
             Self::And => result.as_boolean().values().clone(),
@@ -30,12 +35,13 @@ impl ShortCircuitOp {
     }
 }
 
+/// The physical expression to which the evaluator lowers `AND`, `OR` and `COALESCE`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct ShortCircuitExpr {
     pub guard: ShortCircuitOp,
     pub args: Vec<PhysicalExprRef>,
-    /// For each argument, whether it runs only on the open rows: it can fail, or is costly. Any other
-    /// runs on all rows, which is cheaper than picking some.
+    /// For each argument, whether it runs only on the undecided rows, because it can fail or is costly. Any
+    /// other argument runs on all rows, which is cheaper than selecting some.
     pub picks_rows: Vec<bool>,
 }
 

@@ -1,4 +1,5 @@
-//! What the conformance cases cannot pin: failures, guards, slices and the user's functions.
+//! Tests what the conformance cases cannot check: failures, short-circuiting, sliced arrays and the user's
+//! functions.
 
 use std::sync::Arc;
 

@@ -1,4 +1,6 @@
-//! Scalar functions that are registered from Rust.
+//! Binds calls of the scalar functions that a user registers from Rust. The arguments are cast to the
+//! declared types. Each result is checked for its length, type and nullability, so a faulty function fails
+//! the job with a clear error.
 
 use std::sync::Arc;
 
@@ -11,9 +13,10 @@ use super::kernel::Kernel;
 use crate::error::{Error, Result};
 use crate::types::Type;
 
-/// Makes a column from columns of equal length.
+/// The code of a user's function. It takes columns of equal length, and returns one column of that length.
 pub(super) type UserBody = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
 
+/// A registered function with its declared types.
 #[derive(Clone)]
 pub(super) struct UserFunction {
     pub params: Vec<Type>,
@@ -22,6 +25,7 @@ pub(super) struct UserFunction {
 }
 
 impl UserFunction {
+    /// Checks a call's arguments against the declared types, and returns the typed call.
     pub fn bind(&self, mut call: CallBuilder) -> Result<Expr> {
         let fits =
             call.args.iter().zip(&self.params).all(|(arg, param)| is_assignable(&arg.ty.kind, &param.kind));
@@ -41,10 +45,10 @@ impl UserFunction {
             } else {
                 checked(body(&args.all_full()?)?, &result, rows)?
             };
-            // The types are the same but for the names and nullability of nested fields.
+            // The two types can differ only in the names and the nullability of nested fields.
             Ok(arrow::compute::cast(&column, ty)?)
         });
-        // It is never folded, so that it runs only while a job does.
+        // The call is never folded, so that the user's code runs only while a job does.
         Ok(call
             .nullable(self.result.nullable)
             .unfolded(self.result.kind.clone(), FunctionBody::Kernel(kernel.fallible(true))))

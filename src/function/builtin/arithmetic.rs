@@ -1,4 +1,5 @@
-//! `+ - * / %` on numbers, intervals and times.
+//! The operators `+ - * / %` on numbers, intervals and times. As in Java, integer arithmetic wraps around on
+//! overflow. The rules for decimals are in the `decimal` module.
 
 use datafusion_expr::Operator;
 
@@ -30,6 +31,7 @@ fn sign(mut c: CallBuilder) -> Result<Expr> {
     }
 }
 
+/// Binds a binary arithmetic operator, choosing its result type and its kernel from the argument types.
 pub(super) fn binary(mut c: CallBuilder, operator: &str) -> Result<Expr> {
     use Kind::{Millis, Months, Null};
     match c.kinds()? {
@@ -58,7 +60,7 @@ pub(super) fn binary(mut c: CallBuilder, operator: &str) -> Result<Expr> {
             swapped(c, operator)
         }
         [time, span @ (Months | Millis)] if matches!(operator, "+" | "-") => {
-            // Flink moves an instant by months in UTC, as it does by days.
+            // Flink adds months to a `TIMESTAMP_LTZ` in UTC, as it does days, whatever the session's zone is.
             let line = TemporalType::of(&time, Zone::UTC).ok_or_else(|| c.mismatch())?;
             let sign = if operator == "+" { 1 } else { -1 };
             let kernel = match (line, span) {
@@ -93,6 +95,7 @@ fn swapped(mut c: CallBuilder, operator: &str) -> Result<Expr> {
 
 fn numbers(mut c: CallBuilder, operator: &str, a: Kind, b: Kind) -> Result<Expr> {
     let divisor = &c.args[1].node;
+    // Division by a literal that is known not to be zero cannot fail.
     let safe =
         matches!(divisor, ExprNode::Literal(datafusion_common::ScalarValue::Decimal128(Some(1..), ..)))
             || c.args[1].as_i64().is_some_and(|divisor| divisor != 0);

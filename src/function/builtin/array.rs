@@ -1,4 +1,5 @@
-//! Functions of arrays. Each picks positions among the elements, and Arrow copies them.
+//! The `ARRAY_*` functions. Most of them only compute positions among the elements and let Arrow copy the
+//! values, so they work for any element type.
 
 use std::ops::Range;
 
@@ -53,17 +54,17 @@ pub(super) const ALL: &[Builtin] = &[
         c.args.reverse();
         concat(c)
     }),
-    ("ARRAY_DISTINCT", |c| sift(c.check_args(&[Param::Any])?, true, false)),
+    ("ARRAY_DISTINCT", |c| filter_elements(c.check_args(&[Param::Any])?, true, false)),
     ("ARRAY_UNION", |c| {
-        sift(
+        filter_elements(
             c.sub_call("ARRAY_DISTINCT", vec![concat(c.sub_call("ARRAY_CONCAT", c.args.clone()))?]),
             true,
             false,
         )
     }),
-    ("ARRAY_EXCEPT", |c| sift(c.check_args(&[Param::Any; 2])?, true, false)),
-    ("ARRAY_INTERSECT", |c| sift(c.check_args(&[Param::Any; 2])?, true, true)),
-    ("ARRAY_REMOVE", |c| sift(wrap(c)?, false, false)),
+    ("ARRAY_EXCEPT", |c| filter_elements(c.check_args(&[Param::Any; 2])?, true, false)),
+    ("ARRAY_INTERSECT", |c| filter_elements(c.check_args(&[Param::Any; 2])?, true, true)),
+    ("ARRAY_REMOVE", |c| filter_elements(wrap(c)?, false, false)),
     ("ARRAY_REVERSE", |c| {
         rearrange(
             c.check_args(&[Param::Any])?,
@@ -99,7 +100,7 @@ fn wrap(c: CallBuilder) -> Result<CallBuilder> {
     Ok(c)
 }
 
-/// Gives all arguments one array type.
+/// Casts all arguments to one common array type, and returns it.
 fn unify(c: &mut CallBuilder) -> Result<Kind> {
     element(c)?;
     Ok(c.unify(0..c.args.len()).map_err(|_| c.mismatch())?.kind)
@@ -110,7 +111,7 @@ fn search(c: CallBuilder) -> Result<CallBuilder> {
     unify(&mut c).map(|_| c)
 }
 
-/// Compares the elements of the first argument with `other`. NULL equals NULL.
+/// Returns a comparator between the first argument's elements and the values of `other`. NULL equals NULL.
 fn comparator(args: &KernelArgs, other: &ArrayRef) -> Result<DynComparator> {
     Ok(make_comparator(&children(&args.columns[0]), other, SortOptions::default())?)
 }
@@ -130,7 +131,8 @@ fn extreme(c: CallBuilder, greatest: bool) -> Result<Expr> {
     )
 }
 
-/// The items of all the arguments, which are arrays or maps, one after the other.
+/// Concatenates, for each row, the items of all the arguments, which are arrays or maps. The row is NULL if
+/// any argument is.
 pub(super) fn chained(args: &KernelArgs) -> Result<Segments<ArrayRef>> {
     let lists: Vec<_> = args.columns.iter().map(Range::column).collect();
     let Segments { offsets, items, nulls } = args.output.segments(|row, picks| {
@@ -151,7 +153,8 @@ fn concat(mut c: CallBuilder) -> Result<Expr> {
     c.returns_unchecked(kind, Kernel::new(|args| args.output.nest(chained(args)?)))
 }
 
-/// Makes arrays of the first argument's elements at the positions that `pick` lists.
+/// Binds a function that builds each array from the first argument's elements, at the positions that `pick`
+/// returns.
 fn rearrange(
     c: CallBuilder,
     pick: impl Fn(&KernelArgs) -> Result<Segments<Vec<usize>>> + Send + Sync + 'static,
@@ -171,8 +174,9 @@ fn rearrange(
     )
 }
 
-/// Keeps the elements that the second argument, if any, has (`shared`) or lacks.
-fn sift(mut c: CallBuilder, distinct: bool, shared: bool) -> Result<Expr> {
+/// Filters the first argument's elements. With `shared` it keeps those that the second argument also has, and
+/// otherwise those that the second argument, if there is one, lacks. `distinct` also drops repeats.
+fn filter_elements(mut c: CallBuilder, distinct: bool, shared: bool) -> Result<Expr> {
     unify(&mut c)?;
     rearrange(c, move |args| {
         let keys = args.columns.iter().map(|list| sort_keys(&children(list))).collect::<Result<Vec<_>>>()?;

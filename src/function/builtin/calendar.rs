@@ -1,4 +1,5 @@
-//! The parts of dates and times, and arithmetic by calendar units.
+//! The functions that work in calendar units: `EXTRACT` and its short forms such as `YEAR`, `FLOOR` and
+//! `CEIL` to a unit, `TIMESTAMPADD` and `TIMESTAMPDIFF`.
 
 use datafusion_common::ScalarValue;
 
@@ -42,6 +43,7 @@ fn month(time: Timestamp) -> i64 {
     civil_from_days(days(time)).1.into()
 }
 
+/// Returns the ISO year and week number. An ISO week belongs to the year of its Thursday.
 fn iso_week(time: Timestamp) -> (i64, i64) {
     week_of(days(time) + 3 - weekday(days(time) - 1))
 }
@@ -139,7 +141,7 @@ fn round(c: CallBuilder, up: bool) -> Result<Expr> {
             let nanos = (nanos(time) + i128::from(up) * (size - 1)).div_euclid(size) * size;
             Timestamp { seconds: nanos.div_euclid(SECOND) as i64, nanos: nanos.rem_euclid(SECOND) as u32 }
         }
-        // From a week up, Flink rounds the day and ignores the time.
+        // For a week or a larger unit, Flink rounds the date and ignores the time of day.
         CalendarUnit::Nanos(_) => {
             let day = days(time) + i64::from(up) * 6;
             Timestamp { seconds: (day - weekday(day)) * DAY, nanos: 0 }
@@ -163,7 +165,7 @@ fn round(c: CallBuilder, up: bool) -> Result<Expr> {
     c.returns_unchecked(
         kind,
         rows!(try |_unit: usize, value: i64| {
-            // The bound keeps the value's offset, even across a change of the clocks.
+            // The result keeps the value's UTC offset, even across a change to or from daylight saving time.
             let wall = line.wall(value);
             let offset = wall.seconds - utc.wall(value).seconds;
             utc.value(to_instant(bound(wall), Zone::Fixed(offset * 1000)))
@@ -210,7 +212,8 @@ fn difference(c: CallBuilder) -> Result<Expr> {
     )
 }
 
-/// Counts whole months between the days, and looks at the time only when the last one ends on `to`.
+/// Counts the whole months between two times. The time of day matters only if the last month ends on the date
+/// of `to`.
 fn months_between(from: Timestamp, to: Timestamp) -> i64 {
     let (early, late, sign) = if days(from) <= days(to) { (from, to, 1) } else { (to, from, -1) };
     let months = (year(late) - year(early)) * 12 + month(late) - month(early);

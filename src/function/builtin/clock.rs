@@ -1,4 +1,5 @@
-//! The functions that read the clock, once for each batch.
+//! The functions that return the current time, such as `NOW` and `PROCTIME`. They read the system clock once
+//! for each batch. They are volatile, so they are never folded into constants.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -22,6 +23,7 @@ pub(super) const ALL: &[Builtin] = &[
     ("LOCALTIME", |c| wall(c, Kind::Time(0), TemporalType::Time(0))),
 ];
 
+/// Binds a function without arguments whose result is `value` applied to the current instant.
 pub(super) fn read(
     c: CallBuilder,
     kind: Kind,

@@ -1,4 +1,5 @@
-//! Comparisons, and the logic that joins them.
+//! The comparison operators, `IN`, `OVERLAPS`, the `IS` tests, and the logical operators `AND`, `OR` and
+//! `NOT`.
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ pub(super) const ALL: &[Builtin] = &[
     (">=", |c| compare(c, Operator::GtEq)),
     ("IS DISTINCT FROM", |c| compare(c.nullable(false), Operator::IsDistinctFrom)),
     ("IS NOT DISTINCT FROM", |c| compare(c.nullable(false), Operator::IsNotDistinctFrom)),
-    ("IN", among),
+    ("IN", in_list),
     ("AND", |c| logic(c, ShortCircuitOp::And)),
     ("OR", |c| logic(c, ShortCircuitOp::Or)),
     ("NOT", |c| {
@@ -50,7 +51,8 @@ fn logic(c: CallBuilder, guard: ShortCircuitOp) -> Result<Expr> {
     c.check_variadic_args(Param::Boolean)?.finish(Kind::Boolean, FunctionBody::Guarded(guard))
 }
 
-/// The type in which two values are compared. A string is read as a value of the other type.
+/// Returns the type in which two values are compared. A string is cast to the other value's type, except that
+/// a boolean is compared with a string as text.
 fn compared_as(a: &Kind, b: &Kind) -> Option<Kind> {
     match (a, b) {
         (Kind::Null, Kind::Null) => Some(Kind::Boolean),
@@ -62,6 +64,7 @@ fn compared_as(a: &Kind, b: &Kind) -> Option<Kind> {
     }
 }
 
+/// Binds a comparison of two arguments, after casting them to a common type.
 pub(super) fn compare(mut c: CallBuilder, operator: Operator) -> Result<Expr> {
     let [a, b] = c.kinds()?;
     let kind =
@@ -71,6 +74,7 @@ pub(super) fn compare(mut c: CallBuilder, operator: Operator) -> Result<Expr> {
         return Err(c.mismatch().hint("CAST one side to the type of the other"));
     }
     let strict = ordering || matches!(operator, Operator::Eq | Operator::NotEq);
+    // If the common decimal type would lose digits of a fraction, compare the exact values instead.
     if let (Some((_, s1)), Some((_, s2)), Some((_, scale))) =
         (precision_and_scale(&a), precision_and_scale(&b), precision_and_scale(&kind))
         && scale < s1.max(s2)
@@ -81,7 +85,8 @@ pub(super) fn compare(mut c: CallBuilder, operator: Operator) -> Result<Expr> {
         return compare(c.sub_call(&c.name, vec![order, 0.into()]), operator);
     }
     (0..2).try_for_each(|index| c.widen(index, &kind)).map_err(|_| c.mismatch())?;
-    // Arrow gives NaN a place in the order, and Java does not.
+    // Arrow gives NaN a place in the order, but in Java NaN is neither less than, greater than nor equal to
+    // anything. Floating-point numbers therefore get their own kernels.
     let kernel = match operator {
         _ if !matches!(kind, Kind::Float | Kind::Double) => None,
         Operator::Eq => Some(rows!(|a: f64, b: f64| a == b)),
@@ -95,7 +100,9 @@ pub(super) fn compare(mut c: CallBuilder, operator: Operator) -> Result<Expr> {
     c.finish(Kind::Boolean, kernel.map_or(FunctionBody::Operator(operator), FunctionBody::Kernel))
 }
 
-fn among(mut c: CallBuilder) -> Result<Expr> {
+/// Binds `IN` with a list. Several literals of a suitable type become one set lookup, and any other list
+/// becomes equalities joined by `OR`.
+fn in_list(mut c: CallBuilder) -> Result<Expr> {
     c.require(c.args.len() > 1)?;
     let kind = c.args.iter().try_fold(c.kind(0)?, |kind, item| compared_as(&kind, &item.ty.kind));
     let kind = kind.ok_or_else(|| c.mismatch())?;
@@ -110,7 +117,7 @@ fn among(mut c: CallBuilder) -> Result<Expr> {
     if terms.len() == 1 { Ok(terms.remove(0)) } else { logic(c.sub_call("OR", terms), ShortCircuitOp::Or) }
 }
 
-/// A period is two times in either order, or a time and an interval.
+/// Binds `OVERLAPS`. Each period is two times in either order, or a time and an interval.
 fn overlaps(mut c: CallBuilder) -> Result<Expr> {
     for end in [1, 3] {
         if matches!(c.kinds::<4>()?[end], Kind::Months | Kind::Millis) {

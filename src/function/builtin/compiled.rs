@@ -1,4 +1,6 @@
-//! Compiles a pattern once, whether it is a literal or comes from a column.
+//! Avoids compiling a pattern argument for every row. The pattern may be a regular expression, a JSON path, a
+//! time format or the like. A literal is compiled once when the call is bound, and patterns from a column are
+//! cached.
 
 use std::sync::Arc;
 
@@ -8,18 +10,19 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result};
 use crate::function::call::CallBuilder;
 
-/// How many patterns from a column are remembered.
-const REMEMBERED: usize = 64;
+/// The most patterns from a column that are cached. The cache is emptied when it is full.
+const MAX_CACHED_PATTERNS: usize = 64;
 
 type Compile<T> = Box<dyn Fn(&str) -> Result<T> + Send + Sync>;
 
+/// An argument that is compiled to a `T` before it is used.
 pub(super) enum CompiledPattern<T> {
     Literal(T),
     Column(Compile<T>, Mutex<HashMap<String, Arc<Result<T>>>>),
 }
 
 impl<T> CompiledPattern<T> {
-    /// For the argument at `index`. A literal that does not compile is refused at once.
+    /// Prepares the argument at `index`. A literal that does not compile is an error before the job starts.
     pub fn new(
         call: &CallBuilder,
         index: usize,
@@ -35,7 +38,7 @@ impl<T> CompiledPattern<T> {
         matches!(self, Self::Literal(_))
     }
 
-    /// Runs `run` on the pattern that the row's argument spells.
+    /// Calls `run` with the compiled form of `text`, which is the argument's value in the current row.
     #[inline]
     pub fn with<R>(&self, text: &str, run: impl FnOnce(&T) -> R) -> Result<R> {
         let (compile, known) = match self {
@@ -45,7 +48,7 @@ impl<T> CompiledPattern<T> {
         let found = known.lock().get(text).cloned();
         let pattern = found.unwrap_or_else(|| {
             let (pattern, mut known) = (Arc::new(compile(text)), known.lock());
-            if known.len() >= REMEMBERED {
+            if known.len() >= MAX_CACHED_PATTERNS {
                 known.clear();
             }
             known.insert(text.to_owned(), pattern.clone());

@@ -1,4 +1,5 @@
-//! CASE and the functions that choose among their arguments.
+//! `CASE`, and the functions that choose one of their arguments, such as `IF`, `COALESCE` and `GREATEST`.
+//! `TYPEOF` is here too.
 
 use arrow::array::{Array, ArrayRef, BooleanArray, make_comparator};
 use arrow::compute::SortOptions;
@@ -42,6 +43,7 @@ pub(super) const ALL: &[Builtin] = &[
     }),
 ];
 
+/// Binds `CASE`. The arguments are pairs of a condition and a result, followed by the `ELSE` result.
 pub(super) fn case(c: CallBuilder) -> Result<Expr> {
     let count = c.args.len();
     c.require(count >= 3 && count % 2 == 1)?;
@@ -67,14 +69,14 @@ fn coalesce(mut c: CallBuilder) -> Result<Expr> {
 fn extreme(mut c: CallBuilder, greatest: bool) -> Result<Expr> {
     let kind = c.unify(0..c.args.len())?.kind;
     if matches!(kind, Kind::Float | Kind::Double) {
-        // To Java every NaN is the greatest number, and to Arrow only one without the sign bit is.
+        // Java orders every NaN above all numbers, but Arrow does so only if its sign bit is clear.
         let unsigned = rows!(|x: f64| if x.is_nan() { f64::NAN } else { x });
         let args = c.args.iter().map(|arg| {
             c.sub_call("$NAN", vec![arg.clone()]).returns_unchecked(kind.clone(), unsigned.clone())
         });
         c.args = args.collect::<Result<_>>()?;
     }
-    // A NULL comes first in the order, and so wins.
+    // NULL sorts first, so the result is NULL if any argument is.
     let order = SortOptions { descending: greatest, nulls_first: true };
     let first = move |a: ArrayRef, b: &ArrayRef| {
         let compare = make_comparator(&a, b, order)?;

@@ -1,4 +1,5 @@
-//! Makes arrays, maps and rows, and reads one value out of them.
+//! The constructors of arrays, maps and rows, and the functions that read from them: `a[i]` (`ITEM`), `r.f`
+//! (`FIELD`), `ELEMENT` and `CARDINALITY`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub(super) const ALL: &[Builtin] = &[
         c.require(matches!(c.kinds()?, [Kind::Array(_) | Kind::Map(..) | Kind::Multiset(_)]))?;
         c.returns_unchecked(Kind::Int, rows!(|items: Range<usize>| items.len() as i64))
     }),
+    // The binder unnests this array of `count` elements to repeat a row in `INTERSECT ALL` and `EXCEPT ALL`.
     ("$REPEAT", |c| {
         let kernel = Kernel::new(|args| {
             let Segments { offsets, items, nulls } = each_row!(args => segments, |count: i64; out| {
@@ -56,7 +58,7 @@ pub(super) const ALL: &[Builtin] = &[
     }),
 ];
 
-/// The values of the chosen arguments, row after row.
+/// Collects the values of the `chosen` arguments into one segment for each row.
 fn by_row(args: &KernelArgs, chosen: impl Iterator<Item = usize>) -> Result<Segments<ArrayRef>> {
     let columns: Vec<&dyn Array> = chosen.map(|index| args.columns[index].as_ref()).collect();
     let Segments { offsets, items, nulls } = args.output.segments(|row, picks| {
@@ -66,6 +68,7 @@ fn by_row(args: &KernelArgs, chosen: impl Iterator<Item = usize>) -> Result<Segm
     Ok(Segments { offsets, items: interleave(&columns, &items)?, nulls })
 }
 
+/// Binds `ARRAY[...]`, whose elements are cast to their common type.
 pub(super) fn array(mut c: CallBuilder) -> Result<Expr> {
     let element = c.unify(0..c.args.len())?;
     let kernel = Kernel::new(|args| args.output.nest(by_row(args, 0..args.columns.len())?));

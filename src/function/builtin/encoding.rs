@@ -1,4 +1,5 @@
-//! Encodings and hashes of strings and numbers.
+//! The functions that encode, decode and hash strings and numbers: hexadecimal, Base64, character sets, MD5,
+//! SHA and `HASH_CODE`.
 
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::{Engine, alphabet};
@@ -14,7 +15,7 @@ use crate::function::expr::Expr;
 use crate::function::output::AppendText;
 use crate::types::Kind;
 
-/// As forgiving as Java's.
+/// A Base64 codec that, like Java's, accepts missing padding and stray trailing bits.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new()
@@ -23,7 +24,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 pub(super) const ALL: &[Builtin] = &[
-    // Flink gives the first byte, with its sign.
+    // Flink returns the first byte of the UTF-8 text, as a signed number.
     ("ASCII", |c| {
         c.returns(Kind::Int, rows!(|text: &str| text.bytes().next().map_or(0, |byte| i64::from(byte as i8))))
     }),
@@ -90,7 +91,7 @@ fn hex(out: &mut Vec<u8>, bytes: &[u8], digits: &[u8; 16]) {
     out.extend(bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| digits[usize::from(digit)]));
 }
 
-/// Of an odd number of digits, Flink reads the first as a zero byte.
+/// Decodes hexadecimal digits. If their number is odd, Flink turns the first digit into a zero byte.
 fn unhex(out: &mut Vec<u8>, digits: &[u8]) -> Option<()> {
     let digit = |byte: &u8| char::from(*byte).to_digit(16).map(|digit| digit as u8);
     for pair in digits.rchunks(2).rev() {
@@ -114,7 +115,7 @@ fn hash<D: Digest>(c: CallBuilder) -> Result<Expr> {
     )
 }
 
-/// Java's `hashCode`, without the sign for a string.
+/// Binds `HASH_CODE`, which is Java's `hashCode`. For a string, it is the absolute value of that.
 fn hash_code(c: CallBuilder) -> Result<Expr> {
     let halves = |bits: u64| (bits ^ bits >> 32) as i64;
     let kernel = match c.kinds()? {
@@ -135,10 +136,11 @@ fn hash_code(c: CallBuilder) -> Result<Expr> {
 #[derive(Clone, Copy)]
 enum JavaCharset {
     Utf8,
-    /// One byte for each character up to this one.
+    /// One byte for each character, up to and including this code point.
     Single(u8),
     Utf16 {
         big_endian: bool,
+        /// Whether the text starts with a byte order mark.
         marked: bool,
     },
 }

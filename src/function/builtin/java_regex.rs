@@ -1,4 +1,5 @@
-//! Java's regular expressions, on a linear-time engine wherever they need no backtracking.
+//! Runs Java's regular expressions for the `regexp` module, by translating them to Rust's syntax. A pattern
+//! runs on a linear-time engine unless it needs backtracking.
 
 use std::ops::Range;
 
@@ -8,14 +9,16 @@ use regex_automata::{Input, meta};
 
 use crate::error::{Error, Result};
 
+/// A compiled Java regular expression.
 pub(super) enum Regex {
     Linear(meta::Regex),
-    /// For lookaround, backreferences and possessive quantifiers.
+    /// A pattern with lookaround, backreferences or possessive quantifiers. Matching it can fail.
     Backtracking(fancy_regex::Regex),
 }
 
 impl Regex {
-    /// `None` is a pattern that Java refuses too, for which Flink's functions give NULL.
+    /// Compiles a pattern. Returns `None` if Java would reject it too, in which case Flink's functions return
+    /// NULL. Returns an error if the pattern is not supported here.
     pub fn new(java: &str) -> Result<Option<Self>> {
         let (pattern, possessive) = translate(java);
         // In CRLF mode a dot stops at a carriage return, as Java's does.
@@ -43,7 +46,7 @@ impl Regex {
         matches!(self, Self::Linear(_))
     }
 
-    /// How many groups it has, counting the whole match.
+    /// Returns the number of groups, including group 0, which is the whole match.
     pub fn groups(&self) -> usize {
         match self {
             Self::Linear(regex) => regex.captures_len(),
@@ -54,11 +57,11 @@ impl Regex {
     pub fn is_match(&self, text: &str) -> Result<bool> {
         match self {
             Self::Linear(regex) => Ok(regex.is_match(text)),
-            Self::Backtracking(regex) => regex.is_match(text).map_err(gave_up),
+            Self::Backtracking(regex) => regex.is_match(text).map_err(backtracking_error),
         }
     }
 
-    /// The first match that starts at `from` or later.
+    /// Finds the first match that starts at byte `from` or later, and the range of `group` in it.
     #[inline]
     pub fn find(&self, text: &str, from: usize, group: usize) -> Result<Option<Match>> {
         match self {
@@ -73,7 +76,7 @@ impl Regex {
                 Ok(found.and(range(0)).map(|whole| Match { whole, group: range(group) }))
             }
             Self::Backtracking(regex) => {
-                Ok(regex.captures_from_pos(text, from).map_err(gave_up)?.and_then(|found| {
+                Ok(regex.captures_from_pos(text, from).map_err(backtracking_error)?.and_then(|found| {
                     Some(Match {
                         whole: found.get(0)?.range(),
                         group: found.get(group).map(|group| group.range()),
@@ -83,7 +86,8 @@ impl Regex {
         }
     }
 
-    /// Replaces the contents of `all` with every match. As in Java, an empty one may follow another.
+    /// Replaces the contents of `all` with every match. As in Java, an empty match may directly follow
+    /// another match.
     pub fn find_all(&self, text: &str, group: usize, all: &mut Vec<Match>) -> Result<()> {
         all.clear();
         let mut from = 0;
@@ -98,13 +102,14 @@ impl Regex {
     }
 }
 
+/// The byte ranges of one match.
 pub(super) struct Match {
     pub whole: Range<usize>,
-    /// The group that was asked for, if it took part.
+    /// The group that was asked for, if it took part in the match.
     pub group: Option<Range<usize>>,
 }
 
-fn gave_up(error: fancy_regex::Error) -> Error {
+fn backtracking_error(error: fancy_regex::Error) -> Error {
     Error::failed(format!("the regular expression backtracks too much: {error}"))
 }
 
@@ -113,7 +118,8 @@ const POSIX: [&str; 13] = [
     "XDigit", "Space",
 ];
 
-/// The same pattern in Rust's syntax, and whether it has a possessive quantifier.
+/// Returns the pattern in Rust's syntax, and whether it has a possessive quantifier. Classes such as `\d` and
+/// `\w` are written out, because in Java they match only ASCII.
 fn translate(java: &str) -> (String, bool) {
     let (mut pattern, mut chars) = (String::new(), java.chars());
     let (mut classes, mut repeated, mut possessive) = (0, false, false);

@@ -1,4 +1,5 @@
-//! JSON text, read in place: a value is the slice that spells it.
+//! Reads and writes JSON text for the JSON functions. No tree is built: a value is a slice of the original
+//! text, and its children are found by scanning that slice.
 
 use std::borrow::Cow;
 
@@ -12,7 +13,7 @@ use crate::text::{write_big_decimal, write_json_string};
 pub(super) struct JsonSlice<'a>(pub &'a str);
 
 impl<'a> JsonSlice<'a> {
-    /// The value that `text` starts with. Flink ignores whatever follows it.
+    /// Returns the value that `text` starts with, if it is valid. Like Flink, it ignores whatever follows.
     pub fn parse(text: &'a str) -> Option<Self> {
         let text = text.trim_ascii_start();
         let mut parser = Jiter::new(text.as_bytes());
@@ -31,7 +32,7 @@ impl<'a> JsonSlice<'a> {
         !self.is_array() && !self.is_object()
     }
 
-    /// A string's contents, or another value's spelling.
+    /// Returns a string's unescaped contents, or the JSON text of any other value.
     pub fn text(self) -> Cow<'a, str> {
         match self.0.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
             Some(text) if text.contains('\\') => serde_json::from_str(self.0).map_or(text.into(), Cow::Owned),
@@ -40,28 +41,29 @@ impl<'a> JsonSlice<'a> {
         }
     }
 
-    /// An array's elements, or an object's keys and values in turn.
+    /// Returns an array's elements, or an object's keys and values in turn.
     pub fn items(self) -> impl Iterator<Item = Self> {
         let mut rest = if self.is_scalar() { "" } else { self.0 };
         std::iter::from_fn(move || {
-            // What comes first is the opening bracket, a comma or a colon.
+            // Skip one character, which is the opening bracket, a comma or a colon.
             let start = rest.trim_ascii_start().get(1..)?.trim_ascii_start();
             Self::parse(start).inspect(|item| rest = &start[item.0.len()..])
         })
     }
 
+    /// Returns an object's keys with their values. Any other value has no members.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
         let mut items = self.items().take_while(move |_| self.is_object());
         std::iter::from_fn(move || Some((items.next()?.text(), items.next()?)))
     }
 
-    /// An array's elements, or an object's values.
+    /// Returns an array's elements, or an object's values.
     pub fn children(self) -> impl Iterator<Item = Self> {
         let keys = usize::from(self.is_object());
         self.items().skip(keys).step_by(keys + 1)
     }
 
-    /// Writes it without spaces, and with its keys in order.
+    /// Writes the value without whitespace, and with the keys of each object sorted.
     pub fn write(self, out: &mut Vec<u8>) {
         if self.is_array() {
             write_array(out, self.items(), |out, item| item.write(out));
@@ -75,7 +77,7 @@ impl<'a> JsonSlice<'a> {
     }
 }
 
-/// A number with an exponent, as Java's `BigDecimal` spells it.
+/// Formats a number that has an exponent as Java's `BigDecimal` does. Returns `None` for any other text.
 fn big_decimal(number: &str) -> Option<String> {
     let (mantissa, exponent) = number.split_once(['e', 'E'])?;
     let exponent = i64::from(exponent.parse::<i32>().ok()?);
@@ -86,6 +88,7 @@ fn big_decimal(number: &str) -> Option<String> {
     String::from_utf8(out).ok()
 }
 
+/// Writes a JSON array, and calls `write` for each element.
 pub(super) fn write_array<T>(
     out: &mut Vec<u8>,
     items: impl Iterator<Item = T>,
@@ -99,7 +102,7 @@ pub(super) fn write_array<T>(
     out.push(b']');
 }
 
-/// Sorts the keys. A repeated one takes its last value.
+/// Writes a JSON object with its keys sorted. A repeated key takes its last value.
 pub(super) fn write_object<K: AsRef<str>, V>(
     out: &mut Vec<u8>,
     members: &mut [(K, V)],

@@ -1,4 +1,4 @@
-//! The functions that write JSON text.
+//! The functions that produce JSON text: `JSON_STRING`, `JSON_OBJECT`, `JSON_ARRAY`, `JSON` and `JSON_QUOTE`.
 
 use super::json::{JsonSlice, write_array, write_object};
 use crate::error::{Error, Result};
@@ -24,7 +24,7 @@ pub(super) const ALL: &[Builtin] = &[
     ("JSON_QUOTE", |c| c.returns(Kind::STRING, rows!(|text: &str; out| quote(out, text)))),
 ];
 
-/// Unlike the other functions, this one escapes the slash and everything beyond ASCII.
+/// Implements `JSON_QUOTE`. Unlike the other functions, it escapes the slash and everything beyond ASCII.
 fn quote(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
     for unit in text.encode_utf16() {
@@ -51,7 +51,7 @@ fn string(c: CallBuilder) -> Result<Expr> {
             args.output.text(|row, out| {
                 text.clear();
                 writer.write(&mut text, row)?;
-                // A double with an exponent is spelt again, as a decimal.
+                // A double with an exponent is rewritten in the form that `BigDecimal` gives it.
                 let json =
                     text.contains(&b'E').then(|| JsonSlice::parse(str::from_utf8(&text).ok()?)).flatten();
                 Ok((!writer.is_null(row)).then(|| match json {
@@ -63,8 +63,9 @@ fn string(c: CallBuilder) -> Result<Expr> {
     )
 }
 
-/// What a constructor gives nests in another as JSON, and not as a string. So that it can be
-/// recognised there, a constructor is never folded into a literal.
+/// Binds `JSON_OBJECT` or `JSON_ARRAY`. An argument that is itself such a call, or a call of `JSON`, is
+/// nested as JSON and not as a string. These calls are never folded into literals, so that they can be
+/// recognised here.
 fn build(mut c: CallBuilder, object: bool) -> Result<Expr> {
     let (absent, step) = (c.literal_arg(0)? == "ABSENT", if object { 2 } else { 1 });
     c.require((c.args.len() - 1).is_multiple_of(step))?;

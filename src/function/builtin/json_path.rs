@@ -1,4 +1,5 @@
-//! JSON paths, such as `lax $.items[*].name`.
+//! Parses and evaluates JSON paths, such as `lax $.items[*].name`, for the `json_query` module. A path with a
+//! filter or a function is rejected as unsupported.
 
 use super::json::JsonSlice;
 use crate::error::{Error, Result};
@@ -13,8 +14,9 @@ enum PathStep {
     Descendants,
 }
 
+/// A parsed path. It is strict unless its text starts with `lax`.
 pub(super) struct JsonPath {
-    /// Whether what is missing counts as empty, and not as an error.
+    /// Whether a missing value counts as an empty result rather than an error.
     pub lax: bool,
     steps: Vec<PathStep>,
 }
@@ -35,12 +37,14 @@ impl JsonPath {
         Ok(Self { lax, steps })
     }
 
-    /// Whether it leads to at most one value. Any other path gives an array of what it finds.
+    /// Returns whether the path selects at most one value. Any other path gives an array of the values that
+    /// it selects.
     pub fn is_definite(&self) -> bool {
         self.steps.iter().all(PathStep::is_definite)
     }
 
-    /// Replaces the contents of `found`. Gives `None` if the way ends before it branches.
+    /// Replaces the contents of `found` with the values that the path selects. Returns `None` if a step fails
+    /// before the path has branched, as `.a` does in `$.a[*]` when there is no such key.
     pub fn follow<'a>(&self, root: JsonSlice<'a>, found: &mut Vec<JsonSlice<'a>>) -> Option<()> {
         found.clear();
         found.push(root);
@@ -87,7 +91,7 @@ impl PathStep {
 fn steps(mut path: &str) -> Option<Vec<PathStep>> {
     let mut steps = Vec::new();
     while !path.is_empty() {
-        // A second descent would multiply what is found.
+        // Only one `..` is allowed, because a second would multiply the number of results.
         if path.starts_with("..") {
             steps
                 .iter()

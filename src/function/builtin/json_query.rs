@@ -1,4 +1,6 @@
-//! The functions that read JSON text.
+//! The functions that read JSON text: `IS JSON`, `JSON_EXISTS`, `JSON_VALUE`, `JSON_QUERY` and
+//! `JSON_UNQUOTE`. The parser has already turned their optional clauses, such as `ON ERROR`, into positional
+//! arguments.
 
 use std::borrow::Cow;
 
@@ -42,17 +44,18 @@ pub(super) const ALL: &[Builtin] = &[
     }),
 ];
 
-/// Where a path leads.
+/// The outcome of evaluating a path on one document.
 #[derive(Clone, Copy)]
 enum PathResult<'a> {
     One(JsonSlice<'a>),
-    /// The path branches, and has listed what it found.
+    /// The path can select several values, and they are in the caller's `found` list.
     Many,
     Empty,
     Error,
 }
 
-/// Also gives what a value of the wrong sort counts as.
+/// Evaluates a path on a document. Returns the outcome, and what a value of the wrong kind counts as: `Empty`
+/// in lax mode and `Error` in strict mode.
 fn follow<'a>(
     paths: &CompiledPattern<JsonPath>,
     path: &str,
@@ -104,7 +107,7 @@ fn exists(c: CallBuilder) -> Result<Expr> {
     })
 }
 
-/// Finds a string, and casts it to the type that is asked for.
+/// Binds `JSON_VALUE`, which extracts a scalar as a string and then casts it to the `RETURNING` type.
 fn value(c: CallBuilder) -> Result<Expr> {
     let mut c = c.check_args(&[Text, Text, Any, Text, Any, Text, Any])?;
     let (kind, zone) = (c.args.remove(2).ty.kind, c.zone);

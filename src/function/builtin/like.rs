@@ -1,4 +1,5 @@
-//! LIKE and SIMILAR TO.
+//! `LIKE` and `SIMILAR TO`. A `LIKE` pattern that only tests for a prefix, a suffix or a substring uses a
+//! plain string search. Any other pattern is translated to a regular expression.
 
 use memchr::memmem::Finder;
 use regex::Regex;
@@ -57,6 +58,7 @@ impl LikeMatcher {
     }
 }
 
+/// Translates a pattern to an anchored regular expression. Returns `None` if it has an invalid escape.
 fn translate(pattern: &str, escape: Option<char>, similar: bool) -> Option<String> {
     let (mut regex, mut chars, mut classes) = (String::new(), pattern.chars(), 0);
     let literal = |c: char| regex::escape(c.encode_utf8(&mut [0; 4]));
@@ -72,7 +74,7 @@ fn translate(pattern: &str, escape: Option<char>, similar: bool) -> Option<Strin
             '%' if classes == 0 => regex += ".*",
             '_' if classes == 0 => regex += ".",
             '\\' | '$' => regex += &literal(c),
-            // The names in `[[:DIGIT:]]` are the regex crate's, but for their letter case.
+            // The regex crate has the same class names as `[[:DIGIT:]]`, but in lower case.
             _ if classes > 1 => regex.push(c.to_ascii_lowercase()),
             _ if similar => regex.push(c),
             _ => regex += &literal(c),

@@ -1,4 +1,4 @@
-//! Functions of maps.
+//! The `MAP_*` functions, which take maps apart into arrays, build them from arrays and merge them.
 
 use std::ops::Range;
 
@@ -33,7 +33,8 @@ pub(super) const ALL: &[Builtin] = &[
     ("MAP_FROM_ARRAYS", from_arrays),
 ];
 
-/// An array of one column of the entries, or of both.
+/// Binds a function that returns a map's keys (`column` 0), its values (1) or its entries (`None`) as an
+/// array.
 fn list(c: CallBuilder, element: fn(Type, Type) -> Type, column: Option<usize>) -> Result<Expr> {
     let [Kind::Map(key, value)] = c.kinds()? else { return Err(c.mismatch()) };
     let element = element(*key, *value);

@@ -1,4 +1,5 @@
-//! Functions of numbers.
+//! The mathematical functions. Most compute in `DOUBLE`. `ABS`, `SIGN` and the rounding functions are exact
+//! for integers and decimals.
 
 use std::f64::consts::{E, PI};
 
@@ -60,7 +61,8 @@ fn real(c: CallBuilder, function: fn(f64) -> f64) -> Result<Expr> {
     c.returns(Kind::Double, rows!(|x: f64| function(x)))
 }
 
-/// Chooses by the first argument's type. The kernel for integers and decimals is given their scale.
+/// Finishes a call with the `float` or the `exact` kernel, depending on the first argument's type. `exact` is
+/// used for integers and decimals, and is given their scale.
 fn by_type(c: CallBuilder, result: Kind, float: Kernel, exact: impl FnOnce(i64) -> Kernel) -> Result<Expr> {
     let kind = c.kind(0)?;
     c.require(kind.is_numeric())?;
@@ -90,7 +92,7 @@ fn round(c: CallBuilder, rounding: Rounding) -> Result<Expr> {
     let float = rows!(|x: f64, places: i64| match from_double(x) {
         Some((digits, scale)) if places < scale =>
             to_double(rescale(digits, scale, places, rounding)?, places.max(-400)),
-        // A decimal has no negative zero.
+        // Flink rounds by way of a decimal, which has no negative zero. Adding 0.0 removes that sign.
         _ => Some(x + 0.0),
     });
     by_type(c, kind, float, |scale| {

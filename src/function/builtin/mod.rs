@@ -1,4 +1,19 @@
-//! The built-ins, one table for each family, and the pattern languages that they take.
+//! The built-in scalar functions and operators. Each family has a file with a table named `ALL`, and the
+//! function registry searches those tables by name through [`all`]. The other files hold what the families
+//! share, such as regular expressions, JSON paths and time patterns.
+//!
+//! An entry pairs an upper-case name with the code that binds a call. To add a function, add an entry to its
+//! family's table. A new family also needs a line in [`FAMILIES`].
+//!
+//! ```text
+//! ("ATAN2", |c| c.returns(Kind::Double, rows!(|y: f64, x: f64| y.atan2(x)))),
+//! ```
+//!
+//! Here `c` is the `CallBuilder`. From the closure's parameters, `returns` learns that the function takes two
+//! numbers, and casts both to `DOUBLE`. The result is NULL if either argument is. A function that can return
+//! NULL for other arguments too must call `or_null` first.
+//!
+//! Names that start with `$` are internal. Results follow Flink's, even where those are surprising.
 
 #![expect(
     clippy::unit_arg,
@@ -57,6 +72,7 @@ const FAMILIES: &[&[Builtin]] = &[
     url::ALL,
 ];
 
+/// Returns the entries of all the families.
 pub(super) fn all() -> impl Iterator<Item = &'static Builtin> {
     FAMILIES.iter().copied().flatten()
 }

@@ -1,4 +1,5 @@
-//! PRINTF, with the common conversions of Java's `Formatter`.
+//! `PRINTF`, with the common conversions of Java's `Formatter`. Each argument is first cast to a string, and
+//! the conversions work from that text and the argument's type.
 
 use std::sync::LazyLock;
 
@@ -25,11 +26,11 @@ fn printf(c: CallBuilder) -> Result<Expr> {
     let mut params = vec![Param::Any; c.args.len()];
     params[0] = Param::Text;
     let kernel = Kernel::new(move |args| {
-        let spelt = (1..).zip(&kinds).map(|(index, kind)| cast_to_string(&args.full(index)?, kind, zone));
-        let (spelt, formats) = (spelt.collect::<Result<Vec<_>>>()?, <&str>::column(&args.columns[0]));
+        let texts = (1..).zip(&kinds).map(|(index, kind)| cast_to_string(&args.full(index)?, kind, zone));
+        let (texts, formats) = (texts.collect::<Result<Vec<_>>>()?, <&str>::column(&args.columns[0]));
         args.output.text(|row, out| {
             let value = |index: usize| {
-                spelt
+                texts
                     .get(index)
                     .map(|column| (column.is_valid(row).then(|| column.value(row)), &kinds[index]))
             };
@@ -59,7 +60,8 @@ struct FormatSpec {
     conversion: char,
 }
 
-/// `None` is a format that Java refuses too, for which the result is NULL.
+/// Parses a format. Returns `None` if Java would reject it too, in which case the result is NULL. Returns an
+/// error for a conversion that Java has and that is not supported here.
 fn parse(format: &str) -> Result<Option<Vec<FormatPiece>>> {
     static PIECE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[^%]+|%(?:([1-9][0-9]?)\$)?([-+ 0,#(<]*)([0-9]{0,4})(?:\.([0-9]{1,3}))?(.?)")
@@ -93,7 +95,7 @@ fn parse(format: &str) -> Result<Option<Vec<FormatPiece>>> {
 }
 
 impl FormatSpec {
-    /// Gives `None` if the conversion does not suit the value's type.
+    /// Writes one value, given as its text. Returns `None` if the conversion does not suit the value's type.
     fn write(&self, out: &mut Vec<u8>, text: Option<&str>, kind: &Kind) -> Option<()> {
         let float = matches!(kind, Kind::Float | Kind::Double);
         let cut = |text: &str| split(text, self.precision.map_or(i64::MAX, i64::from)).0.to_owned();
@@ -118,7 +120,7 @@ impl FormatSpec {
                 } else {
                     text.parse().ok()?
                 };
-                spell_float(value, self.precision.unwrap_or(6).into(), style == 'e')
+                format_float(value, self.precision.unwrap_or(6).into(), style == 'e')
                     .map_or(text.to_owned(), |text| self.signed(&text))
             }
             _ => return None,
@@ -147,8 +149,9 @@ impl FormatSpec {
     }
 }
 
-/// Java rounds the shortest decimal spelling half up, where Rust would round the binary value.
-fn spell_float(value: f64, places: usize, scientific: bool) -> Option<String> {
+/// Formats a number for `%f` or `%e`. Java rounds the shortest decimal form half up, whereas Rust's
+/// formatting would round the exact binary value.
+fn format_float(value: f64, places: usize, scientific: bool) -> Option<String> {
     let (digits, scale) = from_double(value.abs())?;
     let exponent = if scientific { i64::from(digits.checked_ilog10().unwrap_or(0)) - scale } else { 0 };
     let kept = (scale + exponent).min(places as i64);

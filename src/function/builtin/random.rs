@@ -1,4 +1,5 @@
-//! Random numbers and identifiers.
+//! `RAND`, `RAND_INTEGER` and `UUID`. They are volatile, so they are never folded into constants. With a
+//! seed, the first two use Java's generator.
 
 use parking_lot::Mutex;
 
@@ -44,7 +45,8 @@ fn integer(c: CallBuilder) -> Result<Expr> {
     c.volatile().returns(Kind::Int, kernel)
 }
 
-/// A literal seed starts one sequence. A seed from a column starts one for each row.
+/// The generator of a call with a seed. A literal seed starts one sequence that all rows share. A seed from a
+/// column starts a new sequence for each row.
 struct Seeded(Option<Mutex<JavaRandom>>);
 
 fn seeded(c: &CallBuilder) -> Seeded {

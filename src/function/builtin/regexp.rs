@@ -1,4 +1,5 @@
-//! The functions that take a regular expression.
+//! The functions that take a regular expression: the `REGEXP` family and `STR_TO_MAP`. The patterns are in
+//! Java's syntax, and the `java_regex` module compiles them.
 
 use std::sync::Arc;
 
@@ -74,17 +75,17 @@ pub(super) const ALL: &[Builtin] = &[
     ("STR_TO_MAP", string_to_map),
 ];
 
-/// A regular expression that is an argument.
+/// An argument that holds a regular expression. An invalid pattern compiles to `None`.
 struct RegexArgument(CompiledPattern<Option<Regex>>);
 
 impl RegexArgument {
-    /// Gives `None` if the pattern is not valid.
+    /// Calls `run` with the compiled pattern, or returns `None` if the pattern is not valid.
     #[inline]
     fn run<R>(&self, pattern: &str, run: impl FnOnce(&Regex) -> Result<Option<R>>) -> Result<Option<R>> {
         self.0.with(pattern, |regex| regex.as_ref().map_or(Ok(None), run))?
     }
 
-    /// Gives `None` also if the pattern has no such group.
+    /// Puts every match into `all`. Returns `None` if the pattern is not valid or has no such group.
     fn find_all(&self, pattern: &str, text: &str, group: i64, all: &mut Vec<Match>) -> Result<Option<()>> {
         self.run(pattern, |regex| {
             existing(regex, group).map(|group| regex.find_all(text, group, all)).transpose()
@@ -96,7 +97,8 @@ fn existing(regex: &Regex, group: i64) -> Option<usize> {
     usize::try_from(group).ok().filter(|&group| group < regex.groups())
 }
 
-/// For a function whose second argument is the pattern.
+/// Binds a function whose second argument is the pattern. The call is marked as one that can fail, unless the
+/// pattern is a valid literal that needs no backtracking.
 fn bind(
     c: CallBuilder,
     params: &[Param],

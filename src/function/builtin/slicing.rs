@@ -1,16 +1,18 @@
-//! Measures, cuts and joins strings without allocating.
+//! Measures, cuts, searches and joins strings without allocating. The string and regular expression functions
+//! share these helpers.
 
 use std::ops::Range;
 
 use crate::error::Result;
 use crate::function::output::{AppendText, check_size};
 
+/// Returns the number of code points in `text`.
 #[inline]
 pub(super) fn size(text: &str) -> i64 {
     (if text.is_ascii() { text.len() } else { text.chars().count() }) as i64
 }
 
-/// The first `count` characters, and the rest.
+/// Splits `text` after its first `count` code points. `count` is clamped to the text's length.
 #[inline]
 pub(super) fn split(text: &str, count: i64) -> (&str, &str) {
     let count = count.clamp(0, text.len() as i64) as usize;
@@ -18,7 +20,8 @@ pub(super) fn split(text: &str, count: i64) -> (&str, &str) {
     text.split_at(if ascii { count } else { text.char_indices().nth(count).map_or(text.len(), |(at, _)| at) })
 }
 
-/// Where `part` stands, without overlaps. Unlike `str`'s search, it costs nothing to start.
+/// Returns the byte ranges at which `part` occurs, without overlaps. Unlike `str`'s search, it has no setup
+/// cost.
 #[inline]
 pub(super) fn find_all(text: &str, part: &str) -> impl Iterator<Item = Range<usize>> {
     let mut next = 0;
@@ -35,13 +38,15 @@ pub(super) fn find_all(text: &str, part: &str) -> impl Iterator<Item = Range<usi
     })
 }
 
-/// What stands before, between and after the matches.
+/// Returns the pieces of `text` before, between and after the matches.
 #[inline]
 pub(super) fn between(text: &str, matches: impl Iterator<Item = Range<usize>>) -> impl Iterator<Item = &str> {
     let matches = matches.chain(std::iter::once(text.len()..text.len()));
     matches.scan(0, |start, found| Some(&text[std::mem::replace(start, found.end)..found.start]))
 }
 
+/// Writes `parts` with `separator` between them. Returns an error if the separators would exceed the size
+/// limit.
 pub(super) fn join<'a>(
     out: &mut Vec<u8>,
     parts: impl Iterator<Item = &'a str>,

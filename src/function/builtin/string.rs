@@ -1,4 +1,4 @@
-//! Functions of strings. Positions and lengths count code points, from 1.
+//! The string functions. Positions start at 1, and both positions and lengths count code points.
 
 use super::slicing::{between, find_all, join, size, split};
 use crate::error::{Error, Result};
@@ -9,25 +9,32 @@ use crate::function::kernel::Kernel;
 use crate::function::output::{AppendText, check_size};
 use crate::types::{Kind, UNBOUNDED};
 
+/// The texts that `IS_DECIMAL` accepts, which follow Java's syntax for a `double`.
 const JAVA_DOUBLE: &str = r"(?-u)^\s*[-+]?(NaN|Infinity|(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?[dDfF]?)\s*$";
 
 pub(super) const ALL: &[Builtin] = &[
     ("CHAR_LENGTH", length),
     ("CHARACTER_LENGTH", length),
     ("UPPER", |c| {
-        same(c, rows!(|text: &str; out| recase(out, text, <[u8]>::make_ascii_uppercase, str::to_uppercase)))
+        returns_same_type(
+            c,
+            rows!(|text: &str; out| recase(out, text, <[u8]>::make_ascii_uppercase, str::to_uppercase)),
+        )
     }),
     ("LOWER", |c| {
-        same(c, rows!(|text: &str; out| recase(out, text, <[u8]>::make_ascii_lowercase, str::to_lowercase)))
+        returns_same_type(
+            c,
+            rows!(|text: &str; out| recase(out, text, <[u8]>::make_ascii_lowercase, str::to_lowercase)),
+        )
     }),
-    ("INITCAP", |c| same(c, rows!(|text: &str; out| capitalize(out, text)))),
+    ("INITCAP", |c| returns_same_type(c, rows!(|text: &str; out| capitalize(out, text)))),
     ("REVERSE", |c| {
         c.or_null()
             .returns(Kind::STRING, rows!(|text: &str; out| text.chars().rev().for_each(|c| out.put_char(c))))
     }),
     ("||", |c| {
         let [a, b] = c.kinds()?;
-        concat(c, joined(&a, &b))
+        concat(c, concat_type(&a, &b))
     }),
     ("CONCAT", |c| concat(c, Kind::STRING)),
     ("CONCAT_WS", concat_with_separator),
@@ -108,8 +115,8 @@ fn length(c: CallBuilder) -> Result<Expr> {
     c.returns(Kind::Int, rows!(|text: &str| size(text)))
 }
 
-/// The result has the type of the argument.
-fn same(c: CallBuilder, kernel: Kernel) -> Result<Expr> {
+/// Finishes a call whose result has the same string type as its argument.
+fn returns_same_type(c: CallBuilder, kernel: Kernel) -> Result<Expr> {
     let kind = Some(c.kind(0)?).filter(Kind::is_string).unwrap_or(Kind::STRING);
     c.returns(kind, kernel)
 }
@@ -118,7 +125,8 @@ fn varying(kind: &Kind) -> Kind {
     if let Kind::Char(length) | Kind::VarChar(length) = *kind { Kind::VarChar(length) } else { Kind::STRING }
 }
 
-fn joined(a: &Kind, b: &Kind) -> Kind {
+/// Returns the type of `a || b`.
+fn concat_type(a: &Kind, b: &Kind) -> Kind {
     use Kind::*;
     match (a, b) {
         (Char(m), Char(n)) => Char((m + n).min(UNBOUNDED)),
@@ -138,7 +146,7 @@ fn recase(out: &mut Vec<u8>, text: &str, ascii: fn(&mut [u8]), any: fn(&str) -> 
     ascii(&mut out[start..]);
 }
 
-/// Only ASCII letters and digits make up a word.
+/// Implements `INITCAP`. Only ASCII letters and digits count as part of a word.
 fn capitalize(out: &mut Vec<u8>, text: &str) {
     out.extend(text.bytes().scan(false, |within, byte| {
         let within = std::mem::replace(within, byte.is_ascii_alphanumeric());
@@ -184,11 +192,11 @@ fn substring(c: CallBuilder) -> Result<Expr> {
 }
 
 fn overlay(c: CallBuilder) -> Result<Expr> {
-    let kind = varying(&joined(&c.kind(0)?, &c.kind(1)?));
+    let kind = varying(&concat_type(&c.kind(0)?, &c.kind(1)?));
     let count = length(c.sub_call("CHAR_LENGTH", vec![c.args[1].clone()])).map_err(|_| c.mismatch())?;
     let kernel = rows!(|text: &str, new: &str, from: i64, count: i64; out| {
         let (start, rest) = split(text, from.saturating_sub(1));
-        // Flink drops the rest when nothing is replaced.
+        // Flink drops the rest of the string when the length to replace is not positive.
         let end = if count > 0 { split(rest, count).1 } else { "" };
         if from < 1 || rest.is_empty() { out.put(text) } else { write!(out, "{start}{new}{end}") }
     });
@@ -245,7 +253,8 @@ fn split_index(c: CallBuilder) -> Result<Expr> {
     c.or_null().returns(Kind::STRING, kernel)
 }
 
-/// A test of a string's spelling, which every value of some other types passes.
+/// Binds a test such as `IS_DIGIT`. A string must match the regular expression `spelling`. A value of another
+/// type passes if it is not NULL and `passes` accepts its type.
 fn test(c: CallBuilder, passes: fn(&Kind) -> bool, spelling: &str) -> Result<Expr> {
     let spelling = regex::Regex::new(spelling).map_err(Error::internal)?;
     let kernel = match c.kind(0)? {

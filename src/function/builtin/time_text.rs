@@ -1,4 +1,5 @@
-//! Times to and from text and epoch numbers.
+//! The functions that convert times to and from text and epoch numbers, such as `DATE_FORMAT`, `TO_TIMESTAMP`
+//! and `UNIX_TIMESTAMP`. Each chooses the pattern dialect that Flink uses for it.
 
 use super::clock;
 use super::compiled::CompiledPattern;
@@ -79,12 +80,12 @@ fn pattern(c: &CallBuilder, dialect: PatternDialect) -> Result<CompiledPattern<T
     CompiledPattern::new(c, 1, move |text| TimePattern::new(text, dialect))
 }
 
-/// As [`instant`], but a text that does not fit the pattern may still be in SQL's own layout.
+/// Like [`instant`], but falls back to SQL's own timestamp format if the text does not match the pattern.
 fn instant_or_sql(pattern: &TimePattern, text: &str, zone: Zone) -> Option<Timestamp> {
     instant(pattern, text, zone).or_else(|| Some(to_instant(parse::timestamp(text.trim())?, zone)))
 }
 
-/// An offset in the text wins over `zone`.
+/// Parses `text` as a time in `zone`, unless the text has an offset of its own.
 fn instant(pattern: &TimePattern, text: &str, zone: Zone) -> Option<Timestamp> {
     let (wall, offset) = pattern.parse(text)?;
     Some(to_instant(wall, offset.map_or(zone, |seconds| Zone::Fixed(seconds * 1000))))
@@ -109,7 +110,7 @@ fn format(c: CallBuilder) -> Result<Expr> {
     let (utc, fallible) = (TemporalType::of(&c.kind(0)?, Zone::UTC).unwrap_or(line), !pattern.is_literal());
     let grain = if let CompiledPattern::Literal(pattern) = &pattern { pattern.granularity() } else { None };
     let kernel = Kernel::new(move |args| {
-        // A stream's rows are close in time, so most get the text of the one before.
+        // Consecutive rows are usually close in time, so most can copy the text of the previous row.
         let (mut seconds, mut last_offset, mut text) = (0..0, 0, 0..0);
         each_row!(args => text, |value: i64, layout: &str; out| {
             let wall = line.wall(value);
@@ -145,7 +146,8 @@ fn unix_timestamp(c: CallBuilder) -> Result<Expr> {
     )
 }
 
-/// Without an offset or a zone the text is in UTC, and not in the local zone.
+/// Binds `TO_TIMESTAMP_LTZ` for a string. Without an offset or a zone argument, the text is taken to be in
+/// UTC and not in the session's zone.
 fn text_to_instant(c: CallBuilder) -> Result<Expr> {
     let c = c.default(1, DEFAULT_PATTERN).default(2, "UTC").or_null();
     let (pattern, zone) = (pattern(&c, PatternDialect::Strict)?, CompiledPattern::new(&c, 2, Zone::parse)?);
@@ -159,7 +161,8 @@ fn text_to_instant(c: CallBuilder) -> Result<Expr> {
     )
 }
 
-/// The second argument says how many digits of a second the number counts.
+/// Binds `TO_TIMESTAMP_LTZ` for a number. The second argument is the number's precision: 0 for seconds, 3 for
+/// milliseconds, and so on.
 fn epoch_to_instant(c: CallBuilder) -> Result<Expr> {
     let c = c.default(1, 3).check_args(&[Param::Any, Param::Integer])?.or_null();
     let (kind, digits) = (c.kind(0)?, c.args[1].as_i64().unwrap_or(3).clamp(3, 9) as u8);
@@ -170,7 +173,7 @@ fn epoch_to_instant(c: CallBuilder) -> Result<Expr> {
         }
         let nanos =
             number.and_then(|(number, scale)| rescale(number, scale + precision, 9, Rounding::TowardZero));
-        // From the year 0 to the year 9999.
+        // A time outside the years 0 to 9999 gives NULL.
         let nanos =
             nanos.filter(|nanos| (-62_167_219_200_000_000_000..253_402_300_800_000_000_000).contains(nanos));
         Ok(nanos.and_then(|nanos| {

@@ -1,4 +1,5 @@
-//! URLs and IPv4 addresses.
+//! The functions that encode, decode and take apart URLs, and that convert IPv4 addresses to and from
+//! numbers. They return NULL for malformed input.
 
 use std::net::Ipv4Addr;
 
@@ -8,7 +9,7 @@ use crate::function::call::Builtin;
 use crate::function::output::AppendText;
 use crate::types::Kind;
 
-/// What an HTML form escapes. A space becomes a plus instead.
+/// The characters that HTML form encoding escapes. A space is not among them, because it becomes a plus sign.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'*').remove(b' ');
 
 pub(super) const ALL: &[Builtin] = &[
@@ -58,7 +59,8 @@ fn decode(out: &mut Vec<u8>, text: &str) -> Option<()> {
     Some(())
 }
 
-/// Splits a URL as `java.net.URL` does, which decodes nothing and knows few protocols.
+/// Returns the part of a URL that `name` selects. Like `java.net.URL`, it decodes nothing and accepts only a
+/// few protocols.
 fn part<'a>(url: &'a str, name: &str) -> Option<&'a str> {
     let cut = |text: &'a str, mark| {
         text.split_once(mark).map_or((text, None), |(before, after)| (before, Some(after)))
@@ -93,7 +95,7 @@ fn part<'a>(url: &'a str, name: &str) -> Option<&'a str> {
     }
 }
 
-/// In a short form such as `127.1`, the last number is the last byte.
+/// Parses an IPv4 address into a number. In a short form such as `127.1`, the last number is the last byte.
 fn address(text: &str) -> Option<i64> {
     let byte = |part: &str| part.parse::<u8>().ok().filter(|_| !part.starts_with('+')).map(i64::from);
     let mut parts = text.split('.');

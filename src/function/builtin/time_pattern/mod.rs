@@ -1,4 +1,11 @@
-//! Java's date and time patterns, such as `yyyy-MM-dd HH:mm`, in English.
+//! Java's date and time patterns, such as `yyyy-MM-dd HH:mm`, with English names for months and weekdays.
+//!
+//! A [`TimePattern`] is compiled once, and then parses text (`read`) or formats times (`write`). It works on
+//! wall-clock times, and leaves time zones to its caller. A pattern letter that is not supported is an error
+//! when the pattern is compiled.
+//!
+//! Functions such as `DATE_FORMAT` and `TO_TIMESTAMP` use it. So do the formats and the filesystem connector,
+//! for the patterns in their options.
 
 mod read;
 mod write;
@@ -21,29 +28,33 @@ const MONTHS: [&str; 12] = [
 ];
 const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
-/// Flink's functions are split between Java's two pattern languages.
+/// Which of Java's two pattern languages to follow. Some of Flink's functions use one, and some the other.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum PatternDialect {
-    /// `DateTimeFormatter`.
+    /// The rules of `DateTimeFormatter`.
     Strict,
-    /// `SimpleDateFormat`, which reads any number of digits and ignores what is left.
+    /// The rules of `SimpleDateFormat`, which reads any number of digits for a field and ignores trailing
+    /// text.
     Lenient,
 }
 
 enum PatternPiece {
     Literal(char),
-    /// A letter, and how often it is repeated.
+    /// A pattern letter, and how often it is repeated.
     Field(char, usize),
+    /// A section in square brackets, which the text may leave out.
     Optional(Vec<PatternPiece>),
 }
 
+/// A compiled date and time pattern.
 pub(crate) struct TimePattern {
     pieces: Vec<PatternPiece>,
     dialect: PatternDialect,
 }
 
 impl TimePattern {
-    /// A pattern for reading data, which must leave no part of a date or of an hour to be guessed.
+    /// Compiles a strict pattern for reading data. It rejects a pattern that would leave a part of the time
+    /// to be guessed, such as one with no year, or with `hh` but no AM or PM.
     pub fn exact(text: &str) -> Result<Self> {
         fn has(pieces: &[PatternPiece], letters: &str) -> bool {
             pieces.iter().any(|piece| match piece {
@@ -64,6 +75,7 @@ impl TimePattern {
         Err(Error::invalid(format!("the pattern '{text}' has no {lack}")))
     }
 
+    /// Compiles a pattern for a SQL function.
     pub(super) fn new(pattern: &str, dialect: PatternDialect) -> Result<Self> {
         let (mut pieces, mut chars) = (Vec::new(), pattern.chars().peekable());
         let (mut quoted, mut optional) = (false, None);

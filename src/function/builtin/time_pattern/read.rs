@@ -1,12 +1,14 @@
-//! Reads a time by a pattern.
+//! Parses a text with a [`TimePattern`]. A field that the pattern lacks takes its value from 1970-01-01
+//! 00:00:00.
 
 use super::{MONTHS, PatternDialect, PatternPiece, TimePattern, WEEKDAYS};
 use crate::function::temporal::DAY;
 use crate::text::{Timestamp, days_from_civil, days_in_month};
 
 impl TimePattern {
-    /// The wall-clock time, and its offset in seconds if the text has one. A date or a time that does
-    /// not exist, such as 30 February, gives `None`, where Java would move it to one that does.
+    /// Returns the wall-clock time in `text`, and its UTC offset in seconds if the text has one. Returns
+    /// `None` if the text does not match. It also returns `None` for a date or a time that does not exist,
+    /// such as 30 February, where Java would move to one that does.
     pub fn parse(&self, text: &str) -> Option<(Timestamp, Option<i64>)> {
         let lenient = self.dialect == PatternDialect::Lenient;
         let mut read = ParsedFields { rest: text, year: 1970, month: 1, day: 1, ..ParsedFields::default() };
@@ -37,7 +39,7 @@ struct ParsedFields<'a> {
 }
 
 impl ParsedFields<'_> {
-    /// The date in days since 1970, if the calendar has it.
+    /// Returns the date in days since 1970, or `None` if there is no such date.
     fn days(&self) -> Option<i64> {
         let (year, month, day) = (self.year as i32, self.month as u32, self.day as u32);
         ((1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day)).then_some(())?;
@@ -65,6 +67,8 @@ impl ParsedFields<'_> {
                 }
                 PatternPiece::Field('Z' | 'X' | 'x', _) => self.offset = Some(self.zone_offset()?),
                 PatternPiece::Field(letter, count) => {
+                    // If another number follows directly, as in `yyyyMMdd`, this one must stop at its own
+                    // width.
                     let abuts = match pieces.get(index + 1) {
                         Some(PatternPiece::Field('M' | 'L', 3..)) => false,
                         Some(PatternPiece::Field(next, _)) => !"EaGZXx".contains(*next),
@@ -96,7 +100,7 @@ impl ParsedFields<'_> {
         Some(())
     }
 
-    /// The value, and how many digits it had.
+    /// Consumes between `least` and `most` digits, and returns their value and their number.
     fn number(&mut self, least: usize, most: usize) -> Option<(i64, usize)> {
         let count = self.rest.bytes().take(most.min(9)).take_while(u8::is_ascii_digit).count();
         let digits;
@@ -104,7 +108,7 @@ impl ParsedFields<'_> {
         Some((digits.parse().ok()?, count)).filter(|_| count >= least)
     }
 
-    /// Which of the words comes next, whole or as its first three letters.
+    /// Consumes one of `words`, in full or as its first three letters, and returns its index.
     fn word(&mut self, words: &[&str]) -> Option<i64> {
         let mut spellings =
             (0..).zip(words).flat_map(|(index, word)| [(index, *word), (index, &word[..word.len().min(3)])]);

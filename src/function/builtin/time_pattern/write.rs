@@ -1,4 +1,4 @@
-//! Writes a time by a pattern.
+//! Formats a time with a [`TimePattern`], straight into the bytes of a string column.
 
 use super::{MONTHS, PatternDialect, PatternPiece, TimePattern, WEEKDAYS};
 use crate::function::output::AppendText;
@@ -6,7 +6,9 @@ use crate::function::temporal::{DAY, day_of_year, week_of, weekday};
 use crate::text::{Timestamp, civil_from_days};
 
 impl TimePattern {
-    /// For how many seconds on end it writes the same, from midnight on. `None` if it has a fraction.
+    /// Returns the length in seconds of the periods, counted from midnight, within which the pattern writes
+    /// the same text. For `HH:mm` that is 60. Returns `None` if the pattern has a fraction or an optional
+    /// section.
     pub fn granularity(&self) -> Option<i64> {
         let grain = |piece: &PatternPiece| match piece {
             PatternPiece::Field('S' | 'n', _) | PatternPiece::Optional(_) => None,
@@ -18,7 +20,7 @@ impl TimePattern {
         self.pieces.iter().map(grain).min().flatten()
     }
 
-    /// `offset` is how many seconds the wall clock is ahead of UTC.
+    /// Appends the formatted time to `out`. `offset` is how many seconds the wall clock is ahead of UTC.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, wall: Timestamp, offset: i64) {
         self.write_pieces(out, &self.pieces, wall, offset);
@@ -28,7 +30,7 @@ impl TimePattern {
         let (days, second) = (wall.seconds.div_euclid(DAY), wall.seconds.rem_euclid(DAY));
         let ((year, month, day), hour) = (civil_from_days(days), second / 3600);
         let (lenient, nanos) = (self.dialect == PatternDialect::Lenient, i64::from(wall.nanos));
-        // In the United States, a week starts on Sunday and belongs to the year of its Saturday.
+        // Weeks follow the US convention: a week starts on Sunday, and belongs to the year of its Saturday.
         let week = || week_of(days + 6 - weekday(days));
         for piece in pieces {
             match *piece {
