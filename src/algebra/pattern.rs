@@ -1,4 +1,4 @@
-//! A bound `MATCH_RECOGNIZE` clause. Pattern variables are referred to by their index in the pattern.
+//! The description of a `MATCH_RECOGNIZE` clause, which the SQL binder produces and the operator runs.
 
 use super::SortKey;
 use crate::function::{AggregateCall, Expr};
@@ -6,32 +6,32 @@ use crate::function::{AggregateCall, Expr};
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct MatchPattern {
     pub partition: Vec<usize>,
-    /// The first key is the time, ascending.
+    /// The `ORDER BY` keys. The first is the time, in ascending order.
     pub order: Vec<SortKey>,
-    /// The variables in the order of the pattern, in which each occurs once. At least one is not optional,
+    /// The variables in the order of the pattern, in which each appears once. At least one is not optional,
     /// and the last is not greedy.
     pub variables: Vec<PatternVariable>,
     /// A match must span less than this many milliseconds.
     pub within: Option<i64>,
     pub skip: AfterMatchSkip,
-    /// All output columns.
+    /// The expressions of all output columns.
     pub measures: MatchExprs,
 }
 
+/// A variable of the pattern, with its quantifier and its `DEFINE` condition.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PatternVariable {
     pub name: String,
     pub min: u32,
-    /// `u32::MAX` is no limit.
+    /// The most rows that the variable can take, or `u32::MAX` if there is no limit.
     pub max: u32,
-    /// Whether the next variable cannot start at a row that fits this one.
+    /// Whether the variable is greedy: the next variable cannot start at a row that satisfies this one.
     pub greedy: bool,
-    /// The `DEFINE` condition. It sees the rows matched so far, and the candidate row as one of this
-    /// variable's.
+    /// The condition sees the rows matched so far, with the row under test counted as one of this variable's.
     pub condition: Option<MatchExprs>,
 }
 
-/// Where the search goes on after a match.
+/// `AFTER MATCH SKIP`: where the search resumes after a match.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum AfterMatchSkip {
     ToNextRow,
@@ -40,14 +40,14 @@ pub(crate) enum AfterMatchSkip {
     ToLast(usize),
 }
 
-/// Expressions whose columns are `terms`.
+/// Expressions over a match. Column `i` in an expression refers to `terms[i]`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct MatchExprs {
     pub terms: Vec<MatchTerm>,
     pub exprs: Vec<Expr>,
 }
 
-/// A value that is read from a match: from the rows `of` one variable or, with `None`, from all.
+/// A value that is read from a match. `of` names the variable whose rows are read, and `None` means all rows.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum MatchTerm {
     Value {
@@ -61,11 +61,11 @@ pub(crate) enum MatchTerm {
     },
     /// The name of the last row's variable.
     Classifier,
-    /// When the match became certain.
+    /// The time at which the match became certain.
     Time,
 }
 
-/// A row, by its distance from one end.
+/// Selects a row by its distance from the first or the last row, as `FIRST` and `LAST` do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum RowOffset {
     First(usize),
@@ -73,7 +73,8 @@ pub(crate) enum RowOffset {
 }
 
 impl MatchPattern {
-    /// Every place that refers to the input's columns.
+    /// Returns every column index and expression that refers to the input, so that the planner can renumber
+    /// them.
     pub fn references(&mut self) -> (Vec<&mut usize>, Vec<&mut Expr>) {
         let order = self.order.iter_mut().map(|key| &mut key.column);
         let (mut columns, mut exprs): (Vec<_>, Vec<_>) =

@@ -1,4 +1,5 @@
-//! Filters and projects.
+//! Filters rows and computes expressions over them, as `WHERE` and `SELECT` do. The operator has no state,
+//! and a row keeps its kind of change.
 
 use arrow::array::AsArray;
 
@@ -16,7 +17,8 @@ pub(crate) struct Calc {
 
 struct CalcOperator {
     filter: Option<Evaluator>,
-    /// The columns that the projections read. The filter copies no others.
+    /// The columns that the projections read. The others are dropped first, so that filtering does not copy
+    /// them.
     read: Vec<usize>,
     projections: Vec<Evaluator>,
 }

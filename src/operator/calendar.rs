@@ -1,4 +1,5 @@
-//! Between the instants of rows and watermarks, and the wall-clock bounds of windows.
+//! Converts between instants and wall-clock times. Rows and watermarks carry instants, but windows are
+//! bounded by wall-clock times, so that a window of one day starts at local midnight.
 
 use std::sync::Arc;
 
@@ -7,29 +8,32 @@ use arrow::array::{ArrayRef, TimestampMillisecondArray};
 use crate::config::Zone;
 use crate::message::{MAX_WATERMARK, MIN_WATERMARK};
 
-/// Times are held within this many milliseconds of 1970, so that sums with lengths cannot overflow.
-const HORIZON: i64 = 1 << 61;
+/// Times are clamped to this many milliseconds around 1970, so that adding a window's length cannot overflow.
+const MAX_MILLIS: i64 = 1 << 61;
 const DAY: i64 = 86_400_000;
 
-/// The local zone for a `TIMESTAMP_LTZ`, and `None` for a `TIMESTAMP`.
+/// The time zone of a window's bounds: the local zone for a `TIMESTAMP_LTZ`, and `None` for a `TIMESTAMP`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Calendar(pub Option<Zone>);
 
 impl Calendar {
+    /// Returns the wall-clock time of an instant, in milliseconds.
     pub(super) fn wall(self, instant: i64) -> i64 {
-        self.0.map_or(instant, |zone| zone.to_wall(instant)).clamp(-HORIZON, HORIZON)
+        self.0.map_or(instant, |zone| zone.to_wall(instant)).clamp(-MAX_MILLIS, MAX_MILLIS)
     }
 
-    /// The earliest wall-clock time after a watermark. A window that ends at it or before is complete.
+    /// Returns the earliest wall-clock time that a row after `watermark` can have. A window that ends at or
+    /// before that time is complete.
     pub fn open_from(self, watermark: i64) -> i64 {
         if watermark == MIN_WATERMARK || watermark == MAX_WATERMARK {
             return watermark;
         }
-        let next = (watermark + 1).clamp(-HORIZON, HORIZON);
+        let next = (watermark + 1).clamp(-MAX_MILLIS, MAX_MILLIS);
         let Some(zone) = self.0.filter(|zone| zone.offset_at(next + DAY) < zone.offset_at(next)) else {
             return self.wall(next);
         };
-        // The clocks are about to go back, and may show an earlier time again.
+        // The clocks go back within a day, and may then show an earlier time again. A binary search finds the
+        // instant of the change.
         let (mut before, mut after) = (next, next + DAY);
         while after - before > 1 {
             let middle = before.midpoint(after);
@@ -38,7 +42,7 @@ impl Calendar {
         self.wall(next).min(self.wall(after))
     }
 
-    /// `window_start`, `window_end` and `window_time`.
+    /// Builds the columns `window_start`, `window_end` and `window_time` from wall-clock bounds.
     pub(super) fn columns(self, starts: Vec<i64>, ends: Vec<i64>) -> [ArrayRef; 3] {
         let ends = TimestampMillisecondArray::from(ends);
         let times: TimestampMillisecondArray =

@@ -1,8 +1,13 @@
-//! Keeps a retraction that comes before its row, until the row comes and the two cancel.
+//! Buffers a retraction that arrives before its row, until the row arrives and the two cancel.
 //!
-//! The splits of a change stream are read side by side, so an update in one can overtake the snapshot
-//! row in another. Aggregates count such a retraction negatively. An operator that keeps whole rows
-//! cannot, and is wrapped in this one.
+//! The splits of a change stream are read in parallel, so an update in one split can overtake the snapshot
+//! row in another. An aggregate simply counts such a retraction negatively. An operator that keeps whole rows
+//! cannot do that, so the planner wraps it in this one.
+//!
+//! ```text
+//! -D (1, a)    the inner operator has no such row, so the retraction is buffered
+//! +I (1, a)    cancels the buffered retraction, and never reaches the inner operator
+//! ```
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,22 +23,25 @@ use crate::state::RowCodec;
 
 type WaitingRow = Box<[u8]>;
 
-/// Its snapshot is that of `inner`, and then a table of waiting retractions for each input.
+/// Wraps an operator so that it tolerates early retractions. The snapshot consists of the tables of `inner`,
+/// followed by one table of buffered retractions for each input.
 pub(crate) struct EarlyRetractions {
-    /// It must report the rows that it does not find with [`OperatorOutput::stray`].
+    /// The wrapped operator. It must report each retraction whose row it lacks with
+    /// [`OperatorOutput::stray`].
     pub inner: Arc<dyn OperatorFactory>,
     pub inputs: Vec<RetractingInput>,
     pub ttl: Option<Duration>,
 }
 
+/// Describes one input of the wrapped operator.
 #[derive(Clone)]
 pub(crate) struct RetractingInput {
     pub types: Vec<DataType>,
-    /// The columns that it is hashed by.
+    /// The columns that the input is hashed by.
     pub key: Vec<usize>,
-    /// The columns by which a retraction names its row.
+    /// The columns by which a retraction finds its row.
     pub retraction_key: Vec<usize>,
-    /// A column that says how many rows in a run one retraction takes back, if that can be several.
+    /// If one retraction can take back several consecutive rows, the column that holds their number.
     pub run_length: Option<usize>,
 }
 
@@ -41,7 +49,7 @@ struct WaitingRetractions {
     input: RetractingInput,
     retraction_key_codec: RowCodec,
     row_codec: RowCodec,
-    /// By identity: the retraction's row, and how often it has come.
+    /// For each retraction key, the encoded retraction and how many times it has arrived.
     rows: HashMap<WaitingRow, (WaitingRow, usize)>,
     bytes: usize,
 }
@@ -51,7 +59,8 @@ struct EarlyRetractionsOperator {
     ports: Vec<WaitingRetractions>,
     ttl: Option<i64>,
     started: Option<i64>,
-    /// Once rows can have expired, a retraction without its row is no sign that the row is yet to come.
+    /// Whether retractions are still buffered. That stops once rows can have expired, because a missing row
+    /// then need not be one that is yet to arrive.
     is_waiting: bool,
 }
 
@@ -78,9 +87,11 @@ impl OperatorFactory for EarlyRetractions {
 
 impl WaitingRetractions {
     fn keep(&mut self, retractions: &Batch) -> Result<()> {
-        let identities = self.retraction_key_codec.encode(&retractions.select(&self.input.retraction_key))?;
+        let retraction_keys =
+            self.retraction_key_codec.encode(&retractions.select(&self.input.retraction_key))?;
         let rows = self.row_codec.encode(&retractions.columns)?;
-        for (retraction_key, row) in (0..retractions.len).map(|row| (identities.row(row), rows.row(row))) {
+        for (retraction_key, row) in (0..retractions.len).map(|row| (retraction_keys.row(row), rows.row(row)))
+        {
             let (_, count) = self.rows.entry(retraction_key.into()).or_insert_with(|| {
                 self.bytes += retraction_key.len() + row.len();
                 (row.into(), 0)
@@ -90,7 +101,7 @@ impl WaitingRetractions {
         Ok(())
     }
 
-    /// Returns whether a retraction was waiting for this row.
+    /// Removes one buffered retraction with this key, and returns whether there was one.
     fn take(&mut self, retraction_key: &[u8]) -> bool {
         let Some((row, count)) = self.rows.get_mut(retraction_key) else { return false };
         *count -= 1;
@@ -101,18 +112,18 @@ impl WaitingRetractions {
         true
     }
 
-    /// Drops the rows whose retractions have come already.
+    /// Drops the rows whose retractions have already arrived.
     fn cancel(&mut self, batch: Batch) -> Result<Batch> {
         if self.rows.is_empty() {
             return Ok(batch);
         }
-        let identities = self.retraction_key_codec.encode(&batch.select(&self.input.retraction_key))?;
+        let retraction_keys = self.retraction_key_codec.encode(&batch.select(&self.input.retraction_key))?;
         let lengths = self.input.run_length.map(|column| batch.columns[column].as_primitive::<Int32Type>());
         let mut keep = Vec::with_capacity(batch.len);
         while keep.len() < batch.len {
             let row = keep.len();
             let end = row + lengths.map_or(1, |lengths| lengths.value(row).max(1) as usize);
-            let is_cancelled = batch.change(row).adds() && self.take(identities.row(row));
+            let is_cancelled = batch.change(row).adds() && self.take(retraction_keys.row(row));
             keep.resize(end.min(batch.len), !is_cancelled);
         }
         batch.filter(&BooleanArray::from(keep))
@@ -120,8 +131,8 @@ impl WaitingRetractions {
 }
 
 impl EarlyRetractionsOperator {
-    /// Gives rows to the inner operator, and returns the retractions among them that it did not find.
-    fn offer(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<Batch> {
+    /// Passes a batch to the inner operator, and returns the retractions whose rows it did not find.
+    fn process_inner(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<Batch> {
         let earlier = std::mem::take(&mut out.strays);
         if batch.len > 0 {
             self.inner.process(port, batch.clone(), out)?;
@@ -129,7 +140,8 @@ impl EarlyRetractionsOperator {
         batch.take(&std::mem::replace(&mut out.strays, earlier))
     }
 
-    fn give_up(&mut self, out: &mut OperatorOutput) {
+    /// Discards the buffered retractions, counts them as stray, and buffers no more.
+    fn stop_waiting(&mut self, out: &mut OperatorOutput) {
         self.is_waiting = false;
         for port in &mut self.ports {
             let rows = std::mem::take(&mut port.rows);
@@ -145,10 +157,10 @@ impl Operator for EarlyRetractionsOperator {
             return self.inner.process(port, batch, out);
         }
         let (batch, counted) = (self.ports[port].cancel(batch)?, out.stray_retractions);
-        let strays = self.offer(port, batch, out)?;
+        let strays = self.process_inner(port, batch, out)?;
         if strays.len > 0 {
-            // Their rows may have come later in the same batch.
-            let strays = self.offer(port, strays, out)?;
+            // Their rows may have come later in the same batch, so the retractions get a second try.
+            let strays = self.process_inner(port, strays, out)?;
             self.ports[port].keep(&strays)?;
         }
         out.stray_retractions = counted;
@@ -161,7 +173,7 @@ impl Operator for EarlyRetractionsOperator {
 
     fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         if watermark == MAX_WATERMARK {
-            self.give_up(out);
+            self.stop_waiting(out);
         }
         self.inner.advance_watermark(watermark, out)
     }
@@ -173,7 +185,7 @@ impl Operator for EarlyRetractionsOperator {
     fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         let age = now - *self.started.get_or_insert(now);
         if self.inner.needs_ticks() && self.ttl.is_some_and(|ttl| age >= ttl) {
-            self.give_up(out);
+            self.stop_waiting(out);
         }
         self.inner.tick(now, out)
     }

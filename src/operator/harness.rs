@@ -1,7 +1,8 @@
-//! Tests operators as a task would run them.
+//! The harness for operator tests. It drives operators as tasks would, including snapshots and rescaling, and
+//! it generates random changelogs for property tests.
 //!
-//! A table literal has a row on each line or between semicolons, and cells between spaces:
-//! `"+I 1 a; -D 2 NULL"`. A row without a change kind is an insert. Times are milliseconds.
+//! Tests write batches as table literals. Rows are separated by newlines or semicolons, and cells by spaces:
+//! `"+I 1 a; -D 2 NULL"`. A row without a kind of change is an insert. Times are milliseconds.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -17,7 +18,7 @@ use rand::{RngExt, SeedableRng};
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::message::{Batch, Change, MAX_WATERMARK};
 
-/// A row of a model, in which every column is a nullable integer.
+/// A row of the reference model that a property test compares with. Every column is a nullable integer.
 pub(super) type ModelRow = Vec<Option<i64>>;
 
 const CHANGES: [Change; 4] = [Change::Insert, Change::UpdateBefore, Change::UpdateAfter, Change::Delete];
@@ -32,7 +33,7 @@ fn parse(literal: &str) -> Vec<(Change, Vec<String>)> {
     literal.split(['\n', ';']).filter(|line| !line.trim().is_empty()).map(row).collect()
 }
 
-/// The batch that a table literal spells.
+/// Parses a table literal into a batch.
 pub(crate) fn table(types: &[DataType], literal: &str) -> Batch {
     let rows = parse(literal);
     assert!(rows.iter().all(|(_, cells)| cells.len() == types.len()), "a row has a cell for each type");
@@ -51,7 +52,7 @@ pub(crate) fn table(types: &[DataType], literal: &str) -> Batch {
     )
 }
 
-/// The batch of a model's changes.
+/// Builds a batch from a changelog of model rows.
 pub(super) fn batch(types: &[DataType], rows: &[(Change, ModelRow)]) -> Batch {
     let column =
         |(index, ty)| cast(&rows.iter().map(|(_, row)| row[index]).collect::<Int64Array>(), ty).unwrap();
@@ -61,7 +62,7 @@ pub(super) fn batch(types: &[DataType], rows: &[(Change, ModelRow)]) -> Batch {
     )
 }
 
-/// Each row's cells, as a table literal spells them.
+/// Formats each row's cells as a table literal would write them.
 pub(crate) fn cells(batch: &Batch) -> Vec<Vec<String>> {
     let mut rows = vec![Vec::new(); batch.len];
     let options = FormatOptions::new().with_null("NULL");
@@ -83,7 +84,7 @@ pub(super) fn for_seeds(seeds: u64, property: impl Fn(&mut StdRng)) {
     }
 }
 
-/// A row with each value in `0..domain`, or now and then NULL.
+/// Returns a random row in which each value is in `0..domain`, or occasionally NULL.
 pub(super) fn random_row(rng: &mut StdRng, domains: &[i64]) -> ModelRow {
     domains
         .iter()
@@ -91,7 +92,7 @@ pub(super) fn random_row(rng: &mut StdRng, domains: &[i64]) -> ModelRow {
         .collect()
 }
 
-/// About `len` changes of [`random_row`]s. With `updating`, some delete or update a row that is there.
+/// Returns about `len` changes of [`random_row`]s. With `updating`, some delete or update an existing row.
 pub(super) fn changelog(
     rng: &mut StdRng,
     domains: &[i64],
@@ -116,7 +117,8 @@ pub(super) fn changelog(
     log
 }
 
-/// The rows that a changelog leaves, in order of arrival. Of equal rows, a retraction takes the last.
+/// Applies a changelog, and returns the remaining rows in order of arrival. Among equal rows, a retraction
+/// removes the last.
 pub(crate) fn fold(log: &[(Change, ModelRow)]) -> Vec<ModelRow> {
     let mut rows: Vec<ModelRow> = Vec::new();
     for (change, row) in log {
@@ -137,9 +139,9 @@ pub(super) fn cut<'a, T>(rng: &mut StdRng, mut rest: &'a [T]) -> Vec<&'a [T]> {
         .collect()
 }
 
-/// The instances of one operator, the hash exchange before them, and what they have emitted.
+/// Runs parallel instances of one operator behind a simulated hash exchange, and records what they emit.
 ///
-/// It panics if a row is retracted that was not emitted.
+/// It panics if an instance retracts a row that was not emitted.
 pub(super) struct OperatorHarness {
     factory: Box<dyn OperatorFactory>,
     instances: Vec<Box<dyn Operator>>,
@@ -153,7 +155,7 @@ pub(super) struct OperatorHarness {
     pub lateness: i64,
     pub dropped_rows: u64,
     pub stray_retractions: u64,
-    /// The last watermark of an operator's own making.
+    /// The last watermark that an instance generated itself.
     pub watermark: Option<i64>,
 }
 
@@ -181,7 +183,8 @@ impl OperatorHarness {
     }
 
     pub fn process(&mut self, port: usize, batch: Batch) -> &mut Self {
-        let parts = deal(&batch, self.keys.get(port).map_or(&[], Vec::as_slice), self.instances.len());
+        let parts =
+            partition_by_hash(&batch, self.keys.get(port).map_or(&[], Vec::as_slice), self.instances.len());
         let mut parts = parts.into_iter();
         self.call(|operator, out| {
             parts.next().filter(|part| part.len > 0).map(|part| operator.process(port, part, out).unwrap())
@@ -194,7 +197,7 @@ impl OperatorHarness {
         self
     }
 
-    /// Returns the watermark that the next stage would get.
+    /// Flushes and advances the watermark. Returns the watermark that the next stage would get.
     pub fn advance(&mut self, watermark: i64) -> i64 {
         let sent = self.flush().call(|operator, out| operator.advance_watermark(watermark, out).unwrap());
         sent.into_iter().fold(MAX_WATERMARK, i64::min)
@@ -205,7 +208,7 @@ impl OperatorHarness {
         self
     }
 
-    /// Takes a snapshot, and deals it to `instances` new operators.
+    /// Takes a snapshot, and redistributes it to `instances` new operators.
     pub fn restart(&mut self, instances: usize) -> &mut Self {
         let snapshots = self.flush().call(|operator, _| operator.snapshot().unwrap());
         self.instances = (0..instances).map(|_| self.factory.build().unwrap()).collect();
@@ -216,9 +219,10 @@ impl OperatorHarness {
         snapshots.iter().for_each(|tables| assert_eq!(types(tables), empty));
         let key: Vec<usize> = (0..self.keys.first().map_or(0, Vec::len)).collect();
         for tables in snapshots {
-            let dealt: Vec<Vec<Batch>> = tables.iter().map(|table| deal(table, &key, instances)).collect();
+            let partitioned: Vec<Vec<Batch>> =
+                tables.iter().map(|table| partition_by_hash(table, &key, instances)).collect();
             for (index, operator) in self.instances.iter_mut().enumerate() {
-                operator.restore(dealt.iter().map(|parts| parts[index].clone()).collect()).unwrap();
+                operator.restore(partitioned.iter().map(|parts| parts[index].clone()).collect()).unwrap();
             }
         }
         self
@@ -242,10 +246,10 @@ impl OperatorHarness {
     /// Flushes, and asserts that exactly these changes, in this order, came since the last call.
     #[track_caller]
     pub fn expect(&mut self, literal: &str) -> &mut Self {
-        let spell = |rows: Vec<(Change, Vec<String>)>| -> Vec<String> {
+        let format_rows = |rows: Vec<(Change, Vec<String>)>| -> Vec<String> {
             rows.iter().map(|(change, cells)| format!("{change} {}", cells.join(" "))).collect()
         };
-        assert_eq!(spell(std::mem::take(&mut self.flush().unseen)), spell(parse(literal)));
+        assert_eq!(format_rows(std::mem::take(&mut self.flush().unseen)), format_rows(parse(literal)));
         self
     }
 
@@ -284,7 +288,7 @@ impl OperatorHarness {
 }
 
 /// Splits a batch as a hash exchange does. Without a key, all rows go to the first part.
-fn deal(batch: &Batch, key: &[usize], parts: usize) -> Vec<Batch> {
+fn partition_by_hash(batch: &Batch, key: &[usize], parts: usize) -> Vec<Batch> {
     let mut rows = vec![Vec::new(); parts];
     for (row, key) in (0..).zip(cells(&Batch::new(batch.select(key), batch.len))) {
         let mut hasher = DefaultHasher::new();

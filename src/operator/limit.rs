@@ -1,4 +1,5 @@
-//! `LIMIT` and `OFFSET` over a stream of inserts, in one task.
+//! `LIMIT` and `OFFSET` without an order, over a stream of inserts. The operator runs as a single task, and
+//! its only state is a count of rows. A limit that has an order or takes updates is a `Rank` instead.
 
 use std::sync::Arc;
 
@@ -41,7 +42,7 @@ impl Operator for LimitOperator {
         Ok(())
     }
 
-    /// A restored limit may have been reached already.
+    /// Ends the stream if the limit has been reached, which may have happened before a restore.
     fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
         Ok(if self.seen >= self.end { MAX_WATERMARK } else { watermark })
     }

@@ -1,8 +1,20 @@
-//! Rows to rows: one file for each operator.
+//! The operators, which turn batches of rows into other batches: filters, aggregates, joins, windows and so
+//! on. Each has a file or a folder of its own.
 //!
-//! An operator is a synchronous state machine that knows nothing of tasks, exchanges or waiting.
-//! It never retracts a row that it did not emit, and its final result does not depend on how its
-//! input was cut into batches.
+//! An operator comes as two parts. The planner creates an [`OperatorFactory`], such as [`Calc`] or
+//! [`GroupAggregate`], which describes what to compute. Each task in `runtime` builds its own [`Operator`]
+//! from that factory, and calls it with batches, watermarks and requests for snapshots.
+//!
+//! An operator is a synchronous state machine that knows nothing of tasks, exchanges or waiting. It never
+//! retracts a row that it did not emit, and its final result does not depend on how its input was cut into
+//! batches. An updating operator may leave out intermediate results. For example, a count that gets three
+//! rows of one key between two flushes emits a single update:
+//!
+//! ```text
+//! in                          out
+//! +I a, flush                 +I (a, 1)
+//! +I a, +I a, +I a, flush     -U (a, 1), +U (a, 4)
+//! ```
 
 mod accumulator;
 mod aggregate;
@@ -61,62 +73,76 @@ use futures::future::BoxFuture;
 use crate::error::Result;
 use crate::message::Batch;
 
-/// The most rows that an operator puts in one batch when it has more to say than it was told.
+/// The number of rows at which an operator starts a new batch, when its output can outgrow its input.
 const BATCH_ROWS: usize = 8192;
 
-/// An operator as a plan describes it. Each task builds its own from this.
+/// The description of an operator in a plan. The planner creates it, and all tasks of a stage share it.
 pub(crate) trait OperatorFactory: Send + Sync {
+    /// Builds an operator with empty state. Each task calls this to get an instance of its own.
     fn build(&self) -> Result<Box<dyn Operator>>;
 }
 
+/// One task's instance of an operator: a state machine that takes batches and emits batches.
+///
+/// The task that owns it makes all calls, one at a time. If the job resumes from a checkpoint, `restore`
+/// comes first. After that the task calls `process` for each batch, `flush` after some batches,
+/// `advance_watermark` as event time moves on, and `snapshot` for each checkpoint. The methods do not wait
+/// for anything, and they put what they emit into an [`OperatorOutput`].
+///
+/// A stateless operator needs to implement only `process`.
 pub(crate) trait Operator: Send {
-    /// Takes a batch, never an empty one. A join's left side is port 0 and its right side port 1.
+    /// Processes one batch, which is never empty. `port` tells the inputs apart: a join's left side is port 0
+    /// and its right side is port 1.
     fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()>;
 
-    /// Emits the net change since the last flush. It is called when the task has no more input
-    /// at hand or has taken a good deal, and always before `advance_watermark` and `snapshot`.
+    /// Emits the net change since the last flush. The task calls this when no more input is ready or it has
+    /// processed a lot, and always before `advance_watermark` and `snapshot`.
     fn flush(&mut self, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
-    /// Takes the least watermark of all inputs, and returns the watermark to send after its rows.
-    /// The last call has [`MAX_WATERMARK`](crate::message::MAX_WATERMARK).
+    /// Called with the least watermark of all inputs. The operator emits the results that are now complete,
+    /// and returns the watermark to send after them, which is lower if it still holds earlier rows back. The
+    /// last call passes [`MAX_WATERMARK`](crate::message::MAX_WATERMARK).
     fn advance_watermark(&mut self, watermark: i64, _out: &mut OperatorOutput) -> Result<i64> {
         Ok(watermark)
     }
 
-    /// What it must learn from outside the job before it can go on. The task waits for each answer
-    /// and has it `on_lookup_response` that, before it sends anything on or takes a snapshot.
+    /// Returns the next lookup in an external table that the operator needs, if there is one. The task awaits
+    /// it and passes the result to `on_lookup_response`, before it sends anything on or takes a snapshot.
     fn lookup_request(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
         None
     }
 
-    fn on_lookup_response(&mut self, _answer: Batch, _out: &mut OperatorOutput) -> Result<()> {
+    /// Called with the result of the future that `lookup_request` returned.
+    fn on_lookup_response(&mut self, _response: Batch, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it must be told the time.
+    /// Whether the task must call `tick`, as a state TTL and processing time require.
     fn needs_ticks(&self) -> bool {
         false
     }
 
-    /// Takes the wall clock in epoch milliseconds, many times a second.
+    /// Called many times a second with the wall-clock time, in epoch milliseconds.
     fn tick(&mut self, _now: i64, _out: &mut OperatorOutput) -> Result<()> {
         Ok(())
     }
 
-    /// About how much memory its state takes. It is asked after every call, so it visits no rows.
+    /// Estimates the memory that the state takes. The task asks after every call, so this must not visit
+    /// rows.
     fn state_bytes(&self) -> usize {
         0
     }
 
-    /// All of its state, as a fixed number of tables. Each starts with the columns that its input
-    /// is hashed by, so that the rows can be dealt to another number of tasks.
+    /// Returns all of the state, as a fixed number of tables. Each table starts with the columns that the
+    /// input is hashed by, so that its rows can be redistributed to another number of tasks.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         Ok(Vec::new())
     }
 
-    /// Adds some of the keys of a snapshot to a new operator. It is called once for each old task.
+    /// Loads this task's share of a snapshot into a new operator. It is called once for each task that wrote
+    /// the checkpoint, so it must add to the state rather than replace it.
     fn restore(&mut self, _tables: Vec<Batch>) -> Result<()> {
         Ok(())
     }
@@ -126,41 +152,42 @@ pub(crate) trait Operator: Send {
 #[derive(Default)]
 pub(crate) struct OperatorOutput {
     pub batches: Vec<Batch>,
-    /// A watermark of the operator's own making, which follows the batches.
-    /// [`MAX_WATERMARK`](crate::message::MAX_WATERMARK) says that it will never emit again.
+    /// A watermark that the operator generated itself, which follows the batches.
+    /// [`MAX_WATERMARK`](crate::message::MAX_WATERMARK) means that the operator will never emit again.
     pub watermark: Option<i64>,
     pub late_rows: u64,
-    /// By how many milliseconds the watermark should have been lower to keep all of them.
+    /// How many milliseconds lower the watermark would have had to be for none of those rows to be late.
     pub lateness: i64,
-    /// Rows dropped for another reason than lateness.
+    /// The number of rows that were dropped for a reason other than lateness.
     pub dropped_rows: u64,
     pub drop_reason: &'static str,
-    /// Retractions that were dropped because their row had never come, or had expired.
+    /// The number of retractions that were dropped because their row had never arrived, or had expired.
     pub stray_retractions: u64,
-    /// Which rows of its input those were.
+    /// The indexes of those retractions in the input batch.
     pub strays: Vec<u32>,
 }
 
 impl OperatorOutput {
+    /// Emits a batch, unless it is empty.
     pub fn push(&mut self, batch: Batch) {
         if batch.len > 0 {
             self.batches.push(batch);
         }
     }
 
-    /// Counts a row of the input that retracts a row which the operator does not have.
+    /// Records that input row `row` retracts a row which the operator does not have.
     pub fn stray(&mut self, row: usize) {
         self.stray_retractions += 1;
         self.strays.push(row as u32);
     }
 
-    /// Counts rows that were dropped, with the words that complete "dropped 3 rows".
+    /// Counts dropped rows. `because` completes a message such as "dropped 3 rows".
     pub fn dropped(&mut self, rows: usize, because: &'static str) {
         self.dropped_rows += rows as u64;
         self.drop_reason = because;
     }
 
-    /// Counts rows that were dropped as late, and that a watermark lower by `lateness` would have kept.
+    /// Counts late rows, which would have been on time had the watermark been lower by `lateness`.
     pub fn late(&mut self, rows: u64, lateness: i64) {
         self.late_rows += rows;
         self.lateness = self.lateness.max(lateness);

@@ -1,4 +1,13 @@
-//! Makes a clean changelog out of events that name their rows by a key, and may be repeated.
+//! Turns a stream of keyed events, which may be repeated, into a well-formed changelog. The operator keeps
+//! the current row of each key, so that every retraction that it emits is a whole row that it emitted before.
+//!
+//! ```text
+//! in           out
+//! +U (1, a)    +I (1, a)
+//! +U (1, a)    nothing
+//! +U (1, b)    -U (1, a), +U (1, b)
+//! -D (1, ?)    -D (1, b)
+//! ```
 
 use std::time::Duration;
 
@@ -10,8 +19,8 @@ use crate::error::Result;
 use crate::message::{Batch, Change};
 use crate::state::{KeyInterner, RowCodec, TtlTracker, get_or_grow, occupied_bytes};
 
-/// A row that is added replaces its key's row, and a delete removes it, whatever its other columns
-/// say. The row before an update is not needed, and is ignored.
+/// An insert or an update-after replaces the row of its key. A delete removes that row, whatever its other
+/// columns hold. An update-before is not needed, and is ignored.
 #[derive(Clone, Debug)]
 pub(crate) struct Normalize {
     pub types: Vec<DataType>,
@@ -25,7 +34,7 @@ struct NormalizeOperator {
     row_codec: RowCodec,
     keys: KeyInterner,
     rows: KeyInterner,
-    /// For each key, its row.
+    /// For each key id, the id of its current row in `rows`.
     current: Vec<Option<u32>>,
     expiry: TtlTracker,
 }

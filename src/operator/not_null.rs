@@ -1,4 +1,5 @@
-//! Keeps NULLs out of the `NOT NULL` columns of a sink or a result.
+//! Enforces the `NOT NULL` columns of a sink or a result. Depending on `table.exec.sink.not-null-enforcer`, a
+//! NULL in such a column either fails the job or drops its row.
 
 use arrow::array::Array;
 use arrow::compute::is_not_null;
@@ -9,9 +10,9 @@ use crate::message::Batch;
 
 #[derive(Clone, Debug)]
 pub(crate) struct NotNull {
-    /// Each column's index, and its name for messages.
+    /// The index of each column to check, and its name for the error message.
     pub columns: Vec<(usize, String)>,
-    /// Whether a NULL drops its row, rather than fails the job.
+    /// Whether a row with a NULL is dropped. Otherwise it fails the job.
     pub drop: bool,
 }
 

@@ -1,4 +1,5 @@
-//! Processing time, for any operator that understands event time.
+//! Runs an event-time operator on processing time. The wrapper writes the wall clock into the time column and
+//! uses the same clock as the watermark, so windows and joins need no separate implementation.
 
 use std::sync::Arc;
 
@@ -12,14 +13,14 @@ use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 /// Stamps each row with the time of its arrival, and gives `inner` the clock as its watermark.
 pub(crate) struct WithProcessingTime {
     pub inner: Arc<dyn OperatorFactory>,
-    /// The column to stamp, for each port.
+    /// For each port, the column that receives the time of arrival.
     pub columns: Vec<Option<usize>>,
 }
 
 struct ProcessingTimeOperator {
     inner: Box<dyn Operator>,
     columns: Vec<Option<usize>>,
-    /// Never goes back, even if the system's clock does, so no row is ever late.
+    /// The latest time seen. It never goes back, even if the system clock does, so no row is ever late.
     now: i64,
 }
 

@@ -1,4 +1,5 @@
-//! When rows are due, in the unit that watermarks have.
+//! What the event-time operators share: reading a row's time, deciding whether it is late, and timers. All
+//! times here are epoch milliseconds, the unit of watermarks.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,7 +13,7 @@ use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK};
 use crate::state::occupied_bytes;
 
-/// A column of timestamps as epoch milliseconds.
+/// Converts a column of timestamps to epoch milliseconds, rounding down.
 pub(super) fn millis(times: &ArrayRef) -> Result<Int64Array> {
     let per_milli = match times.data_type() {
         DataType::Timestamp(TimeUnit::Microsecond, _) => 1_000,
@@ -23,21 +24,25 @@ pub(super) fn millis(times: &ArrayRef) -> Result<Int64Array> {
     Ok(if per_milli == 1 { units } else { units.unary(|units| units.div_euclid(per_milli)) })
 }
 
-/// The latest time of which all rows have come. A watermark without delay is followed by its ties.
+/// Returns the latest time for which all rows have arrived.
+///
+/// That is one millisecond before the watermark. With `WATERMARK FOR ts AS ts`, a row at time 5 raises the
+/// watermark to 5, and further rows at time 5 may still follow it.
 pub(super) fn complete_through(watermark: i64) -> i64 {
     if watermark == MAX_WATERMARK { MAX_WATERMARK } else { watermark.saturating_sub(1) }
 }
 
-/// By how much the watermark should have been lower for `time` not to have `passed`.
+/// Returns how much lower the watermark would have had to be for `time` to be on time. `passed` is the latest
+/// time that was complete.
 pub(super) fn lateness(passed: i64, time: i64) -> i64 {
     passed.saturating_sub(time).saturating_add(1)
 }
 
-/// Where a row's event time is.
+/// Says which column holds a row's event time, and how to compare it with a watermark.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum RowTime {
     Column(usize),
-    /// It is the end of its window, which is in this column.
+    /// The row's time is the end of its window, a wall-clock time in this column.
     WindowEnd(usize, Calendar),
 }
 
@@ -51,7 +56,7 @@ impl RowTime {
         millis(&batch.columns[column])
     }
 
-    /// The latest such time of which all rows have come.
+    /// Returns the latest value of this column for which all rows have arrived.
     pub(super) fn complete_through(self, watermark: i64) -> i64 {
         match self {
             Self::Column(_) => complete_through(watermark),
@@ -59,7 +64,8 @@ impl RowTime {
         }
     }
 
-    /// Whether a row is late, which it then counts. Only a window is judged in its split's order.
+    /// Returns whether a row is late, and if so counts it in `out`. A windowed row is also compared with its
+    /// own split's watermark. Any other row is compared only with the task's `watermark`.
     pub(super) fn is_late(
         self,
         time: i64,
@@ -80,7 +86,8 @@ impl RowTime {
     }
 }
 
-/// Ids that wait for a time.
+/// A priority queue of ids by the time at which they are due. A timer cannot be cancelled, so its owner must
+/// recognise and skip one that is out of date.
 #[derive(Default)]
 pub(super) struct Timers(BinaryHeap<Reverse<(i64, u32)>>);
 
@@ -93,7 +100,7 @@ impl Timers {
         occupied_bytes(self.0.as_slice())
     }
 
-    /// Takes the earliest, unless it is after `now`.
+    /// Removes and returns the earliest timer, unless it is after `now`.
     pub fn pop(&mut self, now: i64) -> Option<(i64, u32)> {
         self.0.peek().filter(|Reverse((time, _))| *time <= now)?;
         self.0.pop().map(|Reverse(timer)| timer)

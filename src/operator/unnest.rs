@@ -1,4 +1,5 @@
-//! `UNNEST`: a row for each element of a collection.
+//! `UNNEST`, which emits a row once for each element of an array, a map or a multiset in it. The operator has
+//! no state.
 
 use std::sync::Arc;
 
@@ -10,15 +11,17 @@ use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::message::Batch;
 
+/// Appends an element of the collection in `column` to each copy of a row. An element that is a row or a map
+/// entry is appended field by field.
 #[derive(Clone, Debug)]
 pub(crate) struct Unnest {
     pub column: usize,
-    /// Whether the column's map counts its keys, each of which is repeated that often.
+    /// Whether the column is a multiset: a map from each element to the number of times it is repeated.
     pub multiset: bool,
-    /// Whether a row without elements stays, with NULLs.
+    /// Whether a row without elements is kept, padded with NULLs.
     pub outer: bool,
     pub ordinality: bool,
-    /// Whether to put NULLs in the collections' place, rather than copy each once for each element.
+    /// Whether to replace the collection with NULL, which saves copying it once for each of its elements.
     pub consumes: bool,
 }
 
@@ -44,7 +47,7 @@ impl Operator for Unnest {
                 (list.value_offsets(), list.values().clone(), None)
             }
         };
-        // For each row to emit: its input row, and its element with that one's position.
+        // For each output row: the index of its input row, and the index and ordinal position of its element.
         let mut picks: Vec<(u32, Option<(u32, i32)>)> = Vec::new();
         for row in 0..batch.len {
             let range = if collections.is_valid(row) { offsets[row]..offsets[row + 1] } else { 0..0 };

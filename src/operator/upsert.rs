@@ -1,4 +1,14 @@
-//! Turns a changelog into upserts by a key that its rows may share, for a sink that keeps one row of each.
+//! Turns a changelog into upserts for a sink that keeps one row for each key. Several rows of the changelog
+//! may share that key, so the operator keeps them all, and falls back to an earlier one when the latest is
+//! retracted. With the first column as the key, and one row in each batch:
+//!
+//! ```text
+//! in           out
+//! +I (1, a)    +U (1, a)
+//! +I (1, b)    +U (1, b)
+//! -D (1, b)    +U (1, a)
+//! -D (1, a)    -D (1, a)
+//! ```
 
 use std::time::Duration;
 
@@ -10,13 +20,13 @@ use crate::error::Result;
 use crate::message::{Batch, Change};
 use crate::state::{RowCodec, RowStore, RowsByKey, TtlTracker};
 
-/// Of the rows that have a key and have not been retracted, the sink gets the latest. It gets a
-/// delete only when there is none, and never the row before an update.
+/// Emits the latest row of each key that has not been retracted. It emits a delete only when no such row is
+/// left, and it never emits an update-before.
 #[derive(Clone, Debug)]
 pub(crate) struct Upsert {
     pub types: Vec<DataType>,
     pub key: Vec<usize>,
-    /// The columns by which a retraction names its row.
+    /// The columns by which a retraction finds its row.
     pub retraction_key: Vec<usize>,
     pub ttl: Option<Duration>,
 }
@@ -48,19 +58,19 @@ impl OperatorFactory for Upsert {
 impl Operator for UpsertOperator {
     fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keys = self.key_codec.encode(&batch.select(&self.upsert.key))?;
-        let identities = self.retraction_key_codec.encode(&batch.select(&self.upsert.retraction_key))?;
+        let retraction_keys = self.retraction_key_codec.encode(&batch.select(&self.upsert.retraction_key))?;
         self.rows.stage_batch(batch.columns.clone(), batch.len);
-        // Each key whose latest row has changed, with a row that has it.
+        // The keys whose latest row has changed, each with a row to emit as the delete if none is left.
         let (mut changed, mut seen) = (Vec::new(), HashSet::new());
         for row in 0..batch.len {
             let key = keys.row(row);
             let (id, is_latest) = if batch.change(row).adds() {
                 let id = self.rows.keep(row);
                 self.by_key.insert(key, id);
-                self.by_retraction_key.insert(identities.row(row), id);
+                self.by_retraction_key.insert(retraction_keys.row(row), id);
                 self.expiry.touch(id);
                 (id, true)
-            } else if let Some(id) = self.by_retraction_key.pop(identities.row(row)) {
+            } else if let Some(id) = self.by_retraction_key.pop(retraction_keys.row(row)) {
                 let is_latest = self.by_key.latest(key) == Some(id);
                 self.by_key.remove(id);
                 self.rows.remove(id);

@@ -1,11 +1,12 @@
-//! Rows that are written in the query.
+//! `VALUES`: the source of rows that are written in the query itself.
 
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::function::{Evaluator, Expr};
 use crate::message::Batch;
 
-/// It has no input, so the only watermark that it ever gets is the end.
+/// The expressions of each row. The operator has no input, so the only watermark that it gets is the end of
+/// input, and it emits all rows then.
 #[derive(Clone, Debug)]
 pub(crate) struct Values(pub Vec<Vec<Expr>>);
 

@@ -1,5 +1,8 @@
-//! Computes a table's `WATERMARK` expression over one raw batch, before any filter, and
-//! shows a query what that makes of each row's watermark.
+//! Computes a table's `WATERMARK` expression, and exposes each row's watermark to the query.
+//!
+//! A row's watermark is the greatest value of the expression over the earlier rows of its split. A decoder
+//! sees only one raw batch at a time, so it computes that within the batch, before any filter. The task that
+//! puts the split back in order adds the watermark of the earlier batches.
 
 use arrow::array::{Array, Int64Array};
 use arrow::compute::cast;
@@ -11,15 +14,16 @@ use crate::error::{Error, Result};
 use crate::function::{Evaluator, Expr};
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 
+/// Evaluates the `WATERMARK` expression over each batch, and fails if a row's event time in `column` is NULL.
 #[derive(Debug)]
 pub(crate) struct AssignWatermarks {
     pub column: usize,
-    /// The table and the column, for an error.
+    /// The names of the table and the column, for the error message.
     pub name: String,
     pub expr: Expr,
     /// Whether a delete holds only its key, and so may have no time.
     pub tombstones: bool,
-    /// Whether the rows need their watermarks even if none is late.
+    /// Whether to attach a watermark to every row even if no row of the batch is late.
     pub exact: bool,
 }
 
@@ -66,8 +70,8 @@ impl Operator for AssignWatermarksOperator {
     }
 }
 
-/// Appends each row's watermark as a column of this type, with NULL before the first. It must be
-/// the first operator behind the decoders, where a batch learns its split's watermark.
+/// Appends each row's watermark as a column of this type, which is NULL while there is no watermark yet. It
+/// must be the first operator after the decoders' exchange, where a batch gets its split's watermark.
 #[derive(Clone)]
 pub(crate) struct RowWatermark(pub DataType);
 
@@ -83,7 +87,8 @@ impl Operator for RowWatermark {
         let column: Int64Array =
             watermarks.iter().map(|&mark| (mark > MIN_WATERMARK).then_some(mark)).collect();
         batch.columns.push(cast(&column, &self.0)?);
-        // The next exchange no longer knows the split, and windows behind it still judge by it.
+        // The next exchange no longer knows the split, so each row carries the watermark by which later
+        // windows decide whether it is late.
         batch.watermarks = Some(watermarks);
         out.push(batch);
         Ok(())

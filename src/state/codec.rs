@@ -1,4 +1,5 @@
-//! Columns to comparable bytes, and back.
+//! Encodes the rows of Arrow columns as byte strings, and decodes them again. Operators use the bytes to
+//! hash, compare and sort keys of any type. The encoding is Arrow's row format.
 
 use arrow::array::{ArrayRef, BinaryArray};
 use arrow::compute::SortOptions;
@@ -20,11 +21,12 @@ impl RowCodec {
         Self::sorted(types.into_iter().map(|ty| (ty, SortOptions::default())))
     }
 
-    /// For some of a row's columns.
+    /// Creates a codec for the given `columns` of rows that have these `types`.
     pub fn of(types: &[DataType], columns: &[usize]) -> Result<Self> {
         Self::new(columns.iter().map(|&column| types[column].clone()))
     }
 
+    /// Creates a codec whose bytes sort by each column's own direction and placement of NULLs.
     pub fn sorted(types: impl IntoIterator<Item = (DataType, SortOptions)>) -> Result<Self> {
         let fields = types.into_iter().map(|(ty, options)| SortField::new_with_options(ty, options));
         Ok(Self(RowConverter::new(fields.collect())?))
@@ -43,7 +45,7 @@ impl RowCodec {
 }
 
 impl EncodedRows {
-    /// All `len` rows as a column.
+    /// Returns the encoded rows as a binary column. `len` is needed for rows that have no columns.
     pub fn into_column(self, len: usize) -> Result<BinaryArray> {
         Ok(self.0.map_or_else(|| Ok(BinaryArray::from(vec![&[][..]; len])), Rows::try_into_binary)?)
     }

@@ -1,8 +1,9 @@
-//! Results as they were sent, since computing one again could round or order differently.
+//! Remembers the results that an operator has emitted, so that it can retract exactly those rows. Computing
+//! an old result again could round it differently, or put its elements in another order.
 
 use super::{get_or_grow, occupied_bytes};
 
-/// An encoded row for some ids.
+/// The encoded result that was last emitted for each id, if there is one.
 #[derive(Default)]
 pub(crate) struct EmittedRows {
     rows: Vec<Option<Vec<u8>>>,

@@ -1,8 +1,10 @@
-//! Finds rows by a key that many of them may share.
+//! An index from a key to the ids of all rows that have it. A join uses it to find a row's candidates.
 
 use super::{IdLists, KeyInterner, NO_ROW};
 
-/// Row ids, grouped by key in order of insertion. No operation on one row visits its group.
+/// Row ids, grouped by key and kept in order of insertion.
+///
+/// Inserting or removing a row does not scan its group, so a hot key costs no more than any other.
 #[derive(Default)]
 pub(crate) struct RowsByKey {
     keys: KeyInterner,
@@ -10,14 +12,14 @@ pub(crate) struct RowsByKey {
 }
 
 impl RowsByKey {
-    /// Returns whether the row is the only one of its group.
+    /// Adds a row to the group of `key`, and returns whether it is the only row there.
     pub fn insert(&mut self, key: &[u8], id: u32) -> bool {
         let (group, new) = self.keys.insert(key);
         self.id_lists.insert(group, id);
         new
     }
 
-    /// Returns whether the row was the only one of its group.
+    /// Removes a row, which must be present, and returns whether its group is now empty.
     pub fn remove(&mut self, id: u32) -> bool {
         self.id_lists.remove(id).inspect(|&group| self.keys.remove(group)).is_some()
     }
@@ -30,17 +32,19 @@ impl RowsByKey {
         self.id_lists.contains(id)
     }
 
+    /// Returns the most recently inserted row that has `key`.
     pub fn latest(&self, key: &[u8]) -> Option<u32> {
         self.id_lists.latest(self.keys.find(key)?)
     }
 
-    /// Removes the latest row of a group.
+    /// Removes and returns the most recently inserted row that has `key`.
     pub fn pop(&mut self, key: &[u8]) -> Option<u32> {
         let id = self.latest(key)?;
         self.remove(id);
         Some(id)
     }
 
+    /// Returns the rows that have `key`, oldest first.
     pub fn rows(&self, key: &[u8]) -> impl Iterator<Item = u32> + use<'_> {
         self.id_lists.ids(self.keys.find(key).unwrap_or(NO_ROW))
     }

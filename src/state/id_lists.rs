@@ -1,14 +1,17 @@
-//! Keeps ids in numbered groups.
+//! Many linked lists of ids, stored in two vectors. They serve where each of many groups has a few members,
+//! and a collection of its own for each group would cost too much.
 
 use super::{NO_ROW, get_or_grow, occupied_bytes};
 
-/// The ids of each group, in order of insertion. No operation on one id visits its group.
+/// The ids of each numbered group, in order of insertion. An id is in at most one group.
+///
+/// Each group is a circular doubly linked list, so inserting or removing an id takes constant time.
 #[derive(Default)]
 pub(crate) struct IdLists {
-    /// For each group, the link that closes its ring: before it is the latest id, and after it the
-    /// earliest. So an insertion need not read another id's link, which is seldom in the cache.
-    clasps: Vec<ListLink>,
-    /// For each id, its group and its link, in which `NO_ROW` stands for the clasp.
+    /// The sentinel node of each group's list. Its `previous` is the latest id, and its `next` the earliest.
+    /// An insertion therefore need not read another id's link, which is seldom in the CPU cache.
+    sentinels: Vec<ListLink>,
+    /// The group and the link of each id. In a link, `NO_ROW` stands for the group's sentinel.
     links: Vec<(u32, ListLink)>,
 }
 
@@ -18,23 +21,24 @@ struct ListLink {
     next: u32,
 }
 
-const ALONE: ListLink = ListLink { previous: NO_ROW, next: NO_ROW };
-const UNLINKED: (u32, ListLink) = (NO_ROW, ALONE);
+const EMPTY_LINK: ListLink = ListLink { previous: NO_ROW, next: NO_ROW };
+const UNLINKED: (u32, ListLink) = (NO_ROW, EMPTY_LINK);
 
 impl IdLists {
     #[inline]
     fn link(&mut self, group: u32, id: u32) -> &mut ListLink {
-        if id == NO_ROW { &mut self.clasps[group as usize] } else { &mut self.links[id as usize].1 }
+        if id == NO_ROW { &mut self.sentinels[group as usize] } else { &mut self.links[id as usize].1 }
     }
 
     #[inline]
     pub fn insert(&mut self, group: u32, id: u32) {
-        let previous = std::mem::replace(&mut get_or_grow(&mut self.clasps, group, ALONE).previous, id);
+        let previous =
+            std::mem::replace(&mut get_or_grow(&mut self.sentinels, group, EMPTY_LINK).previous, id);
         *get_or_grow(&mut self.links, id, UNLINKED) = (group, ListLink { previous, next: NO_ROW });
         self.link(group, previous).next = id;
     }
 
-    /// Returns the id's group, if that is empty now.
+    /// Removes an id, which must be present. Returns its group if that group is now empty.
     pub fn remove(&mut self, id: u32) -> Option<u32> {
         let (group, ListLink { previous, next }) = std::mem::replace(&mut self.links[id as usize], UNLINKED);
         self.link(group, previous).next = next;
@@ -43,12 +47,12 @@ impl IdLists {
     }
 
     pub fn clear(&mut self) {
-        self.clasps.clear();
+        self.sentinels.clear();
         self.links.clear();
     }
 
     pub fn size(&self) -> usize {
-        occupied_bytes(&self.clasps) + occupied_bytes(&self.links)
+        occupied_bytes(&self.sentinels) + occupied_bytes(&self.links)
     }
 
     pub fn contains(&self, id: u32) -> bool {
@@ -56,11 +60,12 @@ impl IdLists {
     }
 
     pub fn latest(&self, group: u32) -> Option<u32> {
-        some(self.clasps.get(group as usize)?.previous)
+        some(self.sentinels.get(group as usize)?.previous)
     }
 
+    /// Returns the ids of a group, oldest first.
     pub fn ids(&self, group: u32) -> impl Iterator<Item = u32> + use<'_> {
-        let earliest = self.clasps.get(group as usize).and_then(|clasp| some(clasp.next));
+        let earliest = self.sentinels.get(group as usize).and_then(|sentinel| some(sentinel.next));
         std::iter::successors(earliest, |&id| some(self.links[id as usize].1.next))
     }
 }

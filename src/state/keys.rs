@@ -1,4 +1,5 @@
-//! Numbers keys, so that their state can live in plain vectors.
+//! Gives each distinct key a small integer id, so that operators can keep the state of their keys in plain
+//! vectors and need only one hash lookup for each row.
 
 use std::hash::BuildHasher;
 
@@ -7,18 +8,20 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::occupied_bytes;
 
-/// The longest key that stands in its place. Two numbers or a short string do.
-const SHORT: usize = 22;
+/// The longest key that is stored inline in its slot. Two numbers or a short string fit.
+const MAX_INLINE_KEY: usize = 22;
 
-/// A set of byte strings, each with a small id. A removed key's id goes to a later key.
+/// A set of byte strings, each with a small id.
+///
+/// The id of a removed key is reused for a later key, so the caller must reset what it keeps under that id.
 #[derive(Default)]
 pub(crate) struct KeyInterner {
-    /// Ids, each with its key's hash, so that neither a probe nor growing visits other keys.
+    /// Each id with its key's hash, so that neither probing nor growing the table has to read other keys.
     table: HashTable<(u32, u32)>,
     hasher: DefaultHashBuilder,
-    /// By id.
-    places: Vec<KeySlot>,
-    /// The long keys.
+    /// The slot of each key, indexed by id.
+    slots: Vec<KeySlot>,
+    /// The bytes of the keys that are too long to be stored inline.
     bytes: Vec<u8>,
     free: Vec<u32>,
     /// How much of `bytes` belongs to removed keys.
@@ -28,7 +31,7 @@ pub(crate) struct KeyInterner {
 #[derive(Clone, Copy)]
 enum KeySlot {
     Vacant,
-    Short(u8, [u8; SHORT]),
+    Short(u8, [u8; MAX_INLINE_KEY]),
     Long { start: usize, len: usize },
 }
 
@@ -43,7 +46,7 @@ impl KeySlot {
     }
 }
 
-/// Spares most keys a call to `memcmp`, by comparing their two ends.
+/// Compares two keys. Most keys are compared as two overlapping chunks, which avoids a call to `memcmp`.
 #[inline]
 fn equal(a: &[u8], b: &[u8]) -> bool {
     match a.len() {
@@ -54,7 +57,7 @@ fn equal(a: &[u8], b: &[u8]) -> bool {
     }
 }
 
-/// The table looks at both ends of a hash.
+/// Repeats a 32-bit hash in both halves of a word, because the table uses both the high and the low bits.
 fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
@@ -65,26 +68,29 @@ impl KeyInterner {
         self.hasher.hash_one(key) as u32
     }
 
-    /// The key's id, and whether the key is new.
+    /// Inserts the key if it is absent. Returns its id, and whether it is new.
     pub fn insert(&mut self, key: &[u8]) -> (u32, bool) {
         let hash = self.hash(key);
-        let Self { table, bytes, places, free, .. } = self;
-        let same = |&(id, its): &(u32, u32)| its == hash && equal(places[id as usize].key(bytes), key);
+        let Self { table, bytes, slots, free, .. } = self;
+        let same = |&(id, stored_hash): &(u32, u32)| {
+            stored_hash == hash && equal(slots[id as usize].key(bytes), key)
+        };
         match table.entry(spread(hash), same, |&(_, hash)| spread(hash)) {
             Entry::Occupied(entry) => (entry.get().0, false),
             Entry::Vacant(entry) => {
                 let id = free.pop().unwrap_or_else(|| {
-                    places.push(KeySlot::Vacant);
-                    places.len() as u32 - 1
+                    slots.push(KeySlot::Vacant);
+                    slots.len() as u32 - 1
                 });
-                let place = &mut places[id as usize];
-                if key.len() > SHORT {
-                    *place = KeySlot::Long { start: bytes.len(), len: key.len() };
+                let slot = &mut slots[id as usize];
+                if key.len() > MAX_INLINE_KEY {
+                    *slot = KeySlot::Long { start: bytes.len(), len: key.len() };
                     bytes.extend_from_slice(key);
                 } else {
-                    // Filled in place: to read a fresh copy back would wait for every store before it.
-                    *place = KeySlot::Short(key.len() as u8, [0; SHORT]);
-                    if let KeySlot::Short(_, short) = place {
+                    // The key is copied straight into its slot. Building it elsewhere and reading that copy
+                    // back would make the CPU wait for all earlier stores.
+                    *slot = KeySlot::Short(key.len() as u8, [0; MAX_INLINE_KEY]);
+                    if let KeySlot::Short(_, short) = slot {
                         short[..key.len()].copy_from_slice(key);
                     }
                 }
@@ -97,44 +103,44 @@ impl KeyInterner {
     pub fn find(&self, key: &[u8]) -> Option<u32> {
         let hash = self.hash(key);
         self.table
-            .find(spread(hash), |&(id, its)| its == hash && equal(self.key(id), key))
+            .find(spread(hash), |&(id, stored_hash)| stored_hash == hash && equal(self.key(id), key))
             .map(|found| found.0)
     }
 
     #[inline]
     pub fn key(&self, id: u32) -> &[u8] {
-        self.places[id as usize].key(&self.bytes)
+        self.slots[id as usize].key(&self.bytes)
     }
 
     pub fn remove(&mut self, id: u32) {
-        let place = std::mem::replace(&mut self.places[id as usize], KeySlot::Vacant);
-        match place {
+        let slot = std::mem::replace(&mut self.slots[id as usize], KeySlot::Vacant);
+        match slot {
             KeySlot::Vacant => return,
             KeySlot::Short(..) => {}
             KeySlot::Long { len, .. } => self.garbage += len,
         }
-        let hash = spread(self.hash(place.key(&self.bytes)));
+        let hash = spread(self.hash(slot.key(&self.bytes)));
         if let Ok(entry) = self.table.find_entry(hash, |&(other, _)| other == id) {
             entry.remove();
         }
         self.free.push(id);
-        if self.garbage > self.bytes.len() / 2 + self.places.len() {
+        if self.garbage > self.bytes.len() / 2 + self.slots.len() {
             self.compact();
         }
     }
 
-    /// Removes all keys, and keeps their room.
+    /// Removes all keys, but keeps the allocated memory.
     pub fn clear(&mut self) {
         self.table.clear();
-        self.places.clear();
+        self.slots.clear();
         self.bytes.clear();
         (self.free, self.garbage) = (Vec::new(), 0);
     }
 
     fn compact(&mut self) {
         let mut bytes = Vec::with_capacity(self.bytes.len() - self.garbage);
-        for place in &mut self.places {
-            if let KeySlot::Long { start, len } = place {
+        for slot in &mut self.slots {
+            if let KeySlot::Long { start, len } = slot {
                 let before = std::mem::replace(start, bytes.len());
                 bytes.extend_from_slice(&self.bytes[before..][..*len]);
             }
@@ -142,21 +148,22 @@ impl KeyInterner {
         (self.bytes, self.garbage) = (bytes, 0);
     }
 
-    /// One more than the greatest id ever given: the length of a vector that ids index.
+    /// Returns one more than the greatest id given out, which is the length that a vector indexed by id
+    /// needs.
     pub fn id_bound(&self) -> usize {
-        self.places.len()
+        self.slots.len()
     }
 
     pub fn size(&self) -> usize {
         self.table.allocation_size()
             + self.bytes.len()
-            + occupied_bytes(&self.places)
+            + occupied_bytes(&self.slots)
             + occupied_bytes(&self.free)
     }
 
-    /// The ids in use, ascending.
+    /// Returns the ids that are in use, in ascending order.
     pub fn ids(&self) -> impl Iterator<Item = u32> + '_ {
-        (0..self.places.len() as u32).filter(|&id| !matches!(self.places[id as usize], KeySlot::Vacant))
+        (0..self.slots.len() as u32).filter(|&id| !matches!(self.slots[id as usize], KeySlot::Vacant))
     }
 }
 

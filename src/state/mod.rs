@@ -1,9 +1,14 @@
-//! What stateful operators keep their keys and rows in.
+//! The in-memory structures in which stateful operators keep their keys and rows.
 //!
-//! In memory, a key or a row is a string of bytes that compares as its values do. Those bytes are
-//! never stored: a snapshot holds Arrow columns.
+//! An operator encodes a key with a [`RowCodec`], which gives bytes that compare as the values do. A
+//! [`KeyInterner`] turns those bytes into a small id, so that the state of each key can live in a plain
+//! vector. Whole rows go into a [`RowStore`], which also gives them ids, and indexes such as [`RowsByKey`]
+//! and [`RetractionIndex`] find those ids again. A [`TtlTracker`] says which ids have expired.
 //!
-//! Each structure's `size` is about the bytes that it holds, and takes constant time.
+//! Neither the encoded bytes nor the ids are written to a checkpoint. A snapshot holds Arrow columns, so the
+//! encoding is free to change between releases.
+//!
+//! Each structure's `size` method estimates the bytes that it holds, without visiting its entries.
 
 mod codec;
 mod collections;

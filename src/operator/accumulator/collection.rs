@@ -1,28 +1,38 @@
-//! The ways in which one group can keep its values, as bytes that sort as the values do.
+//! The collections in which one group of an aggregate keeps its values. Values are encoded as bytes that sort
+//! as the values do, so the same code serves every type.
 //!
-//! A retraction that comes before its value is kept with a negative weight, and cancels it later.
+//! Each value has a weight, which is positive for an addition and negative for a retraction. A retraction
+//! that arrives before its value is kept with its negative weight, and cancels the value later.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use smallvec::SmallVec;
 
-/// Numbers and short strings need no allocation.
+/// Values of up to this many bytes, such as numbers and short strings, need no allocation.
 pub(super) const INLINE: usize = 22;
 
 type EncodedValue = SmallVec<[u8; INLINE]>;
 
+/// The values that an aggregate keeps for one group.
+///
+/// `ValuesAccumulator` holds one collection for each group, and computes the result from its entries. Each
+/// implementation keeps only as much as its aggregates need: a `MIN` of inserts needs one value, while a
+/// `MIN` with retractions needs them all.
 pub(super) trait ValueCollection: Clone + Send + 'static {
-    /// About the bytes that it allocates for having any entry, and for each, long values apart.
+    /// The estimated bytes that a non-empty collection allocates, and the further bytes for each entry. The
+    /// bytes of values longer than [`INLINE`] are counted separately.
     const COST: (usize, usize);
 
     fn len(&self) -> usize;
 
+    /// Adds a value, or retracts it if `weight` is negative.
     fn add(&mut self, value: &[u8], weight: i64);
 
+    /// Returns the values with their weights, in the collection's own order.
     fn entries(&self) -> impl DoubleEndedIterator<Item = (&[u8], i64)>;
 }
 
-/// Only the best value so far, which is enough when none is retracted.
+/// Keeps only the best value so far, which is enough if no value is ever retracted.
 #[derive(Clone)]
 pub(super) struct BestValue {
     best: Option<EncodedValue>,
@@ -53,7 +63,7 @@ impl ValueCollection for BestValue {
     }
 }
 
-/// Each value once with its count, ascending.
+/// Keeps each distinct value with its count, in ascending order.
 #[derive(Clone, Default)]
 pub(super) struct SortedValues(BTreeMap<EncodedValue, i64>);
 
@@ -77,7 +87,7 @@ impl ValueCollection for SortedValues {
     }
 }
 
-/// The latest additions and retractions as they came. Nothing cancels.
+/// Keeps the last `limit` additions and retractions in order of arrival. They do not cancel each other.
 #[derive(Clone)]
 pub(super) struct ValueLog {
     entries: VecDeque<(EncodedValue, i64)>,
@@ -109,7 +119,8 @@ impl ValueCollection for ValueLog {
     }
 }
 
-/// Values in order of arrival, each of weight 1 or -1. A retraction takes the earliest of its equals.
+/// Keeps values in order of arrival, each with a weight of 1 or -1. A retraction removes the earliest equal
+/// value.
 #[derive(Clone, Default)]
 pub(super) struct ValueSequence {
     by_arrival: BTreeMap<u64, (EncodedValue, i64)>,

@@ -1,4 +1,4 @@
-//! `DISTINCT`, for any accumulator.
+//! Adds `DISTINCT` to any accumulator, by counting how often each value occurs in each group.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -7,14 +7,15 @@ use super::{Accumulator, GroupUpdate, values};
 use crate::error::Result;
 use crate::state::{IdLists, KeyInterner, RowCodec, get_or_grow, occupied_bytes};
 
-/// Tells `inner` only when a value appears in a group, or goes from it. The values are the whole partial.
+/// Updates `inner` only when a value first appears in a group, or when its last copy is retracted. The
+/// partial result consists of the values and their counts, from which `inner` can be rebuilt.
 ///
-/// All groups share one table, since most have too few values to pay for one of their own.
+/// All groups share one hash table, since most have too few values to justify one of their own.
 pub(super) struct DistinctAccumulator {
     codec: RowCodec,
-    /// Each is a group's number, and then one of its values.
+    /// The distinct pairs, each encoded as a group's number followed by one of its values.
     pairs: KeyInterner,
-    /// By pair. A retraction that comes before its value makes it negative.
+    /// The count of each pair. A retraction that arrives before its value makes the count negative.
     counts: Vec<i64>,
     groups: IdLists,
     inner: Box<dyn Accumulator>,
@@ -26,7 +27,8 @@ impl DistinctAccumulator {
         Ok(Self { codec: RowCodec::new([ty.clone()])?, pairs, counts, groups, inner })
     }
 
-    /// Returns 1 if the pair has just appeared, -1 if it has just gone, and else 0.
+    /// Updates a pair's count. Returns 1 if the pair has just appeared, -1 if it has just gone, and 0
+    /// otherwise.
     fn count(&mut self, pair: &[u8], GroupUpdate { group, weight, .. }: GroupUpdate) -> i64 {
         let (id, new) = self.pairs.insert(pair);
         let count = get_or_grow(&mut self.counts, id, 0);
@@ -55,26 +57,27 @@ impl Accumulator for DistinctAccumulator {
         self.inner.resize(groups);
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef> {
         let encoded = self.codec.encode(std::slice::from_ref(values))?;
-        // All pairs are made first, so that the cache misses of several probes can overlap.
-        let (mut pairs, mut ends) = (Vec::with_capacity(16 * steps.len()), Vec::with_capacity(steps.len()));
-        for step in steps {
-            if step.weight != 0 {
-                pairs.extend_from_slice(&step.group.to_ne_bytes());
-                pairs.extend_from_slice(encoded.row(step.row as usize));
+        // All pairs are encoded first, so that the cache misses of consecutive hash lookups can overlap.
+        let (mut pairs, mut ends) =
+            (Vec::with_capacity(16 * updates.len()), Vec::with_capacity(updates.len()));
+        for update in updates {
+            if update.weight != 0 {
+                pairs.extend_from_slice(&update.group.to_ne_bytes());
+                pairs.extend_from_slice(encoded.row(update.row as usize));
             }
             ends.push(pairs.len());
         }
-        let (mut news, mut start) = (Vec::with_capacity(steps.len()), 0);
-        for (&step, end) in steps.iter().zip(ends) {
+        let (mut inner_updates, mut start) = (Vec::with_capacity(updates.len()), 0);
+        for (&update, end) in updates.iter().zip(ends) {
             let pair = &pairs[std::mem::replace(&mut start, end)..end];
-            let weight = if step.weight == 0 { 0 } else { self.count(pair, step) };
-            if weight != 0 || step.weight == 0 {
-                news.push(GroupUpdate { weight, ..step });
+            let weight = if update.weight == 0 { 0 } else { self.count(pair, update) };
+            if weight != 0 || update.weight == 0 {
+                inner_updates.push(GroupUpdate { weight, ..update });
             }
         }
-        self.inner.run(values, &news)
+        self.inner.run(values, &inner_updates)
     }
 
     fn partial(&self, groups: &[u32]) -> Result<ArrayRef> {

@@ -1,4 +1,5 @@
-//! From the values that groups have kept to their results.
+//! Computes the results of the aggregates that keep their values, such as `LISTAGG`, `COLLECT` and
+//! `PERCENTILE`. `ValuesAccumulator` decodes each group's values into a list and passes the lists here.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,17 +23,18 @@ pub(super) struct ValueLists {
     pub weights: Vec<i64>,
 }
 
+/// The last step of an aggregate, which turns a group's list of values into its result.
 pub(super) enum Finalizer {
     First,
     Last,
     Single,
     Array,
     Joined(String),
-    /// The entries of the map, and their fields.
+    /// Builds a multiset. The fields describe the entries of its Arrow map.
     Multiset(FieldRef, Fields),
-    /// Of JSON arrays with at most one element.
+    /// Concatenates JSON arrays that each have at most one element.
     JsonArray,
-    /// Of rows of a key and a JSON object with at most that one member.
+    /// Merges JSON objects. Each value is a pair of a key and an object that has at most that one member.
     JsonObject,
     Percentile(f64),
     Percentiles(Vec<f64>),
@@ -66,6 +68,7 @@ impl Finalizer {
         })
     }
 
+    /// Returns one result for each list. For `First` and `Last`, the caller has already picked the value.
     pub fn result(&self, lists: ValueLists) -> Result<ArrayRef> {
         let ValueLists { offsets, values, weights } = &lists;
         let ranges = || offsets.windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
@@ -93,7 +96,9 @@ impl Finalizer {
                 Arc::new(MapArray::try_new(entries.clone(), offsets.clone(), pairs, None, false)?)
             }
             Self::JsonArray => strings(
-                ranges().map(|range| Some(format!("[{}]", splice(values.as_string(), range)))).collect(),
+                ranges()
+                    .map(|range| Some(format!("[{}]", join_contents(values.as_string(), range))))
+                    .collect(),
             )?,
             Self::JsonObject => {
                 let [keys, members] = [0, 1].map(|field| values.as_struct().column(field).as_string::<i32>());
@@ -108,7 +113,7 @@ impl Finalizer {
                             )));
                         }
                     }
-                    Ok(Some(format!("{{{}}}", splice(members, range))))
+                    Ok(Some(format!("{{{}}}", join_contents(members, range))))
                 };
                 strings(ranges().map(object).collect::<Result<_>>()?)?
             }
@@ -127,7 +132,7 @@ impl Finalizer {
 }
 
 impl ValueLists {
-    /// Interpolates between the two nearest of some sorted values.
+    /// Computes a percentile of the sorted values in `range`, interpolating between the two nearest.
     fn percentile(&self, range: Range<usize>, share: f64) -> f64 {
         let values = &self.values.as_primitive::<Float64Type>().values()[range.clone()];
         let weights = || self.weights[range.clone()].iter().map(|&weight| weight as f64);
@@ -145,7 +150,7 @@ impl ValueLists {
     }
 }
 
-/// An empty list is NULL.
+/// Builds a list column in which an empty list is NULL.
 fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> Result<ArrayRef> {
     let nulls: NullBuffer = offsets.lengths().map(|length| length > 0).collect();
     let field = Field::new_list_field(values.data_type().clone(), true);
@@ -159,8 +164,8 @@ fn strings(texts: Vec<Option<String>>) -> Result<ArrayRef> {
     Ok(Arc::new(StringArray::from(texts)))
 }
 
-/// What is between the brackets of some JSON arrays or objects, with commas in between.
-fn splice(texts: &StringArray, rows: Range<usize>) -> String {
+/// Strips the brackets from some JSON arrays or objects, and joins their contents with commas.
+fn join_contents(texts: &StringArray, rows: Range<usize>) -> String {
     let insides = rows.map(|row| texts.value(row)).filter(|text| text.len() > 2);
     insides.map(|text| &text[1..text.len() - 1]).collect::<Vec<_>>().join(",")
 }

@@ -1,4 +1,5 @@
-//! `MIN` and `MAX` of numbers and times that are never retracted. The partial is the result.
+//! The fast path for `MIN` and `MAX` over numbers and times, where the input never retracts. Each group keeps
+//! one native value, which is both its partial result and its final one.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ struct MinMaxAccumulator<T: ArrowPrimitiveType, const MAX: bool> {
     ty: DataType,
 }
 
-/// `None` if the type is not of a fixed width.
+/// Returns an accumulator for `MAX` or for `MIN`, or `None` if the type is not a fixed-width primitive.
 pub(super) fn accumulator<const MAX: bool>(ty: &DataType) -> Option<Box<dyn Accumulator>> {
     macro_rules! of {
         ($t:ty) => {
@@ -37,16 +38,16 @@ impl<T: ArrowPrimitiveType, const MAX: bool> Accumulator for MinMaxAccumulator<T
         self.best.resize(groups, None);
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef> {
         let values: &[T::Native] = values.as_primitive::<T>().values();
         let (bests, mut read) = (&mut self.best[..], Vec::new());
-        for step in steps {
-            let best = &mut bests[step.group as usize];
-            if step.weight == 0 {
+        for update in updates {
+            let best = &mut bests[update.group as usize];
+            if update.weight == 0 {
                 read.push(*best);
                 continue;
             }
-            let value = values[step.row as usize];
+            let value = values[update.row as usize];
             let old = best.unwrap_or(value);
             let wins = if MAX { value.is_gt(old) } else { value.is_lt(old) };
             *best = Some(if wins { value } else { old });

@@ -1,28 +1,35 @@
-//! Sums from which a term can be taken out again, and which hardly depend on the order of their terms.
+//! Running sums of integers, decimals and floats. A term can be subtracted again, which retractions and
+//! sliding windows need, and the result depends as little as possible on the order of the terms.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ArrowPrimitiveType, AsArray, Decimal256Array, PrimitiveArray};
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, i256};
 
+/// The running sum of one group, from which the accumulators in `total.rs` compute `SUM`, `AVG` and
+/// variances.
+///
+/// Sums can be added to and subtracted from each other, so one method serves for rows, retractions and
+/// partial results. Writing a sum to Arrow columns and reading it back keeps its value.
 pub(super) trait Sum: Copy + Default + Send + 'static {
-    /// The names of its columns, which are part of the checkpoint format.
+    /// The names of the columns that store a sum. They are part of the checkpoint format.
     const NAMES: &[&str];
 
     type Term: ArrowPrimitiveType;
 
+    /// Returns the sum of a single term.
     fn of(term: <Self::Term as ArrowPrimitiveType>::Native) -> Self;
 
-    /// `sign` is 1 or -1.
+    /// Adds `other` if `sign` is 1, and subtracts it if `sign` is -1.
     fn add(&mut self, other: Self, sign: i64);
 
-    /// Whether its terms have cancelled.
+    /// Whether the terms have cancelled each other out.
     fn is_zero(self) -> bool;
 
-    /// `scale` is that of decimal terms.
+    /// Writes sums as the columns in `NAMES`. `scale` is the scale of the terms, if they are decimals.
     fn columns(sums: impl Iterator<Item = Self> + Clone, scale: i8) -> Vec<ArrayRef>;
 
-    /// Reads a row of those columns.
+    /// Returns a function that reads the sum in one row of such columns.
     fn reader(columns: &[ArrayRef]) -> impl Fn(usize) -> Self;
 }
 
@@ -30,7 +37,7 @@ fn column<T: ArrowPrimitiveType>(values: impl Iterator<Item = T::Native>) -> Arr
     Arc::new(PrimitiveArray::<T>::from_iter_values(values))
 }
 
-/// Wraps around, as Flink's does.
+/// An integer sum wraps around on overflow, as it does in Flink.
 impl Sum for i64 {
     const NAMES: &[&str] = &["sum"];
 
@@ -58,7 +65,8 @@ impl Sum for i64 {
     }
 }
 
-/// Adds the terms' halves apart, so that only the result can overflow, and nothing on the way to it.
+/// Sums the high and the low 64 bits of the terms separately, so that only the final result can overflow, and
+/// no intermediate one.
 #[derive(Clone, Copy, Default)]
 pub(super) struct DecimalSum {
     high: i128,
@@ -103,18 +111,20 @@ impl Sum for DecimalSum {
     }
 }
 
-/// A compensated sum, so that a huge term which has left again does not take the small ones with it.
+/// A compensated sum, which tracks its rounding error. Adding a huge term and retracting it again therefore
+/// does not wipe out the small terms.
 #[derive(Clone, Copy, Default)]
 pub(super) struct FloatSum {
     sum: f64,
     error: f64,
-    /// How many terms are infinite. A NaN counts as one of each, which add up to it.
+    /// The numbers of infinite terms, which are kept out of the sum so that they can be retracted. A NaN
+    /// counts as one of each sign, since those two add up to NaN.
     plus_infinite: i64,
     minus_infinite: i64,
 }
 
 impl FloatSum {
-    /// Exact, unless it overflows.
+    /// Returns the exact product of two numbers, unless it overflows.
     fn product(a: f64, b: f64) -> Self {
         let product = a * b;
         Self { error: if product.is_finite() { a.mul_add(b, -product) } else { 0.0 }, ..Self::of(product) }
@@ -154,8 +164,8 @@ impl Sum for FloatSum {
         self.minus_infinite += other.minus_infinite * sign;
     }
 
-    /// Terms that cancel leave a rounding error in `sum`, and nearly its opposite in `error`. A sum that
-    /// has overflowed cannot recover, so it may as well start afresh.
+    /// Terms that cancel leave a rounding error in `sum`, and nearly its opposite in `error`. A sum that has
+    /// overflowed cannot recover, so it also counts as zero and starts afresh.
     fn is_zero(self) -> bool {
         let is_cancelled = !self.sum.is_finite() || (self.sum + self.error).abs() <= 1e-9 * self.sum.abs();
         is_cancelled && self.plus_infinite == 0 && self.minus_infinite == 0
@@ -182,7 +192,9 @@ impl Sum for FloatSum {
     }
 }
 
-/// The sums of the terms and of their squares. Twice a double's digits outlast the cancellation.
+/// The sum of the terms and the sum of their squares, from which a variance follows. That takes the
+/// difference of two nearly equal numbers, but compensated sums have twice a double's digits, so enough
+/// remain.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moments {
     terms: FloatSum,
@@ -201,7 +213,7 @@ impl Moments {
         scaled.add(FloatSum::product(terms.sum, terms.sum), -1);
         scaled.add(FloatSum::product(2.0 * terms.sum + terms.error, terms.error), -1);
         let deviation = scaled.value() / count;
-        // What is left of equal terms is rounding noise.
+        // If all terms are equal, what remains is only rounding noise.
         if deviation <= squares.value() * 1e-26 { 0.0 } else { deviation }
     }
 }

@@ -1,4 +1,5 @@
-//! Counts, and the aggregates that follow from a count and a sum, with Flink's types and rounding.
+//! `COUNT`, and the aggregates that follow from a count and a sum: `SUM`, `AVG`, variances and standard
+//! deviations. Their result types and their rounding are Flink's.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::error::Result;
 use crate::function::AggregateFunction;
 use crate::state::occupied_bytes;
 
-/// The partial is the result.
+/// Counts the rows of each group. The count is both the partial result and the final one.
 #[derive(Default)]
 pub(super) struct CountAccumulator(Vec<i64>);
 
@@ -29,20 +30,22 @@ impl Accumulator for CountAccumulator {
         self.0.resize(groups, 0);
     }
 
-    fn run(&mut self, _: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
+    fn run(&mut self, _: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef> {
         let (counts, mut read) = (&mut self.0[..], Vec::new());
-        for step in steps {
-            counts[step.group as usize] += step.weight;
-            if step.weight == 0 {
-                read.push(counts[step.group as usize]);
+        for update in updates {
+            counts[update.group as usize] += update.weight;
+            if update.weight == 0 {
+                read.push(counts[update.group as usize]);
             }
         }
         Ok(Arc::new(Int64Array::from(read)))
     }
 
-    fn merge(&mut self, partials: &ArrayRef, steps: &[GroupUpdate]) -> Result<()> {
+    fn merge(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
         let counts = partials.as_primitive::<Int64Type>().values();
-        steps.iter().for_each(|step| self.0[step.group as usize] += counts[step.row as usize] * step.weight);
+        updates
+            .iter()
+            .for_each(|update| self.0[update.group as usize] += counts[update.row as usize] * update.weight);
         Ok(())
     }
 
@@ -63,7 +66,8 @@ impl Accumulator for CountAccumulator {
     }
 }
 
-/// A count of terms and their sum. The partial is a struct of the two.
+/// Keeps a count and a sum for each group, from which `results` computes the aggregate. The partial result is
+/// a struct of the count and the sum's columns.
 struct SumAccumulator<S, F> {
     groups: Vec<(i64, S)>,
     scale: i8,
@@ -81,32 +85,32 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for Su
         self.groups.resize(groups, Default::default());
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef> {
         let values = match values.as_primitive_opt::<S::Term>() {
             Some(_) => values.clone(),
             None => cast(values, &S::Term::DATA_TYPE)?,
         };
         let terms: &[_] = values.as_primitive::<S::Term>().values();
         let (groups, mut read) = (&mut self.groups[..], Vec::new());
-        for step in steps {
-            let total = &mut groups[step.group as usize];
-            if step.weight == 0 {
+        for update in updates {
+            let total = &mut groups[update.group as usize];
+            if update.weight == 0 {
                 read.push(*total);
             } else {
-                total.0 += step.weight;
-                total.1.add(S::of(terms[step.row as usize]), step.weight);
+                total.0 += update.weight;
+                total.1.add(S::of(terms[update.row as usize]), update.weight);
             }
         }
         (self.results)(read)
     }
 
-    fn merge(&mut self, partials: &ArrayRef, steps: &[GroupUpdate]) -> Result<()> {
+    fn merge(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
         let columns = partials.as_struct().columns();
         let (counts, sums) = (columns[0].as_primitive::<Int64Type>().values(), S::reader(&columns[1..]));
-        for step in steps {
-            let total = &mut self.groups[step.group as usize];
-            total.0 += counts[step.row as usize] * step.weight;
-            total.1.add(sums(step.row as usize), step.weight);
+        for update in updates {
+            let total = &mut self.groups[update.group as usize];
+            total.0 += counts[update.row as usize] * update.weight;
+            total.1.add(sums(update.row as usize), update.weight);
         }
         Ok(())
     }
@@ -132,6 +136,8 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for Su
     }
 }
 
+/// Returns the accumulator of the sum-based aggregate `name`, for arguments of type `from` and results of
+/// type `to`.
 pub(super) fn accumulator(
     function: AggregateFunction,
     from: &DataType,
@@ -160,7 +166,8 @@ pub(super) fn accumulator(
     }
 }
 
-/// A variance or a standard deviation, which is computed in doubles whatever its type.
+/// Returns the accumulator of a variance or, with `root`, of a standard deviation. It computes in doubles,
+/// whatever the type of the result.
 pub(super) fn spread(function: AggregateFunction, to: DataType) -> Box<dyn Accumulator> {
     use AggregateFunction::{StddevPop, StddevSamp, VarSamp};
     let (sample, root) =
@@ -180,7 +187,7 @@ pub(super) fn spread(function: AggregateFunction, to: DataType) -> Box<dyn Accum
     })
 }
 
-/// Keeps the low bits.
+/// Casts to a narrower integer type by keeping the low bits.
 fn narrow(values: Int64Array, to: &DataType) -> ArrayRef {
     match to {
         DataType::Int8 => Arc::new(values.unary::<_, Int8Type>(|value| value as i8)),
@@ -190,7 +197,7 @@ fn narrow(values: Int64Array, to: &DataType) -> ArrayRef {
     }
 }
 
-/// Rounds halves away from zero. A quotient of more than 38 digits is NULL.
+/// Divides, and rounds halves away from zero. Returns `None` if the quotient has more than 38 digits.
 fn divide(dividend: i256, divisor: i64) -> Option<i128> {
     let quotient = match divisor {
         1 => dividend,

@@ -1,4 +1,6 @@
-//! Accumulators that keep values of any type. Their partial is a list of values with weights.
+//! The accumulator for aggregates that must keep their values, which can be of any type. A
+//! [`ValueCollection`] decides which values a group keeps, and a [`Finalizer`] computes the result from them.
+//! The partial result is a list of values with their weights.
 
 use std::sync::Arc;
 
@@ -17,22 +19,23 @@ pub(super) struct ValuesAccumulator<C> {
     groups: Vec<C>,
     codec: RowCodec,
     empty: C,
-    reading: Finalizer,
+    finalizer: Finalizer,
     usage: MemoryUsage,
 }
 
 #[derive(Default)]
 struct MemoryUsage {
-    /// The groups that have entries.
+    /// The number of groups that have any entry.
     filled: usize,
     entries: usize,
-    /// The values seen, and the bytes of the long ones. Their mean stands for those that are kept.
+    /// The number of values seen, and the total bytes of the long ones. The mean of these estimates the size
+    /// of the values that are kept.
     seen: usize,
     long_bytes: usize,
 }
 
 impl MemoryUsage {
-    /// Follows a group from one number of entries to another.
+    /// Records that a group has gone from `before` entries to `after`.
     fn change(&mut self, before: usize, after: usize) {
         self.filled = self.filled + usize::from(after > 0) - usize::from(before > 0);
         self.entries = self.entries + after - before;
@@ -40,9 +43,9 @@ impl MemoryUsage {
 }
 
 impl<C: ValueCollection> ValuesAccumulator<C> {
-    pub fn boxed(empty: C, ty: &DataType, reading: Finalizer) -> Result<Box<dyn Accumulator>> {
+    pub fn boxed(empty: C, ty: &DataType, finalizer: Finalizer) -> Result<Box<dyn Accumulator>> {
         let codec = RowCodec::new([ty.clone()])?;
-        Ok(Box::new(Self { groups: Vec::new(), codec, empty, reading, usage: MemoryUsage::default() }))
+        Ok(Box::new(Self { groups: Vec::new(), codec, empty, finalizer, usage: MemoryUsage::default() }))
     }
 
     fn add(&mut self, group: u32, value: &[u8], weight: i64) {
@@ -61,22 +64,22 @@ impl<C: ValueCollection> Accumulator for ValuesAccumulator<C> {
         self.groups.resize(groups, self.empty.clone());
     }
 
-    fn run(&mut self, values: &ArrayRef, steps: &[GroupUpdate]) -> Result<ArrayRef> {
+    fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef> {
         let values = self.codec.encode(std::slice::from_ref(values))?;
         let mut read = ListsBuilder::default();
-        for step in steps {
-            if step.weight != 0 {
-                self.add(step.group, values.row(step.row as usize), step.weight);
+        for update in updates {
+            if update.weight != 0 {
+                self.add(update.group, values.row(update.row as usize), update.weight);
                 continue;
             }
-            let mut present = self.groups[step.group as usize].entries().filter(|(_, weight)| *weight > 0);
-            match self.reading {
+            let mut present = self.groups[update.group as usize].entries().filter(|(_, weight)| *weight > 0);
+            match self.finalizer {
                 Finalizer::First => read.push(present.next()),
                 Finalizer::Last => read.push(present.next_back()),
                 _ => read.push(present),
             }
         }
-        self.reading.result(read.finish(&self.codec)?)
+        self.finalizer.result(read.finish(&self.codec)?)
     }
 
     fn partial(&self, groups: &[u32]) -> Result<ArrayRef> {
@@ -100,7 +103,7 @@ impl<C: ValueCollection> Accumulator for ValuesAccumulator<C> {
     }
 }
 
-/// A partial for each group, of its encoded values and their weights.
+/// Builds a column of partial results, one for each group, from its encoded values and their weights.
 pub(super) fn pack<'a>(
     codec: &RowCodec,
     groups: impl Iterator<Item = impl Iterator<Item = (&'a [u8], i64)>>,
@@ -124,23 +127,23 @@ pub(super) fn pack<'a>(
     Ok(Arc::new(ListArray::try_new(field("item", &entries).into(), offsets, entries, None)?))
 }
 
-/// The decoder would panic where its offsets overflow.
+/// Rejects more bytes than 32-bit offsets can address, on which Arrow's row decoder would panic.
 fn check_size(bytes: usize) -> Result<()> {
     if bytes > i32::MAX as usize { Err(ArrowError::OffsetOverflowError(bytes).into()) } else { Ok(()) }
 }
 
-/// Turns steps over partials into steps over the values in them.
+/// Expands updates that refer to partial results into updates that refer to the values in those results.
 ///
-/// A partial that is no list is a single value, or NULL for none.
-pub(super) fn unpack(partials: &ArrayRef, steps: &[GroupUpdate]) -> (ArrayRef, Vec<GroupUpdate>) {
+/// A partial result that is not a list is a single value, or NULL if there is none.
+pub(super) fn unpack(partials: &ArrayRef, updates: &[GroupUpdate]) -> (ArrayRef, Vec<GroupUpdate>) {
     let Some(lists) = partials.as_list_opt::<i32>() else {
-        let present = steps.iter().filter(|step| partials.is_valid(step.row as usize));
+        let present = updates.iter().filter(|update| partials.is_valid(update.row as usize));
         return (partials.clone(), present.copied().collect());
     };
     let (offsets, entries) = (lists.value_offsets(), lists.values().as_struct());
     let weights = entries.column(1).as_primitive::<Int64Type>().values();
     let mut unpacked = Vec::with_capacity(weights.len());
-    for &GroupUpdate { group, row, weight } in steps {
+    for &GroupUpdate { group, row, weight } in updates {
         let rows = offsets[row as usize] as u32..offsets[row as usize + 1] as u32;
         unpacked.extend(rows.map(|row| GroupUpdate {
             group,
@@ -151,7 +154,8 @@ pub(super) fn unpack(partials: &ArrayRef, steps: &[GroupUpdate]) -> (ArrayRef, V
     (entries.column(0).clone(), unpacked)
 }
 
-/// Copies entries, since their group may change before they are decoded.
+/// Collects the lists that results are computed from. It copies the entries, because a later update in the
+/// same batch may change their group before they are decoded.
 #[derive(Default)]
 struct ListsBuilder {
     bytes: Vec<u8>,

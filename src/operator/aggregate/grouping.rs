@@ -1,7 +1,8 @@
-//! Finds the groups within one batch, without encoding or copying its keys.
+//! Groups the rows of one batch by key for the pre-aggregation, without encoding or copying keys of the
+//! common types.
 //!
-//! Each key column in turn splits the groups found so far. A value stands as one word for that,
-//! so that a row and column cost one probe for an integer.
+//! All rows start in one group, and each key column in turn splits the groups found so far. A value is
+//! represented by one 64-bit word, so an integer column costs one hash lookup for each row.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
@@ -17,11 +18,12 @@ pub(super) struct BatchGroups {
     pub groups: Vec<u32>,
     /// Each group's first row.
     pub firsts: Vec<u32>,
-    /// From a former group, whether the value is NULL, and its word.
+    /// Maps a row's previous group, its NULL flag and its value's word to its new group.
     splits: HashMap<u128, u32>,
 }
 
 impl BatchGroups {
+    /// Groups `len` rows by the `keys` columns, and stores the outcome in `groups` and `firsts`.
     pub fn find(&mut self, keys: &[ArrayRef], len: usize) -> Result<()> {
         self.groups.clear();
         self.groups.resize(len, 0);
@@ -50,7 +52,8 @@ impl BatchGroups {
         self.split(column.nulls(), |row| values[row].into());
     }
 
-    /// A short value is its own word, behind a 1 that marks its length. Longer ones are numbered.
+    /// A value of under 8 bytes is packed into its word, behind a 1 that marks its length. A longer value is
+    /// represented by the first row that has it, with the top bit set.
     fn split_by_bytes<'a>(&mut self, nulls: Option<&NullBuffer>, value: impl Fn(usize) -> &'a [u8]) {
         let mut long: HashMap<&[u8], u64> = HashMap::new();
         self.split(nulls, |row| match value(row) {

@@ -1,4 +1,5 @@
-//! Merges partial results, and keeps one row for each group up to date.
+//! The second step of `GROUP BY`. It merges partial results into each group's accumulators, and at each flush
+//! emits an insert, an update or a delete for every group whose result has changed.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use crate::state::{EmittedRows, KeyInterner, RowCodec, TtlTracker, get_or_grow};
 pub(crate) struct GroupAggregate {
     pub aggregation: Aggregation,
     pub ttl: Option<Duration>,
-    /// As in batch mode: it emits only at the end, and without keys it has a row even for no input.
+    /// Whether to emit only at the end of input, as batch mode does. An aggregate without keys then has one
+    /// row even if its input is empty.
     pub only_final: bool,
 }
 
@@ -60,7 +62,7 @@ impl GroupAggregateOperator {
         id
     }
 
-    /// Returns each row's group.
+    /// Merges a batch of partial results, and returns the group id of each row.
     fn merge(&mut self, batch: &Batch) -> Result<Vec<u32>> {
         let (keys, partials) = batch.columns.split_at(self.width);
         let keys = self.key_codec.encode(keys)?;
@@ -96,7 +98,9 @@ impl GroupAggregateOperator {
                 None => _ = self.emitted.take(id),
             }
         }
-        self.forget(&ids.iter().copied().filter(|&id| self.accumulators.is_empty(id)).collect::<Vec<_>>());
+        self.remove_groups(
+            &ids.iter().copied().filter(|&id| self.accumulators.is_empty(id)).collect::<Vec<_>>(),
+        );
         Ok(())
     }
 
@@ -104,7 +108,7 @@ impl GroupAggregateOperator {
         std::mem::take(&mut self.touched).chunks(BATCH_ROWS).try_for_each(|ids| self.emit(ids, out))
     }
 
-    fn forget(&mut self, ids: &[u32]) {
+    fn remove_groups(&mut self, ids: &[u32]) {
         self.accumulators.clear(ids);
         for &id in ids {
             self.keys.remove(id);
@@ -144,11 +148,11 @@ impl Operator for GroupAggregateOperator {
         self.expiry.is_enabled()
     }
 
-    /// An expired group's row stays in the result, as in Flink.
+    /// Drops the state of expired groups. Their rows stay in the result, as they do in Flink.
     fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         self.flush(out)?;
         let expired = self.expiry.tick(now);
-        self.forget(&expired);
+        self.remove_groups(&expired);
         Ok(())
     }
 
@@ -156,7 +160,8 @@ impl Operator for GroupAggregateOperator {
         self.keys.size() + self.accumulators.size() + self.emitted.size() + self.expiry.size()
     }
 
-    /// The groups that have no row in the result, and those that have, with that row.
+    /// Returns two tables of keys and partial results: the groups that have no row in the result, and those
+    /// that have one, followed by that row's values.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let (shown, hidden): (Vec<u32>, Vec<u32>) =
             self.keys.ids().partition(|&id| self.emitted.get(id).is_some());

@@ -1,5 +1,9 @@
-//! `GROUP BY`, in two steps: each batch is reduced where it is, and the partial results are merged
-//! after a hash exchange. A hot key thus costs its task one row for each batch.
+//! `GROUP BY` without a window, computed in two steps.
+//!
+//! [`PreAggregate`] runs in the task that produced a batch, and reduces the batch to one partial result for
+//! each group. After a hash exchange, [`GroupAggregate`] merges the partial results into its state and emits
+//! the changes to each group's row. A hot key therefore costs the task that owns it only one row for each
+//! batch. Window aggregates use the same first step.
 
 mod grouping;
 mod merge;
@@ -15,13 +19,13 @@ use super::accumulator::{Accumulators, RetractionMode};
 use crate::error::Result;
 use crate::function::AggregateCall;
 
-/// What to compute over rows that start with their keys.
+/// The keys and the aggregate calls of a `GROUP BY`. The input rows start with the key columns.
 #[derive(Clone, Debug)]
 pub(crate) struct Aggregation {
     pub keys: Vec<DataType>,
-    /// Each of their arguments is a column, unless the function needs a constant there.
+    /// The aggregate calls. Each argument is a column, unless the function needs a constant there.
     pub calls: Vec<AggregateCall>,
-    /// Whether the rows can be retracted.
+    /// Whether the input can contain retractions.
     pub retracts: bool,
 }
 

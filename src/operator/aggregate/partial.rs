@@ -1,4 +1,5 @@
-//! Reduces each batch to one row for each of its groups, and keeps nothing.
+//! The first step of an aggregation, which runs before the hash exchange. It reduces each batch to one row
+//! for each group, and keeps no state between batches.
 
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use crate::message::Batch;
 use crate::operator::accumulator::{Accumulators, GroupUpdate, RetractionMode};
 use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 
-/// Emits inserts: the keys, the partials, and last the number of changes that they stand for.
+/// Emits one insert for each group of a batch. The row holds the keys, then the partial results, and last the
+/// number of input rows that it stands for.
 #[derive(Debug)]
 pub(crate) struct PreAggregate(pub Aggregation);
 

@@ -1,3 +1,5 @@
+//! Tests of the two steps of `GROUP BY`, and of the aggregate functions.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! What is known of one key of a change stream. It does not depend on the order in which splits are read.
+//! The state of one key of a change stream, and how an event changes it. The outcome does not depend on the
+//! order in which the splits are read.
 
 use std::sync::Arc;
 
@@ -11,25 +12,28 @@ use crate::message::MIN_WATERMARK;
 use crate::message::change_event::SPLIT_NAME;
 use crate::state::RowCodec;
 
-/// A row, encoded.
+/// A row as a [`RowCodec`] encodes it, shared between the places that hold it.
 pub(super) type EncodedRow = Arc<[u8]>;
 
-/// Old rows that never match would make a balance grow for good.
-const LONGEST_BALANCE: usize = 256;
+/// The most rows that a key's balance may hold before it is discarded. Old rows that never match an added row
+/// would otherwise make it grow forever.
+const MAX_BALANCE_ROWS: usize = 256;
 
 /// Orders the events of different splits. Within a split, the later event is always the newer.
 #[derive(Clone, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub(super) struct EventVersion {
-    /// [`MIN_WATERMARK`] if the event has no time.
+    /// The event's time, or [`MIN_WATERMARK`] if it has none.
     pub time: i64,
-    /// Whether it is a change, which is newer than a snapshot row.
+    /// Whether the event is a change rather than a snapshot row. Of two with the same time, the change is
+    /// newer.
     pub is_change: bool,
     pub split: Arc<[u8]>,
 }
 
 impl EventVersion {
-    /// Whether it is from the same split as an event that came `earlier`. A watched file that grows has
-    /// a later time of writing each time that it is read on.
+    /// Whether this event is from the same split as one that arrived `earlier`. The two `split` values need
+    /// not be equal: they start with the file's modification time, which rises each time a watched file
+    /// grows.
     pub fn continues(&self, earlier: &Self) -> bool {
         self.split >= earlier.split && self.split.get(SPLIT_NAME..) == earlier.split.get(SPLIT_NAME..)
     }
@@ -38,33 +42,36 @@ impl EventVersion {
 /// An insert, an update or a delete of one key.
 pub(super) struct ChangeEvent {
     pub is_insert: bool,
-    /// The old row, unless the event lacks it or it may hold only the key.
+    /// The old row, or `None` if the event lacks it or if it may hold only the key.
     pub old: Option<EncodedRow>,
     pub new: Option<EncodedRow>,
     /// The columns of `new` that hold no value, because theirs did not change.
     pub unchanged: Vec<usize>,
     pub version: EventVersion,
-    /// The watermark of its split before it.
+    /// The watermark of the event's split just before the event.
     pub watermark: i64,
 }
 
+/// All that the operator remembers about one key.
 pub(super) struct KeyState {
-    /// The row after the newest event, which is `None` after a delete, and that event's place.
+    /// The row after the newest event, or `None` if that was a delete. `version` is that event's version.
     pub newest: Option<EncodedRow>,
     pub version: EventVersion,
     pub history: KeyHistory,
-    /// The columns that `newest` has from an older event, each with that event if it has come.
+    /// The columns that the newest event left out as unchanged. Each comes with the version of the older
+    /// event that supplied its value, or `None` if no such event has arrived yet.
     pub inherited: Vec<(usize, Option<EventVersion>)>,
-    /// How often each row was added, less how often it was retracted. Events without times have no
-    /// certain order, but if all have their old rows, what is left of them is right in any order.
+    /// How often each row was added, minus how often it was retracted. Events without times have no certain
+    /// order, but if all of them have their old rows, the row that remains here is right in any order. It is
+    /// `None` where that method does not apply.
     pub balance: Option<SmallVec<[(EncodedRow, i64); 1]>>,
     /// Whether any of the events was an insert.
     pub was_inserted: bool,
-    /// Whether the first was, and all were in one split.
+    /// Whether the first event was an insert, and all events came from one split.
     pub is_contained: bool,
 }
 
-/// `row`, with some columns from `donor`.
+/// Returns `row` with the given `columns` taken from `donor`.
 pub(super) fn splice(
     codec: &RowCodec,
     row: &EncodedRow,
@@ -80,7 +87,7 @@ pub(super) fn splice(
 }
 
 impl KeyState {
-    /// The entry of a key before its `first` event is applied.
+    /// Creates the state of a key as it is before its `first` event is applied.
     pub fn new(first: &ChangeEvent, keeps_balance: bool) -> Self {
         Self {
             newest: None,
@@ -102,12 +109,12 @@ impl KeyState {
         self.is_same_split(event) || event.version > self.version
     }
 
-    /// A column of the newest row whose value no event has given yet.
+    /// Returns a column of the newest row whose value no event has supplied yet.
     pub fn unknown_column(&self) -> Option<usize> {
         self.inherited.iter().find(|(_, source)| source.is_none()).map(|(column, _)| *column)
     }
 
-    /// The row that the key has.
+    /// Returns the key's current row. There is none if the key is deleted, or if a value is still unknown.
     pub fn row(&self) -> Option<&EncodedRow> {
         match self.balance.as_deref() {
             Some([(row, 1)]) => Some(row),
@@ -119,11 +126,11 @@ impl KeyState {
     pub fn apply(&mut self, event: &ChangeEvent, codec: &RowCodec) -> Result<()> {
         self.was_inserted |= event.is_insert;
         self.is_contained &= self.is_same_split(event);
-        self.settle_balance(event);
+        self.update_balance(event);
         if self.precedes(event) { self.replace(event, codec) } else { self.inherit(event, codec) }
     }
 
-    fn settle_balance(&mut self, event: &ChangeEvent) {
+    fn update_balance(&mut self, event: &ChangeEvent) {
         let times = [self.version.time, event.version.time];
         let has_order = times[0] != times[1] && !times.contains(&MIN_WATERMARK);
         if has_order || !event.unchanged.is_empty() || (event.old.is_none() && !event.is_insert) {
@@ -132,11 +139,12 @@ impl KeyState {
         for (row, weight) in [(&event.old, -1), (&event.new, 1)] {
             row.iter().for_each(|row| self.weigh(row, weight));
         }
-        // If anything is left after the key's row was deleted, then an insert was repeated.
+        // If rows remain after the key's row was deleted, an insert was repeated, and the balance is wrong.
         let is_deleted = self.is_contained && event.new.is_none() && event.old == self.newest;
-        self.balance.take_if(|rows| rows.len() > LONGEST_BALANCE || (is_deleted && !rows.is_empty()));
+        self.balance.take_if(|rows| rows.len() > MAX_BALANCE_ROWS || (is_deleted && !rows.is_empty()));
     }
 
+    /// Adds `weight` to the count of `row` in the balance, if the key has a balance.
     pub fn weigh(&mut self, row: &EncodedRow, weight: i64) {
         let Some(balance) = &mut self.balance else { return };
         match balance.iter().position(|(other, _)| other == row) {
@@ -156,14 +164,15 @@ impl KeyState {
             (Some(new), Some(old)) => Some(splice(codec, new, old, &event.unchanged)?),
             (new, _) => new.clone(),
         };
-        // The version never falls, or it would matter when another split's event came.
+        // The version never decreases. Otherwise the result would depend on when another split's event
+        // arrived.
         if event.version > self.version {
             self.version = event.version.clone();
         }
         Ok(())
     }
 
-    /// An older event may have the values that the newest one left out.
+    /// Applies an event that is older than the newest. It may supply values that the newest one left out.
     fn inherit(&mut self, event: &ChangeEvent, codec: &RowCodec) -> Result<()> {
         let (Some(newest), Some(older)) = (&self.newest, &event.new) else { return Ok(()) };
         let mut columns = Vec::new();
@@ -179,7 +188,7 @@ impl KeyState {
         Ok(())
     }
 
-    /// About the bytes that it has allocated.
+    /// Estimates the bytes that this state has allocated.
     pub fn size(&self) -> usize {
         let is_shared =
             |row: &EncodedRow| self.newest.as_ref().is_some_and(|newest| Arc::ptr_eq(newest, row));

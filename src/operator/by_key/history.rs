@@ -1,8 +1,9 @@
-//! The recent events of one key, which windows and temporal joins need when splits are read side by side.
+//! The recent events of one key, which windows and temporal joins need when splits are read in parallel.
 //!
-//! A window counts a row whose retraction is late. In whatever order the splits are read, a row is
-//! therefore added under the watermark of its own event, and retracted under the least watermark of
-//! any newer event of its key. When that falls, the row is added again and retracted again.
+//! A window keeps counting a row whose retraction is late, so the watermark of a retraction affects the
+//! result. To make that independent of the order in which splits are read, a row is added under the watermark
+//! of its own event, and retracted under the least watermark of any newer event of its key. If another event
+//! lowers that least watermark, the row is added and retracted once more.
 
 use std::collections::VecDeque;
 
@@ -14,7 +15,7 @@ use crate::message::{Change, MAX_WATERMARK};
 /// A change to emit, and its watermark.
 pub(super) type Emission = (Change, EncodedRow, i64);
 
-/// From the oldest event to the newest, each with its row.
+/// A key's events from the oldest to the newest, each with its row.
 #[derive(Default)]
 pub(super) struct KeyHistory {
     pub events: VecDeque<(EncodedRow, HistoryRecord)>,
@@ -25,7 +26,8 @@ pub(super) struct KeyHistory {
 pub(super) struct HistoryRecord {
     version: EventVersion,
     is_delete: bool,
-    /// Whether its row has been added and retracted. That of a delete never is, nor one that lacks a value.
+    /// Whether the event's row has been added and retracted. That never happens to the row of a delete, or to
+    /// a row that lacks a value.
     is_retracted: bool,
     watermark: i64,
     /// The least watermark of the newer events.
@@ -33,7 +35,7 @@ pub(super) struct HistoryRecord {
 }
 
 impl HistoryRecord {
-    /// A retraction is late whenever its row was.
+    /// The watermark of the retraction. It is never below the row's own, so a late row has a late retraction.
     fn retracted_at(&self) -> i64 {
         self.watermark.max(self.least_newer)
     }
@@ -54,15 +56,15 @@ impl KeyHistory {
         self.events.insert(index, (row, record));
     }
 
-    /// Forgets the events that no later one can affect, since none will come under a lower watermark.
+    /// Drops the events that no future event can affect, given that none will arrive below `watermark`.
     pub fn prune(&mut self, watermark: i64) {
         while let Some((row, _)) = self.events.pop_front_if(|(_, record)| record.least_newer <= watermark) {
             self.row_bytes -= row.len();
         }
     }
 
-    /// Takes an event and the row that it came with. Returns what to emit of outdated rows. If the event
-    /// `is_newest`, the caller retracts the key's `current` row, and adds the event's.
+    /// Records an event and the row that it came with, and returns the changes to emit for outdated rows. If
+    /// the event `is_newest`, the caller retracts the key's `current` row and adds the event's row.
     pub fn add(
         &mut self,
         event: &ChangeEvent,
@@ -91,15 +93,15 @@ impl KeyHistory {
             let is_deleted = self.events.get(index + 1).is_some_and(|(_, next)| next.is_delete);
             let (row, record) = &mut self.events[index];
             let added_at = if index == place { record.watermark } else { record.retracted_at() };
-            // A temporal join must hear of a delete, even if that changes no watermark.
-            let is_news = index == place || (index + 1 == place && is_deleted);
+            // A temporal join must receive a delete, even if the delete changes no watermark.
+            let must_emit = index == place || (index + 1 == place && is_deleted);
             if index < place {
-                if record.least_newer <= event.watermark && !is_news {
+                if record.least_newer <= event.watermark && !must_emit {
                     break;
                 }
                 record.least_newer = record.least_newer.min(event.watermark);
             }
-            if record.is_retracted && (is_news || record.retracted_at() < added_at) {
+            if record.is_retracted && (must_emit || record.retracted_at() < added_at) {
                 let retraction = if is_deleted { Change::Delete } else { Change::UpdateBefore };
                 emitted.push((Change::Insert, row.clone(), added_at));
                 emitted.push((retraction, row.clone(), record.retracted_at()));

@@ -1,8 +1,18 @@
-//! Applies the events of a change stream by its primary key, and emits a changelog that is complete
-//! and in order: each retraction is the whole of a row that was emitted before.
+//! Applies the events of a change stream (CDC) by its primary key, and emits a changelog that is complete and
+//! in order: each retraction is a whole row that was emitted before.
 //!
-//! An event may lack its old row or some unchanged values, and may overtake an older event in another
-//! split. It runs as one task, so that what follows still sees each split's events in their order.
+//! The events themselves promise less. One may lack its old row or some unchanged values, and it may overtake
+//! an older event in another split. The operator therefore keeps the newest row of each key, and ranks events
+//! of different splits by their [`EventVersion`]:
+//!
+//! ```text
+//! in                                   out
+//! split B, time 20: update to (1, b)   +I (1, b)
+//! split A, time 10: insert (1, a)      nothing, since the key already has a newer row
+//! split B, time 30: delete key 1       -D (1, b)
+//! ```
+//!
+//! It runs as a single task, so that the operators after it still see each split's events in their order.
 
 mod entry;
 mod history;
@@ -26,23 +36,25 @@ use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, TtlTracker, occupied_bytes};
 use crate::types::Field;
 
-/// Its input has the `fields`, and then the columns of [`crate::message::change_event`].
+/// The factory of the operator. The input has the `fields`, followed by the columns of
+/// [`crate::message::change_event`].
 #[derive(Clone)]
 pub(crate) struct ApplyByKey {
     pub table: String,
     pub fields: Vec<Field>,
     pub key: Vec<usize>,
-    /// The columns that the format decodes.
+    /// The indexes in `fields` of the columns that the format decodes.
     pub recorded: Vec<usize>,
-    /// Whether a window or a temporal join may follow. They need every version of a row, also one that
-    /// was out of date when it came, and the watermark of its split.
+    /// Whether a window or a temporal join may follow. These need every version of a row, even one that was
+    /// already out of date when it arrived, together with the watermark of its split.
     pub keeps_history: bool,
-    /// Whether the table is made of files. Unlike partitions, any of them can hold any key.
+    /// Whether the table is made of files. Any file can hold any key, whereas a key stays in one partition.
     pub is_files: bool,
     pub bounded: bool,
     /// Whether events may be repeated. A [`Normalize`](super::Normalize) then follows.
     pub repeats: bool,
-    /// Only deleted keys expire. Without its row, a key's next change would be applied wrongly.
+    /// The TTL applies only to deleted keys. If a live key lost its row, its next change would be applied
+    /// wrongly.
     pub ttl: Option<Duration>,
 }
 
@@ -51,14 +63,14 @@ struct ApplyByKeyOperator {
     key_codec: RowCodec,
     row_codec: RowCodec,
     keys: KeyInterner,
-    /// By key.
+    /// The state of each key, indexed by key id.
     entries: Vec<Option<KeyState>>,
     entry_bytes: usize,
     expiry: TtlTracker,
-    /// Whether it was added to a job that had read some of the table. It then lacks rows that the
-    /// operators after it have.
+    /// Whether an edit added this operator to a job that had already read part of the table. It then lacks
+    /// rows that the operators after it have.
     started_midway: bool,
-    /// The split of the last event, whose bytes the entries share.
+    /// The split of the last event. It is kept so that the entries can share one copy of these bytes.
     split: Arc<[u8]>,
     watermark: i64,
     emitted: Vec<Emission>,
@@ -84,7 +96,8 @@ impl OperatorFactory for ApplyByKey {
 }
 
 impl ApplyByKeyOperator {
-    /// `given` is the row that the event came with.
+    /// Applies one event. `given` is the row that the event came with, which for a delete may hold only the
+    /// key.
     fn apply(&mut self, key: &[u8], event: ChangeEvent, given: &[u8]) -> Result<()> {
         let (id, is_new) = self.keys.insert(key);
         let stored = grown_entry(&mut self.entries, id).take();
@@ -92,7 +105,7 @@ impl ApplyByKeyOperator {
         let keeps_balance = !self.plan.repeats && !self.plan.keeps_history && !self.started_midway;
         let mut entry = stored.unwrap_or_else(|| KeyState::new(&event, keeps_balance));
         if self.started_midway {
-            self.pass_on(key, &mut entry, is_new, event, given)?;
+            self.update_after_midway_start(key, &mut entry, is_new, event, given)?;
         } else {
             self.update(key, &mut entry, &event, given)?;
         }
@@ -119,7 +132,7 @@ impl ApplyByKeyOperator {
             entry.history.prune(self.watermark);
             let row = event.new.clone().unwrap_or_else(|| given.into());
             let outdated = entry.history.add(event, row, is_newest, old.as_ref());
-            // The key's row makes way meanwhile, so that the key never has two.
+            // The key's current row is retracted around the outdated rows, so that the key never has two.
             let current = old.as_ref().filter(|_| !outdated.is_empty());
             self.emitted.extend(current.map(|row| (Change::UpdateBefore, row.clone(), added_at)));
             self.emitted.extend(outdated);
@@ -137,7 +150,7 @@ impl ApplyByKeyOperator {
         Ok(())
     }
 
-    /// Takes the watermarks of the retraction and of the new row.
+    /// Emits the change from `old` to `new`. The last argument holds the watermarks of the two rows.
     fn emit(&mut self, old: Option<EncodedRow>, new: Option<EncodedRow>, [retracted_at, added_at]: [i64; 2]) {
         let (retract, add) = match old.is_some() && new.is_some() {
             true => (Change::UpdateBefore, Change::UpdateAfter),
@@ -147,9 +160,10 @@ impl ApplyByKeyOperator {
         self.emitted.extend(new.map(|row| (add, row, added_at)));
     }
 
-    /// After a start midway, an event with its old row is passed on as it is. Any other is completed
-    /// from the row that its key has had since the start, and fails the job if there is none.
-    fn pass_on(
+    /// Handles an event if the operator started midway. An event that has its old row is passed on as it is.
+    /// Any other is completed from the row that its key has had since the start, and fails the job if there
+    /// is none.
+    fn update_after_midway_start(
         &mut self,
         key: &[u8],
         entry: &mut KeyState,
@@ -166,7 +180,7 @@ impl ApplyByKeyOperator {
             _ if event.is_insert => None,
             Some(old) => Some(old.clone()),
             None if is_known => entry.newest.clone(),
-            // The operator that follows has each key's row, and needs only the key.
+            // The `Normalize` that follows has each key's row, and needs only the key.
             None if self.plan.repeats => event.new.is_none().then(|| given.into()),
             None => return Err(self.unknown_row(key)),
         };
@@ -177,7 +191,8 @@ impl ApplyByKeyOperator {
         }
         self.emit(old, event.new.clone(), [event.watermark; 2]);
         if !is_newest {
-            // A sink that keeps the last row of each key must end with the newest one.
+            // The newest state is emitted again, because a sink that keeps the last row of each key must end
+            // with it.
             match &entry.newest {
                 Some(newest) => self.emit(Some(newest.clone()), Some(newest.clone()), [event.watermark; 2]),
                 None => {
@@ -189,8 +204,8 @@ impl ApplyByKeyOperator {
         entry.apply(&event, &self.row_codec)
     }
 
-    /// Such as `table 'orders', key id = 7`.
-    fn place(&self, key: &[u8]) -> String {
+    /// Describes a key for an error message, as in `table 'orders', key id = 7`.
+    fn describe_key(&self, key: &[u8]) -> String {
         let values = self.key_codec.decode([key]).unwrap_or_default();
         let pairs = self.plan.key.iter().zip(values).map(|(&column, value)| {
             format!(
@@ -206,14 +221,14 @@ impl ApplyByKeyOperator {
         let name = &self.plan.fields[column].name;
         let message =
             format!("Debezium has left out the unchanged value of '{name}', and no earlier event has it");
-        Error::failed(message).context(self.place(key)).hint(
+        Error::failed(message).context(self.describe_key(key)).hint(
             "start the job afresh from a snapshot of the table, or on PostgreSQL give the table REPLICA IDENTITY FULL",
         )
     }
 
     fn unknown_row(&self, key: &[u8]) -> Error {
         let message = "the change lacks its old row, which was read before the job began to keep rows by key";
-        Error::failed(message).context(self.place(key)).hint(
+        Error::failed(message).context(self.describe_key(key)).hint(
             "use another 'execution.checkpointing.dir' to read the table from its snapshot; or, if the old row \
              is complete and only consists of NULLs and zeros, set 'debezium-json.full-old-rows' = 'true'",
         )
@@ -227,13 +242,13 @@ fn grown_entry(entries: &mut Vec<Option<KeyState>>, id: u32) -> &mut Option<KeyS
 
 impl Operator for ApplyByKeyOperator {
     fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let (columns, facts) = batch.columns.split_at(self.plan.fields.len());
+        let (columns, metadata) = batch.columns.split_at(self.plan.fields.len());
         let keys = self.key_codec.encode(&batch.select(&self.plan.key))?;
         let rows = self.row_codec.encode(columns)?;
-        let times = facts[TIME].as_primitive::<Int64Type>();
-        let [is_snapshot, is_sparse] = [IS_SNAPSHOT, IS_SPARSE].map(|fact| facts[fact].as_boolean());
-        let [unchanged, splits] = [UNCHANGED, SPLIT].map(|fact| facts[fact].as_binary::<i32>());
-        // If only the key is read, then no old row is lacking anything.
+        let times = metadata[TIME].as_primitive::<Int64Type>();
+        let [is_snapshot, is_sparse] = [IS_SNAPSHOT, IS_SPARSE].map(|index| metadata[index].as_boolean());
+        let [unchanged, splits] = [UNCHANGED, SPLIT].map(|index| metadata[index].as_binary::<i32>());
+        // If the query reads only the key, then even an old row that holds only the key is complete.
         let is_all_key = self.plan.key.len() == columns.len();
         for row in 0..batch.len {
             let change = batch.change(row);
@@ -276,7 +291,8 @@ impl Operator for ApplyByKeyOperator {
         let columns = self.row_codec.decode(self.emitted.iter().map(|(_, row, _)| &**row))?;
         let (changes, watermarks) =
             self.emitted.drain(..).map(|(change, _, watermark)| (change, watermark)).unzip();
-        // The next exchange no longer knows the split, and windows behind it still judge by it.
+        // The next exchange no longer knows the split, so each row carries the watermark by which later
+        // windows decide whether it is late.
         let watermarks = self.plan.keeps_history.then_some(watermarks);
         out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) });
         Ok(())

@@ -1,5 +1,8 @@
-//! The three tables of the operator's state: the keys, their rows, and one that has a row if the
-//! operator started midway. The last is first written by whoever resumes the job.
+//! Writes the state of [`ApplyByKey`] as three tables, and reads it back.
+//!
+//! The first table has the keys, and the second has their rows. The third has one row if the operator started
+//! midway, and is otherwise empty. That row is first written by the state restore, when it resumes a job that
+//! did not have this operator.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,17 +18,18 @@ use crate::error::{Error, Result};
 use crate::message::Batch;
 
 impl ApplyByKey {
-    /// What follows the key in the first table, and the row in the second.
+    /// The names of the columns that follow the key in the first table. `ROW_COLUMNS` names those that follow
+    /// the row in the second.
     pub const KEY_COLUMNS: &[&str] =
         &["time", "is change", "is balanced", "was inserted", "is contained", "split", "inherited"];
     pub const ROW_COLUMNS: &[&str] = &["weight", "history"];
 }
 
-/// The weight of a key's newest row. No row of its balance has this weight, and those of its history are
-/// known by their last column.
+/// The weight that marks a key's newest row. No row of a balance has this weight. History rows do have it,
+/// but they are told apart by their last column, which is not NULL.
 const NEWEST: i64 = 0;
 
-/// Columns go by name, since an edit of the job may move them.
+/// Inherited columns are stored by name, since an edit of the job may move them.
 type InheritedColumns = Vec<(String, Option<EventVersion>)>;
 
 impl ApplyByKeyOperator {

@@ -1,3 +1,5 @@
+//! Tests of applying a change stream by its primary key.
+
 use std::collections::BTreeMap;
 
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, Int64Array};

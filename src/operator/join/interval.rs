@@ -1,7 +1,8 @@
-//! A join of rows that are close in time, which keeps each only while a match can still come.
+//! The interval join, which pairs rows that are close in time. It keeps each row only until the watermark
+//! shows that no further match can arrive.
 //!
-//! A window join is the case in which a row's time is its window's end and the interval is one
-//! instant. It emits a pair as soon as it has both rows.
+//! A window join is the special case in which a row's time is the end of its window, and the interval is a
+//! single instant. It emits a pair as soon as it has both rows.
 
 use super::JoinSpec;
 use super::matcher::JoinMatcher;
@@ -11,12 +12,12 @@ use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
 use crate::operator::time::{RowTime, Timers, complete_through};
 use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 
-/// Takes and makes only inserts.
+/// A join whose inputs and output consist only of inserts.
 #[derive(Debug)]
 pub(crate) struct IntervalJoin {
     pub matching: JoinSpec,
     pub times: [RowTime; 2],
-    /// The least and the greatest that a right row's time minus its left row's may be.
+    /// The inclusive bounds on a right row's time minus its left row's time, in milliseconds.
     pub bounds: (i64, i64),
 }
 
@@ -28,19 +29,19 @@ struct IntervalJoinOperator {
 
 struct IntervalSideState {
     time: RowTime,
-    /// The times of a row's matches, relative to its own.
-    reach: (i64, i64),
+    /// The range of times that a row's matches can have, relative to the row's own time.
+    match_range: (i64, i64),
     rows: TimeIndex,
-    closing: Timers,
+    expiry_timers: Timers,
 }
 
 impl OperatorFactory for IntervalJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let side = |time, reach| IntervalSideState {
+        let side = |time, match_range| IntervalSideState {
             time,
-            reach,
+            match_range,
             rows: TimeIndex::default(),
-            closing: Timers::default(),
+            expiry_timers: Timers::default(),
         };
         let (least, greatest) = self.bounds;
         let mirrored = (greatest.saturating_neg(), least.saturating_neg());
@@ -56,13 +57,13 @@ impl OperatorFactory for IntervalJoin {
 impl IntervalSideState {
     fn insert(&mut self, key: &[u8], time: i64, id: u32) {
         self.rows.insert(key, time, id);
-        self.closing.set(time.saturating_add(self.reach.1), id);
+        self.expiry_timers.set(time.saturating_add(self.match_range.1), id);
     }
 }
 
 impl Operator for IntervalJoinOperator {
-    /// A row of a closed window is dropped. Any other row behind the watermark meets the rows that
-    /// are still kept, as in Flink, and is counted as late for those that it may have missed.
+    /// A row of a closed window is dropped. Any other row behind the watermark is joined with the rows that
+    /// are still kept, as in Flink. It is counted as late, because it may have missed some matches.
     fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let Self { pairs, sides: [left, right], watermark } = self;
         let (own, other) = if port == 0 { (left, &*right) } else { (right, &*left) };
@@ -80,8 +81,9 @@ impl Operator for IntervalJoinOperator {
             };
             if port == 0 || !pairs.first_match_decides() || own.rows.range(key, time..=time).next().is_none()
             {
-                let reach = time.saturating_add(own.reach.0)..=time.saturating_add(own.reach.1);
-                pairs.add_candidates((Change::Insert, port, id), other.rows.range(key, reach), out)?;
+                let match_range =
+                    time.saturating_add(own.match_range.0)..=time.saturating_add(own.match_range.1);
+                pairs.add_candidates((Change::Insert, port, id), other.rows.range(key, match_range), out)?;
             }
             own.insert(key, time, id);
         }
@@ -89,12 +91,12 @@ impl Operator for IntervalJoinOperator {
         self.advance_watermark(self.watermark, out).map(drop)
     }
 
-    /// The watermark is held back to before the time of any row that is kept.
+    /// Expires the rows that can no longer match. The output watermark stays below the time of any kept row.
     fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         self.watermark = watermark;
         for (port, side) in self.sides.iter_mut().enumerate() {
             let passed = side.time.complete_through(watermark);
-            while let Some((_, id)) = side.closing.pop(passed) {
+            while let Some((_, id)) = side.expiry_timers.pop(passed) {
                 side.rows.remove(id);
                 self.pairs.expire_row(port, id, out)?;
             }
@@ -104,12 +106,12 @@ impl Operator for IntervalJoinOperator {
             return Ok(watermark);
         }
         Ok(complete_through(watermark)
-            .saturating_sub(self.sides.iter().map(|side| side.reach.1).fold(0, i64::max)))
+            .saturating_sub(self.sides.iter().map(|side| side.match_range.1).fold(0, i64::max)))
     }
 
     fn state_bytes(&self) -> usize {
         self.pairs.size()
-            + self.sides.iter().map(|side| side.rows.size() + side.closing.size()).sum::<usize>()
+            + self.sides.iter().map(|side| side.rows.size() + side.expiry_timers.size()).sum::<usize>()
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {

@@ -1,4 +1,7 @@
-//! A join that asks a table for the rows of each batch's keys.
+//! The lookup join, which queries an external table for the distinct keys of each batch.
+//!
+//! The operator itself never waits. `process` queues the batch, the task awaits `lookup_request`, and
+//! `on_lookup_response` emits the joined rows. Watermarks are held back while any batch is queued.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,18 +17,20 @@ use crate::message::{Batch, Lookup, LookupFactory, MIN_WATERMARK};
 use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
 use crate::state::{KeyInterner, RowCodec};
 
-/// Emits its rows in their order, each followed by the `added` columns of each of its matches.
+/// Emits its input rows in order, once for each match, with the `added` columns appended.
 ///
-/// It keeps no state, so it cannot know what a retraction's row once met. If rows are `updating`,
-/// it pads the rows without a match, and adds the column by which [`LookupReplay`](super::LookupReplay) completes them.
+/// It keeps no state, so it cannot know what the row of a retraction once matched. If the input is
+/// `updating`, it pads the rows that have no match, and appends the count column that
+/// [`LookupReplay`](super::LookupReplay) needs to complete the retractions.
 #[derive(Clone)]
 pub(crate) struct LookupJoin {
     pub table: LookupFactory,
     pub keys: Vec<Expr>,
-    /// These two read a row's columns, and then those of a row that was found for it.
+    /// The rest of the join condition. Like `added`, it reads an input row's columns followed by those of a
+    /// row that the lookup found.
     pub residual: Option<Expr>,
     pub added: Vec<Expr>,
-    /// Whether a row without a match stays, with NULLs.
+    /// Whether a row without a match is kept, padded with NULLs.
     pub outer: bool,
     pub updating: bool,
 }
@@ -38,21 +43,21 @@ struct LookupJoinOperator {
     residual: Option<Evaluator>,
     added: Evaluator,
     waiting: VecDeque<PendingLookup>,
-    /// The watermark that follows the rows that wait.
+    /// The watermark to emit once the queued batches have been joined.
     watermark: i64,
 }
 
 struct PendingLookup {
     rows: Batch,
     keys: Batch,
-    /// For each row, which of the keys it has, if any can match.
+    /// For each row, the index of its key in `keys`. It is `None` for a retraction or a key with a NULL.
     key_of: Vec<Option<u32>>,
 }
 
 impl OperatorFactory for LookupJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
         let types = || self.keys.iter().map(|key| key.ty.arrow());
-        // A first question about nothing finds a fault even if no row ever comes.
+        // A first lookup without keys reveals a broken table even if no row ever arrives.
         let keys = Batch::new(types().map(|ty| new_empty_array(&ty)).collect(), 0);
         Ok(Box::new(LookupJoinOperator {
             join: self.clone(),
@@ -68,7 +73,7 @@ impl OperatorFactory for LookupJoin {
 }
 
 impl LookupJoinOperator {
-    fn ask(&self, rows: Batch) -> Result<PendingLookup> {
+    fn prepare_lookup(&self, rows: Batch) -> Result<PendingLookup> {
         let keys = Batch::new(self.keys.evaluate(&rows)?, rows.len);
         let (encoded, mut known, mut firsts) =
             (self.codec.encode(&keys.columns)?, KeyInterner::default(), Vec::new());
@@ -83,7 +88,8 @@ impl LookupJoinOperator {
         Ok(PendingLookup { keys: keys.take(&firsts)?, rows, key_of })
     }
 
-    fn answer(
+    /// Joins a queued batch with the rows `found` for it, whose last column is the index of their key.
+    fn join_response(
         &self,
         PendingLookup { rows, keys, key_of }: PendingLookup,
         mut found: Batch,
@@ -107,7 +113,7 @@ impl LookupJoinOperator {
         Ok(())
     }
 
-    /// The result for a `range` of the rows, given all of their candidates.
+    /// Builds the result for a `range` of the input rows, given all of their candidate pairs.
     fn pair(
         &self,
         [rows, found]: [&Batch; 2],
@@ -146,18 +152,18 @@ impl LookupJoinOperator {
 
 impl Operator for LookupJoinOperator {
     fn process(&mut self, _: usize, rows: Batch, _: &mut OperatorOutput) -> Result<()> {
-        self.ask(rows).map(|question| self.waiting.push_back(question))
+        self.prepare_lookup(rows).map(|pending| self.waiting.push_back(pending))
     }
 
     fn lookup_request(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
-        self.waiting.front().map(|question| self.table.find(question.keys.clone()))
+        self.waiting.front().map(|pending| self.table.find(pending.keys.clone()))
     }
 
     fn on_lookup_response(&mut self, found: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let question = self.waiting.pop_front().ok_or_else(|| Error::internal("an answer to no question"))?;
+        let pending = self.waiting.pop_front().ok_or_else(|| Error::internal("an answer to no question"))?;
         out.watermark =
             self.waiting.is_empty().then(|| std::mem::replace(&mut self.watermark, MIN_WATERMARK));
-        self.answer(question, found, out)
+        self.join_response(pending, found, out)
     }
 
     fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {

@@ -1,4 +1,5 @@
-//! Makes a retraction take back what its row met in a lookup, however the table has changed since.
+//! Makes a lookup join safe for retractions. The operator stores the rows that each input row produced, so a
+//! retraction takes back exactly those, even if the external table has changed since.
 
 use std::time::Duration;
 
@@ -10,19 +11,21 @@ use crate::message::Batch;
 use crate::operator::{Operator, OperatorFactory, OperatorOutput};
 use crate::state::{RowCodec, RowStore, RowsByKey, TtlTracker, get_or_grow, occupied_bytes};
 
-/// Follows a [`LookupJoin`](super::LookupJoin) of updates, and takes off its last column, which
-/// says how many rows the same left row gave. Those come one after another. A row that met
-/// nothing in an inner join says 0. It is kept, so that its retraction is not taken for an early one.
+/// Follows a [`LookupJoin`](super::LookupJoin) whose input is updating, and removes its last column.
+///
+/// That column holds the number of consecutive rows that came from the same left row. It is 0 for a row that
+/// matched nothing in an inner join. Such a row is stored but not emitted, so that its retraction is not
+/// mistaken for an early one.
 #[derive(Clone, Debug)]
 pub(crate) struct LookupReplay {
     pub types: Vec<DataType>,
-    /// The columns by which a retraction names its left row.
+    /// The columns by which a retraction finds its left row.
     pub retraction_key: Vec<usize>,
     pub ttl: Option<Duration>,
 }
 
 struct LookupReplayOperator {
-    recall: LookupReplay,
+    plan: LookupReplay,
     codec: RowCodec,
     rows: RowStore,
     counts: Vec<i32>,
@@ -33,7 +36,7 @@ struct LookupReplayOperator {
 impl OperatorFactory for LookupReplay {
     fn build(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(LookupReplayOperator {
-            recall: self.clone(),
+            plan: self.clone(),
             codec: RowCodec::of(&self.types, &self.retraction_key)?,
             rows: RowStore::new(&self.types),
             counts: Vec::new(),
@@ -45,13 +48,13 @@ impl OperatorFactory for LookupReplay {
 
 impl Operator for LookupReplayOperator {
     fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let identities = self.codec.encode(&batch.select(&self.recall.retraction_key))?;
+        let retraction_keys = self.codec.encode(&batch.select(&self.plan.retraction_key))?;
         let last = batch.columns.len() - 1;
         let counts = batch.columns[last].as_primitive::<Int32Type>();
         self.rows.stage_batch(batch.columns.clone(), batch.len);
         let (mut ids, mut changes) = (Vec::new(), Vec::new());
         for row in 0..batch.len {
-            let retraction_key = identities.row(row);
+            let retraction_key = retraction_keys.row(row);
             if batch.change(row).adds() {
                 let id = self.rows.keep(row);
                 *get_or_grow(&mut self.counts, id, 0) = counts.value(row);
@@ -94,12 +97,12 @@ impl Operator for LookupReplayOperator {
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let ids = self.rows.ids();
-        let columns = self.recall.retraction_key.iter().copied().chain(0..self.recall.types.len());
+        let columns = self.plan.retraction_key.iter().copied().chain(0..self.plan.types.len());
         Ok(vec![Batch::new(self.rows.gather(&ids, columns)?, ids.len())])
     }
 
     fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        tables[0].columns.drain(..self.recall.retraction_key.len());
+        tables[0].columns.drain(..self.plan.retraction_key.len());
         self.process(0, tables.remove(0), &mut OperatorOutput::default())
     }
 }

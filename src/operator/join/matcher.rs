@@ -1,4 +1,11 @@
-//! Both sides' rows, and what follows when two of them meet.
+//! The part that the regular, interval and temporal joins share. It stores the rows of both sides, tests
+//! candidate pairs against the residual condition, and emits the result.
+//!
+//! For each input batch, a join calls `stage_batch`, then `keep` and `add_candidates` for each row, and last
+//! `finish`. Candidates are buffered, so that the condition is evaluated over many pairs at once.
+//!
+//! A row *stands alone* when it is in the result without a partner. That is an unmatched row of an outer or
+//! anti join, or a matched left row of a semi join.
 
 use std::sync::Arc;
 
@@ -17,9 +24,10 @@ use crate::state::{EncodedRows, NO_ROW, RowCodec, RowStore, get_or_grow, occupie
 pub(super) struct JoinMatcher {
     matching: JoinSpec,
     pub rows: [RowStore; 2],
-    /// For each row, how many it matches. It is kept up only on a side whose rows can stand alone.
+    /// The number of matches of each row. It is maintained only for a side whose rows can stand alone.
     matches: [Vec<i32>; 2],
-    /// For each side: whether its rows stand alone in the result while they match, or while they do not.
+    /// For each side, `Some(true)` if its rows stand alone while they have a match, `Some(false)` if they do
+    /// while they have none, and `None` if they never do.
     alone: [Option<bool>; 2],
     eager: bool,
     codec: RowCodec,
@@ -37,22 +45,22 @@ pub(super) struct JoinKeys {
 
 struct ResidualFilter {
     condition: Evaluator,
-    /// The columns of each side that it reads.
+    /// The columns of each side that the condition reads.
     columns: [Vec<usize>; 2],
 }
 
-/// A row that comes or goes on `port`, and a row of the other side with its key.
+/// A row that is added or retracted on `port`, and a row of the other side that has the same key.
 #[derive(Clone, Copy)]
 struct CandidatePair {
     change: Change,
     port: usize,
     own: u32,
-    /// [`NO_ROW`] follows the last candidate of `own`.
+    /// The other side's row, or [`NO_ROW`] to mark that `own` has no more candidates.
     other: u32,
 }
 
 impl JoinKeys {
-    /// `None` for a row that a NULL keeps from matching any other.
+    /// Returns a row's key, or `None` if a NULL in it prevents any match.
     pub fn get(&self, row: usize) -> Option<&[u8]> {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.encoded.row(row))
     }
@@ -79,8 +87,8 @@ impl ResidualFilter {
 }
 
 impl JoinMatcher {
-    /// With `eager`, a row that matches nothing is emitted at once, and retracted when it finds a
-    /// match. Otherwise it waits for [`Self::expire_row`].
+    /// If `eager` is set, a row without a match is emitted at once, and retracted when it finds one.
+    /// Otherwise such a row is emitted only by [`Self::expire_row`].
     pub fn new(matching: &JoinSpec, eager: bool) -> Result<Self> {
         let [left, right] = &matching.sides;
         let alone = |port: usize| match matching.kind {
@@ -105,12 +113,13 @@ impl JoinMatcher {
         })
     }
 
-    /// Whether any one right row with a left row's key decides its fate, so that more need no visit.
+    /// Whether a single right row with the same key decides a left row's result, so that others can be
+    /// skipped. That holds for a semi or anti join without a residual condition.
     pub fn first_match_decides(&self) -> bool {
         !self.matching.kind.has_pairs() && self.residual.is_none()
     }
 
-    /// `columns` are a side's key columns.
+    /// Encodes the key columns of either side.
     pub fn encode(&self, columns: &[ArrayRef]) -> Result<JoinKeys> {
         let strict = columns.iter().zip(&self.matching.null_safe).filter(|(_, null_safe)| !**null_safe);
         let union = |all: Option<NullBuffer>, (column, _): (&ArrayRef, _)| {
@@ -119,12 +128,13 @@ impl JoinMatcher {
         Ok(JoinKeys { encoded: self.codec.encode(columns)?, nulls: strict.fold(None, union) })
     }
 
-    /// Presents the rows that [`Self::keep`] chooses from, until [`Self::finish`].
+    /// Stages a batch, whose rows [`Self::keep`] can store until [`Self::finish`]. Returns its join keys.
     pub fn stage_batch(&mut self, port: usize, batch: &Batch) -> Result<JoinKeys> {
         self.rows[port].stage_batch(batch.columns.clone(), batch.len);
         self.encode(&batch.select(&self.matching.sides[port].keys))
     }
 
+    /// Stores a row of the staged batch, and returns its id.
     pub fn keep(&mut self, port: usize, row: usize) -> u32 {
         let id = self.rows[port].keep(row);
         if self.alone[port].is_some() {
@@ -133,7 +143,8 @@ impl JoinMatcher {
         id
     }
 
-    /// Adds a row to the result, or retracts it, together with those of `others` that it matches.
+    /// Queues the addition or retraction of row `own`, paired with each of `others` that it turns out to
+    /// match.
     pub fn add_candidates(
         &mut self,
         (change, port, own): (Change, usize, u32),
@@ -150,7 +161,7 @@ impl JoinMatcher {
         Ok(())
     }
 
-    /// Tests the candidates so far, all at once, and acts on them in order.
+    /// Tests all queued candidates at once, and then emits their changes in order.
     pub fn evaluate_candidates(&mut self, out: &mut OperatorOutput) -> Result<()> {
         let mut candidates = std::mem::take(&mut self.candidates);
         let residual = self.residual.as_ref().filter(|_| candidates.iter().any(|pair| pair.other != NO_ROW));
@@ -171,7 +182,8 @@ impl JoinMatcher {
                     self.emit(Change::Delete, port, NO_ROW, other, out)?;
                 }
                 if self.matching.kind.has_pairs() {
-                    // An update may turn into a padded row, so only an inner join can call it one.
+                    // In an outer join, either half of an update may become a padded row. Only an inner join
+                    // can therefore pass it on as an update.
                     let change = if self.matching.kind == JoinKind::Inner { change } else { plain };
                     self.emit(change, port, own, other, out)?;
                 }
@@ -196,8 +208,8 @@ impl JoinMatcher {
         })
     }
 
-    /// Forgets a row that can match no more, and emits it if it has waited for that. Its
-    /// candidates must have been settled.
+    /// Removes a row that can no longer match, and emits it if it never matched and the join keeps such rows.
+    /// Its candidates must already have been evaluated.
     pub fn expire_row(&mut self, port: usize, id: u32, out: &mut OperatorOutput) -> Result<()> {
         self.rows[port].remove(id);
         if self.alone[port] == Some(false) && self.matches[port][id as usize] == 0 {
@@ -243,7 +255,8 @@ impl JoinMatcher {
         (0..2).map(|port| self.rows[port].size() + occupied_bytes(&self.matches[port])).sum()
     }
 
-    /// A side's rows in order of arrival: the keys, then all columns, then the number of matches.
+    /// Returns a side's rows in order of arrival. Each has its keys, all its columns, and its number of
+    /// matches.
     pub fn snapshot(&self, port: usize) -> Result<Batch> {
         let (side, ids) = (&self.matching.sides[port], self.rows[port].ids());
         let mut columns =
@@ -253,7 +266,7 @@ impl JoinMatcher {
         Ok(Batch::new(columns, ids.len()))
     }
 
-    /// Keeps all rows of a [`Self::snapshot`]. Returns them, their keys and their ids.
+    /// Stores all rows of a [`Self::snapshot`], and returns them with their keys and their ids.
     pub fn restore(&mut self, port: usize, table: &Batch) -> Result<(Batch, JoinKeys, Vec<u32>)> {
         let (side, last) = (&self.matching.sides[port], table.columns.len() - 1);
         let batch = Batch::new(table.columns[side.keys.len()..last].to_vec(), table.len);

@@ -1,5 +1,12 @@
-//! Joins. They differ in how they find a row's candidates and in how long they keep it; testing
-//! the candidates and emitting the result is the same for all that keep rows, and is in [`matcher`].
+//! The join operators. They differ in how they find the candidates for a row, and in how long they keep rows:
+//!
+//! - [`RegularJoin`] keeps both sides for as long as the TTL allows, and follows every change to either.
+//! - [`IntervalJoin`] joins rows that are close in time, and drops them as the watermark passes.
+//! - [`TemporalJoin`] joins each left row with the version of a right row that was valid at its time.
+//! - [`LookupJoin`] queries an external table. If its input retracts, a [`LookupReplay`] follows it.
+//!
+//! The first three are described by a [`JoinSpec`]. They share the code in [`matcher`], which stores the
+//! rows, tests the candidates and emits the result. Port 0 is always the left side, and port 1 the right.
 
 mod interval;
 mod lookup;
@@ -22,14 +29,15 @@ pub(crate) use temporal::TemporalJoin;
 use crate::algebra::JoinKind;
 use crate::function::Expr;
 
-/// Which rows match, and what becomes of them.
+/// The type of a join. The result of a semi or an anti join has only the left side's columns.
 #[derive(Clone, Debug)]
 pub(crate) struct JoinSpec {
     pub kind: JoinKind,
     pub sides: [JoinSide; 2],
     /// For each pair of keys, whether NULL equals NULL.
     pub null_safe: Vec<bool>,
-    /// What must hold besides, over the left side's columns and then the right side's.
+    /// The rest of the join condition besides the keys. It reads the left side's columns followed by the
+    /// right's.
     pub residual: Option<Expr>,
 }
 
@@ -37,8 +45,8 @@ pub(crate) struct JoinSpec {
 pub(crate) struct JoinSide {
     pub types: Vec<DataType>,
     pub keys: Vec<usize>,
-    /// How many of its columns, from the first, are in the result.
+    /// The number of leading columns that appear in the result.
     pub width: usize,
-    /// The columns by which a retraction names its row, unless there are only inserts.
+    /// The columns by which a retraction finds its row, or `None` if the side only inserts.
     pub retraction_key: Option<Vec<usize>>,
 }

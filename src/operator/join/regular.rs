@@ -1,4 +1,5 @@
-//! A join that keeps both sides for good, and follows every change of either.
+//! The regular join, which has no time bounds. It keeps all rows of both sides until they are retracted or
+//! their TTL expires, and updates its result on every change to either side.
 
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ struct RegularJoinOperator {
 }
 
 struct RegularSideState {
-    /// The rows that can match.
+    /// The rows by join key. Those that cannot match because of a NULL key are left out.
     by_key: RowsByKey,
     retraction_index: Option<RetractionIndex>,
     expiry: TtlTracker,
@@ -45,7 +46,8 @@ impl OperatorFactory for RegularJoin {
 }
 
 impl RegularSideState {
-    /// Returns whether no other row has its key.
+    /// Indexes a row by its join `key` and its retraction key `row`. Returns whether it is the first with
+    /// `key`.
     fn insert(&mut self, id: u32, key: Option<&[u8]>, row: Option<&[u8]>) -> bool {
         if let (Some(retraction_index), Some(row)) = (&mut self.retraction_index, row) {
             retraction_index.groups.insert(row, id);
@@ -54,8 +56,8 @@ impl RegularSideState {
         key.is_some_and(|key| self.by_key.insert(key, id))
     }
 
-    /// Returns whether the row was there.
-    fn forget(&mut self, id: u32) -> bool {
+    /// Removes a row from the indexes, and returns whether it was in any.
+    fn unindex(&mut self, id: u32) -> bool {
         let indexes = self
             .retraction_index
             .iter_mut()
@@ -77,17 +79,17 @@ impl Operator for RegularJoinOperator {
             .transpose()?;
         for row in 0..batch.len {
             let (change, key) = (batch.change(row), keys.get(row));
-            let whole = encoded.as_ref().map(|encoded| encoded.row(row));
+            let retraction_key_bytes = encoded.as_ref().map(|encoded| encoded.row(row));
             let (id, only) = if change.adds() {
                 let id = pairs.keep(port, row);
-                if key.is_none() && whole.is_none() {
+                if key.is_none() && retraction_key_bytes.is_none() {
                     pairs.rows[port].remove(id);
                 }
-                (id, own.insert(id, key, whole))
+                (id, own.insert(id, key, retraction_key_bytes))
             } else if let Some(id) = own
                 .retraction_index
                 .as_mut()
-                .zip(whole)
+                .zip(retraction_key_bytes)
                 .and_then(|(retraction_index, row)| retraction_index.groups.pop(row))
             {
                 pairs.rows[port].remove(id);
@@ -110,10 +112,10 @@ impl Operator for RegularJoinOperator {
         self.expires
     }
 
-    /// What an expired row has added to the result stays there, as in Flink.
+    /// Drops the expired rows. What they contributed to the result stays there, as it does in Flink.
     fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         for (side, rows) in self.sides.iter_mut().zip(&mut self.pairs.rows) {
-            side.expiry.tick(now).into_iter().filter(|&id| side.forget(id)).for_each(|id| rows.remove(id));
+            side.expiry.tick(now).into_iter().filter(|&id| side.unindex(id)).for_each(|id| rows.remove(id));
         }
         self.pairs.finish(out)
     }

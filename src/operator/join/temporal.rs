@@ -1,4 +1,12 @@
-//! `FOR SYSTEM_TIME AS OF` an event time: each left row meets the version that held at its time.
+//! The event-time temporal join, `FOR SYSTEM_TIME AS OF`. Each left row is joined with the version of the
+//! right row that was valid at the left row's time.
+//!
+//! A left row waits until the watermark has passed its time, since its version may arrive after it.
+//!
+//! ```text
+//! versions of key 1:   a at time 10,  b at time 20,  deleted at time 30
+//! left row at 15 joins a;  at 20 joins b;  at 5 or at 35 joins nothing
+//! ```
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +27,8 @@ use crate::state::{TtlTracker, get_or_grow, occupied_bytes};
 pub(crate) struct TemporalJoin {
     pub matching: JoinSpec,
     pub times: [usize; 2],
-    /// Whether a right row is a version only if no later one came before it, as in a view that
-    /// keeps the last row of each key.
+    /// Whether a right row counts as a version only if none with a later time arrived before it. A view that
+    /// keeps the last row of each key behaves this way.
     pub ascending: bool,
     pub ttl: Option<Duration>,
 }
@@ -28,13 +36,13 @@ pub(crate) struct TemporalJoin {
 struct TemporalJoinOperator {
     join: TemporalJoin,
     pairs: JoinMatcher,
-    /// For each side's rows, whether they are retractions, and the time at which they take effect.
+    /// For each stored row of each side, whether it is a retraction, and the time at which it takes effect.
     effects: [Vec<(bool, i64)>; 2],
     /// Left rows wait for their time, and versions for the time at which they replace the one before.
     timers: [Timers; 2],
     versions: TimeIndex,
     expiry: TtlTracker,
-    /// The left rows up to this time have been joined.
+    /// The time up to which the left rows have been joined.
     passed: i64,
 }
 
@@ -53,7 +61,8 @@ impl OperatorFactory for TemporalJoin {
 }
 
 impl TemporalJoinOperator {
-    /// A retraction must meet the version that its row met, so then the past is kept, and fixed.
+    /// Whether the left side retracts. A retraction must join the same version as its row did, so old
+    /// versions are then kept, and a late version may not change the past.
     fn keeps_history(&self) -> bool {
         self.join.matching.sides[0].retraction_key.is_some()
     }
@@ -86,15 +95,15 @@ impl TemporalJoinOperator {
         Ok(())
     }
 
-    /// Forgets the versions of a row's key that no left row is to meet, unless it is late.
+    /// Drops the versions of the key of row `id` that only a late left row could still join.
     fn prune(&mut self, id: u32, past: &mut Vec<u32>) {
         let Some((key, _)) = self.versions.key_and_time(id) else { return };
         past.extend(self.versions.range(key, MIN_WATERMARK..=self.passed));
         past.pop_if(|current| !self.effects[1][*current as usize].0);
-        past.drain(..).for_each(|version| self.forget(version));
+        past.drain(..).for_each(|version| self.remove_version(version));
     }
 
-    fn forget(&mut self, version: u32) {
+    fn remove_version(&mut self, version: u32) {
         if self.versions.remove(version) {
             self.pairs.rows[1].remove(version);
         }
@@ -102,15 +111,15 @@ impl TemporalJoinOperator {
 }
 
 impl Operator for TemporalJoinOperator {
-    /// A row behind the watermark still counts, as in Flink, and is reported as late: a left row
-    /// may have missed its version, and a version its left rows.
+    /// A row behind the watermark is still used, as in Flink, but it is counted as late. A late left row may
+    /// have missed its version, and a late version may have missed its left rows.
     fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let keys = self.pairs.stage_batch(port, &batch)?;
         for (row, time) in millis(&batch.columns[self.join.times[port]])?.iter().enumerate() {
             let (change, key, mut time) = (batch.change(row), keys.get(row), time.unwrap_or(MIN_WATERMARK));
             let outdated =
                 |key| self.versions.range(key, time.saturating_add(1)..=MAX_WATERMARK).next().is_some();
-            // The row after an update replaces the row before it.
+            // An update-before is skipped, because its update-after replaces the version anyway.
             let no_version = |key| change == Change::UpdateBefore || self.join.ascending && outdated(key);
             if port == 1 && key.is_none_or(no_version) {
                 continue;
@@ -149,7 +158,7 @@ impl Operator for TemporalJoinOperator {
     }
 
     fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
-        self.expiry.tick(now).into_iter().for_each(|version| self.forget(version));
+        self.expiry.tick(now).into_iter().for_each(|version| self.remove_version(version));
         self.pairs.finish(out)
     }
 

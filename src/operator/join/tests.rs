@@ -1,3 +1,5 @@
+//! Tests of the joins that keep rows in state.
+
 use std::time::Duration;
 
 use arrow::datatypes::DataType::Int64;

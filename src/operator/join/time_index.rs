@@ -1,4 +1,5 @@
-//! Finds rows by key and time, without a visit to the key's other times.
+//! An ordered index of rows by key and time. The interval and temporal joins use it to find a key's rows in a
+//! range of times, without scanning the key's other rows.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -27,7 +28,7 @@ impl TimeIndex {
         *get_or_grow(&mut self.places, id, None) = Some((key, time, self.arrivals));
     }
 
-    /// Returns whether the row was there.
+    /// Removes a row, and returns whether it was present.
     pub fn remove(&mut self, id: u32) -> bool {
         let Some(place @ (key, ..)) = self.places.get_mut(id as usize).and_then(Option::take) else {
             return false;
@@ -45,12 +46,12 @@ impl TimeIndex {
         self.keys.size() + occupied_bytes(&self.sizes) + tree + occupied_bytes(&self.places)
     }
 
-    /// A row's key and time, if it is there.
+    /// Returns a row's key and time, or `None` if it has been removed.
     pub fn key_and_time(&self, id: u32) -> Option<(&[u8], i64)> {
         self.places[id as usize].map(|(key, time, _)| (self.keys.key(key), time))
     }
 
-    /// The rows of a key within some times, by time and then by arrival.
+    /// Returns the rows of `key` within `times`, ordered by time and then by arrival.
     pub fn range(
         &self,
         key: &[u8],

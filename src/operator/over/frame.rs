@@ -1,4 +1,5 @@
-//! Slides a frame over sorted rows, and writes down what the accumulators must do.
+//! Slides an `OVER` frame across sorted rows. The outcome is a list of additions, retractions and reads,
+//! which the accumulators then run in one call.
 
 use std::collections::VecDeque;
 
@@ -13,20 +14,20 @@ use crate::operator::time::millis;
 use crate::state::EncodedRows;
 
 impl Frame {
-    /// Whether it needs the values of the ordering column, and not just their order.
-    fn measures(self) -> bool {
+    /// Whether the frame needs the values of the ordering column, and not just their order.
+    fn needs_values(self) -> bool {
         !self.rows && [self.preceding, self.following].iter().flatten().any(|&bound| bound != 0)
     }
 }
 
-/// What is known of the rows that a partition has emitted.
+/// What a partition remembers about the rows that it has emitted.
 pub(super) struct PartitionFrameState {
     pub rows: i64,
     /// The number of sets of rows that the order does not tell apart.
     pub peers: i64,
-    /// The time of the last.
+    /// The time of the last emitted row.
     pub emitted: i64,
-    /// The positions and ids of those that must yet leave the frame.
+    /// The positions and ids of the rows that have yet to leave the frame.
     pub framed: VecDeque<(i64, u32)>,
 }
 
@@ -36,16 +37,18 @@ impl Default for PartitionFrameState {
     }
 }
 
+/// One pass of the frame over a batch, which collects the accumulator updates of all its partitions.
 pub(super) struct FrameSweep<'a> {
     frame: Frame,
     ids: &'a [u32],
     order: &'a EncodedRows,
-    /// If the frame measures: each row's value, ascending with the order.
+    /// Each row's value in the ordering column, negated if the order descends. Only some frames need it.
     values: Option<Vec<i64>>,
-    /// Their rows are those of `ids`, followed by those of `leaving`.
+    /// The accumulator updates. Their row numbers index the rows of `ids`, followed by those of `leaving`.
     pub steps: Vec<GroupUpdate>,
     pub leaving: Vec<u32>,
-    /// In the order that the rows were passed in, as the steps that read are.
+    /// The position of each row, in the order in which the rows were passed in. The reads in `steps` have the
+    /// same order.
     pub positions: Vec<RowPosition>,
 }
 
@@ -67,11 +70,11 @@ impl<'a> FrameSweep<'a> {
                 .map(|value| value.map_or(null, |value| value.saturating_mul(factor)))
                 .collect())
         };
-        let values = keys.first().filter(|_| frame.measures()).map(values).transpose()?;
+        let values = keys.first().filter(|_| frame.needs_values()).map(values).transpose()?;
         Ok(Self { frame, ids, order, values, steps: Vec::new(), leaving: Vec::new(), positions: Vec::new() })
     }
 
-    /// Takes a partition's next rows, in order.
+    /// Slides the frame over a partition's next `rows`, which must be sorted.
     pub fn process_rows(&mut self, group: u32, partition: &mut PartitionFrameState, rows: &[u32]) {
         let (base, size) = (self.positions.len(), partition.rows + rows.len() as i64);
         for peers in rows.chunk_by(|&a, &b| self.order.row(a as usize) == self.order.row(b as usize)) {

@@ -1,7 +1,10 @@
-//! `OVER`: each row, followed by aggregates of the rows around it in its partition.
+//! `OVER` aggregates, which append to each row the aggregates of a frame of rows around it in its partition.
 //!
-//! Rows wait until their order is certain. Then a frame slides over each partition: a row is added
-//! to the accumulators when it enters, and retracted when it leaves.
+//! [`OverAggregate`] buffers rows until their order is certain, which is when the watermark passes them or
+//! the input ends. It then slides the frame over each partition: a row is added to the accumulators when it
+//! enters the frame, and retracted when it leaves. Rows that are equal in the `ORDER BY` are called *peers*.
+//!
+//! [`UpdatingOver`] handles a stream that is not ordered by time, where earlier results have to be updated.
 
 mod frame;
 mod position;
@@ -33,15 +36,16 @@ use crate::state::{KeyInterner, RowCodec, RowStore, TtlTracker, occupied_bytes};
 #[derive(Clone, Debug)]
 pub(crate) struct OverAggregate {
     pub types: Vec<DataType>,
-    /// The number of leading columns that tell the partition.
+    /// The number of leading columns that form the partition key.
     pub keys: usize,
-    /// The number of leading columns that include all that the calls read.
+    /// The number of leading columns within which all arguments of the calls lie.
     pub arguments: usize,
     pub order: Vec<SortKey>,
     pub frame: Frame,
     pub calls: Vec<AggregateCall>,
-    /// Whether the order starts with an ascending time that watermarks speak of, and nothing looks
-    /// ahead. Otherwise all rows wait for the end, and keep their order.
+    /// Whether results are emitted as the watermark advances. That requires an order that starts with an
+    /// ascending time attribute, and no call that looks ahead. Otherwise all rows wait for the end of input,
+    /// and are emitted in order of arrival.
     pub streams: bool,
     pub ttl: Option<Duration>,
 }
@@ -50,26 +54,28 @@ struct OverAggregateOperator {
     plan: OverAggregate,
     key_codec: RowCodec,
     order_codec: RowCodec,
-    /// Those that wait, and those that must yet leave a frame.
+    /// The rows that wait for the watermark, and the emitted rows that have yet to leave a frame.
     rows: RowStore,
-    /// Times, arrivals and ids.
+    /// The time, the arrival order and the id of each waiting row.
     waiting: BinaryHeap<Reverse<(i64, u64, u32)>>,
     keys: KeyInterner,
     partitions: Vec<PartitionFrameState>,
     accumulators: Accumulators,
-    /// For a frame that is a stretch of time: partitions, each with a time that it was last emitted at.
+    /// If the frame is a range of time, a queue of partitions with the times at which they emitted. It finds
+    /// the partitions whose frames have become empty, so that their state can be dropped.
     idle: VecDeque<(i64, u32)>,
     expiry: TtlTracker,
     watermark: i64,
 }
 
 impl OverAggregate {
+    /// Whether `call` is computed by an accumulator, rather than from the positions of the rows alone.
     pub fn accumulates(&self, call: &AggregateCall) -> bool {
         !call.is_positional() || (self.streams && call.function == AggregateFunction::Lag)
     }
 
-    /// How long a row stays in the frames of later rows, if time decides that.
-    fn reach(&self) -> Option<i64> {
+    /// How long a row stays in the frames of later rows, if the frame is a range of time.
+    fn frame_duration(&self) -> Option<i64> {
         self.frame.preceding.filter(|_| self.streams && !self.frame.rows)
     }
 }
@@ -107,7 +113,7 @@ impl OverAggregateOperator {
         }
     }
 
-    /// Each row's partition.
+    /// Returns the partition id of each row, and creates the partitions that are new.
     fn partition(&mut self, batch: &Batch) -> Result<Vec<u32>> {
         let keys = self.key_codec.encode(&batch.columns[..self.plan.keys])?;
         let ids: Vec<u32> = (0..batch.len).map(|row| self.keys.insert(keys.row(row)).0).collect();
@@ -116,8 +122,9 @@ impl OverAggregateOperator {
         Ok(ids)
     }
 
-    /// Emits rows that follow all those emitted from their partitions, and that have all their peers with them.
-    fn release(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
+    /// Computes and emits the results of some rows. They must sort after all rows already emitted from their
+    /// partitions, and each row's peers must be among them.
+    fn emit_rows(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
         let batch = Batch::new(self.rows.gather_all(ids)?, ids.len());
         let (partitions, times) = (self.partition(&batch)?, self.times(&batch)?);
         let columns: Vec<usize> = self.plan.order.iter().map(|key| key.column).collect();
@@ -131,7 +138,7 @@ impl OverAggregateOperator {
             let partition = &mut self.partitions[id as usize];
             sweep.process_rows(id, partition, rows);
             partition.emitted = times.value(rows[rows.len() - 1] as usize);
-            self.idle.extend(self.plan.reach().map(|_| (partition.emitted, id)));
+            self.idle.extend(self.plan.frame_duration().map(|_| (partition.emitted, id)));
             self.expiry.touch(id);
         }
         let FrameSweep { steps, positions: places, leaving, .. } = sweep;
@@ -159,7 +166,7 @@ impl OverAggregateOperator {
         self.rows.sweep()
     }
 
-    fn forget(&mut self, id: u32) {
+    fn remove_partition(&mut self, id: u32) {
         let partition = std::mem::take(&mut self.partitions[id as usize]);
         partition.framed.iter().for_each(|&(_, row)| self.rows.remove(row));
         self.accumulators.clear(&[id]);
@@ -201,13 +208,13 @@ impl Operator for OverAggregateOperator {
             ids.push(id);
             let next = self.waiting.peek().map(|next| next.0.0).filter(|&next| next <= passed);
             if next.is_none_or(|next| next > time && ids.len() >= BATCH_ROWS) {
-                self.release(&std::mem::take(&mut ids), out)?;
+                self.emit_rows(&std::mem::take(&mut ids), out)?;
             }
         }
-        let horizon = passed.saturating_sub(self.plan.reach().unwrap_or(0));
+        let horizon = passed.saturating_sub(self.plan.frame_duration().unwrap_or(0));
         while let Some((emitted, id)) = self.idle.pop_front_if(|(emitted, _)| *emitted <= horizon) {
             if self.partitions[id as usize].emitted == emitted {
-                self.forget(id);
+                self.remove_partition(id);
             }
         }
         self.rows.sweep()?;
@@ -219,19 +226,20 @@ impl Operator for OverAggregateOperator {
     }
 
     fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
-        self.expiry.tick(now).into_iter().for_each(|id| self.forget(id));
+        self.expiry.tick(now).into_iter().for_each(|id| self.remove_partition(id));
         self.rows.sweep()
     }
 
     fn state_bytes(&self) -> usize {
-        // A partition's queue starts with room for four rows, and a row is in a queue or waits.
+        // A partition's queue starts with room for four rows, and every row is either in a queue or waiting.
         let queues = if self.plan.frame.preceding.is_some() { 4 * self.partitions.len() } else { 0 };
         let places = (queues.max(self.rows.kept()) + self.idle.len()) * size_of::<(i64, u32)>();
         let partitions = self.keys.size() + occupied_bytes(&self.partitions) + self.expiry.size();
         self.rows.size() + places + partitions + self.accumulators.size()
     }
 
-    /// The partitions with their partials, the framed rows with their positions, and the waiting rows.
+    /// Returns three tables: the partitions with their partial results, the rows in frames with their
+    /// positions, and the waiting rows.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let numbers = |numbers: Vec<i64>| Arc::new(Int64Array::from(numbers)) as ArrayRef;
         let ids: Vec<u32> = self.keys.ids().collect();
@@ -259,7 +267,7 @@ impl Operator for OverAggregateOperator {
                 [0, 1, 2].map(|column| state[column].as_primitive::<Int64Type>().value(row));
             self.partitions[id as usize] =
                 PartitionFrameState { rows, peers, emitted, framed: VecDeque::new() };
-            self.idle.extend(self.plan.reach().map(|_| (emitted, id)));
+            self.idle.extend(self.plan.frame_duration().map(|_| (emitted, id)));
             self.expiry.touch(id);
         }
         self.idle.make_contiguous().sort_unstable();

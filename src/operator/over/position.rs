@@ -1,4 +1,5 @@
-//! The functions of a row's place in its partition: ranks, `LAG` and `LEAD`.
+//! The `OVER` functions that depend on a row's position in its partition: the ranking functions, `NTILE`,
+//! `LAG` and `LEAD`.
 
 use std::sync::Arc;
 
@@ -12,20 +13,21 @@ use crate::message::Batch;
 
 #[derive(Clone, Copy)]
 pub(super) struct RowPosition {
-    /// From 0.
+    /// The row's index in its partition, counted from 0.
     pub index: i64,
-    /// The number of rows before its peers, and that with its peers.
+    /// The number of rows before this row's peers. `through` is the same number with the peers included.
     pub before: i64,
     pub through: i64,
-    /// The number of sets of peers up to its own.
+    /// The number of sets of peers up to and including this row's.
     pub peers: i64,
-    /// The number of rows so far, which in batch mode is all.
+    /// The number of rows in the partition so far. In batch mode that is all of them.
     pub size: i64,
-    /// The number of rows that had entered the frame when it was read.
+    /// The number of rows that had entered the frame when this row's result was read.
     pub seen: i64,
 }
 
-/// A call's result for each place, given its accumulator's if it has one. `rows` are the places' in `batch`.
+/// Returns a call's result for each of `places`. `accumulated` holds the results of the call's accumulator,
+/// if it has one, and `rows` holds the index in `batch` of each place.
 pub(super) fn result(
     call: &AggregateCall,
     accumulated: Option<ArrayRef>,

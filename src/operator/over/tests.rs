@@ -1,3 +1,5 @@
+//! Tests of `OVER` aggregates.
+
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType::Int64;
 use rand::RngExt;

@@ -1,6 +1,7 @@
-//! `OVER` on a stream that is not ordered by time, where any row can change the results of others.
+//! `OVER` on a stream that is not ordered by time, where any new row can change the results of other rows.
 //!
-//! Each partition that has had input is computed again, and the difference is emitted.
+//! The operator keeps all rows. At each flush it recomputes every partition that has had input, and emits the
+//! difference from what it emitted before.
 
 use super::OverAggregate;
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::state::{
 
 #[derive(Debug)]
 pub(crate) struct UpdatingOver {
-    /// One that does not stream.
+    /// The aggregate that recomputes a partition. Its `streams` must be false.
     pub over: OverAggregate,
     /// If rows can be retracted, the columns in which a retraction equals its row.
     pub retraction_key: Option<Vec<usize>>,
@@ -24,7 +25,7 @@ struct UpdatingOverOperator {
     result_codec: RowCodec,
     rows: RowStore,
     retraction_index: Option<RetractionIndex>,
-    /// By the rows' ids.
+    /// For each row id, whether the row has been retracted since the last flush.
     retracted: Vec<bool>,
     emitted: EmittedRows,
     keys: KeyInterner,
@@ -54,15 +55,15 @@ impl OperatorFactory for UpdatingOver {
 }
 
 impl UpdatingOverOperator {
-    /// Returns the ids of the rows that it adds.
+    /// Applies a batch to the stored rows, and returns the ids of the rows that it added.
     fn apply(&mut self, batch: &Batch, out: &mut OperatorOutput) -> Result<Vec<u32>> {
         let keys = self.key_codec.encode(&batch.columns[..self.over.keys])?;
-        let identities = self
+        let retraction_keys = self
             .retraction_index
             .as_ref()
             .map(|retraction_index| retraction_index.encode(&batch.columns))
             .transpose()?;
-        let mut retraction_index = self.retraction_index.as_mut().zip(identities);
+        let mut retraction_index = self.retraction_index.as_mut().zip(retraction_keys);
         self.rows.stage_batch(batch.columns.clone(), batch.len);
         let mut added = Vec::new();
         for row in 0..batch.len {
@@ -91,7 +92,7 @@ impl UpdatingOverOperator {
         Ok(added)
     }
 
-    /// The results for whole partitions, in the order of their rows.
+    /// Computes the encoded result of each row in `ids`, which must consist of whole partitions.
     fn compute(&self, ids: &[u32]) -> Result<Vec<Vec<u8>>> {
         let (mut over, mut out) = (self.over.build()?, OperatorOutput::default());
         over.process(0, Batch::new(self.rows.gather_all(ids)?, ids.len()), &mut out)?;
@@ -162,7 +163,7 @@ impl Operator for UpdatingOverOperator {
         self.expiry.is_enabled()
     }
 
-    /// An expired partition's rows stay in the result.
+    /// Drops the state of expired partitions. Their rows stay in the result.
     fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         self.flush(out)?;
         for key in self.expiry.tick(now) {
@@ -186,7 +187,7 @@ impl Operator for UpdatingOverOperator {
             + partitions
     }
 
-    /// The rows as they were last emitted.
+    /// Returns the rows with their results, as they were last emitted.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let ids = self.rows.ids();
         let emitted = ids.iter().filter_map(|&id| self.emitted.get(id));

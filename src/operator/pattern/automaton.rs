@@ -1,41 +1,54 @@
-//! How one more row extends a partial match, by Flink's rules.
+//! Decides how one more row extends a partial match, by Flink's rules.
 //!
-//! A variable's rows are adjacent, so a *reading* of the rows since some start is just the number
-//! of rows that each variable took. An ambiguous pattern has several readings at once.
+//! The rows of a variable are adjacent, so one way to match the rows since some start is just the number of
+//! rows that each variable took. That list of counts is called a *branch*. An ambiguous pattern has several
+//! branches at once:
+//!
+//! ```text
+//! PATTERN (A+? B+? C), after three rows that satisfy both A and B but not C, and before
+//! equivalent branches are merged:
+//! [3, 0, 0]   [2, 1, 0]   [1, 2, 0]
+//! ```
 
 use crate::algebra::{MatchTerm, PatternVariable, RowOffset};
 
 pub(super) struct Automaton {
     variables: Vec<PatternVariable>,
-    /// The reading of no rows.
-    blank: Vec<u32>,
-    /// Whether no condition can tell which variable took an earlier row.
-    forgetful: bool,
+    /// The branch that has taken no rows.
+    empty_branch: Vec<u32>,
+    /// Whether no condition depends on which variable took an earlier row. Branches that are in the same
+    /// state can then be merged.
+    ignores_history: bool,
 }
 
-/// The variable that took the last row.
+/// Returns the variable that took the last row of a branch.
 pub(super) fn current(branch: &[u32]) -> usize {
     branch.iter().rposition(|&count| count > 0).unwrap_or(0)
 }
 
 impl Automaton {
     pub fn new(variables: &[PatternVariable]) -> Self {
-        let forgets = |index: usize, term: &MatchTerm| match *term {
+        let is_history_free = |index: usize, term: &MatchTerm| match *term {
             MatchTerm::Value { of, row, .. } => {
                 of.is_none() || (of, row) == (Some(index), RowOffset::Last(0))
             }
             MatchTerm::Aggregate { of, .. } => of.is_none(),
             MatchTerm::Classifier | MatchTerm::Time => true,
         };
-        let forgetful = variables.iter().enumerate().all(|(index, variable)| {
-            variable.condition.iter().flat_map(|formula| &formula.terms).all(|term| forgets(index, term))
+        let ignores_history = variables.iter().enumerate().all(|(index, variable)| {
+            variable
+                .condition
+                .iter()
+                .flat_map(|formula| &formula.terms)
+                .all(|term| is_history_free(index, term))
         });
-        Self { variables: variables.to_vec(), blank: vec![0; variables.len()], forgetful }
+        Self { variables: variables.to_vec(), empty_branch: vec![0; variables.len()], ignores_history }
     }
 
-    /// Each of some readings that lie end to end. An attempt that has none yet is at its start.
+    /// Iterates over branches that are stored end to end. If there are none, the partial match has just
+    /// started, and this yields the empty branch.
     pub fn each<'a>(&'a self, branches: &'a [u32]) -> impl Iterator<Item = &'a [u32]> {
-        if branches.is_empty() { &self.blank } else { branches }.chunks(self.variables.len())
+        if branches.is_empty() { &self.empty_branch } else { branches }.chunks(self.variables.len())
     }
 
     /// The variables whose conditions [`Self::step`] needs for the next row.
@@ -48,8 +61,9 @@ impl Automaton {
             .filter(move |&index| all[index].greedy || (index <= reach && branch[index] < all[index].max))
     }
 
-    /// Adds to `next` each way in which the row extends `branch`, given which variables it `fits`.
-    /// If one of them is a whole match, it alone is left in `next`, and the answer is true.
+    /// Appends to `next` each way in which a row extends `branch`. `fits` says which variables' conditions
+    /// the row satisfies. If one way completes the match, only that is left in `next`, and the result is
+    /// true.
     pub fn step(&self, branch: &[u32], fits: &[bool], next: &mut Vec<u32>) -> bool {
         let (all, from) = (&self.variables, current(branch));
         let barred = |index: usize| all[index - 1].greedy && fits[index - 1];
@@ -83,11 +97,11 @@ impl Automaton {
         false
     }
 
-    /// Whether an earlier reading has the same future, and so would always win.
+    /// Whether one of the earlier `branches` would behave the same from here on, and so would always win.
     fn is_covered(&self, index: usize, count: u32, branches: &[u32]) -> bool {
         let PatternVariable { min, max, .. } = self.variables[index];
         let state = |count: u32| if max == u32::MAX { count.min(min) } else { count };
         let same = |other: &[u32]| current(other) == index && state(other[index]) == state(count);
-        self.forgetful && branches.chunks(self.variables.len()).any(same)
+        self.ignores_history && branches.chunks(self.variables.len()).any(same)
     }
 }

@@ -1,4 +1,5 @@
-//! Evaluates a [`MatchExprs`] over many matches at once.
+//! Evaluates the conditions or the measures of a pattern over many matches at once, so that they can use the
+//! ordinary vectorised expressions.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,12 +18,13 @@ use crate::operator::BATCH_ROWS;
 use crate::operator::accumulator::{Accumulators, GroupUpdate, RetractionMode};
 use crate::state::{NO_ROW, RowStore};
 
-/// Notes which rows each match needs, and then makes a column of each term.
+/// Evaluates a [`MatchExprs`]. `push` records which rows a match needs, and `evaluate` builds a column for
+/// each term and runs the expressions over those columns.
 pub(super) struct MatchEvaluator {
     terms: Vec<TermBuilder>,
     evaluator: Evaluator,
     len: usize,
-    /// The rows that the matches span.
+    /// The greatest number of rows that any aggregate term has collected.
     span: usize,
 }
 
@@ -35,7 +37,7 @@ enum TermBuilder {
 
 struct AggregateTerm {
     columns: Vec<usize>,
-    /// From `columns` to the arguments, and the call on those.
+    /// Computes the arguments from `columns`. `call` then reads those arguments by position.
     args: Evaluator,
     call: AggregateCall,
 }
@@ -91,7 +93,7 @@ impl MatchEvaluator {
         self.len.max(self.span) >= BATCH_ROWS
     }
 
-    /// A row for each match since the last call. They are forgotten even if it fails.
+    /// Returns a row for each match pushed since the last call. The matches are discarded even on an error.
     pub fn evaluate(&mut self, store: &RowStore) -> Result<Batch> {
         let len = std::mem::take(&mut self.len);
         self.span = 0;
@@ -105,7 +107,7 @@ impl MatchEvaluator {
     }
 }
 
-/// Where in the lane the rows of one variable, or of all, are.
+/// Returns the indexes in the partition of the rows of one variable, or of the whole match.
 fn rows(MatchView { start, branch, .. }: MatchView, of: Option<usize>) -> Range<usize> {
     let before =
         |variable: usize| start + branch[..variable].iter().map(|&count| count as usize).sum::<usize>();
@@ -139,7 +141,8 @@ impl AggregateTerm {
         let columns = Expr::columns_read_by(&call.args);
         let args: Vec<Expr> = call.args.iter().map(|arg| arg.remap_to_kept(&columns)).collect();
         let mut call = call.clone();
-        // Accumulators read a separator or a percentage as a literal.
+        // The second argument stays as it is, because accumulators need a separator or a percentage as a
+        // literal.
         for (index, arg) in call.args.iter_mut().enumerate().filter(|(index, _)| *index != 1) {
             *arg = Expr::column(index, arg.ty.clone());
         }

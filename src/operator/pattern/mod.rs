@@ -1,7 +1,12 @@
-//! `MATCH_RECOGNIZE`: finds patterns in each partition's rows, in order of time.
+//! `MATCH_RECOGNIZE`, which finds patterns in the rows of each partition, in order of time.
 //!
-//! Its state is rows and nothing else: those that wait for the watermark, and each partition's since
-//! the first that a match can still start at. A restored operator runs through them again.
+//! Rows wait until the watermark passes them, and are then appended to their [`MatchPartition`]. A partial
+//! match starts at each row. [`MatchSearch`] advances the partial matches one row at a time: it evaluates the
+//! `DEFINE` conditions, and the automaton decides how the row extends each match.
+//!
+//! A snapshot holds only rows: those that wait for the watermark, and those of each partition from the first
+//! at which a match can still start. A restored operator rebuilds its partial matches by processing them
+//! again.
 
 mod automaton;
 mod evaluator;
@@ -23,7 +28,8 @@ use crate::error::Result;
 use crate::message::{Batch, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, RowStore, get_or_grow, tree_size};
 
-/// Takes inserts. A row behind the watermark is late.
+/// The factory of the operator. The input consists of inserts, and a row behind the watermark is dropped as
+/// late.
 #[derive(Clone, Debug)]
 pub(crate) struct MatchRecognize {
     pub pattern: MatchPattern,
@@ -43,7 +49,7 @@ impl OperatorFactory for MatchRecognize {
             within: pattern.within,
             waiting: Timers::default(),
             keys: KeyInterner::default(),
-            lanes: Vec::new(),
+            partitions: Vec::new(),
             deadlines: BTreeSet::new(),
             passed: MIN_WATERMARK,
         }))
@@ -60,15 +66,15 @@ struct MatchRecognizeOperator {
     within: Option<i64>,
     waiting: Timers,
     keys: KeyInterner,
-    lanes: Vec<MatchPartition>,
-    /// When each lane's first attempt runs out of time.
+    partitions: Vec<MatchPartition>,
+    /// The time at which each partition's first partial match exceeds `WITHIN`, with the partition's id.
     deadlines: BTreeSet<(i64, u32)>,
-    /// The time up to which all rows are in their lanes.
+    /// The time up to which all rows have been moved to their partitions.
     passed: i64,
 }
 
 impl MatchRecognizeOperator {
-    /// A batch of the earliest waiting rows up to `limit`, which never parts the rows of one time.
+    /// Takes about one batch of the earliest waiting rows up to `limit`. Rows with equal times stay together.
     fn ready(&mut self, mut limit: i64) -> Vec<BufferedRow> {
         let mut rows = Vec::new();
         while let Some((time, id)) = self.waiting.pop(limit) {
@@ -80,8 +86,8 @@ impl MatchRecognizeOperator {
         rows
     }
 
-    /// Puts rows into their lanes in order, and returns the keys of those lanes.
-    fn deal(&mut self, rows: &[BufferedRow]) -> Result<Vec<u32>> {
+    /// Sorts rows and appends them to their partitions. Returns the ids of those partitions.
+    fn append_to_partitions(&mut self, rows: &[BufferedRow]) -> Result<Vec<u32>> {
         let ids: Vec<u32> = rows.iter().map(|row| row.id).collect();
         let keys = self.key_codec.encode(&self.store.gather(&ids, self.partition.iter().copied())?)?;
         let order = self.order_codec.encode(&self.store.gather(&ids, self.order.iter().copied())?)?;
@@ -90,7 +96,7 @@ impl MatchRecognizeOperator {
         let mut touched = Vec::with_capacity(rows.len());
         for index in sorted {
             let (key, _) = self.keys.insert(keys.row(index));
-            get_or_grow(&mut self.lanes, key, MatchPartition::EMPTY).rows.push_back(rows[index]);
+            get_or_grow(&mut self.partitions, key, MatchPartition::EMPTY).rows.push_back(rows[index]);
             touched.push(key);
         }
         touched.sort_unstable();
@@ -99,18 +105,18 @@ impl MatchRecognizeOperator {
     }
 
     fn deadline(&self, key: u32) -> Option<(i64, u32)> {
-        Some((self.lanes[key as usize].rows.front()?.time.saturating_add(self.within?), key))
+        Some((self.partitions[key as usize].rows.front()?.time.saturating_add(self.within?), key))
     }
 
     fn search(&mut self, keys: &[u32], out: &mut OperatorOutput) -> Result<()> {
         for &key in keys {
             self.deadline(key).map(|deadline| self.deadlines.remove(&deadline));
         }
-        self.search.run(&mut self.lanes, keys, &mut self.store, self.passed, out)?;
+        self.search.run(&mut self.partitions, keys, &mut self.store, self.passed, out)?;
         for &key in keys {
             self.deadlines.extend(self.deadline(key));
-            if self.lanes[key as usize].rows.is_empty() {
-                self.lanes[key as usize] = MatchPartition::EMPTY;
+            if self.partitions[key as usize].rows.is_empty() {
+                self.partitions[key as usize] = MatchPartition::EMPTY;
                 self.keys.remove(key);
             }
         }
@@ -136,7 +142,7 @@ impl Operator for MatchRecognizeOperator {
     fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
         let passed = self.passed.max(complete_through(watermark));
         while let rows @ [_, ..] = &self.ready(passed)[..] {
-            let keys = self.deal(rows)?;
+            let keys = self.append_to_partitions(rows)?;
             self.search(&keys, out)?;
         }
         self.passed = passed;
@@ -146,10 +152,10 @@ impl Operator for MatchRecognizeOperator {
     }
 
     fn state_bytes(&self) -> usize {
-        let lanes = self.keys.size()
-            + self.lanes.len() * MatchPartition::BYTES
+        let partitions = self.keys.size()
+            + self.partitions.len() * MatchPartition::BYTES
             + tree_size::<(i64, u32)>(self.deadlines.len());
-        self.store.size() + self.store.kept() * size_of::<BufferedRow>() + lanes
+        self.store.size() + self.store.kept() * size_of::<BufferedRow>() + partitions
     }
 
     fn snapshot(&mut self) -> Result<Vec<Batch>> {

@@ -1,7 +1,7 @@
-//! One partition's rows, and the attempts to match from each of them.
+//! The buffered rows of one partition, and the partial matches that start at them.
 //!
-//! Only the attempt from the first row decides what happens next. Later ones run beside it just so
-//! that conditions are evaluated over many rows at once, and can be thrown away at any time.
+//! Only the partial match at the first row decides what happens next. The later ones run speculatively, so
+//! that conditions are evaluated over many rows at once, and they can be discarded at any time.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,7 @@ use crate::algebra::{AfterMatchSkip, MatchPattern};
 use crate::error::{Error, Result};
 use crate::message::MIN_WATERMARK;
 
-/// After a skip of more rows, running ahead wastes more than it saves.
+/// After a skip of more rows than this, speculation wastes more work than it saves.
 const LONG_SKIP: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -18,27 +18,28 @@ pub(super) struct BufferedRow {
     pub time: i64,
 }
 
+/// The progress of matching from one starting row. `ended` is the time at which it succeeded or failed.
 #[derive(Clone, Default)]
 pub(super) struct PartialMatch {
     pub taken: usize,
-    /// The readings of the rows taken, end to end. Once it has ended: the match, or none.
+    /// The branches over the rows taken, end to end. After the end, this is the match, or empty if it failed.
     pub branches: Vec<u32>,
     pub ended: Option<i64>,
 }
 
 #[derive(Clone)]
 pub(super) struct MatchPartition {
-    /// From the first row that a match can still start at.
+    /// The rows from the first at which a match can still start.
     pub rows: VecDeque<BufferedRow>,
-    /// Each starts at the row of its index.
+    /// The partial matches. Each starts at the row with the same index.
     pub attempts: VecDeque<PartialMatch>,
-    /// How many attempts it is worth running.
+    /// How many partial matches are worth running at once.
     width: usize,
-    /// When all earlier attempts had ended.
-    settled: i64,
+    /// The time by which all earlier partial matches had ended.
+    earlier_ended_at: i64,
 }
 
-/// Some rows of a lane, as a reading divides them among the variables.
+/// The rows of a partition from `start` on, as `branch` divides them among the variables.
 #[derive(Clone, Copy)]
 pub(super) struct MatchView<'a> {
     pub rows: &'a VecDeque<BufferedRow>,
@@ -48,7 +49,7 @@ pub(super) struct MatchView<'a> {
 }
 
 impl PartialMatch {
-    /// Ends it if the next row is too late for it. No row at or before `passed` is still to come.
+    /// Fails the match if its next row would exceed `within`. No row at or before `passed` can still arrive.
     pub fn expire(&mut self, rows: &VecDeque<BufferedRow>, start: usize, within: Option<i64>, passed: i64) {
         let Some(deadline) = within.map(|within| rows[start].time.saturating_add(within)) else { return };
         if self.ended.is_none() && deadline <= rows.get(start + self.taken).map_or(passed, |next| next.time) {
@@ -57,21 +58,22 @@ impl PartialMatch {
         }
     }
 
-    /// The row that it is to be given next.
+    /// Returns the row to test next, unless the match has ended or that row has not arrived.
     pub fn next(&self, rows: &VecDeque<BufferedRow>, start: usize) -> Option<BufferedRow> {
         rows.get(start + self.taken).copied().filter(|_| self.ended.is_none())
     }
 }
 
 impl MatchPartition {
-    /// What one takes at least, as its queues start with room for four.
+    /// The least memory that a partition takes, given that its queues start with room for four entries.
     pub const BYTES: usize = size_of::<Self>() + 4 * (size_of::<BufferedRow>() + size_of::<PartialMatch>());
 
     pub const EMPTY: Self =
-        Self { rows: VecDeque::new(), attempts: VecDeque::new(), width: 1, settled: MIN_WATERMARK };
+        Self { rows: VecDeque::new(), attempts: VecDeque::new(), width: 1, earlier_ended_at: MIN_WATERMARK };
 
-    /// Hands over the matches that no earlier attempt can overrule and the rows that are done with,
-    /// and starts up to `most` attempts. Returns whether the first of them has a row to go on with.
+    /// Passes each match that no earlier one can overrule to `matched`, and each row that is no longer needed
+    /// to `done`. Then keeps up to `most` partial matches running, and returns whether the first has a row to
+    /// test.
     pub fn take_matches(
         &mut self,
         pattern: &MatchPattern,
@@ -83,7 +85,7 @@ impl MatchPartition {
         while let Some(first) = self.attempts.front_mut() {
             first.expire(&self.rows, 0, pattern.within, passed);
             let Some(ended) = first.ended else { break };
-            self.settled = self.settled.max(ended);
+            self.earlier_ended_at = self.earlier_ended_at.max(ended);
             let mut skip = 1;
             if !first.branches.is_empty() {
                 skip = rows_to_skip(pattern, &first.branches)?;
@@ -91,7 +93,7 @@ impl MatchPartition {
                     rows: &self.rows,
                     start: 0,
                     branch: &first.branches,
-                    time: self.settled,
+                    time: self.earlier_ended_at,
                 });
             }
             self.rows.drain(..skip).for_each(&mut done);
@@ -109,6 +111,7 @@ impl MatchPartition {
     }
 }
 
+/// Returns how many rows `AFTER MATCH SKIP` discards after the match `branch`.
 fn rows_to_skip(pattern: &MatchPattern, branch: &[u32]) -> Result<usize> {
     let before = |variable: usize| branch[..variable].iter().map(|&count| count as usize).sum::<usize>();
     let (end, variable, offset) = match pattern.skip {

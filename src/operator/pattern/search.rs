@@ -1,5 +1,5 @@
-//! Runs the attempts of many partitions in rounds. A round gives each attempt one row, and
-//! evaluates each condition once, for all of them.
+//! Advances the partial matches of many partitions in rounds. A round gives each partial match one row, and
+//! evaluates each condition once for all of them.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::operator::OperatorOutput;
 use crate::state::RowStore;
 
-/// With fewer partitions than this, attempts run ahead to fill a round.
-const ROUND: usize = 1024;
+/// The number of partial matches that a round aims for. With fewer partitions, speculative ones fill it up.
+const ROUND_SIZE: usize = 1024;
 
 pub(super) struct MatchSearch {
     pattern: MatchPattern,
@@ -35,36 +35,38 @@ impl MatchSearch {
         })
     }
 
-    /// Takes the lanes of `keys` as far as their rows go, and removes the rows that are done with.
+    /// Advances the partitions in `keys` as far as their rows allow, emits their matches, and removes the
+    /// rows that are no longer needed from `store`.
     pub fn run(
         &mut self,
-        lanes: &mut [MatchPartition],
+        partitions: &mut [MatchPartition],
         keys: &[u32],
         store: &mut RowStore,
         passed: i64,
         out: &mut OperatorOutput,
     ) -> Result<()> {
-        let (mut busy, mut round) = (keys.to_vec(), ROUND);
+        let (mut busy, mut round) = (keys.to_vec(), ROUND_SIZE);
         while !busy.is_empty() {
             let most = (round / busy.len()).max(1);
             for key in std::mem::take(&mut busy) {
                 let (matched, done) =
                     (|view: MatchView| self.measures.push(view), |row: BufferedRow| store.remove(row.id));
-                if lanes[key as usize].take_matches(&self.pattern, passed, most, matched, done)? {
+                if partitions[key as usize].take_matches(&self.pattern, passed, most, matched, done)? {
                     busy.push(key);
                 }
                 if self.measures.is_full() {
                     self.emit(store, out)?;
                 }
             }
-            busy.iter().for_each(|&key| self.ask(&lanes[key as usize]));
+            busy.iter().for_each(|&key| self.queue_conditions(&partitions[key as usize]));
             let evaluate = |condition: &mut Option<MatchEvaluator>| {
                 condition.as_mut().map_or(Ok(None), |condition| Ok(condition.evaluate(store)?.columns.pop()))
             };
-            let answers: Vec<Result<_>> = self.conditions.iter_mut().map(evaluate).collect();
-            match answers.into_iter().collect::<Result<Vec<_>>>() {
-                Ok(answers) => self.step(lanes, &busy, &answers, passed),
-                // An attempt that ran ahead may yet be skipped, and then its failure is none.
+            let outcomes: Vec<Result<_>> = self.conditions.iter_mut().map(evaluate).collect();
+            match outcomes.into_iter().collect::<Result<Vec<_>>>() {
+                Ok(outcomes) => self.step(partitions, &busy, &outcomes, passed),
+                // The error may come from a speculative match that would have been skipped, and then it must
+                // not fail the job. The search goes on without speculation to find out.
                 Err(_) if most > 1 => round = 0,
                 Err(error) => return Err(error),
             }
@@ -76,7 +78,8 @@ impl MatchSearch {
         self.measures.evaluate(store).map(|matches| out.push(matches))
     }
 
-    fn ask(&mut self, MatchPartition { rows, attempts, .. }: &MatchPartition) {
+    /// Queues the conditions that a partition's partial matches must test on their next rows.
+    fn queue_conditions(&mut self, MatchPartition { rows, attempts, .. }: &MatchPartition) {
         let mut extended = Vec::new();
         for (start, attempt) in attempts.iter().enumerate() {
             let Some(BufferedRow { time, .. }) = attempt.next(rows, start) else { continue };
@@ -91,12 +94,19 @@ impl MatchSearch {
         }
     }
 
-    /// Goes the same way as [`Self::ask`], and so meets the answers in their order.
-    fn step(&self, lanes: &mut [MatchPartition], busy: &[u32], answers: &[Option<ArrayRef>], passed: i64) {
-        let (mut read, mut fits) = (vec![0; answers.len()], vec![false; answers.len()]);
+    /// Extends the partial matches by one row. It visits them in the same order as
+    /// [`Self::queue_conditions`], and so reads the results of the conditions in sequence.
+    fn step(
+        &self,
+        partitions: &mut [MatchPartition],
+        busy: &[u32],
+        outcomes: &[Option<ArrayRef>],
+        passed: i64,
+    ) {
+        let (mut read, mut fits) = (vec![0; outcomes.len()], vec![false; outcomes.len()]);
         let mut next = Vec::new();
         for &key in busy {
-            let MatchPartition { rows, attempts, .. } = &mut lanes[key as usize];
+            let MatchPartition { rows, attempts, .. } = &mut partitions[key as usize];
             for (start, attempt) in attempts.iter_mut().enumerate() {
                 let Some(row) = attempt.next(rows, start) else { continue };
                 let mut whole = false;
@@ -105,7 +115,7 @@ impl MatchSearch {
                     for variable in self.automaton.tested(branch) {
                         let at = read[variable];
                         read[variable] += 1;
-                        fits[variable] = answers[variable]
+                        fits[variable] = outcomes[variable]
                             .as_ref()
                             .is_none_or(|all| all.is_valid(at) && all.as_boolean().value(at));
                     }

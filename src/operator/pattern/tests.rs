@@ -1,3 +1,5 @@
+//! Tests of `MATCH_RECOGNIZE`.
+
 use arrow::compute::SortOptions;
 use rand::RngExt;
 use rand::rngs::StdRng;

@@ -1,4 +1,4 @@
-//! Which rows of each partition are wanted, and when.
+//! The description of a rank operator: which rows of each partition are wanted, and when they are emitted.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -8,14 +8,15 @@ use arrow::datatypes::DataType;
 use crate::algebra::SortKey;
 use crate::operator::RowTime;
 
+/// The factory of the rank operator.
 #[derive(Clone, Debug)]
 pub(crate) struct Rank {
     pub types: Vec<DataType>,
-    /// The columns by which a retraction names its row, unless there are only inserts.
+    /// The columns by which a retraction finds its row, or `None` if the input only inserts.
     pub retraction_key: Option<Vec<usize>>,
     pub partition: Vec<usize>,
     pub order: Vec<SortKey>,
-    /// Whether of two rows that `order` does not tell apart, the one that arrives later goes first.
+    /// Whether the later arrival ranks first when two rows are equal in `order`.
     pub newest_first: bool,
     pub numbering: RankFunction,
     /// The ranks that are in the result, counted from 1.
@@ -38,9 +39,9 @@ pub(crate) enum RankFunction {
 pub(crate) enum EmitMode {
     /// At each flush, as the net change since the last.
     Changes,
-    /// When its window closes or, without one, when the input ends.
+    /// When the partition's window closes or, if there is no window, when the input ends.
     Final(Option<RowTime>),
-    /// When the watermark reaches its earliest row or, without an event time, at once. Its later
-    /// rows are ignored.
+    /// When the watermark reaches the partition's earliest row or, without an event time, at once. Later rows
+    /// of the partition are ignored.
     First(Option<RowTime>),
 }

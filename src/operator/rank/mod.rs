@@ -1,5 +1,9 @@
-//! The first rows of each partition: Top-N, deduplication, their window forms, and any `LIMIT`
-//! that has an order or takes updates.
+//! The rank operator, which keeps the first rows of each partition in some order. It implements Top-N,
+//! deduplication, their windowed forms, and any `LIMIT` that has an order or takes updates.
+//!
+//! [`Rank`] describes which ranks are wanted, and its [`EmitMode`] says when they are emitted. The
+//! [`TopNBuffer`] holds the rows and works out how the result changes. This file assigns rows to partitions,
+//! drops late rows, and handles timers, the TTL and snapshots.
 
 mod definition;
 #[cfg(test)]
@@ -30,16 +34,16 @@ struct RankOperator {
     top_n_buffer: TopNBuffer,
     timers: Timers,
     expiry: TtlTracker,
-    moves: Vec<RankChange>,
+    rank_changes: Vec<RankChange>,
     watermark: i64,
 }
 
 #[derive(Clone, Copy, Default)]
 struct RankPartitionState {
     changed: bool,
-    /// Whether its first row has been released.
+    /// Whether the partition has emitted its first row under `EmitMode::First`, and so ignores all others.
     done: bool,
-    /// The time of its release. A timer for another time is out of date.
+    /// The time at which the partition is to be emitted. A timer for any other time is out of date.
     due: Option<i64>,
 }
 
@@ -55,30 +59,31 @@ impl OperatorFactory for Rank {
             top_n_buffer: TopNBuffer::new(self)?,
             timers: Timers::default(),
             expiry: TtlTracker::new(self.ttl),
-            moves: Vec::new(),
+            rank_changes: Vec::new(),
             watermark: MIN_WATERMARK,
         }))
     }
 }
 
 impl RankOperator {
-    fn forget(&mut self, partition: u32) {
+    fn remove_partition(&mut self, partition: u32) {
         self.top_n_buffer.clear(partition);
         self.partitions.remove(partition);
         self.states[partition as usize] = RankPartitionState::default();
     }
 
     fn send(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        for moves in self.moves.chunks(BATCH_ROWS) {
-            let ids: Vec<u32> = moves.iter().map(|step| step.id).collect();
+        for rank_changes in self.rank_changes.chunks(BATCH_ROWS) {
+            let ids: Vec<u32> = rank_changes.iter().map(|step| step.id).collect();
             let mut columns = self.top_n_buffer.rows.gather(&ids, 0..self.rank.types.len())?;
             if self.rank.numbered {
-                columns
-                    .push(Arc::new(Int64Array::from_iter_values(moves.iter().map(|step| step.rank.into()))));
+                columns.push(Arc::new(Int64Array::from_iter_values(
+                    rank_changes.iter().map(|step| step.rank.into()),
+                )));
             }
-            out.push(Batch::with_changes(columns, moves.iter().map(|step| step.change).collect()));
+            out.push(Batch::with_changes(columns, rank_changes.iter().map(|step| step.change).collect()));
         }
-        self.moves.clear();
+        self.rank_changes.clear();
         self.top_n_buffer.rows.sweep()
     }
 }
@@ -97,7 +102,7 @@ impl Operator for RankOperator {
         let keys = self.partition_codec.encode(&batch.select(&self.rank.partition))?;
         let order: Vec<usize> = self.rank.order.iter().map(|key| key.column).collect();
         let order = self.order_codec.encode(&batch.select(&order))?.into_column(batch.len)?;
-        let offer = self.top_n_buffer.stage_batch(&batch, order)?;
+        let staged = self.top_n_buffer.stage_batch(&batch, order)?;
         for row in 0..batch.len {
             let (partition, new) = self.partitions.insert(keys.row(row));
             let state = get_or_grow(&mut self.states, partition, RankPartitionState::default());
@@ -109,8 +114,8 @@ impl Operator for RankOperator {
                 time.zip(due).is_some_and(|(time, due)| time.is_late(due, &batch, row, self.watermark, out));
             let taken = match batch.change(row).adds() {
                 _ if late => false,
-                true => self.top_n_buffer.add(partition, &offer, row),
-                false => self.top_n_buffer.retract(partition, &offer, row, out),
+                true => self.top_n_buffer.add(partition, &staged, row),
+                false => self.top_n_buffer.retract(partition, &staged, row, out),
             };
             if !taken {
                 if new {
@@ -134,8 +139,8 @@ impl Operator for RankOperator {
         for partition in changed.drain(..) {
             self.states[partition as usize].changed = false;
             let shown = matches!(self.rank.emit_mode, EmitMode::Changes);
-            if !self.top_n_buffer.update_ranks(partition, shown.then_some(&mut self.moves)) {
-                self.forget(partition);
+            if !self.top_n_buffer.update_ranks(partition, shown.then_some(&mut self.rank_changes)) {
+                self.remove_partition(partition);
             } else if shown {
                 self.expiry.touch(partition);
             }
@@ -155,14 +160,14 @@ impl Operator for RankOperator {
             if self.states[partition as usize].due != Some(time) {
                 continue;
             }
-            self.top_n_buffer.update_ranks(partition, Some(&mut self.moves));
+            self.top_n_buffer.update_ranks(partition, Some(&mut self.rank_changes));
             if let EmitMode::First(_) = self.rank.emit_mode {
                 self.top_n_buffer.clear(partition);
                 self.states[partition as usize] =
                     RankPartitionState { done: true, ..RankPartitionState::default() };
                 self.expiry.touch(partition);
             } else {
-                self.forget(partition);
+                self.remove_partition(partition);
             }
         }
         self.send(out)?;
@@ -173,10 +178,11 @@ impl Operator for RankOperator {
         self.rank.ttl.is_some()
     }
 
-    /// An expired partition starts afresh, and what it has emitted stays, as in Flink.
+    /// An expired partition starts afresh. The rows that it has emitted stay in the result, as they do in
+    /// Flink.
     fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
         self.flush(out)?;
-        self.expiry.tick(now).into_iter().for_each(|partition| self.forget(partition));
+        self.expiry.tick(now).into_iter().for_each(|partition| self.remove_partition(partition));
         self.top_n_buffer.rows.sweep()
     }
 
@@ -185,7 +191,8 @@ impl Operator for RankOperator {
         partitions + self.top_n_buffer.size() + self.expiry.size()
     }
 
-    /// The rows in order of arrival, which ranks them as before, and the partitions that are done.
+    /// Returns two tables: the rows, and the keys of the partitions that are done. The rows are in order of
+    /// arrival, so that a restored operator breaks ties in the same way.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let ids = self.top_n_buffer.rows.ids();
         let columns = self.rank.partition.iter().copied().chain(0..self.rank.types.len());

@@ -1,3 +1,5 @@
+//! Tests of Top-N and deduplication.
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 

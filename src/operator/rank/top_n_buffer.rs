@@ -1,4 +1,7 @@
-//! The order within each partition, and how the result must change to follow it.
+//! Keeps the rows of each partition in order for the rank operator, and computes the changes to the result.
+//!
+//! `add` and `retract` only record a row. The ranks are brought up to date by `update_ranks`, once for each
+//! changed partition, so a row that enters and leaves the top N between two flushes is never emitted.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -15,16 +18,18 @@ use crate::message::{Batch, Change};
 use crate::operator::OperatorOutput;
 use crate::state::{EncodedRows, RetractionIndex, RowStore, get_or_grow, occupied_bytes, tree_size};
 
-/// Of inserts it keeps only the rows that lead. Of updates it keeps all, since any may come to lead.
+/// The rows of all partitions. If the input only inserts, it keeps just the top N of each. If the input
+/// retracts, it keeps all rows, since any of them may move into the top N.
 pub(super) struct TopNBuffer {
-    /// The input's columns, then the encoded sort key.
+    /// The stored rows. Each has the input's columns, followed by its encoded sort key.
     pub rows: RowStore,
     rules: RankRules,
-    boards: Vec<TopNPartition>,
-    /// For each row, the rank that it was emitted with, and the one that is due. 0 is none.
+    partitions: Vec<TopNPartition>,
+    /// For each row, the rank that it was emitted with and the rank that it has now. 0 means not in the
+    /// result.
     ranks: Vec<(u32, u32)>,
-    field: Option<RetractableRows>,
-    /// Buffers of `update_ranks`.
+    retractable: Option<RetractableRows>,
+    /// This and `gone` are scratch buffers that `update_ranks` reuses.
     before: Vec<u32>,
     gone: Vec<RankChange>,
 }
@@ -39,26 +44,27 @@ struct RankRules {
 
 #[derive(Clone, Default)]
 struct TopNPartition {
-    /// The `settled` rows that led at the last settling, in order, then the inserts since.
+    /// The `ranked` rows that were in the top N at the last `update_ranks`, in order, followed by newer
+    /// inserts.
     rows: SmallVec<[u32; 4]>,
-    settled: u32,
-    /// Whether a row behind the settled ones has no rank in the result.
+    ranked: u32,
+    /// Whether the top N is full, so that a row which sorts after the ranked ones cannot be in the result.
     full: bool,
 }
 
 /// All the rows of an input that retracts.
 struct RetractableRows {
-    /// By partition, sort key and arrival.
+    /// The row ids, ordered by partition, sort key and arrival.
     sorted: BTreeMap<Box<[u8]>, u32>,
-    /// The length of all its keys.
+    /// The total length of the keys in `sorted`.
     bytes: usize,
     retraction_index: RetractionIndex,
 }
 
-/// A batch, as `add` and `retract` need it.
+/// The encoded sort keys and retraction keys of a batch, which `add` and `retract` need.
 pub(super) struct StagedBatch {
     keys: BinaryArray,
-    whole: Option<EncodedRows>,
+    retraction_keys: Option<EncodedRows>,
 }
 
 /// One row of the changelog.
@@ -78,11 +84,12 @@ impl RankRules {
         if self.newest_first { !rows.arrival_order(id) } else { rows.arrival_order(id) }
     }
 
+    /// Returns a row's key in `RetractableRows::sorted`.
     fn place(&self, rows: &RowStore, partition: u32, id: u32) -> Box<[u8]> {
         [&partition.to_be_bytes(), self.key(rows, id), &self.tiebreak(rows, id).to_be_bytes()].concat().into()
     }
 
-    /// The ranks of rows that come in order.
+    /// Returns a function that gives each row its rank. It must be called on the rows in sorted order.
     fn number<'a>(&'a self, rows: &'a RowStore) -> impl FnMut(u32) -> u64 + 'a {
         let (mut count, mut rank, mut previous) = (0, 0, None);
         move |id| {
@@ -131,9 +138,9 @@ impl TopNBuffer {
                 ranks: rank.ranks.clone(),
                 numbered,
             },
-            boards: Vec::new(),
+            partitions: Vec::new(),
             ranks: Vec::new(),
-            field: retraction_index.map(|retraction_index| RetractableRows {
+            retractable: retraction_index.map(|retraction_index| RetractableRows {
                 sorted: BTreeMap::new(),
                 bytes: 0,
                 retraction_index,
@@ -143,27 +150,33 @@ impl TopNBuffer {
         })
     }
 
+    /// Prepares a batch for `add` and `retract`. `keys` holds the encoded sort key of each row.
     pub fn stage_batch(&mut self, batch: &Batch, keys: BinaryArray) -> Result<StagedBatch> {
         self.rows.stage_batch([&batch.columns[..], &[Arc::new(keys.clone())]].concat(), batch.len);
-        let whole =
-            self.field.as_ref().map(|field| field.retraction_index.encode(&batch.columns)).transpose()?;
-        Ok(StagedBatch { keys, whole })
+        let retraction_keys = self
+            .retractable
+            .as_ref()
+            .map(|retractable| retractable.retraction_index.encode(&batch.columns))
+            .transpose()?;
+        Ok(StagedBatch { keys, retraction_keys })
     }
 
     pub fn size(&self) -> usize {
-        let field = self.field.as_ref().map_or(0, |field| {
-            field.retraction_index.size() + tree_size::<(Box<[u8]>, u32)>(field.sorted.len()) + field.bytes
+        let retractable = self.retractable.as_ref().map_or(0, |retractable| {
+            retractable.retraction_index.size()
+                + tree_size::<(Box<[u8]>, u32)>(retractable.sorted.len())
+                + retractable.bytes
         });
-        self.rows.size() + occupied_bytes(&self.boards) + occupied_bytes(&self.ranks) + field
+        self.rows.size() + occupied_bytes(&self.partitions) + occupied_bytes(&self.ranks) + retractable
     }
 
-    /// Returns whether the row is kept.
-    pub fn add(&mut self, partition: u32, offer: &StagedBatch, row: usize) -> bool {
+    /// Adds a row of the staged batch, unless it can never reach the top N. Returns whether it was kept.
+    pub fn add(&mut self, partition: u32, staged: &StagedBatch, row: usize) -> bool {
         let Self { rows, rules, .. } = self;
-        let board = get_or_grow(&mut self.boards, partition, TopNPartition::default());
-        if board.full && self.field.is_none() {
+        let top = get_or_grow(&mut self.partitions, partition, TopNPartition::default());
+        if top.full && self.retractable.is_none() {
             let loses_ties = rules.numbering == RankFunction::RowNumber && !rules.newest_first;
-            match offer.keys.value(row).cmp(rules.key(rows, board.rows[board.settled as usize - 1])) {
+            match staged.keys.value(row).cmp(rules.key(rows, top.rows[top.ranked as usize - 1])) {
                 Ordering::Greater => return false,
                 Ordering::Equal if loses_ties => return false,
                 _ => {}
@@ -171,27 +184,28 @@ impl TopNBuffer {
         }
         let id = rows.keep(row);
         *get_or_grow(&mut self.ranks, id, (0, 0)) = (0, 0);
-        if let (Some(field), Some(whole)) = (&mut self.field, &offer.whole) {
-            field.insert(rules.place(rows, partition, id), id);
-            field.retraction_index.groups.insert(whole.row(row), id);
+        if let (Some(retractable), Some(retraction_keys)) = (&mut self.retractable, &staged.retraction_keys) {
+            retractable.insert(rules.place(rows, partition, id), id);
+            retractable.retraction_index.groups.insert(retraction_keys.row(row), id);
         } else {
-            board.rows.push(id);
+            top.rows.push(id);
         }
         true
     }
 
-    /// Returns whether the row was there, and otherwise counts it as dropped.
+    /// Removes the row that a retraction refers to. If there is none, counts a stray retraction and returns
+    /// false.
     pub fn retract(
         &mut self,
         partition: u32,
-        offer: &StagedBatch,
+        staged: &StagedBatch,
         row: usize,
         out: &mut OperatorOutput,
     ) -> bool {
-        if let (Some(field), Some(whole)) = (&mut self.field, &offer.whole)
-            && let Some(id) = field.retraction_index.groups.pop(whole.row(row))
+        if let (Some(retractable), Some(retraction_keys)) = (&mut self.retractable, &staged.retraction_keys)
+            && let Some(id) = retractable.retraction_index.groups.pop(retraction_keys.row(row))
         {
-            field.remove(&self.rules.place(&self.rows, partition, id));
+            retractable.remove(&self.rules.place(&self.rows, partition, id));
             self.rows.remove(id);
             return true;
         }
@@ -199,17 +213,17 @@ impl TopNBuffer {
         false
     }
 
-    /// Finds the rows that lead now, and returns whether there are any. `moves` gets what differs
-    /// from the last time that it was given.
-    pub fn update_ranks(&mut self, partition: u32, moves: Option<&mut Vec<RankChange>>) -> bool {
+    /// Recomputes a partition's top N, and returns whether it has any rows. If `rank_changes` is given, it
+    /// receives the changes since the last call that was given one.
+    pub fn update_ranks(&mut self, partition: u32, rank_changes: Option<&mut Vec<RankChange>>) -> bool {
         let Self { rows, rules, ranks, before, .. } = self;
-        let board = &mut self.boards[partition as usize];
+        let top = &mut self.partitions[partition as usize];
         before.clear();
-        before.extend(&board.rows[..board.settled as usize]);
+        before.extend(&top.rows[..top.ranked as usize]);
         before.iter().for_each(|&id| ranks[id as usize].1 = 0);
 
         let (mut number, mut last) = (rules.number(rows), 0);
-        let mut leads = |&id: &u32| {
+        let mut is_in_top = |&id: &u32| {
             let rank = number(id);
             if rules.ranks.contains(&rank) {
                 ranks[id as usize].1 = if rules.numbered { rank as u32 } else { 1 };
@@ -217,32 +231,34 @@ impl TopNBuffer {
             last = rank;
             rank <= *rules.ranks.end()
         };
-        let leaders = if let Some(field) = &self.field {
-            board.rows = field.of(partition).take_while(&mut leads).collect();
-            board.rows.len()
+        let top_len = if let Some(retractable) = &self.retractable {
+            top.rows = retractable.of(partition).take_while(&mut is_in_top).collect();
+            top.rows.len()
         } else {
             let place = |id| (rules.key(rows, id), rules.tiebreak(rows, id));
             let order = |a: &u32, b: &u32| place(*a).cmp(&place(*b));
-            // Of a crowd of newcomers only the leaders need their order, and the first that is none.
-            let mut sorted = board.rows.len();
+            // If there are many new rows, only the top N are sorted. The selection also finds the row after
+            // them, at which the ranking stops.
+            let mut sorted = top.rows.len();
             if rules.numbering == RankFunction::RowNumber && sorted as u64 / 4 > *rules.ranks.end() {
                 sorted = *rules.ranks.end() as usize;
-                board.rows.select_nth_unstable_by(sorted, order);
+                top.rows.select_nth_unstable_by(sorted, order);
             }
-            board.rows[..sorted].sort_by(order);
-            board.rows.iter().take_while(|id| leads(id)).count()
+            top.rows[..sorted].sort_by(order);
+            top.rows.iter().take_while(|id| is_in_top(id)).count()
         };
         drop(number);
-        board.rows.drain(leaders..).for_each(|id| rows.remove(id));
-        (board.settled, board.full) = (leaders as u32, last >= *rules.ranks.end());
-        if let Some(moves) = moves {
-            self.compare(partition, moves);
+        top.rows.drain(top_len..).for_each(|id| rows.remove(id));
+        (top.ranked, top.full) = (top_len as u32, last >= *rules.ranks.end());
+        if let Some(rank_changes) = rank_changes {
+            self.diff_ranks(partition, rank_changes);
         }
-        leaders > 0
+        top_len > 0
     }
 
-    /// Where a rank names one row, a row that takes another's rank is an update of it.
-    fn compare(&mut self, partition: u32, moves: &mut Vec<RankChange>) {
+    /// Appends the changes from the emitted ranks to the current ones. Where a rank identifies a single row,
+    /// a row that takes over another's rank is emitted as an update of that row.
+    fn diff_ranks(&mut self, partition: u32, rank_changes: &mut Vec<RankChange>) {
         let Self { rules, ranks, gone, .. } = self;
         for &id in self.before.iter().rev() {
             let (rank, due) = ranks[id as usize];
@@ -254,30 +270,31 @@ impl TopNBuffer {
         }
         let single = rules.numbered || rules.ranks.start() == rules.ranks.end();
         if !(single && rules.numbering == RankFunction::RowNumber) {
-            moves.append(gone);
+            rank_changes.append(gone);
         }
-        for &id in &self.boards[partition as usize].rows {
+        for &id in &self.partitions[partition as usize].rows {
             let (shown, rank) = ranks[id as usize];
             ranks[id as usize].0 = rank;
             if rank != 0 && rank != shown {
                 let replaced = gone.pop().map(|old| RankChange { change: Change::UpdateBefore, ..old });
                 let change = if replaced.is_some() { Change::UpdateAfter } else { Change::Insert };
-                moves.extend(replaced.into_iter().chain([RankChange { change, id, rank }]));
+                rank_changes.extend(replaced.into_iter().chain([RankChange { change, id, rank }]));
             }
         }
-        moves.append(gone);
-        // A row that has left the board may come back.
+        rank_changes.append(gone);
+        // A row that has left the top N may return, so it must be recorded as no longer emitted.
         self.before.iter().for_each(|&id| ranks[id as usize].0 = ranks[id as usize].1);
     }
 
+    /// Removes all rows of a partition, without emitting anything.
     pub fn clear(&mut self, partition: u32) {
-        let board = std::mem::take(get_or_grow(&mut self.boards, partition, TopNPartition::default()));
-        let Some(field) = &mut self.field else {
-            return board.rows.into_iter().for_each(|id| self.rows.remove(id));
+        let top = std::mem::take(get_or_grow(&mut self.partitions, partition, TopNPartition::default()));
+        let Some(retractable) = &mut self.retractable else {
+            return top.rows.into_iter().for_each(|id| self.rows.remove(id));
         };
-        for id in field.of(partition).collect::<Vec<_>>() {
-            field.remove(&self.rules.place(&self.rows, partition, id));
-            field.retraction_index.groups.remove(id);
+        for id in retractable.of(partition).collect::<Vec<_>>() {
+            retractable.remove(&self.rules.place(&self.rows, partition, id));
+            retractable.retraction_index.groups.remove(id);
             self.rows.remove(id);
         }
     }

@@ -1,4 +1,5 @@
-//! Gives rows their windows, without state. A row without a time is in none, and is counted.
+//! The stateless operators that assign rows to their windows. A row with a NULL time belongs to no window, so
+//! it is dropped and counted.
 
 use std::sync::Arc;
 
@@ -23,18 +24,19 @@ pub(crate) struct AssignWindows {
     pub calendar: Calendar,
 }
 
-/// The column that tells a row's windows.
+/// The column from which a row's windows are computed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum WindowSource {
     Time(usize),
-    /// The row is already in a window, and this is its end. The grid is [`WindowGrid::FINEST`].
+    /// The row is already in a window, and this column holds its end. The grid is [`WindowGrid::FINEST`].
     End(usize),
 }
 
 /// Inserts two columns after the keys: the ends of the first and the last window that a row counts in.
 ///
-/// A row that is late for them all gets the earliest end that was still open, which is after its
-/// last. It is counted after the exchange, where the watermark of the earlier batches is known too.
+/// A row that is late for all of its windows gets the earliest end that was still open as its first, which is
+/// after its last. It is counted as late only after the exchange, where the watermark of the earlier batches
+/// is known too.
 #[derive(Clone, Debug)]
 pub(crate) struct AssignSlices {
     pub keys: usize,
@@ -59,11 +61,11 @@ impl Operator for AssignWindows {
     fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
         let times = millis(&batch.columns[self.time])?;
         out.dropped(times.null_count(), "with a NULL time");
-        let runs = (0..)
+        let ranges = (0..)
             .zip(&times)
             .filter_map(|(row, time)| Some((row, self.grid.windows_of(self.calendar.wall(time?))?)));
-        let mut copies = runs.flat_map(|(row, run)| {
-            (run.first..=run.last).step_by(self.grid.step as usize).map(move |end| (row, end))
+        let mut copies = ranges.flat_map(|(row, range)| {
+            (range.first..=range.last).step_by(self.grid.step as usize).map(move |end| (row, end))
         });
         loop {
             let (rows, ends): (Vec<u32>, Vec<i64>) = copies.by_ref().take(BATCH_ROWS).unzip();
@@ -80,7 +82,8 @@ impl Operator for AssignWindows {
 }
 
 impl AssignSlices {
-    /// An aggregation of the input as one of the output, with the two ends as further keys.
+    /// Rewrites an aggregation of this operator's input as one of its output, with the two ends as further
+    /// keys.
     pub fn by_slice(aggregation: &Aggregation) -> Aggregation {
         let (keys, mut moved) = (aggregation.keys.len(), aggregation.clone());
         moved.keys.extend([DataType::Int64, DataType::Int64]);
@@ -90,7 +93,7 @@ impl AssignSlices {
         moved
     }
 
-    fn run(&self, time: i64) -> Option<WindowRange> {
+    fn range(&self, time: i64) -> Option<WindowRange> {
         self.grid.windows_of(match self.source {
             WindowSource::Time(_) => self.calendar.wall(time),
             WindowSource::End(_) => time - 1,
@@ -103,19 +106,19 @@ impl Operator for AssignSlices {
         let (WindowSource::Time(column) | WindowSource::End(column)) = self.source;
         let times = millis(&batch.columns[column])?;
         out.dropped(times.null_count(), "with a NULL time");
-        let mut runs: Vec<Option<WindowRange>> = times.iter().map(|time| self.run(time?)).collect();
-        for (run, &watermark) in runs.iter_mut().zip(batch.watermarks.iter().flatten()) {
-            let (Some(run), open_from) = (run, self.calendar.open_from(watermark)) else { continue };
-            *run = self
+        let mut ranges: Vec<Option<WindowRange>> = times.iter().map(|time| self.range(time?)).collect();
+        for (range, &watermark) in ranges.iter_mut().zip(batch.watermarks.iter().flatten()) {
+            let (Some(range), open_from) = (range, self.calendar.open_from(watermark)) else { continue };
+            *range = self
                 .grid
-                .ending_after(*run, open_from)
-                .unwrap_or(WindowRange { first: open_from + 1, ..*run });
+                .ending_after(*range, open_from)
+                .unwrap_or(WindowRange { first: open_from + 1, ..*range });
         }
-        if runs.contains(&None) {
-            batch = batch.filter(&BooleanArray::from_iter(runs.iter().map(Option::is_some)))?;
+        if ranges.contains(&None) {
+            batch = batch.filter(&BooleanArray::from_iter(ranges.iter().map(Option::is_some)))?;
         }
         let (firsts, lasts): (Vec<i64>, Vec<i64>) =
-            runs.iter().flatten().map(|run| (run.first, run.last)).unzip();
+            ranges.iter().flatten().map(|range| (range.first, range.last)).unzip();
         let ends = [firsts, lasts].map(|ends| Arc::new(Int64Array::from(ends)) as ArrayRef);
         batch.columns.splice(self.keys..self.keys, ends);
         out.push(batch);

@@ -1,6 +1,11 @@
-//! The arithmetic of `TUMBLE`, `HOP` and `CUMULATE`, whose windows end at regular steps.
+//! The arithmetic of `TUMBLE`, `HOP` and `CUMULATE`, whose windows end at regular steps. Since they do, the
+//! windows that contain a row can be named by the first end and the last.
+//!
+//! ```text
+//! HOP with size 30 and step 10: time 25 is in [0, 30), [10, 40) and [20, 50), so first = 30 and last = 50
+//! ```
 
-/// Lengths are milliseconds. A tumbling window is a hopping one whose step is its size.
+/// The layout of the windows, in milliseconds. A tumbling window is a hopping one whose step equals its size.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WindowGrid {
     pub step: i64,
@@ -10,7 +15,8 @@ pub(crate) struct WindowGrid {
     pub cumulates: bool,
 }
 
-/// Consecutive windows, by their ends. Rows with the same run form a slice, which is aggregated once.
+/// Consecutive windows, named by the ends of the first and the last. Rows with the same range form a *slice*,
+/// which is aggregated only once.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct WindowRange {
     pub first: i64,
@@ -18,14 +24,14 @@ pub(super) struct WindowRange {
 }
 
 impl WindowGrid {
-    /// A window for each millisecond, and so one for each end that another window can have.
+    /// A grid with a window for each millisecond, which therefore has every end that another grid can have.
     pub const FINEST: Self = Self { step: 1, size: 1, offset: 0, cumulates: false };
 
     fn floor(self, time: i64, unit: i64) -> i64 {
         time - (time - self.offset).rem_euclid(unit)
     }
 
-    /// The windows that hold a time. There are none between hops that are longer than their windows.
+    /// Returns the windows that contain `time`. There may be none if the step is longer than the size.
     pub(super) fn windows_of(self, time: i64) -> Option<WindowRange> {
         let last = self.floor(time, if self.cumulates { self.size } else { self.step }) + self.size;
         if self.overlaps() {
@@ -35,15 +41,18 @@ impl WindowGrid {
         }
     }
 
-    /// Those of a run's windows that end after a time.
-    pub(super) fn ending_after(self, run: WindowRange, time: i64) -> Option<WindowRange> {
-        if run.first > time {
-            return (run.first <= run.last).then_some(run);
+    /// Returns those windows of `range` that end after `time`.
+    pub(super) fn ending_after(self, range: WindowRange, time: i64) -> Option<WindowRange> {
+        if range.first > time {
+            return (range.first <= range.last).then_some(range);
         }
-        (run.last > time)
-            .then(|| WindowRange { first: run.last - (run.last - time - 1) / self.step * self.step, ..run })
+        (range.last > time).then(|| WindowRange {
+            first: range.last - (range.last - time - 1) / self.step * self.step,
+            ..range
+        })
     }
 
+    /// Returns the start of the window that ends at `end`.
     pub(super) fn start(self, end: i64) -> i64 {
         if self.cumulates { self.floor(end - 1, self.size) } else { end - self.size }
     }

@@ -1,6 +1,12 @@
-//! Windows of time.
+//! Time windows: `TUMBLE`, `HOP`, `CUMULATE` and `SESSION`.
 //!
-//! Bounds are wall-clock times in epoch milliseconds, and watermarks are instants. For a
+//! The first three lie on a regular [`WindowGrid`]. [`AssignWindows`] copies each row into its windows. An
+//! aggregation avoids those copies: [`AssignSlices`] tags each row with its range of windows, the rows are
+//! pre-aggregated by that range, and [`WindowAggregate`] merges the partial results and emits each window
+//! once the watermark completes it. The bounds of a session depend on the rows, so [`SessionAggregate`] takes
+//! the rows themselves.
+//!
+//! Window bounds are wall-clock times in epoch milliseconds, whereas watermarks are instants. For a
 //! `TIMESTAMP` the two are the same, since its zone is taken to be UTC.
 
 mod assign;

@@ -1,4 +1,10 @@
-//! `SESSION` windows, which grow and merge as rows arrive.
+//! `SESSION` windows, which grow and merge as rows arrive. Each row covers the time from its own to `gap`
+//! later, and the rows of a key whose ranges overlap or touch form one session.
+//!
+//! ```text
+//! gap 10, rows at 0 and 15:   [0, 10) and [15, 25)
+//! then a row at 8:            [0, 25)
+//! ```
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,22 +21,24 @@ use crate::operator::time::{Timers, lateness, millis};
 use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
 use crate::state::{KeyInterner, RowCodec, get_or_grow, occupied_bytes};
 
-/// Takes rows, and emits inserts: the keys, the calls' results, and the window's three columns.
+/// Aggregates rows by session, and emits inserts: the keys, the calls' results, and the window's three
+/// columns.
 ///
-/// A row is late if the session that it would make or join is complete. A retraction leaves the
-/// bounds as they are. Both are Flink's rules.
+/// A row is late if the session that it would create or join is already complete. A retraction does not
+/// shrink its session. Both rules are Flink's.
 #[derive(Clone, Debug)]
 pub(crate) struct SessionAggregate {
     pub aggregation: Aggregation,
     pub time: usize,
     pub gap: i64,
     pub calendar: Calendar,
-    /// Whether the only call gathers the session's rows, to be emitted in place of keys and results.
+    /// Whether the only call collects the session's rows, which are then emitted instead of keys and results.
     pub unnests: bool,
 }
 
-/// A row at a session's end still joins it, and a watermark without delay is followed by its ties.
-/// So a session is emitted this many milliseconds after a window with the same end would be.
+/// A session is emitted this many milliseconds later than a window with the same end would be. One is because
+/// a row exactly at the end still joins the session. The other is because a watermark without delay can be
+/// followed by rows of the same time.
 const GRACE: i64 = 2;
 
 struct SessionAggregateOperator {
@@ -39,13 +47,13 @@ struct SessionAggregateOperator {
     keys: KeyInterner,
     /// For each key, its sessions in order of time.
     open: Vec<VecDeque<SessionWindow>>,
-    /// By the sessions' ids.
+    /// The accumulators, whose groups are session ids.
     accumulators: Accumulators,
     ids: u32,
     free: Vec<u32>,
-    /// When to look at a key again, which is no later than the end of its first session.
+    /// When to check each key again, which is no later than the end of its first session.
     timers: Timers,
-    /// For each key, the one timer that counts.
+    /// For each key, the time of its one valid timer. Its other timers are out of date.
     due: Vec<i64>,
     watermark: i64,
 }
@@ -75,15 +83,15 @@ impl OperatorFactory for SessionAggregate {
 }
 
 impl SessionAggregateOperator {
-    /// Where a key's sessions are that overlap or touch a stretch of time.
+    /// Returns the indexes of a key's sessions that overlap or touch the range from `start` to `end`.
     fn touching(&self, key: u32, start: i64, end: i64) -> Range<usize> {
         let open = &self.open[key as usize];
         open.partition_point(|session| session.end < start)
             ..open.partition_point(|session| session.start <= end)
     }
 
-    /// Makes a stretch of time part of one session. Returns its id, and those of the later sessions
-    /// that must be merged into it.
+    /// Creates or extends a session so that it covers a range of time. Returns its id, and the ids of the
+    /// later sessions whose accumulators the caller must merge into it.
     fn cover(&mut self, key: &[u8], start: i64, end: i64) -> (u32, Vec<u32>) {
         let (key, _) = self.keys.insert(key);
         get_or_grow(&mut self.open, key, VecDeque::new());
@@ -93,7 +101,7 @@ impl SessionAggregateOperator {
             let id = self.free.pop().unwrap_or(self.ids);
             self.ids = self.ids.max(id + 1);
             open.insert(touching.start, SessionWindow { start, end, id });
-            self.wake(key, end);
+            self.set_timer(key, end);
             return (id, Vec::new());
         }
         let end = end.max(open[touching.end - 1].end);
@@ -103,7 +111,7 @@ impl SessionAggregateOperator {
         (session.id, absorbed)
     }
 
-    fn wake(&mut self, key: u32, at: i64) {
+    fn set_timer(&mut self, key: u32, at: i64) {
         let due = get_or_grow(&mut self.due, key, MAX_WATERMARK);
         if at < *due {
             *due = at;
@@ -111,25 +119,25 @@ impl SessionAggregateOperator {
         }
     }
 
-    /// The end of the session that a stretch of time would be in.
+    /// Returns the end that the session covering this range would have, without changing anything.
     fn end_with(&self, key: &[u8], start: i64, end: i64) -> i64 {
         let last =
             |key: u32| self.touching(key, start, end).last().map(|last| self.open[key as usize][last].end);
         self.keys.find(key).and_then(last).map_or(end, |last| last.max(end))
     }
 
-    /// Takes the steps, which are for ascending rows, and reads no other part of the batch.
-    fn apply(&mut self, batch: &Batch, steps: &mut Vec<GroupUpdate>) -> Result<()> {
+    /// Runs the pending updates, whose rows must ascend. It reads only the part of the batch that they span.
+    fn apply(&mut self, batch: &Batch, updates: &mut Vec<GroupUpdate>) -> Result<()> {
         self.accumulators.resize(self.ids as usize);
-        let (Some(&first), Some(&last)) = (steps.first(), steps.last()) else { return Ok(()) };
+        let (Some(&first), Some(&last)) = (updates.first(), updates.last()) else { return Ok(()) };
         let slice = |column: &ArrayRef| column.slice(first.row as usize, (last.row - first.row) as usize + 1);
-        steps.iter_mut().for_each(|step| step.row -= first.row);
-        self.accumulators.run(&batch.columns.iter().map(slice).collect::<Vec<_>>(), steps)?;
-        steps.clear();
+        updates.iter_mut().for_each(|update| update.row -= first.row);
+        self.accumulators.run(&batch.columns.iter().map(slice).collect::<Vec<_>>(), updates)?;
+        updates.clear();
         Ok(())
     }
 
-    fn release(&mut self, ids: &[u32]) {
+    fn free_sessions(&mut self, ids: &[u32]) {
         self.accumulators.clear(ids);
         self.free.extend(ids);
     }
@@ -139,12 +147,12 @@ impl SessionAggregateOperator {
     }
 }
 
-/// The ids, the starts and the ends.
+/// Splits sessions into their ids, their starts and their ends.
 fn unzip(sessions: &[(u32, SessionWindow)]) -> (Vec<u32>, Vec<i64>, Vec<i64>) {
     sessions.iter().map(|(_, session)| (session.id, session.start, session.end)).collect()
 }
 
-/// Each session's rows, followed by its bounds.
+/// Builds a batch of each session's collected rows, with the session's window columns appended.
 fn unnest(rows: &ListArray, bounds: &[ArrayRef]) -> Result<Batch> {
     let sessions =
         rows.offsets().lengths().zip(0..).flat_map(|(len, session)| std::iter::repeat_n(session, len));
@@ -158,7 +166,7 @@ impl Operator for SessionAggregateOperator {
         let keys = self.codec.encode(&batch.columns[..self.plan.aggregation.keys.len()])?;
         let times = millis(&batch.columns[time])?;
         out.dropped(times.null_count(), "with a NULL time");
-        let mut steps = Vec::with_capacity(batch.len);
+        let mut updates = Vec::with_capacity(batch.len);
         for (row, time) in times.iter().enumerate().filter_map(|(row, time)| Some((row, time?))) {
             let (start, watermark) = (calendar.wall(time), batch.watermark(row).max(self.watermark));
             if time <= watermark {
@@ -171,14 +179,14 @@ impl Operator for SessionAggregateOperator {
             }
             let (id, absorbed) = self.cover(keys.row(row), start, start + gap);
             if !absorbed.is_empty() {
-                self.apply(&batch, &mut steps)?;
+                self.apply(&batch, &mut updates)?;
                 let partials = self.accumulators.partial(&absorbed)?;
                 self.accumulators.merge(&partials, &GroupUpdate::each(absorbed.iter().map(|_| id), 1))?;
-                self.release(&absorbed);
+                self.free_sessions(&absorbed);
             }
-            steps.push(GroupUpdate::change(id, &batch, row));
+            updates.push(GroupUpdate::change(id, &batch, row));
         }
-        self.apply(&batch, &mut steps)
+        self.apply(&batch, &mut updates)
     }
 
     fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
@@ -194,7 +202,7 @@ impl Operator for SessionAggregateOperator {
             let open = &mut self.open[key as usize];
             complete.extend(open.pop_front_if(|session| session.end <= at).map(|session| (key, session)));
             if let Some(end) = open.front().map(|session| session.end) {
-                self.wake(key, end);
+                self.set_timer(key, end);
             }
         }
         let filled: Vec<_> =
@@ -209,7 +217,7 @@ impl Operator for SessionAggregateOperator {
                 Batch::new([self.key_columns(sessions)?, results, bounds].concat(), ids.len())
             });
         }
-        self.release(&unzip(&complete).0);
+        self.free_sessions(&unzip(&complete).0);
         for (key, _) in complete.into_iter().filter(|(key, _)| self.open[*key as usize].is_empty()) {
             self.keys.remove(key);
         }
@@ -224,7 +232,7 @@ impl Operator for SessionAggregateOperator {
         keys + sessions + self.accumulators.size()
     }
 
-    /// For each session its key, its start, its end and its partials.
+    /// Returns one row for each session: its key, its start, its end and its partial results.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let of_key = |key: u32| self.open[key as usize].iter().map(move |&session| (key, session));
         let sessions: Vec<_> = self.keys.ids().flat_map(of_key).collect();
@@ -239,11 +247,11 @@ impl Operator for SessionAggregateOperator {
         let (keys, rest) = tables[0].columns.split_at(self.plan.aggregation.keys.len());
         let keys = self.codec.encode(keys)?;
         let [starts, ends] = [0, 1].map(|column| rest[column].as_primitive::<Int64Type>().values());
-        let steps = GroupUpdate::each(
+        let updates = GroupUpdate::each(
             (0..tables[0].len).map(|row| self.cover(keys.row(row), starts[row], ends[row]).0),
             1,
         );
         self.accumulators.resize(self.ids as usize);
-        self.accumulators.merge(&rest[2..], &steps)
+        self.accumulators.merge(&rest[2..], &updates)
     }
 }

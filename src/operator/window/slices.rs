@@ -1,6 +1,7 @@
-//! Merges the partial results of slices, and emits each window when it is complete.
+//! Aggregates `TUMBLE`, `HOP` and `CUMULATE` windows. It merges the partial results of slices, and emits each
+//! window when it is complete. A slice is the rows of one key that belong to the same range of windows.
 //!
-//! Where windows overlap, each key has a running total. A slice is added to it for its first window
+//! Where windows overlap, each key has a running total. A slice is added to the total for its first window
 //! and subtracted after its last, so its cost does not depend on how many windows it is in.
 
 use std::collections::BTreeMap;
@@ -18,14 +19,14 @@ use crate::operator::time::lateness;
 use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
 use crate::state::{KeyInterner, RowCodec, get_or_grow, occupied_bytes, tree_size};
 
-/// Takes pre-aggregated [`AssignSlices`](super::AssignSlices), and emits inserts: the keys, the
+/// Takes the pre-aggregated output of [`AssignSlices`](super::AssignSlices), and emits inserts: the keys, the
 /// calls' results, and the window's three columns.
 #[derive(Debug)]
 pub(crate) struct WindowAggregate {
     pub aggregation: Aggregation,
     pub grid: WindowGrid,
     pub calendar: Calendar,
-    /// The key that numbers the grouping sets. A late row is counted in the first alone.
+    /// The key column that numbers the grouping sets, if any. A late row is counted only in the first set.
     pub set: Option<usize>,
 }
 
@@ -35,23 +36,23 @@ struct WindowAggregateOperator {
     set: Option<usize>,
     width: usize,
     codec: RowCodec,
-    /// By key and run.
+    /// The accumulators of the slices, by key and range of windows.
     slices: SliceTable,
-    /// By key alone: every run is the same.
+    /// The running totals, by key alone. They all use the same dummy range.
     totals: SliceTable,
     /// For each total, the number of slices in it.
     members: Vec<u32>,
-    /// The slices whose first window is still to come, by its end.
+    /// The slices whose first window has not been emitted yet, by the end of that window.
     waiting: BTreeMap<i64, Vec<u32>>,
-    /// The slices that are in a total, with that total, by the end of their last window.
-    /// Cumulating windows lose all their slices at once, so they do not keep them.
+    /// The slices that are in a total, each with that total, by the end of their last window. Cumulating
+    /// windows lose all their slices at once, so their lists here stay empty.
     active: BTreeMap<i64, Vec<(u32, u32)>>,
     /// The end of the next window to emit, while any slice is active.
     next: i64,
     watermark: i64,
 }
 
-/// Accumulators by a key's bytes, followed by a run's.
+/// Accumulators whose groups are identified by an encoded key followed by a range of windows.
 struct SliceTable {
     keys: KeyInterner,
     accumulators: Accumulators,
@@ -63,9 +64,9 @@ impl SliceTable {
         Self { keys: KeyInterner::default(), accumulators, scratch: Vec::new() }
     }
 
-    fn insert(&mut self, key: &[u8], run: WindowRange) -> (u32, bool) {
+    fn insert(&mut self, key: &[u8], range: WindowRange) -> (u32, bool) {
         key.clone_into(&mut self.scratch);
-        self.scratch.extend_from_slice([run.first.to_le_bytes(), run.last.to_le_bytes()].as_flattened());
+        self.scratch.extend_from_slice([range.first.to_le_bytes(), range.last.to_le_bytes()].as_flattened());
         self.keys.insert(&self.scratch)
     }
 
@@ -90,7 +91,7 @@ impl SliceTable {
         self.keys.size() + self.accumulators.size()
     }
 
-    /// Rows as the pre-aggregation gives them.
+    /// Returns the groups in the layout of the pre-aggregation's output, so that `process` can restore them.
     fn snapshot(
         &mut self,
         codec: &RowCodec,
@@ -98,8 +99,8 @@ impl SliceTable {
     ) -> Result<Batch> {
         let mut ids: Vec<u32> = self.keys.ids().collect();
         ids.sort_by_key(|&id| self.get(id).1.first);
-        let runs = ids.iter().map(|&id| remaining(self.get(id).1));
-        let (firsts, lasts): (Vec<i64>, Vec<i64>) = runs.map(|run| (run.first, run.last)).unzip();
+        let ranges = ids.iter().map(|&id| remaining(self.get(id).1));
+        let (firsts, lasts): (Vec<i64>, Vec<i64>) = ranges.map(|range| (range.first, range.last)).unzip();
         let mut columns = codec.decode(ids.iter().map(|&id| self.get(id).0))?;
         columns.extend([firsts, lasts].map(|ends| Arc::new(Int64Array::from(ends)) as ArrayRef));
         columns.extend(self.accumulators.partial(&ids)?);
@@ -134,6 +135,7 @@ impl WindowAggregateOperator {
         if self.active.is_empty() { self.waiting.keys().next().copied() } else { Some(self.next) }
     }
 
+    /// Emits the window that ends at `end`, and drops the slices for which it was the last.
     fn fire(&mut self, end: i64, rows: &mut Vec<Batch>) -> Result<()> {
         let slices = self.waiting.remove(&end).unwrap_or_default();
         if !self.grid.overlaps() {
@@ -155,9 +157,9 @@ impl WindowAggregateOperator {
     fn add(&mut self, slices: &[u32]) -> Result<()> {
         let mut totals = Vec::with_capacity(slices.len());
         for &slice in slices {
-            let (key, run) = self.slices.get(slice);
+            let (key, range) = self.slices.get(slice);
             let (total, _) = self.totals.insert(key, WindowRange { first: 0, last: 0 });
-            let active = self.active.entry(run.last).or_default();
+            let active = self.active.entry(range.last).or_default();
             if !self.grid.cumulates {
                 active.push((slice, total));
                 *get_or_grow(&mut self.members, total, 0) += 1;
@@ -205,16 +207,16 @@ impl Operator for WindowAggregateOperator {
         let open_from = self.calendar.open_from(batch.watermark_floor.max(self.watermark));
         let mut steps = Vec::with_capacity(batch.len);
         for row in 0..batch.len {
-            let run = WindowRange { first: firsts[row], last: lasts[row] };
-            let Some(run) = self.grid.ending_after(run, open_from) else {
+            let range = WindowRange { first: firsts[row], last: lasts[row] };
+            let Some(range) = self.grid.ending_after(range, open_from) else {
                 if sets.is_none_or(|sets| sets[row] == 0) {
-                    out.late(changes[row] as u64, lateness(open_from.max(run.first - 1), run.last));
+                    out.late(changes[row] as u64, lateness(open_from.max(range.first - 1), range.last));
                 }
                 continue;
             };
-            let (group, new) = self.slices.insert(keys.row(row), run);
+            let (group, new) = self.slices.insert(keys.row(row), range);
             if new {
-                self.waiting.entry(run.first).or_default().push(group);
+                self.waiting.entry(range.first).or_default().push(group);
             }
             steps.push(GroupUpdate { group, row: row as u32, weight: 1 });
         }
@@ -244,7 +246,8 @@ impl Operator for WindowAggregateOperator {
         self.slices.size() + self.totals.size() + occupied_bytes(&self.members) + schedule
     }
 
-    /// Slices, each with the windows that it has left. A cumulating total stands for the slices in it.
+    /// Returns the slices, each with the windows that it has yet to be emitted in. A cumulating total is
+    /// stored as one slice, in place of those that were merged into it.
     fn snapshot(&mut self) -> Result<Vec<Batch>> {
         let next = if self.active.is_empty() { MIN_WATERMARK } else { self.next };
         let mut parts = Vec::new();
@@ -252,7 +255,8 @@ impl Operator for WindowAggregateOperator {
             parts.push(self.totals.snapshot(&self.codec, |_| WindowRange { first: next, last })?);
         }
         parts.push(
-            self.slices.snapshot(&self.codec, |run| WindowRange { first: run.first.max(next), ..run })?,
+            self.slices
+                .snapshot(&self.codec, |range| WindowRange { first: range.first.max(next), ..range })?,
         );
         Ok(vec![Batch::concat(&parts)?])
     }

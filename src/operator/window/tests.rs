@@ -1,3 +1,5 @@
+//! Tests of the window operators.
+
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType::{self, Int64};
