@@ -1,4 +1,5 @@
-//! `evenkeel bench skew`: every scan shuffle, on the same rows in even and in skewed files.
+//! `evenkeel bench skew`, which compares the scan shuffles. It generates the same rows in evenly filled files
+//! and in skewed ones, runs one query under each shuffle, and checks that every run gives the same result.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -44,7 +45,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 struct Measurement {
     seconds: f64,
-    /// The bytes that each decoder took.
+    /// The number of bytes that each decoder received.
     work: Vec<u64>,
     rows: Vec<Vec<u8>>,
 }
@@ -83,15 +84,15 @@ pub(super) fn skew(args: &SkewArgs) -> Result<()> {
     )
 }
 
-/// Writes a web log whose rows do not depend on how they are dealt to the files.
+/// Writes a generated web log. The rows do not depend on how they are distributed among the files.
 fn write_log(folder: &Path, args: &SkewArgs, hot: Option<f64>) -> io::Result<()> {
     let create = |part| File::create(folder.join(format!("part-{part}.json"))).map(BufWriter::new);
     let mut files = (0..args.partitions).map(create).collect::<io::Result<Vec<_>>>()?;
-    let (mut values, mut dealer) = (SmallRng::seed_from_u64(1), SmallRng::seed_from_u64(2));
+    let (mut values, mut file_picker) = (SmallRng::seed_from_u64(1), SmallRng::seed_from_u64(2));
     for row in (0..args.rows).take_while(|_| !interrupt::was_interrupted()) {
         let file = match hot {
-            Some(hot) if dealer.random_bool(hot) => 0,
-            _ => dealer.random_range(usize::from(hot.is_some())..files.len()),
+            Some(hot) if file_picker.random_bool(hot) => 0,
+            _ => file_picker.random_range(usize::from(hot.is_some())..files.len()),
         };
         let (minute, second, milli) = (row / 60_000 % 60, row / 1000 % 60, row % 1000);
         let [user, page, sent] = [1_000_000, 50_000, 100_000].map(|bound| values.random_range(0..bound));

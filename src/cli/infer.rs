@@ -1,7 +1,7 @@
-//! `evenkeel infer`.
+//! `evenkeel infer`, which prints a `CREATE TABLE` statement for existing files.
 //!
-//! The files are read as a job would read them, and all of them: a type that held for a sample
-//! could fail on the last line.
+//! Parquet and Avro files declare their schema. CSV and JSON files are read in full, in the same way as a job
+//! would read them, because a type that fits a sample could still fail on the last line.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub(super) struct InferArgs {
     charset: Option<String>,
 }
 
-/// A table in the making.
+/// The table definition that is being inferred.
 #[derive(Clone)]
 struct InferredTable {
     name: String,
@@ -36,6 +36,7 @@ struct InferredTable {
     options: Vec<(String, String)>,
 }
 
+/// Returns the `CREATE TABLE` statement for the files that `args` names.
 pub(super) fn infer(args: &InferArgs) -> Result<String> {
     let address = StorageAddress::parse(&args.path.to_string_lossy())?;
     let mut place = FileLocation::new(&address, Path::new(""), S3Access::default());
@@ -57,7 +58,8 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
     let files: Vec<&str> =
         splits.iter().filter(|split| split.size > Some(0)).map(|split| &*split.id).collect();
     let declared = files.first().and_then(|id| {
-        // An id is a path below the folder that the table's path or its glob starts from, or the file's name.
+        // A split's id is either the file's name, or its path below the folder that the table's path or glob
+        // starts from.
         let mut candidates = path
             .ancestors()
             .map(|folder| place.join(format!("{}/{id}", folder.to_string_lossy().trim_end_matches('/'))));
@@ -66,12 +68,12 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
     });
     let mut draft = match declared.transpose()?.flatten() {
         Some((format, mut fields)) => {
-            for unfit in fields.extract_if(.., |field| field.ty.kind == Kind::Null) {
-                warn(&format!("column '{}' is left out, since SQL has no type for it", unfit.name));
+            for unsupported in fields.extract_if(.., |field| field.ty.kind == Kind::Null) {
+                warn(&format!("column '{}' is left out, since SQL has no type for it", unsupported.name));
             }
             let mut draft = InferredTable { fields, ..base.with("format", format) };
             if format == "parquet" {
-                reach_all_years(&mut draft);
+                widen_timestamp_range(&mut draft);
             }
             draft
         }
@@ -88,9 +90,9 @@ pub(super) fn infer(args: &InferArgs) -> Result<String> {
     Ok(draft.sql(&keys))
 }
 
-/// An INT96 can hold years that nanoseconds do not reach, such as the 9999 that stands for "never".
-/// A column that has such a year is declared in microseconds.
-fn reach_all_years(draft: &mut InferredTable) {
+/// Declares a timestamp column in microseconds if its values do not fit in nanoseconds. Parquet's INT96 can
+/// hold such years, like the 9999 that often stands for "never".
+fn widen_timestamp_range(draft: &mut InferredTable) {
     let mut fields = std::mem::take(&mut draft.fields);
     for field in &mut fields {
         let coarse = in_microseconds(&field.ty);
@@ -98,7 +100,7 @@ fn reach_all_years(draft: &mut InferredTable) {
             continue;
         }
         let mut has_bad = false;
-        // A file that cannot be read at all is for the job to name.
+        // An unreadable file is ignored here, and left for the job to report.
         _ = InferredTable { fields: vec![field.clone()], ..draft.clone() }.decode(|_, decoded| {
             has_bad |= !decoded.bad_records.is_empty();
             Ok(())
@@ -133,7 +135,7 @@ fn string(name: &str) -> Field {
     Field::new(name, Kind::STRING.nullable())
 }
 
-/// The last name in the path that is no glob, as a plain word.
+/// Derives a table name from the last component of the path that is not a glob.
 fn table_name(path: &Path) -> String {
     let name = path.iter().rev().filter_map(|name| name.to_str()).find(|name| !name.contains(['*', '?']));
     let words =
@@ -142,7 +144,7 @@ fn table_name(path: &Path) -> String {
     if name.is_empty() { "t".to_owned() } else { name }
 }
 
-/// The `key=value` folders that every file is in.
+/// Returns the keys of the `key=value` folders, if all files have the same ones.
 fn partition_keys<'a>(files: &[&'a str]) -> Vec<&'a str> {
     let keys = |file: &&'a str| -> Vec<&str> {
         let folders = file.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
@@ -186,7 +188,7 @@ fn text_table(base: &InferredTable) -> Result<InferredTable> {
 
 fn json_table(draft: InferredTable) -> Result<InferredTable> {
     let mut row = InferredType::Unknown;
-    for raw in draft.source().and_then(|source| raws(&source))? {
+    for raw in draft.source().and_then(|source| raw_batches(&source))? {
         if let RawBatch { content: RawContent::Text(text), split, .. } = raw? {
             row.add_json(&text, &split.detected);
         }
@@ -205,7 +207,7 @@ fn csv_table(base: &InferredTable) -> Result<InferredTable> {
     if names.is_empty() {
         return Ok(draft);
     }
-    // Under a header that names the columns, each file may have a delimiter of its own.
+    // If a header names the columns, each file may have its own delimiter, so none is declared.
     if header != "auto" {
         draft = draft.with("csv.header", header).with("csv.field-delimiter", &delimiter.replace('\t', "\\t"));
     }
@@ -222,16 +224,16 @@ fn csv_table(base: &InferredTable) -> Result<InferredTable> {
     if header != "none" && draft.fields.iter().all(|field| field.ty.kind.is_string()) {
         warn("the first row is taken for a header; if it is data, set 'csv.header' = 'none'");
     }
-    // Flink's reading of an empty cell would be FALSE.
+    // Flink would read an empty cell in a boolean column as FALSE.
     if guesses.contains(&InferredType::Scalar(Kind::Boolean)) {
         draft = draft.with("csv.empty-string-as-null", "true");
     }
-    // Between semicolons, `1.234` is not read unless something says how.
+    // In a file delimited by semicolons, `1.234` is read only if the decimal separator is declared.
     let point = commas.then_some(",").or((points && delimiter == ";").then_some("."));
     Ok(point.into_iter().fold(draft, |draft, point| draft.with("csv.decimal-separator", point)))
 }
 
-fn raws(source: &TableSource) -> Result<impl Iterator<Item = Result<RawBatch>> + use<>> {
+fn raw_batches(source: &TableSource) -> Result<impl Iterator<Item = Result<RawBatch>> + use<>> {
     Ok(source
         .splits(&Default::default())?
         .initial
@@ -263,19 +265,19 @@ impl InferredTable {
         TableSource::new(&Arc::new(table), &Vec::from_iter(0..self.fields.len()), &TableConfig::default())
     }
 
-    /// The first batch that is not blank.
+    /// Returns the first raw batch that is not blank, together with its text.
     fn first_text(&self) -> Result<Option<(Bytes, RawBatch)>> {
         let text = |raw: RawBatch| match &raw.content {
             RawContent::Text(text) if !text.trim_ascii().is_empty() => Some((text.clone(), raw)),
             _ => None,
         };
-        raws(&self.source()?)?.find_map(|raw| raw.map(text).transpose()).transpose()
+        raw_batches(&self.source()?)?.find_map(|raw| raw.map(text).transpose()).transpose()
     }
 
     fn decode(&self, mut take: impl FnMut(&RawBatch, DecodedBatch) -> Result<()>) -> Result<()> {
         let source = self.source()?;
         let mut decoder = source.decoder()?;
-        raws(&source)?.try_for_each(|raw| raw.and_then(|raw| take(&raw, decoder.decode(&raw)?)))
+        raw_batches(&source)?.try_for_each(|raw| raw.and_then(|raw| take(&raw, decoder.decode(&raw)?)))
     }
 
     fn sql(&self, partition_keys: &[&str]) -> String {

@@ -1,4 +1,7 @@
-//! Ctrl-C, and `kill` alike: stops the job in hand, so that it can tidy up and report.
+//! Handles Ctrl-C and SIGTERM. The first signal asks the running job to stop, so that it can clean up, report
+//! or take a checkpoint. A second signal ends the process.
+//!
+//! In the shell, Ctrl-C normally cancels only the current statement.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,13 +12,14 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
-/// How long a stopped job gets to end abruptly. It cannot while nobody reads its stdout.
+/// How long a job that stops abruptly gets before the process exits. It cannot end while nobody reads its
+/// stdout.
 const GRACE: Duration = Duration::from_millis(500);
-/// In a shell, Ctrl-C ends the process only if a job has not heeded one that came this long before.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// In the shell, Ctrl-C ends the process only if the job has ignored an earlier one for this long.
+const SHELL_STOP_TIMEOUT: Duration = Duration::from_secs(3);
 const CTRL_C: u8 = 130;
 
-/// Once a signal has come: 128 and its number, and when.
+/// Once a signal has arrived, its exit status (128 plus its number) and the time of its arrival.
 static STATUS: Mutex<Option<(u8, Instant)>> = Mutex::new(None);
 static IN_SHELL: AtomicBool = AtomicBool::new(false);
 static JOB: Mutex<Option<InterruptState>> = Mutex::new(None);
@@ -25,12 +29,12 @@ struct InterruptState {
     ending: StopAction,
 }
 
-/// What a job has left to do once it is stopped.
+/// What a job still has to do after it is asked to stop.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StopAction {
     Abrupt,
     Report,
-    /// A checkpoint or a savepoint, from which it can resume.
+    /// It takes a checkpoint or a savepoint, from which it can resume.
     Checkpoint,
 }
 
@@ -42,20 +46,22 @@ pub(super) fn was_interrupted() -> bool {
     STATUS.lock().is_some()
 }
 
-/// The exit status that a signal calls for. To stop a job that can resume is no failure.
+/// Returns the exit status that a signal calls for, if any. Stopping a job that can resume is not a failure.
 pub(super) fn status() -> Option<u8> {
     let status = STATUS.lock().map(|(status, _)| status);
     status.filter(|_| !ends_with(StopAction::Checkpoint))
 }
 
-/// Forgets the last job and its Ctrl-C, and has the next one spare the process. False after `kill`.
+/// Prepares for the shell's next entry: forgets the last job and its Ctrl-C, and keeps the next Ctrl-C from
+/// ending the process. Returns false after SIGTERM, when the shell must exit.
 pub(super) fn reset() -> Result<bool> {
     IN_SHELL.store(true, Ordering::Relaxed);
     STATUS.lock().take_if(|(status, _)| *status == CTRL_C);
     if was_interrupted() { Ok(false) } else { on_interrupt(|| (), StopAction::Abrupt).map(|()| true) }
 }
 
-/// Has Ctrl-C call `stop`, in place of whatever it was to call before. A second one ends the process.
+/// Makes a signal call `stop`, instead of what was registered before. The first call also starts the thread
+/// that listens for signals.
 pub(super) fn on_interrupt(stop: impl Fn() + Send + 'static, ending: StopAction) -> Result<()> {
     let mut slot = JOB.lock();
     if was_interrupted() {
@@ -71,7 +77,7 @@ pub(super) fn on_interrupt(stop: impl Fn() + Send + 'static, ending: StopAction)
         while let Some(code) = signals.next().await {
             let since = STATUS.lock().get_or_insert((code, Instant::now())).1;
             JOB.lock().iter().for_each(|job| (job.stop)());
-            if code == CTRL_C && IN_SHELL.load(Ordering::Relaxed) && since.elapsed() < PATIENCE {
+            if code == CTRL_C && IN_SHELL.load(Ordering::Relaxed) && since.elapsed() < SHELL_STOP_TIMEOUT {
                 continue;
             }
             let grace = if ends_with(StopAction::Abrupt) { GRACE } else { Duration::MAX };

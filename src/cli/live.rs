@@ -1,4 +1,5 @@
-//! An updating result, as the rows that stand at the moment.
+//! Shows an updating result in the shell as a table that is redrawn in place. It applies the changelog to an
+//! in-memory copy of the result, and draws as many of the current rows as fit the terminal.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::state::RowCodec;
 
 /// The lines of a frame that are not rows: the header, the rules and the count.
 const FRAMING: usize = 5;
-/// The lines that follow a cancelled frame, which must not push its header off the screen.
+/// The lines printed after a cancelled frame. They are reserved so that its header stays on the screen.
 const BELOW: usize = 3;
 const FRAME_TIME: Duration = Duration::from_millis(100);
 const BATCH_ROWS: usize = 4096;
@@ -26,13 +27,14 @@ const BATCH_ROWS: usize = 4096;
 pub(super) struct LiveView {
     shape: ResultShape,
     zone: Zone,
-    /// Those of `ORDER BY`, and then all that tell rows apart, so that an updated row keeps its place.
+    /// The columns by which rows are sorted, and their codec. The `ORDER BY` columns come first and the
+    /// retraction key follows, so that an updated row keeps its place.
     key: (Vec<usize>, RowCodec),
     codec: RowCodec,
-    /// Encoded, since only those on the screen need to be spelt.
+    /// The current rows by key. They stay encoded, since only those on the screen have to be formatted.
     rows: BTreeMap<Vec<u8>, Vec<Box<[u8]>>>,
     count: usize,
-    /// It keeps the widths from frame to frame.
+    /// The printer is reused, so that the column widths carry over from frame to frame.
     table: TablePrinter,
 }
 
@@ -55,6 +57,7 @@ impl LiveView {
         })
     }
 
+    /// Applies batches until the stream ends, and redraws the table at regular intervals.
     pub async fn follow(&mut self, mut batches: impl Stream<Item = Result<Batch>> + Unpin) -> Result<()> {
         let mut frames = interval(FRAME_TIME);
         frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -104,7 +107,7 @@ impl LiveView {
         Ok(Batch::new(self.codec.decode(rows.iter().copied())?, rows.len()))
     }
 
-    /// A table that fits the terminal. It leaves out rows from the middle.
+    /// Renders a table that fits the terminal, leaving out rows from the middle if necessary.
     fn frame(&mut self, state: &str) -> Result<String> {
         let (Width(width), Height(height)) = terminal_size().unwrap_or((Width(80), Height(24)));
         let room = usize::from(height).saturating_sub(FRAMING + BELOW).max(1);
@@ -119,7 +122,7 @@ impl LiveView {
         Ok(lines.iter().map(|line| cut(line.trim_end(), width.into()) + "\n").collect())
     }
 
-    /// Leaves all rows of a `complete` result on the screen, and of any other the last frame.
+    /// Prints all rows if the result is `complete`, and otherwise one last frame.
     pub fn finish(&mut self, complete: bool) -> Result<()> {
         if !complete {
             return write_out(self.frame("incomplete")?.as_bytes());

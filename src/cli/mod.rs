@@ -1,8 +1,13 @@
-//! The command line. It is public only for the binary's sake, and no part of the library's API.
+//! The `evenkeel` command line. The module is public only so that the binary can call [`main`], and it is not
+//! part of the library's API.
 //!
-//! Results go to stdout, and all else to stderr. The exit status is 0 for success, 1 for a failed
-//! job, 2 for a script or arguments that are wrong, 130 after Ctrl-C, and 143 after SIGTERM.
-//! A job that stops at a checkpoint has succeeded.
+//! The subcommands are implemented in the files of this module. Those that run SQL plan it with a
+//! `TableEnvironment`, and then start its jobs one after another through `run.rs`. The doc comments on the
+//! argument types are the text of `--help`.
+//!
+//! Results go to stdout, and everything else to stderr. The exit status is 0 for success, 1 for a failed job,
+//! 2 for a wrong script or wrong arguments, 130 after Ctrl-C, and 143 after SIGTERM. A job that stops at a
+//! checkpoint has succeeded.
 
 mod bench;
 mod infer;
@@ -62,6 +67,7 @@ enum Bench {
     Skew(bench::SkewArgs),
 }
 
+/// Runs the command that the process's arguments name, and returns the exit status.
 pub fn main() -> ExitCode {
     let command = Command::parse();
     let filter = EnvFilter::builder().with_default_directive(tracing::Level::ERROR.into()).from_env_lossy();
@@ -103,6 +109,7 @@ fn write_out(bytes: &[u8]) -> Result<()> {
     Console::Out.print(bytes).map_err(unwritten)
 }
 
+/// Converts a failed write to stdout into an error. A closed pipe gets its own, since it is no failure.
 fn unwritten(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Error::stdout_closed(),
@@ -110,7 +117,7 @@ fn unwritten(error: io::Error) -> Error {
     }
 }
 
-/// Unlike `eprintln!`, it does not panic when stderr is closed.
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic if stderr is closed.
 fn write_err(line: &str) {
     _ = Console::Err.print(format!("{line}\n").as_bytes());
 }

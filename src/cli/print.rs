@@ -1,4 +1,5 @@
-//! A query's rows on stdout.
+//! Prints a query's rows on stdout, as a table, as CSV or as JSON. A table is formatted here. CSV and JSON
+//! lines are encoded by the job's own tasks, so the printer only copies them.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::plan::{ResultDelivery, ResultShape};
 use crate::table::Printout;
 use crate::text::escape_controls;
 
-/// How long a table holds its first rows back, for others that may widen its columns.
+/// How long a table buffers its first rows, in case later ones widen its columns.
 const SAMPLING: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -42,8 +43,9 @@ pub(super) struct PrintArgs {
 }
 
 impl PrintArgs {
+    /// Chooses the printer for a result, and returns it with the way in which the job must deliver its rows.
     pub fn printer(self, shape: &ResultShape, config: &TableConfig) -> Result<(Printer, ResultDelivery)> {
-        // A job that resumes would not send again the rows that it sent before.
+        // A live view needs all rows, but a job that resumes does not send again those that it sent before.
         let (redraws, zone) = (self.redraws && config.state_key().is_none(), config.zone);
         if redraws && shape.updating && !self.changelog && matches!(self.format, ResultFormat::Table) {
             return Ok((Printer::Live(LiveView::new(shape, zone)?.into()), ResultDelivery::default()));
@@ -57,15 +59,15 @@ pub(super) enum Printer {
         table: TablePrinter,
         printout: Printout,
     },
-    /// Lines that the job has encoded, and the header if it is still to be printed.
+    /// Copies lines that the job has encoded. It holds the header until that has been printed.
     Lines(Option<BinaryArray>),
-    /// The one cell of `EXPLAIN ANALYZE` or `SHOW CREATE`, in its lines.
+    /// Prints the single cell of `EXPLAIN ANALYZE` or `SHOW CREATE` as plain lines of text.
     Text,
     Live(Box<LiveView>),
 }
 
 impl Printer {
-    /// A printer, and how it wants the job to deliver its rows.
+    /// Returns a printer that does not redraw, and the way in which the job must deliver its rows.
     pub fn new(
         format: ResultFormat,
         shape: &ResultShape,
@@ -84,6 +86,7 @@ impl Printer {
         Ok((printer, ResultDelivery { final_rows: !with_op, lines }))
     }
 
+    /// Prints batches until the stream ends, and blocks the calling thread meanwhile.
     pub fn print_all(&mut self, mut batches: impl Stream<Item = Result<Batch>> + Unpin) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
         runtime.map_err(|error| Error::failed(format!("cannot start a timer: {error}")))?.block_on(async {
@@ -108,7 +111,7 @@ impl Printer {
 
     fn print(&mut self, batch: &Batch) -> Result<()> {
         match self {
-            // A checkpoint waits for the rows that are held back.
+            // An empty batch means that a checkpoint is waiting for the buffered rows to be printed.
             Self::Table { table, .. } if batch.len == 0 => table.stop_sampling(),
             _ if batch.len == 0 => Ok(()),
             Self::Live(live) => live.apply(batch),
@@ -124,7 +127,8 @@ impl Printer {
         }
     }
 
-    /// Prints what is held back. The output of a job that is not `complete` does not look it.
+    /// Prints what is still buffered. Unless the result is `complete`, it leaves out whatever would make it
+    /// look so, such as a table's row count.
     pub fn finish(&mut self, complete: bool) -> Result<()> {
         match self {
             Self::Table { table, .. } => table.finish(complete),

@@ -1,4 +1,5 @@
-//! How a job is getting on, in one line on a terminal.
+//! Shows a running job's progress in one line on a terminal. A thread of its own samples the job's metrics,
+//! and draws a bar if the size of the input is known, or else a spinner.
 
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
@@ -19,7 +20,7 @@ use crate::metrics::{JobMetrics, JobSnapshot};
 const TICK: Duration = Duration::from_millis(200);
 /// A job that ends within this many ticks shows nothing.
 const DELAY: usize = 3;
-/// Rates are those of this many ticks.
+/// Rates are averaged over this many ticks.
 const WINDOW: usize = 25;
 const BAR_WIDTH: usize = 20;
 const STEPS: u64 = 1000;
@@ -28,7 +29,7 @@ const STEPS: u64 = 1000;
 pub(super) struct ProgressLine(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl ProgressLine {
-    /// It does nothing unless stderr is a terminal that can redraw a line.
+    /// Starts showing the line. It does nothing unless stderr is a terminal that can redraw a line.
     pub fn show(metrics: &Arc<JobMetrics>) -> Self {
         if !Console::Err.is_terminal() || std::env::var_os("TERM").is_some_and(|term| term == "dumb") {
             return Self(None);
@@ -51,10 +52,10 @@ impl Drop for ProgressLine {
 
 fn follow(metrics: &JobMetrics, ended: &Receiver<()>) {
     let mut samples = VecDeque::from([RateSample::of(&metrics.snapshot())]);
-    // After a signal the process may end at any moment.
+    // The line is cleared as soon as a signal arrives, because the process may then end at any moment.
     while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) && !interrupt::was_interrupted() {
         let job = metrics.snapshot();
-        // Somebody is typing the input on that very line.
+        // If the job reads stdin from this terminal, the line would overwrite what the user types.
         let mut splits = job.scans.iter().flat_map(|scan| &scan.splits);
         if splits.any(|split| split.name == "stdin") && io::stdin().is_terminal() {
             break;
@@ -70,7 +71,7 @@ fn follow(metrics: &JobMetrics, ended: &Receiver<()>) {
 }
 
 fn draw(bar: &ProgressBar, done: Option<f64>, mut text: String) {
-    // A figure that does not fit is left out whole.
+    // A metric that does not fit is left out entirely, rather than cut off.
     let room = console::status_width().saturating_sub(if done.is_some() { BAR_WIDTH + 7 } else { 2 });
     while let Some(last) = text.rfind(", ").filter(|_| text.len() > room) {
         text.truncate(last);
@@ -82,7 +83,7 @@ fn draw(bar: &ProgressBar, done: Option<f64>, mut text: String) {
     };
     let Ok(style) = ProgressStyle::with_template(&template) else { return };
     bar.set_style(style.progress_chars("█░").tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "));
-    // Each change draws, and a frame without its text would blink.
+    // Every change redraws the line, so the text is set first. A frame without it would flicker.
     bar.set_message(text);
     bar.update(|state| {
         state.set_len(STEPS);
@@ -90,7 +91,7 @@ fn draw(bar: &ProgressBar, done: Option<f64>, mut text: String) {
     });
 }
 
-/// What a rate is the change of.
+/// A job's counters at one moment. Rates are computed from the difference between two samples.
 #[derive(Clone, Copy, Default)]
 struct RateSample {
     seconds: f64,
@@ -113,13 +114,13 @@ impl RateSample {
             seconds: job.elapsed_seconds,
             rows: decoders.map(|task| task.rows_in).sum(),
             bytes: job.scans.iter().map(|scan| scan.total.bytes_read).sum(),
-            // Tables are read side by side, so the one that is furthest behind says most.
+            // Tables are read in parallel, so the one that is furthest behind determines the progress.
             done: job.scans.iter().map(done).try_fold(1.0, |least: f64, done| Some(least.min(done?))),
         }
     }
 }
 
-/// The most telling comes first, since a narrow terminal has no room for the rest.
+/// Returns the text of the line. The most useful metrics come first, since a narrow terminal drops the last.
 fn describe(job: &JobSnapshot, before: &RateSample) -> String {
     let now = RateSample::of(job);
     let seconds = (now.seconds - before.seconds).max(0.001);
@@ -139,7 +140,8 @@ fn describe(job: &JobSnapshot, before: &RateSample) -> String {
     parts.join(", ")
 }
 
-/// In records where the source counts them, or else in the bytes of a watched folder's unread files.
+/// Describes how far the unbounded scans are behind: in records if the source counts them, and otherwise in
+/// the unread bytes of a watched folder.
 fn lag(job: &JobSnapshot) -> Option<String> {
     let totals = || job.scans.iter().filter(|scan| !scan.bounded).map(|scan| &scan.total);
     let records = totals().filter_map(|total| total.lag).reduce(u64::saturating_add);
@@ -149,7 +151,7 @@ fn lag(job: &JobSnapshot) -> Option<String> {
         .or_else(|| unread.reduce(u64::saturating_add).map(|unread| bytes(unread as f64)))
 }
 
-/// That of the task which is furthest behind.
+/// Formats the watermark of the task that is furthest behind.
 fn watermark(job: &JobSnapshot) -> Option<String> {
     let least = job.stages.iter().flat_map(|stage| &stage.tasks).filter_map(|task| task.watermark).min()?;
     Some(DateTime::from_timestamp_millis(least)?.format("%Y-%m-%d %H:%M:%S").to_string())

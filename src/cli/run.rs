@@ -1,4 +1,5 @@
-//! `evenkeel run`.
+//! `evenkeel run`, which runs the planned jobs of a script one after another. For each job it sets up the
+//! printer, the progress line, the handling of signals and the warnings. The shell runs its jobs here too.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::metrics::JobMetrics;
 use crate::plan::ResultDelivery;
 use crate::sql::ShowOutput;
 
-/// How often a job that goes on losing rows says so.
+/// How often the warnings are updated while a job keeps dropping rows.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -40,6 +41,7 @@ pub(super) struct RunArgs {
     pub cluster: ClusterArgs,
 }
 
+/// Runs a script's jobs, with the dashboard and the metrics file if `args` asks for them.
 pub(super) fn run(jobs: Vec<PreparedJob>, args: &RunArgs) -> Result<()> {
     let save = |metrics: &ScriptTotals| {
         let Some(path) = &args.metrics else { return Ok(()) };
@@ -48,7 +50,7 @@ pub(super) fn run(jobs: Vec<PreparedJob>, args: &RunArgs) -> Result<()> {
             .map_err(|error| Error::invalid(format!("cannot write {}: {error}", path.display())))
     };
     let mut total = ScriptTotals::default();
-    // A file that cannot be written should not come to light only after a long job.
+    // The metrics file is written once now, so that a wrong path is not found only after a long job.
     save(&total)?;
     let count = jobs.iter().filter(|job| !job.explains).count();
     let ui =
@@ -56,6 +58,7 @@ pub(super) fn run(jobs: Vec<PreparedJob>, args: &RunArgs) -> Result<()> {
     run_all(jobs, args.print, &mut total, ui.as_ref()).and(save(&total))
 }
 
+/// Runs jobs in order until one fails or a signal arrives, and adds their metrics to `total`.
 pub(super) fn run_all(
     jobs: Vec<PreparedJob>,
     args: PrintArgs,
@@ -66,7 +69,8 @@ pub(super) fn run_all(
     jobs.into_iter().enumerate().take_while(|_| !interrupt::was_interrupted()).try_for_each(|(index, job)| {
         let outcome =
             if job.explains { write_out(job.plan.as_bytes()) } else { run_job(job, args, total, ui) };
-        // Whoever leaves early wants no more output, but must not think that the rest was done.
+        // A closed stdout is normally not a failure. It is one if a table remains to be written, since the
+        // user must not think that it was.
         outcome.map_err(|error| match stores[index..].iter().flatten().next() {
             Some(table) if error.is_stdout_closed() => {
                 Error::failed(format!("the output was closed before table '{table}' was written"))
@@ -129,17 +133,20 @@ fn run_job(
     outcome
 }
 
-/// Reports the rows that a job has lost: now and then while it runs, and when it ends.
+/// Calls `run`, and prints the job's new warnings periodically while it runs and once more when it ends.
 fn with_warnings<T>(metrics: &Arc<JobMetrics>, run: impl FnOnce() -> T) -> T {
     let (running, ended) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let (mut said, mut goes_on) = (Vec::new(), true);
-            while goes_on {
-                goes_on = ended.recv_timeout(WARNING_INTERVAL) == Err(RecvTimeoutError::Timeout);
+            let (mut reported, mut is_running) = (Vec::new(), true);
+            while is_running {
+                is_running = ended.recv_timeout(WARNING_INTERVAL) == Err(RecvTimeoutError::Timeout);
                 let warnings = metrics.warnings();
-                warnings.iter().filter(|warning| !said.contains(*warning)).for_each(|warning| warn(warning));
-                said = warnings;
+                warnings
+                    .iter()
+                    .filter(|warning| !reported.contains(*warning))
+                    .for_each(|warning| warn(warning));
+                reported = warnings;
             }
         });
         let _running = running;

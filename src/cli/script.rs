@@ -1,4 +1,5 @@
-//! SQL from a file or a shell: loading it, and pointing into it when something is wrong.
+//! Loads SQL from a file or from the shell, and keeps its text so that an error can be shown with the line
+//! that caused it. Secrets in that line are masked.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -37,7 +38,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl SettingArgs {
-    /// One in which they win over any `SET`.
+    /// Returns a new environment in which these settings override any `SET` statement.
     pub fn environment(&self) -> Result<TableEnvironment> {
         let mut environment = TableEnvironment::default();
         for (key, value) in &self.pairs {
@@ -47,6 +48,7 @@ impl SettingArgs {
     }
 }
 
+/// Warns that `keys` are Flink settings which evenkeel ignores.
 pub(super) fn warn_without_effect<'k>(keys: impl Iterator<Item = &'k str>) {
     let keys = Vec::from_iter(BTreeSet::from_iter(keys)).join(", ");
     if !keys.is_empty() {
@@ -54,8 +56,8 @@ pub(super) fn warn_without_effect<'k>(keys: impl Iterator<Item = &'k str>) {
     }
 }
 
-/// The SQL that has been read: a file, and in a shell each entry after it. To the parser they are one
-/// text, so a place in an error tells which of them it is in.
+/// All SQL that has been read: a file and, in the shell, each entry after it. Their lines are numbered as if
+/// they were one text, so the span of an error also identifies the fragment that it is in.
 #[derive(Default)]
 pub(super) struct Script {
     parts: Vec<ScriptFragment>,
@@ -70,7 +72,8 @@ struct ScriptFragment {
 }
 
 impl Script {
-    /// Reads and plans the whole script, so that a mistake in its last line stops its first job.
+    /// Reads and plans the whole script, so that a mistake in its last line is found before its first job
+    /// starts.
     pub fn load(
         &mut self,
         args: &ScriptArgs,
@@ -88,7 +91,8 @@ impl Script {
         Ok((environment, jobs))
     }
 
-    /// Begins the part of a file and returns its text. Relative paths now resolve against its folder.
+    /// Reads a file, begins a fragment for it, and returns its text. Relative paths now resolve against its
+    /// folder.
     pub fn open(&mut self, file: &Path, environment: &mut TableEnvironment) -> Result<String> {
         let (path, mut bytes) = (file.display().to_string(), Vec::new());
         File::open(file)
@@ -100,13 +104,14 @@ impl Script {
             Error::invalid(format!("{path}, line {line}: the text is not UTF-8"))
                 .hint("save the script as UTF-8")
         })?;
-        // A script that comes through a pipe has no folder, so the working directory stands in.
+        // A script that comes through a pipe has no folder, so the working directory is used instead.
         let folder = file.parent().filter(|&folder| file.is_file() && folder != "/dev");
         environment.session.folder = folder.map(PathBuf::from).unwrap_or_default();
         self.begin(&path);
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 
+    /// Begins a new fragment, which error reports call `path`.
     pub fn begin(&mut self, path: &str) {
         self.end = (self.end.0 + 1, 1);
         self.parts.push(ScriptFragment {
@@ -116,7 +121,7 @@ impl Script {
         });
     }
 
-    /// Adds to the last part, and returns the line and the column at which `text` starts.
+    /// Appends to the last fragment, and returns the line and the column at which `text` starts.
     pub fn extend(&mut self, text: &str) -> (usize, usize) {
         self.parts.last_mut().into_iter().for_each(|part| part.text += text);
         let step = |(line, column), c| if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
@@ -124,6 +129,7 @@ impl Script {
         std::mem::replace(&mut self.end, end)
     }
 
+    /// Prints an error on stderr, with the line of SQL that it refers to.
     pub fn report(&self, error: &Error) {
         let colour =
             io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
@@ -131,7 +137,7 @@ impl Script {
         let part = span.and_then(|span| self.parts.iter().rfind(|part| part.first_line <= span.start.0));
         let (mut message, mut text) = (message.to_owned(), String::new());
         for each in &self.parts {
-            // A star for each byte, so that all else keeps its place.
+            // Each byte of a secret becomes one star, so that the offsets of everything else stay valid.
             let starred = secret::replace(&each.text, |value| {
                 message = message.replace(&format!("'{value}'"), "'***'");
                 value.bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect()
@@ -150,7 +156,7 @@ impl Script {
         };
         if let Some((span, part)) = span.zip(part) {
             let start = part.offset(span.start);
-            // One line of a long statement shows where it is.
+            // Only the first line of a long span is shown, which is enough to locate it.
             let line_end = start + part.text[start..].find(['\r', '\n']).unwrap_or(part.text.len() - start);
             let place = AnnotationKind::Primary.span(start..part.offset(span.end).clamp(start, line_end));
             report = report.element(Snippet::source(&text).path(&part.path).annotation(place.label(label)));

@@ -1,4 +1,5 @@
-//! Stops queries halfway through their input and resumes them.
+//! Tests that stop queries halfway through their input and resume them, which needs a test hook in the
+//! readers.
 
 mod edits;
 mod halfway;

@@ -1,11 +1,11 @@
-//! The document that `--metrics` writes.
+//! The JSON document that `--metrics` writes. Its field names are visible to users.
 
 use serde::Serialize;
 
 use crate::metrics::JobMetrics;
 use crate::metrics::snapshot::{StageSnapshot, TaskSnapshot};
 
-/// The figures of all jobs of a script.
+/// The metrics of all jobs of a script.
 #[derive(Default, Serialize)]
 pub(super) struct ScriptTotals {
     stages: Vec<StageTotals>,
@@ -31,6 +31,7 @@ struct TaskTotals {
 }
 
 impl ScriptTotals {
+    /// Adds the stages and the counts of a job that has ended.
     pub fn add(&mut self, metrics: &JobMetrics) {
         let millis = |seconds: f64| (seconds * 1e6).round() / 1e3;
         let task = |task: &TaskSnapshot| TaskTotals {

@@ -1,4 +1,5 @@
-//! `evenkeel worker`, and the flags by which `evenkeel run` finds or starts workers.
+//! `evenkeel worker` and `evenkeel seal`, and the flags by which `evenkeel run` finds or starts workers. The
+//! worker itself is in the `cluster` module.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use super::{warn, write_out};
 use crate::cluster::{self, Cluster, SECRET_VARIABLE, Secret, SecretRecipient, Worker};
 use crate::error::{Error, Result};
 
-/// What a worker prints before its address, once it can be reached.
+/// What a worker prints before its address, once it accepts connections. `--local-workers` reads this line.
 const LISTENING: &str = "listening on ";
 /// What a worker prints before its offer, when it waits for a sealed secret.
 const AWAITING: &str = "seal the secret for ";
@@ -51,19 +52,21 @@ fn receive_secret() -> Result<Secret> {
     recipient.open(&sealed)
 }
 
-/// `evenkeel seal`.
+/// Runs `evenkeel seal`, which prints the secret encrypted for the worker that printed `offer`.
 pub(super) fn seal(offer: &str) -> Result<()> {
     write_out(format!("{}\n", cluster::seal(&Secret::from_environment()?, offer)?).as_bytes())
 }
 
+/// Runs `evenkeel worker`.
 pub(super) fn serve(args: &WorkerArgs) -> Result<()> {
     let tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
     let secret = if args.sealed_secret { receive_secret()? } else { Secret::from_environment()? };
     let is_weak = secret.is_weak();
     let worker = Worker::new(secret, args.threads.map_or_else(cores, usize::from), tls)?;
-    // Each pair of tasks on two workers has a connection, which soon makes more than the usual 1,024.
+    // Each pair of tasks on different workers has a connection, which soon exceeds the usual limit of 1,024
+    // open files.
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    // These threads do nothing but answer, so no job's work delays a reply.
+    // These threads only serve requests, so that no job's work delays a reply.
     let runtime = crate::runtime::threads(Some(worker.threads.div_ceil(2)))?;
     if args.until_stdin_closes {
         runtime.spawn_blocking(|| {
@@ -101,18 +104,19 @@ pub(super) struct ClusterArgs {
     local_workers: Option<u16>,
 }
 
-/// A worker that ends with this process, however that ends.
+/// A child worker process. It exits when its stdin closes, so it ends with this process even after a crash.
 pub(super) struct LocalWorker(Child);
 
 impl Drop for LocalWorker {
     fn drop(&mut self) {
-        // One that is frozen would not notice that its stdin has closed.
+        // It is killed, because a frozen worker would not notice that its stdin has closed.
         _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
 impl ClusterArgs {
-    /// The workers to run on, if any, and those of them that it has started.
+    /// Returns the cluster to run on, if any, and the local workers that were started for it. Dropping those
+    /// ends them.
     pub fn cluster(&self) -> Result<(Option<Cluster>, Vec<LocalWorker>)> {
         let (mut cluster, locals) = match (self.local_workers, &self.workers_file) {
             (Some(count), _) => {
@@ -149,7 +153,8 @@ impl LocalWorker {
             "--threads",
             &threads.to_string(),
         ]);
-        // Ctrl-C must not reach it, or it could not take its part of a last checkpoint.
+        // The worker gets its own process group. If Ctrl-C reached it, it could not take part in the last
+        // checkpoint.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         command.env(SECRET_VARIABLE, secret).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map(Self)

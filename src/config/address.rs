@@ -1,4 +1,5 @@
-//! Where files are: the paths that settings name, and the way into a bucket.
+//! Parses the paths in settings and options, which name a local file or an object in S3, and collects the
+//! settings that give access to a bucket. The `storage` module does the reading and writing.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,11 +7,11 @@ use std::path::PathBuf;
 use super::{ConfigValue, OptionReader, TableConfig};
 use crate::error::{Error, Result};
 
-/// A path, plain or as a `file:` or an `s3:` URL.
+/// A parsed path, written either plainly or as a `file:` or `s3:` URL.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StorageAddress {
     pub bucket: Option<String>,
-    /// In a bucket it is a slash and the key.
+    /// The local path or, in a bucket, a slash followed by the object's key.
     pub path: PathBuf,
 }
 
@@ -43,7 +44,7 @@ impl ConfigValue for StorageAddress {
 }
 
 impl StorageAddress {
-    /// Its errors quote nothing, since the mistake may be a key in the URL.
+    /// Parses what follows `s3:`. The errors do not quote the URL, since it may wrongly contain credentials.
     fn in_bucket(rest: &str) -> Result<Self> {
         let rest = rest.strip_prefix("//").unwrap_or_default();
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -59,6 +60,7 @@ impl StorageAddress {
     }
 }
 
+/// A setting for access to S3, whichever way it is spelled.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum S3Key {
     Endpoint,
@@ -72,7 +74,7 @@ pub(crate) enum S3Key {
 
 pub(super) const S3_PREFIXES: &[&str] = &["fs.s3a.", "s3a.", "presto.s3.", "s3."];
 
-/// What follows a prefix, as Flink, Hadoop and Presto spell it.
+/// The names that can follow one of the prefixes, as Flink, Hadoop and Presto spell them.
 const NAMES: &[(&str, S3Key)] = &[
     ("endpoint", S3Key::Endpoint),
     ("endpoint.region", S3Key::Region),
@@ -89,28 +91,30 @@ const NAMES: &[(&str, S3Key)] = &[
     ("ssl.enabled", S3Key::Tls),
 ];
 
-/// The settings that lead into a bucket. It has no `Debug`, since it holds secrets.
+/// The settings for access to a bucket. The type has no `Debug`, since it holds secrets.
 #[derive(Clone, Default)]
 pub(crate) struct S3Access(BTreeMap<S3Key, String>);
 
 impl S3Access {
+    /// Returns every accepted spelling of every key.
     pub fn keys() -> impl Iterator<Item = (String, S3Key)> {
         let spell = |prefix| NAMES.iter().map(move |&(name, key)| (format!("{prefix}{name}"), key));
         S3_PREFIXES.iter().flat_map(spell)
     }
 
+    /// Takes the S3 settings from the job-wide configuration.
     pub fn of(config: &TableConfig) -> Self {
         Self(Self::keys().filter_map(|(name, key)| Some((key, config.get(&name)?.to_owned()))).collect())
     }
 
-    /// A table's options win over the settings.
+    /// Combines the job-wide S3 settings with a table's options, which take precedence.
     pub fn of_table(config: &TableConfig, options: &mut OptionReader) -> Result<Self> {
         let mut own = BTreeMap::new();
         for (name, key) in Self::keys() {
             own.extend(options.get_with(&name, |text| key.check(text).map(|()| (key, text.to_owned())))?);
         }
         let mut all = Self::of(config).0;
-        // A token is good only with the keys that it was issued with.
+        // A session token is valid only with the access key that it was issued for.
         all.retain(|key, _| *key != S3Key::SessionToken || !own.contains_key(&S3Key::AccessKey));
         all.extend(own);
         Ok(Self(all))
@@ -126,6 +130,7 @@ impl S3Access {
 }
 
 impl S3Key {
+    /// Returns an error if `text` is not a valid value for this key.
     pub fn check(self, text: &str) -> Result<()> {
         let text = text.trim();
         match self {

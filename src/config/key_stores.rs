@@ -1,4 +1,5 @@
-//! Java's trust and key stores, as PEM. Each is known by its first bytes, as `keytool` knows it.
+//! Reads Java trust stores and key stores, and converts them to PEM for the TLS library. A store can be a
+//! JKS, PKCS12 or PEM file. As with `keytool`, its format is detected from its content.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Buf;
@@ -18,7 +19,8 @@ const JKS: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const CERTIFICATE: &str = "CERTIFICATE";
 const KEY: &str = "PRIVATE KEY";
 
-/// Making one opens nothing.
+/// The trust store and the key store that a table's options name. The files are opened only when they are
+/// used.
 #[derive(Clone)]
 pub(crate) struct KeyStores {
     trust: Option<KeyStore>,
@@ -30,12 +32,14 @@ struct KeyStore {
     path: String,
     password: String,
     key_password: Option<String>,
-    /// Whether a key is wanted of it, rather than all of its certificates.
+    /// Whether this is a key store, which supplies a private key. A trust store supplies all of its
+    /// certificates.
     keyed: bool,
 }
 
 impl KeyStores {
-    /// Reads `{prefix}.ssl.truststore.location` and its kin.
+    /// Reads the options `{prefix}.ssl.truststore.*`, `{prefix}.ssl.keystore.*` and
+    /// `{prefix}.ssl.key.password`.
     pub fn new(prefix: &str, options: &mut OptionReader) -> Result<Self> {
         let mut get = |name: &str| options.get::<String>(&format!("{prefix}.ssl.{name}"));
         let mut store = |name: &str, keyed| -> Result<_> {
@@ -46,7 +50,7 @@ impl KeyStores {
         Ok(Self { trust: store("truststore", false)?, key: store("keystore", true)? })
     }
 
-    /// Only a trust store, if there is a `path`.
+    /// Names only a trust store, or no store at all if `path` is `None`.
     #[cfg(feature = "kafka")]
     pub fn trusting(path: Option<String>, password: Option<String>) -> Self {
         let password = password.unwrap_or_default();
@@ -56,12 +60,12 @@ impl KeyStores {
         }
     }
 
-    /// The certificates to trust in place of the system's.
+    /// Returns, as PEM, the certificates to trust instead of the system's.
     pub fn roots(&self) -> Result<Option<String>> {
         self.trust.as_ref().map(KeyStore::read).transpose()
     }
 
-    /// The client's key, and its chain of certificates.
+    /// Returns, as PEM, the client's private key and its chain of certificates.
     pub fn client_key_and_chain(&self) -> Result<Option<String>> {
         self.key.as_ref().map(|store| store.read().map(with_public_key)).transpose()
     }
@@ -91,8 +95,8 @@ impl KeyStore {
         self.key_password.as_ref().unwrap_or(&self.password)
     }
 
-    /// A JKS file ends in a digest of its password and its content. As in Java, it is checked only if
-    /// a password is given, since certificates are not encrypted.
+    /// Checks the digest at the end of a JKS file, which covers the password and the content. As in Java, the
+    /// check is skipped if no password is given, since certificates are not encrypted.
     fn opens_jks(&self, file: &[u8]) -> bool {
         let digest =
             |content| Sha1::digest([&utf16(&self.password), &b"Mighty Aphrodite"[..], content].concat());
@@ -100,7 +104,7 @@ impl KeyStore {
             || file.split_last_chunk::<20>().is_some_and(|(content, end)| digest(content) == *end)
     }
 
-    /// Of several keys, the first counts.
+    /// Converts the entries of a JKS file to PEM. If a key store has several keys, the first is used.
     fn jks(&self, mut bytes: &[u8]) -> Option<String> {
         const HAS_KEY: u32 = 1;
         let (bytes, mut all) = (&mut bytes, String::new());
@@ -119,7 +123,7 @@ impl KeyStore {
         Some(all)
     }
 
-    /// The key's own certificate comes first.
+    /// Converts a PKCS12 file to PEM. The key's own certificate is put first in the chain.
     fn pkcs12(&self, bytes: &[u8]) -> Option<String> {
         let Pkcs12Archive { keys, mut certs, .. } = Pkcs12Archive::from_pkcs12(bytes, &self.password).ok()?;
         let key = keys.first().filter(|_| self.keyed);
@@ -130,7 +134,7 @@ impl KeyStore {
     }
 }
 
-/// Decrypts the key in a PEM text, if it is encrypted by PKCS8. `None` if the password is wrong.
+/// Decrypts the key in a PEM text, if it is an encrypted PKCS8 key. Returns `None` if the password is wrong.
 pub(crate) fn decrypt_pem(text: String, password: &str) -> Option<String> {
     let Some((before, rest)) = text.split_once("-----BEGIN ENCRYPTED PRIVATE KEY-----") else {
         return Some(text);
@@ -141,8 +145,8 @@ pub(crate) fn decrypt_pem(text: String, password: &str) -> Option<String> {
     Some(format!("{before}{}{after}", pem(KEY, key.as_bytes())))
 }
 
-/// Java writes an elliptic-curve key without its public half, which the TLS library needs. This takes that
-/// from the key's certificate. Any other PEM text stays as it is.
+/// Adds the public key to an elliptic-curve private key, taking it from the key's certificate. Java leaves it
+/// out, but the TLS library needs it. Any other PEM text is returned unchanged.
 pub(crate) fn with_public_key(identity: String) -> String {
     let complete = || {
         let stored = PrivatePkcs8KeyDer::from_pem_slice(identity.as_bytes()).ok()?;
@@ -165,7 +169,7 @@ fn pem(label: &str, der: &[u8]) -> String {
     format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }
 
-/// A field, after its length in `width` bytes.
+/// Reads a field that is prefixed with its length, which takes `width` bytes.
 fn field<'a>(bytes: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
     let length = bytes.try_get_uint(width).ok()?;
     bytes.split_off(..length as usize)
@@ -175,7 +179,7 @@ fn utf16(password: &str) -> Vec<u8> {
     password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 
-/// JKS masks a key with a chain of hashes, and keeps it between their salt and its checksum.
+/// Decrypts a JKS key entry, which consists of a salt, the key XORed with a chain of hashes, and a checksum.
 fn decrypt(entry: &[u8], password: &str) -> Option<Vec<u8>> {
     let [_algorithm, sealed] = Vec::<AnyRef>::from_der(entry).ok()?[..] else { return None };
     let (salt, rest) = sealed.value().split_first_chunk::<20>()?;

@@ -1,4 +1,5 @@
-//! The job-wide keys: those that mean something here, and those of Flink's that do not.
+//! The tables of job-wide settings: those that evenkeel implements, those of Flink's that it ignores, and
+//! those that it refuses. To add a setting, add a field to [`TableConfig`] and an entry to [`KEYS`].
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ fn store<T>(field: &mut T, value: T) -> Result<()> {
     Ok(())
 }
 
-/// A duration of 0 switches its feature off.
+/// Parses a duration for which 0 means that the feature is off.
 pub(crate) fn timeout(text: &str) -> Result<Option<Duration>> {
     Ok(Some(Duration::parse(text)?).filter(|duration| !duration.is_zero()))
 }
@@ -22,13 +23,13 @@ fn only(default: &str, text: &str) -> Result<()> {
     if text.eq_ignore_ascii_case(default) { Ok(()) } else { Err(Error::unsupported(format!("'{text}'"))) }
 }
 
-/// A raw batch's size. Arrow's offsets are 32 bits wide, so it stays well below 2 GB.
+/// Parses the size of a raw batch. The limit stays well below 2 GB, because Arrow's offsets have 32 bits.
 pub(crate) fn batch_size(text: &str) -> Result<usize> {
     let size = Some(MemorySize::parse(text)?.0).filter(|&size| size <= 256 << 20);
     size.ok_or_else(|| Error::invalid(format!("'{text}' is above the largest batch size, 256mb")))
 }
 
-fn patience(text: &str) -> Result<Duration> {
+fn parse_error_duration(text: &str) -> Result<Duration> {
     let range = Duration::from_secs(1)..=Duration::from_hours(24);
     let duration = Some(Duration::parse(text)?).filter(|duration| range.contains(duration));
     duration.ok_or_else(|| Error::invalid(format!("'{text}' is not between 1 s and 1 d")))
@@ -55,6 +56,7 @@ pub(super) const SHUFFLE: &str = "table.exec.scan.shuffle";
 pub(super) const PARALLELISM: &str = "parallelism.default";
 pub(super) const ZONE: &str = "table.local-time-zone";
 
+/// Each supported key, with the function that parses and stores its value.
 pub(super) const KEYS: &[(&str, Setter)] = &[
     (SHUFFLE, |c, text| store(&mut c.shuffle, ConfigValue::parse(text)?)),
     ("table.exec.scan.decode-parallelism", |c, text| {
@@ -68,8 +70,12 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("table.exec.exchange.input-buffer-size", |c, text| {
         store(&mut c.input_buffer, MemorySize::parse(text)?.0)
     }),
-    ("table.exec.exchange.min-error-duration", |c, text| store(&mut c.error_duration.0, patience(text)?)),
-    ("table.exec.exchange.max-error-duration", |c, text| store(&mut c.error_duration.1, patience(text)?)),
+    ("table.exec.exchange.min-error-duration", |c, text| {
+        store(&mut c.error_duration.0, parse_error_duration(text)?)
+    }),
+    ("table.exec.exchange.max-error-duration", |c, text| {
+        store(&mut c.error_duration.1, parse_error_duration(text)?)
+    }),
     (ZONE, |c, text| store(&mut c.zone, if text == "default" { Zone::system() } else { Zone::parse(text)? })),
     ("execution.runtime-mode", |c, text| {
         store(&mut c.batch_mode, choose("runtime mode", text, &[("streaming", false), ("batch", true)])?)
@@ -100,7 +106,7 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("pipeline.name", |_, _| Ok(())),
 ];
 
-/// The starts of Flink's keys that only deploy or tune it, and cannot change an answer.
+/// The prefixes of Flink's keys that only deploy or tune it, and so cannot change a result.
 pub(super) const IGNORED_PREFIXES: &[&str] = &[
     "cluster.",
     "env.",
@@ -157,7 +163,7 @@ pub(super) const IGNORED_PREFIXES: &[&str] = &[
     "yarn.",
 ];
 
-/// The starts of Flink's keys that promise something which evenkeel does not do.
+/// The prefixes of Flink's keys that ask for something which evenkeel does not do.
 pub(super) const UNSUPPORTED: &[&str] =
     &["execution.state-recovery.without-channel-state", "state.", "table.exec.emit."];
 

@@ -1,8 +1,9 @@
-//! How much memory this process may use, as Linux tells it.
+//! Finds out how much memory this process may use, from Linux's `/proc` and control groups.
 
 use std::path::Path;
 
-/// The least of the machine's memory and the limits of the process's control groups.
+/// Returns the least of the machine's memory and the limits of the process's control groups, in bytes.
+/// Returns `None` if none of them can be read.
 pub(crate) fn available_memory() -> Option<usize> {
     available(|path| std::fs::read_to_string(path).ok())
 }
@@ -22,7 +23,7 @@ fn available(read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
             }
             _ => continue,
         };
-        // A parent's limit holds too, and a container may see its own group as the root.
+        // The limit of a parent group applies too, and a container may see its own group as the root.
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
         limits.extend(
             groups.filter_map(|group| {

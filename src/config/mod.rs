@@ -1,6 +1,11 @@
-//! Settings: job-wide in [`TableConfig`], and per table in its options.
+//! Configuration: the job-wide settings in [`TableConfig`], and the options of each table.
 //!
-//! Whatever Flink has a key for uses Flink's key, values and units.
+//! Settings come from `SET`, from `--set` or from the library's API, and `keys.rs` lists them. Options come
+//! from a table's `WITH` clause, and connectors and formats read them through an [`OptionReader`]. Both are
+//! parsed by [`ConfigValue`], and both may refer to environment variables as `${NAME}`.
+//!
+//! Wherever Flink has a key for something, evenkeel uses Flink's key, values and units. An unknown key is an
+//! error. The exceptions are settings that only deploy or tune Flink, which are accepted and have no effect.
 
 mod address;
 mod key_stores;
@@ -40,17 +45,17 @@ use crate::secret;
 pub struct TableConfig {
     /// The text of every key that has been set.
     entries: BTreeMap<String, String>,
-    /// For each value that was filled in from the environment, how it was written.
+    /// Maps each value that was filled in from environment variables to its text as written.
     pub(crate) unfilled: BTreeMap<String, String>,
     pub(crate) shuffle: ScanShuffle,
     pub(crate) parallelism: usize,
     pub(crate) decode_parallelism: Option<usize>,
     pub(crate) batch_size: usize,
-    /// What a task may hold for its consumers.
+    /// The bytes that a task may buffer for its consumers.
     pub(crate) output_buffer: usize,
-    /// What a task may hold of its inputs.
+    /// The bytes that a task may buffer from its inputs.
     pub(crate) input_buffer: usize,
-    /// The least and the most time for which requests to another process may fail.
+    /// The minimum and the maximum time for which requests to another process may keep failing.
     pub(crate) error_duration: (Duration, Duration),
     pub(crate) zone: Zone,
     pub(crate) batch_mode: bool,
@@ -65,11 +70,11 @@ pub struct TableConfig {
     pub(crate) checkpoint_interval: Option<Duration>,
     pub(crate) savepoint_dir: Option<StorageAddress>,
     pub(crate) recovery_path: Option<StorageAddress>,
-    /// Whether state that an edit has orphaned is dropped, instead of refusing the job.
+    /// Whether stored state that an edited job no longer uses is dropped. Otherwise the job is refused.
     pub(crate) drops_unclaimed: bool,
 }
 
-/// It shows the keys that are set and not their values, which can be secrets.
+/// Shows only the keys that are set, because their values can be secrets.
 impl fmt::Debug for TableConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TableConfig").field("keys", &self.entries.keys()).finish_non_exhaustive()
@@ -128,6 +133,7 @@ impl TableConfig {
         self.set_from(key, value, &Variables::default())
     }
 
+    /// Like [`Self::set`], but takes the values of variables from `variables`.
     pub(crate) fn set_from(&mut self, key: &str, text: &str, variables: &Variables) -> Result<&mut Self> {
         Self::check_key(key)?;
         let value = variables.fill(key, text).map_err(|error| error.context(format!("setting '{key}'")))?;
@@ -137,25 +143,26 @@ impl TableConfig {
         self.set_literal(key, &value)
     }
 
-    /// Sets a key to a value whose variables have been filled in.
+    /// Sets a key to a value whose variables have already been filled in.
     pub(crate) fn set_literal(&mut self, key: &str, value: &str) -> Result<&mut Self> {
         Self::check_key(key)?;
-        let blame = |error: Error| error.context(format!("setting '{key}'"));
+        let add_context = |error: Error| error.context(format!("setting '{key}'"));
         if let Some((_, set)) = KEYS.iter().find(|(name, _)| *name == key) {
-            set(self, value).map_err(blame)?;
+            set(self, value).map_err(add_context)?;
         } else if let Some((_, key)) = S3Access::keys().find(|(name, _)| name == key) {
-            key.check(value).map_err(blame)?;
+            key.check(value).map_err(add_context)?;
         }
         self.entries.insert(key.to_owned(), value.to_owned());
         Ok(self)
     }
 
-    /// The keys that mean something here, those of S3 in one of their spellings.
+    /// Returns the keys that have an effect. Those of S3 are listed only with the prefix `s3.`.
     pub(crate) fn keys() -> impl Iterator<Item = String> {
         let of_s3 = S3Access::keys().map(|(key, _)| key).filter(|key| key.starts_with("s3."));
         KEYS.iter().map(|(key, _)| (*key).to_owned()).chain(of_s3)
     }
 
+    /// Returns an error if `key` is unknown, or is a setting of Flink's that is not supported.
     pub(crate) fn check_key(key: &str) -> Result<()> {
         let names = || KEYS.iter().map(|(name, _)| *name);
         if names().any(|name| name == key) || starts_with_any(key, IGNORED_PREFIXES) {
@@ -169,12 +176,13 @@ impl TableConfig {
         } else if starts_with_any(key, UNSUPPORTED) && closest_match(key, names()).is_none() {
             Err(Error::unsupported(format!("the setting '{key}'")))
         } else {
-            let idle = IGNORED_PREFIXES.iter().filter(|key| !key.ends_with('.')).map(|&key| key.to_owned());
-            Err(Error::unknown("setting", key, Self::keys().chain(idle)))
+            let ignored =
+                IGNORED_PREFIXES.iter().filter(|key| !key.ends_with('.')).map(|&key| key.to_owned());
+            Err(Error::unknown("setting", key, Self::keys().chain(ignored)))
         }
     }
 
-    /// Returns one key, or all of them, to its default.
+    /// Resets one key to its default, or all keys if `key` is `None`.
     pub(crate) fn reset(&mut self, key: Option<&str>) -> Result<()> {
         key.map(Self::check_key).transpose()?;
         let Self { entries: mut kept, unfilled, .. } = std::mem::take(self);
@@ -183,7 +191,8 @@ impl TableConfig {
         kept.iter().try_for_each(|(name, value)| self.set_literal(name, value).map(drop))
     }
 
-    /// Has a job start afresh, and take no checkpoint or savepoint.
+    /// Resets the settings for stored state, so that a job starts afresh and takes no checkpoint or
+    /// savepoint.
     pub(crate) fn disable_state_storage(&mut self) -> Result<()> {
         let starts = [
             "execution.checkpointing.",
@@ -196,13 +205,13 @@ impl TableConfig {
         keys.iter().try_for_each(|key| self.reset(Some(key)))
     }
 
-    /// The checkpoint directory as it is written, if that is with a variable.
+    /// Returns the checkpoint directory with its variables unexpanded, or `None` if it has no variables.
     pub(crate) fn unfilled_checkpoint_dir(&self) -> Option<StorageAddress> {
         let value = self.get("execution.checkpointing.dir").or(self.get("state.checkpoints.dir"))?;
         StorageAddress::parse(self.unfilled.get(value)?).ok()
     }
 
-    /// A key that has jobs store their state or start from stored state, if one is set.
+    /// Returns one of the keys that make jobs store state or start from stored state, if any is set.
     pub(crate) fn state_key(&self) -> Option<&'static str> {
         let checkpoints = self.checkpoint_dir.as_ref().map(|_| "execution.checkpointing.dir");
         checkpoints
@@ -210,8 +219,8 @@ impl TableConfig {
             .or(self.recovery_path.as_ref().map(|_| "execution.state-recovery.path"))
     }
 
-    /// Takes the defaults of a job on workers that have `threads` between them. Each batch costs
-    /// several requests there, so batches are larger.
+    /// Applies the defaults for a job on workers that have `threads` threads in total. Batches are larger
+    /// there, because each costs several requests.
     pub(crate) fn apply_worker_defaults(&mut self, threads: usize) -> Result<()> {
         let parallelism = threads.clamp(1, Parallelism::MAX).to_string();
         for (key, default) in [(PARALLELISM, parallelism.as_str()), (BATCH_SIZE, "4mb")] {
@@ -222,7 +231,7 @@ impl TableConfig {
         Ok(())
     }
 
-    /// What gives another machine these settings, whatever its own defaults.
+    /// Returns the settings to send to another process. Defaults that could differ there are made explicit.
     pub(crate) fn settings(&self) -> Vec<(String, String)> {
         let mut entries = self.entries.clone();
         entries.insert(PARALLELISM.to_owned(), self.parallelism.to_string());
@@ -231,7 +240,7 @@ impl TableConfig {
         entries.into_iter().collect()
     }
 
-    /// The keys that were set and mean nothing here.
+    /// Returns the keys that were set but have no effect.
     pub(crate) fn ignored_keys(&self) -> impl Iterator<Item = &str> {
         self.entries.keys().map(String::as_str).filter(|key| starts_with_any(key, IGNORED_PREFIXES))
     }

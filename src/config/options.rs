@@ -1,4 +1,7 @@
-//! A table's `WITH` options, read so that none can be ignored.
+//! A table's `WITH` options, and the reader through which connectors and formats get them.
+//!
+//! The reader records every key that is requested, and `finish` rejects any option that was not. A misspelt
+//! or unsupported option is therefore an error, and no separate list of valid keys has to be kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +10,7 @@ use crate::error::{Error, Result, Span, closest_match};
 
 pub(crate) type Options = BTreeMap<String, OptionValue>;
 
-/// An option's value, and where its key and its value were written.
+/// An option's value, and the spans of its key and its value in the script.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct OptionValue {
     pub text: String,
@@ -15,20 +18,20 @@ pub(crate) struct OptionValue {
     pub span: Span,
 }
 
-/// Hands out options, and at the end refuses those that nobody asked for.
+/// Reads a table's options, and records which keys were requested.
 pub(crate) struct OptionReader<'a> {
     options: &'a Options,
-    asked: BTreeSet<String>,
-    /// What stands before the keys that are asked for.
+    requested: BTreeSet<String>,
+    /// The prefix that is added to each requested key.
     prefix: &'static str,
 }
 
 impl<'a> OptionReader<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, asked: BTreeSet::new(), prefix: "" }
+        Self { options, requested: BTreeSet::new(), prefix: "" }
     }
 
-    /// Lets `read` ask for keys without the `prefix` that they are written with.
+    /// Calls `read`, during which `prefix` is added to each key that it requests.
     pub fn with_prefix<T>(&mut self, prefix: &'static str, read: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.prefix, prefix);
         let value = read(self);
@@ -36,7 +39,7 @@ impl<'a> OptionReader<'a> {
         value
     }
 
-    /// The rest of each key that starts with `start`.
+    /// Returns the remainder of each key that begins with the current prefix and `start`.
     pub fn key_suffixes(&self, start: &str) -> Vec<&'a str> {
         self.options.keys().filter_map(|key| key.strip_prefix(self.prefix)?.strip_prefix(start)).collect()
     }
@@ -45,22 +48,23 @@ impl<'a> OptionReader<'a> {
         self.get_with(key, T::parse)
     }
 
-    /// Reads an option with `parse`, whose error gets the option's name and place.
+    /// Reads an option with `parse`. A parse error gets the option's name and span.
     pub fn get_with<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         let key = &format!("{}{key}", self.prefix);
-        self.asked.insert(key.clone());
+        self.requested.insert(key.clone());
         let read = |setting: &OptionValue| {
             parse(&setting.text).map_err(|error| error.context(format!("option '{key}'")).at(setting.span))
         };
         self.options.get(key).map(read).transpose()
     }
 
+    /// Like [`Self::get_with`], but a missing option is an error.
     pub fn require_with<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         let value = self.get_with(key, parse)?;
         value.ok_or_else(|| Error::invalid(format!("the option '{}{key}' is missing", self.prefix)))
     }
 
-    /// Points at the key of the option that was `written`.
+    /// Returns an error that points at the option `written`, and suggests `meant`.
     pub fn misspelt(&self, written: &str, meant: &str) -> Error {
         let place = self.options.get(written).map(|setting| setting.key_span).unwrap_or_default();
         Error::invalid(format!("unknown option '{written}'"))
@@ -68,14 +72,15 @@ impl<'a> OptionReader<'a> {
             .at(place)
     }
 
-    /// If `error` is about the lack of an option that is only misspelt, one that says so.
+    /// If `error` complains of a missing option that was only misspelt, returns an error about the
+    /// misspelling. Otherwise returns `error` unchanged.
     pub fn explain(&self, error: Error) -> Error {
         let (message, None, _) = error.parts() else { return error };
         let lacks = |key: &&String| !self.options.contains_key(*key) && message.contains(&format!("'{key}'"));
-        let misspelt = self.asked.iter().filter(lacks).find_map(|key| {
-            // The same option for another column, as in `fields.b.expression`, is no misspelling.
+        let misspelt = self.requested.iter().filter(lacks).find_map(|key| {
+            // The same option for another column, such as `fields.b.expression`, is not a misspelling.
             let ending = key.rfind('.').map(|dot| &key[dot..]).filter(|_| key.starts_with("fields."));
-            let strays = self.options.keys().filter(|other| !self.asked.contains(*other));
+            let strays = self.options.keys().filter(|other| !self.requested.contains(*other));
             let written =
                 closest_match(key, strays.filter(|other| ending.is_none_or(|end| !other.ends_with(end))))?;
             Some(self.misspelt(written, key))
@@ -83,9 +88,10 @@ impl<'a> OptionReader<'a> {
         misspelt.unwrap_or(error)
     }
 
+    /// Returns an error if the table has an option that nobody requested.
     pub fn finish(self) -> Result<()> {
-        match self.options.iter().find(|(key, _)| !self.asked.contains(*key)) {
-            Some((key, setting)) => Err(Error::unknown("option", key, &self.asked).at(setting.key_span)),
+        match self.options.iter().find(|(key, _)| !self.requested.contains(*key)) {
+            Some((key, setting)) => Err(Error::unknown("option", key, &self.requested).at(setting.key_span)),
             None => Ok(()),
         }
     }

@@ -1,4 +1,5 @@
-//! The strategies of the scan shuffle.
+//! The strategies of the scan shuffle, which is the exchange of raw batches between a table's readers and its
+//! decoders. The setting `table.exec.scan.shuffle` and the table option `scan.shuffle` choose one.
 
 use std::fmt;
 use std::str::FromStr;

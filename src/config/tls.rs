@@ -1,4 +1,5 @@
-//! The cryptography behind TLS, and how a client verifies a server.
+//! Builds the TLS configuration for connectors' clients, and installs the cryptography that all TLS uses.
+//! Servers are verified as Java clients verify them, so that certificates which work with Flink work here.
 
 use std::sync::Arc;
 
@@ -12,8 +13,8 @@ use x509_parser::extensions::GeneralName;
 
 use crate::error::{Error, Result};
 
-/// The process's provider, which this installs unless the program around the library has one.
-/// The HTTP client needs one installed even where it uses no TLS.
+/// Returns the process's cryptography provider. It installs one unless the embedding program already has. The
+/// HTTP client needs one installed even if it uses no TLS.
 pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "it has no post-quantum key exchange, but the other is a large C library")]
     let ring = rustls::crypto::ring::default_provider;
@@ -21,7 +22,7 @@ pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default().cloned().unwrap_or_else(|| ring().into())
 }
 
-/// What is verified of a server's certificate.
+/// How much of a server's certificate is verified.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verification {
     Nothing,
@@ -29,7 +30,8 @@ pub(crate) enum Verification {
     IssuerAndHost,
 }
 
-/// Without `roots`, the system's are trusted. `identity` is the client's chain of certificates and its key.
+/// Builds a client's TLS configuration. Without `roots`, the system's root certificates are trusted.
+/// `identity` is the client's own certificate chain and private key, for mutual TLS.
 pub(crate) fn client_tls(
     verification: Verification,
     roots: Option<Vec<CertificateDer<'static>>>,
@@ -68,12 +70,13 @@ pub(crate) fn client_tls(
     }
 }
 
-/// Follows the web's rules, with the exceptions that Java makes for the roots that a user has named.
+/// Verifies a server by the Web PKI's rules, with the exceptions that Java makes for roots that a user has
+/// named.
 #[derive(Debug)]
 struct CertificateVerifier {
     verification: Verification,
     provider: Arc<CryptoProvider>,
-    /// `None` if nothing is checked.
+    /// The verifier of the certificate chain, or `None` if nothing is verified.
     chain: Option<Arc<dyn ServerCertVerifier>>,
     roots: Vec<CertificateDer<'static>>,
 }
@@ -112,14 +115,14 @@ impl ServerCertVerifier for CertificateVerifier {
         let verified = Ok(ServerCertVerified::assertion());
         let Some(chain) = &self.chain else { return verified };
         let verdict = match chain.verify_server_cert(certificate, intermediates, host, ocsp, now) {
-            // A self-signed server's certificate is its own root, a role that the web's rules forbid it.
+            // A self-signed certificate is its own root, which the Web PKI's rules do not allow for a server.
             Err(InvalidCertificate(Other(_))) if self.roots.contains(certificate) => {
                 verify_server_name(&ParsedCertificate::try_from(certificate)?, host)
             }
             verdict => verdict.map(drop),
         };
         match verdict {
-            // The host is checked last, so all else holds.
+            // The host name is checked last, so this error means that all other checks have passed.
             Err(InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
                 if self.verification == Verification::Issuer
                     || !self.roots.is_empty() && has_common_name(certificate, host) == Some(true) =>

@@ -1,10 +1,14 @@
-//! The values of settings and options, in Flink's spellings and units.
+//! Parses the values of settings and options, such as booleans, sizes and durations, with Flink's spellings
+//! and units.
 
 use std::time::Duration;
 
 use crate::error::{Error, Result};
 
-/// What the text of a setting can stand for.
+/// A type that the text of a setting or an option can be parsed into.
+///
+/// `TableConfig` and `OptionReader` call `parse`. Its error needs to describe only the value, because the
+/// caller adds the key and the place in the script.
 pub(crate) trait ConfigValue: Sized {
     fn parse(text: &str) -> Result<Self>;
 }
@@ -41,7 +45,8 @@ number!(i64: "a whole number", u64: "a whole number of 0 or more", f64: "a numbe
 pub(crate) struct Parallelism(pub usize);
 
 impl Parallelism {
-    /// Every task of a stage talks to every task of the next, so the cost is the square of this.
+    /// Every task of a stage exchanges pages with every task of the next, so the cost grows with the square
+    /// of the parallelism.
     pub const MAX: usize = 512;
 }
 
@@ -52,7 +57,8 @@ impl ConfigValue for Parallelism {
     }
 }
 
-/// Reads a number and its unit. Each of `units` is a factor and its spellings.
+/// Parses a number and its unit. Each of `units` is a factor with its spellings, and `bare` is the factor of
+/// a number without a unit.
 fn quantity(text: &str, bare: u128, units: &[(u128, &str)]) -> Option<u128> {
     let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -99,7 +105,7 @@ impl ConfigValue for Duration {
     }
 }
 
-/// Picks one of `choices` by its name, in any letter case.
+/// Picks one of `choices` by its name, in any letter case. `what` names the kind of value for the error.
 pub(crate) fn choose<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     found

@@ -1,4 +1,6 @@
-//! `${NAME}` in the value of an option or a setting.
+//! Replaces `${NAME}` in the value of an option or a setting with that environment variable. `$${` stands for
+//! a literal `${`. Each value that is filled in is registered with the `secret` module, which keeps it out of
+//! messages.
 
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
@@ -11,19 +13,22 @@ use super::Options;
 use crate::error::{Error, Result};
 use crate::secret;
 
-/// Anything else in braces, such as Kafka's `${file:/path:key}`, is meant for somebody else.
+/// Matches `$${` and `${NAME}`. Anything else in braces, such as Kafka's `${file:/path:key}`, is left as it
+/// is.
 static REFERENCE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}").expect("the pattern is valid"));
 
-/// The variables that a session has read. Each is read once, so that all who plan its jobs see one value.
+/// The variables that a session has read. Each is read only once, so that every process which plans the
+/// session's jobs sees the same value.
 #[derive(Clone, Default)]
 pub(crate) struct Variables {
     read: Arc<Mutex<BTreeMap<String, String>>>,
-    /// Whether another process has read them. No script can then see the environment of this one.
+    /// Whether the values came from another process. A script then cannot read this process's environment.
     given: bool,
 }
 
 impl Variables {
+    /// Uses the `values` that another process has read, and no others.
     pub fn given(values: BTreeMap<String, String>) -> Self {
         Self { read: Arc::new(Mutex::new(values)), given: true }
     }
@@ -32,6 +37,7 @@ impl Variables {
         self.read.lock().clone()
     }
 
+    /// Fills in the variables in the values of all `options`.
     pub fn fill_all(&self, mut options: Options) -> Result<Options> {
         for (key, setting) in options.iter_mut() {
             let filled = self.fill(key, &setting.text);
@@ -41,7 +47,7 @@ impl Variables {
         Ok(options)
     }
 
-    /// The value of `key`, which is written as `text`.
+    /// Fills in the variables in `text`, which is the value of `key`.
     pub fn fill(&self, key: &str, text: &str) -> Result<String> {
         let (mut filled, mut done, mut reads) = (String::new(), 0, false);
         for found in REFERENCE.captures_iter(text) {

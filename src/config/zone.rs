@@ -1,4 +1,5 @@
-//! Time zones, by Java's names and rules.
+//! Time zones, with Java's names and its rules for times that daylight saving repeats or skips.
+//! `table.local-time-zone` sets the zone of a job.
 
 use std::fmt;
 
@@ -13,7 +14,7 @@ const DAY: i64 = 86_400_000;
 /// Converts between instants and wall-clock times, both in epoch milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Zone {
-    /// Milliseconds east of Greenwich.
+    /// A fixed offset from UTC in milliseconds, positive to the east.
     Fixed(i64),
     Named(Tz),
 }
@@ -21,12 +22,13 @@ pub(crate) enum Zone {
 impl Zone {
     pub const UTC: Self = Self::Fixed(0);
 
-    /// The zone that `TZ` or the machine names, which is Flink's default too.
+    /// Returns the zone that `TZ` or the operating system names, which is Flink's default too.
     pub fn system() -> Self {
         let name = std::env::var("TZ").ok().or_else(|| iana_time_zone::get_timezone().ok());
         name.and_then(|name| Self::parse(name.trim_start_matches(':')).ok()).unwrap_or(Self::UTC)
     }
 
+    /// Returns the zone's offset from UTC at an instant, in milliseconds.
     pub fn offset_at(self, instant: i64) -> i64 {
         match self {
             Self::Fixed(offset) => offset,
@@ -42,7 +44,8 @@ impl Zone {
         instant.saturating_add(self.offset_at(instant))
     }
 
-    /// A repeated time gives the earlier instant; a skipped one moves on by the gap's length.
+    /// Converts a wall-clock time to an instant. A time that occurs twice gives the earlier instant. A time
+    /// that is skipped moves forward by the length of the gap.
     pub fn to_instant(self, wall: i64) -> i64 {
         let by = |day: i64| wall.saturating_sub(self.offset_at(wall.saturating_add(day)));
         let (before, after) = (by(-DAY), by(DAY));

@@ -1,7 +1,8 @@
-//! Stdout and stderr.
+//! Writes to stdout and stderr without disturbing the progress line.
 //!
-//! Everything that the process prints goes through [`Console`], so that it never runs into the line of
-//! progress that the command line keeps at the bottom of a terminal.
+//! The command line keeps a progress line at the bottom of a terminal. Everything that the process prints
+//! goes through [`Console`], which removes that line, writes, and draws the line again below. A write can
+//! also be transient, so that the next one replaces it. That is how an updating result is redrawn in place.
 
 #[cfg(feature = "cli")]
 mod status;
@@ -12,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 #[cfg(feature = "cli")]
 pub(crate) use status::{allow_status, draw_status, end_status, status_width};
 
-/// Without the command line there is no line of progress.
+/// Without the `cli` feature there is no progress line, so these do nothing.
 #[cfg(not(feature = "cli"))]
 mod status {
     pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
@@ -22,9 +23,10 @@ mod status {
     pub(super) fn yield_to_pipe() {}
 }
 
-/// How many lines above the status make way for whatever is written to the terminal next.
-static SKETCHED: AtomicUsize = AtomicUsize::new(0);
+/// The number of transient lines on the terminal, which the next write erases.
+static TRANSIENT_LINES: AtomicUsize = AtomicUsize::new(0);
 
+/// One of the process's two output streams.
 #[derive(Clone, Copy)]
 pub(crate) enum Console {
     Out,
@@ -44,14 +46,14 @@ impl Console {
         self.print_transient(lines, 0)
     }
 
-    /// Writes whole lines, of which a terminal keeps the last `height` only until the next write.
+    /// Writes whole lines. On a terminal, the next write erases the last `height` of them.
     pub fn print_transient(self, lines: &[u8], height: usize) -> io::Result<()> {
         let write = |lines: &[u8]| match self {
             Self::Out => io::stdout().write_all(lines).and_then(|()| io::stdout().flush()),
             Self::Err => io::stderr().write_all(lines),
         };
         if self.is_terminal() {
-            return status::suspend(|| match SKETCHED.swap(height, Ordering::Relaxed) {
+            return status::suspend(|| match TRANSIENT_LINES.swap(height, Ordering::Relaxed) {
                 0 => write(lines),
                 up => write(&[format!("\r\x1b[{up}A\x1b[J").as_bytes(), lines].concat()),
             });

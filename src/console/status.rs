@@ -1,6 +1,6 @@
-//! The line of progress that the command line draws on stderr.
+//! The progress line that the command line draws on stderr.
 //!
-//! It is taken away while anything else is written to the terminal, and then drawn again below that.
+//! The line is removed while anything else is written to the terminal, and is then drawn again below that.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use indicatif::{ProgressBar, ProgressDrawTarget, TermLike};
 use parking_lot::Mutex;
 
-/// Whoever writes to a terminal holds it.
+/// The state of the line. Every write to a terminal holds this lock.
 static STATUS: Mutex<StatusLineState> = Mutex::new(StatusLineState::Off);
 
-/// The reader of a pipe may write to the same terminal, at a time that cannot be known.
+/// Whether stdout is a pipe. Its reader may write to the same terminal at any time, and garble the line.
 static STDOUT_IS_PIPE: LazyLock<bool> = LazyLock::new(|| {
     !io::stdout().is_terminal() && std::fs::metadata("/dev/stdout").is_ok_and(|file| is_pipe(&file))
 });
@@ -22,7 +22,7 @@ enum StatusLineState {
     Shown(ProgressBar),
 }
 
-/// Calls `write` while the line is off the terminal.
+/// Calls `write` while the line is removed from the terminal.
 pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     match &*STATUS.lock() {
         StatusLineState::Shown(bar) => bar.suspend(write),
@@ -30,7 +30,8 @@ pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Called before rows are written to a stdout that is not a terminal.
+/// Ends the progress line if stdout is a pipe. Called before rows are written to a stdout that is not a
+/// terminal.
 pub(super) fn yield_to_pipe() {
     if *STDOUT_IS_PIPE {
         end_status();
@@ -53,12 +54,14 @@ pub(crate) fn allow_status() {
     *STATUS.lock() = StatusLineState::Allowed;
 }
 
-/// It leaves room for the echo of Ctrl-C, which would else wrap and leave the line behind.
+/// Returns the columns that the line may use. It leaves room for the echoed `^C`, which would otherwise wrap
+/// and leave a stale line behind.
 pub(crate) fn status_width() -> usize {
     let columns = terminal_size::terminal_size_of(io::stderr()).map_or(80, |(width, _)| width.0);
     columns.saturating_sub(3).max(1).into()
 }
 
+/// Lets `draw` update the line, if the line is currently allowed.
 pub(crate) fn draw_status(draw: impl FnOnce(&ProgressBar)) {
     let mut status = STATUS.lock();
     if let StatusLineState::Allowed = *status {
@@ -70,7 +73,7 @@ pub(crate) fn draw_status(draw: impl FnOnce(&ProgressBar)) {
     }
 }
 
-/// Clears the line.
+/// Clears the line, and draws no more until [`allow_status`] is called again.
 pub(crate) fn end_status() {
     let mut status = STATUS.lock();
     if let StatusLineState::Shown(bar) = std::mem::replace(&mut *status, StatusLineState::Off) {
@@ -78,12 +81,12 @@ pub(crate) fn end_status() {
     }
 }
 
-/// Stderr, written once for each frame so that nothing flickers.
+/// Buffers the output for stderr and writes each frame at once, so that nothing flickers.
 #[derive(Debug, Default)]
 struct StatusLineWriter(Mutex<String>);
 
 impl StatusLineWriter {
-    fn go(&self, steps: usize, direction: char) -> io::Result<()> {
+    fn move_cursor(&self, steps: usize, direction: char) -> io::Result<()> {
         if steps == 0 { Ok(()) } else { self.write_str(&format!("\x1b[{steps}{direction}")) }
     }
 }
@@ -94,19 +97,19 @@ impl TermLike for StatusLineWriter {
     }
 
     fn move_cursor_up(&self, lines: usize) -> io::Result<()> {
-        self.go(lines, 'A')
+        self.move_cursor(lines, 'A')
     }
 
     fn move_cursor_down(&self, lines: usize) -> io::Result<()> {
-        self.go(lines, 'B')
+        self.move_cursor(lines, 'B')
     }
 
     fn move_cursor_right(&self, columns: usize) -> io::Result<()> {
-        self.go(columns, 'C')
+        self.move_cursor(columns, 'C')
     }
 
     fn move_cursor_left(&self, columns: usize) -> io::Result<()> {
-        self.go(columns, 'D')
+        self.move_cursor(columns, 'D')
     }
 
     fn write_line(&self, line: &str) -> io::Result<()> {

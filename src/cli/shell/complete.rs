@@ -1,4 +1,5 @@
-//! What Tab offers.
+//! Tab completion in the shell. It suggests keywords, functions, tables, columns and settings. It looks only
+//! at the words before the cursor, since an unfinished statement cannot be parsed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,7 +26,7 @@ pub(super) struct CompletionNames {
 }
 
 impl CompletionNames {
-    /// Where the word before the `cursor` starts, and what it may become.
+    /// Returns the offset at which the word before `cursor` starts, and its possible completions.
     pub fn offer(&self, text: &str, cursor: usize) -> (usize, Vec<String>) {
         let statement = unfinished(&text[..cursor]);
         let mut words = Vec::from_iter(lexemes(statement));
@@ -41,7 +42,7 @@ impl CompletionNames {
             all.iter().map(String::as_str).filter(starts).map(|text| format!("'{text}'")).collect()
         };
         let names = |all: Vec<&String>| {
-            all.into_iter().map(String::as_str).filter(starts).map(|name| spelt(name, typed)).collect()
+            all.into_iter().map(String::as_str).filter(starts).map(|name| quoted(name, typed)).collect()
         };
 
         let mut found: BTreeSet<String> = match words[..] {
@@ -64,14 +65,14 @@ impl CompletionNames {
         (cursor - typed.len(), found.into_iter().collect())
     }
 
-    /// Of the tables that `text` names, or of all while it names none.
+    /// Returns the columns of the tables that `text` names, or those of all tables if it names none.
     fn columns(&self, text: &str) -> Vec<&String> {
         let named = lexemes(text).filter_map(|word| self.relations.get(word.as_str().trim_matches('`')));
         let columns = Vec::from_iter(named.flatten());
         if columns.is_empty() { self.relations.values().flatten().collect() } else { columns }
     }
 
-    /// The keywords, and perhaps functions, that go on from `typed`, in its letter case.
+    /// Returns the keywords, and optionally the functions, that start with `typed`, in the same letter case.
     fn words(&self, typed: &str, with_functions: bool) -> BTreeSet<String> {
         let (upper, functions) = (typed.to_uppercase(), self.functions.iter().filter(|_| with_functions));
         let all = KEYWORDS.split(' ').chain(functions.map(String::as_str));
@@ -80,8 +81,8 @@ impl CompletionNames {
     }
 }
 
-/// A name as SQL needs it, or in backticks if they have been opened.
-fn spelt(name: &str, typed: &str) -> String {
+/// Quotes a name in backticks if SQL requires that, or if the user has typed an opening backtick.
+fn quoted(name: &str, typed: &str) -> String {
     let is_plain =
         !name.starts_with(char::is_numeric) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     if is_plain && !typed.starts_with('`') {

@@ -1,7 +1,8 @@
-//! `evenkeel shell`: runs each statement as soon as it is whole.
+//! `evenkeel shell`, which reads SQL from a prompt or a pipe, and runs each statement as soon as it is
+//! complete. All statements share one `TableEnvironment`, so tables and settings last for the session.
 //!
-//! At a terminal, an error or Ctrl-C ends only the entry in hand. Piped input ends at its first
-//! error, since what follows may count on what failed.
+//! At a terminal, an error or Ctrl-C ends only the current entry. Piped input ends at its first error, since
+//! later statements may depend on the one that failed.
 
 mod complete;
 mod prompt;
@@ -55,14 +56,15 @@ pub(super) struct ShellArgs {
 struct Shell<'a> {
     print: PrintArgs,
     environment: TableEnvironment,
-    /// All input so far. An error can point at an option of a table that was declared long before.
+    /// All input so far. It is kept because an error can point at an option of a table declared long before.
     script: &'a mut Script,
-    /// Flink's keys without effect that the user has been told of.
+    /// The ignored Flink settings that the user has already been warned about.
     warned: BTreeSet<String>,
-    /// Whether to say that a statement without a result has succeeded.
+    /// Whether to print `OK` after a statement that has no result.
     confirms: bool,
 }
 
+/// Runs the shell until its input ends or the user quits.
 pub(super) fn shell(args: &ShellArgs, script: &mut Script) -> Result<()> {
     let (environment, is_typed) = (args.settings.environment()?, io::stdin().is_terminal());
     let redraws =
@@ -79,11 +81,11 @@ pub(super) fn shell(args: &ShellArgs, script: &mut Script) -> Result<()> {
     // From here on, the user's own `SET` must be able to change what `--set` has set.
     shell.environment.session.pinned.clear();
     shell.environment.session.folder = PathBuf::new();
-    if is_typed { shell.typed() } else { shell.piped() }
+    if is_typed { shell.run_interactive() } else { shell.run_piped() }
 }
 
 impl Shell<'_> {
-    fn typed(&mut self) -> Result<()> {
+    fn run_interactive(&mut self) -> Result<()> {
         let mut prompt = Prompt::new()?;
         self.confirms = true;
         write_err(concat!(
@@ -108,7 +110,7 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn piped(&mut self) -> Result<()> {
+    fn run_piped(&mut self) -> Result<()> {
         self.script.begin("<stdin>");
         let mut pending = String::new();
         while !interrupt::was_interrupted() {
@@ -137,7 +139,7 @@ impl Shell<'_> {
         Ok(CompletionNames { relations: self.environment.relations()?, functions })
     }
 
-    /// Runs statements until one fails or is cancelled. The last needs no `;`.
+    /// Runs the statements in `text` until one fails or is cancelled. The last one needs no `;`.
     fn enter(&mut self, text: &str) -> Result<ControlFlow<()>> {
         let mut text = text.trim_start_matches('\u{feff}');
         while !text.is_empty() && !interrupt::was_interrupted() {
@@ -149,7 +151,7 @@ impl Shell<'_> {
                 Some(ShellCommand::Nothing) => Ok(()),
                 None => self.execute(statement),
             };
-            // Nobody may want the rows any more, but an `INSERT` further on is still to be done.
+            // A closed stdout means that nobody wants the rows, but a later `INSERT` must still run.
             outcome.or_else(|error| if error.is_stdout_closed() { Ok(()) } else { Err(error) })?;
             text = rest;
         }
@@ -157,7 +159,8 @@ impl Shell<'_> {
     }
 
     fn execute(&mut self, statement: &str) -> Result<()> {
-        // On a copy, so that a `CREATE TABLE AS` whose query cannot be planned creates nothing.
+        // The statement is planned on a copy of the environment, so that a `CREATE TABLE AS` whose query
+        // cannot be planned creates nothing.
         let mut next = self.environment.clone();
         let mut jobs = next.plan(statement)?;
         next.find_state(&mut jobs, MatchScope::Session)?;
@@ -166,7 +169,7 @@ impl Shell<'_> {
         let is_silent = jobs.iter().all(|job| job.shape.is_none());
         let is_query = jobs.iter().all(|job| job.identity.is_select());
         let outcome = run::run_all(jobs, self.print, &mut Default::default(), None);
-        // An `INSERT` that has failed or was cancelled stays open, so that it resumes when it is entered again.
+        // A failed or cancelled `INSERT` stays open, so that it resumes when it is entered again.
         if is_query || outcome.is_ok() && !interrupt::was_interrupted() {
             self.environment.registry.close();
         }

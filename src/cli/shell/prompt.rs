@@ -1,4 +1,5 @@
-//! Typing at a terminal: editing, completion and history.
+//! The shell's interactive prompt, built on rustyline. It provides line editing, completion and history, and
+//! keeps an entry open over several lines until its last statement is complete.
 
 use std::borrow::Cow;
 use std::env::var_os;
@@ -18,14 +19,14 @@ use crate::cli::warn;
 use crate::error::{Error, Result};
 use crate::secret;
 
-/// Plain, and for a terminal with colours.
+/// The prompt without colours, and with them.
 const PROMPT: (&str, &str) = ("evenkeel> ", "\x1b[1;36mevenkeel>\x1b[0m ");
-const REMEMBERED: usize = 1000;
+const HISTORY_SIZE: usize = 1000;
 
 pub(super) struct Prompt {
     editor: Editor<CompletionNames, FileHistory>,
     config: Config,
-    /// `None` if there is no home, or once the file has proved unwritable.
+    /// The history file. It is `None` if there is no such path, or once writing to it has failed.
     history: Option<PathBuf>,
 }
 
@@ -36,7 +37,7 @@ fn failed(error: ReadlineError) -> Error {
 impl Prompt {
     pub fn new() -> Result<Self> {
         let config = Config::builder()
-            .max_history_size(REMEMBERED)
+            .max_history_size(HISTORY_SIZE)
             .map_err(failed)?
             .behavior(Behavior::PreferTerm)
             .completion_type(CompletionType::List)
@@ -46,12 +47,13 @@ impl Prompt {
         let at_home = || Some(std::env::home_dir()?.join(".evenkeel_history"));
         let history = var_os("EVENKEEL_HISTORY").map(PathBuf::from).or_else(at_home);
         let history = history.filter(|path| !path.as_os_str().is_empty());
-        // At first there is none.
+        // An error is ignored, since the file does not exist on first use.
         history.iter().for_each(|path| _ = editor.load_history(path));
         Ok(Self { editor, config, history })
     }
 
-    /// Whole statements, or nothing after Ctrl-C. `None` is the end of the input.
+    /// Reads an entry of complete statements. Returns an empty string after Ctrl-C, and `None` at the end of
+    /// input.
     pub fn read(&mut self, names: CompletionNames) -> Result<Option<String>> {
         self.editor.set_helper(Some(names));
         match self.editor.readline(&PROMPT) {
@@ -69,13 +71,14 @@ impl Prompt {
         }
     }
 
-    /// An entry with a secret can be recalled until the shell ends, and never reaches the file.
+    /// Adds an entry to the history. One that contains a secret can be recalled until the shell ends, but is
+    /// never written to the file.
     fn remember(&mut self, entry: &str) {
         let is_new = self.editor.add_history_entry(entry).unwrap_or(false);
         let Some(path) = self.history.as_ref().filter(|_| is_new && secret::masked(entry) == entry) else {
             return;
         };
-        // It makes the file its owner's alone, and locks it against other shells.
+        // rustyline makes the file readable only by its owner, and locks it against other shells.
         let mut file = FileHistory::with_config(&self.config);
         if let Err(error) = file.add(entry).and_then(|_| file.append(path)) {
             warn(&format!("cannot keep the history in {}: {error}", path.display()));
@@ -92,7 +95,7 @@ impl Highlighter for CompletionNames {
     }
 }
 
-/// Says, on a new line of an entry, why Enter has not run it.
+/// The hint on a new line of an entry, which explains why Enter did not run it.
 pub(super) struct ContinuationHint(String);
 
 impl Hint for ContinuationHint {

@@ -1,16 +1,18 @@
-//! Where a statement ends, in text that may be unfinished or wrong.
+//! Finds where statements end in the shell's input. The text may be unfinished or wrong, so this uses a
+//! lenient lexer of its own instead of the SQL parser.
 
 use std::sync::LazyLock;
 
 use regex::{Match, Regex};
 
-/// A string, a quoted name, a comment, a word or a sign. The first three may lack their end.
+/// Matches a string, a quoted name, a comment, a word or a single symbol. The first three may be
+/// unterminated.
 static LEXEME: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?s)[eE]'(?:[^'\\]|\\.)*'?|'[^']*'?|"[^"]*"?|`[^`]*`?|--[^\n]*|/\*.*?(?:\*/|$)|\w+|\S"#;
     Regex::new(pattern).expect("the pattern is valid")
 });
 
-/// Without the comments, but for one that is still open.
+/// Splits text into lexemes. Comments are left out, except for a block comment that is still open.
 pub(super) fn lexemes(text: &str) -> impl Iterator<Item = Match<'_>> {
     let is_comment = |text: &str| {
         text.starts_with("--") || text.strip_prefix("/*").is_some_and(|rest| rest.ends_with("*/"))
@@ -18,7 +20,8 @@ pub(super) fn lexemes(text: &str) -> impl Iterator<Item = Match<'_>> {
     LEXEME.find_iter(text).filter(move |lexeme| !is_comment(lexeme.as_str()))
 }
 
-/// The first statement with its `;`, and the rest. A statement set goes on to its `END`.
+/// Splits off the first complete statement with its `;`, and returns it with the rest. A statement set
+/// extends to its `END`.
 pub(super) fn first_statement(text: &str) -> Option<(&str, &str)> {
     let (mut before, mut in_set) = (["", ""], false);
     for lexeme in lexemes(text) {
@@ -32,7 +35,7 @@ pub(super) fn first_statement(text: &str) -> Option<(&str, &str)> {
     None
 }
 
-/// What follows the last whole statement.
+/// Returns the text after the last complete statement.
 pub(super) fn unfinished(mut text: &str) -> &str {
     while let Some((_, rest)) = first_statement(text) {
         text = rest;
@@ -40,7 +43,7 @@ pub(super) fn unfinished(mut text: &str) -> &str {
     text
 }
 
-/// What an unfinished statement needs next, if it is to end after its last line break.
+/// Describes what the user must type to end a statement that is unfinished after its last line break.
 pub(super) fn missing_terminator(statement: &str) -> &'static str {
     let last = lexemes(statement).last().map_or("", |lexeme| lexeme.as_str());
     match last.chars().next() {
@@ -51,7 +54,7 @@ pub(super) fn missing_terminator(statement: &str) -> &'static str {
     }
 }
 
-/// What the shell does by itself. These need no `;`.
+/// An entry that the shell handles itself, and that needs no `;`. `Nothing` is an empty entry.
 #[derive(Debug, PartialEq)]
 pub(super) enum ShellCommand {
     Nothing,
@@ -59,6 +62,7 @@ pub(super) enum ShellCommand {
     Quit,
 }
 
+/// Recognises a shell command. Returns `None` if the statement is SQL.
 pub(super) fn command(statement: &str) -> Option<ShellCommand> {
     let words = lexemes(statement).map(|lexeme| lexeme.as_str()).filter(|&word| word != ";");
     match Vec::from_iter(words.take(2)).join(" ").to_uppercase().as_str() {

@@ -1,7 +1,10 @@
-//! `--ui`: a live page of the job in hand, and the same figures for Prometheus.
+//! The dashboard that `--ui` serves: a live web page of the running job, and the same metrics for Prometheus.
 //!
-//! It has no login, so it knows nothing that should need one: no SQL, no credentials, no error
-//! and no record. All that leaves the process is a [`DashboardFrame`].
+//! `evenkeel run` starts one [`Dashboard`] for a script, and points it at each job in turn. The page's files
+//! are in `page/`, and are compiled into the binary.
+//!
+//! The dashboard has no login, so it is given nothing that would need one: no SQL, credentials, errors or
+//! records. The only data that leaves the process is a [`DashboardFrame`].
 
 mod prometheus;
 mod routes;
@@ -23,15 +26,15 @@ use super::{note, warn};
 use crate::error::{Error, Result};
 use crate::metrics::{JobMetrics, JobSnapshot};
 
-/// How long the process stays, at most, for open pages to take its last figures.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// The longest that the process waits before it exits, so that open pages can receive the final metrics.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
-/// What the dashboard is to show.
+/// The script and the job that the dashboard currently shows.
 #[derive(Clone, Default)]
 struct WatchedJob {
     script: String,
     jobs: usize,
-    /// The job in hand, counted from 1.
+    /// The number of the current job, counted from 1.
     job: usize,
     metrics: Option<Arc<JobMetrics>>,
     closing: bool,
@@ -45,7 +48,7 @@ struct DashboardFrame {
     job: usize,
     /// `None` until the first job has started.
     snapshot: Option<JobSnapshot>,
-    /// Whether no frame follows.
+    /// Whether this is the last frame.
     closing: bool,
 }
 
@@ -56,7 +59,8 @@ impl WatchedJob {
     }
 }
 
-/// Serves on a thread of its own, so that a busy job does not delay it, until it is dropped.
+/// The dashboard's server, which runs until it is dropped. It has its own thread, so a busy job cannot delay
+/// it.
 pub(super) struct Dashboard {
     address: SocketAddr,
     subject: watch::Sender<WatchedJob>,
@@ -64,7 +68,7 @@ pub(super) struct Dashboard {
 }
 
 impl Dashboard {
-    /// The `script` has so many `jobs`.
+    /// Starts serving on `address`, and prints the URL. `jobs` is the number of jobs in `script`.
     pub fn serve(address: &str, script: &Path, jobs: usize) -> Result<Self> {
         let cannot = |error: io::Error| {
             let message = format!("cannot serve the dashboard on '{address}': {error}");
@@ -90,7 +94,7 @@ impl Dashboard {
         let serve = async move {
             tokio::select! {
                 _ = axum::serve(listener, routes).with_graceful_shutdown(closing()) => {}
-                () = async { closing().await; tokio::time::sleep(FAREWELL).await } => {}
+                () = async { closing().await; tokio::time::sleep(SHUTDOWN_GRACE).await } => {}
             }
         };
         let server = std::thread::Builder::new().spawn(move || runtime.block_on(serve)).map_err(cannot)?;
@@ -115,7 +119,7 @@ impl Dashboard {
         note(&format!("the dashboard is at http://{address}/"));
     }
 
-    /// Shows the script's next job.
+    /// Switches the dashboard to the script's next job.
     pub fn follow(&self, metrics: &Arc<JobMetrics>) {
         self.subject
             .send_modify(|subject| (subject.job, subject.metrics) = (subject.job + 1, Some(metrics.clone())));

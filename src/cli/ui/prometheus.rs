@@ -1,4 +1,5 @@
-//! A snapshot in Prometheus's text format.
+//! Formats a snapshot of a job's metrics in Prometheus's text format, for the dashboard's `/metrics` route.
+//! The tables below define the metrics.
 
 use indexmap::IndexMap;
 
@@ -8,7 +9,8 @@ use crate::metrics::snapshot::{
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A name without its prefix, its help, and how to read it. A name in `_total` is a counter.
+/// A metric's name without the prefix `evenkeel_`, its help text, and the function that reads it. A name that
+/// ends in `_total` is a counter, and any other is a gauge.
 type MetricDefinition<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 const JOB: &[MetricDefinition<JobSnapshot>] = &[
@@ -73,8 +75,8 @@ fn progress(split: &SplitSnapshot) -> Option<f64> {
     Some((split.position as f64 / split.size.filter(|&size| size > 0)? as f64).min(1.0))
 }
 
-/// Samples by their metric and then by their labels: a metric's lines must stand together, and a
-/// series that came twice would spoil the scrape.
+/// Samples, grouped by metric and then by labels. The format requires a metric's lines to be adjacent, and a
+/// duplicate series would spoil the scrape.
 #[derive(Default)]
 struct MetricSamples(IndexMap<(&'static str, &'static str), IndexMap<String, f64>>);
 
@@ -93,7 +95,8 @@ fn label(name: &str, value: impl ToString) -> String {
     format!("{name}=\"{value}\"")
 }
 
-/// Each job of a script counts from zero, so its `number` is a label. Prometheus keeps `job` for itself.
+/// Returns the text for one job. Each job of a script counts from zero, so its `number` is a label. The label
+/// is called `job_number`, because Prometheus reserves `job`.
 pub(super) fn exposition(number: usize, job: &JobSnapshot) -> String {
     let mut samples = MetricSamples::default();
     let of_job = [label("job_number", number)];
@@ -110,7 +113,7 @@ pub(super) fn exposition(number: usize, job: &JobSnapshot) -> String {
     for (index, stage) in job.stages.iter().enumerate() {
         let of_stage = [&of_job[..], &[label("stage", index + 1), label("stage_name", &stage.name)]].concat();
         samples.add(STAGE, &of_stage, &(job.diagnosis.bottleneck == Some(index)));
-        // The worker is no label: a task keeps its totals when it moves to another.
+        // The worker is not a label, because a task keeps its totals when it moves to another worker.
         for (index, task) in stage.tasks.iter().enumerate() {
             samples.add(TASK, &[&of_stage[..], &[label("task", index)]].concat(), task);
         }

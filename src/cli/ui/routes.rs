@@ -1,4 +1,5 @@
-//! What the dashboard answers, and to whom.
+//! The dashboard's HTTP routes: the page's static files, `/events` for the live frames, and `/metrics` for
+//! Prometheus. Every request first passes a check of its `Host` header.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -19,13 +20,13 @@ use tokio::time::timeout;
 
 use super::{WatchedJob, prometheus};
 
-/// The time between two frames of a job that runs.
+/// The time between two frames while a job runs.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 const CSS: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// Each file's path, type and text.
+/// The URL path, the content type and the text of each static file.
 pub(super) const FILES: [(&str, &str, &str); 14] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
@@ -43,7 +44,8 @@ pub(super) const FILES: [(&str, &str, &str); 14] = [
     ("/stages.js", SCRIPT, include_str!("page/stages.js")),
 ];
 
-/// With trusted types required, the browser refuses to parse any string as markup.
+/// The content security policy. It requires trusted types, so the browser refuses to parse any string as
+/// markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
@@ -51,7 +53,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const HEADERS: [(HeaderName, &str); 3] =
     [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
 
-/// `loopback` is the address as its user wrote it, if only this machine can reach it.
+/// Builds the router. If the server listens on a loopback address, `loopback` is that address as the user
+/// wrote it.
 pub(super) fn router(subject: Receiver<WatchedJob>, loopback: Option<&str>) -> Router {
     let live = Router::new().route("/events", get(events)).route("/metrics", get(metrics));
     FILES
@@ -63,8 +66,9 @@ pub(super) fn router(subject: Receiver<WatchedJob>, loopback: Option<&str>) -> R
         .with_state(subject)
 }
 
-/// A site can point its own name at 127.0.0.1 and so have its visitor's browser read this page.
-/// Such a request still bears that name. The port is free, since a tunnel changes it.
+/// Guards against DNS rebinding, in which a web site points its own name at 127.0.0.1 so that a visitor's
+/// browser can read this page. Such a request still has the site's name as its `Host`, and is refused. The
+/// port is not checked, since a tunnel changes it.
 async fn guard(State(own): State<Option<String>>, request: Request, next: Next) -> Response {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).map(host_name);
     let is_local = |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
@@ -80,7 +84,8 @@ fn host_name(address: &str) -> String {
     host.trim_matches(['[', ']']).to_ascii_lowercase()
 }
 
-/// Frames are pushed, since a page that polled would miss the last: the process ends with its script.
+/// Pushes frames as server-sent events. A page that polled would miss the last frame, because the process
+/// ends with its script.
 async fn events(State(subject): State<Receiver<WatchedJob>>) -> impl IntoResponse {
     Sse::new(stream::unfold(Some((subject, Duration::ZERO)), |state| async move {
         let (mut subject, pause) = state?;

@@ -1,3 +1,5 @@
+//! Tests of the dashboard's server and its Prometheus metrics.
+
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
