@@ -40,7 +40,8 @@ const OTHER_TABLES: &str = "
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.extension().unwrap() == "md").chain([in_project("README.md")]);
+    let others = [in_project("README.md"), in_project("CONTRIBUTING.md")];
+    let pages = docs.filter(|path| path.extension().unwrap() == "md").chain(others);
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
@@ -91,7 +92,8 @@ fn each_link_leads_somewhere_and_the_readme_lists_each_page() {
     let readme = fs::read_to_string(in_project("README.md")).unwrap();
     for (path, page) in pages() {
         let name = path.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("](docs/{name})")), "{name} is not listed");
+        let is_listed = ["docs/", ""].iter().any(|folder| readme.contains(&format!("]({folder}{name})")));
+        assert!(name == "README.md" || is_listed, "{name} is not listed");
         let links = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
         for link in links.filter(|link| !link.starts_with("https://")) {
             let (file, part) = link.split_once('#').unwrap_or((link, ""));
