@@ -1,5 +1,4 @@
-//! Tests that stop queries halfway through their input and resume them, which needs a test hook in the
-//! readers.
+//! Tests that stop queries halfway through their input and resume them.
 
 mod edits;
 mod halfway;

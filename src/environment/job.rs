@@ -16,9 +16,9 @@ use crate::types::{Field, Kind};
 pub(crate) struct PreparedJob {
     queries: Vec<Query>,
     pub config: TableConfig,
-    /// The plan, as `EXPLAIN` prints it.
+    /// The stages that it runs as in this process, with the default delivery of its result.
     pub graph: JobGraph,
-    /// Its stages, in words.
+    /// The plan, as `EXPLAIN` prints it.
     pub plan: String,
     /// Whether the statement asks only for the plan, which is then its one row.
     pub explains: bool,

@@ -136,7 +136,7 @@ impl<S: Sum, F: Fn(Vec<(i64, S)>) -> Result<ArrayRef> + Send> Accumulator for Su
     }
 }
 
-/// Returns the accumulator of the sum-based aggregate `name`, for arguments of type `from` and results of
+/// Returns the accumulator of the sum-based aggregate `function`, for arguments of type `from` and results of
 /// type `to`.
 pub(super) fn accumulator(
     function: AggregateFunction,
@@ -166,7 +166,7 @@ pub(super) fn accumulator(
     }
 }
 
-/// Returns the accumulator of a variance or, with `root`, of a standard deviation. It computes in doubles,
+/// Returns the accumulator of a variance or a standard deviation. It computes in doubles,
 /// whatever the type of the result.
 pub(super) fn spread(function: AggregateFunction, to: DataType) -> Box<dyn Accumulator> {
     use AggregateFunction::{StddevPop, StddevSamp, VarSamp};
