@@ -11,43 +11,55 @@
 //! INSERT INTO totals SELECT url, COUNT(*) FROM clicks WHERE status = 200 GROUP BY url;
 //! ```
 //!
-//! The job has four *stages*, each of which runs as parallel *tasks*. Tasks send each other *pages*:
+//! `clicks` is a `kafka` table. `totals` is an `upsert-kafka` table with the key `url`, because the counts
+//! change. The job has four *stages*, each of which runs as parallel *tasks*. Tasks send each other *pages*:
 //!
 //! ```text
 //! read --scan shuffle--> decode, filter, pre-aggregate --hash--> aggregate, encode --> write
 //! ```
 //!
 //! 1. **Plan.** [`TableEnvironment::execute_sql`] hands the script to [`Session::script`], which parses it
-//!    and binds it into relational algebra. [`plan`](crate::plan::plan()) cuts that into a [`JobGraph`] of
-//!    stages. [`Execution::start`] runs the graph: the [`JobMaster`] assigns the input to readers, and has
-//!    the tasks built (`runtime/task_builder.rs`).
-//! 2. **Read.** The Kafka connector's [`Source`] makes a [`Split`] of each partition. A thread fetches from
-//!    the broker (`connector/kafka/source/fetcher.rs`), and the reply is cut into [`RawBatch`]es by the
-//!    headers of Kafka's record batches (`cut.rs`, beside it). Our message is in one of them, still unopened.
-//!    A file is a split too: it is read in blocks, which its format's [`Framer`] cuts after the last whole
-//!    record.
-//! 3. **Shuffle.** A reader task (`runtime/reader.rs`) wraps the raw batch in a [`Page`], with the number of
-//!    its split and a sequence number, and adds the page to its [`OutputBuffer`]. Under the adaptive
-//!    [`ScanShuffle`], whichever decode task is free pulls it through its [`ExchangeClient`]. Almost no work
-//!    has been done up to here, which is why one hot partition can keep every core busy.
-//! 4. **Decode.** In the decode task (`runtime/scan.rs`), the connector's [`Unpacker`] checks and
-//!    decompresses the record batch, and takes out the messages. The [`Decoder`] of the table's [`Format`]
-//!    then parses them into a [`Batch`] of Arrow columns. Our message is now a row.
-//! 5. **Filter and pre-aggregate.** The same task runs each [`Operator`] that keeps no state between batches.
-//!    [`Calc`] applies the `WHERE` clause with an [`Evaluator`], and [`PreAggregate`] reduces the batch to a
-//!    partial count for each URL. The counts are divided among the next stage's tasks by a hash of the URL
-//!    (`runtime/result_partition.rs`), and keep the sequence number of their raw batch.
+//!    and binds it into relational algebra. The environment (`environment/job.rs`) then calls
+//!    [`plan`](crate::plan::plan()), which cuts that into a [`JobGraph`] of stages, and [`Execution::start`],
+//!    which runs the graph. The [`JobMaster`] assigns the input to readers, and has the tasks built
+//!    (`runtime/task_builder.rs`). The runtime reaches a connector and a format through `table/source.rs` and
+//!    `table/sink.rs`, which combine the two.
+//! 2. **Read.** The Kafka connector's [`Source`] makes a [`Split`] of each partition. A thread for each
+//!    broker fetches ahead (`connector/kafka/source/fetcher.rs`). It cuts each reply into [`RawBatch`]es by
+//!    the headers of Kafka's record batches (`cut.rs`), and puts them in the partition's queue
+//!    (`partition.rs`), from which the split's stream takes them. Our message is in one of them, still
+//!    unopened. A file is a split too: it is read in blocks, which its format's [`Framer`] cuts after the
+//!    last whole record.
+//! 3. **Shuffle.** A reader (`runtime/reader.rs`) wraps the raw batch in a [`Page`], with the number of its
+//!    split and a sequence number. Its task's loop (`read` in `runtime/scan.rs`) adds the page to the task's
+//!    [`OutputBuffer`]. Under the default, adaptive [`ScanShuffle`], whichever decode task is free pulls it
+//!    through its [`ExchangeClient`]. Almost no work has been done up to here, which is why one hot partition
+//!    can keep every core busy.
+//! 4. **Decode.** In the decode task (also in `runtime/scan.rs`), the connector's [`Unpacker`] checks and
+//!    decompresses the record batches, and takes out the messages (`connector/kafka/source/unpack.rs`). The
+//!    [`Decoder`] of the table's [`Format`] then parses them into a [`Batch`] of Arrow columns. For JSON, the
+//!    loop is in `format/decoder.rs` and the parser in `format/json/read.rs`. Our message is now a row.
+//! 5. **Filter and pre-aggregate.** The same task runs its chain (`runtime/chain.rs`), in which no
+//!    [`Operator`] keeps state between batches. [`Calc`] applies the `WHERE` clause with an [`Evaluator`],
+//!    and [`PreAggregate`] reduces the batch to a partial count for each URL. The counts are divided among
+//!    the next stage's tasks by a hash of the URL (`runtime/result_partition.rs`), and keep the sequence
+//!    number of their raw batch.
 //! 6. **Restore the order.** Decoders finish in any order, so the receiving task's input gate
 //!    (`runtime/input_gate.rs`) releases each split's pages by their sequence numbers (`runtime/reorder.rs`).
 //!    The result therefore does not depend on which task decoded which batch.
 //! 7. **Aggregate.** The task's loop (`runtime/driver.rs`) calls [`Operator::process`] on the operator that
-//!    the plan's [`GroupAggregate`] has built, which merges the partial count into its state. On
-//!    [`Operator::flush`] it emits the rows that have changed, each marked with a [`Change`]. A last
-//!    operator, which the [`TableSink`] supplies, encodes them in the sink's format.
-//! 8. **Write.** The sink's task (also in `runtime/driver.rs`) pulls the encoded rows, and hands them to the
-//!    [`SinkWriter`] that the connector's [`Sink`] has made. If the sink is exactly-once, its [`Committer`]
-//!    makes them visible only after a checkpoint has stored the partition's [`SplitOffset`] together with the
-//!    counts (`runtime/checkpoint`).
+//!    the plan's [`GroupAggregate`] has built, which merges the partial count into its state. The loop calls
+//!    [`Operator::flush`] when no page is waiting, after 16 pages at most, and at a checkpoint. Only then
+//!    does the operator emit the rows that have changed, each marked with a [`Change`].
+//! 8. **Encode.** The last operator of the same task, which the [`TableSink`] supplies, encodes each row as a
+//!    key and a value (`table/messages.rs`). It passes them to `prepare` of the connector's [`Sink`], which
+//!    chooses their partitions and packs them into compressed record batches
+//!    (`connector/kafka/sink/pack.rs`). These bytes cross one more exchange, as a column of a [`Batch`].
+//! 9. **Write.** The sink's task (`write` in `runtime/driver.rs`) hands them to the [`SinkWriter`] that the
+//!    [`Sink`] has made. By default, that sends them to the brokers (`connector/kafka/sink/direct.rs`). If
+//!    the sink is exactly-once, the writer sends nothing (`exactly_once.rs`). The next checkpoint stores its
+//!    record batches together with the counts and the partition's [`SplitOffset`] (`runtime/checkpoint`), and
+//!    only then does the sink's [`Committer`] send them, in Kafka transactions.
 //!
 //! `docs/architecture.md` lists the modules, and the reasons for this design.
 //!

@@ -28,7 +28,7 @@ pub(super) struct InputGate {
     pub task: (usize, usize),
     pub pages: BarrierAligner,
     pub inputs: Vec<InputEdge>,
-    /// For each location of `pages`, its input and its producer.
+    /// For each output buffer that `pages` fetches from, its index in `inputs` and the index of its producer.
     pub origins: Vec<ChannelId>,
     pub reorderer: Reorderer,
     pub flow_control: Arc<FlowControl>,

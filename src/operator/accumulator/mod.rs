@@ -75,10 +75,14 @@ trait Accumulator: Send {
     /// Makes room for this many groups. With 0, it drops all groups.
     fn resize(&mut self, groups: usize);
 
-    /// Applies the updates in order, and returns a result for each one whose weight is 0.
+    /// Applies the updates in order, and returns a result for each one whose weight is 0. The `row` of such
+    /// an update means nothing, and `values` may be empty if there are no others.
     fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef>;
 
     /// Adds or subtracts partials. Each update's `row` is an index into `partials`.
+    ///
+    /// The default passes the partials to `run` as input values. That is right only if a partial is one such
+    /// value, as for `MIN`, or a list that [`values::pack`] has made.
     fn merge(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
         let (values, updates) = values::unpack(partials, updates);
         self.run(&values, &updates).map(drop)

@@ -1,9 +1,9 @@
 //! Publishes each message once.
 //!
 //! Writers send nothing: their batches go into the checkpoint, so no transaction that times out can
-//! lose them. Once the checkpoint is stored, transactions send them. Each one also commits, as the
-//! offset of a private group, how far that has come. Whoever follows a failure fences the old
-//! producer, reads that offset, and sends the rest.
+//! lose them. Once the checkpoint is stored, transactions send them. Each transaction also records how
+//! much has been sent, as the offset of a consumer group that only this sink uses. After a failure, the
+//! committer fences the old producer, reads that offset, and sends the rest.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,7 +1,8 @@
 //! Topics as a sink.
 //!
-//! The stage that made the rows packs them into record batches, partitioned and compressed. A writer
-//! only seals and sends those: as they come, or, to be exactly once, after the next checkpoint.
+//! The stage that made the rows packs them into record batches, partitioned and compressed. By default,
+//! a writer sends those as they come (`direct`). If the sink is exactly-once, the writer hands them to the
+//! next checkpoint, and the committer sends them once that is stored (`exactly_once`).
 
 mod direct;
 mod exactly_once;
@@ -89,7 +90,8 @@ impl Sink for KafkaSink {
         vec![("topic", Kind::STRING), ("timestamp", Kind::TimestampLtz(3)), ("headers", headers())]
     }
 
-    /// The result has a row for each message, so that they are counted, and the first holds all batches.
+    /// Packs messages into record batches. The result is one binary column, whose first row holds all of the
+    /// record batches. Empty rows follow it, so that the metrics count one row for each message.
     fn prepare(&self, messages: &Batch) -> Result<Batch> {
         let packed = pack::pack(&messages.columns, &self.target)?;
         let lengths = (0..messages.len).map(|row| if row == 0 { packed.len() } else { 0 });

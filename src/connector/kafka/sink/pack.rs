@@ -19,7 +19,8 @@ const HEADERS: usize = 4;
 /// The most that Kafka's framing adds to a message that is sent alone.
 const FRAMING: usize = 128;
 
-/// Where a batch goes. It is the batch's label until that is sent, also in a checkpoint.
+/// Where a record batch goes. Until the batch is sent, the base offset in its header holds this as a number,
+/// which is called its label. Checkpoints store the batches with their labels.
 #[derive(Clone, Copy)]
 pub(super) struct Destination {
     /// Its index among the table's topics.
@@ -41,8 +42,8 @@ impl Destination {
     }
 }
 
-/// Record batches end to end, each with its [`Destination`]. A message that could never be sent is
-/// refused here, before a checkpoint promises to send it.
+/// Packs messages into record batches, each labelled with its [`Destination`], and returns them end to end. A
+/// message that could never be sent is refused here, before a checkpoint promises to send it.
 pub(super) fn pack(messages: &[ArrayRef], target: &KafkaTarget) -> Result<Vec<u8>> {
     let [values, keys] = [VALUE, KEY].map(|column| messages[column].as_binary::<i32>());
     let (times, maps) =

@@ -22,7 +22,7 @@ pub(super) fn topic_digest(id: Uuid) -> u32 {
 }
 
 impl PartitionCursor {
-    /// The bookmark keeps the `stop` of a bounded scan too, so that a job that resumes ends where it
+    /// The split offset keeps the `stop` of a bounded scan too, so that a job that resumes ends where it
     /// would have. `docs/checkpoints.md` describes its fields, in which 0 stands for none.
     pub fn split_offset(self, stop: Option<i64>) -> SplitOffset {
         SplitOffset {
@@ -32,7 +32,7 @@ impl PartitionCursor {
         }
     }
 
-    /// The cursor and the stop that a bookmark was made of.
+    /// The cursor and the stop that a split offset was made of.
     pub fn restore(split_offset: SplitOffset) -> (Self, Option<i64>) {
         let SplitOffset { offset, mark, digest } = split_offset;
         let cursor = Self {

@@ -1,4 +1,4 @@
-//! Cuts what a fetch has brought for one partition into pieces for the scan shuffle.
+//! Cuts what a fetch has brought for one partition into pieces, each of which becomes a raw batch.
 //!
 //! This is all the work that is done before the shuffle, and it looks only at the headers of the
 //! record batches. It leaves out the markers of transactions and the batches of aborted ones.
@@ -28,10 +28,11 @@ pub(super) struct FetchContext {
     pub batch_size: usize,
 }
 
-/// Whole record batches, of which the first may start before the piece, and the last go beyond its `end`.
+/// One piece of a reply. It holds whole record batches, so the first may have messages from before the
+/// piece's start, and the last may have some beyond its `end`. The unpacker skips those.
 pub(super) struct FetchedChunk {
     pub batches: Bytes,
-    /// What its records are expected to take.
+    /// The bytes that its records are expected to take once they are decompressed.
     pub size: usize,
     pub largest_batch: usize,
     pub end: PartitionCursor,
@@ -90,8 +91,9 @@ pub(super) fn cut(
     }
 }
 
-/// A slice keeps the whole reply in memory for as long as its partition is held back. So only the
-/// batches of a partition that makes up most of the reply stay where they are.
+/// Returns the `kept` batches as one buffer. A slice would keep the whole reply in memory for as long as its
+/// partition is held back, so they are copied unless they are adjacent and their partition makes up at least
+/// half of the reply.
 fn join(records: &Bytes, kept: &[&[u8]], reply_size: usize) -> Bytes {
     let (Some(first), Some(last)) = (kept.first(), kept.last()) else { return Bytes::new() };
     let position = |pointer: *const u8| pointer.addr() - records.as_ptr().addr();

@@ -200,7 +200,7 @@ impl PartitionFetchState {
         }
     }
 
-    /// Takes in the answer to a fetch from `asked`.
+    /// Takes in the answer to a fetch that started at `asked`, and queues its records as raw batches.
     pub fn receive(
         &mut self,
         asked: PartitionCursor,
@@ -314,7 +314,7 @@ impl PartitionFetchState {
         }
     }
 
-    /// An empty batch moves the split's bookmark.
+    /// Queues an empty raw batch, which moves the split's offset to `cursor`.
     fn skip_to(&mut self, cursor: PartitionCursor) {
         self.push(bytes::Bytes::new(), 0, cursor);
     }
