@@ -35,6 +35,24 @@ pub(crate) struct FileState {
     pub remainder: Remainder,
     /// Whether it has been seen to grow.
     pub has_grown: bool,
+    /// Whether it was renamed into a watched table at its present size, which shows that it is complete.
+    pub has_arrived_whole: bool,
+    /// Whether it has grown and only the `sample` was compared, so that all before `end` is still to be
+    /// compared.
+    pub is_unverified: bool,
+}
+
+impl FileState {
+    /// Stands for a file that a checkpoint of format 2 has as finished. All that is known of it is that it was
+    /// read before `time`, in epoch nanoseconds.
+    pub fn read_before(time: u64) -> Self {
+        Self { modified: time, ..Self::default() }
+    }
+
+    /// The time given to [`Self::read_before`], if the state was made by that.
+    pub fn only_read_before(&self) -> Option<u64> {
+        self.path.is_empty().then_some(self.modified)
+    }
 }
 
 /// Whether a file still belongs to its table.
@@ -67,4 +85,6 @@ pub(crate) struct SplitFile {
     /// In a watched table, the split that takes this one's place once it has ended and the file
     /// has changed. It has the same id.
     pub continuation: Option<oneshot::Receiver<Split>>,
+    /// What the user must be told about the file.
+    pub warning: Option<String>,
 }

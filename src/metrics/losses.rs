@@ -56,6 +56,8 @@ enum LossReason {
     /// A decoder's warning, by table and subject. No row is lost, but the data may not have been read as it
     /// was meant.
     DecodeWarning(String, String),
+    /// A sentence about a file whose last record has not been read.
+    File(String),
     /// Any other reason, in words that complete the sentence "dropped 3 rows".
     Dropped(String),
 }
@@ -113,6 +115,21 @@ impl LossMetrics {
         let (reason, example) =
             (LossReason::DecodeWarning(table.to_owned(), about), (String::new(), 0, text));
         self.record(LossCount { reason, rows: 0, lateness: 0, example });
+    }
+
+    /// Records a warning about a file. Once many files have been named, one warning stands for the rest.
+    pub fn file_warning(&self, text: String) {
+        const MOST_NAMED: usize = 100;
+        let is_file = |loss: &&LossCount| matches!(loss.reason, LossReason::File(_));
+        let has_room = self.reasons.lock().iter().filter(is_file).count() < MOST_NAMED;
+        let text =
+            if has_room { text } else { "more files end within a record that was not read".to_owned() };
+        self.record(LossCount {
+            reason: LossReason::File(text),
+            rows: 0,
+            lateness: 0,
+            example: Default::default(),
+        });
     }
 
     /// Records whether a column was `seen` in some records. `near` is a key that differs from `column` only
@@ -191,6 +208,7 @@ impl LossMetrics {
 impl LossCount {
     fn describe(&self, quotes: bool) -> String {
         match &self.reason {
+            LossReason::File(text) => text.clone(),
             LossReason::Dropped(why) => format!("dropped {} {why}", count(self.rows, "row")),
             LossReason::DecodeWarning(table, _) if quotes => format!("table '{table}', {}", self.example.2),
             LossReason::DecodeWarning(table, _) => {

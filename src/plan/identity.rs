@@ -27,6 +27,7 @@ const TUNING: &[&str] = &[
     "scan.shuffle",
     "scan.topic-partition-discovery.",
     "scan.watermark.",
+    "source.files-appear-whole",
     "source.max-record-size",
     "source.report-statistics",
 ];

@@ -22,8 +22,9 @@ type TableDigests = BTreeSet<(String, String)>;
 pub(crate) struct JobIdentity {
     /// A digest of what its queries compute. It is empty for a checkpoint from before format 3.
     pub query: String,
-    /// A digest of which rows its queries select, whatever columns they compute from them.
-    #[serde(skip)]
+    /// A digest of which rows its queries select, whatever columns they compute from them. It is empty
+    /// where a checkpoint does not have it.
+    #[serde(default)]
     pub selection: String,
     pub sources: TableDigests,
     /// Dead letters are left out, since all jobs that read one table share them.

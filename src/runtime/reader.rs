@@ -199,6 +199,9 @@ impl SplitQueue {
         resumed: Option<i64>,
         metrics: Arc<SplitMetrics>,
     ) {
+        if let Some(warning) = split.file.as_ref().and_then(|file| file.warning.clone()) {
+            self.reader_context.metrics.losses.file_warning(warning);
+        }
         let can_wait = split.size.is_some() && self.open.len() >= self.max_open;
         let queue = if can_wait { &mut self.unopened } else { &mut self.open };
         queue.push_back(SplitCursor {

@@ -109,15 +109,19 @@ impl SplitAssignment {
 
     /// Lists the same splits again on a worker, since a split cannot be sent. Any that the coordinator did
     /// not list are treated as discovered later.
-    pub fn find(&self, scan: &TableScan) -> Result<DiscoveredSplits> {
+    ///
+    /// A watched file may be renamed between the two listings. If the job `may_retry`, the error for that is
+    /// retryable.
+    pub fn find(&self, scan: &TableScan, may_retry: bool) -> Result<DiscoveredSplits> {
         let DiscoveredSplits { initial: now, later } = scan.source.resume(&self.saved, &self.files)?;
         let mut found: BTreeMap<_, _> = now.into_iter().map(|split| (split.id.clone(), split)).collect();
         let now = self.splits.iter().map(|AssignedSplit { id, .. }| {
             // A file that has ended can look changed from one machine, and unchanged from another.
             let unchanged = || Some(ended(id, self.files.get(id).filter(|_| self.has_ended(id))?));
             found.remove(id).or_else(unchanged).ok_or_else(|| {
-                Error::failed(format!("table '{}': the worker does not find '{id}'", scan.table))
-                    .hint("every worker must see the table's files at the same path")
+                let error = Error::failed(format!("table '{}': the worker does not find '{id}'", scan.table))
+                    .hint("every worker must see the table's files at the same path");
+                if may_retry && self.grows { error.retryable() } else { error }
             })
         });
         let now = now.collect::<Result<_>>()?;
@@ -132,7 +136,11 @@ fn ended(id: &str, state: &FileState) -> Split {
     Split {
         id: id.to_owned(),
         start: state.end.unwrap_or_default(),
-        file: Some(Box::new(SplitFile { state: Arc::new(Mutex::new(state.clone())), continuation: None })),
+        file: Some(Box::new(SplitFile {
+            state: Arc::new(Mutex::new(state.clone())),
+            continuation: None,
+            warning: None,
+        })),
         size: Some(0),
         split_bounds: Default::default(),
         batches: stream::empty().boxed(),

@@ -96,7 +96,7 @@ impl<'a> TaskBuilder<'a> {
     pub fn find_splits(&mut self) -> Result<()> {
         for (index, scan) in self.graph.scans.iter().enumerate() {
             if !self.own(self.graph.read_stage(index)).is_empty() {
-                self.read(index, self.start.split_assignments[index].find(scan)?);
+                self.read(index, self.start.split_assignments[index].find(scan, self.start.job.is_some())?);
             }
         }
         Ok(())

@@ -191,7 +191,7 @@ impl From<&ObjectMeta> for FileStat {
         let tag = tag.unwrap_or_else(|| format!("{} {}", object.location, object.last_modified.timestamp()));
         let version = xxhash_rust::xxh3::xxh3_64_with_seed(tag.as_bytes(), object.size);
         let modified = Some(object.last_modified.into());
-        Self { size: Some(object.size), modified, changed: None, file_id: version, version }
+        Self { size: Some(object.size), modified, changed: None, created: None, file_id: version, version }
     }
 }
 

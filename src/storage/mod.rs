@@ -44,6 +44,8 @@ pub(crate) struct FileStat {
     pub modified: Option<SystemTime>,
     /// When the file was last written to or renamed, if the system reports that.
     pub changed: Option<SystemTime>,
+    /// When the file was created, if the system reports that.
+    pub created: Option<SystemTime>,
     /// A digest of a file's inode and creation time, or of an object's ETag. A rename does not change it.
     pub file_id: u64,
     /// A digest that every write changes.
@@ -61,12 +63,13 @@ impl From<Metadata> for FileStat {
         #[cfg(not(unix))]
         let (inode, changed) = (0, None);
         let (size, modified) = (file.is_file().then_some(file.len()), file.modified().ok());
-        let [birth, written, touched] = [file.created().ok(), modified, changed].map(|time| {
+        let created = file.created().ok();
+        let [birth, written, touched] = [created, modified, changed].map(|time| {
             time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map_or(0, |age| age.as_nanos() as u64)
         });
         let facts = [inode, birth, file.len(), written, touched].map(u64::to_le_bytes);
         let (file_id, version) = (xxh3_64(facts[..2].as_flattened()), xxh3_64(facts.as_flattened()));
-        Self { size, modified, changed, file_id, version }
+        Self { size, modified, changed, created, file_id, version }
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::binary::{Folder, Running, eventually};
+use crate::binary::{Folder, Running, eventually, in_project};
 
 const WATCHED: &str = ", 'source.monitor-interval' = '10 ms'";
 const CHECKPOINTS: &str =
@@ -102,6 +102,12 @@ impl Job {
         fs::rename(self.folder.path(from), self.folder.path(to)).unwrap();
     }
 
+    /// Makes a file look as if it was last written an hour ago.
+    fn age(&self, name: &str) {
+        let file = File::options().append(true).open(self.folder.path(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+    }
+
     /// In the order in which they were published.
     fn published(&self) -> Vec<u32> {
         let files = fs::read_dir(self.folder.path("out")).into_iter().flatten().flatten();
@@ -172,30 +178,32 @@ fn a_growing_file_is_followed_in_order_wherever_its_writer_pauses() {
 #[test]
 fn a_last_line_without_a_line_end_is_a_row_only_in_a_file_that_is_whole() {
     let mut job = Job::watching("in", "csv");
-    let age = |job: &Job, name| {
-        let file = File::options().append(true).open(job.folder.path(name)).unwrap();
-        file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
-    };
     job.append("in/log", "1\n2");
     job.append("in/left_alone", "3\n4");
+    // This changes the file's times as a `chmod` or a rename does.
+    std::thread::sleep(Duration::from_millis(30));
+    job.age("in/left_alone");
     job.start();
     job.expect([1, 3]);
     job.append("in/log", "0\n5");
     job.expect([1, 3, 20]);
-    age(&job, "in/log");
-    age(&job, "in/left_alone");
-    job.expect([1, 3, 4, 20]);
+    job.age("in/log");
     job.append("in/.draft", "6");
     job.rename("in/.draft", "in/moved");
-    job.expect([1, 3, 4, 6, 20]);
+    job.expect([1, 3, 6, 20]);
     job.stop();
+    assert!(job.log().contains("left_alone' stopped within a record"), "{}", job.log());
 
     job.append("in/moved", "\r\n7\n");
     job.append("in/log", "0\n");
-    job.start();
-    job.expect([1, 3, 4, 6, 7, 20, 50]);
     job.append("in/left_alone", "0\n");
-    job.expect_failure("left_alone': its line 2 was read as its last");
+    job.start();
+    job.expect([1, 3, 6, 7, 20, 40, 50]);
+    job.append("in/.draft", "8");
+    job.rename("in/.draft", "in/continued");
+    job.expect([1, 3, 6, 7, 8, 20, 40, 50]);
+    job.append("in/continued", "0\n");
+    job.expect_failure("continued': its line 1 was read as its last");
 
     let mut job = Job::watching("in", "json");
     job.append("in/a", "{\"n\": 1}");
@@ -205,6 +213,111 @@ fn a_last_line_without_a_line_end_is_a_row_only_in_a_file_that_is_whole() {
     job.expect([1, 2]);
     job.append("in/a", "0}");
     job.expect([1, 2, 30]);
+}
+
+#[test]
+fn a_file_is_whole_if_it_was_moved_in_before_the_job_or_with_its_folder_or_is_declared_so() {
+    let mut job = Job::watching("in", "csv");
+    job.folder.file("in/written", "1\n2").file("draft", "3").file("staged/a", "4");
+    std::thread::sleep(Duration::from_millis(30));
+    job.rename("draft", "in/moved");
+    job.start();
+    job.expect([1, 3]);
+    job.rename("staged", "in/folder");
+    job.expect([1, 3, 4]);
+    job.stop();
+    job.script = job.script.replace(WATCHED, &format!("{WATCHED}, 'source.files-appear-whole' = 'true'"));
+    job.start();
+    job.expect(1..5);
+}
+
+#[test]
+fn a_line_that_waits_is_not_lost_in_silence() {
+    const LOST: &str = "in/a' is gone, and its last record was not read";
+    let mut job = Job::watching("in", "csv");
+    job.append("in/a", "1\n");
+    job.start();
+    job.expect([1]);
+    job.append("in/a", "2\n3");
+    job.expect([1, 2]);
+    fs::remove_file(job.folder.path("in/a")).unwrap();
+    job.expect_failure(LOST);
+    job.append("in/b", "4\n");
+    job.start();
+    job.expect([1, 2, 4]);
+    job.stop();
+    assert!(job.log().contains("warning: ") && job.log().contains(LOST), "{}", job.log());
+}
+
+#[test]
+fn an_edit_in_the_middle_of_a_growing_file_is_noticed_whatever_its_size() {
+    for (count, width) in [(10_000, 10), (10_000, 1_000)] {
+        let line = |n: u32| format!("{n:06},{}\n", "x".repeat(width));
+        let mut job =
+            Job::new(&table("source (n INT, s STRING)", "in", "csv", WATCHED), "SELECT n FROM source");
+        job.append("in/a", (0..count).map(line).collect::<String>());
+        job.start();
+        job.expect(0..count);
+        job.append("in/a", line(count));
+        job.expect(0..=count);
+        let mut text: String = (0..count + 2).map(line).collect();
+        text = text.replace("005000,", "999999,");
+        File::options()
+            .write(true)
+            .open(job.folder.path("in/a"))
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
+        job.expect_failure("in/a' was replaced, rewritten");
+    }
+}
+
+/// A job whose checkpoint has format 2, and has `in/a.log` with the number 1 as finished.
+fn upgraded() -> Job {
+    let job = Job::watching("in", "csv");
+    let stored = fs::read(in_project("tests/checkpoints/watched/finished.checkpoint")).unwrap();
+    job.append("in/a.log", "1\n");
+    std::thread::sleep(Duration::from_millis(600));
+    job.folder.file("saved/job-1/checkpoint-0000000051", stored);
+    std::thread::sleep(Duration::from_millis(30));
+    job
+}
+
+#[test]
+fn a_file_that_has_changed_since_a_released_checkpoint_is_named() {
+    let mut job = upgraded();
+    job.append("in/a.log", "2\n");
+    for _ in 0..2 {
+        job.start();
+        job.expect_failure("in/a.log' was modified after");
+    }
+    job.age("in/a.log");
+    job.append("in/rest", "2\n");
+    job.start();
+    job.expect([2]);
+
+    let mut job = upgraded();
+    job.rename("in/a.log", "in/a.log.1");
+    job.append("in/a.log", "2\n");
+    job.start();
+    job.expect_failure("in/a.log' was modified after");
+    job.rename("in/a.log", "in/b.log");
+    job.start();
+    job.expect_failure("in/a.log.1' seems to be 'a.log'");
+    job.rename("in/a.log.1", "elsewhere");
+    job.start();
+    job.expect([2]);
+}
+
+#[test]
+fn a_copy_of_a_table_resumes_from_a_released_checkpoint() {
+    let mut job = upgraded();
+    job.rename("in", "original");
+    job.folder.file("in/a.log", "1\n").file("in/b.log", "2\n");
+    job.start();
+    job.expect([2]);
+    job.append("in/a.log", "3\n");
+    job.expect([2, 3]);
 }
 
 #[test]

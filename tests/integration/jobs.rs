@@ -75,6 +75,15 @@ fn released_jobs_with_the_same_tables_go_by_their_order_until_they_have_run_once
 }
 
 #[test]
+fn a_finished_job_that_is_moved_into_a_statement_set_is_refused() {
+    let folder = released("backfill");
+    let set = format!("{TABLES} EXECUTE STATEMENT SET BEGIN {BACKFILL} {LIVE} END;");
+    folder.run(&set, "").assert_error(2, &["job-1", "its rows would be written again"]);
+    folder.run(&set.replace(BACKFILL, ""), "").lines();
+    assert_eq!(published(&folder), Vec::from_iter(10..=20));
+}
+
+#[test]
 fn a_released_savepoint_goes_to_its_job() {
     let savepoint = in_project("tests/checkpoints/scripts/backfill.savepoint");
     let flags = format!("--set execution.state-recovery.path={}", savepoint.display());
@@ -136,10 +145,9 @@ fn a_failed_insert_resumes_when_it_is_mended_in_this_session_or_a_later_one() {
                 error.contains("unclear whether the INSERT into 'void'") && error.contains("job-1"),
                 "{error}"
             );
-        } else {
-            let error = block_on(environment.execute_sql(LOW)).unwrap_err().to_string();
-            assert!(error.contains("selects other rows") && error.contains("job-1"), "{error}");
         }
+        let error = block_on(environment.execute_sql(LOW)).unwrap_err().to_string();
+        assert!(error.contains("selects other rows") && error.contains("job-1"), "{error}");
         block_on(environment.execute_sql(LIVE)).unwrap();
         assert_eq!(published(&folder), Vec::from_iter(1..=20));
     }

@@ -107,6 +107,11 @@ pub(super) fn describe(state: &mut FileState, stat: FileStat) {
 
 /// The modification time in nanoseconds since the epoch, or 0 if it is unknown.
 pub(super) fn nanoseconds(stat: FileStat) -> u64 {
-    let age = stat.modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    epoch_nanoseconds(stat.modified)
+}
+
+/// A time in nanoseconds since the epoch, or 0 if it is unknown.
+pub(super) fn epoch_nanoseconds(time: Option<std::time::SystemTime>) -> u64 {
+    let age = time.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
     age.map_or(0, |age| age.as_nanos() as u64)
 }

@@ -298,7 +298,7 @@ impl TextFileReader {
 
     /// Whether the reader stopped before an incomplete record, or within a compressed stream.
     pub fn has_incomplete_tail(&self) -> bool {
-        !self.tail.is_empty() || self.source.is_cut_short
+        !self.tail.trim_ascii().is_empty() || self.source.is_cut_short
     }
 
     /// Skips the line end after a record that an earlier split read without one. Fails if the line has been

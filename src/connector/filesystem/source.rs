@@ -45,6 +45,8 @@ pub(super) struct FileSource {
     pattern: Option<Regex>,
     /// How long to wait between listings, if the table is watched.
     interval: Option<Duration>,
+    /// Whether the user vouches that each file is complete when it appears.
+    pub appears_whole: bool,
     /// The setting that makes the job keep state, if any does. The input must then be readable again.
     state_key: Option<&'static str>,
 }
@@ -64,9 +66,10 @@ impl FileSource {
             Duration::ZERO => Err(Error::invalid("the interval must be above 0")),
             interval => Ok(interval),
         })?;
+        let appears_whole = options.get_with("source.files-appear-whole", bool::parse)?.unwrap_or(false);
         let state_key = table.config.state_key();
         let reading = TextReadOptions::new(options, state_key.is_some() || interval.is_some())?;
-        Ok(Self { path, reading, partitioning, pattern, interval, state_key })
+        Ok(Self { path, reading, partitioning, pattern, interval, appears_whole, state_key })
     }
 
     fn stdin(&self, scan: &ScanContext) -> Result<Split> {

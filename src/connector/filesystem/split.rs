@@ -133,6 +133,7 @@ impl FileSplit {
                 return Err(failed(changed()));
             }
             if self.watch.is_some() && handle.size() > state.size {
+                state.is_unverified |= start.offset > 0;
                 (state.has_grown, self.ending) =
                     (true, EndOfFilePolicy { takes_last_line: false, is_final: false });
             }

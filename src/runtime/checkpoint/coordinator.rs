@@ -145,10 +145,15 @@ impl CheckpointCoordinator {
     /// What the latest checkpoint holds of a scan's splits.
     pub fn restored_splits(&self, scan: usize) -> Result<RestoredSplits> {
         let splits = self.splits(scan);
-        let files = splits.iter().filter_map(|(id, split)| Some((id, split.file.as_ref()?)));
+        let old_time = self.latest.format_2_time.filter(|_| self.graph.scans[scan].source.is_files);
+        let state = |split: &SavedSplit| match &split.file {
+            Some(file) => Some(file.state()),
+            None => old_time.filter(|_| split.split_offset.is_none()).map(FileState::read_before).map(Ok),
+        };
+        let files = splits.iter().filter_map(|(id, split)| Some((id, state(split)?)));
         Ok(RestoredSplits {
             split_offsets: self.split_offsets(scan),
-            files: files.map(|(id, file)| Ok((id.clone(), file.state()?))).collect::<Result<_>>()?,
+            files: files.map(|(id, file)| Ok((id.clone(), file?))).collect::<Result<_>>()?,
             watermarks: splits.iter().map(|(id, split)| (id.clone(), split.watermark)).collect(),
         })
     }

@@ -36,6 +36,9 @@ pub(super) struct Checkpoint {
     pub script: Arc<[ScriptJob]>,
     /// The name of the savepoint that the job was last started from.
     pub origin: Option<String>,
+    /// When the checkpoint of format 2 that this one is, or descends from, was written, in epoch nanoseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format_2_time: Option<u64>,
     pub number: u64,
     pub finished: bool,
     pub scans: BTreeMap<String, SavedScan>,
@@ -76,7 +79,10 @@ impl SavedFile {
     }
 
     pub fn state(&self) -> Result<FileState> {
-        postcard::from_bytes(&BASE64_STANDARD.decode(&self.0).map_err(damaged)?).map_err(damaged)
+        let mut bytes = BASE64_STANDARD.decode(&self.0).map_err(damaged)?;
+        // The last two flags may be absent, and are then false.
+        bytes.extend([0, 0]);
+        postcard::from_bytes(&bytes).map_err(damaged)
     }
 }
 

@@ -206,10 +206,12 @@ impl JobMatcher<'_> {
                 let reads_other_rows = |before: &JobIdentity| {
                     before.selection != statement.selection || before.sources != statement.sources
                 };
-                if job.started_as.as_ref().is_some_and(reads_other_rows) {
+                let is_known = self.scope == MatchScope::Session && !job.identity.selection.is_empty();
+                if job.started_as.as_ref().or(is_known.then_some(&job.identity)).is_some_and(reads_other_rows)
+                {
                     return Err(unclear(statement, job).hint(
-                        "it selects other rows: if it is an edit of that job, give it to a new session; \
-                         if not, give it another 'execution.checkpointing.dir'",
+                        "it selects other rows: if it is an edit of that job, resume it with `evenkeel run`, \
+                         or from a savepoint in a new directory; if not, give it another 'execution.checkpointing.dir'",
                     ));
                 }
                 self.partners[new] = Some(old);
@@ -244,22 +246,38 @@ impl JobMatcher<'_> {
     /// Refuses a statement that is similar to a finished job. It may be an edit of that job, and would repeat
     /// its rows if it ran. It may also be another job, whose rows would be lost if it did not run.
     fn check_finished(&mut self) -> Result<()> {
-        let mut doubts = self.unpaired();
-        doubts.retain(|&(new, old)| {
-            let (StatementToMatch { identity, keeps_rows, .. }, job) =
-                (&self.statements[new], &self.stored[old]);
+        let (statements, stored) = (self.statements, self.stored);
+        let is_like_finished = |&(new, old): &(usize, usize)| {
+            let (StatementToMatch { identity, keeps_rows, .. }, job) = (&statements[new], &stored[old]);
             job.progress == JobProgress::Finished
                 && *keeps_rows
                 && identity.shares_source(&job.identity)
                 && identity.shares_sink(&job.identity)
                 && !job.others.contains(&identity.fingerprint())
-        });
+        };
+        let doubts = Vec::from_iter(self.unpaired().into_iter().filter(is_like_finished));
         for &(new, old) in &doubts {
             if self.is_open(new, old)
                 && self.has_moved(self.statements[new].identity, &self.stored[old].identity)
             {
                 self.partners[new] = Some(old);
             }
+        }
+        // A statement that resumes one job may also have taken in a finished one, as a statement set can.
+        let takes_in = |&(new, old): &(usize, usize)| {
+            let finished = &self.stored[old].identity;
+            self.partners[new].is_some_and(|own| {
+                let before = &self.stored[own].identity;
+                !(before.shares_source(finished) && before.shares_sink(finished))
+            })
+        };
+        let left = (0..self.stored.len()).filter(|&old| !self.partners.contains(&Some(old)));
+        let pairs = left.flat_map(|old| (0..self.statements.len()).map(move |new| (new, old)));
+        if let Some((new, old)) = pairs.filter(takes_in).find(is_like_finished) {
+            return Err(unclear(self.statements[new].identity, &self.stored[old]).hint(
+                "that job has finished, and its rows would be written again: take its INSERT out of this \
+                 statement, or remove its folder if the rows are other ones",
+            ));
         }
         let Some(&(new, old)) = doubts.iter().find(|&&(new, old)| self.is_open(new, old)) else {
             return Ok(());

@@ -6,7 +6,9 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use bytes::Bytes;
 
 use super::fence::Fence;
 use super::file::Checkpoint;
@@ -55,6 +57,16 @@ fn newest(folder: &FileLocation) -> io::Result<Option<String>> {
 
 pub(super) fn unusable(folder: &FileLocation) -> impl Fn(io::Error) -> Error + Copy {
     move |error| Error::failed(format!("cannot use '{}' for checkpoints: {error}", folder.name()))
+}
+
+/// Decodes the `bytes` of `file`. Format 2 does not say when it was written, so the file's time stands in.
+fn decode(bytes: Bytes, file: &FileLocation) -> Result<Checkpoint> {
+    let mut checkpoint = Checkpoint::decode(bytes)?;
+    if checkpoint.script.is_empty() {
+        let age = file.stat().ok().and_then(|stat| stat.modified?.duration_since(UNIX_EPOCH).ok());
+        checkpoint.format_2_time = age.map(|age| age.as_nanos() as u64);
+    }
+    Ok(checkpoint)
 }
 
 /// Locks the file at `path`. Returns `None` if another job holds the lock.
@@ -132,10 +144,11 @@ impl CheckpointStore {
 
     /// Reads a savepoint. It takes no lock, since any number of jobs may start from one.
     pub fn import(file: &FileLocation) -> Result<Checkpoint> {
-        Checkpoint::decode(file.read().map_err(|error| {
+        let bytes = file.read().map_err(|error| {
             Error::failed(format!("cannot read it: {error}"))
                 .hint("name the file that the stopped job printed")
-        })?)
+        })?;
+        decode(bytes, file)
     }
 
     /// How an error names a checkpoint.
@@ -155,8 +168,12 @@ impl CheckpointStore {
             .hint(format!("put it back, or remove '{}' to start afresh", self.folder.name())));
         }
         let Some((name, number)) = self.latest.as_ref().zip(newest) else { return Ok(None) };
-        let bytes = self.folder.join(name).read().map_err(|error| Error::failed(error.to_string()));
-        bytes.and_then(Checkpoint::decode).map(Some).map_err(|error| error.context(self.describe(number)))
+        let file = self.folder.join(name);
+        let bytes = file.read().map_err(|error| Error::failed(error.to_string()));
+        bytes
+            .and_then(|bytes| decode(bytes, &file))
+            .map(Some)
+            .map_err(|error| error.context(self.describe(number)))
     }
 
     /// Whether all sinks are known to have committed this checkpoint. In doubt it returns false, since a

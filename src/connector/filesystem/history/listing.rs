@@ -52,6 +52,9 @@ pub(super) struct FileListing<'a> {
     scan: &'a ScanContext,
     /// Whether this run of the job saw the files before, as opposed to knowing them only from a checkpoint.
     is_running: bool,
+    /// The ids of the large files that were compared in full a short while ago. If one of them has grown, a
+    /// sample of it must do for now.
+    pub recently_verified: HashSet<u64>,
 }
 
 /// The unclaimed files of a listing, indexed by what a file keeps when it is renamed, moved or compressed.
@@ -88,7 +91,15 @@ impl<'a> FileListing<'a> {
         is_running: bool,
     ) -> Self {
         let by_path = HashMap::with_capacity(files.len());
-        let mut listing = Self { files: Vec::new(), by_path, folder, reading, scan, is_running };
+        let mut listing = Self {
+            files: Vec::new(),
+            by_path,
+            folder,
+            reading,
+            scan,
+            is_running,
+            recently_verified: HashSet::new(),
+        };
         files.into_iter().for_each(|file| listing.add(file));
         listing
     }
@@ -211,12 +222,16 @@ impl<'a> FileListing<'a> {
         if self.is_running && is_same && size < old.size && old.remainder == Remainder::Unread {
             return Ok(None);
         }
+        let may_sample = is_same && size > old.size && self.recently_verified.contains(&old.file_id);
+        new.is_unverified = false;
         let holds_all = match old.end.map(|end| (end.offset, digest::crc(end))) {
             Some((0, _)) => true,
             // An object's file id is derived from its content, so the same id means the same content.
             _ if is_same && handle.file.is_none() => true,
-            // A sample must do here, or a log would be read again from its start each time it grows.
-            Some((_, Some(_))) if self.is_running && is_same && size > old.size => handle.has_sample(old)?,
+            Some((_, Some(_))) if may_sample => {
+                new.is_unverified = true;
+                handle.has_sample(old)?
+            }
             Some((offset, crc @ Some(_))) => {
                 let read =
                     self.content(handle, u64::MAX).and_then(|text| digest::measure(text.take(offset), b'\n'));
@@ -236,7 +251,7 @@ impl<'a> FileListing<'a> {
             let was_terminated =
                 old.remainder == Remainder::Nothing && !old.end.is_some_and(digest::is_unterminated);
             new.has_grown |= size > old.size && (is_same || was_terminated);
-            new.remainder = Remainder::Unread;
+            (new.remainder, new.has_arrived_whole) = (Remainder::Unread, false);
             new.end = Some(match old.end {
                 Some(end) => end,
                 None if self.scan.container.is_some() => SplitOffset::new(old.size, 0),

@@ -20,31 +20,39 @@ mod adopt;
 mod arrivals;
 mod listing;
 mod search;
+mod upgrade;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use arrivals::RenameWatcher;
 use futures::channel::oneshot;
 use futures::{StreamExt, stream};
-use listing::FileListing;
 pub(super) use listing::ListedFile;
+use listing::{FileListing, log_of};
 use parking_lot::Mutex;
 
 use super::reader::EndOfFilePolicy;
 use super::source::FileSource;
 use super::split::{FileSplit, RecentFiles, WatchHandle};
+use super::walk::display_path;
 use crate::connector::{ScanContext, Source};
 use crate::error::Result;
-use crate::message::{FileState, FileStates, Remainder, Split, SplitFile, SplitOffsets};
+use crate::message::{FileState, FileStates, Remainder, Split, SplitFile, SplitOffsets, TableMembership};
 use crate::metrics::SplitBounds;
 use crate::storage::{FileLocation, FileStat};
 
-/// How long a watched file must stay unmodified before it counts as finished.
+/// How long a compressed file or a container that is cut short must stay unmodified to count as damaged.
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
+/// How long a file must stay unmodified within a record before the user is told of it.
+const WARNING_DELAY: Duration = Duration::from_secs(5);
+/// A file up to this size is compared in full each time that it grows.
+const ALWAYS_VERIFIED: u64 = 4 << 20;
+/// The bytes per second that may be spent, on average, on comparing a larger file in full.
+const VERIFY_RATE: f64 = 16e6;
 /// How long a file may be missing before the job fails, since a listing can happen in the middle of a
 /// rotation.
 const MISSING_GRACE_PERIOD: Duration = Duration::from_millis(250);
@@ -57,6 +65,10 @@ pub(super) struct FileHistory {
     ids: HashSet<String>,
     /// The splits that a checkpoint of format 2 knows by name only, until the first look.
     named: SplitOffsets,
+    /// When that checkpoint was written, in epoch nanoseconds, if it has finished files.
+    named_at: Option<u64>,
+    /// For each large file that was recently compared in full, by its id, when that may be done again.
+    next_verifications: HashMap<u64, Instant>,
     is_first_look: bool,
     /// Whether the table's folder or file may be missing, because something was read from it before.
     may_be_gone: bool,
@@ -83,13 +95,18 @@ struct FileEntry {
     was_final: bool,
     /// The file's path before its current split. A new file at that path waits until the split has ended.
     former_path: Option<String>,
+    /// Where the file was when the user was last warned of its incomplete record.
+    warned_as: Option<TableMembership>,
 }
 
 impl FileEntry {
-    /// Whether the file ends with an incomplete record, and has now been unmodified for long enough to be
-    /// read as finished.
-    fn has_waited(&self, state: &FileState, stat: FileStat) -> bool {
-        state.remainder == Remainder::Incomplete && !self.was_final && age(stat.modified) > QUIET_PERIOD
+    /// Whether the user is yet to be told that the file's last record waits, or has been left behind.
+    fn needs_warning(&self, state: &FileState) -> bool {
+        let has_stalled =
+            || age(UNIX_EPOCH.checked_add(Duration::from_nanos(state.modified))) > WARNING_DELAY;
+        ends_within_record(state)
+            && self.warned_as != Some(state.table_membership)
+            && (state.table_membership == TableMembership::Gone || has_stalled())
     }
 }
 
@@ -99,6 +116,24 @@ struct FileUpdate(usize, FileState, Option<usize>, Option<Arc<File>>);
 
 fn age(time: Option<SystemTime>) -> Duration {
     time.and_then(|time| time.elapsed().ok()).unwrap_or_default()
+}
+
+fn ends_within_record(state: &FileState) -> bool {
+    state.remainder == Remainder::Incomplete && state.size > 0
+}
+
+/// The warning for a file that ends within a record.
+fn incomplete_record_warning(location: &FileLocation, state: &FileState) -> String {
+    let name = display_path(location).name();
+    match state.table_membership {
+        TableMembership::Gone => {
+            format!("'{name}' is gone, and its last record was not read, since it had no end")
+        }
+        _ => format!(
+            "'{name}' stopped within a record, which is read only once it ends; if the file is whole, add a \
+             line end to it, or set 'source.files-appear-whole'"
+        ),
+    }
 }
 
 /// Whether any of the file has been read.
@@ -111,7 +146,7 @@ impl FileHistory {
     pub fn new(table: FileSource, scan: &ScanContext, saved: &SplitOffsets, states: &FileStates) -> Self {
         let (mut entries, mut named) = (Vec::new(), SplitOffsets::new());
         for (id, &split_offset) in saved {
-            if let Some(state) = states.get(id) {
+            if let Some(state) = states.get(id).filter(|state| state.only_read_before().is_none()) {
                 let state =
                     Arc::new(Mutex::new(FileState { end: split_offset.or(state.end), ..state.clone() }));
                 entries.push(FileEntry {
@@ -130,6 +165,8 @@ impl FileHistory {
             ids: entries.iter().map(|entry| entry.id.clone()).collect(),
             entries,
             named,
+            named_at: states.values().find_map(FileState::only_read_before),
+            next_verifications: HashMap::new(),
             is_first_look: true,
             may_be_gone: !saved.is_empty(),
             recent: Arc::default(),
@@ -151,6 +188,8 @@ impl FileHistory {
             self.arrivals.refresh([&*folder.path].into_iter().chain(parents));
         }
         let mut listing = FileListing::new(files, folder, self.table.reading, &scan, !self.is_first_look);
+        self.next_verifications.retain(|_, due| *due > Instant::now());
+        listing.recently_verified.extend(self.next_verifications.keys());
         let mut updates = Vec::new();
         let missing = self.find_in_place(&mut listing, &busy, &mut updates)?;
         match self.find_elsewhere(&mut listing, missing, &mut updates)? {
@@ -160,6 +199,7 @@ impl FileHistory {
                 updates.sort_by_key(|FileUpdate(_, _, found, _)| {
                     found.map(|found| &listing.files[found].location.path)
                 });
+                self.check_named(&listing)?;
                 self.adopt(&listing, &busy, &mut updates);
             }
             Some(error)
@@ -179,24 +219,39 @@ impl FileHistory {
         updates.into_iter().filter_map(|update| self.split(&listing, update).transpose()).collect()
     }
 
+    /// Whether the file is known to be complete. Mere quiet does not show that, since a writer that buffers
+    /// its output can pause within a line for any length of time.
+    fn is_whole(&self, state: &FileState) -> bool {
+        self.table.bounded() || !state.has_grown && (state.has_arrived_whole || self.table.appears_whole)
+    }
+
+    /// Whether the file ends within a record, and must be read once more because it now counts as finished.
+    fn is_due_as_final(&self, entry: &FileEntry, state: &FileState, stat: FileStat) -> bool {
+        state.remainder == Remainder::Incomplete
+            && !entry.was_final
+            && (self.is_whole(state) || age(stat.modified) > QUIET_PERIOD)
+    }
+
     /// Decides how to treat the end of a file that is about to be read.
-    fn ending(
-        &self,
-        location: &FileLocation,
-        stat: FileStat,
-        old: &FileState,
-        state: &FileState,
-    ) -> EndOfFilePolicy {
-        if self.table.bounded() {
-            return EndOfFilePolicy::WHOLE;
+    fn ending(&self, location: &FileLocation, stat: FileStat, state: &FileState) -> EndOfFilePolicy {
+        if self.is_whole(state) {
+            EndOfFilePolicy::WHOLE
         } else if location.bucket.is_some() {
-            return EndOfFilePolicy { takes_last_line: !state.has_grown, is_final: true };
+            EndOfFilePolicy { takes_last_line: !state.has_grown, is_final: true }
+        } else {
+            EndOfFilePolicy { takes_last_line: false, is_final: age(stat.modified) > QUIET_PERIOD }
         }
-        // A known file that is renamed is being rotated, and its writer may not have noticed yet.
-        let is_new = old.remainder == Remainder::Unread && (old.path.is_empty() || old.path == state.path);
-        let has_arrived = stat.changed > stat.modified || self.arrivals.contains(&location.path);
-        let is_final = is_new && has_arrived && !state.has_grown || age(stat.modified) > QUIET_PERIOD;
-        EndOfFilePolicy { takes_last_line: is_final && !state.has_grown, is_final }
+    }
+
+    /// Whether a file that the job has not seen before was published by a rename. A rotation is a rename too,
+    /// but the log's writer may not have noticed it yet.
+    fn has_arrived(&self, listing: &FileListing, file: &ListedFile) -> bool {
+        let log = log_of(&file.path);
+        let is_rotated = log != file.path && (listing.at(log).is_some() || self.ids.contains(log));
+        !self.table.bounded()
+            && file.location.bucket.is_none()
+            && !is_rotated
+            && self.arrivals.has_arrived(&listing.folder.path, &file.location.path, file.stat)
     }
 
     /// Creates the split for an update. Returns `None` if the split was sent to the reader of the file's
@@ -204,7 +259,7 @@ impl FileHistory {
     fn split(
         &mut self,
         listing: &FileListing,
-        FileUpdate(index, state, found, file): FileUpdate,
+        FileUpdate(index, mut state, found, file): FileUpdate,
     ) -> Result<Option<Split>> {
         let (found, old) = (found.map(|at| &listing.files[at]), self.entries[index].state.lock().clone());
 
@@ -215,8 +270,18 @@ impl FileHistory {
                 file.iter().flat_map(|file| file.metadata()).next().map(FileStat::from).unwrap_or_default()
             }
         };
-        let ending = self.ending(&location, stat, &old, &state);
+        let is_new = old.path.is_empty() || old.path == state.path && old.file_id != state.file_id;
+        state.has_arrived_whole |= is_new && found.is_some_and(|file| self.has_arrived(listing, file));
+        let ending = self.ending(&location, stat, &state);
         let (entry, is_watched) = (&mut self.entries[index], !self.table.bounded());
+        if is_watched && state.size > ALWAYS_VERIFIED && !state.is_unverified {
+            let pause = Duration::from_secs_f64(state.size as f64 / VERIFY_RATE);
+            self.next_verifications.insert(state.file_id, Instant::now() + pause);
+        }
+        let warning = entry.needs_warning(&state).then(|| {
+            entry.warned_as = Some(state.table_membership);
+            incomplete_record_warning(&location, &state)
+        });
         let (start, size, has_rows) =
             (state.end.unwrap_or_default(), state.size, state.remainder == Remainder::Unread);
         (entry.state, entry.is_open) = (Arc::new(Mutex::new(state)), false);
@@ -256,7 +321,7 @@ impl FileHistory {
         let split = Split {
             id: entry.id.clone(),
             start,
-            file: Some(Box::new(SplitFile { state: entry.state.clone(), continuation })),
+            file: Some(Box::new(SplitFile { state: entry.state.clone(), continuation, warning })),
             size: Some(size.saturating_sub(read)),
             split_bounds,
             batches,

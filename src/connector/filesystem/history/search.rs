@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::listing::{FileListing, ListedFile, UnclaimedFiles, log_of, stems};
-use super::{FileHistory, FileUpdate, has_read};
+use super::{FileHistory, FileUpdate, ends_within_record, has_read};
 use crate::connector::filesystem::handle::{FileHandle, nanoseconds};
 use crate::connector::filesystem::walk::display_path;
 use crate::error::{Error, Result};
@@ -38,15 +38,23 @@ impl FileHistory {
                 continue;
             }
             let found = listing.at(&state.path).filter(|&at| listing.files[at].stat.file_id == state.file_id);
-            let has_waited = found.is_some_and(|at| entry.has_waited(&state, listing.files[at].stat));
-            let is_due = entry.is_open || has_waited || state.remainder == Remainder::Unread;
+            let has_waited =
+                found.is_some_and(|at| self.is_due_as_final(entry, &state, listing.files[at].stat));
+            let must_verify = state.is_unverified && !listing.recently_verified.contains(&state.file_id);
+            let is_due = entry.is_open
+                || has_waited
+                || must_verify
+                || state.remainder == Remainder::Unread
+                || entry.needs_warning(&state);
             match found.map(|at| &mut listing.files[at]) {
                 Some(file) if busy[index] || file.stat.version == state.version && !is_due => {
                     file.is_claimed = true;
                 }
                 None if busy[index] => {}
                 _ => {
-                    let old = state.clone();
+                    // Without a version, the file is compared even if it has not changed.
+                    let old =
+                        FileState { version: if must_verify { 0 } else { state.version }, ..state.clone() };
                     drop(state);
                     match claim(listing, &old, found.into_iter())? {
                         Some((at, mut state)) => {
@@ -157,19 +165,20 @@ impl FileHistory {
                 };
                 return Some(Error::failed(message).hint(hint));
             }
-            // In a file that was written in one go, a last line without a line end may well be a row.
-            let may_hold_row =
-                state.remainder == Remainder::Incomplete && !state.has_grown && !self.is_first_look;
-            if state.remainder == Remainder::Unread && file.is_none()
-                || may_hold_row && !file.as_deref().is_some_and(has_name)
-            {
+            if state.remainder == Remainder::Unread && file.is_none() {
                 let error = Error::failed(format!("'{name}' is gone, and was not read to its end"));
                 return Some(
                     error.hint("put it back, or use another 'execution.checkpointing.dir' to start afresh"),
                 );
             }
-            if state.remainder == Remainder::Incomplete {
-                tracing::warn!("'{name}' is gone, and ended with an incomplete record");
+            // A last line without a line end may well be a row. A job that resumes only warns of it, or it
+            // could never go on.
+            if ends_within_record(&state) && !self.is_first_look && !file.as_deref().is_some_and(has_name) {
+                let message =
+                    format!("'{name}' is gone, and its last record was not read, since it had no end");
+                return Some(Error::failed(message).hint(
+                    "put the file back with that record ended, or run the job again to go on without the record",
+                ));
             }
             updates.push(FileUpdate(
                 index,
@@ -228,9 +237,12 @@ impl FileHistory {
                 Some((state, file)) if state.remainder == Remainder::Unread => {
                     updates.push(FileUpdate(kept.entry, state, None, Some(file)));
                 }
+                _ if self.entries[kept.entry].needs_warning(&old) => {
+                    updates.push(FileUpdate(kept.entry, old, None, None));
+                }
                 Some((state, file)) if has_name(&file) => {
                     let entry = &self.entries[kept.entry];
-                    if file.metadata().is_ok_and(|now| entry.has_waited(&state, now.into())) {
+                    if file.metadata().is_ok_and(|now| self.is_due_as_final(entry, &state, now.into())) {
                         let state = FileState { remainder: Remainder::Unread, ..state };
                         updates.push(FileUpdate(kept.entry, state, None, Some(file)));
                     }
