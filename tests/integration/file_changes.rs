@@ -388,6 +388,19 @@ fn a_log_that_is_rotated_out_of_the_table_twice_between_runs_loses_nothing() {
 }
 
 #[test]
+fn a_file_that_is_renamed_while_it_is_listed_is_read_once() {
+    let mut job = Job::watching("in", "csv");
+    job.append("in/a0", "0\n");
+    job.start();
+    job.expect([0]);
+    for n in 0..20_000 {
+        job.rename(&format!("in/a{n}"), &format!("in/a{}", n + 1));
+    }
+    job.append("in/a20000", "1\n");
+    job.expect([0, 1]);
+}
+
+#[test]
 fn a_log_that_is_moved_far_away_is_read_to_its_end() {
     let mut job = Job::watching("in", "csv");
     job.append("in/a", "0\n1");

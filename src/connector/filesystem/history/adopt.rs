@@ -89,6 +89,9 @@ impl FileHistory {
             if state.table_membership != TableMembership::Gone || busy[index] {
                 file_ids.insert(state.file_id, index);
                 by_path.insert(state.path.clone(), index);
+            } else if listing.folder.bucket.is_none() {
+                // A file that is renamed during a listing can be missed by it, and so only seem to be gone.
+                file_ids.entry(state.file_id).or_insert(index);
             }
         }
         for FileUpdate(index, state, ..) in updates {
@@ -103,6 +106,9 @@ impl FileHistory {
             }
         }
         let recent = Vec::from_iter(self.recent.0.lock().iter().map(|kept| kept.entry));
+        // It can also be listed under both of its names.
+        let first_names: HashMap<u64, usize> =
+            new.iter().rev().map(|&at| (listing.files[at].stat.file_id, at)).collect();
         let waits = |&at: &usize| {
             let ListedFile { path, location, stat, .. } = &listing.files[at];
             let is_fresh = age(stat.changed.max(stat.modified)) < COPY_DELAY;
@@ -117,6 +123,7 @@ impl FileHistory {
             };
             let mut originals = stems(path).filter_map(|stem| by_path.get(stem)).chain(&recent);
             names.contains(path)
+                || location.bucket.is_none() && is_fresh && first_names[&stat.file_id] != at
                 || file_ids.get(&stat.file_id).is_some_and(|&index| is_fresh || busy[index])
                 || location.bucket.is_none() && stat.size.is_some() && originals.any(is_copied)
         };
