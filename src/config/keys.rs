@@ -47,6 +47,10 @@ fn recovery_path(config: &mut TableConfig, text: &str) -> Result<()> {
     store(&mut config.recovery_path, Some(StorageAddress::parse(text)?))
 }
 
+fn ignores_changed_values(config: &mut TableConfig, text: &str) -> Result<()> {
+    store(&mut config.ignores_changed_values, ConfigValue::parse(text)?)
+}
+
 fn drops_unclaimed(config: &mut TableConfig, text: &str) -> Result<()> {
     store(&mut config.drops_unclaimed, ConfigValue::parse(text)?)
 }
@@ -103,6 +107,7 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("execution.savepoint.path", recovery_path),
     ("execution.state-recovery.ignore-unclaimed-state", drops_unclaimed),
     ("execution.savepoint.ignore-unclaimed-state", drops_unclaimed),
+    ("execution.state-recovery.ignore-changed-values", ignores_changed_values),
     ("pipeline.name", |_, _| Ok(())),
 ];
 
@@ -198,7 +203,7 @@ mod tests {
         let values = |c: &TableConfig| {
             let scan = (c.shuffle, c.batch_size, c.idle_timeout, c.output_buffer, c.input_buffer);
             let flags = (c.batch_mode, c.cdc_duplicates, c.drop_null_violations, c.drops_unclaimed);
-            (scan, flags, c.error_duration, c.state_ttl)
+            (scan, flags, c.error_duration, c.state_ttl, c.ignores_changed_values)
         };
         let mut config = TableConfig::default();
         for row in rows().filter(|row| row.len() > 3 && row[2].starts_with(" `")) {

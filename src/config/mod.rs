@@ -72,7 +72,13 @@ pub struct TableConfig {
     pub(crate) recovery_path: Option<StorageAddress>,
     /// Whether stored state that an edited job no longer uses is dropped. Otherwise the job is refused.
     pub(crate) drops_unclaimed: bool,
+    /// Whether the user vouches that no stored row of a change stream would be read differently now.
+    pub(crate) ignores_changed_values: bool,
 }
+
+/// The advice for a job whose retractions may no longer be read as their rows were.
+pub(crate) const CHANGED_VALUES_HINT: &str = "use another 'execution.checkpointing.dir' to start afresh; or, if \
+    no row that the job holds is affected, SET 'execution.state-recovery.ignore-changed-values' = 'true'";
 
 /// Shows only the keys that are set, because their values can be secrets.
 impl fmt::Debug for TableConfig {
@@ -105,6 +111,7 @@ impl Default for TableConfig {
             savepoint_dir: None,
             recovery_path: None,
             drops_unclaimed: false,
+            ignores_changed_values: false,
         }
     }
 }

@@ -55,6 +55,8 @@ pub(super) struct ColumnBuilder {
     nulls: Vec<usize>,
     /// The NULL rows whose record did not mention the column at all.
     absent: Vec<usize>,
+    /// The rows whose value was read in another way by the releases that wrote checkpoints of format 2.
+    reinterpreted: Vec<usize>,
     /// The column's name in error messages, such as `address.city`.
     pub name: String,
     data_type: DataType,
@@ -90,6 +92,7 @@ impl ColumnBuilder {
             children,
             nulls,
             absent,
+            reinterpreted: Vec::new(),
             name,
             data_type,
             times,
@@ -160,6 +163,17 @@ impl ColumnBuilder {
         self.absent.binary_search(&row).is_ok()
     }
 
+    /// Notes that the value which is pushed next was read in another way before checkpoint format 3.
+    pub fn mark_reinterpreted(&mut self) {
+        self.reinterpreted.push(self.len());
+    }
+
+    /// Whether the value at `row`, or one that is nested in it, has that mark.
+    pub fn is_reinterpreted(&self, row: usize) -> bool {
+        self.reinterpreted.binary_search(&row).is_ok()
+            || self.children.iter().any(|child| self.range(row).any(|row| child.is_reinterpreted(row)))
+    }
+
     pub fn null_count(&self) -> usize {
         self.nulls.len()
     }
@@ -184,7 +198,7 @@ impl ColumnBuilder {
         self.decimals.truncate(len);
         self.bytes.truncate(end);
         self.children.iter_mut().for_each(|child| child.truncate(end));
-        for rows in [&mut self.nulls, &mut self.absent] {
+        for rows in [&mut self.nulls, &mut self.absent, &mut self.reinterpreted] {
             rows.truncate(rows.partition_point(|&row| row < len));
         }
         if len == 0 {

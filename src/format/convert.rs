@@ -70,7 +70,13 @@ impl ColumnBuilder {
     pub fn push_text(&mut self, text: &[u8], dialect: TextDialect) -> Option<()> {
         let integer = || parse_integer(trim(text));
         let word = match self.kind {
-            Kind::Boolean => parse_boolean(trim(text))?.into(),
+            Kind::Boolean => {
+                let truth = parse_boolean(trim(text))?;
+                if truth && dialect == TextDialect::Json && trim(text).len() != "true".len() {
+                    self.mark_reinterpreted();
+                }
+                truth.into()
+            }
             Kind::TinyInt => i8::try_from(integer()?).ok()?.into(),
             Kind::SmallInt => i16::try_from(integer()?).ok()?.into(),
             Kind::Int | Kind::Months => i32::try_from(integer()?).ok()?.into(),
@@ -165,6 +171,13 @@ impl ColumnBuilder {
             _ => self.parse_general_timestamp(text)?,
         };
         let is_instant = matches!(self.kind, Kind::TimestampLtz(_));
+        if matches!(self.times.timestamp, TimeFormat::Pattern(_))
+            && offset.is_some_and(|offset| {
+                offset != 0 || (is_instant && to_instant(wall, self.times.zone).seconds != wall.seconds)
+            })
+        {
+            self.mark_reinterpreted();
+        }
         Some(match offset {
             None if is_instant => to_instant(wall, self.times.zone),
             None | Some(0) => wall,

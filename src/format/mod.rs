@@ -105,6 +105,18 @@ pub(crate) trait Format: Send + Sync {
         Err(Error::internal(format!("the {} format holds no changes", self.name())))
     }
 
+    /// Returns the format for a job that holds rows of `table` which were read before checkpoint format 3.
+    /// Its decoders fail on the retraction of a value that was read differently then. Only the change formats
+    /// have one.
+    fn after_upgrade(&self, _table: &str) -> Option<Arc<dyn Format>> {
+        None
+    }
+
+    /// The text that its records have in place of a value that they leave out.
+    fn placeholder(&self) -> Option<&[u8]> {
+        None
+    }
+
     /// Makes an encoder for rows of `fields`. Returns an error for a field that the format cannot hold.
     fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder>;
 }

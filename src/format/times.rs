@@ -55,6 +55,12 @@ pub(super) struct EpochUnit {
     digits: u8,
 }
 
+impl EpochUnit {
+    pub fn nanoseconds(self) -> i64 {
+        self.factor * 10_i64.pow(self.digits.into())
+    }
+}
+
 const UNITS: [(&str, EpochUnit); 5] = [
     ("epoch-days", EpochUnit { factor: DAY, digits: 9 }),
     ("epoch-seconds", EpochUnit { factor: 1, digits: 9 }),

@@ -88,6 +88,9 @@ fn push_other(column: &mut ColumnBuilder, unit: DebeziumUnit, text: &[u8], is_st
             let bytes =
                 str::from_utf8(text).ok().filter(|_| is_string)?.chars().map(|c| u8::try_from(c).ok());
             column.bytes.extend(bytes.collect::<Option<Vec<u8>>>()?);
+            if !text.is_empty() {
+                column.mark_reinterpreted();
+            }
             column.close_bytes();
             Some(())
         }
@@ -130,6 +133,13 @@ fn push_count(column: &mut ColumnBuilder, text: &[u8], count: i64, unit: Debeziu
             if column.kind == Kind::Date { "without its time" } else { "without its last digits" },
         );
     }
+    // Before checkpoint format 3, only an `epoch-` pattern gave a count its unit.
+    let pattern = if column.kind == Kind::Date { &column.times.date } else { &column.times.timestamp };
+    let nanoseconds = i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanos);
+    if !matches!(pattern, TimeFormat::Epoch(unit) if i128::from(unit.nanoseconds()) * i128::from(count) == nanoseconds)
+    {
+        column.mark_reinterpreted();
+    }
     column.push(word);
     Some(())
 }
@@ -138,8 +148,29 @@ fn push_unscaled(column: &mut ColumnBuilder, base64: &[u8], scale: i32) -> Optio
     let bytes = BASE64_STANDARD.decode(base64).ok()?;
     let mut extended = [if *bytes.first()? < 0x80 { 0 } else { 0xff }; 32];
     extended[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
-    let text = format!("{}E{}", i256::from_be_bytes(extended), -i64::from(scale));
+    let unscaled = i256::from_be_bytes(extended);
+    let text = match is_fractional(&column.kind) {
+        true => format!("{unscaled}E{}", -i64::from(scale)),
+        false => plain_decimal(unscaled, scale)?,
+    };
+    // An integer column takes the number only if its fraction is all zeros.
+    let whole = text.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    let text = whole.filter(|_| column.kind.is_integer()).map_or(&*text, |(whole, _)| whole);
+    column.mark_reinterpreted();
     column.push_text(text.as_bytes(), TextDialect::Json)
+}
+
+/// Writes a decimal without an exponent. Returns `None` for a scale beyond that of any database.
+fn plain_decimal(unscaled: i256, scale: i32) -> Option<String> {
+    let places = usize::from(i16::try_from(scale).ok()?.unsigned_abs());
+    let text = unscaled.to_string();
+    if scale <= 0 {
+        return Some(text + &"0".repeat(if unscaled == i256::ZERO { 0 } else { places }));
+    }
+    let (sign, digits) = text.split_at(usize::from(unscaled.is_negative()));
+    let digits = format!("{digits:0>width$}", width = places + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - places);
+    Some(format!("{sign}{whole}.{fraction}"))
 }
 
 /// Reports a value that cannot be read. If only its unit or scale is missing, the hint names the option to

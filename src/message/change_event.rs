@@ -9,7 +9,8 @@ use crate::types::{Field, Kind};
 pub(crate) const TIME: usize = 0;
 /// Whether the row is from a snapshot of the table.
 pub(crate) const IS_SNAPSHOT: usize = 1;
-/// Whether an old row may hold only its key.
+/// Whether an old row seems to hold only its key. It is NULL if the row looks whole, but its other values may
+/// be the columns' defaults.
 pub(crate) const IS_SPARSE: usize = 2;
 /// The list of columns that the event omits because their values did not change. Each entry is a
 /// little-endian `u32`, an index into the columns that the format decodes.

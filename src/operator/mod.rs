@@ -43,7 +43,7 @@ mod watermark;
 mod window;
 
 pub(crate) use aggregate::{Aggregation, GroupAggregate, PreAggregate};
-pub(crate) use by_key::ApplyByKey;
+pub(crate) use by_key::{ApplyByKey, NameFailingKey};
 pub(crate) use calc::Calc;
 pub(crate) use calendar::Calendar;
 pub(crate) use early_retractions::{EarlyRetractions, RetractingInput};

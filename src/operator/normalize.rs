@@ -11,12 +11,13 @@
 
 use std::time::Duration;
 
-use arrow::array::BinaryBuilder;
+use arrow::array::{Array, BinaryBuilder};
 use arrow::datatypes::DataType;
 
+use super::time::millis;
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
-use crate::message::{Batch, Change};
+use crate::message::{Batch, Change, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, TtlTracker, get_or_grow, occupied_bytes};
 
 /// An insert or an update-after replaces the row of its key. A delete removes that row, whatever its other
@@ -26,6 +27,9 @@ pub(crate) struct Normalize {
     pub types: Vec<DataType>,
     pub key: Vec<usize>,
     pub ttl: Option<Duration>,
+    /// The event-time column, if a temporal join may follow. That join must know when a delete happened, so
+    /// the delete is emitted with the watermark of its split, or with its own time if that is later.
+    pub version_time: Option<usize>,
 }
 
 struct NormalizeOperator {
@@ -58,6 +62,8 @@ impl Operator for NormalizeOperator {
         let keys = self.key_codec.encode(&batch.select(&self.normalize.key))?;
         let rows = self.row_codec.encode(&batch.columns)?;
         let (mut emitted, mut changes) = (BinaryBuilder::new(), Vec::new());
+        let times = self.normalize.version_time.map(|time| millis(&batch.columns[time])).transpose()?;
+        let mut watermarks = Vec::new();
         for row in (0..batch.len).filter(|&row| batch.change(row) != Change::UpdateBefore) {
             let (key, _) = self.keys.insert(keys.row(row));
             let new = batch.change(row).adds().then(|| self.rows.insert(rows.row(row)).0);
@@ -71,13 +77,23 @@ impl Operator for NormalizeOperator {
                 emitted.append_value(self.rows.key(old));
                 changes.push(if new.is_some() { Change::UpdateBefore } else { Change::Delete });
                 self.rows.remove(old);
+                if let Some(times) = times.as_ref().filter(|_| new.is_none()) {
+                    let own = if times.is_valid(row) { times.value(row) } else { MIN_WATERMARK };
+                    watermarks.resize(changes.len() - 1, MIN_WATERMARK);
+                    watermarks.push(own.max(batch.watermark(row)));
+                }
             }
             if new.is_some() && old != new {
                 emitted.append_value(rows.row(row));
                 changes.push(if old.is_some() { Change::UpdateAfter } else { Change::Insert });
             }
         }
-        out.push(Batch::with_changes(self.row_codec.decode(emitted.finish().iter().flatten())?, changes));
+        let watermarks = (!watermarks.is_empty()).then(|| {
+            watermarks.resize(changes.len(), MIN_WATERMARK);
+            watermarks
+        });
+        let columns = self.row_codec.decode(emitted.finish().iter().flatten())?;
+        out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) });
         Ok(())
     }
 
@@ -122,7 +138,8 @@ mod tests {
     const TYPES: [DataType; 2] = [Int64, Int64];
 
     fn by_first_column(ttl: Option<Duration>) -> OperatorHarness {
-        OperatorHarness::new(Normalize { types: TYPES.to_vec(), key: vec![0], ttl }).keyed_by(&[0])
+        OperatorHarness::new(Normalize { types: TYPES.to_vec(), key: vec![0], ttl, version_time: None })
+            .keyed_by(&[0])
     }
 
     #[test]

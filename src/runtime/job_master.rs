@@ -103,6 +103,7 @@ impl JobMaster {
                 state: start.state.extract_if(.., is_theirs).collect(),
                 split_assignments: start.split_assignments.clone(),
                 watermarks: start.watermarks.clone(),
+                upgraded: start.upgraded.clone(),
                 sinks: start.sinks.clone(),
                 job: start.job.clone(),
             };

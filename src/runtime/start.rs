@@ -29,6 +29,8 @@ pub(crate) struct InitialState {
     /// By stage: the watermark that the stage had reached, and the UUID that its sink has in all runs.
     pub(super) watermarks: BTreeMap<usize, i64>,
     pub(super) sinks: BTreeMap<usize, String>,
+    /// The decode stages of the change streams of which the job holds rows from before checkpoint format 3.
+    pub(super) upgraded: Vec<usize>,
     /// By stage and task.
     pub(super) state: BTreeMap<(usize, usize), TaskStateShare>,
 }

@@ -168,8 +168,11 @@ impl<'a> TaskBuilder<'a> {
                 let (chain, result_partitions) = self.chain(stage, index, &memory, &metrics)?;
                 let input = self.raw_input(*scan, index)?;
                 let scan = &self.graph.scans[*scan];
-                let (table, decoder, job) =
-                    (scan.table.clone(), scan.source.decoder()?, self.metrics.clone());
+                let decoder = match self.start.upgraded.contains(&stage) {
+                    true => scan.source.decoder_after_upgrade()?,
+                    false => scan.source.decoder()?,
+                };
+                let (table, job) = (scan.table.clone(), self.metrics.clone());
                 let (bad_record_handler, replay) = (
                     scan.source.bad_record_handler.clone(),
                     FailureReplay::new(&self.graph.stages[stage].nodes),

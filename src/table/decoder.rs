@@ -3,8 +3,9 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take;
+use arrow::datatypes::{Float32Type, Float64Type};
 
 use crate::error::{Error, Result, from_datafusion};
 use crate::function::{Evaluator, Expr};
@@ -56,6 +57,15 @@ impl Decoder for WithConstants {
     }
 }
 
+/// Whether `text` is too large for the type of the first of `values`, to which it was cast. SQL's `CAST` does
+/// not fail then, but gives NULL for a decimal and infinity for a float.
+fn overflowed(text: &str, values: &ArrayRef) -> bool {
+    let is_infinite =
+        values.as_primitive_opt::<Float32Type>().is_some_and(|floats| floats.value(0).is_infinite())
+            || values.as_primitive_opt::<Float64Type>().is_some_and(|floats| floats.value(0).is_infinite());
+    values.is_null(0) || (is_infinite && !text.trim_end().ends_with("Infinity"))
+}
+
 fn column(
     constant_column: &ConstantColumn,
     cast: &Evaluator,
@@ -72,6 +82,11 @@ fn column(
         (given.to_array().map_err(from_datafusion)?, UInt32Array::from_value(0, decoded.batch.len))
     };
     let values = cast.evaluate(&Batch::new(vec![given.clone()], given.len()))?.remove(0);
+    if let Some(text) = given.as_string_opt::<i32>().and_then(|texts| texts.iter().next().flatten())
+        && overflowed(text, &values)
+    {
+        return Err(Error::failed(format!("cannot read '{text}' as {}", constant_column.field.ty.kind)));
+    }
     if values.null_count() > 0 && !constant_column.field.ty.nullable {
         return Err(Error::failed("the value is NULL, and the column is NOT NULL"));
     }

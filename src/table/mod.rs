@@ -15,6 +15,7 @@ mod bad_records;
 mod cache;
 mod dead_letter;
 mod decoder;
+mod decoding;
 mod definition;
 mod key;
 mod key_value;
@@ -31,6 +32,7 @@ mod tests;
 
 pub(crate) use bad_records::BadRecordHandler;
 pub(crate) use dead_letter::DEAD_LETTERS;
+pub(crate) use decoding::Decoding;
 pub(crate) use definition::{ColumnDefinition, ColumnOrigin, TableDefinition};
 pub(crate) use lookup::{LookupRetry, lookup_factory};
 pub(crate) use printout::Printout;

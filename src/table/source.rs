@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::bad_records::BadRecordHandler;
 use super::decoder::{ConstantColumn, WithConstants};
+use super::decoding::Decoding;
 use super::key::MessageKey;
 use super::key_value::KeyValueDecoder;
 use super::resolved::ResolvedTable;
@@ -20,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::function::{Expr, FunctionRegistry};
 use crate::message::{Decoder, DiscoveredSplits, FileStates, SplitOffsets, Unpacker, change_event};
-use crate::types::Kind;
+use crate::types::{Field, Kind};
 
 /// One scan of a table. Creating it checks every option and opens nothing.
 pub(crate) struct TableSource {
@@ -38,6 +39,8 @@ pub(crate) struct TableSource {
     /// Whether it is a change stream with a primary key. Its decoders then add the columns of
     /// [`change_event`], and a retraction may have only the key.
     pub by_key: bool,
+    /// How it reads its values, if it is a change stream.
+    pub decoding: Option<Decoding>,
     /// Whether its splits are files.
     pub is_files: bool,
     /// The connector and the format, for `EXPLAIN`.
@@ -136,6 +139,7 @@ impl TableSource {
             upsert,
             updating,
             by_key,
+            decoding: (updating && !upsert).then(|| Decoding::new(table, &decoded, config.zone)),
             is_files: connector.files,
             connector: name,
             format: format.as_ref().map_or("rows", |format| format.name()),
@@ -197,6 +201,16 @@ impl TableSource {
         self.updating && !self.upsert
     }
 
+    /// The columns of the table's primary key.
+    pub fn primary_key(&self) -> Vec<Field> {
+        self.table.fields(&self.table.primary_key)
+    }
+
+    /// The text that its records have in place of a value that they leave out.
+    pub fn placeholder(&self) -> Option<&[u8]> {
+        self.codec.as_ref()?.placeholder()
+    }
+
     /// The columns that its format decodes, by their index in the table.
     pub fn formatted(&self) -> Vec<usize> {
         let is_in_key = |column| self.upsert && self.key.iter().any(|key| key.columns.contains(column));
@@ -214,7 +228,17 @@ impl TableSource {
 
     /// Creates a decoder for the requested columns, including metadata and partition columns.
     pub fn decoder(&self) -> Result<Box<dyn Decoder>> {
-        let records = match &self.codec {
+        self.decoder_with(self.codec.as_deref())
+    }
+
+    /// Like [`Self::decoder`], for a job that holds rows which were read before checkpoint format 3.
+    pub fn decoder_after_upgrade(&self) -> Result<Box<dyn Decoder>> {
+        let format = self.codec.as_ref().and_then(|format| format.after_upgrade(&self.table.name));
+        self.decoder_with(format.as_deref().or(self.codec.as_deref()))
+    }
+
+    fn decoder_with(&self, format: Option<&dyn Format>) -> Result<Box<dyn Decoder>> {
+        let records = match format {
             Some(format) => {
                 let in_key = |column: &usize| {
                     let position = self.key.as_ref()?.columns.iter().position(|other| other == column);

@@ -89,3 +89,18 @@ fn functions_follow_an_offset_and_invent_no_day() {
     let run = Folder::new().run(&format!("SELECT {}", Vec::from_iter(spelt).join(", ")), "--format csv");
     assert_eq!(run.lines()[1].replace('"', ""), cases.map(|(_, value)| value).join(","));
 }
+
+#[test]
+fn a_partition_value_that_does_not_fit_is_an_error() {
+    for (ty, value, fits) in [("DECIMAL(3, 1)", "1234.5", "12.5"), ("FLOAT", "1e39", "Infinity")] {
+        let folder = Folder::new();
+        let script = format!(
+            "CREATE TABLE t (a INT, p {ty}) PARTITIONED BY (p)
+            WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'csv'); SELECT p FROM t"
+        );
+        folder.file(&format!("in/p={fits}/1"), "1\n");
+        assert_eq!(folder.run(&script, "--format csv").lines(), ["p", fits]);
+        folder.file(&format!("in/p={value}/1"), "1\n");
+        folder.run(&script, "").assert_error(1, &["column 'p'", &format!("cannot read '{value}'")]);
+    }
+}

@@ -56,20 +56,14 @@ impl Canal {
         Ok(Self { filters })
     }
 
-    /// Returns a decoder for the columns `row`. `key` gives the primary key's positions, if changes are
-    /// applied by key.
-    pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
+    /// Returns a decoder for the columns `row`.
+    pub fn decoder(&self, json: &Json, row: &[Field], changes: ChangeBuilder) -> Box<dyn Decoder> {
         let rows = Kind::Array(Box::new(Kind::Row(row.to_vec()).nullable()));
         let fields = [("data", rows.clone()), ("old", rows), ("type", Kind::STRING), ("ts", Kind::STRING)];
         let fields = fields.into_iter().chain(self.filters.iter().map(|(name, _)| (*name, Kind::STRING)));
         let fields: Vec<Field> = fields.map(|(name, kind)| Field::new(name, kind.nullable())).collect();
         let binaries = (0..row.len()).filter(|&column| row[column].ty.kind.is_binary()).collect();
-        let parser = CanalParser {
-            canal: self.clone(),
-            json: json.parser(&fields),
-            changes: ChangeBuilder::new(key),
-            binaries,
-        };
+        let parser = CanalParser { canal: self.clone(), json: json.parser(&fields), changes, binaries };
         RecordDecoder::boxed(parser, fields, json.ignore_errors, &json.times)
     }
 }

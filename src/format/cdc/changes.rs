@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, Int64Array};
 use arrow::compute::interleave;
 
+use crate::config::CHANGED_VALUES_HINT;
 use crate::error::{Error, Result};
 use crate::format::column::ColumnBuilder;
 use crate::format::decoder::excerpt;
@@ -35,14 +36,14 @@ pub(super) struct ChangeRow {
     /// This field and the next three are described in [`crate::message::change_event`].
     pub time: Option<i64>,
     pub is_snapshot: bool,
-    pub is_sparse: bool,
+    pub is_sparse: Option<bool>,
     pub unchanged: Vec<usize>,
 }
 
 impl ChangeRow {
     pub fn new(change: Change, image: usize, rows: [usize; 2], time: Option<i64>) -> Self {
         let (others, unchanged) = Default::default();
-        Self { change, rows, image, others, time, is_snapshot: false, is_sparse: false, unchanged }
+        Self { change, rows, image, others, time, is_snapshot: false, is_sparse: Some(false), unchanged }
     }
 }
 
@@ -51,11 +52,13 @@ pub(super) struct ChangeBuilder {
     /// The columns of the primary key, if the changes are to be applied by key.
     pub key: Option<Vec<usize>>,
     pub change_rows: Vec<ChangeRow>,
+    /// The table's name, if the job holds rows of it that were read before checkpoint format 3.
+    upgraded_table: Option<String>,
 }
 
 impl ChangeBuilder {
-    pub fn new(key: Option<&[usize]>) -> Self {
-        Self { key: key.map(<[_]>::to_vec), change_rows: Vec::new() }
+    pub fn new(key: Option<&[usize]>, upgraded_table: Option<String>) -> Self {
+        Self { key: key.map(<[_]>::to_vec), change_rows: Vec::new(), upgraded_table }
     }
 
     /// Whether a row has a value in each column of the key.
@@ -82,6 +85,12 @@ impl ChangeBuilder {
                 let image = change_row.image ^ usize::from(change_row.others.binary_search(&index).is_ok());
                 (image, change_row.rows[image])
             };
+            if let Some(table) = &self.upgraded_table {
+                let mut retracted = change_rows.iter().filter(|row| !row.change.adds()).map(source);
+                if retracted.any(|(image, row)| [new, old][image].is_reinterpreted(row)) {
+                    return Err(reinterpreted(table, new));
+                }
+            }
             columns.push(interleave(
                 &[&new.to_array()?, &old.to_array()?],
                 &change_rows.iter().map(source).collect::<Vec<_>>(),
@@ -91,17 +100,25 @@ impl ChangeBuilder {
             let unchanged = |change_row: &ChangeRow| {
                 Vec::from_iter(change_row.unchanged.iter().flat_map(|&column| (column as u32).to_le_bytes()))
             };
-            let flags = |flag: fn(&ChangeRow) -> bool| {
+            let flags = |flag: fn(&ChangeRow) -> Option<bool>| {
                 BooleanArray::from(Vec::from_iter(change_rows.iter().map(flag)))
             };
             columns
                 .push(Arc::new(change_rows.iter().map(|change_row| change_row.time).collect::<Int64Array>()));
-            columns.push(Arc::new(flags(|change_row| change_row.is_snapshot)));
+            columns.push(Arc::new(flags(|change_row| Some(change_row.is_snapshot))));
             columns.push(Arc::new(flags(|change_row| change_row.is_sparse)));
             columns.push(Arc::new(BinaryArray::from_iter_values(change_rows.iter().map(unchanged))));
         }
         Ok(Batch::with_changes(columns, change_rows.iter().map(|change_row| change_row.change).collect()))
     }
+}
+
+/// Returns the error for a retraction that may not match its row, since an earlier release read that row.
+fn reinterpreted(table: &str, column: &ColumnBuilder) -> Error {
+    let name = column.name.split_once('.').map_or(&*column.name, |(_, name)| name);
+    Error::failed("a retraction holds a value that the release which began this job read differently")
+        .context(format!("table '{table}', column '{name}'"))
+        .hint(CHANGED_VALUES_HINT)
 }
 
 /// Returns the bytes of a string or binary value. A NULL gives no bytes.

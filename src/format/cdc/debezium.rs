@@ -32,7 +32,7 @@ pub(super) struct Debezium {
     with_schema: bool,
     /// Whether the user promises that old rows are complete, and never hold only their key.
     has_full_old_rows: bool,
-    placeholder: Placeholder,
+    pub placeholder: Placeholder,
     units: UnitOptions,
 }
 
@@ -60,10 +60,9 @@ impl Debezium {
         self.units.check(fields)
     }
 
-    /// Returns a decoder for the columns `row`. `key` gives the primary key's positions, if changes are
-    /// applied by key.
-    pub fn decoder(&self, json: &Json, row: &[Field], key: Option<&[usize]>) -> Box<dyn Decoder> {
-        let (changes, image) = (ChangeBuilder::new(key), Kind::Row(row.to_vec()));
+    /// Returns a decoder for the columns `row`.
+    pub fn decoder(&self, json: &Json, row: &[Field], changes: ChangeBuilder) -> Box<dyn Decoder> {
+        let image = Kind::Row(row.to_vec());
         let fields =
             [("after", image.clone()), ("before", image), ("op", Kind::STRING), ("ts_ms", Kind::STRING)];
         let fields = fields.map(|(name, kind)| Field::new(name, kind.nullable())).to_vec();
@@ -72,7 +71,7 @@ impl Debezium {
             json: json.parser(&fields),
             payloads: json.parser(&fields),
             schemas: SchemaCache::new(&self.units, row),
-            key_names: key.into_iter().flatten().map(|&column| row[column].name.clone()).collect(),
+            key_names: changes.key.iter().flatten().map(|&column| row[column].name.clone()).collect(),
             changes,
             multi_line: false,
         };
@@ -220,7 +219,10 @@ impl DebeziumParser {
             if change == Change::Delete
                 || (!before.is_null(row) && self.changes.has_key(&before.children, row))
             {
-                let is_sparse = is_keyed && (!missing.is_empty() || self.may_hold_only_key(record, at));
+                let is_sparse = match is_keyed && missing.is_empty() {
+                    true => self.holds_only_key(record, at, change),
+                    false => Some(is_keyed),
+                };
                 self.changes
                     .change_rows
                     .push(ChangeRow { is_sparse, ..ChangeRow::new(change, OLD, [row; 2], time) });
@@ -235,7 +237,10 @@ impl DebeziumParser {
             // it too.
             let is_in_old_row = |&column: &usize| {
                 let value = &before.children[column];
-                old.is_some() && !value.range(row).is_empty() && !placeholder.is_in(value, row)
+                old.is_some()
+                    && !value.is_null(row)
+                    && !value.range(row).is_empty()
+                    && !placeholder.is_in(value, row)
             };
             let (others, unchanged): (Vec<_>, Vec<_>) =
                 placeholders(after).into_iter().partition(is_in_old_row);
@@ -253,26 +258,42 @@ impl DebeziumParser {
         Ok(())
     }
 
-    /// Whether the old row of the envelope at `at` may hold only its key. For PostgreSQL, Debezium then
-    /// fills the other columns with NULL or, if they are `NOT NULL`, with the zero of their type.
-    fn may_hold_only_key(&self, record: ParserInput, at: usize) -> bool {
+    /// Whether the old row of the envelope at `at` seems to hold only its key. For PostgreSQL, Debezium then
+    /// fills the other columns with NULL or, if they are `NOT NULL`, with the zero of their type. It may also
+    /// fill in a column's default, which looks like a real value, so for any other delete from PostgreSQL the
+    /// result is `None`.
+    fn holds_only_key(&self, record: ParserInput, at: usize, change: Change) -> Option<bool> {
         let find =
             |at, wanted: &[u8]| members(record, at).find(|(name, _)| *name == wanted).map(|(_, at)| at);
-        let is_zero = |at: usize| match record.skip(at).map(|end| &record.text[at..end]) {
-            Ok(b"null" | b"false" | b"\"\"" | b"[]" | b"{}" | b"\"AA==\"" | b"\"{}\"") | Err(_) => true,
-            Ok([b'"', text @ .., b'"']) => {
-                text.starts_with(b"1970-01-01") || text.iter().all(|byte| b"0-.:Z".contains(byte))
-            }
-            Ok(text) => parse_float(text) == Some(0.0_f64),
-        };
         let Some(before) = find(at, b"before").filter(|&before| record.byte(before) == b'{') else {
-            return true;
+            return Some(true);
         };
         let is_key = |name: &[u8]| self.key_names.iter().any(|key| key.as_bytes() == name);
         let connector = || record.plain_string(find(find(at, b"source")?, b"connector")?);
-        !self.debezium.has_full_old_rows
-            && members(record, before).all(|(name, value)| is_key(name) || is_zero(value))
-            && connector().is_none_or(|(name, _)| name == b"postgresql")
+        let is_postgres = || connector().map(|(name, _)| name == b"postgresql");
+        if self.debezium.has_full_old_rows {
+            Some(false)
+        } else if members(record, before).all(|(name, value)| is_key(name) || is_zero(record, value)) {
+            Some(is_postgres() != Some(false))
+        } else {
+            (change != Change::Delete || is_postgres() != Some(true)).then_some(false)
+        }
+    }
+}
+
+/// Whether the value at `at` is NULL or the zero of its type.
+fn is_zero(record: ParserInput, at: usize) -> bool {
+    let is_scalar_zero = |at: usize| match record.skip(at).map(|end| &record.text[at..end]) {
+        Ok(b"null" | b"false" | b"\"\"" | b"[]" | b"{}" | b"\"AA==\"" | b"\"{}\"") | Err(_) => true,
+        Ok([b'"', text @ .., b'"']) => {
+            text.starts_with(b"1970-01-01") || text.iter().all(|byte| b"0-.:Z".contains(byte))
+        }
+        Ok(text) => parse_float(text) == Some(0.0_f64),
+    };
+    match record.byte(at) {
+        // Some types are objects, such as a decimal of variable scale.
+        b'{' => members(record, at).all(|(_, value)| is_scalar_zero(value)),
+        _ => is_scalar_zero(at),
     }
 }
 

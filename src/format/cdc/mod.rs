@@ -15,7 +15,10 @@ mod placeholder;
 mod schema;
 mod write;
 
+use std::sync::Arc;
+
 use self::canal::Canal;
+use self::changes::ChangeBuilder;
 use self::debezium::Debezium;
 use super::encoder::RecordEncoder;
 use super::json::Json;
@@ -29,8 +32,11 @@ use crate::types::Field;
 pub(super) struct Cdc {
     json: Json,
     envelope: Envelope,
+    /// See [`Format::after_upgrade`].
+    upgraded_table: Option<String>,
 }
 
+#[derive(Clone)]
 enum Envelope {
     Debezium(Debezium),
     Canal(Canal),
@@ -39,23 +45,24 @@ enum Envelope {
 impl Cdc {
     pub fn debezium(options: &mut OptionReader, zone: Zone) -> Result<Self> {
         let envelope = Envelope::Debezium(Debezium::new(options)?);
-        Ok(Self { json: Json::named("debezium-json", options, zone)?, envelope })
+        Ok(Self { json: Json::named("debezium-json", options, zone)?, envelope, upgraded_table: None })
     }
 
     pub fn canal(options: &mut OptionReader, zone: Zone) -> Result<Self> {
         let envelope = Envelope::Canal(Canal::new(options)?);
-        Ok(Self { json: Json::named("canal-json", options, zone)?, envelope })
+        Ok(Self { json: Json::named("canal-json", options, zone)?, envelope, upgraded_table: None })
     }
 
     fn read(&self, fields: &[Field], columns: &[usize], key: Option<&[usize]>) -> Result<Box<dyn Decoder>> {
         let row = project(fields, columns);
         self.json.check(&row)?;
+        let changes = ChangeBuilder::new(key, self.upgraded_table.clone());
         match &self.envelope {
             Envelope::Debezium(debezium) => {
                 debezium.check(fields)?;
-                Ok(debezium.decoder(&self.json, &row, key))
+                Ok(debezium.decoder(&self.json, &row, changes))
             }
-            Envelope::Canal(canal) => Ok(canal.decoder(&self.json, &row, key)),
+            Envelope::Canal(canal) => Ok(canal.decoder(&self.json, &row, changes)),
         }
     }
 }
@@ -79,6 +86,18 @@ impl Format for Cdc {
 
     fn keyed_decoder(&self, fields: &[Field], columns: &[usize], key: &[usize]) -> Result<Box<dyn Decoder>> {
         self.read(fields, columns, Some(key))
+    }
+
+    fn after_upgrade(&self, table: &str) -> Option<Arc<dyn Format>> {
+        let (json, envelope) = (self.json.clone(), self.envelope.clone());
+        Some(Arc::new(Self { json, envelope, upgraded_table: Some(table.to_owned()) }))
+    }
+
+    fn placeholder(&self) -> Option<&[u8]> {
+        match &self.envelope {
+            Envelope::Debezium(debezium) => Some(&debezium.placeholder.bytes),
+            Envelope::Canal(_) => None,
+        }
     }
 
     fn encoder(&self, fields: &[Field]) -> Result<RecordEncoder> {

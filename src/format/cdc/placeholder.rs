@@ -12,7 +12,7 @@ use crate::types::Kind;
 
 #[derive(Clone)]
 pub(super) struct Placeholder {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     /// The forms that it takes as one string: as it is, in Base64, as a UUID, as an `hstore` in JSON, and as
     /// an array that is read into a `STRING`.
     forms: Vec<String>,
@@ -42,8 +42,14 @@ impl Placeholder {
                     && self.forms.iter().any(|form| form.as_bytes() == value)
             }
             Kind::Array(_) | Kind::Map(..) => self.is_in_collection(column, row),
+            // The database leaves out a column as a whole, so a placeholder in any field stands for all.
+            Kind::Row(_) => self.is_in_row(column, row),
             _ => false,
         }
+    }
+
+    fn is_in_row(&self, column: &ColumnBuilder, row: usize) -> bool {
+        column.children.iter().any(|field| self.is_in(field, row))
     }
 
     /// In a collection, the placeholder is the only item, or else there is one number for each of its bytes.

@@ -14,6 +14,7 @@ use crate::config::{OptionReader, choose};
 use crate::error::{Error, Result};
 use crate::format::column::ColumnBuilder;
 use crate::format::decoder::ParserInput;
+use crate::format::fast_path::FastPath;
 use crate::format::units::{DebeziumUnit, is_fractional, is_temporal};
 use crate::types::{Field, Kind};
 
@@ -31,6 +32,10 @@ struct Units {
 fn assign(units: &[Units], columns: &mut [ColumnBuilder]) {
     for (units, column) in units.iter().zip(columns) {
         column.unit = units.unit;
+        if column.kind.is_string() {
+            // The fast path would take a decimal's Base64 for the text.
+            column.fast_path = if units.unit.is_some() { FastPath::None } else { FastPath::String };
+        }
         assign(&units.children, &mut column.children);
     }
 }
@@ -129,7 +134,12 @@ impl UnitOptions {
             _ => unit,
         });
         let unit = named_unit(schema).or(given).unwrap_or(DebeziumUnit::Unnamed);
-        Units { unit: (is_temporal(kind) || is_fractional(kind)).then_some(unit), children }
+        let is_decimal = matches!(unit, DebeziumUnit::Scale(_))
+            || schema["name"] == "io.debezium.data.VariableScaleDecimal";
+        let applies = is_temporal(kind)
+            || is_fractional(kind)
+            || (is_decimal && (kind.is_integer() || kind.is_string()));
+        Units { unit: applies.then_some(unit), children }
     }
 }
 

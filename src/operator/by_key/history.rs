@@ -56,9 +56,12 @@ impl KeyHistory {
         self.events.insert(index, (row, record));
     }
 
-    /// Drops the events that no future event can affect, given that none will arrive below `watermark`.
+    /// Drops the events that no future event can affect, given that none will arrive below `watermark`. The row
+    /// before a delete stays, since another event may yet come in between.
     pub fn prune(&mut self, watermark: i64) {
-        while let Some((row, _)) = self.events.pop_front_if(|(_, record)| record.least_newer <= watermark) {
+        while self.events.get(1).is_none_or(|(_, next)| !next.is_delete || next.least_newer < watermark)
+            && let Some((row, _)) = self.events.pop_front_if(|(_, record)| record.least_newer <= watermark)
+        {
             self.row_bytes -= row.len();
         }
     }
@@ -88,13 +91,15 @@ impl KeyHistory {
         };
         self.insert(place, given, record);
 
+        let precedes_delete = self.events.get(place + 1).is_some_and(|(_, next)| next.is_delete);
         let mut emitted = Vec::new();
         for index in (0..=place).rev() {
             let is_deleted = self.events.get(index + 1).is_some_and(|(_, next)| next.is_delete);
             let (row, record) = &mut self.events[index];
             let added_at = if index == place { record.watermark } else { record.retracted_at() };
-            // A temporal join must receive a delete, even if the delete changes no watermark.
-            let must_emit = index == place || (index + 1 == place && is_deleted);
+            // A temporal join must receive a delete, even if the delete changes no watermark. It must also
+            // receive again a row that was taken for the deleted one, until this event came in between.
+            let must_emit = index == place || (index + 1 == place && (is_deleted || precedes_delete));
             if index < place {
                 if record.least_newer <= event.watermark && !must_emit {
                     break;
@@ -103,13 +108,26 @@ impl KeyHistory {
             }
             if record.is_retracted && (must_emit || record.retracted_at() < added_at) {
                 let retraction = if is_deleted { Change::Delete } else { Change::UpdateBefore };
-                emitted.push((Change::Insert, row.clone(), added_at));
                 emitted.push((retraction, row.clone(), record.retracted_at()));
+                emitted.push((Change::Insert, row.clone(), added_at));
             }
             if let Some(current) = current.filter(|_| is_newest && index + 1 == place) {
                 self.row_bytes = self.row_bytes + current.len() - row.len();
                 (*row, record.is_retracted) = (current.clone(), true);
             }
+        }
+        // Operators that keep each key's last row need the oldest first, and a deleted key must end with its
+        // delete.
+        emitted.reverse();
+        let mut newer = self.events.range(place + 1..).rev();
+        if let (Some((_, last)), Some((row, deleted))) = (newer.next(), newer.next())
+            && last.is_delete
+            && deleted.is_retracted
+            && !emitted.is_empty()
+        {
+            emitted.extend(
+                [Change::Insert, Change::Delete].map(|change| (change, row.clone(), deleted.retracted_at())),
+            );
         }
         emitted
     }

@@ -16,19 +16,23 @@
 
 mod entry;
 mod history;
+mod locate;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
-use arrow::util::display::array_value_to_string;
 
 use self::entry::{ChangeEvent, EncodedRow, EventVersion, KeyState, splice};
 use self::history::Emission;
+pub(crate) use self::locate::NameFailingKey;
+use self::locate::describe_key;
+use self::waiting::WaitingKeys;
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::{Error, Result};
 use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, TIME, UNCHANGED};
@@ -70,6 +74,9 @@ struct ApplyByKeyOperator {
     /// Whether an edit added this operator to a job that had already read part of the table. It then lacks
     /// rows that the operators after it have.
     started_midway: bool,
+    /// Whether an update has had its whole old row, which shows that the database logs those of deletes too.
+    has_whole_old_rows: bool,
+    waiting: WaitingKeys,
     /// The split of the last event. It is kept so that the entries can share one copy of these bytes.
     split: Arc<[u8]>,
     watermark: i64,
@@ -88,6 +95,8 @@ impl OperatorFactory for ApplyByKey {
             entry_bytes: 0,
             expiry: TtlTracker::new(self.ttl),
             started_midway: false,
+            has_whole_old_rows: false,
+            waiting: WaitingKeys::default(),
             split: Arc::default(),
             watermark: MIN_WATERMARK,
             emitted: Vec::new(),
@@ -99,6 +108,7 @@ impl ApplyByKeyOperator {
     /// Applies one event. `given` is the row that the event came with, which for a delete may hold only the
     /// key.
     fn apply(&mut self, key: &[u8], event: ChangeEvent, given: &[u8]) -> Result<()> {
+        self.waiting.observe(&event.version);
         let (id, is_new) = self.keys.insert(key);
         let stored = grown_entry(&mut self.entries, id).take();
         self.entry_bytes -= stored.as_ref().map_or(0, KeyState::size);
@@ -121,6 +131,9 @@ impl ApplyByKeyOperator {
 
     fn put(&mut self, id: u32, entry: KeyState) {
         self.expiry.touch(id);
+        if !self.plan.bounded {
+            self.waiting.set(id, entry.unknown_column().is_some());
+        }
         self.entry_bytes += entry.size();
         *grown_entry(&mut self.entries, id) = Some(entry);
     }
@@ -139,7 +152,9 @@ impl ApplyByKeyOperator {
             self.emitted.extend(current.map(|row| (Change::UpdateAfter, row.clone(), added_at)));
         }
         entry.apply(event, &self.row_codec)?;
-        if let Some(column) = entry.unknown_column().filter(|_| !self.plan.is_files && !self.plan.bounded) {
+        // An insert has a placeholder only if the row's key has changed, so no older file can have the value.
+        let may_wait = self.plan.bounded || (self.plan.is_files && !(event.is_insert && is_newest));
+        if let Some(column) = entry.unknown_column().filter(|_| !may_wait) {
             return Err(self.unknown_value(key, column));
         }
         let new = entry.row().cloned();
@@ -204,17 +219,10 @@ impl ApplyByKeyOperator {
         entry.apply(&event, &self.row_codec)
     }
 
-    /// Describes a key for an error message, as in `table 'orders', key id = 7`.
     fn describe_key(&self, key: &[u8]) -> String {
         let values = self.key_codec.decode([key]).unwrap_or_default();
-        let pairs = self.plan.key.iter().zip(values).map(|(&column, value)| {
-            format!(
-                "{} = {}",
-                self.plan.fields[column].name,
-                array_value_to_string(&value, 0).unwrap_or_default()
-            )
-        });
-        format!("table '{}', key {}", self.plan.table, pairs.collect::<Vec<_>>().join(", "))
+        let names = self.plan.key.iter().map(|&column| &*self.plan.fields[column].name);
+        describe_key(&self.plan.table, names.zip(&values))
     }
 
     fn unknown_value(&self, key: &[u8], column: usize) -> Error {
@@ -229,8 +237,8 @@ impl ApplyByKeyOperator {
     fn unknown_row(&self, key: &[u8]) -> Error {
         let message = "the change lacks its old row, which was read before the job began to keep rows by key";
         Error::failed(message).context(self.describe_key(key)).hint(
-            "use another 'execution.checkpointing.dir' to read the table from its snapshot; or, if the old row \
-             is complete and only consists of NULLs and zeros, set 'debezium-json.full-old-rows' = 'true'",
+            "use another 'execution.checkpointing.dir' to read the table from its snapshot; or, if old rows \
+             are whole, as under REPLICA IDENTITY FULL, set 'debezium-json.full-old-rows' = 'true'",
         )
     }
 }
@@ -258,17 +266,23 @@ impl Operator for ApplyByKeyOperator {
                     && first + 1 < batch.len
                     && batch.change(first + 1) == Change::UpdateAfter
             };
+            self.has_whole_old_rows |= change == Change::UpdateBefore && !is_sparse.value(row);
             if is_pair(row) && keys.row(row) == keys.row(row + 1) {
                 continue;
             }
             let before = row.checked_sub(1).filter(|&before| is_pair(before));
             let is_insert =
                 change == Change::Insert || before.is_some_and(|before| keys.row(before) != keys.row(row));
+            // After a midway start, an old row is passed on as it is, so it must be known to be whole.
+            let is_whole = |&old: &usize| match is_sparse.is_valid(old) {
+                true => !is_sparse.value(old),
+                false => !self.started_midway || self.has_whole_old_rows,
+            };
             let old = match before {
                 _ if is_insert => None,
                 _ if is_all_key => Some(row),
                 None if change.adds() => None,
-                _ => Some(before.unwrap_or(row)).filter(|&old| !is_sparse.value(old)),
+                _ => Some(before.unwrap_or(row)).filter(is_whole),
             };
             if *self.split != *splits.value(row) {
                 self.split = splits.value(row).into();
@@ -313,10 +327,17 @@ impl Operator for ApplyByKeyOperator {
     }
 
     fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled()
+        self.expiry.is_enabled() || (self.plan.is_files && !self.plan.bounded)
     }
 
     fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
+        if let Some(id) = self.waiting.first()
+            && let Some(entry) = &self.entries[id as usize]
+            && let Some(column) = entry.unknown_column()
+            && self.waiting.is_overdue(id, &entry.version, now)
+        {
+            return Err(self.unknown_value(self.keys.key(id), column));
+        }
         for id in self.expiry.tick(now) {
             let is_deleted = |entry: &mut KeyState| entry.newest.is_none() && entry.row().is_none();
             if let Some(entry) = self.entries[id as usize].take_if(is_deleted) {

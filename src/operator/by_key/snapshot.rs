@@ -2,7 +2,7 @@
 //!
 //! The first table has the keys, and the second has their rows. The third has one row if the operator started
 //! midway, and is otherwise empty. That row is first written by the state restore, when it resumes a job that
-//! did not have this operator.
+//! did not have this operator. Its value is FALSE once an update has shown that old rows are whole.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -76,12 +76,13 @@ impl ApplyByKeyOperator {
         Ok(vec![
             Batch::new(keys, entries.len()),
             Batch::new(rows, weighted.len()),
-            Batch::new(vec![Arc::new(BooleanArray::from(vec![true; midway]))], midway),
+            Batch::new(vec![Arc::new(BooleanArray::from(vec![!self.has_whole_old_rows; midway]))], midway),
         ])
     }
 
     pub(super) fn load(&mut self, tables: &[Batch]) -> Result<()> {
         self.started_midway |= tables[2].len > 0;
+        self.has_whole_old_rows |= tables[2].columns[0].as_boolean().false_count() > 0;
         let (keys, own) = tables[0].columns.split_at(self.plan.key.len());
         let keys = self.key_codec.encode(keys)?;
         let times = own[0].as_primitive::<Int64Type>();

@@ -131,3 +131,16 @@ fn a_deleted_key_is_forgotten_in_a_partition_or_when_it_expires() {
     assert_eq!(files.process(0, events).tick(0).state_rows(), live + 1);
     assert_eq!(files.tick(200).state_rows(), live);
 }
+
+#[test]
+fn a_row_does_not_wait_for_its_value_for_ever() {
+    let mut operator = ApplyByKey { bounded: false, ..plan() }.build().unwrap();
+    let (out, wait) = (&mut OperatorOutput::default(), waiting::MAX_WAIT);
+    let update = Given { is_unchanged: true, ..given(Change::UpdateAfter, [Some(1), Some(5), None]) };
+    operator.process(0, batch(1, &[update]), out).unwrap();
+    operator.tick(0, out).unwrap();
+    // An event of an older file starts the wait again.
+    operator.process(0, batch(0, &[given(Change::Insert, [Some(2), None, None])]), out).unwrap();
+    operator.tick(wait, out).unwrap();
+    assert!(operator.tick(2 * wait, out).unwrap_err().to_string().contains("key k = 1"));
+}

@@ -7,6 +7,9 @@
 //! versions of key 1:   a at time 10,  b at time 20,  deleted at time 30
 //! left row at 15 joins a;  at 20 joins b;  at 5 or at 35 joins nothing
 //! ```
+//!
+//! A delete holds the time of the row that it removes, which does not say when it happened. It takes effect
+//! at the watermark that it came with, if that is later.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -103,6 +106,20 @@ impl TemporalJoinOperator {
         past.drain(..).for_each(|version| self.remove_version(version));
     }
 
+    /// Removes the deletes that a new version of `key` at `time` undoes. A key can be inserted again with a
+    /// time that is before the watermark of its delete, though not before the row that was deleted.
+    fn revive(&mut self, key: &[u8], time: i64) -> Result<()> {
+        let later = self.versions.range(key, time.saturating_add(1)..=MAX_WATERMARK);
+        let deletes: Vec<u32> = later.take_while(|&id| self.effects[1][id as usize].0).collect();
+        for id in deletes {
+            let deleted = millis(&self.pairs.rows[1].gather(&[id], [self.join.times[1]])?[0])?;
+            if deleted.iter().flatten().all(|deleted| deleted <= time) {
+                self.remove_version(id);
+            }
+        }
+        Ok(())
+    }
+
     fn remove_version(&mut self, version: u32) {
         if self.versions.remove(version) {
             self.pairs.rows[1].remove(version);
@@ -123,6 +140,11 @@ impl Operator for TemporalJoinOperator {
             let no_version = |key| change == Change::UpdateBefore || self.join.ascending && outdated(key);
             if port == 1 && key.is_none_or(no_version) {
                 continue;
+            }
+            match key.filter(|_| port == 1) {
+                Some(key) if change.adds() => self.revive(key, time)?,
+                Some(_) => time = time.max(batch.watermark(row)),
+                None => {}
             }
             if time <= self.passed && self.passed > MIN_WATERMARK {
                 if change.adds() {

@@ -1,10 +1,12 @@
 //! Lowers projections, filters, unions, `UNNEST` and `VALUES`. None of them keeps rows, so all but `VALUES`
 //! run in the stage that has their input.
 
+use std::sync::Arc;
+
 use super::Planner;
 use crate::error::Result;
 use crate::function::Expr;
-use crate::operator::{Calc, Unnest, Values};
+use crate::operator::{Calc, NameFailingKey, Unnest, Values};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::{StateDescriptor, digest};
 use crate::plan::lineage::Lineage;
@@ -87,6 +89,7 @@ impl Planner<'_> {
         let mut detail = projections.iter().map(list).collect::<Vec<_>>().join(" | ");
         detail.extend(filter.iter().map(|filter| format!(" WHERE {}", filter.display(&flow.fields))));
 
+        let keyed_table = self.keyed_table(&flow);
         let mut flow = flow.rearrange(fields, &sources);
         flow.key.take_if(|_| !single);
         let numbers =
@@ -98,7 +101,24 @@ impl Planner<'_> {
                 *role = ColumnRole::GroupingSet;
             }
         }
-        self.chain(flow, OperatorSpec::new("Calc", detail.trim_start(), Calc { filter, projections }))
+        let mut step = OperatorSpec::new("Calc", detail.trim_start(), Calc { filter, projections });
+        if let Some((table, key)) = keyed_table {
+            step.factory = Arc::new(NameFailingKey { inner: step.factory, table, key });
+        }
+        self.chain(flow, step)
+    }
+
+    /// If the rows come straight from the operator that keeps a table's rows by key, returns the table's
+    /// name, and the name and the position of each column of its key that the rows have.
+    fn keyed_table(&self, flow: &Flow) -> Option<(String, Vec<(String, usize)>)> {
+        let ([tap], [scan]) = (&flow.taps[..], &flow.scans[..]) else { return None };
+        let is_keyed = matches!(self.graph.stages[tap.stage].nodes.first()?.name, "ApplyByKey" | "Normalize");
+        let scan = is_keyed.then(|| &self.graph.scans[*scan])?;
+        let placed = |key: Field| {
+            let column = flow.fields.iter().position(|field| field.name == key.name)?;
+            Some((key.name, column))
+        };
+        Some((scan.table.clone(), scan.source.primary_key().into_iter().filter_map(placed).collect()))
     }
 
     pub(super) fn values(&mut self, rel: &Rel, rows: &[Vec<Expr>]) -> Flow {

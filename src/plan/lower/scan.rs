@@ -155,7 +155,7 @@ impl Planner<'_> {
             name: name.clone(),
             expr: expr.clone(),
             tombstones,
-            exact: shown.is_some(),
+            exact: shown.is_some() || (tombstones && self.tables.has_temporal_join),
         };
         if !by_key {
             flow = self.chain(flow, OperatorSpec::new("Watermark", detail, watermark));
@@ -185,7 +185,10 @@ impl Planner<'_> {
     /// Adds the operator that turns upserts, or changes that may be repeated, into an exact changelog by
     /// `key`.
     fn normalize(&mut self, flow: Flow, key: &[usize]) -> Flow {
-        let normalize = Normalize { types: flow.types(), key: key.to_vec(), ttl: self.config.state_ttl };
+        let time = flow.roles.iter().position(|role| *role == ColumnRole::EventTime);
+        let version_time = time.filter(|_| self.tables.has_temporal_join);
+        let normalize =
+            Normalize { types: flow.types(), key: key.to_vec(), ttl: self.config.state_ttl, version_time };
         let step = OperatorSpec::new(
             "Normalize",
             flow.describe_row() + &flow.describe_partition_and_order(key, &[]),

@@ -13,6 +13,7 @@ pub(super) struct SharedScans {
     shared: Vec<SharedScan>,
     /// Whether any query has a window or a temporal join.
     pub meet_event_time: bool,
+    pub has_temporal_join: bool,
 }
 
 pub(super) struct SharedScan {
@@ -29,6 +30,7 @@ impl SharedScans {
         while let Some(rel) = rels.pop() {
             rels.extend(&rel.inputs);
             tables.meet_event_time |= matches!(rel.op, RelOp::Window { .. } | RelOp::TemporalJoin { .. });
+            tables.has_temporal_join |= matches!(rel.op, RelOp::TemporalJoin { .. });
             if let RelOp::Scan { table, columns } = &rel.op {
                 tables.entry(table).columns.extend(columns);
             }

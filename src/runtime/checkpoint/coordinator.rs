@@ -60,7 +60,7 @@ impl CheckpointCoordinator {
             storage.open(store.as_ref(), &layout)?;
         let (is_edited, is_signed) = storage.sign(&mut stored);
         let blame = |error: Error| place.iter().fold(error, Error::context);
-        let state_restore = StateRestore::new(graph, &layout, &stored, start);
+        let state_restore = StateRestore::new(graph, config, &layout, &stored, start);
         let (latest, mut notices) = state_restore
             .and_then(|state_restore| state_restore.finish(config.drops_unclaimed))
             .map_err(blame)?;

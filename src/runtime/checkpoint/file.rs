@@ -18,6 +18,7 @@ use super::matching::ScriptJob;
 use crate::error::{Error, Result};
 use crate::message::{Batch, Change, FileState, SplitOffset};
 use crate::plan::StateIdentity;
+use crate::table::Decoding;
 
 const MAGIC: &[u8; 8] = b"EVENKEEL";
 const VERSION: u32 = 3;
@@ -54,6 +55,12 @@ pub(super) struct SavedScan {
     pub identity: StateIdentity,
     /// By id.
     pub splits: BTreeMap<String, SavedSplit>,
+    /// How a change stream's values were read. Format 2 does not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decoding: Option<Decoding>,
+    /// Whether operators may hold rows of a change stream that were read before format 3.
+    #[serde(default)]
+    pub upgraded: bool,
 }
 
 /// How far one split had been read.

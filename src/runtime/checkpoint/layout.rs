@@ -103,7 +103,15 @@ impl StateLayout {
     /// A copy of `stored` that has this layout's parts in place of its own, all of them empty.
     pub fn blank(&self, stored: &Checkpoint) -> Checkpoint {
         let scan = |StatefulPart { name, identity, .. }: &StatefulPart| {
-            (name.clone(), SavedScan { identity: identity.clone(), splits: Default::default() })
+            (
+                name.clone(),
+                SavedScan {
+                    identity: identity.clone(),
+                    splits: Default::default(),
+                    decoding: None,
+                    upgraded: false,
+                },
+            )
         };
         let operator = |StatefulPart { name, identity, .. }: &StatefulPart| {
             let identity = identity.clone();

@@ -23,6 +23,7 @@ mod registry;
 mod restore;
 mod storage;
 mod store;
+mod values;
 
 pub(super) use coordinator::CheckpointCoordinator;
 pub(crate) use matching::MatchScope;

@@ -10,9 +10,11 @@ use std::collections::BTreeSet;
 use super::claim::claims;
 use super::file::{Checkpoint, SavedOperator, SavedSink, decode_table};
 use super::layout::{StateLayout, StatefulPart, unnumbered};
+use super::values::check_values;
+use crate::config::TableConfig;
 use crate::error::{Error, Result};
 use crate::message::{Batch, MAX_WATERMARK};
-use crate::plan::{ColumnLineage, JobGraph, StateIdentity};
+use crate::plan::{ColumnLineage, JobGraph, StageKind, StateIdentity};
 use crate::runtime::start::InitialState;
 use crate::table::DEAD_LETTERS;
 
@@ -50,6 +52,7 @@ impl<'a> StateRestore<'a> {
     /// Matches the parts, and distributes the operators' state among the tasks in `start`.
     pub fn new(
         graph: &'a JobGraph,
+        config: &TableConfig,
         layout: &'a StateLayout,
         stored: &'a Checkpoint,
         start: &mut InitialState,
@@ -58,7 +61,7 @@ impl<'a> StateRestore<'a> {
         let (continued, exposed) = Default::default();
         let mut state_restore =
             Self { graph, layout, stored, latest, fresh, continued, exposed, orphans, new_parts, warnings };
-        state_restore.scans();
+        state_restore.scans(config, start)?;
         state_restore.operators(start)?;
         state_restore.sinks()?;
         Ok(state_restore)
@@ -95,12 +98,19 @@ impl<'a> StateRestore<'a> {
         Ok((latest, dropped.chain(new_parts).chain(warnings).collect()))
     }
 
-    fn scans(&mut self) {
+    fn scans(&mut self, config: &TableConfig, start: &mut InitialState) -> Result<()> {
         let stored = Vec::from_iter(self.stored.scans.iter().map(|(name, scan)| (&**name, &scan.identity)));
         let claims = claims(&self.layout.scans, &stored, |_, _| true);
         for (StatefulPart { name, stage, .. }, claim) in self.layout.scans.iter().zip(&claims) {
-            if let Some((scan, old)) = self.latest.scans.get_mut(name).zip(*claim) {
-                scan.splits = self.stored.scans[old].splits.clone();
+            let StageKind::Decode(index) = self.graph.stages[*stage].kind else { continue };
+            let Some(scan) = self.latest.scans.get_mut(name) else { continue };
+            let source = &self.graph.scans[index].source;
+            scan.decoding = source.decoding.clone();
+            if let Some(old) = *claim {
+                let old = &self.stored.scans[old];
+                scan.splits = old.splits.clone();
+                scan.upgraded = check_values(name, source, config, self.stored, old)?;
+                start.upgraded.extend(scan.upgraded.then_some(*stage));
                 self.continued.extend((!scan.splits.is_empty()).then_some(*stage));
             } else {
                 self.fresh.insert(*stage);
@@ -109,6 +119,7 @@ impl<'a> StateRestore<'a> {
         }
         let orphans = stored.iter().filter(|(name, _)| !claims.contains(&Some(name)));
         self.orphans.extend(orphans.map(|(name, _)| format!("nothing reads on from the source '{name}'")));
+        Ok(())
     }
 
     fn operators(&mut self, start: &mut InitialState) -> Result<()> {

@@ -351,3 +351,22 @@ fn a_failing_expression_names_its_offset() {
     run(table + "SELECT 1 / (n - 17) FROM t")
         .assert_error(1, &["topic 'in', partition 0, offset 17", "division by zero"]);
 }
+
+#[test]
+fn a_tombstone_ends_a_version_when_it_happens() {
+    let (brokers, folder) = (Mock::new(1), Folder::new());
+    brokers.produce("in", messages(&[("1", "10"), ("2", "20"), ("1", ""), ("3", "30")]));
+    folder.file("orders", "1,15\n1,25\n");
+    let time = "at AS TO_TIMESTAMP_LTZ(v, 3), WATERMARK FOR at AS at";
+    let head = format!("t (k INT, v BIGINT, {time}, PRIMARY KEY (k) NOT ENFORCED)");
+    let script = brokers.table(&head, "upsert-kafka", "in", UPSERT)
+        + &format!(
+            "CREATE TABLE o (k INT, v BIGINT, {time}) WITH ('connector' = 'filesystem', 'path' = 'orders', 'format' = 'csv');
+            SELECT o.v FROM o JOIN t FOR SYSTEM_TIME AS OF o.at ON o.k = t.k"
+        );
+    for (tasks, size) in [(1, "1mb"), (3, "1b")] {
+        let flags =
+            format!("--format csv --set parallelism.default={tasks} --set table.exec.scan.batch-size={size}");
+        assert_eq!(folder.run(&script, &flags).lines(), ["v", "15"]);
+    }
+}
