@@ -29,7 +29,7 @@ pub(crate) use temporal::TemporalJoin;
 use crate::algebra::JoinKind;
 use crate::function::Expr;
 
-/// The type of a join. The result of a semi or an anti join has only the left side's columns.
+/// The type and the condition of a join, which all join operators share.
 #[derive(Clone, Debug)]
 pub(crate) struct JoinSpec {
     pub kind: JoinKind,
