@@ -161,10 +161,19 @@ impl<P: RecordParser> RecordDecoder<P> {
             _ => {
                 let messages = raw.records().ok_or_else(|| Error::internal("a format was given rows"))?;
                 self.origins.reserve(messages.len());
+                // One check of all bytes is quicker than one for each message. It holds for each of them,
+                // unless a message starts in the middle of a character.
+                let bytes = messages.value_data();
+                let starts_character =
+                    |&start: &i32| bytes.get(start as usize).is_none_or(|byte| byte & 0xc0 != 0x80);
+                let are_all_valid = !P::UTF8
+                    || messages.value_offsets().first() == Some(&0)
+                        && Self::valid_until(bytes, 0) == bytes.len()
+                        && messages.value_offsets().iter().all(starts_character);
                 for (index, message) in messages.iter().enumerate() {
                     if let Some(text) = message {
                         let start = if P::UTF8 { byte_order_mark(text) } else { 0 };
-                        let valid = Self::valid_until(text, 0);
+                        let valid = if are_all_valid { text.len() } else { Self::valid_until(text, 0) };
                         self.record(ParserInput { text, is_message: true }, start, valid, |_| {
                             index..index + 1
                         });

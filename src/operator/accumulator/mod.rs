@@ -256,7 +256,7 @@ fn accumulator(
             ValuesAccumulator::boxed(ValueLog::of_last(usize::MAX), ty, finalizer)
         }
     };
-    let plain = match call.function {
+    let plain: Box<dyn Accumulator> = match call.function {
         Count => Box::new(CountAccumulator::default()),
         Sum | Sum0 | Avg => total::accumulator(call.function, ty, call.ty.arrow()),
         VarPop | VarSamp | StddevPop | StddevSamp => total::spread(call.function, call.ty.arrow()),
