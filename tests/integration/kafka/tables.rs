@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::records::Record;
 
 use super::mock::{Mock, record, table};
 use super::{BOUNDED, CHECKPOINTS, messages, numbers, run};
@@ -369,4 +370,41 @@ fn a_tombstone_ends_a_version_when_it_happens() {
             format!("--format csv --set parallelism.default={tasks} --set table.exec.scan.batch-size={size}");
         assert_eq!(folder.run(&script, &flags).lines(), ["v", "15"]);
     }
+}
+
+#[test]
+fn a_character_that_is_split_between_two_messages_is_no_text_in_either() {
+    let brokers = Mock::new(1);
+    let half =
+        |offset, bytes: &'static [u8]| Record { value: Some(bytes.into()), ..record(offset, None, None) };
+    brokers.append("in", 0, &[half(0, b"a"), half(1, b"b\xc3"), half(2, b"\xa9c"), half(3, b"d")]);
+    let options = format!("'format' = 'csv', 'csv.ignore-parse-errors' = 'true', {BOUNDED}");
+    assert_eq!(
+        run(brokers.table("t (s STRING)", "kafka", "in", &options) + "SELECT * FROM t").lines(),
+        ["s", "a", "d"]
+    );
+}
+
+#[test]
+fn protobuf_keys_and_values_are_read_back() {
+    let (brokers, folder) = (Mock::new(2), Folder::new());
+    folder.file(
+        "shop.proto",
+        "syntax = 'proto3'; message Key { int32 id = 1; } message Value { string v = 1; }",
+    );
+    let format = |part: &str, message: &str| {
+        format!(
+            "'{part}.format' = 'protobuf', '{part}.protobuf.schema-file' = 'shop.proto', \
+             '{part}.protobuf.message-class-name' = '{message}'"
+        )
+    };
+    let (key, value) = (format("key", "Key"), format("value", "Value"));
+    let options = format!(
+        "{key}, {value}, 'value.fields-include' = 'EXCEPT_KEY', 'scan.bounded.mode' = 'latest-offset'"
+    );
+    let table =
+        brokers.table("t (id INT, v STRING, PRIMARY KEY (id) NOT ENFORCED)", "upsert-kafka", "out", &options);
+    let rows =
+        folder.run(&(table + "INSERT INTO t VALUES (1, 'a'), (2, 'b'); SELECT * FROM t"), "--format json");
+    assert_eq!(rows.sorted(), [r#"{"id":1,"v":"a"}"#, r#"{"id":2,"v":"b"}"#]);
 }
