@@ -18,7 +18,7 @@ pub(crate) const UNCHANGED: usize = 3;
 /// Bytes that tell the table's splits apart, and sort them from the oldest to the newest. The format
 /// gives the columns before this one, and the table adds it.
 pub(crate) const SPLIT: usize = 4;
-/// Where the split's name starts in those bytes, after the time at which a watched file was written.
+/// Where the split's name starts in those bytes, after the time at which a file was written.
 pub(crate) const SPLIT_NAME: usize = size_of::<i64>();
 
 /// The names and types of the hidden columns, in order.

@@ -112,7 +112,7 @@ impl TableSource {
         };
         let updating = upsert || format.as_ref().is_some_and(|format| format.updating());
         let by_key = updating && !upsert && !table.primary_key.is_empty();
-        if by_key && connector.files && !input.bounded() {
+        if by_key && connector.files {
             constants.push((MODIFIED, SplitConstant::Metadata("file.modification-time")));
         }
         let dead_letters = table.dead_letters()?;

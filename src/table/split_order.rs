@@ -11,11 +11,11 @@ use datafusion_common::ScalarValue;
 use crate::error::Result;
 use crate::message::{DecodedBatch, Decoder, RawBatch};
 
-/// The index among a split's constants under which a watched file reports its modification time. No column
+/// The index among a split's constants under which a file reports its modification time. No column
 /// has this index.
 pub(super) const MODIFIED: usize = usize::MAX;
 
-/// A decoder that appends the column [`crate::message::change_event::SPLIT`]. Watched files sort by
+/// A decoder that appends the column [`crate::message::change_event::SPLIT`]. Files sort by
 /// modification time and then by name. All other splits sort by name.
 pub(super) struct WithSplitOrder {
     records: Box<dyn Decoder>,
@@ -44,7 +44,7 @@ impl WithSplitOrder {
 /// Encodes a time and a name as bytes that sort in that order. Numbers in the name sort by value, so `part-9`
 /// comes before `part-10`.
 fn sort_key(modified: i64, name: &str) -> Vec<u8> {
-    let mut key = modified.max(0).to_be_bytes().to_vec();
+    let mut key = modified.to_be_bytes().to_vec();
     for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
         if run[0].is_ascii_digit() {
             key.extend([b'0', run.len().min(255) as u8]);
@@ -58,7 +58,8 @@ impl Decoder for WithSplitOrder {
     fn decode(&mut self, raw: &RawBatch) -> Result<DecodedBatch> {
         let mut decoded = self.records.decode(raw)?;
         let modified = match raw.split.constants.iter().find(|(index, _)| *index == MODIFIED) {
-            Some(&(_, ScalarValue::TimestampMillisecond(Some(time), _))) => time,
+            // Zero is reserved for a split that has no time.
+            Some(&(_, ScalarValue::TimestampMillisecond(Some(time), _))) => time.max(1),
             _ => 0,
         };
         let key = sort_key(modified, &self.short_name(&raw.split.name));

@@ -263,6 +263,38 @@ fn a_job_resumes_with_other_decoding_only_if_its_retractions_still_match() {
 }
 
 #[test]
+fn a_watched_table_that_becomes_bounded_applies_the_events_that_follow() {
+    // The delete is in the same file, or in a later one whose name sorts after or before it.
+    for name in ["in/1", "in/2", "in/0"] {
+        let folder = Folder::new();
+        let script = |options: &str| {
+            format!(
+                "SET 'execution.checkpointing.dir' = 'saved'; SET 'execution.checkpointing.interval' = '20 ms';
+                {} CREATE TABLE o (n INT)
+                WITH ('connector' = 'filesystem', 'path' = 'out', 'format' = 'debezium-json');
+                INSERT INTO o SELECT SUM(n) FROM t",
+                table(KEY, options)
+            )
+        };
+        let has_written = |text: &str| {
+            let files = std::fs::read_dir(folder.path("out")).into_iter().flatten().flatten();
+            let mut visible =
+                files.filter(|file| !file.file_name().to_string_lossy().starts_with(['.', '_']));
+            visible.any(|file| std::fs::read_to_string(file.path()).unwrap().contains(text))
+        };
+        let insert = |(id, n): (i32, i32)| json!({ "op": "c", "after": { "id": id, "n": n } });
+        folder.file("in/1", lines([(1, 5), (2, 7), (3, 20)].map(insert)));
+        let job = Running::new(folder.command(&script(", 'source.monitor-interval' = '20 ms'"), "run"));
+        eventually(|| has_written(r#""after":{"n":32}"#));
+        drop(job);
+        let earlier = std::fs::read_to_string(folder.path(name)).unwrap_or_default();
+        folder.file(name, earlier + &lines([json!({ "op": "d", "before": { "id": 1 } })]));
+        folder.run(&script(""), "").lines();
+        assert!(has_written(r#""after":{"n":27}"#), "{name}");
+    }
+}
+
+#[test]
 fn a_changed_key_whose_value_is_left_out_fails_a_watched_folder() {
     let folder = Folder::new();
     folder.file(

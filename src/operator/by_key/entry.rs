@@ -37,6 +37,20 @@ impl EventVersion {
     pub fn continues(&self, earlier: &Self) -> bool {
         self.split >= earlier.split && self.split.get(SPLIT_NAME..) == earlier.split.get(SPLIT_NAME..)
     }
+
+    /// Whether `split` holds the time at which its file was written.
+    pub fn has_file_time(&self) -> bool {
+        self.split.iter().take(SPLIT_NAME).any(|&byte| byte != 0)
+    }
+
+    /// Whether this event outranks a `stored` one only because that was read before the folder was watched,
+    /// and so lacks its file's time. By their files' names, the stored event is the newer.
+    pub fn has_unclear_order(&self, stored: &Self) -> bool {
+        (self.time, self.is_change) == (stored.time, stored.is_change)
+            && self.has_file_time()
+            && !stored.has_file_time()
+            && self.split.get(SPLIT_NAME..) < stored.split.get(SPLIT_NAME..)
+    }
 }
 
 /// An insert, an update or a delete of one key.

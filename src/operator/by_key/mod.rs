@@ -35,7 +35,7 @@ use self::locate::describe_key;
 use self::waiting::WaitingKeys;
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::{Error, Result};
-use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, TIME, UNCHANGED};
+use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, SPLIT_NAME, TIME, UNCHANGED};
 use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
 use crate::state::{KeyInterner, RowCodec, TtlTracker, occupied_bytes};
 use crate::types::Field;
@@ -76,6 +76,9 @@ struct ApplyByKeyOperator {
     started_midway: bool,
     /// Whether an update has had its whole old row, which shows that the database logs those of deletes too.
     has_whole_old_rows: bool,
+    /// Whether files rank by when they were written, rather than by name alone. A job that has watched its
+    /// folder goes on doing so when the table becomes bounded, since its stored versions hold those times.
+    uses_file_times: bool,
     waiting: WaitingKeys,
     /// The split of the last event. It is kept so that the entries can share one copy of these bytes.
     split: Arc<[u8]>,
@@ -96,6 +99,7 @@ impl OperatorFactory for ApplyByKey {
             expiry: TtlTracker::new(self.ttl),
             started_midway: false,
             has_whole_old_rows: false,
+            uses_file_times: !self.bounded,
             waiting: WaitingKeys::default(),
             split: Arc::default(),
             watermark: MIN_WATERMARK,
@@ -114,10 +118,14 @@ impl ApplyByKeyOperator {
         self.entry_bytes -= stored.as_ref().map_or(0, KeyState::size);
         let keeps_balance = !self.plan.repeats && !self.plan.keeps_history && !self.started_midway;
         let mut entry = stored.unwrap_or_else(|| KeyState::new(&event, keeps_balance));
+        let is_unclear = event.version.has_unclear_order(&entry.version);
         if self.started_midway {
             self.update_after_midway_start(key, &mut entry, is_new, event, given)?;
         } else {
             self.update(key, &mut entry, &event, given)?;
+        }
+        if is_unclear && entry.balance.is_none() {
+            return Err(self.unclear_order(key));
         }
         // A deleted key is remembered as long as another split may hold an older row of it.
         let is_deleted = entry.newest.is_none() && entry.row().is_none();
@@ -234,6 +242,14 @@ impl ApplyByKeyOperator {
         )
     }
 
+    fn unclear_order(&self, key: &[u8]) -> Error {
+        let message = "it is unclear which of two files has the newer event, since one was read before \
+                       'source.monitor-interval' was set";
+        Error::failed(message)
+            .context(self.describe_key(key))
+            .hint("use another 'execution.checkpointing.dir' to read the table from its start")
+    }
+
     fn unknown_row(&self, key: &[u8]) -> Error {
         let message = "the change lacks its old row, which was read before the job began to keep rows by key";
         Error::failed(message).context(self.describe_key(key)).hint(
@@ -284,8 +300,9 @@ impl Operator for ApplyByKeyOperator {
                 None if change.adds() => None,
                 _ => Some(before.unwrap_or(row)).filter(is_whole),
             };
-            if *self.split != *splits.value(row) {
-                self.split = splits.value(row).into();
+            let (split, ignored) = (splits.value(row), if self.uses_file_times { 0 } else { SPLIT_NAME });
+            if self.split.get(ignored..) != split.get(ignored..) {
+                self.split = [&[0; SPLIT_NAME][..ignored], &split[ignored..]].concat().into();
             }
             let column = |bytes: &[u8; 4]| self.plan.recorded[u32::from_le_bytes(*bytes) as usize];
             let event = ChangeEvent {

@@ -108,6 +108,7 @@ impl ApplyByKeyOperator {
                 was_inserted: was_inserted.value(row),
                 is_contained: is_contained.value(row),
             };
+            self.uses_file_times |= entry.version.has_file_time();
             let (id, _) = self.keys.insert(keys.row(row));
             self.put(id, entry);
         }
