@@ -112,6 +112,7 @@ impl WorkerTask {
             drop((placement, mailbox));
             task.state.send_replace(WorkerTaskState::Cancelled);
             // The allocator gives memory back as it is used, and an idle worker does not use it.
+            #[cfg(feature = "cli")]
             mimalloc::collect(true);
         };
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
