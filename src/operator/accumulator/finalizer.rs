@@ -1,20 +1,19 @@
-//! Computes the results of the aggregates that keep their values, such as `LISTAGG`, `COLLECT` and
-//! `PERCENTILE`. `ValuesAccumulator` decodes each group's values into a list and passes the lists here.
+//! Computes the results of the aggregates that keep their values, such as `LISTAGG` and `COLLECT`.
+//! `ValuesAccumulator` decodes each group's values into a list and passes the lists here.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Float64Array, Int32Array, ListArray, MapArray, StringArray, StructArray,
-    UInt32Array,
+    Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, StringArray, StructArray, UInt32Array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion_common::ScalarValue;
 
 use crate::error::{Error, Result};
-use crate::function::{AggregateCall, ExprNode, percentages};
+use crate::function::{AggregateCall, ExprNode};
 
 /// A list of values for each group, and how often each value occurs.
 pub(super) struct ValueLists {
@@ -32,12 +31,10 @@ pub(super) enum Finalizer {
     Joined(String),
     /// Builds a multiset. The fields describe the entries of its Arrow map.
     Multiset(FieldRef, Fields),
-    /// Concatenates JSON arrays that each have at most one element.
+    /// Concatenates JSON arrays that each have one element.
     JsonArray,
-    /// Merges JSON objects. Each value is a pair of a key and an object that has at most that one member.
+    /// Merges JSON objects. Each value is a pair of a key and an object that has that one member.
     JsonObject,
-    Percentile(f64),
-    Percentiles(Vec<f64>),
 }
 
 impl Finalizer {
@@ -59,13 +56,14 @@ impl Finalizer {
         Err(Error::internal("the result of COLLECT is not a multiset"))
     }
 
-    /// The finalizer of a `PERCENTILE` call, which has one percentage or an array of them.
-    pub fn percentile(call: &AggregateCall) -> Result<Self> {
-        let shares = percentages(&call.args[1])?;
-        Ok(match call.ty.arrow() {
-            DataType::Float64 => Self::Percentile(shares[0]),
-            _ => Self::Percentiles(shares),
-        })
+    /// Whether a value can make no difference to the result, as a NULL under `ABSENT ON NULL` cannot. Such
+    /// values are not kept, so that no read has to pass over them.
+    pub fn ignores(&self, values: &ArrayRef, row: usize) -> bool {
+        match self {
+            Self::JsonArray => values.as_string::<i32>().value(row) == "[]",
+            Self::JsonObject => values.as_struct().column(1).as_string::<i32>().value(row) == "{}",
+            _ => false,
+        }
     }
 
     /// Returns one result for each list. For `First` and `Last`, the caller has already picked the value.
@@ -103,9 +101,8 @@ impl Finalizer {
             Self::JsonObject => {
                 let [keys, members] = [0, 1].map(|field| values.as_struct().column(field).as_string::<i32>());
                 let object = |range: Range<usize>| {
-                    let present = range.clone().filter(|&row| members.value(row) != "{}");
                     let mut previous = None;
-                    for row in present {
+                    for row in range.clone() {
                         let key = keys.value(row);
                         if previous.replace(key) == Some(key) || weights[row] > 1 {
                             return Err(Error::failed(format!(
@@ -117,41 +114,12 @@ impl Finalizer {
                 };
                 strings(ranges().map(object).collect::<Result<_>>()?)?
             }
-            Self::Percentile(share) => Arc::new(
-                filled().map(|range| Some(lists.percentile(range?, *share))).collect::<Float64Array>(),
-            ),
-            Self::Percentiles(shares) => {
-                let each = |range: Range<usize>| shares.iter().map(move |&share| (range.clone(), share));
-                let all =
-                    filled().flatten().flat_map(each).map(|(range, share)| lists.percentile(range, share));
-                let lengths = filled().map(|range| range.map_or(0, |_| shares.len()));
-                list(OffsetBuffer::from_lengths(lengths), Arc::new(Float64Array::from_iter_values(all)))?
-            }
         })
     }
 }
 
-impl ValueLists {
-    /// Computes a percentile of the sorted values in `range`, interpolating between the two nearest.
-    fn percentile(&self, range: Range<usize>, share: f64) -> f64 {
-        let values = &self.values.as_primitive::<Float64Type>().values()[range.clone()];
-        let weights = || self.weights[range.clone()].iter().map(|&weight| weight as f64);
-        let rank = share * (weights().sum::<f64>() - 1.0) + 1.0;
-        let at = |rank: f64| {
-            let mut seen = 0.0;
-            let index = weights().position(|weight| {
-                seen += weight;
-                seen >= rank
-            });
-            values[index.unwrap_or(values.len() - 1)]
-        };
-        let (low, high) = (at(rank.floor()), at(rank.ceil()));
-        if low == high { low } else { (rank.ceil() - rank) * low + (rank - rank.floor()) * high }
-    }
-}
-
 /// Builds a list column in which an empty list is NULL.
-fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> Result<ArrayRef> {
+pub(super) fn list(offsets: OffsetBuffer<i32>, values: ArrayRef) -> Result<ArrayRef> {
     let nulls: NullBuffer = offsets.lengths().map(|length| length > 0).collect();
     let field = Field::new_list_field(values.data_type().clone(), true);
     Ok(Arc::new(ListArray::try_new(field.into(), offsets, values, Some(nulls))?))
@@ -166,6 +134,5 @@ fn strings(texts: Vec<Option<String>>) -> Result<ArrayRef> {
 
 /// Strips the brackets from some JSON arrays or objects, and joins their contents with commas.
 fn join_contents(texts: &StringArray, rows: Range<usize>) -> String {
-    let insides = rows.map(|row| texts.value(row)).filter(|text| text.len() > 2);
-    insides.map(|text| &text[1..text.len() - 1]).collect::<Vec<_>>().join(",")
+    rows.map(|row| texts.value(row)).map(|text| &text[1..text.len() - 1]).collect::<Vec<_>>().join(",")
 }

@@ -14,6 +14,7 @@ mod collection;
 mod distinct;
 mod finalizer;
 mod min_max;
+mod percentile;
 mod sum;
 mod total;
 mod values;
@@ -28,6 +29,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use self::collection::{BestValue, SortedValues, ValueLog, ValueSequence};
 use self::distinct::DistinctAccumulator;
 use self::finalizer::Finalizer;
+use self::percentile::PercentileAccumulator;
 use self::total::CountAccumulator;
 use self::values::ValuesAccumulator;
 use crate::error::{Error, Result};
@@ -272,7 +274,7 @@ fn accumulator(
         Max => sorted(Finalizer::Last)?,
         SingleValue => sorted(Finalizer::Single)?,
         Collect => sorted(Finalizer::multiset(call)?)?,
-        Percentile => sorted(Finalizer::percentile(call)?)?,
+        Percentile => Box::new(PercentileAccumulator::new(call)?),
         JsonObjectAgg => sorted(Finalizer::JsonObject)?,
         FirstValue => in_arrival_order(Finalizer::First)?,
         LastValue => in_arrival_order(Finalizer::Last)?,

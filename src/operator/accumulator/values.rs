@@ -65,14 +65,16 @@ impl<C: ValueCollection> Accumulator for ValuesAccumulator<C> {
     }
 
     fn run(&mut self, values: &ArrayRef, updates: &[GroupUpdate]) -> Result<ArrayRef> {
-        let values = self.codec.encode(std::slice::from_ref(values))?;
+        let encoded = self.codec.encode(std::slice::from_ref(values))?;
         let mut read = ListsBuilder::default();
-        for update in updates {
-            if update.weight != 0 {
-                self.add(update.group, values.row(update.row as usize), update.weight);
+        for &GroupUpdate { group, row, weight } in updates {
+            if weight != 0 {
+                if !self.finalizer.ignores(values, row as usize) {
+                    self.add(group, encoded.row(row as usize), weight);
+                }
                 continue;
             }
-            let mut present = self.groups[update.group as usize].entries().filter(|(_, weight)| *weight > 0);
+            let mut present = self.groups[group as usize].present();
             match self.finalizer {
                 Finalizer::First => read.push(present.next()),
                 Finalizer::Last => read.push(present.next_back()),
@@ -119,8 +121,16 @@ pub(super) fn pack<'a>(
         values.len() - before
     }));
     check_size(bytes)?;
-    let (values, weights): (_, ArrayRef) =
-        (codec.decode(values)?.remove(0), Arc::new(Int64Array::from(weights)));
+    pack_decoded(offsets, codec.decode(values)?.remove(0), weights)
+}
+
+/// Builds a column of partial results from the values and weights of all groups, end to end.
+pub(super) fn pack_decoded(
+    offsets: OffsetBuffer<i32>,
+    values: ArrayRef,
+    weights: Vec<i64>,
+) -> Result<ArrayRef> {
+    let weights: ArrayRef = Arc::new(Int64Array::from(weights));
     let field = |name, column: &ArrayRef| Field::new(name, column.data_type().clone(), true);
     let fields = vec![field("value", &values), field("weight", &weights)];
     let entries: ArrayRef = Arc::new(StructArray::try_new(fields.into(), vec![values, weights], None)?);
@@ -180,5 +190,25 @@ impl ListsBuilder {
         let mut rest = &self.bytes[..];
         let values = codec.decode(self.sizes.iter().filter_map(|&size| rest.split_off(..size)))?.remove(0);
         Ok(ValueLists { offsets: OffsetBuffer::from_lengths(self.lengths), values, weights: self.weights })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringArray;
+
+    use super::super::collection::ValueSequence;
+    use super::*;
+
+    #[test]
+    fn absent_json_elements_are_not_kept() {
+        let mut array =
+            ValuesAccumulator::boxed(ValueSequence::default(), &DataType::Utf8, Finalizer::JsonArray)
+                .unwrap();
+        array.resize(1);
+        let values: ArrayRef = Arc::new(StringArray::from(vec!["[]", "[1]", "[]", "[2]"]));
+        let updates = [GroupUpdate::each([0; 4], 1), vec![GroupUpdate::read(0)]].concat();
+        assert_eq!(array.run(&values, &updates).unwrap().as_string::<i32>().value(0), "[1,2]");
+        assert_eq!(array.partial(&[0]).unwrap().as_list::<i32>().value_length(0), 2);
     }
 }
