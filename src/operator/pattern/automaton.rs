@@ -10,6 +10,10 @@
 //! [3, 0, 0]   [2, 1, 0]   [1, 2, 0]
 //! ```
 
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_128;
+
 use crate::algebra::{MatchTerm, PatternVariable, RowOffset};
 
 pub(super) struct Automaton {
@@ -99,9 +103,63 @@ impl Automaton {
 
     /// Whether one of the earlier `branches` would behave the same from here on, and so would always win.
     fn is_covered(&self, index: usize, count: u32, branches: &[u32]) -> bool {
-        let PatternVariable { min, max, .. } = self.variables[index];
-        let state = |count: u32| if max == u32::MAX { count.min(min) } else { count };
-        let same = |other: &[u32]| current(other) == index && state(other[index]) == state(count);
+        let state = self.state(index, count);
+        let same = |other: &[u32]| current(other) == index && self.state(index, other[index]) == state;
         self.ignores_history && branches.chunks(self.variables.len()).any(same)
+    }
+
+    /// Reduces the number of rows that a variable has taken to what its quantifier can tell apart.
+    fn state(&self, variable: usize, count: u32) -> u32 {
+        let PatternVariable { min, max, .. } = self.variables[variable];
+        if max == u32::MAX { count.min(min) } else { count }
+    }
+
+    /// Digests all that the future of some branches depends on: their states, and which of their rows the
+    /// remaining conditions can read. Rows are counted back from the last, so branches that end at the same
+    /// row and have the same digest behave the same from there on, wherever they started.
+    pub fn digest(&self, branches: &[u32]) -> u128 {
+        let mut bytes = SmallVec::<[u8; 128]>::new();
+        let mut put = |pair: [u32; 2]| bytes.extend_from_slice(pair.map(u32::to_le_bytes).as_flattened());
+        for branch in self.each(branches) {
+            let from = current(branch);
+            put([from as u32, self.state(from, branch[from])]);
+            let conditions = self.variables[from..].iter().flat_map(|variable| &variable.condition);
+            for term in conditions.flat_map(|condition| &condition.terms) {
+                let (MatchTerm::Value { of, .. } | MatchTerm::Aggregate { of, .. }) = *term else { continue };
+                let (count, later): (u32, u32) = match of {
+                    Some(variable) => (branch[variable], branch[variable + 1..].iter().sum()),
+                    None => (branch.iter().sum(), 0),
+                };
+                let through = |offset: usize| (count as usize).min(offset.saturating_add(1)) as u32;
+                put(match *term {
+                    _ if count == 0 => [0, 0],
+                    MatchTerm::Value { row: RowOffset::First(offset), .. } => {
+                        [later + count, through(offset)]
+                    }
+                    MatchTerm::Value { row: RowOffset::Last(offset), .. } => [later, through(offset)],
+                    _ => [later, count],
+                });
+            }
+        }
+        xxh3_128(&bytes)
+    }
+
+    /// Returns what `branches` become after `rows` more rows. `ahead` is what the branches of another partial
+    /// match became, which had the same digest before those rows.
+    pub fn fast_forward(&self, branches: &[u32], ahead: &[u32], rows: usize) -> Vec<u32> {
+        let mut by_digest = HashMap::new();
+        for branch in self.each(branches) {
+            by_digest.entry(self.digest(branch)).or_insert(branch);
+        }
+        let mut next = Vec::with_capacity(ahead.len());
+        for branch in self.each(ahead) {
+            let (mut ancestor, mut left) = (branch.to_vec(), rows as u32);
+            for count in ancestor.iter_mut().rev() {
+                (*count, left) = (count.saturating_sub(left), left.saturating_sub(*count));
+            }
+            let own = by_digest[&self.digest(&ancestor)];
+            next.extend((0..own.len()).map(|variable| own[variable] + branch[variable] - ancestor[variable]));
+        }
+        next
     }
 }

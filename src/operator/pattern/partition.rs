@@ -2,15 +2,29 @@
 //!
 //! Only the partial match at the first row decides what happens next. The later ones run speculatively, so
 //! that conditions are evaluated over many rows at once, and they can be discarded at any time.
+//!
+//! When a long partial match ends, the next ones would test the same rows all over again, which takes
+//! quadratic time. So it leaves a [`Trail`], and a later one that gets into the same state at the same row
+//! jumps to the trail's end.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
+use super::automaton::Automaton;
 use crate::algebra::{AfterMatchSkip, MatchPattern};
 use crate::error::{Error, Result};
 use crate::message::MIN_WATERMARK;
 
 /// After a skip of more rows than this, speculation wastes more work than it saves.
 const LONG_SKIP: usize = 64;
+
+/// Up to this many rows are cheaper to test speculatively than to jump over. Tests jump over fewer, so that
+/// short inputs have trails too.
+const LONG_TRAIL: usize = if cfg!(test) { 1 } else { 64 };
+
+/// The most trails of ended matches that a partition keeps. It needs several if its partial matches stay in
+/// different variables.
+const MOST_TRAILS: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct BufferedRow {
@@ -27,6 +41,18 @@ pub(super) struct PartialMatch {
     pub ended: Option<i64>,
 }
 
+/// The states that a partial match went through while it was the first.
+#[derive(Clone, Default)]
+struct Trail {
+    /// The [digest](Automaton::digest) of the branches after each of the last rows before `end`.
+    digests: VecDeque<u128>,
+    /// The index of the first row that the match has not survived, and its branches before that row.
+    end: usize,
+    branches: Vec<u32>,
+    /// Whether the match is still running.
+    open: bool,
+}
+
 #[derive(Clone)]
 pub(super) struct MatchPartition {
     /// The rows from the first at which a match can still start.
@@ -37,6 +63,7 @@ pub(super) struct MatchPartition {
     width: usize,
     /// The time by which all earlier partial matches had ended.
     earlier_ended_at: i64,
+    trails: Vec<Trail>,
 }
 
 /// The rows of a partition from `start` on, as `branch` divides them among the variables.
@@ -68,8 +95,13 @@ impl MatchPartition {
     /// The least memory that a partition takes, given that its queues start with room for four entries.
     pub const BYTES: usize = size_of::<Self>() + 4 * (size_of::<BufferedRow>() + size_of::<PartialMatch>());
 
-    pub const EMPTY: Self =
-        Self { rows: VecDeque::new(), attempts: VecDeque::new(), width: 1, earlier_ended_at: MIN_WATERMARK };
+    pub const EMPTY: Self = Self {
+        rows: VecDeque::new(),
+        attempts: VecDeque::new(),
+        width: 1,
+        earlier_ended_at: MIN_WATERMARK,
+        trails: Vec::new(),
+    };
 
     /// Passes each match that no earlier one can overrule to `matched`, and each row that is no longer needed
     /// to `done`. Then keeps up to `most` partial matches running, and returns whether the first has a row to
@@ -98,6 +130,7 @@ impl MatchPartition {
             }
             self.rows.drain(..skip).for_each(&mut done);
             self.attempts.drain(..skip.min(self.attempts.len()));
+            self.trim_trails(skip);
             self.width = if skip > LONG_SKIP { 1 } else { self.width.saturating_mul(2) };
         }
         self.attempts.resize(self.width.min(most).min(self.rows.len()), PartialMatch::default());
@@ -108,6 +141,46 @@ impl MatchPartition {
             self.attempts.shrink_to(4);
         }
         Ok(busy)
+    }
+
+    /// Called when the first partial match has taken a row. Extends its trail, and makes it jump to the end
+    /// of an earlier trail that it has met. `WITHIN` cannot expire during the jump, because it did not for
+    /// the match that started earlier.
+    pub fn follow_trails(&mut self, automaton: &Automaton) {
+        let first = &mut self.attempts[0];
+        if first.ended.is_some() || (self.trails.is_empty() && first.taken <= LONG_TRAIL) {
+            return;
+        }
+        let digest = automaton.digest(&first.branches);
+        let mut own = self.trails.pop_if(|trail| trail.open).unwrap_or_default();
+        own.digests.push_back(digest);
+        let is_met = |trail: &Trail| {
+            trail.end > first.taken + LONG_TRAIL
+                && trail.digests.iter().nth_back(trail.end - first.taken) == Some(&digest)
+        };
+        if let Some(met) = self.trails.iter().position(is_met) {
+            let Trail { mut digests, end, branches, .. } = self.trails.remove(met);
+            let rows = end - std::mem::replace(&mut first.taken, end);
+            first.branches = automaton.fast_forward(&first.branches, &branches, rows);
+            digests.drain(..digests.len() - rows);
+            own.digests.iter().rev().for_each(|&digest| digests.push_front(digest));
+            own.digests = digests;
+            // The next matches will probably jump too, which they can do only when they are the first.
+            self.width = 1;
+        }
+        own.branches.clone_from(&first.branches);
+        self.trails.push(Trail { end: first.taken, open: true, ..own });
+    }
+
+    /// Removes the first `rows` rows from the trails, and keeps only the longest of those.
+    fn trim_trails(&mut self, rows: usize) {
+        self.trails.retain_mut(|trail| {
+            (trail.end, trail.open) = (trail.end.saturating_sub(rows), false);
+            trail.digests.drain(..trail.digests.len().saturating_sub(trail.end));
+            trail.digests.len() > LONG_TRAIL
+        });
+        self.trails.sort_by_key(|trail| Reverse(trail.digests.len()));
+        self.trails.truncate(MOST_TRAILS);
     }
 }
 

@@ -124,8 +124,12 @@ impl MatchSearch {
                 attempt.branches.clone_from(&next);
                 attempt.taken += 1;
                 attempt.ended = (whole || next.is_empty()).then_some(row.time);
-                attempt.expire(rows, start, self.pattern.within, passed);
+                // The first match expires in `take_matches`, after its trail has been extended.
+                if start > 0 {
+                    attempt.expire(rows, start, self.pattern.within, passed);
+                }
             }
+            partitions[key as usize].follow_trails(&self.automaton);
         }
     }
 }

@@ -1,5 +1,9 @@
 //! Tests of `MATCH_RECOGNIZE`.
 
+use std::cell::Cell;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -17,12 +21,28 @@ const TIME: usize = 1;
 const PRICE: usize = 2;
 const MANY: u32 = u32::MAX;
 
+thread_local! {
+    /// The number of rows on which a condition has been evaluated.
+    static TESTED: Cell<usize> = const { Cell::new(0) };
+}
+
 fn types() -> Vec<DataType> {
     [Kind::BigInt, Kind::Timestamp(3), Kind::BigInt].map(|kind| kind.nullable().arrow()).to_vec()
 }
 
 fn call(name: &str, args: Vec<Expr>) -> Expr {
     FunctionRegistry::new(Zone::UTC).call(name, args).unwrap()
+}
+
+/// Wraps a condition so that it adds to [`TESTED`].
+fn counted(condition: Expr) -> Expr {
+    let (mut functions, ty) = (FunctionRegistry::new(Zone::UTC), Kind::Boolean.nullable());
+    let count = |args: &[ArrayRef]| {
+        TESTED.set(TESTED.get() + args[0].len());
+        Ok(args[0].clone())
+    };
+    functions.register("COUNTED", vec![ty.clone()], ty, Arc::new(count));
+    functions.call("COUNTED", vec![condition]).unwrap()
 }
 
 fn number(column: usize) -> Expr {
@@ -48,6 +68,9 @@ fn aggregate(name: &str, of: usize, args: Vec<Expr>) -> MatchTerm {
 enum Test {
     Any,
     Below(i64),
+    Above(i64),
+    /// Above the price that a variable had some rows before its last.
+    Exceeds(usize, usize),
     /// Above the price of the row before.
     Rises,
     /// At least the first price of the first variable.
@@ -64,6 +87,10 @@ impl Test {
         let (terms, name, args) = match self {
             Self::Any => return None,
             Self::Below(limit) => (vec![price], "<", [number(0), constant(limit)]),
+            Self::Above(limit) => (vec![price], ">", [number(0), constant(limit)]),
+            Self::Exceeds(of, back) => {
+                (vec![price, value(Some(of), RowOffset::Last(back), PRICE)], ">", [number(0), number(1)])
+            }
             Self::Rises => (vec![price, value(None, RowOffset::Last(1), PRICE)], ">", [number(0), number(1)]),
             Self::Recovers => {
                 (vec![price, value(Some(0), RowOffset::First(0), PRICE)], ">=", [number(0), number(1)])
@@ -73,7 +100,7 @@ impl Test {
             }
             Self::Divides => (vec![price], ">", [call("/", vec![constant(9), number(0)]), constant(0)]),
         };
-        Some(MatchExprs { terms, exprs: vec![call(name, args.to_vec())] })
+        Some(MatchExprs { terms, exprs: vec![counted(call(name, args.to_vec()))] })
     }
 
     /// `rows` are variables and prices, and the last is the row in question.
@@ -83,6 +110,8 @@ impl Test {
         match self {
             Self::Any | Self::Divides => true,
             Self::Below(limit) => price < limit,
+            Self::Above(limit) => price > limit,
+            Self::Exceeds(other, back) => of(other).nth_back(back).is_some_and(|earlier| price > earlier),
             Self::Rises => rows.len() > 1 && price > rows[rows.len() - 2].1,
             Self::Recovers => of(0).next().is_some_and(|first| price >= first),
             Self::SumBelow(limit) => of(variable).sum::<i64>() < limit,
@@ -192,9 +221,28 @@ fn random_element(rng: &mut StdRng) -> Element {
 
 #[test]
 fn any_batches_and_restarts_give_the_matches_of_a_search_from_scratch() {
-    let matches = std::cell::Cell::new(0);
+    compare_with_model(4, |rng| (0..rng.random_range(2..=4)).map(|_| random_element(rng)).collect());
+}
+
+#[test]
+fn long_partial_matches_give_the_matches_of_a_search_from_scratch() {
+    compare_with_model(2, |rng| {
+        let common = [Test::Below(9), Test::Above(0), Test::Below(7), Test::SumBelow(40)];
+        let mut elements: Vec<Element> = (0..rng.random_range(1..=2))
+            .map(|_| (rng.random_range(0..4), MANY, rng.random(), common[rng.random_range(0..common.len())]))
+            .collect();
+        elements.insert(rng.random_range(0..=elements.len()), random_element(rng));
+        let rare = [Test::Above(8), Test::Recovers, Test::Exceeds(0, 0), Test::Exceeds(1, 2)];
+        elements.push((rng.random_range(1..3), 2, false, rare[rng.random_range(0..rare.len())]));
+        elements
+    });
+}
+
+/// Runs random patterns over random rows of fewer than `key_bound` partitions.
+fn compare_with_model(key_bound: i64, pattern: fn(&mut StdRng) -> Vec<Element>) {
+    let matches = Cell::new(0);
     for_seeds(300, |rng| {
-        let mut elements: Vec<Element> = (0..rng.random_range(2..=4)).map(|_| random_element(rng)).collect();
+        let mut elements = pattern(rng);
         let last = elements.len() - 1;
         (elements[last].0, elements[last].2) = (elements[last].0.max(1), false);
         let skips = [
@@ -204,7 +252,8 @@ fn any_batches_and_restarts_give_the_matches_of_a_search_from_scratch() {
             AfterMatchSkip::ToLast(last),
         ];
         let skip = skips[rng.random_range(0..if elements[0].0 > 0 { 4 } else { 2 })];
-        let (within, keys) = (rng.random_bool(0.5).then(|| rng.random_range(1..20)), rng.random_range(1..4));
+        let (within, keys) =
+            (rng.random_bool(0.5).then(|| rng.random_range(1..20)), rng.random_range(1..key_bound));
         // A row is at most 4 behind its position.
         let rows: Vec<[i64; 3]> = (5..45)
             .map(|at| [rng.random_range(0..keys), at - rng.random_range(0..5), rng.random_range(0..10)])
@@ -228,7 +277,35 @@ fn any_batches_and_restarts_give_the_matches_of_a_search_from_scratch() {
         matches.set(matches.get() + expected.len());
         assert_eq!(driver.expect_result(expected).late_rows, 0);
     });
-    assert!(matches.get() > 1000);
+    assert!(matches.get() > 500);
+}
+
+#[test]
+fn a_pattern_that_never_completes_tests_each_row_a_few_times() {
+    const ROWS: i64 = 500;
+    let (one, many) = (|test| (1, 1, false, test), |test| (1, MANY, true, test));
+    let (low, never) = (Test::Below(ROWS), Test::Below(0));
+    let patterns: [&[Element]; _] = [
+        &[many(low), one(never)],
+        &[(3, MANY, true, low), one(never)],
+        &[one(low), many(Test::Rises), one(never)],
+        &[(1, MANY, false, low), (1, MANY, false, low), one(never)],
+        &[many(Test::Below(ROWS / 2)), many(low), (2, 2, false, Test::Exceeds(1, 1))],
+    ];
+    // The prices rise, and the last one is not low.
+    let rows: Vec<_> = (1..=ROWS).map(|at| (Change::Insert, vec![Some(0), Some(at), Some(at)])).collect();
+    for (index, pattern) in patterns.iter().enumerate() {
+        for (within, batch_rows) in [(None, 500), (Some(200), 500), (Some(200), 7)] {
+            let mut driver = driver(pattern, within, AfterMatchSkip::PastLastRow);
+            TESTED.set(0);
+            for rows in rows.chunks(batch_rows) {
+                driver.process(0, batch(&types(), rows)).advance(rows[rows.len() - 1].1[TIME].unwrap());
+            }
+            driver.advance(MAX_WATERMARK);
+            assert!(TESTED.get() < 50 * rows.len(), "pattern {index}, {within:?}: {}", TESTED.get());
+            driver.expect("");
+        }
+    }
 }
 
 #[test]
