@@ -23,6 +23,7 @@ mod kernel;
 
 mod aggregate;
 mod argument;
+mod budget;
 mod builtin;
 mod call;
 mod cast;
@@ -45,11 +46,12 @@ mod user;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use aggregate::{AggregateCall, AggregateFunction, percentages};
+pub(crate) use budget::bytes_of_rows;
 pub(crate) use builtin::TimePattern;
 use call::CallBuilder;
 pub(crate) use cast_to_string::cast_to_string;
 pub(crate) use coercion::common_type;
-pub(crate) use evaluator::Evaluator;
+pub(crate) use evaluator::{Evaluator, copy_rows, piece_end};
 pub(crate) use expr::{Expr, ExprNode};
 pub(crate) use parse::timestamp as parse_timestamp;
 pub(crate) use temporal::to_instant;

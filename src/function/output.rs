@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
-use arrow::error::ArrowError;
 
+use super::budget::{available, spend};
 use crate::error::{Error, Result};
 
 /// The most bytes or elements that a function may produce for one row.
@@ -42,22 +42,25 @@ impl KernelOutput<'_> {
     }
 
     /// Calls `row` for each row number to append that row's items. If it returns `None`, the row is NULL and
-    /// whatever it appended is dropped.
+    /// whatever it appended is dropped. It stops with an error as soon as the items exceed the budget.
     pub fn segments<T>(
         self,
         mut row: impl FnMut(usize, &mut Vec<T>) -> Result<Option<()>>,
     ) -> Result<Segments<Vec<T>>> {
         let (mut items, mut nulls) = (Vec::new(), NullBufferBuilder::new(self.rows));
-        let mut offsets = vec![0; self.rows + 1];
+        let (mut offsets, most) = (vec![0; self.rows + 1], available() / size_of::<T>());
         for index in 0..self.rows {
             let valid = row(index, &mut items)?.is_some();
             if !valid {
                 items.truncate(offsets[index] as usize);
             }
             nulls.append(valid);
-            offsets[index + 1] =
-                i32::try_from(items.len()).map_err(|_| ArrowError::OffsetOverflowError(items.len()))?;
+            if items.len() > most {
+                break;
+            }
+            offsets[index + 1] = items.len() as i32;
         }
+        spend(size_of_val(&items[..]))?;
         Ok(Segments { offsets: OffsetBuffer::new(offsets.into()), items, nulls: nulls.finish() })
     }
 
@@ -76,6 +79,7 @@ impl KernelOutput<'_> {
         row: impl FnMut(usize, &mut Vec<Option<S>>) -> Result<Option<()>>,
     ) -> Result<ArrayRef> {
         let Segments { offsets, items, nulls } = self.segments(row)?;
+        spend(items.iter().flatten().map(|item| item.as_ref().len()).sum())?;
         self.nest(Segments { offsets, items: Arc::new(StringArray::from_iter(items)), nulls })
     }
 

@@ -91,6 +91,49 @@ fn a_cast_ignores_what_a_slice_leaves_out() {
 }
 
 #[test]
+fn a_piece_of_wide_results_is_small() {
+    let (n, wide) = (column(0, Kind::Int), Expr::string(&"x".repeat(100_000)));
+    let text = call("REPEAT", ["x".repeat(1000).as_str().into(), n.clone()]);
+    let (is_set, unset) = (call(">", [n.clone(), 0.into()]), column(1, Kind::STRING));
+    let to = |kind: Kind| kind.nullable();
+    let exprs = [
+        wide.clone(),
+        text.clone(),
+        call("ARRAY", [wide.clone()]),
+        call("ARRAY", [wide.clone(), unset.clone()]),
+        call("ARRAY", std::array::from_fn::<_, 100, _>(|_| column(2, Kind::STRING))),
+        call("ROW", [wide.clone(), n.clone()]),
+        call("MAP", [n.clone(), text.clone()]),
+        call("ITEM", [call("MAP", [100.into(), wide.clone()]), n.clone()]),
+        call("IF", [is_set, wide.clone(), unset.clone()]),
+        call("COALESCE", [unset, wide.clone()]),
+        call("CONCAT", [wide, column(2, Kind::STRING)]),
+        functions().cast(n.clone(), &to(Kind::Char(100_000))).unwrap(),
+        functions().try_cast(call("ARRAY", [n]), &to(Kind::Array(to(Kind::Char(100_000)).into()))).unwrap(),
+    ];
+    // Each result has 100 kB, so the whole batch would have more than 2 GB.
+    let rows = 22_000;
+    let texts = Arc::new(StringArray::from(vec!["x".repeat(1000); rows]));
+    let batch =
+        Batch::new(vec![ints(&vec![Some(100); rows]), new_null_array(texts.data_type(), rows), texts], rows);
+    for expr in &exprs {
+        let (columns, end) =
+            Evaluator::new(std::slice::from_ref(expr)).unwrap().evaluate_piece(&batch, 0).unwrap();
+        let bytes = bytes_of_rows(&columns, 0..end);
+        assert!(end > 10 && (end * 100_000..17 << 20).contains(&bytes), "{}: {end} rows", expr.ty);
+    }
+}
+
+#[test]
+fn wide_intermediate_results_do_not_change_the_values() {
+    let (n, unit) = (column(0, Kind::Int), "x".repeat(1 << 20));
+    let text = call("REPEAT", [unit.as_str().into(), n]);
+    let input = [ints(&[Some(0), Some(9), None, Some(20), Some(0), Some(9)])];
+    let starts = call("STARTSWITH", [text, "x".into()]);
+    assert_eq!(run(&starts, &input).unwrap(), "FALSE|TRUE|NULL|TRUE|FALSE|TRUE");
+}
+
+#[test]
 fn mistakes_are_named() {
     let refusal = |name, args: Vec<Expr>| functions().call(name, args).unwrap_err().to_string();
     assert_eq!(refusal("uper", vec![]), "unknown function 'uper'; did you mean 'UPPER'?");
