@@ -47,8 +47,9 @@
 //! 6. **Restore the order.** Decoders finish in any order, so the receiving task's input gate
 //!    (`runtime/input_gate.rs`) releases each split's pages by their sequence numbers (`runtime/reorder.rs`).
 //!    The result therefore does not depend on which task decoded which batch.
-//! 7. **Aggregate.** The task's loop (`runtime/driver.rs`) calls [`Operator::process`] on the operator that
-//!    the plan's [`GroupAggregate`] has built, which merges the partial count into its state. The loop calls
+//! 7. **Aggregate.** The task's loop (`runtime/driver.rs`) calls [`Operator::process`] on a
+//!    [`KeyedState`], which fetches the URL's state from the disk if it has been spilled. The operator that
+//!    the plan's [`GroupAggregate`] has built then merges the partial count into it. The loop calls
 //!    [`Operator::flush`] when no page is waiting, after 16 pages at most, and at a checkpoint. Only then
 //!    does the operator emit the rows that have changed, each marked with a [`Change`].
 //! 8. **Encode.** The last operator of the same task, which the [`TableSink`] supplies, encodes each row as a
@@ -84,6 +85,7 @@
 //! [`PreAggregate`]: crate::operator::PreAggregate
 //! [`Operator::process`]: crate::operator::Operator::process
 //! [`GroupAggregate`]: crate::operator::GroupAggregate
+//! [`KeyedState`]: crate::operator::KeyedState
 //! [`Operator::flush`]: crate::operator::Operator::flush
 //! [`TableSink`]: crate::table::TableSink
 //! [`SinkWriter`]: crate::message::SinkWriter

@@ -4,11 +4,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::{ConfigValue, OptionReader, TableConfig};
 use crate::error::{Error, Result};
 
 /// A parsed path, written either plainly or as a `file:` or `s3:` URL.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StorageAddress {
     pub bucket: Option<String>,
     /// The local path or, in a bucket, a slash followed by the object's key.

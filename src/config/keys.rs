@@ -87,6 +87,10 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("table.exec.source.idle-timeout", |c, text| store(&mut c.idle_timeout, timeout(text)?)),
     ("table.exec.state.ttl", |c, text| store(&mut c.state_ttl, timeout(text)?)),
     ("table.exec.state.memory-limit", |c, text| store(&mut c.state_memory, Some(MemorySize::parse(text)?.0))),
+    ("io.tmp.dirs", |c, text| {
+        let folders = text.split([',', '|', ':']).map(str::trim).filter(|folder| !folder.is_empty());
+        store(&mut c.tmp_dirs, folders.map(Into::into).collect())
+    }),
     ("table.exec.source.cdc-events-duplicate", |c, text| {
         store(&mut c.cdc_duplicates, ConfigValue::parse(text)?)
     }),

@@ -20,6 +20,7 @@ mod zone;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use address::S3_PREFIXES;
@@ -62,6 +63,7 @@ pub struct TableConfig {
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) state_ttl: Option<Duration>,
     pub(crate) state_memory: Option<usize>,
+    pub(crate) tmp_dirs: Vec<PathBuf>,
     /// Whether a change stream with a primary key may repeat its events.
     pub(crate) cdc_duplicates: bool,
     /// Whether a NULL for a NOT NULL sink column drops the row, instead of failing the job.
@@ -104,6 +106,7 @@ impl Default for TableConfig {
             idle_timeout: None,
             state_ttl: None,
             state_memory: None,
+            tmp_dirs: Vec::new(),
             cdc_duplicates: false,
             drop_null_violations: false,
             checkpoint_dir: None,

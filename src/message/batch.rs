@@ -2,16 +2,49 @@
 //! [`Change`].
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{FilterBuilder, concat, take};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use super::{MIN_WATERMARK, portable};
 use crate::error::Result;
+
+/// An operator whose output can outgrow its input starts a new batch at this many rows, or at about this many
+/// bytes.
+pub(crate) const BATCH_ROWS: usize = 8192;
+pub(crate) const BATCH_BYTES: usize = 4 << 20;
+
+/// How many rows of this many bytes make a batch.
+pub(crate) fn rows_per_batch(width: usize) -> usize {
+    (BATCH_BYTES / width.max(1)).clamp(1, BATCH_ROWS)
+}
+
+/// Returns a number of bytes that no row of these columns exceeds.
+pub(crate) fn widest_row(columns: &[ArrayRef]) -> usize {
+    let longest =
+        |offsets: &[i32]| offsets.windows(2).map(|pair| pair[1] - pair[0]).fold(0, i32::max) as usize;
+    let list = |offsets: &[i32], items: ArrayRef| {
+        let all = items.get_buffer_memory_size();
+        longest(offsets).saturating_mul(widest_row(&[items])).min(all)
+    };
+    let widest = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8 => 4 + longest(column.as_string::<i32>().value_offsets()),
+        DataType::Binary => 4 + longest(column.as_binary::<i32>().value_offsets()),
+        DataType::List(_) => {
+            4 + list(column.as_list::<i32>().offsets(), column.as_list::<i32>().values().clone())
+        }
+        DataType::Map(..) => 4 + list(column.as_map().offsets(), Arc::new(column.as_map().entries().clone())),
+        DataType::Struct(_) => widest_row(column.as_struct().columns()),
+        other => other.primitive_width().unwrap_or(1),
+    };
+    columns.iter().map(widest).sum()
+}
 
 /// What a row does to the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +149,12 @@ impl Batch {
         let indices = UInt32Array::from(rows.to_vec());
         let columns = self.columns.iter().map(|column| pick(column, &indices)).collect::<Result<_>>()?;
         Ok(self.gather(columns, rows.len(), rows.iter().map(|&row| row as usize)))
+    }
+
+    /// Returns some consecutive rows, without copying their values.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(rows.start, rows.len())).collect();
+        self.gather(columns, rows.len(), rows)
     }
 
     fn gather(&self, columns: Vec<ArrayRef>, len: usize, rows: impl Iterator<Item = usize> + Clone) -> Self {

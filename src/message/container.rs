@@ -28,6 +28,13 @@ impl SeekableFile for File {
 
     fn append(&self, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<()> {
         let (mut file, length) = (self, range.end - range.start);
+        // For a short read, one system call in place of two saves more than it costs to fill the buffer.
+        #[cfg(unix)]
+        if length <= 64 << 10 {
+            let start = out.len();
+            out.resize(start + length as usize, 0);
+            return std::os::unix::fs::FileExt::read_exact_at(self, &mut out[start..], range.start);
+        }
         out.reserve(length as usize);
         file.seek(SeekFrom::Start(range.start))?;
         let whole = file.take(length).read_to_end(out)? as u64 == length;

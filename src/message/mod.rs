@@ -31,8 +31,8 @@ mod schema_adapter;
 mod writer;
 
 pub(crate) use bad_record::{BadRecord, ColumnPresence, DecodeWarning, RecordPart};
-pub(crate) use batch::Batch;
 pub use batch::Change;
+pub(crate) use batch::{BATCH_BYTES, BATCH_ROWS, Batch, rows_per_batch, widest_row};
 pub(crate) use cast::{convert, counts, millis_of_day, per_second, timestamp_out_of_range};
 pub(crate) use container::{Container, ContainerReader, ContainerWriter, SeekableFile};
 pub(crate) use detected::DetectedLayout;

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, AsArray};
+use async_trait::async_trait;
 
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
@@ -40,8 +41,9 @@ impl OperatorFactory for Calc {
     }
 }
 
+#[async_trait]
 impl Operator for CalcOperator {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let keep = self.filter.as_ref().map(|filter| filter.evaluate(&batch)).transpose()?;
         batch.columns = batch.select(&self.read);
         if let Some(keep) = keep {
@@ -59,7 +61,8 @@ impl Operator for CalcOperator {
                         changes: batch.changes.as_ref().map(|all| all[start..end].to_vec()),
                         watermarks: batch.watermarks.as_ref().map(|all| all[start..end].to_vec()),
                         watermark_floor: batch.watermark_floor,
-                    });
+                    })
+                    .await?;
                     start = end;
                 }
             }
@@ -122,7 +125,6 @@ mod tests {
             let mut row = 0;
             for batch in
                 through(&calc, Batch { watermarks, ..Batch::with_changes(counts(&input), changes.clone()) })
-                    .batches
             {
                 let spare = usize::from(batch.change(batch.len - 1) == Change::UpdateAfter);
                 let rows = 0..batch.len - spare;
@@ -146,6 +148,6 @@ mod tests {
     fn narrow_rows_stay_in_one_batch() {
         let calc =
             Calc { filter: None, projections: vec![vec![count(), call("REPEAT", ["ab".into(), count()])]] };
-        assert_eq!(through(&calc, Batch::new(counts(&[3; 50_000]), 50_000)).batches.len(), 1);
+        assert_eq!(through(&calc, Batch::new(counts(&[3; 50_000]), 50_000)).len(), 1);
     }
 }

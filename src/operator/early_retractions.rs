@@ -10,27 +10,24 @@
 //! ```
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::{AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Int32Type};
-use hashbrown::HashMap;
+use async_trait::async_trait;
 
-use super::{Operator, OperatorFactory, OperatorOutput};
+use super::OperatorOutput;
+use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK};
-use crate::state::RowCodec;
+use crate::state::{KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, no_extra};
 
-type WaitingRow = Box<[u8]>;
-
-/// Wraps an operator so that it tolerates early retractions. The snapshot consists of the tables of `inner`,
+/// Wraps an operator so that it tolerates early retractions. The state consists of the tables of `inner`,
 /// followed by one table of buffered retractions for each input.
 pub(crate) struct EarlyRetractions {
     /// The wrapped operator. It must report each retraction whose row it lacks with
     /// [`OperatorOutput::stray`].
-    pub inner: Arc<dyn OperatorFactory>,
+    pub inner: Arc<dyn KeyedFactory>,
     pub inputs: Vec<RetractingInput>,
-    pub ttl: Option<Duration>,
 }
 
 /// Describes one input of the wrapped operator.
@@ -45,173 +42,167 @@ pub(crate) struct RetractingInput {
     pub run_length: Option<usize>,
 }
 
-struct WaitingRetractions {
-    input: RetractingInput,
-    retraction_key_codec: RowCodec,
-    row_codec: RowCodec,
-    /// For each retraction key, the encoded retraction and how many times it has arrived.
-    rows: HashMap<WaitingRow, (WaitingRow, usize)>,
-    bytes: usize,
-}
-
 struct EarlyRetractionsOperator {
-    inner: Box<dyn Operator>,
-    ports: Vec<WaitingRetractions>,
-    ttl: Option<i64>,
-    started: Option<i64>,
-    /// Whether retractions are still buffered. That stops once rows can have expired, because a missing row
-    /// then need not be one that is yet to arrive.
-    is_waiting: bool,
+    inner: Box<dyn KeyedOperator>,
+    inner_tables: usize,
+    inputs: Vec<RetractingInput>,
+    /// The buffered retractions of each port.
+    waiting: Vec<KeyedRows>,
 }
 
-impl OperatorFactory for EarlyRetractions {
-    fn build(&self) -> Result<Box<dyn Operator>> {
-        let port = |input: &RetractingInput| {
-            Ok(WaitingRetractions {
-                input: input.clone(),
-                retraction_key_codec: RowCodec::of(&input.types, &input.retraction_key)?,
-                row_codec: RowCodec::new(input.types.clone())?,
-                rows: HashMap::new(),
-                bytes: 0,
-            })
-        };
+impl KeyedFactory for EarlyRetractions {
+    fn schema(&self) -> Result<StateSchema> {
+        let mut schema = self.inner.schema()?;
+        for (port, input) in self.inputs.iter().enumerate() {
+            let key = schema.input_keys[port].clone();
+            let key = if key == input.key { TableKey::Prefix } else { TableKey::Columns(key) };
+            schema = schema.table(key, &[&input.types]);
+        }
+        Ok(schema)
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        let rows = |input: &RetractingInput| KeyedRows::new(&input.types, Some(&input.retraction_key), None);
         Ok(Box::new(EarlyRetractionsOperator {
             inner: self.inner.build()?,
-            ports: self.inputs.iter().map(port).collect::<Result<_>>()?,
-            ttl: self.ttl.map(|ttl| ttl.as_millis() as i64),
-            started: None,
-            is_waiting: true,
+            inner_tables: self.inner.schema()?.tables.len(),
+            inputs: self.inputs.clone(),
+            waiting: self.inputs.iter().map(rows).collect::<Result<_>>()?,
         }))
     }
 }
 
-impl WaitingRetractions {
-    fn keep(&mut self, retractions: &Batch) -> Result<()> {
-        let retraction_keys =
-            self.retraction_key_codec.encode(&retractions.select(&self.input.retraction_key))?;
-        let rows = self.row_codec.encode(&retractions.columns)?;
-        for (retraction_key, row) in (0..retractions.len).map(|row| (retraction_keys.row(row), rows.row(row)))
-        {
-            let (_, count) = self.rows.entry(retraction_key.into()).or_insert_with(|| {
-                self.bytes += retraction_key.len() + row.len();
-                (row.into(), 0)
-            });
-            *count += 1;
-        }
-        Ok(())
-    }
+/// Whether retractions are still buffered. That stops once rows can have expired, because a missing row then
+/// need not be one that is yet to arrive.
+fn is_waiting(keys: &StateKeys) -> bool {
+    keys.expiry_cutoff() < Some(keys.history.created)
+}
 
-    /// Removes one buffered retraction with this key, and returns whether there was one.
-    fn take(&mut self, retraction_key: &[u8]) -> bool {
-        let Some((row, count)) = self.rows.get_mut(retraction_key) else { return false };
-        *count -= 1;
-        if *count == 0 {
-            self.bytes -= retraction_key.len() + row.len();
-            self.rows.remove(retraction_key);
+impl EarlyRetractionsOperator {
+    /// Drops the rows whose retractions have already arrived. Returns the others, with the ids of their keys.
+    fn cancel(
+        &mut self,
+        port: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+    ) -> Result<(Batch, Vec<u32>)> {
+        let waiting = &mut self.waiting[port];
+        if waiting.store.kept() == 0 {
+            return Ok((batch, ids.to_vec()));
         }
-        true
-    }
-
-    /// Drops the rows whose retractions have already arrived.
-    fn cancel(&mut self, batch: Batch) -> Result<Batch> {
-        if self.rows.is_empty() {
-            return Ok(batch);
-        }
-        let retraction_keys = self.retraction_key_codec.encode(&batch.select(&self.input.retraction_key))?;
-        let lengths = self.input.run_length.map(|column| batch.columns[column].as_primitive::<Int32Type>());
+        waiting.stage(&batch)?;
+        let lengths =
+            self.inputs[port].run_length.map(|column| batch.columns[column].as_primitive::<Int32Type>());
         let mut keep = Vec::with_capacity(batch.len);
         while keep.len() < batch.len {
             let row = keep.len();
             let end = row + lengths.map_or(1, |lengths| lengths.value(row).max(1) as usize);
-            let is_cancelled = batch.change(row).adds() && self.take(retraction_keys.row(row));
+            let is_cancelled = batch.change(row).adds() && waiting.retract(row, keys).is_some();
             keep.resize(end.min(batch.len), !is_cancelled);
         }
-        batch.filter(&BooleanArray::from(keep))
-    }
-}
-
-impl EarlyRetractionsOperator {
-    /// Passes a batch to the inner operator, and returns the retractions whose rows it did not find.
-    fn process_inner(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<Batch> {
-        let earlier = std::mem::take(&mut out.strays);
-        if batch.len > 0 {
-            self.inner.process(port, batch.clone(), out)?;
-        }
-        batch.take(&std::mem::replace(&mut out.strays, earlier))
+        waiting.store.sweep()?;
+        let ids = ids.iter().zip(&keep).filter(|(_, keep)| **keep).map(|(&id, _)| id).collect();
+        Ok((batch.filter(&BooleanArray::from(keep))?, ids))
     }
 
-    /// Discards the buffered retractions, counts them as stray, and buffers no more.
-    fn stop_waiting(&mut self, out: &mut OperatorOutput) {
-        self.is_waiting = false;
-        for port in &mut self.ports {
-            let rows = std::mem::take(&mut port.rows);
-            out.stray_retractions += rows.into_values().map(|(_, count)| count as u64).sum::<u64>();
-            port.bytes = 0;
+    /// Discards the buffered retractions of these keys, and counts them as stray.
+    fn give_up(&mut self, ids: &[u32], keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        for waiting in self.waiting.iter_mut().filter(|waiting| waiting.store.kept() > 0) {
+            let rows = waiting.of_all(ids);
+            out.stray_retractions += rows.len() as u64;
+            rows.into_iter().for_each(|id| waiting.remove(id, keys));
+            waiting.store.sweep()?;
         }
-    }
-}
-
-impl Operator for EarlyRetractionsOperator {
-    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        if !self.is_waiting {
-            return self.inner.process(port, batch, out);
-        }
-        let (batch, counted) = (self.ports[port].cancel(batch)?, out.stray_retractions);
-        let strays = self.process_inner(port, batch, out)?;
-        if strays.len > 0 {
-            // Their rows may have come later in the same batch, so the retractions get a second try.
-            let strays = self.process_inner(port, strays, out)?;
-            self.ports[port].keep(&strays)?;
-        }
-        out.stray_retractions = counted;
         Ok(())
     }
 
-    fn flush(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        self.inner.flush(out)
+    fn has_waiting(&self, id: u32) -> bool {
+        self.waiting.iter().any(|waiting| !waiting.is_empty(id))
+    }
+}
+
+#[async_trait]
+impl KeyedOperator for EarlyRetractionsOperator {
+    async fn process(
+        &mut self,
+        port: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        if !is_waiting(keys) {
+            return self.inner.process(port, batch, ids, keys, out).await;
+        }
+        let ((mut batch, mut ids), counted) = (self.cancel(port, batch, ids, keys)?, out.stray_retractions);
+        // The row of a retraction may come later in the same batch, so the retraction gets a second try.
+        for _ in 0..2 {
+            if batch.len > 0 {
+                out.strays.clear();
+                self.inner.process(port, batch.clone(), &ids, keys, out).await?;
+                batch = batch.take(&out.strays)?;
+                ids = out.strays.iter().map(|&row| ids[row as usize]).collect();
+            }
+        }
+        out.stray_retractions = counted;
+        let waiting = &mut self.waiting[port];
+        waiting.stage(&batch)?;
+        ids.iter().enumerate().for_each(|(row, &key)| _ = waiting.insert(key, row));
+        waiting.store.sweep()
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn flush(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.inner.flush(keys, out).await
+    }
+
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         if watermark == MAX_WATERMARK {
-            self.stop_waiting(out);
+            self.give_up(&Vec::from_iter(keys.ids()), keys, out)?;
         }
-        self.inner.advance_watermark(watermark, out)
+        self.inner.advance_watermark(watermark, keys, out).await
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.inner.needs_ticks()
+    fn due(&self, id: u32) -> Option<i64> {
+        self.inner.due(id).or(self.has_waiting(id).then_some(AT_END))
     }
 
-    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
-        let age = now - *self.started.get_or_insert(now);
-        if self.inner.needs_ticks() && self.ttl.is_some_and(|ttl| age >= ttl) {
-            self.stop_waiting(out);
+    fn horizon(&self, watermark: i64) -> i64 {
+        self.inner.horizon(watermark)
+    }
+
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        if !is_waiting(keys) {
+            self.give_up(ids, keys, out)?;
         }
-        self.inner.tick(now, out)
+        self.inner.expire(ids, keys, out)
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.inner.is_empty(id) && !self.has_waiting(id)
     }
 
     fn state_bytes(&self) -> usize {
-        let port = |port: &WaitingRetractions| port.rows.allocation_size() + port.bytes;
-        self.inner.state_bytes() + self.ports.iter().map(port).sum::<usize>()
+        self.inner.state_bytes() + self.waiting.iter().map(KeyedRows::size).sum::<usize>()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let mut tables = self.inner.snapshot()?;
-        for WaitingRetractions { input, row_codec, rows, .. } in &self.ports {
-            let rows = || rows.values().flat_map(|(row, count)| std::iter::repeat_n(&**row, *count));
-            let rows = Batch::new(row_codec.decode(rows())?, rows().count());
-            tables.push(Batch::new([rows.select(&input.key), rows.columns].concat(), rows.len));
-        }
-        Ok(tables)
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        let filled: Vec<u32> = ids.iter().copied().filter(|&id| !self.inner.is_empty(id)).collect();
+        self.inner.export(&filled, state)?;
+        let mut tables = self.waiting.iter().zip(self.inner_tables..);
+        tables.try_for_each(|(waiting, table)| waiting.export(&waiting.of_all(ids), (state, table), no_extra))
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        let own = tables.split_off(tables.len() - self.ports.len());
-        for (port, mut table) in self.ports.iter_mut().zip(own) {
-            table.columns.drain(..port.input.key.len());
-            port.keep(&table)?;
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        match table.checked_sub(self.inner_tables) {
+            Some(port) => self.waiting[port].import(&state, keys).map(drop),
+            None => self.inner.import(table, state, keys),
         }
-        self.inner.restore(tables)
     }
 }
 
@@ -232,7 +223,6 @@ mod tests {
                 types: types.clone(),
                 retraction_key: Some(retraction_key.clone()),
                 key: vec![0],
-                order: Vec::new(),
             };
             let inputs = vec![RetractingInput {
                 types: types.clone(),
@@ -241,8 +231,7 @@ mod tests {
                 run_length: None,
             }];
             let mut rows =
-                OperatorHarness::new(EarlyRetractions { inner: Arc::new(inner), inputs, ttl: None })
-                    .keyed_by(&[0]);
+                OperatorHarness::new(EarlyRetractions { inner: Arc::new(inner), inputs }).keyed_by(&[0]);
             let (mut log, mut expected) = (changelog(rng, &[4, 3], 100, true), Vec::<ModelRow>::new());
             for (change, row) in &log {
                 match expected.iter().position(|other| other == row) {
@@ -269,7 +258,7 @@ mod tests {
             retraction_key: vec![0],
             run_length: Some(2),
         }];
-        let mut rows = OperatorHarness::new(EarlyRetractions { inner, inputs, ttl: None });
+        let mut rows = OperatorHarness::new(EarlyRetractions { inner, inputs });
         rows.process(0, table(&types, "-D 1 NULL 0; 2 NULL 0; -D 2 NULL 0"));
         rows.process(0, table(&types, "1 10 2; 1 11 2; 1 12 1; 2 20 1")).expect("+I 1 12; +I 2 20");
     }

@@ -1,22 +1,33 @@
-//! The harness for operator tests. It drives operators as tasks would, including snapshots and rescaling, and
+//! The harness for operator tests. It drives operators as tasks would, including spills, snapshots and rescaling, and
 //! it generates random changelogs for property tests.
 //!
 //! Tests write batches as table literals. Rows are separated by newlines or semicolons, and cells by spaces:
 //! `"+I 1 a; -D 2 NULL"`. A row without a kind of change is an insert. Times are milliseconds.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, StringArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::DataType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use futures::FutureExt;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Operator, OperatorFactory, OperatorOutput};
+use super::{Keyed, KeyedFactory, Operator, OperatorFactory, OperatorOutput, StateSnapshot};
+use crate::error::Result;
 use crate::message::{Batch, Change, MAX_WATERMARK};
+use crate::state::{
+    EncodedKeys, ListedRows, MemoryPool, RunSlice, hash_key, hashes_of, list_tables, overlap, task_of,
+};
+
+thread_local! {
+    /// The memory limit of the harnesses that this thread creates, and the time on their clock.
+    static LIMIT: Cell<usize> = const { Cell::new(usize::MAX) };
+    static NOW: Cell<i64> = const { Cell::new(0) };
+}
 
 /// A row of the reference model that a property test compares with. Every column is a nullable integer.
 pub(super) type ModelRow = Vec<Option<i64>>;
@@ -76,9 +87,18 @@ pub(crate) fn cells(batch: &Batch) -> Vec<Vec<String>> {
     rows
 }
 
-/// Runs a property once for each seed, and names the seed that breaks it.
+/// Returns what an operator emits for one batch.
+pub(crate) fn output_of(operator: &mut dyn Operator, batch: Batch) -> Vec<Batch> {
+    let mut batches = Vec::new();
+    operator.process(0, batch, &mut OperatorOutput::new(&mut batches)).now_or_never().unwrap().unwrap();
+    batches
+}
+
+/// Runs a property once for each seed, and names the seed that breaks it. A third of the seeds have no memory
+/// limit, a third spill now and then, and a third spill all state after every batch.
 pub(super) fn for_seeds(seeds: u64, property: impl Fn(&mut StdRng)) {
     for seed in 0..seeds {
+        LIMIT.set([usize::MAX, 6_000, 1][seed as usize % 3]);
         let run = std::panic::AssertUnwindSafe(|| property(&mut StdRng::seed_from_u64(seed)));
         assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed} fails");
     }
@@ -145,6 +165,10 @@ pub(super) fn cut<'a, T>(rng: &mut StdRng, mut rest: &'a [T]) -> Vec<&'a [T]> {
 pub(super) struct OperatorHarness {
     factory: Box<dyn OperatorFactory>,
     instances: Vec<Box<dyn Operator>>,
+    /// A single operator that takes the output of the instances.
+    follower: Option<Box<dyn Operator>>,
+    pool: Arc<MemoryPool>,
+    restarts: usize,
     /// For each port, the columns that it is hashed by.
     keys: Vec<Vec<usize>>,
     /// The changes since the last `expect`.
@@ -160,10 +184,18 @@ pub(super) struct OperatorHarness {
 }
 
 impl OperatorHarness {
-    pub fn new(factory: impl OperatorFactory + 'static) -> Self {
-        Self {
-            instances: vec![factory.build().unwrap()],
+    pub fn new(factory: impl KeyedFactory + 'static) -> Self {
+        Self::stateless(Keyed::new(factory))
+    }
+
+    pub fn stateless(factory: impl OperatorFactory + 'static) -> Self {
+        NOW.set(0);
+        let mut harness = Self {
+            instances: Vec::new(),
             factory: Box::new(factory),
+            follower: None,
+            pool: MemoryPool::new(LIMIT.get(), Vec::new()),
+            restarts: 0,
             keys: Vec::new(),
             unseen: Vec::new(),
             result: BTreeMap::new(),
@@ -173,7 +205,21 @@ impl OperatorHarness {
             dropped_rows: 0,
             stray_retractions: 0,
             watermark: None,
-        }
+        };
+        harness.instances = vec![harness.build(harness.factory.as_ref())];
+        harness
+    }
+
+    fn build(&self, factory: &dyn OperatorFactory) -> Box<dyn Operator> {
+        let mut operator = factory.build().unwrap();
+        operator.set_memory(self.pool.reservation("the operator".to_owned()));
+        operator.state().into_iter().for_each(|state| state.set_clock(|| NOW.get()));
+        operator
+    }
+
+    pub fn followed_by(mut self, factory: impl OperatorFactory) -> Self {
+        self.follower = Some(self.build(&factory));
+        self
     }
 
     /// Names the columns that the next port is hashed by. Without any, all rows go to one instance.
@@ -183,64 +229,108 @@ impl OperatorHarness {
     }
 
     pub fn process(&mut self, port: usize, batch: Batch) -> &mut Self {
-        let parts =
-            partition_by_hash(&batch, self.keys.get(port).map_or(&[], Vec::as_slice), self.instances.len());
-        let mut parts = parts.into_iter();
+        let (key, tasks) = (self.keys.get(port).cloned().unwrap_or_default(), self.instances.len());
+        let mut parts = (0..tasks).map(|task| batch.take(&rows_of(task, tasks, &batch, &key)).unwrap());
         self.call(|operator, out| {
-            parts.next().filter(|part| part.len > 0).map(|part| operator.process(port, part, out).unwrap())
+            let part = parts.next().filter(|part| part.len > 0);
+            part.map(|part| operator.process(port, part, out).now_or_never().unwrap().unwrap())
         });
         self
     }
 
     pub fn flush(&mut self) -> &mut Self {
-        self.call(|operator, out| operator.flush(out).unwrap());
+        self.call(|operator, out| operator.flush(out).now_or_never().unwrap().unwrap());
         self
     }
 
     /// Flushes and advances the watermark. Returns the watermark that the next stage would get.
     pub fn advance(&mut self, watermark: i64) -> i64 {
-        let sent = self.flush().call(|operator, out| operator.advance_watermark(watermark, out).unwrap());
+        let advance = |operator: &mut dyn Operator, out: &mut OperatorOutput| {
+            operator.advance_watermark(watermark, out).now_or_never().unwrap().unwrap()
+        };
+        let sent = self.flush().call(advance);
+        if let Some(follower) = &mut self.follower {
+            let mut batches = Vec::new();
+            advance(follower.as_mut(), &mut OperatorOutput::new(&mut batches));
+            self.record(batches);
+        }
         sent.into_iter().fold(MAX_WATERMARK, i64::min)
     }
 
+    pub fn try_tick(&mut self, now: i64) -> Result<()> {
+        NOW.set(now);
+        let outcomes = self.call(|operator, out| {
+            operator.needs_ticks().then(|| operator.tick(now, out).now_or_never().unwrap())
+        });
+        outcomes.into_iter().flatten().collect()
+    }
+
     pub fn tick(&mut self, now: i64) -> &mut Self {
-        self.call(|operator, out| operator.needs_ticks().then(|| operator.tick(now, out).unwrap()));
+        self.try_tick(now).unwrap();
         self
     }
 
-    /// Takes a snapshot, and redistributes it to `instances` new operators.
+    /// Takes a snapshot of each instance, and also lists its keyed rows.
+    fn snapshots(&mut self) -> Vec<(StateSnapshot, Vec<Vec<ListedRows>>)> {
+        self.flush().call(|operator, _| {
+            let (state, mut pieces) = (operator.state().unwrap(), Vec::new());
+            let snapshot = state.snapshot().unwrap();
+            list_tables(&snapshot.runs, &state.schema.listed_tables(), |piece| Ok(pieces.push(piece)))
+                .unwrap();
+            (snapshot, pieces)
+        })
+    }
+
+    /// Takes a snapshot, and redistributes it to `instances` new operators. They mostly take over its runs, but
+    /// every third restart copies the rows, as an edit of the job does.
     pub fn restart(&mut self, instances: usize) -> &mut Self {
-        let snapshots = self.flush().call(|operator, _| operator.snapshot().unwrap());
-        self.instances = (0..instances).map(|_| self.factory.build().unwrap()).collect();
-        let types = |tables: &[Batch]| -> Vec<Vec<DataType>> {
-            tables.iter().map(|table| table.columns.iter().map(|c| c.data_type().clone()).collect()).collect()
-        };
-        let empty = types(&self.factory.build().unwrap().snapshot().unwrap());
-        snapshots.iter().for_each(|tables| assert_eq!(types(tables), empty));
-        let key: Vec<usize> = (0..self.keys.first().map_or(0, Vec::len)).collect();
-        for tables in snapshots {
-            let partitioned: Vec<Vec<Batch>> =
-                tables.iter().map(|table| partition_by_hash(table, &key, instances)).collect();
-            for (index, operator) in self.instances.iter_mut().enumerate() {
-                operator.restore(partitioned.iter().map(|parts| parts[index].clone()).collect()).unwrap();
+        let (snapshots, key) = (self.snapshots(), Vec::from_iter(0..self.keys.first().map_or(0, Vec::len)));
+        let (instances, copies) =
+            if key.is_empty() { (1, false) } else { (instances, self.restarts % 3 == 2) };
+        self.restarts += 1;
+        self.instances = (0..instances).map(|_| self.build(self.factory.as_ref())).collect();
+        for (task, operator) in self.instances.iter_mut().enumerate() {
+            let (state, hashes) = (operator.state().unwrap(), hashes_of(task, instances));
+            let own = |slice: &RunSlice| {
+                Some(RunSlice { hashes: overlap(&slice.hashes, &hashes)?, ..slice.clone() })
+            };
+            let slices = snapshots.iter().filter(|_| !copies).flat_map(|(snapshot, _)| &snapshot.runs);
+            state.adopt(slices.filter_map(own).collect(), hashes.clone(), Some(snapshots[0].0.history));
+            let share = |(table, stamps): &ListedRows| {
+                let rows = rows_of(task, instances, table, &key);
+                (table.take(&rows).unwrap(), rows.iter().map(|&row| stamps[row as usize]).collect())
+            };
+            for (snapshot, pieces) in &snapshots {
+                state
+                    .restore(snapshot.tables.iter().map(|table| (table.clone(), Vec::new())).collect())
+                    .unwrap();
+                for piece in pieces.iter().filter(|_| copies) {
+                    state.restore(piece.iter().map(share).collect()).unwrap();
+                }
             }
         }
         self
     }
 
-    /// Sometimes flushes, and more rarely restarts with one to three instances.
+    /// Sometimes flushes, and more rarely takes a snapshot or restarts with one to three instances.
     pub fn disturb(&mut self, rng: &mut StdRng) -> &mut Self {
         match rng.random_range(0..12) {
             0 => self.restart(rng.random_range(1..=3)),
-            1..6 => self.flush(),
+            1 => {
+                self.snapshots();
+                self
+            }
+            2..6 => self.flush(),
             _ => self,
         }
     }
 
     /// The number of rows in a snapshot.
     pub fn state_rows(&mut self) -> usize {
-        let snapshots = self.flush().call(|operator, _| operator.snapshot().unwrap());
-        snapshots.iter().flatten().map(|table| table.len).sum()
+        let rows = |(snapshot, pieces): (StateSnapshot, Vec<Vec<ListedRows>>)| {
+            snapshot.tables.into_iter().chain(pieces.into_iter().flatten().map(|(rows, _)| rows))
+        };
+        self.snapshots().into_iter().flat_map(rows).map(|table| table.len).sum()
     }
 
     /// Flushes, and asserts that exactly these changes, in this order, came since the last call.
@@ -266,14 +356,23 @@ impl OperatorHarness {
     }
 
     fn call<T>(&mut self, mut call: impl FnMut(&mut dyn Operator, &mut OperatorOutput) -> T) -> Vec<T> {
-        let mut out = OperatorOutput::default();
+        let mut batches = Vec::new();
+        let mut out = OperatorOutput::new(&mut batches);
         let answers = self.instances.iter_mut().map(|operator| call(operator.as_mut(), &mut out)).collect();
         self.late_rows += out.late_rows;
         self.lateness = self.lateness.max(out.lateness);
         self.dropped_rows += out.dropped_rows;
         self.stray_retractions += out.stray_retractions;
         self.watermark = out.watermark.or(self.watermark);
-        for batch in &out.batches {
+        if let Some(follower) = &mut self.follower {
+            batches = batches.into_iter().flat_map(|batch| output_of(follower.as_mut(), batch)).collect();
+        }
+        self.record(batches);
+        answers
+    }
+
+    fn record(&mut self, batches: Vec<Batch>) {
+        for batch in &batches {
             for (row, cells) in cells(batch).into_iter().enumerate() {
                 let change = batch.change(row);
                 let count = self.result.entry(cells.clone()).or_default();
@@ -283,17 +382,11 @@ impl OperatorHarness {
                 self.unseen.push((change, cells));
             }
         }
-        answers
     }
 }
 
-/// Splits a batch as a hash exchange does. Without a key, all rows go to the first part.
-fn partition_by_hash(batch: &Batch, key: &[usize], parts: usize) -> Vec<Batch> {
-    let mut rows = vec![Vec::new(); parts];
-    for (row, key) in (0..).zip(cells(&Batch::new(batch.select(key), batch.len))) {
-        let mut hasher = DefaultHasher::new();
-        key.hash(&mut hasher);
-        rows[if key.is_empty() { 0 } else { hasher.finish() as usize % parts }].push(row);
-    }
-    rows.iter().map(|rows| batch.take(rows).unwrap()).collect()
+/// The rows that a hash exchange gives to one of `tasks`.
+fn rows_of(task: usize, tasks: usize, batch: &Batch, key: &[usize]) -> Vec<u32> {
+    let keys = EncodedKeys::new(&batch.select(key), batch.len).unwrap();
+    (0..batch.len as u32).filter(|&row| task_of(hash_key(keys.key(row as usize)), tasks) == task).collect()
 }

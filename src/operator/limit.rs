@@ -4,11 +4,14 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt64Array};
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{DataType, UInt64Type};
+use async_trait::async_trait;
 
-use super::{Operator, OperatorFactory, OperatorOutput};
+use super::OperatorOutput;
+use super::keyed::{KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK};
+use crate::state::{StateKeys, StateRows, StateSchema, StateWriter, TableKey};
 
 /// Skips `offset` rows, passes `limit` rows, and then ends its stream, even an endless one.
 #[derive(Clone, Debug)]
@@ -17,8 +20,12 @@ pub(crate) struct Limit {
     pub limit: Option<u64>,
 }
 
-impl OperatorFactory for Limit {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for Limit {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(StateSchema::with_leading_key(&[], None).table(TableKey::Unkeyed, &[&[DataType::UInt64]]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         let end = self.limit.map_or(u64::MAX, |limit| limit.saturating_add(self.offset));
         Ok(Box::new(LimitOperator { start: self.offset, end, seen: 0 }))
     }
@@ -30,12 +37,20 @@ struct LimitOperator {
     seen: u64,
 }
 
-impl Operator for LimitOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+#[async_trait]
+impl KeyedOperator for LimitOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        _: &[u32],
+        _: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
         let row = |count: u64| count.saturating_sub(self.seen).min(batch.len as u64) as u32;
         let rows: Vec<u32> = (row(self.start)..row(self.end)).collect();
         self.seen += batch.len as u64;
-        out.push(if rows.len() == batch.len { batch } else { batch.take(&rows)? });
+        out.push(if rows.len() == batch.len { batch } else { batch.take(&rows)? }).await?;
         if self.seen >= self.end {
             out.watermark = Some(MAX_WATERMARK);
         }
@@ -43,16 +58,33 @@ impl Operator for LimitOperator {
     }
 
     /// Ends the stream if the limit has been reached, which may have happened before a restore.
-    fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        _: &mut StateKeys,
+        _: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         Ok(if self.seen >= self.end { MAX_WATERMARK } else { watermark })
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        Ok(vec![Batch::new(vec![Arc::new(UInt64Array::from(vec![self.seen]))], 1)])
+    fn is_empty(&self, _: u32) -> bool {
+        true
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        self.seen += tables[0].columns[0].as_primitive::<UInt64Type>().values().iter().sum::<u64>();
+    fn state_bytes(&self) -> usize {
+        0
+    }
+
+    fn export(&mut self, _: &[u32], _: &mut StateWriter) -> Result<()> {
+        Ok(())
+    }
+
+    fn export_unkeyed(&self) -> Vec<Batch> {
+        vec![Batch::new(vec![Arc::new(UInt64Array::from(vec![self.seen]))], 1)]
+    }
+
+    fn import(&mut self, _: usize, state: StateRows, _: &mut StateKeys) -> Result<()> {
+        self.seen += state.rows.columns[0].as_primitive::<UInt64Type>().values().iter().sum::<u64>();
         Ok(())
     }
 }

@@ -1,17 +1,18 @@
 //! Holds all rows until the input ends, for `ORDER BY` without a limit and for results without updates.
 
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 
-use super::sort::SortBuffer;
-use super::{Operator, OperatorFactory, OperatorOutput};
-use crate::algebra::SortKey;
+use super::OperatorOutput;
+use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
-use crate::state::RetractionIndex;
+use crate::state::{KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, no_extra};
 
 /// Applies a changelog, and when it ends emits the rows that are left, as inserts.
 ///
-/// Rows that `order` does not tell apart stay in order of arrival.
+/// If the input has only inserts, each row is followed by the number of its batch, so that the
+/// [`Sort`](super::Sort) after it can keep equal rows in order of arrival.
 #[derive(Clone, Debug)]
 pub(crate) struct Materialize {
     pub types: Vec<DataType>,
@@ -19,68 +20,87 @@ pub(crate) struct Materialize {
     pub retraction_key: Option<Vec<usize>>,
     /// The columns that its input is hashed by.
     pub key: Vec<usize>,
-    pub order: Vec<SortKey>,
-}
-
-impl OperatorFactory for Materialize {
-    fn build(&self) -> Result<Box<dyn Operator>> {
-        let retraction_index = RetractionIndex::new(&self.types, self.retraction_key.as_deref())?;
-        Ok(Box::new(MaterializeOperator {
-            sorter: SortBuffer::new(&self.types, &self.order)?,
-            retraction_index,
-            key: self.key.clone(),
-        }))
-    }
 }
 
 struct MaterializeOperator {
-    sorter: SortBuffer,
-    retraction_index: Option<RetractionIndex>,
-    key: Vec<usize>,
+    rows: KeyedRows,
+    numbers_batches: bool,
 }
 
-impl Operator for MaterializeOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let rows = &mut self.sorter.rows;
-        rows.stage_batch(batch.columns.clone(), batch.len);
-        let Some(retraction_index) = &mut self.retraction_index else {
-            (0..batch.len).for_each(|row| _ = rows.keep(row));
-            return rows.sweep();
+impl KeyedFactory for Materialize {
+    fn schema(&self) -> Result<StateSchema> {
+        let Some(retraction_key) = &self.retraction_key else {
+            return Ok(StateSchema::of_batches(&self.types));
         };
-        let encoded = retraction_index.encode(&batch.columns)?;
-        for row in 0..batch.len {
+        let (key, place) = match self.key.is_empty() {
+            true => (retraction_key, TableKey::Columns(retraction_key.clone())),
+            false => (&self.key, TableKey::Prefix),
+        };
+        Ok(StateSchema::new(&self.types, key, None).table(place, &[&self.types]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        let rows = KeyedRows::new(&self.types, self.retraction_key.as_deref(), None)?;
+        Ok(Box::new(MaterializeOperator { rows, numbers_batches: self.retraction_key.is_none() }))
+    }
+}
+
+#[async_trait]
+impl KeyedOperator for MaterializeOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        self.rows.stage(&batch)?;
+        for (row, &key) in ids.iter().enumerate() {
             if batch.change(row).adds() {
-                retraction_index.groups.insert(encoded.row(row), rows.keep(row));
-            } else if let Some(id) = retraction_index.groups.pop(encoded.row(row)) {
-                rows.remove(id);
-            } else {
+                self.rows.insert(key, row);
+            } else if self.rows.retract(row, keys).is_none() {
                 out.stray(row);
             }
         }
-        rows.sweep()
+        self.rows.store.sweep()
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         if watermark < MAX_WATERMARK {
             return Ok(MIN_WATERMARK);
         }
-        self.retraction_index = None;
-        self.sorter.release(&self.sorter.rows.ids(), out)?;
+        let ids = self.rows.store.ids();
+        for ids in self.rows.store.batches(&ids) {
+            let rows = self.rows.take(ids, self.numbers_batches, keys)?;
+            out.push(rows).await?;
+        }
         Ok(MAX_WATERMARK)
     }
 
+    fn due(&self, _: u32) -> Option<i64> {
+        Some(AT_END)
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.rows.is_empty(id)
+    }
+
     fn state_bytes(&self) -> usize {
-        self.sorter.rows.size() + self.retraction_index.as_ref().map_or(0, RetractionIndex::size)
+        self.rows.size()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let rows = self.sorter.snapshot()?;
-        Ok(vec![Batch::new([rows.select(&self.key), rows.columns].concat(), rows.len)])
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.rows.export(&self.rows.of_all(ids), (state, 0), no_extra)
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        tables[0].columns.drain(..self.key.len());
-        self.process(0, tables.remove(0), &mut OperatorOutput::default())
+    fn import(&mut self, _: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        self.rows.import(&state, keys).map(drop)
     }
 }
 
@@ -90,7 +110,9 @@ mod tests {
     use arrow::datatypes::DataType::{Int64, Utf8};
 
     use super::*;
-    use crate::operator::harness::{OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
+    use crate::algebra::SortKey;
+    use crate::operator::Sort;
+    use crate::operator::harness::{OperatorHarness, batch, cells, changelog, cut, fold, for_seeds, table};
 
     fn by(column: usize, descending: bool) -> SortKey {
         SortKey { column, options: SortOptions { descending, nulls_first: !descending } }
@@ -103,13 +125,39 @@ mod tests {
             types: types.to_vec(),
             retraction_key: Some(vec![0, 1]),
             key: Vec::new(),
+        })
+        .followed_by(Sort {
+            types: types.to_vec(),
             order: vec![by(1, true)],
+            has_batch_numbers: false,
         });
         rows.process(0, table(&types, "a 1; b NULL; c 3"));
         rows.process(0, table(&types, "-U a 1; +U a 3; d 9; -D z 0")).advance(100);
         rows.expect("").advance(MAX_WATERMARK);
         rows.expect("d 9; c 3; a 3; b NULL");
         assert_eq!(rows.stray_retractions, 1);
+    }
+
+    #[test]
+    fn equal_rows_keep_their_order_however_much_is_spilled() {
+        for_seeds(12, |rng| {
+            let (types, log) = ([Int64, Int64], changelog(rng, &[9, 1000], 300, false));
+            let sort = Sort { types: types.to_vec(), order: vec![by(0, false)], has_batch_numbers: true };
+            let mut rows = OperatorHarness::new(Materialize {
+                types: types.to_vec(),
+                retraction_key: None,
+                key: Vec::new(),
+            })
+            .followed_by(sort);
+            for piece in cut(rng, &log) {
+                rows.process(0, batch(&types, piece)).disturb(rng);
+            }
+            let mut sorted = log.clone();
+            sorted.sort_by_key(|(_, row)| row[0]);
+            let lines = cells(&batch(&types, &sorted)).into_iter().map(|cells| cells.join(" "));
+            rows.advance(MAX_WATERMARK);
+            rows.expect(&lines.collect::<Vec<_>>().join("; "));
+        });
     }
 
     #[test]
@@ -120,7 +168,6 @@ mod tests {
                 types: types.to_vec(),
                 retraction_key: Some(vec![0, 1]),
                 key: vec![1],
-                order: Vec::new(),
             })
             .keyed_by(&[1]);
             for piece in cut(rng, &log) {

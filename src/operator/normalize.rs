@@ -11,14 +11,16 @@
 
 use std::time::Duration;
 
-use arrow::array::{Array, BinaryBuilder};
+use arrow::array::{Array, LargeBinaryBuilder};
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 
+use super::OperatorOutput;
+use super::keyed::{KeyedFactory, KeyedOperator};
 use super::time::millis;
-use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
-use crate::message::{Batch, Change, MIN_WATERMARK};
-use crate::state::{KeyInterner, RowCodec, TtlTracker, get_or_grow, occupied_bytes};
+use crate::message::{BATCH_BYTES, Batch, Change, MIN_WATERMARK};
+use crate::state::{EmittedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey};
 
 /// An insert or an update-after replaces the row of its key. A delete removes that row, whatever its other
 /// columns hold. An update-before is not needed, and is ignored.
@@ -33,95 +35,99 @@ pub(crate) struct Normalize {
 }
 
 struct NormalizeOperator {
-    normalize: Normalize,
-    key_codec: RowCodec,
-    row_codec: RowCodec,
-    keys: KeyInterner,
-    rows: KeyInterner,
-    /// For each key id, the id of its current row in `rows`.
-    current: Vec<Option<u32>>,
-    expiry: TtlTracker,
+    version_time: Option<usize>,
+    codec: RowCodec,
+    /// The current row of each key.
+    rows: EmittedRows,
 }
 
-impl OperatorFactory for Normalize {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for Normalize {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(StateSchema::new(&self.types, &self.key, self.ttl).table(TableKey::Prefix, &[&self.types]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        let codec = RowCodec::new(self.types.clone())?;
         Ok(Box::new(NormalizeOperator {
-            normalize: self.clone(),
-            key_codec: RowCodec::of(&self.types, &self.key)?,
-            row_codec: RowCodec::new(self.types.clone())?,
-            keys: KeyInterner::default(),
-            rows: KeyInterner::default(),
-            current: Vec::new(),
-            expiry: TtlTracker::new(self.ttl),
+            version_time: self.version_time,
+            codec,
+            rows: EmittedRows::default(),
         }))
     }
 }
 
-impl Operator for NormalizeOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let keys = self.key_codec.encode(&batch.select(&self.normalize.key))?;
-        let rows = self.row_codec.encode(&batch.columns)?;
-        let (mut emitted, mut changes) = (BinaryBuilder::new(), Vec::new());
-        let times = self.normalize.version_time.map(|time| millis(&batch.columns[time])).transpose()?;
-        let mut watermarks = Vec::new();
-        for row in (0..batch.len).filter(|&row| batch.change(row) != Change::UpdateBefore) {
-            let (key, _) = self.keys.insert(keys.row(row));
-            let new = batch.change(row).adds().then(|| self.rows.insert(rows.row(row)).0);
-            let old = std::mem::replace(get_or_grow(&mut self.current, key, None), new);
-            if new.is_some() {
-                self.expiry.touch(key)
-            } else {
-                self.keys.remove(key)
-            }
-            if let Some(old) = old.filter(|_| old != new) {
-                emitted.append_value(self.rows.key(old));
-                changes.push(if new.is_some() { Change::UpdateBefore } else { Change::Delete });
-                self.rows.remove(old);
-                if let Some(times) = times.as_ref().filter(|_| new.is_none()) {
-                    let own = if times.is_valid(row) { times.value(row) } else { MIN_WATERMARK };
-                    watermarks.resize(changes.len() - 1, MIN_WATERMARK);
-                    watermarks.push(own.max(batch.watermark(row)));
+#[async_trait]
+impl KeyedOperator for NormalizeOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let rows = self.codec.encode(&batch.columns)?;
+        let times = self.version_time.map(|time| millis(&batch.columns[time])).transpose()?;
+        let (mut emitted, mut changes, mut watermarks) = (LargeBinaryBuilder::new(), Vec::new(), Vec::new());
+        for (row, &id) in ids.iter().enumerate() {
+            let change = batch.change(row);
+            let (old, new) = (self.rows.get(id), change.adds().then(|| rows.row(row)));
+            if change != Change::UpdateBefore && old != new {
+                if let Some(old) = old {
+                    emitted.append_value(old);
+                    changes.push(if new.is_some() { Change::UpdateBefore } else { Change::Delete });
+                }
+                if let Some(new) = new {
+                    emitted.append_value(new);
+                    changes.push(if old.is_some() { Change::UpdateAfter } else { Change::Insert });
+                    self.rows.set(id, new);
+                } else {
+                    self.rows.take(id);
+                    if let Some(times) = &times {
+                        let own = if times.is_valid(row) { times.value(row) } else { MIN_WATERMARK };
+                        watermarks.resize(changes.len() - 1, MIN_WATERMARK);
+                        watermarks.push(own.max(batch.watermark(row)));
+                    }
                 }
             }
-            if new.is_some() && old != new {
-                emitted.append_value(rows.row(row));
-                changes.push(if old.is_some() { Change::UpdateAfter } else { Change::Insert });
+            new.inspect(|_| keys.stamp(id));
+            if emitted.values_slice().len() >= BATCH_BYTES || row + 1 == batch.len {
+                let watermarks = (!watermarks.is_empty()).then(|| {
+                    watermarks.resize(changes.len(), MIN_WATERMARK);
+                    std::mem::take(&mut watermarks)
+                });
+                let columns = self.codec.decode(emitted.finish().iter().flatten())?;
+                out.push(Batch { watermarks, ..Batch::with_changes(columns, std::mem::take(&mut changes)) })
+                    .await?;
             }
         }
-        let watermarks = (!watermarks.is_empty()).then(|| {
-            watermarks.resize(changes.len(), MIN_WATERMARK);
-            watermarks
-        });
-        let columns = self.row_codec.decode(emitted.finish().iter().flatten())?;
-        out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) });
         Ok(())
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled()
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        keys.take_expired(ids).into_iter().for_each(|id| _ = self.rows.take(id));
+        Ok(())
     }
 
-    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
-        for key in self.expiry.tick(now) {
-            self.keys.remove(key);
-            self.current[key as usize].take().inspect(|&row| self.rows.remove(row));
-        }
-        Ok(())
+    fn is_empty(&self, id: u32) -> bool {
+        self.rows.get(id).is_none()
     }
 
     fn state_bytes(&self) -> usize {
-        self.keys.size() + self.rows.size() + occupied_bytes(&self.current) + self.expiry.size()
+        self.rows.size()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let columns = self.row_codec.decode(self.rows.ids().map(|row| self.rows.key(row)))?;
-        let rows = Batch::new(columns, self.rows.ids().count());
-        Ok(vec![Batch::new([rows.select(&self.normalize.key), rows.columns].concat(), rows.len)])
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        state.write(0, ids, &self.codec.decode(ids.iter().filter_map(|&id| self.rows.get(id)))?)
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        let rows = Batch::new(tables[0].columns[self.normalize.key.len()..].to_vec(), tables[0].len);
-        self.process(0, rows, &mut OperatorOutput::default())
+    fn import(&mut self, _: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        let rows = self.codec.encode(&state.rows.columns)?;
+        for (row, &id) in state.keys.iter().enumerate() {
+            self.rows.set(id, rows.row(row));
+            keys.stamp_if_unstamped(id);
+        }
+        Ok(())
     }
 }
 

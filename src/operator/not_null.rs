@@ -3,6 +3,7 @@
 
 use arrow::array::Array;
 use arrow::compute::is_not_null;
+use async_trait::async_trait;
 
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::{Error, Result};
@@ -22,8 +23,9 @@ impl OperatorFactory for NotNull {
     }
 }
 
+#[async_trait]
 impl Operator for NotNull {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         for (column, name) in &self.columns {
             let nulls = batch.columns[*column].logical_null_count();
             if nulls > 0 && !self.drop {
@@ -35,7 +37,6 @@ impl Operator for NotNull {
                 batch = batch.filter(&keep)?;
             }
         }
-        out.push(batch);
-        Ok(())
+        out.push(batch).await
     }
 }

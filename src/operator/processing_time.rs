@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, Int64Array};
 use arrow::compute::cast;
+use async_trait::async_trait;
 
-use super::{Operator, OperatorFactory, OperatorOutput};
+use super::{KeyedState, Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::state::MemoryReservation;
 
 /// Stamps each row with the time of its arrival, and gives `inner` the clock as its watermark.
 pub(crate) struct WithProcessingTime {
@@ -34,23 +36,26 @@ impl OperatorFactory for WithProcessingTime {
     }
 }
 
+#[async_trait]
 impl Operator for ProcessingTimeOperator {
-    fn process(&mut self, port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, port: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         self.now = self.now.max(chrono::Utc::now().timestamp_millis());
         if let Some(column) = self.columns[port] {
             let stamps = Int64Array::from_value(self.now, batch.len);
             batch.columns[column] = cast(&stamps, batch.columns[column].data_type())?;
         }
-        self.inner.process(port, Batch { watermarks: None, watermark_floor: MIN_WATERMARK, ..batch }, out)
+        self.inner
+            .process(port, Batch { watermarks: None, watermark_floor: MIN_WATERMARK, ..batch }, out)
+            .await
     }
 
-    fn flush(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        self.inner.flush(out)
+    async fn flush(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.inner.flush(out).await
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput<'_>) -> Result<i64> {
         if watermark == MAX_WATERMARK {
-            self.inner.advance_watermark(MAX_WATERMARK, out)
+            self.inner.advance_watermark(MAX_WATERMARK, out).await
         } else {
             Ok(MIN_WATERMARK)
         }
@@ -60,23 +65,19 @@ impl Operator for ProcessingTimeOperator {
         true
     }
 
-    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
+    async fn tick(&mut self, now: i64, out: &mut OperatorOutput<'_>) -> Result<()> {
         self.now = self.now.max(now);
-        self.inner.tick(now, out)?;
-        self.inner.flush(out)?;
-        out.watermark = Some(self.inner.advance_watermark(self.now - 1, out)?);
+        self.inner.tick(now, out).await?;
+        self.inner.flush(out).await?;
+        out.watermark = Some(self.inner.advance_watermark(self.now - 1, out).await?);
         Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
-        self.inner.state_bytes()
+    fn set_memory(&mut self, memory: MemoryReservation) {
+        self.inner.set_memory(memory);
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        self.inner.snapshot()
-    }
-
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        self.inner.restore(tables)
+    fn state(&mut self) -> Option<&mut KeyedState> {
+        self.inner.state()
     }
 }

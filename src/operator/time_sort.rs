@@ -2,76 +2,128 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
+use arrow::array::Int64Array;
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 
-use super::sort::SortBuffer;
+use super::OperatorOutput;
+use super::keyed::{KeyedFactory, KeyedOperator};
 use super::time::{Timers, complete_through, lateness, millis};
-use super::{Operator, OperatorFactory, OperatorOutput};
-use crate::algebra::SortKey;
 use crate::error::Result;
 use crate::message::{Batch, MIN_WATERMARK};
+use crate::state::{
+    KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, no_extra,
+    occupied_bytes,
+};
 
-/// Sorts a stream of inserts whose first sort key is its event time, ascending.
+/// Takes a stream of inserts, and releases each row to the [`Sort`](super::Sort) after it, followed by the
+/// number of its batch.
 ///
 /// A row is late if a row of its time, or of a later one, has been emitted.
 #[derive(Clone, Debug)]
 pub(crate) struct TimeSort {
     pub types: Vec<DataType>,
-    pub order: Vec<SortKey>,
-}
-
-impl OperatorFactory for TimeSort {
-    fn build(&self) -> Result<Box<dyn Operator>> {
-        let sorter = SortBuffer::new(&self.types, &self.order)?;
-        Ok(Box::new(TimeSortOperator { sorter, waiting: Timers::default(), emitted: MIN_WATERMARK }))
-    }
+    pub time: usize,
 }
 
 struct TimeSortOperator {
-    sorter: SortBuffer,
+    time: usize,
+    rows: KeyedRows,
+    times: Vec<i64>,
     waiting: Timers,
     /// The time of the last row emitted.
     emitted: i64,
 }
 
-impl Operator for TimeSortOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let times = millis(&batch.columns[self.sorter.columns[0]])?;
-        self.sorter.rows.stage_batch(batch.columns, batch.len);
-        for (row, &time) in times.values().iter().enumerate() {
+impl KeyedFactory for TimeSort {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(StateSchema::of_batches(&self.types).table(TableKey::Unkeyed, &[&[DataType::Int64]]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        let (rows, times, waiting) =
+            (KeyedRows::new(&self.types, None, None)?, Vec::new(), Timers::default());
+        Ok(Box::new(TimeSortOperator { time: self.time, rows, times, waiting, emitted: MIN_WATERMARK }))
+    }
+}
+
+impl TimeSortOperator {
+    fn wait(&mut self, id: u32, time: i64) {
+        *get_or_grow(&mut self.times, id, 0) = time;
+        self.waiting.set(time, id);
+    }
+}
+
+#[async_trait]
+impl KeyedOperator for TimeSortOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        _: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        self.rows.stage(&batch)?;
+        for (row, &time) in millis(&batch.columns[self.time])?.values().iter().enumerate() {
             if time > self.emitted {
-                self.waiting.set(time, self.sorter.rows.keep(row));
+                let id = self.rows.insert(ids[row], row);
+                self.wait(id, time);
             } else {
                 out.late(1, lateness(self.emitted, time));
             }
         }
-        self.sorter.rows.sweep()
+        self.rows.store.sweep()
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
-        let passed = complete_through(watermark);
-        let mut ids = Vec::new();
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
+        let (passed, mut ids) = (complete_through(watermark), Vec::new());
         while let Some((time, id)) = self.waiting.pop(passed) {
-            self.emitted = time;
+            self.emitted = self.emitted.max(time);
             ids.push(id);
         }
-        self.sorter.release(&ids, out)?;
+        ids.sort_by_key(|&id| self.rows.store.arrival_order(id));
+        for ids in self.rows.store.batches(&ids) {
+            let rows = self.rows.take(ids, true, keys)?;
+            out.push(rows).await?;
+        }
         Ok(passed)
     }
 
+    fn due(&self, id: u32) -> Option<i64> {
+        self.rows.of(id).map(|row| self.times[row as usize]).min()
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.rows.is_empty(id)
+    }
+
     fn state_bytes(&self) -> usize {
-        self.sorter.rows.size() + self.waiting.size()
+        self.rows.size() + occupied_bytes(&self.times) + self.waiting.size()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let emitted: ArrayRef = Arc::new(Int64Array::from(vec![self.emitted]));
-        Ok(vec![self.sorter.snapshot()?, Batch::new(vec![emitted], 1)])
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.rows.export(&self.rows.of_all(ids), (state, 0), no_extra)
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        self.emitted = millis(&tables[1].columns[0])?.values().iter().copied().fold(self.emitted, i64::max);
-        self.process(0, tables.remove(0), &mut OperatorOutput::default())
+    fn export_unkeyed(&self) -> Vec<Batch> {
+        vec![Batch::new(vec![Arc::new(Int64Array::from(vec![self.emitted]))], 1)]
+    }
+
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        if table == 1 {
+            self.emitted =
+                millis(&state.rows.columns[0])?.values().iter().copied().fold(self.emitted, i64::max);
+            return Ok(());
+        }
+        let ((ids, _), times) = (self.rows.import(&state, keys)?, millis(&state.rows.columns[self.time])?);
+        ids.into_iter().zip(times.values()).for_each(|(id, &time)| self.wait(id, time));
+        Ok(())
     }
 }
 
@@ -81,7 +133,9 @@ mod tests {
     use arrow::datatypes::DataType::{Int64, Utf8};
 
     use super::*;
+    use crate::algebra::SortKey;
     use crate::message::MAX_WATERMARK;
+    use crate::operator::Sort;
     use crate::operator::harness::{OperatorHarness, table};
 
     fn by(column: usize, descending: bool) -> SortKey {
@@ -91,8 +145,11 @@ mod tests {
     #[test]
     fn a_stream_is_sorted_as_the_watermark_passes() {
         let types = [Int64, Utf8];
-        let mut sort =
-            OperatorHarness::new(TimeSort { types: types.to_vec(), order: vec![by(0, false), by(1, true)] });
+        let mut sort = OperatorHarness::new(TimeSort { types: types.to_vec(), time: 0 }).followed_by(Sort {
+            types: types.to_vec(),
+            order: vec![by(0, false), by(1, true)],
+            has_batch_numbers: true,
+        });
         assert_eq!(sort.process(0, table(&types, "20 a; 10 a; 30 a; 10 b")).advance(20), 19);
         sort.expect("10 b; 10 a").restart(1);
         sort.process(0, table(&types, "20 b; 7 late; 15 a")).advance(MAX_WATERMARK);

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::Int32Type;
+use async_trait::async_trait;
 
-use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
-use crate::message::Batch;
+use crate::message::{Batch, rows_per_batch, widest_row};
 
 /// Appends an element of the collection in `column` to each copy of a row. An element that is a row or a map
 /// entry is appended field by field.
@@ -31,8 +32,9 @@ impl OperatorFactory for Unnest {
     }
 }
 
+#[async_trait]
 impl Operator for Unnest {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let collections = batch.columns[self.column].clone();
         if self.consumes {
             batch.columns[self.column] = new_null_array(collections.data_type(), batch.len);
@@ -47,20 +49,24 @@ impl Operator for Unnest {
                 (list.value_offsets(), list.values().clone(), None)
             }
         };
+        let most = rows_per_batch(widest_row(&batch.columns) + widest_row(std::slice::from_ref(&elements)));
+        let copies =
+            move |element: i32| counts.map_or(1, |counts| counts.value(element as usize).max(0) as usize);
+        let (nulls, outer) = (collections.nulls(), self.outer);
         // For each output row: the index of its input row, and the index and ordinal position of its element.
-        let mut picks: Vec<(u32, Option<(u32, i32)>)> = Vec::new();
-        for row in 0..batch.len {
-            let range = if collections.is_valid(row) { offsets[row]..offsets[row + 1] } else { 0..0 };
-            let copies =
-                |element: i32| counts.map_or(1, |counts| counts.value(element as usize).max(0) as usize);
-            let all = range.flat_map(|element| std::iter::repeat_n(element as u32, copies(element)));
-            let before = picks.len();
-            picks.extend(all.zip(1..).map(|pick| (row as u32, Some(pick))));
-            if self.outer && picks.len() == before {
-                picks.push((row as u32, None));
+        let mut all = (0..batch.len).flat_map(move |row| {
+            let is_null = nulls.is_some_and(|nulls| nulls.is_null(row));
+            let range = if is_null { 0..0 } else { offsets[row]..offsets[row + 1] };
+            let padding = (outer && range.clone().all(|element| copies(element) == 0)).then_some(None);
+            let elements =
+                range.flat_map(move |element| std::iter::repeat_n(element as u32, copies(element)));
+            elements.zip(1..).map(Some).chain(padding).map(move |pick| (row as u32, pick))
+        });
+        loop {
+            let picks: Vec<(u32, Option<(u32, i32)>)> = all.by_ref().take(most).collect();
+            if picks.is_empty() {
+                return Ok(());
             }
-        }
-        for picks in picks.chunks(BATCH_ROWS) {
             let mut rows = batch.take(&picks.iter().map(|(row, _)| *row).collect::<Vec<_>>())?;
             let indices: UInt32Array =
                 picks.iter().map(|(_, pick)| pick.map(|(element, _)| element)).collect();
@@ -74,8 +80,7 @@ impl Operator for Unnest {
                     picks.iter().map(|(_, pick)| pick.map(|(_, position)| position)).collect();
                 rows.columns.push(Arc::new(positions));
             }
-            out.push(rows);
+            out.push(rows).await?;
         }
-        Ok(())
     }
 }

@@ -13,12 +13,14 @@
 use std::time::Duration;
 
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 use hashbrown::HashSet;
 
-use super::{Operator, OperatorFactory, OperatorOutput};
+use super::OperatorOutput;
+use super::keyed::{KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, Change};
-use crate::state::{RowCodec, RowStore, RowsByKey, TtlTracker};
+use crate::state::{KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, no_extra};
 
 /// Emits the latest row of each key that has not been retracted. It emits a delete only when no such row is
 /// left, and it never emits an update-before.
@@ -32,49 +34,42 @@ pub(crate) struct Upsert {
 }
 
 struct UpsertOperator {
-    upsert: Upsert,
-    key_codec: RowCodec,
-    retraction_key_codec: RowCodec,
-    rows: RowStore,
-    by_key: RowsByKey,
-    by_retraction_key: RowsByKey,
-    expiry: TtlTracker,
+    rows: KeyedRows,
 }
 
-impl OperatorFactory for Upsert {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for Upsert {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(StateSchema::new(&self.types, &self.key, self.ttl).table(TableKey::Prefix, &[&self.types]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         Ok(Box::new(UpsertOperator {
-            upsert: self.clone(),
-            key_codec: RowCodec::of(&self.types, &self.key)?,
-            retraction_key_codec: RowCodec::of(&self.types, &self.retraction_key)?,
-            rows: RowStore::new(&self.types),
-            by_key: RowsByKey::default(),
-            by_retraction_key: RowsByKey::default(),
-            expiry: TtlTracker::new(self.ttl),
+            rows: KeyedRows::new(&self.types, Some(&self.retraction_key), self.ttl)?,
         }))
     }
 }
 
-impl Operator for UpsertOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let keys = self.key_codec.encode(&batch.select(&self.upsert.key))?;
-        let retraction_keys = self.retraction_key_codec.encode(&batch.select(&self.upsert.retraction_key))?;
-        self.rows.stage_batch(batch.columns.clone(), batch.len);
+#[async_trait]
+impl KeyedOperator for UpsertOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        self.rows.stage(&batch)?;
         // The keys whose latest row has changed, each with a row to emit as the delete if none is left.
         let (mut changed, mut seen) = (Vec::new(), HashSet::new());
-        for row in 0..batch.len {
-            let key = keys.row(row);
+        for (row, &key) in ids.iter().enumerate() {
+            let latest = self.rows.latest(key);
             let (id, is_latest) = if batch.change(row).adds() {
-                let id = self.rows.keep(row);
-                self.by_key.insert(key, id);
-                self.by_retraction_key.insert(retraction_keys.row(row), id);
-                self.expiry.touch(id);
+                let id = self.rows.insert(key, row);
+                self.rows.stamp(id, keys);
                 (id, true)
-            } else if let Some(id) = self.by_retraction_key.pop(retraction_keys.row(row)) {
-                let is_latest = self.by_key.latest(key) == Some(id);
-                self.by_key.remove(id);
-                self.rows.remove(id);
-                (id, is_latest)
+            } else if let Some(id) = self.rows.retract(row, keys) {
+                (id, latest == Some(id))
             } else {
                 out.stray(row);
                 continue;
@@ -84,41 +79,32 @@ impl Operator for UpsertOperator {
             }
         }
         let outcome = |(key, gone)| {
-            self.by_key.latest(key).map_or((gone, Change::Delete), |id| (id, Change::UpdateAfter))
+            self.rows.latest(key).map_or((gone, Change::Delete), |id| (id, Change::UpdateAfter))
         };
-        let (ids, changes): (Vec<u32>, _) = changed.into_iter().map(outcome).unzip();
-        out.push(Batch::with_changes(self.rows.gather_all(&ids)?, changes));
-        self.rows.sweep()
+        let (ids, changes): (Vec<u32>, Vec<Change>) = changed.into_iter().map(outcome).unzip();
+        out.push_rows(&self.rows.store, &ids, &changes, self.rows.store.columns()).await?;
+        self.rows.store.sweep()
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled()
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        self.rows.expire(ids, keys);
+        self.rows.store.sweep()
     }
 
-    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
-        for id in self.expiry.tick(now) {
-            if self.by_key.contains(id) {
-                self.by_key.remove(id);
-                self.by_retraction_key.remove(id);
-                self.rows.remove(id);
-            }
-        }
-        self.rows.sweep()
+    fn is_empty(&self, id: u32) -> bool {
+        self.rows.is_empty(id)
     }
 
     fn state_bytes(&self) -> usize {
-        self.rows.size() + self.by_key.size() + self.by_retraction_key.size() + self.expiry.size()
+        self.rows.size()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let ids = self.rows.ids();
-        let columns = self.upsert.key.iter().copied().chain(0..self.upsert.types.len());
-        Ok(vec![Batch::new(self.rows.gather(&ids, columns)?, ids.len())])
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.rows.export(&self.rows.of_all(ids), (state, 0), no_extra)
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        tables[0].columns.drain(..self.upsert.key.len());
-        self.process(0, tables.remove(0), &mut OperatorOutput::default())
+    fn import(&mut self, _: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        self.rows.import(&state, keys).map(drop)
     }
 }
 
@@ -127,13 +113,13 @@ mod tests {
     use arrow::datatypes::DataType::Int64;
 
     use super::*;
-    use crate::operator::harness::{cells, table};
+    use crate::operator::harness::{OperatorHarness, table};
 
     #[test]
     fn a_key_keeps_its_latest_row_whatever_the_order_of_retractions() {
         let types = [Int64, Int64];
         let upsert = Upsert { types: types.to_vec(), key: vec![0], retraction_key: vec![0, 1], ttl: None };
-        let mut operator = upsert.build().unwrap();
+        let mut operator = OperatorHarness::new(upsert).keyed_by(&[0]);
         for (input, expected) in [
             ("1 10; 2 20", "+U 1 10; +U 2 20"),
             ("+U 1 11", "+U 1 11"),
@@ -141,19 +127,7 @@ mod tests {
             ("-U 2 20; +U 2 21; 1 12", "+U 2 21; +U 1 12"),
             ("-D 1 12; -U 2 21", "+U 1 11; -D 2 21"),
         ] {
-            let mut out = OperatorOutput::default();
-            operator.process(0, table(&types, input), &mut out).unwrap();
-            let spell = |batch: &Batch| -> Vec<String> {
-                cells(batch)
-                    .iter()
-                    .enumerate()
-                    .map(|(row, cells)| format!("{} {}", batch.change(row), cells.join(" ")))
-                    .collect()
-            };
-            assert_eq!(out.batches.iter().flat_map(spell).collect::<Vec<_>>().join("; "), expected);
-            let snapshot = operator.snapshot().unwrap();
-            operator = upsert.build().unwrap();
-            operator.restore(snapshot).unwrap();
+            operator.process(0, table(&types, input)).expect(expected).restart(1);
         }
     }
 }

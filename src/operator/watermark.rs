@@ -7,6 +7,7 @@
 use arrow::array::{Array, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 
 use super::time::millis;
 use super::{Operator, OperatorFactory, OperatorOutput};
@@ -48,8 +49,9 @@ impl OperatorFactory for AssignWatermarks {
     }
 }
 
+#[async_trait]
 impl Operator for AssignWatermarksOperator {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let times = millis(&batch.columns[self.column])?;
         let lacks_time = |row| times.is_null(row) && (!self.tombstones || batch.change(row).adds());
         if times.null_count() > 0 && (0..batch.len).any(lacks_time) {
@@ -64,7 +66,7 @@ impl Operator for AssignWatermarksOperator {
             watermark = watermark.max(mark.unwrap_or(MIN_WATERMARK).min(MAX_WATERMARK - 1));
         }
         batch.watermarks = (behind || self.exact).then_some(watermarks);
-        out.push(batch);
+        out.push(batch).await?;
         out.watermark = Some(watermark);
         Ok(())
     }
@@ -81,8 +83,9 @@ impl OperatorFactory for RowWatermark {
     }
 }
 
+#[async_trait]
 impl Operator for RowWatermark {
-    fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _port: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let watermarks: Vec<i64> = (0..batch.len).map(|row| batch.watermark(row)).collect();
         let column: Int64Array =
             watermarks.iter().map(|&mark| (mark > MIN_WATERMARK).then_some(mark)).collect();
@@ -90,7 +93,6 @@ impl Operator for RowWatermark {
         // The next exchange no longer knows the split, so each row carries the watermark by which later
         // windows decide whether it is late.
         batch.watermarks = Some(watermarks);
-        out.push(batch);
-        Ok(())
+        out.push(batch).await
     }
 }

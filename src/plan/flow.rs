@@ -8,7 +8,7 @@ use super::lineage::Lineage;
 use super::{OutputPoint, SortKey, WindowShape};
 use crate::function::Expr;
 use crate::metrics::WatermarkedTable;
-use crate::operator::OperatorFactory;
+use crate::operator::{Keyed, KeyedFactory, OperatorFactory};
 use crate::types::Field;
 
 /// A stream of rows in the graph that is being built, and the properties of those rows.
@@ -81,6 +81,15 @@ impl OperatorSpec {
         factory: impl OperatorFactory + 'static,
     ) -> Self {
         Self { name, detail: detail.into(), factory: Arc::new(factory) }
+    }
+
+    /// Like [`Self::new`], for an operator that keeps state.
+    pub fn keyed(
+        name: &'static str,
+        detail: impl Into<String>,
+        factory: impl KeyedFactory + 'static,
+    ) -> Self {
+        Self::new(name, detail, Keyed::new(factory))
     }
 }
 

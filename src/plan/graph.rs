@@ -89,6 +89,7 @@ impl StageKind {
 }
 
 /// One operator of a stage. `name` and `detail` make its line in `EXPLAIN`.
+#[derive(Clone)]
 pub(crate) struct OperatorNode {
     pub name: &'static str,
     pub detail: String,

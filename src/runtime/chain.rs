@@ -1,193 +1,236 @@
-//! Runs the operators of one task. They form a tree, and each passes its output to the next by a direct call.
-//! What the task sends on collects in an [`Outbox`] for each outgoing edge.
+//! Runs the operators of one task. They form a tree, and each passes its batches to the next by a direct
+//! call. The leaves are the task's result partitions, so an operator waits while an output buffer is full.
 
 use std::sync::Arc;
 
-use super::budget::{StateMemoryPool, StateReservation};
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::result_partition::ResultPartition;
 use crate::error::Result;
 use crate::message::{Batch, MIN_WATERMARK};
-use crate::metrics::{JobMetrics, Timer, WatermarkedTable};
-use crate::operator::{Operator, OperatorOutput};
+use crate::metrics::{JobMetrics, TaskMetrics, WatermarkedTable};
+use crate::operator::{Collector, KeyedState, Operator, OperatorOutput};
 use crate::plan::OperatorNode;
+use crate::state::MemoryPool;
 
 /// One task's operators, ordered so that each comes after the one that feeds it.
 pub(super) struct OperatorChain {
-    operators: Vec<(Box<dyn Operator>, Vec<WatermarkedTable>)>,
-    reservations: Vec<StateReservation>,
-    /// Entry 0 lists the consumers of the chain's input, and entry `i + 1` those of operator `i`.
-    consumers: Vec<Vec<Downstream>>,
+    nodes: Vec<ChainNode>,
+    /// The consumers of the chain's input.
+    roots: Vec<Downstream>,
     /// The operator that takes a decoder's dead letters.
     dead_letter_operator: Option<usize>,
-    /// The output for each result partition, until the task sends it.
-    pub outboxes: Vec<Outbox>,
+    pub outputs: ChainOutputs,
+}
+
+struct ChainNode {
+    index: usize,
+    operator: Box<dyn Operator>,
+    timing: Vec<WatermarkedTable>,
+    consumers: Vec<Downstream>,
+}
+
+/// Where the work of all operators goes. The default is nowhere.
+#[derive(Default)]
+pub(super) struct ChainOutputs {
+    pub result_partitions: Vec<ResultPartition>,
+    pub metrics: Option<(Arc<JobMetrics>, Arc<TaskMetrics>)>,
     /// Whether a lookup has failed. Such an error is not caused by any one row.
     pub lookup_failed: bool,
-    metrics: Arc<JobMetrics>,
 }
 
 #[derive(Clone, Copy)]
 enum Downstream {
     Operator(usize),
-    Outbox(usize),
+    ResultPartition(usize),
 }
 
-/// The rows that wait to be sent over one edge.
-pub(super) struct Outbox {
-    pub batches: Vec<Batch>,
-    /// The watermark that follows them.
-    pub watermark: i64,
+#[derive(Clone)]
+enum Call {
+    /// A batch, and the port that it is for.
+    Process(usize, Batch),
+    Watermark(i64),
+    Flush,
+    Tick(i64),
 }
 
-impl Default for Outbox {
-    fn default() -> Self {
-        Self { batches: Vec::new(), watermark: MIN_WATERMARK }
-    }
+/// The consumers of one operator. `nodes` are those after that operator.
+struct Consumers<'a> {
+    consumers: &'a [Downstream],
+    nodes: &'a mut [ChainNode],
+    outputs: &'a mut ChainOutputs,
 }
 
 impl OperatorChain {
-    /// `output_points` has, for each outbox, the node that fills it. `None` stands for the chain's input.
+    /// `output_points` has, for each result partition, the node that fills it. `None` stands for the chain's
+    /// input.
     pub fn new(
         nodes: &[OperatorNode],
         output_points: &[Option<usize>],
-        metrics: Arc<JobMetrics>,
-        memory_pool: &Arc<StateMemoryPool>,
+        outputs: ChainOutputs,
+        memory_pool: &Arc<MemoryPool>,
     ) -> Result<Self> {
-        let mut consumers = vec![Vec::new(); nodes.len() + 1];
-        let operators = nodes
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| !node.takes_dead_letters)
-            .map(|(index, node)| (node.parent, Downstream::Operator(index)));
-        let outboxes = output_points
-            .iter()
-            .enumerate()
-            .map(|(index, output_point)| (*output_point, Downstream::Outbox(index)));
-        operators
-            .chain(outboxes)
-            .for_each(|(producer, consumer)| consumers[producer.map_or(0, |node| node + 1)].push(consumer));
-        let build = |node: &OperatorNode| Ok((node.factory.build()?, node.timing.clone()));
-        let operators = nodes.iter().map(build).collect::<Result<_>>()?;
-        let reservations = nodes.iter().map(|node| memory_pool.reservation(node)).collect();
+        let consumers = |producer: Option<usize>| {
+            let is_fed =
+                |&(_, node): &(usize, &OperatorNode)| node.parent == producer && !node.takes_dead_letters;
+            let operators =
+                nodes.iter().enumerate().filter(is_fed).map(|(index, _)| Downstream::Operator(index));
+            let edges = (0..output_points.len()).filter(|&index| output_points[index] == producer);
+            operators.chain(edges.map(Downstream::ResultPartition)).collect()
+        };
+        let build = |(index, node): (usize, &OperatorNode)| {
+            let mut operator = node.factory.build()?;
+            operator.set_memory(memory_pool.reservation(format!("{}({})", node.name, node.detail)));
+            Ok(ChainNode { index, operator, timing: node.timing.clone(), consumers: consumers(Some(index)) })
+        };
         Ok(Self {
-            operators,
-            reservations,
-            consumers,
+            nodes: nodes.iter().enumerate().map(build).collect::<Result<_>>()?,
+            roots: consumers(None),
             dead_letter_operator: nodes.iter().position(|node| node.takes_dead_letters),
-            outboxes: output_points.iter().map(|_| Outbox::default()).collect(),
-            lookup_failed: false,
-            metrics,
+            outputs,
         })
     }
 
     /// Runs a batch through the operators. `port` tells the inputs of a join apart.
-    pub fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
-        if batch.len == 0 { Ok(()) } else { self.pass_batch(0, port, batch) }
+    pub async fn process(&mut self, port: usize, batch: Batch) -> Result<()> {
+        if batch.len == 0 { Ok(()) } else { self.pass(Call::Process(port, batch)).await }
     }
 
     /// Passes on a raw batch's dead letters, if it has any. It is called after each batch of rows, and gives
     /// the dead letters' edge the watermark of those rows, since any consumer may be the one that reports the
     /// split's watermark.
-    pub fn process_dead_letters(&mut self, dead_letters: Option<Batch>) -> Result<()> {
+    pub async fn process_dead_letters(&mut self, dead_letters: Option<Batch>) -> Result<()> {
         let Some(index) = self.dead_letter_operator else { return Ok(()) };
-        let watermark = self.outboxes.iter().map(|outbox| outbox.watermark).max();
-        self.call(index, |operator, out| {
-            out.watermark = watermark;
-            dead_letters.map_or(Ok(()), |dead_letters| operator.process(0, dead_letters, out))
-        })
+        let watermark = self.outputs.result_partitions.iter().map(ResultPartition::next_watermark).max();
+        for next in
+            dead_letters.map(|rows| Call::Process(0, rows)).into_iter().chain(watermark.map(Call::Watermark))
+        {
+            call(&mut self.nodes, index, next, &mut self.outputs).await?;
+        }
+        Ok(())
     }
 
-    pub fn advance_watermark(&mut self, watermark: i64) -> Result<()> {
-        self.pass_watermark(0, watermark)
+    pub async fn advance_watermark(&mut self, watermark: i64) -> Result<()> {
+        self.pass(Call::Watermark(watermark)).await
     }
 
     /// Has each operator emit the changes that it has accumulated.
-    pub fn flush(&mut self) -> Result<()> {
-        (0..self.operators.len()).try_for_each(|index| self.call(index, |operator, out| operator.flush(out)))
-    }
-
-    /// Serves the operators' lookup requests, and waits for each response. Parents come before their
-    /// children, so one pass leaves no request open.
-    pub async fn complete_lookups(&mut self, blocked: &Timer) -> Result<()> {
-        for index in 0..self.operators.len() {
-            loop {
-                let Some(request) = self.operators[index].0.lookup_request() else { break };
-                let response = blocked.waiting(request).await.inspect_err(|_| self.lookup_failed = true)?;
-                self.call(index, |operator, out| operator.on_lookup_response(response, out))?;
-            }
-        }
-        Ok(())
+    pub async fn flush(&mut self) -> Result<()> {
+        self.call_each(Call::Flush).await
     }
 
     /// Whether any operator follows the wall clock.
     pub fn needs_ticks(&self) -> bool {
-        self.operators.iter().any(|(operator, _)| operator.needs_ticks())
+        self.nodes.iter().any(|node| node.operator.needs_ticks())
     }
 
-    pub fn tick(&mut self, now: i64) -> Result<()> {
-        (0..self.operators.len())
-            .try_for_each(|index| self.call(index, |operator, out| operator.tick(now, out)))
+    pub async fn tick(&mut self, now: i64) -> Result<()> {
+        self.call_each(Call::Tick(now)).await
     }
 
-    /// The state of each operator, as tables.
-    pub fn snapshot(&mut self) -> Result<Vec<Vec<Batch>>> {
-        self.operators.iter_mut().map(|(operator, _)| operator.snapshot()).collect()
+    /// The state of the chain's one stateful operator, if it has one.
+    pub fn state(&mut self) -> Option<&mut KeyedState> {
+        self.nodes.iter_mut().find_map(|node| node.operator.state())
     }
 
-    pub fn restore(&mut self, node: usize, tables: Vec<Batch>) -> Result<()> {
-        self.operators[node].0.restore(tables)
+    async fn pass(&mut self, next: Call) -> Result<()> {
+        Consumers { consumers: &self.roots, nodes: &mut self.nodes, outputs: &mut self.outputs }
+            .pass(next)
+            .await
     }
 
-    fn pass_batch(&mut self, producer: usize, port: usize, batch: Batch) -> Result<()> {
-        for (consumer, batch) in std::iter::repeat_n(batch, self.consumers[producer].len()).enumerate() {
-            match self.consumers[producer][consumer] {
-                Downstream::Operator(index) => {
-                    self.call(index, |operator, out| operator.process(port, batch, out))?
+    async fn call_each(&mut self, next: Call) -> Result<()> {
+        for index in 0..self.nodes.len() {
+            call(&mut self.nodes, index, next.clone(), &mut self.outputs).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Calls the operator with this index, which must be among `nodes`, and passes on what it produces.
+fn call<'a>(
+    nodes: &'a mut [ChainNode],
+    index: usize,
+    next: Call,
+    outputs: &'a mut ChainOutputs,
+) -> BoxFuture<'a, Result<()>> {
+    let (before, nodes) = nodes.split_at_mut(index + 1 - nodes[0].index);
+    let ChainNode { operator, timing, consumers, .. } = &mut before[before.len() - 1];
+    let mut consumers = Consumers { consumers, nodes, outputs };
+    let work = async move {
+        let mut out = OperatorOutput::new(&mut consumers);
+        match next {
+            Call::Process(port, batch) => operator.process(port, batch, &mut out).await?,
+            Call::Flush => operator.flush(&mut out).await?,
+            Call::Tick(now) => operator.tick(now, &mut out).await?,
+            Call::Watermark(watermark) => {
+                operator.flush(&mut out).await?;
+                let next = operator.advance_watermark(watermark, &mut out).await?;
+                out.watermark = out.watermark.max(Some(next));
+            }
+        }
+        let OperatorOutput {
+            watermark,
+            late_rows,
+            lateness,
+            dropped_rows,
+            drop_reason,
+            stray_retractions,
+            ..
+        } = out;
+        if let Some((job, _)) = &consumers.outputs.metrics {
+            if late_rows > 0 {
+                job.losses.late(timing, late_rows, lateness);
+            }
+            if stray_retractions > 0 {
+                job.losses.stray_retractions.add(stray_retractions);
+            }
+            if dropped_rows > 0 {
+                job.losses.dropped(dropped_rows, drop_reason);
+            }
+        }
+        match watermark.filter(|&watermark| watermark > MIN_WATERMARK) {
+            Some(watermark) => consumers.pass(Call::Watermark(watermark)).await,
+            None => Ok(()),
+        }
+    };
+    work.boxed()
+}
+
+impl Consumers<'_> {
+    async fn pass(&mut self, next: Call) -> Result<()> {
+        for (&consumer, next) in self.consumers.iter().zip(std::iter::repeat_n(next, self.consumers.len())) {
+            match (consumer, next) {
+                (Downstream::Operator(index), next) => call(self.nodes, index, next, self.outputs).await?,
+                (Downstream::ResultPartition(index), Call::Process(_, batch)) => {
+                    self.outputs.result_partitions[index].push(batch).await?;
                 }
-                Downstream::Outbox(index) => self.outboxes[index].batches.push(batch),
+                (Downstream::ResultPartition(index), Call::Watermark(watermark)) => {
+                    self.outputs.result_partitions[index].advance_watermark(watermark);
+                }
+                (Downstream::ResultPartition(_), Call::Flush | Call::Tick(_)) => {}
             }
         }
         Ok(())
     }
+}
 
-    fn pass_watermark(&mut self, producer: usize, watermark: i64) -> Result<()> {
-        for consumer in 0..self.consumers[producer].len() {
-            match self.consumers[producer][consumer] {
-                Downstream::Operator(index) => self.call(index, |operator, out| {
-                    operator.flush(out)?;
-                    let next = operator.advance_watermark(watermark, out)?;
-                    out.watermark = out.watermark.max(Some(next));
-                    Ok(())
-                })?,
-                Downstream::Outbox(index) => {
-                    self.outboxes[index].watermark = watermark.max(self.outboxes[index].watermark)
-                }
-            }
-        }
-        Ok(())
+#[async_trait]
+impl Collector for Consumers<'_> {
+    async fn collect(&mut self, batch: Batch) -> Result<()> {
+        // An operator that emits very many batches must let other tasks run, and let its own be cancelled.
+        tokio::task::consume_budget().await;
+        self.pass(Call::Process(0, batch)).await
     }
 
-    /// Calls an operator, and passes on what it produces.
-    fn call(
-        &mut self,
-        index: usize,
-        call: impl FnOnce(&mut dyn Operator, &mut OperatorOutput) -> Result<()>,
-    ) -> Result<()> {
-        let (operator, timing) = &mut self.operators[index];
-        let mut out = OperatorOutput::default();
-        call(operator.as_mut(), &mut out)?;
-        self.reservations[index].try_resize(operator.state_bytes())?;
-        if out.late_rows > 0 {
-            self.metrics.losses.late(timing, out.late_rows, out.lateness);
-        }
-        if out.stray_retractions > 0 {
-            self.metrics.losses.stray_retractions.add(out.stray_retractions);
-        }
-        if out.dropped_rows > 0 {
-            self.metrics.losses.dropped(out.dropped_rows, out.drop_reason);
-        }
-        out.batches.into_iter().try_for_each(|batch| self.pass_batch(index + 1, 0, batch))?;
-        out.watermark
-            .filter(|&watermark| watermark > MIN_WATERMARK)
-            .map_or(Ok(()), |next| self.pass_watermark(index + 1, next))
+    async fn wait_for_lookup(&mut self, lookup: BoxFuture<'_, Result<Batch>>) -> Result<Batch> {
+        let response = match &self.outputs.metrics {
+            Some((_, task)) => task.blocked.waiting(lookup).await,
+            None => lookup.await,
+        };
+        self.outputs.lookup_failed |= response.is_err();
+        response
     }
 }

@@ -7,8 +7,9 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
-use crate::error::Result;
-use crate::message::{Batch, FileState, SplitOffset};
+use super::checkpoint::UploadedState;
+use crate::error::{Error, Result};
+use crate::message::{FileState, SplitOffset, portable};
 
 /// The marker that cuts all of a job's streams for one checkpoint.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -17,8 +18,8 @@ pub(crate) struct Barrier {
     pub last: bool,
     /// Whether operators must snapshot their state. It is false if no job will resume from this checkpoint.
     pub saves_state: bool,
-    /// The bytes of operator state in the checkpoint before it.
-    pub state_bytes: usize,
+    /// The number of the checkpoint.
+    pub number: u64,
 }
 
 /// A task's message to the checkpoint coordinator. Every reader, and every task behind an exchange of rows,
@@ -34,6 +35,8 @@ pub(crate) enum CheckpointAck {
         finished: BTreeMap<String, Option<FileState>>,
     },
     Task(TaskCheckpoint),
+    /// A task could not store its state.
+    Failed(#[serde(with = "portable")] Error),
     /// A sink's task has received its last row. This is not a reply to a barrier.
     Ended,
     /// A sink's task has buffered so much that it waits for the next checkpoint. This is not a reply to a
@@ -53,8 +56,8 @@ pub(crate) struct TaskCheckpoint {
     pub watermark: i64,
     /// The watermark of each unfinished split that it reads, by scan and number.
     pub splits: Vec<((usize, usize), i64)>,
-    /// The snapshot of each node of its stage.
-    pub tables: Vec<Vec<Batch>>,
+    /// The state of its operator.
+    pub state: Option<UploadedState>,
     /// What its writer has prepared.
     pub prepared: Vec<u8>,
 }

@@ -1,12 +1,15 @@
 //! The main loops of the tasks behind an exchange of rows: [`ComputeTask`] for operators, and [`write()`] for
-//! a sink. These loops do all of the waiting, so that operators can be synchronous.
+//! a sink.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::time::{Instant, timeout_at};
+use futures::future::OptionFuture;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::chain::OperatorChain;
+use super::checkpoint::StateFiles;
 use super::checkpoint_channel::{Barrier, CheckpointAck, TaskCheckpoint};
 use super::input_gate::{InputEvent, InputGate};
 use super::result_partition::ResultPartition;
@@ -17,15 +20,14 @@ use crate::message::{MAX_WATERMARK, MIN_WATERMARK, SinkWriter};
 const TICK: Duration = Duration::from_millis(25);
 /// The most pages that a task processes before it flushes its results and its watermark.
 const PAGES_PER_FLUSH: usize = 16;
-/// How many bytes a writer may buffer before its task asks for a checkpoint. If the job's state is larger,
-/// the writer may buffer as much as that, so that early checkpoints cost no more than the output does.
+/// How many bytes a writer may buffer before its task asks for a checkpoint.
 const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 /// A task that runs rows from its input gate through a chain of operators, and sends on their output.
 pub(super) struct ComputeTask {
     input_gate: InputGate,
     chain: OperatorChain,
-    result_partitions: Vec<ResultPartition>,
+    files: Arc<StateFiles>,
     /// Whether the operators need not be flushed until a barrier or the end of the input.
     batch_mode: bool,
     /// The last watermark that was passed to the operators.
@@ -39,14 +41,18 @@ impl ComputeTask {
     pub fn new(
         input_gate: InputGate,
         mut chain: OperatorChain,
-        result_partitions: Vec<ResultPartition>,
+        files: Arc<StateFiles>,
         batch_mode: bool,
         had_ended: bool,
     ) -> Self {
         let watermark = if had_ended { MAX_WATERMARK } else { MIN_WATERMARK };
-        chain.outboxes.iter_mut().for_each(|outbox| outbox.watermark = watermark);
+        chain
+            .outputs
+            .result_partitions
+            .iter_mut()
+            .for_each(|partition| partition.advance_watermark(watermark));
         let next_tick = chain.needs_ticks().then(Instant::now);
-        Self { input_gate, chain, result_partitions, batch_mode, watermark, next_tick }
+        Self { input_gate, chain, files, batch_mode, watermark, next_tick }
     }
 
     /// Runs until all producers have finished, or until the last barrier.
@@ -54,6 +60,7 @@ impl ComputeTask {
         // Starting at the limit forces a call of `advance` first, so that restored operators know their
         // watermark before any row.
         let mut pages = PAGES_PER_FLUSH;
+        self.chain.flush().await?;
         loop {
             let ready = if pages < PAGES_PER_FLUSH { self.input_gate.next().now_or_never() } else { None };
             let next = match ready {
@@ -62,12 +69,16 @@ impl ComputeTask {
                     pages = 0;
                     self.advance(!self.batch_mode).await?;
                     tokio::task::yield_now().await;
-                    match self.next_tick.filter(|_| !self.has_ended()) {
-                        Some(tick) => match timeout_at(tick, self.input_gate.next()).await {
-                            Ok(next) => next,
-                            Err(_) => continue,
-                        },
-                        None => self.input_gate.next().await,
+                    let tick = self.next_tick.filter(|_| !self.has_ended()).map(sleep_until);
+                    tokio::select! {
+                        biased;
+                        next = self.input_gate.next() => next,
+                        Some(()) = OptionFuture::from(tick) => continue,
+                        // A flush spills the state if this task holds more than its share.
+                        () = self.files.pool.pressure.notified() => {
+                            self.chain.flush().await?;
+                            continue;
+                        }
                     }
                 }
             };
@@ -77,8 +88,10 @@ impl ComputeTask {
                 // other consumers to serve.
                 Some(InputEvent::Rows { .. }) if self.has_ended() => {}
                 Some(InputEvent::Rows { port, batches }) => {
-                    batches?.into_iter().try_for_each(|batch| self.chain.process(port, batch))?;
-                    self.send_output(false).await?;
+                    for batch in batches? {
+                        self.chain.process(port, batch).await?;
+                    }
+                    self.send_watermarks(false);
                 }
                 Some(InputEvent::Barrier(barrier)) => {
                     self.checkpoint(barrier).await?;
@@ -89,7 +102,7 @@ impl ComputeTask {
                 None => break self.advance(true).await?,
             }
         }
-        self.result_partitions.iter().for_each(ResultPartition::finish);
+        self.chain.outputs.result_partitions.iter().for_each(ResultPartition::finish);
         Ok(())
     }
 
@@ -100,36 +113,47 @@ impl ComputeTask {
         }
         if self.input_gate.reorderer.watermark() > self.watermark {
             self.watermark = self.input_gate.reorderer.watermark();
-            self.chain.advance_watermark(self.watermark)?;
+            self.chain.advance_watermark(self.watermark).await?;
         }
         if flush {
-            self.chain.flush()?;
+            self.chain.flush().await?;
         }
         if self.next_tick.is_some_and(|tick| self.watermark < MAX_WATERMARK && tick <= Instant::now()) {
             self.next_tick = Some(Instant::now() + TICK);
-            self.chain.tick(chrono::Utc::now().timestamp_millis())?;
+            self.chain.tick(chrono::Utc::now().timestamp_millis()).await?;
         }
-        self.send_output(self.input_gate.reorderer.is_idle()).await
+        self.send_watermarks(self.input_gate.reorderer.is_idle());
+        Ok(())
     }
 
+    /// Passes a barrier on, and writes the state that has changed. The task goes on while that is uploaded.
     async fn checkpoint(&mut self, barrier: Barrier) -> Result<()> {
         self.advance(true).await?;
-        self.result_partitions.iter().for_each(|result_partition| result_partition.broadcast(barrier));
-        let tables = if barrier.saves_state { self.chain.snapshot()? } else { Vec::new() };
-        self.input_gate.report(TaskCheckpoint { tables, ..TaskCheckpoint::default() });
+        self.chain.outputs.result_partitions.iter().for_each(|partition| partition.broadcast(barrier));
+        let (task, channel) =
+            (self.input_gate.checkpoint(), self.input_gate.pages.checkpoint_channel.clone());
+        let Some(state) = self.chain.state().filter(|_| barrier.saves_state) else {
+            channel.acknowledge(CheckpointAck::Task(task));
+            return Ok(());
+        };
+        let started = Instant::now();
+        let (snapshot, files) = (state.snapshot()?, self.files.clone());
+        tracing::debug!(millis = started.elapsed().as_millis(), "paused for a checkpoint");
+        tokio::task::spawn_blocking(move || {
+            channel.acknowledge(match files.upload(snapshot, barrier.number) {
+                Ok(state) => CheckpointAck::Task(TaskCheckpoint { state: Some(state), ..task }),
+                Err(error) => CheckpointAck::Failed(error),
+            })
+        });
         Ok(())
     }
 
-    async fn send_output(&mut self, idle: bool) -> Result<()> {
-        self.chain.complete_lookups(&self.input_gate.metrics.blocked).await?;
-        for (result_partition, outbox) in self.result_partitions.iter_mut().zip(&mut self.chain.outboxes) {
-            result_partition.send_ordered(std::mem::take(outbox), idle).await?;
-        }
-        Ok(())
+    fn send_watermarks(&mut self, idle: bool) {
+        self.chain.outputs.result_partitions.iter_mut().for_each(|partition| partition.send_watermark(idle));
     }
 
     fn has_ended(&self) -> bool {
-        self.result_partitions.iter().all(ResultPartition::has_ended)
+        self.chain.outputs.result_partitions.iter().all(ResultPartition::has_ended)
     }
 }
 
@@ -137,12 +161,12 @@ impl ComputeTask {
 /// until the last barrier.
 pub(super) async fn write(mut input_gate: InputGate, writer: &mut dyn SinkWriter) -> Result<()> {
     let (mut ended, mut checkpoint_channel) = (false, input_gate.pages.checkpoint_channel.clone());
-    let (mut allowance, mut expects_barrier) = (MAX_BUFFERED_BYTES, false);
+    let mut expects_barrier = false;
     loop {
         // A full writer waits only until the checkpoint begins. After that it must take the rows ahead of the
         // barrier, or the barrier could not arrive.
         if !expects_barrier
-            && writer.buffered_bytes() > allowance
+            && writer.buffered_bytes() > MAX_BUFFERED_BYTES
             && checkpoint_channel.acknowledge(CheckpointAck::Full)
         {
             input_gate.metrics.blocked.waiting(checkpoint_channel.next_barrier()).await;
@@ -172,9 +196,10 @@ pub(super) async fn write(mut input_gate: InputGate, writer: &mut dyn SinkWriter
             Some(InputEvent::Barrier(barrier)) => {
                 let prepared =
                     input_gate.metrics.blocked.waiting(writer.prepare_commit(barrier.last)).await?;
-                (allowance, expects_barrier) = (MAX_BUFFERED_BYTES.max(barrier.state_bytes), false);
+                expects_barrier = false;
                 checkpoint_channel.catch_up();
-                input_gate.report(TaskCheckpoint { prepared, ..TaskCheckpoint::default() });
+                checkpoint_channel
+                    .acknowledge(CheckpointAck::Task(TaskCheckpoint { prepared, ..input_gate.checkpoint() }));
                 if barrier.last {
                     return Ok(());
                 }

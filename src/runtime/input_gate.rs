@@ -1,16 +1,21 @@
 //! Where pages enter a compute task or a sink's task. The [`InputGate`] aligns barriers, restores each
 //! split's order, and reports each released page to flow control.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::align::BarrierAligner;
-use super::checkpoint_channel::{Barrier, CheckpointAck, TaskCheckpoint};
+use super::checkpoint_channel::{Barrier, TaskCheckpoint};
 use super::flow_control::FlowControl;
 use super::page::{Page, PageEvent};
 use super::reorder::{ChannelId, Reorderer};
 use crate::error::Result;
 use crate::message::Batch;
 use crate::metrics::TaskMetrics;
+use crate::state::{MemoryPool, Spool};
+
+/// How much of a page that has come before its turn is kept in memory, if it comes in parts.
+const EARLY_BYTES: usize = 4 << 20;
 
 /// One edge into a task.
 pub(super) struct InputEdge {
@@ -35,6 +40,9 @@ pub(super) struct InputGate {
     pub metrics: Arc<TaskMetrics>,
     /// The input channel of the last page that arrived, which may have more pages to release.
     pub last: Option<ChannelId>,
+    /// The parts that have arrived of pages whose turn has not come, by channel and sequence number.
+    pub early_parts: BTreeMap<(ChannelId, u64), Spool>,
+    pub memory_pool: Arc<MemoryPool>,
 }
 
 pub(super) enum InputEvent {
@@ -48,6 +56,13 @@ impl InputGate {
     /// Returns the next event, or `None` once every producer has finished. The call is cancel safe.
     pub async fn next(&mut self) -> Result<Option<InputEvent>> {
         loop {
+            if let Some(channel) = self.last.filter(|_| !self.early_parts.is_empty()) {
+                let page = (channel, self.reorderer.next_page(channel).0);
+                match self.early_parts.get_mut(&page).map(Spool::pop).transpose()?.flatten() {
+                    Some(batch) => return Ok(Some(self.part(channel, vec![batch]))),
+                    None => _ = self.early_parts.remove(&page),
+                }
+            }
             if let Some(channel @ (input, split)) = self.last
                 && let Some(page) = self.reorderer.pop(channel)
             {
@@ -69,24 +84,36 @@ impl InputGate {
             let (input, producer) = self.origins[location];
             let channel = (input, position.map_or(producer, |position| position.split));
             position.inspect(|position| self.reorderer.ensure_channels(input, position.known));
-            self.reorderer.push(channel, position.map(|position| position.sequence), event);
             self.last = Some(channel);
+            match (event, position.map(|position| position.sequence)) {
+                (PageEvent::Part(batches), Some(sequence))
+                    if sequence > self.reorderer.next_page(channel).0 =>
+                {
+                    let spool = || Spool::new(self.memory_pool.clone(), EARLY_BYTES);
+                    let spool = self.early_parts.entry((channel, sequence)).or_insert_with(spool);
+                    batches.into_iter().try_for_each(|batch| spool.push(batch))?;
+                }
+                (PageEvent::Part(batches), _) => return Ok(Some(self.part(channel, batches))),
+                (event, sequence) => self.reorderer.push(channel, sequence, event),
+            }
         }
     }
 
-    /// Acknowledges a barrier with the task's `state`, to which it adds the watermarks of the inputs.
-    pub fn report(&self, state: TaskCheckpoint) {
+    /// Releases some rows of the page that is next in a channel.
+    fn part(&self, channel: ChannelId, mut batches: Vec<Batch>) -> InputEvent {
+        for batch in &mut batches {
+            batch.watermark_floor = self.reorderer.next_page(channel).1;
+            self.metrics.rows_in.add(batch.len as u64);
+        }
+        InputEvent::Rows { port: self.inputs[channel.0].port, batches: Ok(batches) }
+    }
+
+    /// Starts the task's acknowledgement of a barrier, with the watermarks of its inputs.
+    pub fn checkpoint(&self) -> TaskCheckpoint {
         let splits = self.reorderer.unfinished();
         let splits = splits
             .filter_map(|(watermark, (input, split))| Some(((self.inputs[input].scan?, split), watermark)));
-        let (stage, index) = self.task;
-        let state = TaskCheckpoint {
-            stage,
-            index,
-            watermark: self.reorderer.watermark(),
-            splits: splits.collect(),
-            ..state
-        };
-        self.pages.checkpoint_channel.acknowledge(CheckpointAck::Task(state));
+        let ((stage, index), watermark) = (self.task, self.reorderer.watermark());
+        TaskCheckpoint { stage, index, watermark, splits: splits.collect(), ..TaskCheckpoint::default() }
     }
 }

@@ -106,6 +106,7 @@ impl JobMaster {
                 upgraded: start.upgraded.clone(),
                 sinks: start.sinks.clone(),
                 job: start.job.clone(),
+                state_folder: start.state_folder.clone(),
             };
             placement.send_control(worker, &ControlMessage::Start(theirs));
         }

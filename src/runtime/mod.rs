@@ -19,7 +19,6 @@
 //! cancels the job.
 
 mod align;
-mod budget;
 mod chain;
 mod checkpoint;
 mod checkpoint_channel;
@@ -79,6 +78,15 @@ pub(crate) fn threads(count: Option<usize>) -> Result<Runtime> {
     count.inspect(|&count| _ = builder.worker_threads(count));
     let runtime = builder.enable_all().thread_name("evenkeel").thread_stack_size(STACK_BYTES).build();
     runtime.map_err(|error| Error::failed(format!("cannot start the job's threads: {error}")))
+}
+
+/// Stops a job's threads without waiting for them, which is not allowed inside the caller's runtime.
+///
+/// Another thread joins them. Detaching a thread just as it ends can crash glibc, if its stack is this large.
+fn stop_threads(runtime: Runtime) {
+    let (sender, receiver) = std::sync::mpsc::channel::<Runtime>();
+    _ = std::thread::Builder::new().spawn(move || drop(receiver.recv()));
+    sender.send(runtime).unwrap_or_else(|unsent| unsent.0.shutdown_background());
 }
 
 /// A running job. It is a stream of the job's result, and dropping it cancels the job.
@@ -189,7 +197,6 @@ impl Stream for Execution {
 impl Drop for Execution {
     fn drop(&mut self) {
         self.metrics.end(JobStatus::Stopped);
-        // This may be inside the caller's runtime, where waiting is not allowed.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.runtime.take().into_iter().for_each(stop_threads);
     }
 }

@@ -40,6 +40,9 @@ pub(crate) enum PageEvent {
         batches: Vec<Batch>,
         watermark: i64,
     },
+    /// Some of the rows that a decoder has made of a raw batch, if they are too many for one page. The page
+    /// with the same position that has the rest follows.
+    Part(Vec<Batch>),
     /// The split or the producer is idle: consumers do not wait for its watermark until it sends again.
     Idle,
     /// An error. It is put in order like rows, so the error that the job reports is the split's first.
@@ -76,7 +79,7 @@ impl PageEvent {
     pub fn payload(&self) -> usize {
         match self {
             Self::Raw(raw) => raw.size,
-            Self::Rows { batches, .. } => batches.iter().map(Batch::size).sum(),
+            Self::Rows { batches, .. } | Self::Part(batches) => batches.iter().map(Batch::size).sum(),
             Self::Idle | Self::Failed(_) | Self::Barrier(_) => 0,
         }
     }

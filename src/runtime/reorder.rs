@@ -95,6 +95,12 @@ impl Reorderer {
         channel.early.insert(sequence.unwrap_or(channel.next), event);
     }
 
+    /// The sequence number of the page that a channel is to release next, and the watermark before it.
+    pub fn next_page(&self, (input, channel): ChannelId) -> (u64, i64) {
+        let channel = &self.inputs[input].channels[channel];
+        (channel.next, channel.watermark.max(self.watermark))
+    }
+
     /// Releases the channel's next page, if it has arrived.
     pub fn pop(&mut self, id: ChannelId) -> Option<ReleasedPage> {
         let input = &mut self.inputs[id.0];
@@ -115,7 +121,7 @@ impl Reorderer {
             }
             PageEvent::Idle => Ok(Vec::new()),
             PageEvent::Failed(error) => Err(error),
-            PageEvent::Raw(_) | PageEvent::Barrier(_) => {
+            PageEvent::Raw(_) | PageEvent::Part(_) | PageEvent::Barrier(_) => {
                 Err(Error::internal("a page without rows was put in order"))
             }
         };

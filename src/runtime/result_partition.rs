@@ -3,16 +3,14 @@
 
 use std::sync::Arc;
 
-use datafusion_common::hash_utils::{RandomState, create_hashes};
-
-use super::chain::Outbox;
 use super::checkpoint_channel::Barrier;
 use super::page::{Page, PageEvent, PagePosition};
-use crate::error::{Result, from_datafusion};
+use crate::error::Result;
 use crate::exchange::{OutputBuffer, PageRoute};
-use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::message::{BATCH_BYTES, Batch, MAX_WATERMARK, MIN_WATERMARK};
 use crate::metrics::TaskMetrics;
 use crate::plan::Distribution;
+use crate::state::{EncodedKeys, hash_key, task_of};
 
 /// One producer's end of an edge.
 pub(super) struct ResultPartition {
@@ -24,6 +22,11 @@ pub(super) struct ResultPartition {
     /// The last watermark that was sent, and whether an idle marker has been sent since.
     watermark: i64,
     idle: bool,
+    /// The watermark to send after the rows so far, and whether any rows have been sent since the last one.
+    next_watermark: i64,
+    has_rows: bool,
+    /// In a decoder, the page that it works on, and that page's rows which have not been sent.
+    page: Option<(PagePosition, Vec<Batch>)>,
 }
 
 impl ResultPartition {
@@ -34,36 +37,80 @@ impl ResultPartition {
         producer: usize,
         metrics: Arc<TaskMetrics>,
     ) -> Self {
-        Self { buffer, distribution, consumers, producer, metrics, watermark: MIN_WATERMARK, idle: false }
+        let (watermark, next_watermark) = (MIN_WATERMARK, MIN_WATERMARK);
+        Self {
+            buffer,
+            distribution,
+            consumers,
+            producer,
+            metrics,
+            watermark,
+            idle: false,
+            next_watermark,
+            has_rows: false,
+            page: None,
+        }
     }
 
-    /// Sends a decoder's output for one page of a split. Every consumer gets a page, even an empty one, so
-    /// that none of them sees a gap in the sequence numbers.
-    pub async fn send_split_page(&self, position: PagePosition, event: PageEvent) -> Result<()> {
-        let PageEvent::Rows { batches, watermark } = event else {
-            self.send(PageRoute::Broadcast, Some(position), event).await;
-            return Ok(());
+    /// Takes rows, and waits while the buffer is full. A decoder's rows are collected until its page ends,
+    /// unless there are too many of them.
+    pub async fn push(&mut self, batch: Batch) -> Result<()> {
+        let (position, batches) = match &mut self.page {
+            None if self.watermark == MAX_WATERMARK => return Ok(()),
+            None => (None, vec![batch]),
+            Some((_, rows)) if rows.iter().map(Batch::size).sum::<usize>() < BATCH_BYTES => {
+                rows.push(batch);
+                return Ok(());
+            }
+            Some((position, rows)) => (Some(*position), std::mem::replace(rows, vec![batch])),
         };
-        for (route, batches) in self.shares(batches, position.split)? {
-            self.send(route, Some(position), PageEvent::Rows { batches, watermark }).await;
+        self.has_rows = true;
+        let shares = self.shares(batches, position.map_or(self.producer, |position| position.split))?;
+        for (route, batches) in shares.into_iter().filter(|(_, batches)| !batches.is_empty()) {
+            let event = match position {
+                Some(_) => PageEvent::Part(batches),
+                None => PageEvent::Rows { batches, watermark: MIN_WATERMARK },
+            };
+            self.send(route, position, event).await;
         }
         Ok(())
     }
 
-    /// Sends rows that are in order already, and then their watermark.
-    pub async fn send_ordered(&mut self, outbox: Outbox, idle: bool) -> Result<()> {
-        let (has_rows, advances) = (!outbox.batches.is_empty(), outbox.watermark > self.watermark);
-        if self.has_ended() {
+    pub fn advance_watermark(&mut self, watermark: i64) {
+        self.next_watermark = self.next_watermark.max(watermark);
+    }
+
+    pub fn next_watermark(&self) -> i64 {
+        self.next_watermark
+    }
+
+    /// Tells a decoder's partition which page of a split the next rows are made of.
+    pub fn start_page(&mut self, position: PagePosition) {
+        (self.page, self.next_watermark) = (Some((position, Vec::new())), MIN_WATERMARK);
+    }
+
+    /// Sends the rest of that page or, if there is one, `notice` in its place. Every consumer gets a page, even
+    /// an empty one, so that none of them sees a gap in the sequence numbers.
+    pub async fn end_page(&mut self, notice: Option<PageEvent>) -> Result<()> {
+        let Some((position, batches)) = self.page.take() else { return Ok(()) };
+        if let Some(notice) = notice {
+            self.send(PageRoute::Broadcast, Some(position), notice).await;
             return Ok(());
         }
-        for batch in outbox.batches {
-            for (route, batches) in self.shares(vec![batch], self.producer)? {
-                if !batches.is_empty() {
-                    self.send(route, None, PageEvent::Rows { batches, watermark: MIN_WATERMARK }).await;
-                }
-            }
+        for (route, batches) in self.shares(batches, position.split)? {
+            self.send(route, Some(position), PageEvent::Rows { batches, watermark: self.next_watermark })
+                .await;
         }
-        self.watermark = self.watermark.max(outbox.watermark);
+        Ok(())
+    }
+
+    /// Sends the watermark that follows the rows of a compute task, and says whether the task is idle.
+    pub fn send_watermark(&mut self, idle: bool) {
+        let (has_rows, advances) = (std::mem::take(&mut self.has_rows), self.next_watermark > self.watermark);
+        if self.has_ended() {
+            return;
+        }
+        self.watermark = self.next_watermark;
         if advances || (self.idle && !idle) {
             self.buffer.send_marker(Page::marker(PageEvent::watermark(self.watermark)));
         }
@@ -71,7 +118,6 @@ impl ResultPartition {
             self.buffer.send_marker(Page::marker(PageEvent::Idle));
         }
         self.idle = idle;
-        Ok(())
     }
 
     pub fn broadcast(&self, barrier: Barrier) {
@@ -117,15 +163,10 @@ impl ResultPartition {
     }
 }
 
-/// Hashes the `keys` of each row, and returns the indices of the rows for each of `parts`. The hash need not
-/// be stable across releases, because a snapshot holds keys and is redistributed when it is restored.
+/// Hashes the `keys` of each row, and returns the indices of the rows for each of `parts`. Stored state is
+/// ordered by the same hash, so each task's keys are one range of it.
 pub(super) fn partition(batch: &Batch, keys: &[usize], parts: usize) -> Result<Vec<Vec<u32>>> {
-    let mut hashes = vec![0; batch.len];
-    create_hashes(batch.select(keys), &RandomState::with_seed(0), &mut hashes).map_err(from_datafusion)?;
-    let mut rows = vec![Vec::new(); parts];
-    for (row, hash) in (0..).zip(hashes) {
-        let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        rows[((u128::from(mixed) * parts as u128) >> 64) as usize].push(row);
-    }
+    let (keys, mut rows) = (EncodedKeys::new(&batch.select(keys), batch.len)?, vec![Vec::new(); parts]);
+    (0..batch.len).for_each(|row| rows[task_of(hash_key(keys.key(row)), parts)].push(row as u32));
     Ok(rows)
 }

@@ -8,7 +8,6 @@ use super::chain::OperatorChain;
 use super::page::{Page, PageEvent};
 use super::reader::SourceReader;
 use super::replay::FailureReplay;
-use super::result_partition::ResultPartition;
 use crate::error::{Error, Result};
 use crate::exchange::{OutputBuffer, PageRoute};
 use crate::message::{ColumnPresence, DecodeWarning, DecodedBatch, Decoder, RawBatch, Unpacker};
@@ -57,7 +56,6 @@ pub(super) struct DecodeTask {
     pub bad_record_handler: BadRecordHandler,
     pub chain: OperatorChain,
     pub replay: FailureReplay,
-    pub result_partitions: Vec<ResultPartition>,
     pub metrics: Arc<TaskMetrics>,
     pub job: Arc<JobMetrics>,
 }
@@ -65,29 +63,34 @@ pub(super) struct DecodeTask {
 impl DecodeTask {
     /// Runs until the task's input has ended.
     pub async fn run(mut self) -> Result<()> {
-        self.chain.complete_lookups(&self.metrics.blocked).await?;
+        self.chain.flush().await?;
         while let Some(Page { position, event }) = self.next().await? {
             if let PageEvent::Barrier(barrier) = event {
-                self.result_partitions
+                self.chain
+                    .outputs
+                    .result_partitions
                     .iter()
-                    .for_each(|result_partition| result_partition.broadcast(barrier));
+                    .for_each(|partition| partition.broadcast(barrier));
                 continue;
             }
             let position = position.ok_or_else(|| Error::internal("a raw batch has no position"))?;
             self.metrics.bytes_in.add(event.bytes_read());
+            self.chain
+                .outputs
+                .result_partitions
+                .iter_mut()
+                .for_each(|partition| partition.start_page(position));
             // Any event but rows goes to every result partition unchanged.
             let notice = match event {
                 PageEvent::Raw(raw) => self.unpack_and_decode(raw).await.err().map(PageEvent::Failed),
                 other => Some(other),
             };
-            for (result_partition, outbox) in self.result_partitions.iter().zip(&mut self.chain.outboxes) {
-                let outbox = std::mem::take(outbox);
-                let rows = PageEvent::Rows { batches: outbox.batches, watermark: outbox.watermark };
-                result_partition.send_split_page(position, notice.clone().unwrap_or(rows)).await?;
+            for partition in &mut self.chain.outputs.result_partitions {
+                partition.end_page(notice.clone()).await?;
             }
             tokio::task::yield_now().await;
         }
-        self.result_partitions.iter().for_each(ResultPartition::finish);
+        self.chain.outputs.result_partitions.iter().for_each(|partition| partition.finish());
         Ok(())
     }
 
@@ -108,12 +111,9 @@ impl DecodeTask {
     /// Decodes a raw batch, and runs its rows through the chain.
     async fn decode(&mut self, raw: &RawBatch) -> Result<()> {
         let decoded = self.decoder.decode(raw)?;
-        let error = match self.process(raw, decoded) {
-            Err(error) => error,
-            Ok(()) => match self.chain.complete_lookups(&self.metrics.blocked).await {
-                Err(error) if !self.chain.lookup_failed => error,
-                outcome => return outcome,
-            },
+        let error = match self.process(raw, decoded).await {
+            Err(error) if !self.chain.outputs.lookup_failed => error,
+            outcome => return outcome,
         };
         // An operator may also fail on a row that comes before the one that caused this error, or before a
         // bad record. The earliest failure is reported, since smaller batches would have stopped there.
@@ -124,7 +124,7 @@ impl DecodeTask {
         })
     }
 
-    fn process(&mut self, raw: &RawBatch, mut decoded: DecodedBatch) -> Result<()> {
+    async fn process(&mut self, raw: &RawBatch, mut decoded: DecodedBatch) -> Result<()> {
         let split = &raw.split.name;
         self.metrics.batches_in.add(1);
         self.metrics.rows_in.add(decoded.batch.len as u64);
@@ -137,19 +137,25 @@ impl DecodeTask {
         if let Some(warning) = &raw.split.detected.warning {
             self.job.losses.decode_warning(&self.table, String::new(), warning.clone());
         }
-        let add_context = |error: Error| error.context(format!("a row of {split}"));
         // Rows are not checked for a NULL event time in advance. The watermark operator, which comes first,
         // fails on one, and only then does the bad-record handler search for it.
-        let outcome = decoded.bad_records.is_empty().then(|| self.chain.process(0, decoded.batch.clone()));
-        if let Some(Ok(())) = outcome {
-            return self.chain.process_dead_letters(None);
+        let mut outcome = Ok(());
+        let mut dead_letters = None;
+        let is_clean = decoded.bad_records.is_empty();
+        if is_clean {
+            outcome = self.chain.process(0, decoded.batch.clone()).await;
         }
-        let Some(handled) = self.bad_record_handler.handle(self.decoder.as_mut(), raw, decoded)? else {
-            return outcome.unwrap_or(Ok(())).map_err(add_context);
-        };
-        let (number, example) = handled.first;
-        self.job.losses.bad(&self.table, handled.count as u64, (split.clone(), number, example));
-        self.chain.process(0, handled.rows).map_err(add_context)?;
-        self.chain.process_dead_letters(handled.dead_letters)
+        if (!is_clean || outcome.is_err())
+            && let Some(handled) = self.bad_record_handler.handle(self.decoder.as_mut(), raw, decoded)?
+        {
+            let (number, example) = handled.first;
+            self.job.losses.bad(&self.table, handled.count as u64, (split.clone(), number, example));
+            (outcome, dead_letters) = (self.chain.process(0, handled.rows).await, handled.dead_letters);
+        }
+        match outcome {
+            Ok(()) => self.chain.process_dead_letters(dead_letters).await,
+            Err(error) if self.chain.outputs.lookup_failed => Err(error),
+            Err(error) => Err(error.context(format!("a row of {split}"))),
+        }
     }
 }

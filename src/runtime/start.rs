@@ -8,15 +8,13 @@ use futures::{StreamExt, future, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::checkpoint::TaskState;
+use crate::config::StorageAddress;
 use crate::error::{Error, Result};
 use crate::message::{
-    Batch, DiscoveredSplits, FileState, FileStates, MIN_WATERMARK, Split, SplitFile, SplitOffsets,
+    DiscoveredSplits, FileState, FileStates, MIN_WATERMARK, Split, SplitFile, SplitOffsets,
 };
 use crate::plan::TableScan;
-
-/// One task's share of the restored state. Each entry is a node of its stage, with tables for that node to
-/// restore.
-pub(super) type TaskStateShare = Vec<(usize, Vec<Batch>)>;
 
 /// What a process needs to build its tasks. The default is the start of a job without checkpoints, before its
 /// splits are listed.
@@ -32,7 +30,9 @@ pub(crate) struct InitialState {
     /// The decode stages of the change streams of which the job holds rows from before checkpoint format 3.
     pub(super) upgraded: Vec<usize>,
     /// By stage and task.
-    pub(super) state: BTreeMap<(usize, usize), TaskStateShare>,
+    pub(super) state: BTreeMap<(usize, usize), TaskState>,
+    /// The folder to which tasks upload their state, if the job keeps it.
+    pub(super) state_folder: Option<StorageAddress>,
 }
 
 /// What a checkpoint holds of a scan's splits, by their ids.

@@ -11,8 +11,8 @@ use futures::FutureExt;
 use tokio::sync::mpsc;
 
 use super::align::BarrierAligner;
-use super::budget::StateMemoryPool;
-use super::chain::OperatorChain;
+use super::chain::{ChainOutputs, OperatorChain};
+use super::checkpoint::StateFiles;
 use super::checkpoint_channel::CheckpointChannel;
 use super::deferred_writer::DeferredWriter;
 use super::driver::ComputeTask;
@@ -30,12 +30,13 @@ use super::scan::{self, DecodeTask, RawInput};
 use super::shuffle;
 use super::start::InitialState;
 use super::task_set::{TaskFuture, TaskSet};
-use crate::config::{ScanShuffle, TableConfig};
+use crate::config::{ScanShuffle, TableConfig, available_memory};
 use crate::error::{Error, Result};
 use crate::exchange::{ExchangeClient, ExchangeLimits, MemoryManager, OutputBuffer, RetryPolicy};
 use crate::message::{Batch, DiscoveredSplits, MAX_WATERMARK, MIN_WATERMARK, SinkWriter};
 use crate::metrics::{JobMetrics, TaskMetrics};
 use crate::plan::{JobGraph, Stage, StageKind};
+use crate::state::MemoryPool;
 
 const REPLY_BYTES: usize = 1 << 20;
 
@@ -50,7 +51,7 @@ pub(super) struct TaskBuilder<'a> {
     /// The channel for the rows of a `SELECT`. Only the coordinator has it.
     results: Option<mpsc::Sender<Batch>>,
     pub flow_control: Arc<FlowControl>,
-    memory_pool: Arc<StateMemoryPool>,
+    files: Arc<StateFiles>,
     /// The readers that have no task yet, by scan and index.
     readers: BTreeMap<(usize, usize), SourceReader>,
 }
@@ -69,7 +70,10 @@ impl<'a> TaskBuilder<'a> {
             readers.chain([0]).map(|reader| placement.process_of(stage, reader)).collect()
         });
         let flow_control = Arc::new(FlowControl::new(placement.clone(), reader_processes.collect()));
-        let (memory_pool, readers) = (StateMemoryPool::new(config), BTreeMap::new());
+        let limit = config.state_memory.or_else(|| Some(available_memory()? / 3)).unwrap_or(usize::MAX);
+        let pool = MemoryPool::new(limit, config.tmp_dirs.clone());
+        let (files, readers) =
+            (Arc::new(StateFiles::new(config, start.state_folder.as_ref(), pool)), BTreeMap::new());
         Self {
             graph,
             config,
@@ -79,7 +83,7 @@ impl<'a> TaskBuilder<'a> {
             checkpoint_channel,
             results,
             flow_control,
-            memory_pool,
+            files,
             readers,
         }
     }
@@ -131,6 +135,7 @@ impl<'a> TaskBuilder<'a> {
 
     /// Builds and starts all tasks of this process. No task starts unless all can be built.
     pub fn spawn(mut self) -> Result<TaskSet> {
+        self.files.check_folder()?;
         let mut tasks = Vec::new();
         for (number, stage) in self.graph.stages.iter().enumerate() {
             for index in self.own(stage) {
@@ -138,6 +143,7 @@ impl<'a> TaskBuilder<'a> {
                 tasks.push((self.task(number, index)?, self.metrics.task(number, index), span));
             }
         }
+        self.files.check_in_background()?;
         let mut task_set = TaskSet::default();
         tasks.into_iter().for_each(|(task, metrics, span)| {
             task_set.spawn(task, metrics, span, self.placement.lease.clone())
@@ -165,7 +171,7 @@ impl<'a> TaskBuilder<'a> {
                 TaskFuture::Inner(scan::read(self.reader(*scan, index)?, routes, buffer, metrics).boxed())
             }
             StageKind::Decode(scan) => {
-                let (chain, result_partitions) = self.chain(stage, index, &memory, &metrics)?;
+                let chain = self.chain(stage, index, &memory, &metrics)?;
                 let input = self.raw_input(*scan, index)?;
                 let scan = &self.graph.scans[*scan];
                 let decoder = match self.start.upgraded.contains(&stage) {
@@ -175,7 +181,7 @@ impl<'a> TaskBuilder<'a> {
                 let (table, job) = (scan.table.clone(), self.metrics.clone());
                 let (bad_record_handler, replay) = (
                     scan.source.bad_record_handler.clone(),
-                    FailureReplay::new(&self.graph.stages[stage].nodes),
+                    FailureReplay(self.graph.stages[stage].nodes.clone()),
                 );
                 let unpacker = scan.source.unpacker();
                 TaskFuture::Inner(
@@ -187,7 +193,6 @@ impl<'a> TaskBuilder<'a> {
                         bad_record_handler,
                         chain,
                         replay,
-                        result_partitions,
                         metrics,
                         job,
                     }
@@ -196,16 +201,22 @@ impl<'a> TaskBuilder<'a> {
                 )
             }
             StageKind::Compute => {
-                let (mut chain, result_partitions) = self.chain(stage, index, &memory, &metrics)?;
-                for (node, tables) in self.start.state.remove(&(stage, index)).unwrap_or_default() {
-                    chain.restore(node, tables)?;
+                let mut chain = self.chain(stage, index, &memory, &metrics)?;
+                if let Some((restored, state)) = self.start.state.remove(&(stage, index)).zip(chain.state()) {
+                    restored.load(state, self.graph, (stage, index), &self.files)?;
                 }
                 let (input_gate, had_ended) =
                     (self.input_gate(stage, index, metrics), self.watermark(stage) == MAX_WATERMARK);
                 TaskFuture::Inner(
-                    ComputeTask::new(input_gate, chain, result_partitions, self.config.batch_mode, had_ended)
-                        .run()
-                        .boxed(),
+                    ComputeTask::new(
+                        input_gate,
+                        chain,
+                        self.files.clone(),
+                        self.config.batch_mode,
+                        had_ended,
+                    )
+                    .run()
+                    .boxed(),
                 )
             }
             StageKind::Write(_, sink) => {
@@ -230,7 +241,11 @@ impl<'a> TaskBuilder<'a> {
     ) -> TaskFuture {
         let may_go_back = self.placement.workers > 0 && self.config.checkpoint_dir.is_some();
         if may_go_back && self.graph.stages[stage].kind.outputs_to_client() {
-            writer = Box::new(DeferredWriter::new(writer, self.checkpoint_channel.clone()));
+            writer = Box::new(DeferredWriter::new(
+                writer,
+                self.checkpoint_channel.clone(),
+                self.files.pool.clone(),
+            ));
         }
         TaskFuture::Sink(Box::new(self.input_gate(stage, index, metrics)), writer)
     }
@@ -275,7 +290,7 @@ impl<'a> TaskBuilder<'a> {
         index: usize,
         memory: &MemoryManager,
         metrics: &Arc<TaskMetrics>,
-    ) -> Result<(OperatorChain, Vec<ResultPartition>)> {
+    ) -> Result<OperatorChain> {
         let (mut output_points, mut result_partitions) = (Vec::new(), Vec::new());
         for (number, edge) in self.graph.edges.iter().enumerate().filter(|(_, edge)| edge.from.stage == stage)
         {
@@ -293,15 +308,9 @@ impl<'a> TaskBuilder<'a> {
             ));
             output_points.push(edge.from.node);
         }
-        Ok((
-            OperatorChain::new(
-                &self.graph.stages[stage].nodes,
-                &output_points,
-                self.metrics.clone(),
-                &self.memory_pool,
-            )?,
-            result_partitions,
-        ))
+        let metrics = Some((self.metrics.clone(), metrics.clone()));
+        let outputs = ChainOutputs { result_partitions, metrics, lookup_failed: false };
+        OperatorChain::new(&self.graph.stages[stage].nodes, &output_points, outputs, &self.files.pool)
     }
 
     fn input_gate(&self, stage: usize, index: usize, metrics: Arc<TaskMetrics>) -> InputGate {
@@ -331,6 +340,8 @@ impl<'a> TaskBuilder<'a> {
             flow_control: self.flow_control.clone(),
             metrics,
             last: None,
+            early_parts: BTreeMap::new(),
+            memory_pool: self.files.pool.clone(),
         }
     }
 }

@@ -21,11 +21,6 @@ impl RowCodec {
         Self::sorted(types.into_iter().map(|ty| (ty, SortOptions::default())))
     }
 
-    /// Creates a codec for the given `columns` of rows that have these `types`.
-    pub fn of(types: &[DataType], columns: &[usize]) -> Result<Self> {
-        Self::new(columns.iter().map(|&column| types[column].clone()))
-    }
-
     /// Creates a codec whose bytes sort by each column's own direction and placement of NULLs.
     pub fn sorted(types: impl IntoIterator<Item = (DataType, SortOptions)>) -> Result<Self> {
         let fields = types.into_iter().map(|(ty, options)| SortField::new_with_options(ty, options));

@@ -1,6 +1,6 @@
-//! An index from a key to the ids of all rows that have it. A join uses it to find a row's candidates.
+//! An index from a key to the ids of all rows that have it. A retraction finds its row in one.
 
-use super::{IdLists, KeyInterner, NO_ROW};
+use super::{IdLists, KeyInterner};
 
 /// Row ids, grouped by key and kept in order of insertion.
 ///
@@ -28,10 +28,6 @@ impl RowsByKey {
         self.keys.size() + self.id_lists.size()
     }
 
-    pub fn contains(&self, id: u32) -> bool {
-        self.id_lists.contains(id)
-    }
-
     /// Returns the most recently inserted row that has `key`.
     pub fn latest(&self, key: &[u8]) -> Option<u32> {
         self.id_lists.latest(self.keys.find(key)?)
@@ -42,11 +38,6 @@ impl RowsByKey {
         let id = self.latest(key)?;
         self.remove(id);
         Some(id)
-    }
-
-    /// Returns the rows that have `key`, oldest first.
-    pub fn rows(&self, key: &[u8]) -> impl Iterator<Item = u32> + use<'_> {
-        self.id_lists.ids(self.keys.find(key).unwrap_or(NO_ROW))
     }
 }
 
@@ -59,10 +50,8 @@ mod tests {
         let mut groups = RowsByKey::default();
         assert_eq!([4, 2, 0, 3].map(|id| groups.insert(b"a", id)), [true, false, false, false]);
         groups.insert(b"b", 1);
-        assert!(!groups.remove(2) && !groups.contains(2));
-        assert_eq!(groups.pop(b"a"), Some(3));
-        assert_eq!(groups.rows(b"a").collect::<Vec<_>>(), [4, 0]);
-        assert!(groups.remove(1));
-        assert_eq!(groups.rows(b"b").count(), 0);
+        assert!(!groups.remove(2) && groups.remove(1));
+        assert_eq!([(); 4].map(|()| groups.pop(b"a")), [Some(3), Some(0), Some(4), None]);
+        assert_eq!(groups.latest(b"b"), None);
     }
 }

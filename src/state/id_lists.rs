@@ -55,8 +55,16 @@ impl IdLists {
         occupied_bytes(&self.sentinels) + occupied_bytes(&self.links)
     }
 
-    pub fn contains(&self, id: u32) -> bool {
-        self.links.get(id as usize).is_some_and(|(group, _)| *group != NO_ROW)
+    /// The group of an id, which must be present.
+    #[inline]
+    pub fn group(&self, id: u32) -> u32 {
+        self.links[id as usize].0
+    }
+
+    /// The id that follows one in its group.
+    #[inline]
+    pub fn next(&self, id: u32) -> Option<u32> {
+        some(self.links[id as usize].1.next)
     }
 
     pub fn latest(&self, group: u32) -> Option<u32> {
@@ -66,7 +74,7 @@ impl IdLists {
     /// Returns the ids of a group, oldest first.
     pub fn ids(&self, group: u32) -> impl Iterator<Item = u32> + use<'_> {
         let earliest = self.sentinels.get(group as usize).and_then(|sentinel| some(sentinel.next));
-        std::iter::successors(earliest, |&id| some(self.links[id as usize].1.next))
+        std::iter::successors(earliest, |&id| self.next(id))
     }
 }
 

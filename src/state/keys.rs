@@ -1,198 +1,240 @@
-//! Gives each distinct key a small integer id, so that operators can keep the state of their keys in plain
-//! vectors and need only one hash lookup for each row.
+//! The keys whose state is in memory, and what has happened to each of them.
 
-use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
 
-use hashbrown::hash_table::Entry;
-use hashbrown::{DefaultHashBuilder, HashTable};
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 
-use super::occupied_bytes;
+use super::encoding::RowReader;
+use super::{KeyInterner, StateSchema, get_or_grow, occupied_bytes};
+use crate::error::Result;
+use crate::message::{BATCH_BYTES, BATCH_ROWS};
 
-/// The longest key that is stored inline in its slot. Two numbers or a short string fit.
-const MAX_INLINE_KEY: usize = 22;
+/// The key has had input, or was changed otherwise, since the operator last flushed.
+const TOUCHED: u8 = 1;
+/// The key's state differs from what the store has.
+const CHANGED: u8 = 2;
+/// The store has state for the key, which a tombstone must hide if the key goes.
+const STORED: u8 = 4;
 
-/// A set of byte strings, each with a small id.
+const UNSTAMPED: i64 = i64::MIN;
+
+/// Gives each key in memory a small id, under which the operator keeps that key's state in plain vectors.
 ///
-/// The id of a removed key is reused for a later key, so the caller must reset what it keeps under that id.
-#[derive(Default)]
-pub(crate) struct KeyInterner {
-    /// Each id with its key's hash, so that neither probing nor growing the table has to read other keys.
-    table: HashTable<(u32, u32)>,
-    hasher: DefaultHashBuilder,
-    /// The slot of each key, indexed by id.
-    slots: Vec<KeySlot>,
-    /// The bytes of the keys that are too long to be stored inline.
-    bytes: Vec<u8>,
-    free: Vec<u32>,
-    /// How much of `bytes` belongs to removed keys.
-    garbage: usize,
+/// The keys of input rows are touched before the operator sees them. An operator must [`Self::touch`] any
+/// other key whose state it changes, as when a timer fires. An id is reused once its state is empty.
+pub(crate) struct StateKeys {
+    types: Vec<DataType>,
+    interner: KeyInterner,
+    flags: Vec<u8>,
+    touched: Vec<u32>,
+    ttl: Option<i64>,
+    stamps: Vec<i64>,
+    /// The wall-clock time of the current call, in epoch milliseconds.
+    pub now: i64,
+    pub history: StateHistory,
 }
 
-#[derive(Clone, Copy)]
-enum KeySlot {
-    Vacant,
-    Short(u8, [u8; MAX_INLINE_KEY]),
-    Long { start: usize, len: usize },
+/// What a checkpoint keeps of a task's keys as a whole.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct StateHistory {
+    /// When the job's first run began to keep this state, in epoch milliseconds. Nothing in it is older.
+    pub created: i64,
+    /// How many batches have been numbered.
+    pub batches: i64,
 }
 
-impl KeySlot {
-    #[inline]
-    fn key<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
-        match self {
-            Self::Short(len, key) => &key[..usize::from(*len)],
-            Self::Long { start, len } => &bytes[*start..][..*len],
-            Self::Vacant => unreachable!("the id belongs to a key in the set"),
+pub(crate) fn ttl_millis(ttl: Option<Duration>) -> Option<i64> {
+    ttl.map(|ttl| i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX))
+}
+
+impl StateKeys {
+    pub fn new(schema: &StateSchema, now: i64) -> Self {
+        let (interner, flags, touched, stamps) = Default::default();
+        let (types, ttl) = (schema.key_types.clone(), ttl_millis(schema.ttl));
+        Self {
+            types,
+            interner,
+            flags,
+            touched,
+            ttl,
+            stamps,
+            now,
+            history: StateHistory { created: now, batches: 0 },
         }
     }
-}
 
-/// Compares two keys. Most keys are compared as two overlapping chunks, which avoids a call to `memcmp`.
-#[inline]
-fn equal(a: &[u8], b: &[u8]) -> bool {
-    match a.len() {
-        len if len != b.len() => false,
-        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
-        17..=32 => a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk(),
-        _ => a == b,
+    /// Returns the key column for the next batch of a [`TableKey::Sequence`](super::TableKey::Sequence).
+    pub fn number_batch(&mut self, len: usize) -> Vec<ArrayRef> {
+        self.history.batches += 1;
+        vec![Arc::new(Int64Array::from_value(self.history.batches, len))]
     }
-}
 
-/// Repeats a 32-bit hash in both halves of a word, because the table uses both the high and the low bits.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
-impl KeyInterner {
+    /// Returns the id of an encoded key, and whether it is new.
     #[inline]
-    fn hash(&self, key: &[u8]) -> u32 {
-        self.hasher.hash_one(key) as u32
-    }
-
-    /// Inserts the key if it is absent. Returns its id, and whether it is new.
     pub fn insert(&mut self, key: &[u8]) -> (u32, bool) {
-        let hash = self.hash(key);
-        let Self { table, bytes, slots, free, .. } = self;
-        let same = |&(id, stored_hash): &(u32, u32)| {
-            stored_hash == hash && equal(slots[id as usize].key(bytes), key)
-        };
-        match table.entry(spread(hash), same, |&(_, hash)| spread(hash)) {
-            Entry::Occupied(entry) => (entry.get().0, false),
-            Entry::Vacant(entry) => {
-                let id = free.pop().unwrap_or_else(|| {
-                    slots.push(KeySlot::Vacant);
-                    slots.len() as u32 - 1
-                });
-                let slot = &mut slots[id as usize];
-                if key.len() > MAX_INLINE_KEY {
-                    *slot = KeySlot::Long { start: bytes.len(), len: key.len() };
-                    bytes.extend_from_slice(key);
-                } else {
-                    // The key is copied straight into its slot. Building it elsewhere and reading that copy
-                    // back would make the CPU wait for all earlier stores.
-                    *slot = KeySlot::Short(key.len() as u8, [0; MAX_INLINE_KEY]);
-                    if let KeySlot::Short(_, short) = slot {
-                        short[..key.len()].copy_from_slice(key);
-                    }
-                }
-                entry.insert((id, hash));
-                (id, true)
-            }
+        let (id, is_new) = self.interner.insert(key);
+        if is_new {
+            *get_or_grow(&mut self.flags, id, 0) = 0;
+            self.unstamp(id);
         }
+        (id, is_new)
     }
 
-    pub fn find(&self, key: &[u8]) -> Option<u32> {
-        let hash = self.hash(key);
-        self.table
-            .find(spread(hash), |&(id, stored_hash)| stored_hash == hash && equal(self.key(id), key))
-            .map(|found| found.0)
+    pub fn bytes(&self, id: u32) -> &[u8] {
+        self.interner.key(id)
     }
 
-    #[inline]
-    pub fn key(&self, id: u32) -> &[u8] {
-        self.slots[id as usize].key(&self.bytes)
+    /// Returns the values of some keys, as a column for each part of the key.
+    pub fn columns(&self, ids: impl IntoIterator<Item = u32>) -> Result<Vec<ArrayRef>> {
+        let mut reader = RowReader::new(&self.types);
+        ids.into_iter().try_for_each(|id| reader.read(&mut self.bytes(id)))?;
+        reader.finish()
     }
 
-    pub fn remove(&mut self, id: u32) {
-        let slot = std::mem::replace(&mut self.slots[id as usize], KeySlot::Vacant);
-        match slot {
-            KeySlot::Vacant => return,
-            KeySlot::Short(..) => {}
-            KeySlot::Long { len, .. } => self.garbage += len,
+    /// Cuts some keys into pieces that each make about one batch, if a row has the key and that key's share of
+    /// `state_bytes`.
+    pub fn batches<'a>(&self, mut ids: &'a [u32], state_bytes: usize) -> Vec<&'a [u32]> {
+        let (share, mut pieces) = (state_bytes / self.count().max(1), Vec::new());
+        while !ids.is_empty() {
+            let mut bytes = 0;
+            let has_room = |&&id: &&u32| {
+                let has_room = bytes < BATCH_BYTES;
+                bytes += share + self.bytes(id).len();
+                has_room
+            };
+            let len = ids.iter().take(BATCH_ROWS).take_while(has_room).count();
+            pieces.extend(ids.split_off(..len));
         }
-        let hash = spread(self.hash(slot.key(&self.bytes)));
-        if let Ok(entry) = self.table.find_entry(hash, |&(other, _)| other == id) {
-            entry.remove();
-        }
-        self.free.push(id);
-        if self.garbage > self.bytes.len() / 2 + self.slots.len() {
-            self.compact();
-        }
+        pieces
     }
 
-    /// Removes all keys, but keeps the allocated memory.
-    pub fn clear(&mut self) {
-        self.table.clear();
-        self.slots.clear();
-        self.bytes.clear();
-        (self.free, self.garbage) = (Vec::new(), 0);
+    pub fn ids(&self) -> impl Iterator<Item = u32> + '_ {
+        self.interner.ids()
     }
 
-    fn compact(&mut self) {
-        let mut bytes = Vec::with_capacity(self.bytes.len() - self.garbage);
-        for slot in &mut self.slots {
-            if let KeySlot::Long { start, len } = slot {
-                let before = std::mem::replace(start, bytes.len());
-                bytes.extend_from_slice(&self.bytes[before..][..*len]);
-            }
-        }
-        (self.bytes, self.garbage) = (bytes, 0);
+    pub fn count(&self) -> usize {
+        self.interner.count()
     }
 
-    /// Returns one more than the greatest id given out, which is the length that a vector indexed by id
-    /// needs.
+    /// The length that a vector indexed by id needs.
     pub fn id_bound(&self) -> usize {
-        self.slots.len()
+        self.interner.id_bound()
     }
 
     pub fn size(&self) -> usize {
-        self.table.allocation_size()
-            + self.bytes.len()
-            + occupied_bytes(&self.slots)
-            + occupied_bytes(&self.free)
+        self.interner.size() + self.flags.len() + occupied_bytes(&self.touched) + occupied_bytes(&self.stamps)
     }
 
-    /// Returns the ids that are in use, in ascending order.
-    pub fn ids(&self) -> impl Iterator<Item = u32> + '_ {
-        (0..self.slots.len() as u32).filter(|&id| !matches!(self.slots[id as usize], KeySlot::Vacant))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn churn_reuses_ids_and_bytes() {
-        let mut keys = KeyInterner::default();
-        let long = [7; 40];
-        let (kept, _) = keys.insert(&long);
-        for n in 0..10_000_u32 {
-            let key = n.to_be_bytes().repeat(n as usize % 9);
-            let (id, new) = keys.insert(&key);
-            assert!(new && keys.insert(&key) == (id, false) && keys.key(id) == key);
-            keys.remove(id);
-            assert_eq!(keys.find(&key), None);
+    /// Records that the state of a key may change.
+    #[inline]
+    pub fn touch(&mut self, id: u32) {
+        let flags = &mut self.flags[id as usize];
+        if *flags & TOUCHED == 0 {
+            self.touched.push(id);
         }
-        assert_eq!((keys.find(&long), keys.key(kept)), (Some(kept), &long[..]));
-        assert!(keys.id_bound() == 2 && keys.bytes.len() < 128);
+        *flags |= TOUCHED | CHANGED;
     }
 
-    #[test]
-    fn keys_differ_by_any_one_byte() {
-        for len in 0..40 {
-            let key = vec![0; len];
-            assert!(equal(&key, &key) && !equal(&key, &vec![0; len + 1]));
-            assert!((0..len).all(|at| !equal(&key, &Vec::from_iter((0..len).map(|i| u8::from(i == at))))));
+    /// The keys that were touched since the last flush, in the order in which that first happened.
+    pub fn touched(&self) -> &[u32] {
+        &self.touched
+    }
+
+    /// Ends a flush, and frees the touched keys that have no state left. A key that the store has is kept
+    /// until its tombstone is written.
+    pub fn settle(&mut self, is_empty: impl Fn(u32) -> bool) {
+        while let Some(id) = self.touched.pop() {
+            self.flags[id as usize] &= !TOUCHED;
+            if is_empty(id) {
+                self.unstamp(id);
+                if !self.is_stored(id) {
+                    self.record_write(id, false);
+                }
+            }
         }
+    }
+
+    /// The keys whose state the store lacks.
+    pub fn changed(&self) -> impl Iterator<Item = u32> + '_ {
+        (0..).zip(&self.flags).filter(|(_, flags)| **flags & CHANGED != 0).map(|(id, _)| id)
+    }
+
+    pub fn mark_changed(&mut self, id: u32) {
+        self.flags[id as usize] |= CHANGED;
+    }
+
+    /// Records that the store has been emptied.
+    pub fn forget_store(&mut self) {
+        self.interner.ids().for_each(|id| self.flags[id as usize] = CHANGED);
+    }
+
+    /// Removes all keys, and frees their memory.
+    pub fn clear(&mut self) {
+        (self.interner, self.flags, self.touched, self.stamps) = Default::default();
+    }
+
+    pub fn is_stored(&self, id: u32) -> bool {
+        self.flags[id as usize] & STORED != 0
+    }
+
+    /// Records that the store agrees with the memory about a key, which is freed unless it `has_state`.
+    pub fn record_write(&mut self, id: u32, has_state: bool) {
+        self.flags[id as usize] = if has_state { STORED } else { 0 };
+        if !has_state {
+            self.interner.remove(id);
+        }
+    }
+
+    /// Starts the key's TTL afresh. A key that was never stamped does not expire.
+    #[inline]
+    pub fn stamp(&mut self, id: u32) {
+        self.stamp_at(id, self.now);
+    }
+
+    /// Starts the key's TTL at `time`, unless it has started later.
+    #[inline]
+    pub fn stamp_at(&mut self, id: u32, time: i64) {
+        if self.ttl.is_some() {
+            let stamp = get_or_grow(&mut self.stamps, id, UNSTAMPED);
+            *stamp = time.max(*stamp);
+        }
+    }
+
+    /// Starts the TTL of an imported key, unless it came with a stamp.
+    pub fn stamp_if_unstamped(&mut self, id: u32) {
+        self.stamp_at(id, self.stamp_of(id).unwrap_or(self.now));
+    }
+
+    #[inline]
+    pub fn unstamp(&mut self, id: u32) {
+        self.stamps.get_mut(id as usize).into_iter().for_each(|stamp| *stamp = UNSTAMPED);
+    }
+
+    pub fn stamp_of(&self, id: u32) -> Option<i64> {
+        self.stamps.get(id as usize).copied().filter(|&stamp| stamp != UNSTAMPED)
+    }
+
+    pub fn ttl(&self) -> Option<i64> {
+        self.ttl
+    }
+
+    /// The latest stamp that has expired, if there is a TTL.
+    pub fn expiry_cutoff(&self) -> Option<i64> {
+        Some(self.now.saturating_sub(self.ttl?))
+    }
+
+    /// Returns those of `ids` that have expired, whose state the caller must drop.
+    pub fn take_expired(&mut self, ids: &[u32]) -> Vec<u32> {
+        let has_expired =
+            |&id: &u32| self.stamp_of(id).is_some_and(|stamp| Some(stamp) <= self.expiry_cutoff());
+        let expired: Vec<u32> = ids.iter().copied().filter(has_expired).collect();
+        for &id in &expired {
+            self.unstamp(id);
+            self.touch(id);
+        }
+        expired
     }
 }

@@ -1,31 +1,50 @@
-//! The in-memory structures in which stateful operators keep their keys and rows.
+//! The structures in which stateful operators keep their state, in memory and on the disk.
 //!
-//! An operator encodes a key with a [`RowCodec`], which gives bytes that compare as the values do. A
-//! [`KeyInterner`] turns those bytes into a small id, so that the state of each key can live in a plain
-//! vector. Whole rows go into a [`RowStore`], which also gives them ids, and indexes such as [`RowsByKey`]
-//! and [`RetractionIndex`] find those ids again. A [`TtlTracker`] says which ids have expired.
+//! An operator declares its state in a [`StateSchema`]: a key, and tables whose rows each belong to one key.
+//! [`StateKeys`] gives each key in memory a small id, so that its state can live in plain vectors. Whole rows
+//! go into [`KeyedRows`] or a bare [`RowStore`], which give them ids too. Where values must be compared, a
+//! [`RowCodec`] turns them into bytes. None of those ids or bytes is ever stored.
 //!
-//! Neither the encoded bytes nor the ids are written to a checkpoint. A snapshot holds Arrow columns, so the
-//! encoding is free to change between releases.
+//! To store a key, its rows are encoded as one [`Entry`]. A [`StateStore`] keeps entries in files, and a
+//! [`MemoryPool`] says when state must move there. `operator::keyed` moves it.
 //!
 //! Each structure's `size` method estimates the bytes that it holds, without visiting its entries.
 
 mod codec;
 mod collections;
 mod emitted;
+mod encoding;
+mod entry;
 mod groups;
 mod id_lists;
+mod interner;
+mod keyed_rows;
 mod keys;
+mod listing;
+mod memory_pool;
 mod retraction_index;
 mod rows;
-mod ttl;
+mod schema;
+mod spool;
+mod store;
 
 pub(crate) use codec::{EncodedRows, RowCodec};
 pub(crate) use collections::{get_or_grow, occupied_bytes, tree_size};
 pub(crate) use emitted::EmittedRows;
+pub(crate) use encoding::{EncodedKeys, hash_key};
+pub(crate) use entry::{Entry, StateReader, StateWriter};
 pub(crate) use groups::RowsByKey;
 pub(crate) use id_lists::IdLists;
-pub(crate) use keys::KeyInterner;
+pub(crate) use interner::KeyInterner;
+pub(crate) use keyed_rows::{KeyedRows, no_extra};
+pub(crate) use keys::{StateHistory, StateKeys, ttl_millis};
+pub(crate) use listing::{ListedRows, list_tables};
+pub(crate) use memory_pool::{MemoryPool, MemoryReservation};
 pub(crate) use retraction_index::RetractionIndex;
 pub(crate) use rows::{NO_ROW, RowStore};
-pub(crate) use ttl::TtlTracker;
+pub(crate) use schema::{StateRows, StateSchema, StateTable, TableKey};
+pub(crate) use spool::Spool;
+pub(crate) use store::{
+    Background, Run, RunBytes, RunSlice, RunSummary, RunWriter, StateStore, hashes_of, merge, overlap,
+    task_of,
+};

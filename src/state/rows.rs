@@ -18,12 +18,11 @@ use hashbrown::HashMap;
 
 use super::{get_or_grow, occupied_bytes};
 use crate::error::Result;
+use crate::message::{BATCH_BYTES, BATCH_ROWS, widest_row};
 
 /// An id that stands for no row. Gathering it gives a row of NULLs, as an outer join needs.
 pub(crate) const NO_ROW: u32 = u32::MAX;
 
-/// The most rows in a chunk that compaction makes.
-const CHUNK_ROWS: usize = 8192;
 /// The fixed overhead of a chunk, counted in rows.
 const CHUNK_COST: usize = 32;
 /// The fixed overhead of a column, in bytes.
@@ -47,6 +46,8 @@ pub(crate) struct RowStore {
     held: usize,
     /// The bytes in those columns.
     bytes: usize,
+    /// The greatest `widest` of any chunk since the last compaction.
+    widest: usize,
 }
 
 /// The columns of one staged batch, or a part of the result of a compaction.
@@ -55,6 +56,8 @@ struct RowChunk {
     len: usize,
     kept: usize,
     bytes: usize,
+    /// No row has more bytes than this.
+    widest: usize,
 }
 
 impl RowChunk {
@@ -62,7 +65,7 @@ impl RowChunk {
     /// be kept as well.
     fn new(columns: Vec<ArrayRef>, len: usize, kept: usize) -> Self {
         let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) + COLUMN_BYTES;
-        Self { bytes: columns.iter().map(size).sum(), columns, len, kept }
+        Self { bytes: columns.iter().map(size).sum(), widest: widest_row(&columns), columns, len, kept }
     }
 }
 
@@ -86,6 +89,7 @@ impl RowStore {
             arrivals: 0,
             held: 0,
             bytes: 0,
+            widest: 0,
         }
     }
 
@@ -94,6 +98,7 @@ impl RowStore {
         let chunk = RowChunk::new(columns, len, 0);
         self.held += len;
         self.bytes += chunk.bytes;
+        self.widest = self.widest.max(chunk.widest);
         self.chunks.push(chunk);
     }
 
@@ -141,6 +146,31 @@ impl RowStore {
         ids
     }
 
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.nulls.len()
+    }
+
+    /// How many of the leading rows fit in one batch. The first always does.
+    pub fn fitting(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
+        if self.widest <= BATCH_BYTES / BATCH_ROWS {
+            return ids.len().min(BATCH_ROWS);
+        }
+        let mut bytes = 0;
+        let has_room = |&id: &u32| {
+            let has_room = bytes < BATCH_BYTES;
+            bytes += self.slots.get(id as usize).map_or(0, |slot| self.chunks[slot.chunk as usize].widest);
+            has_room
+        };
+        ids.take(BATCH_ROWS).take_while(has_room).count()
+    }
+
+    /// Cuts some rows into pieces that each fit in one batch.
+    pub fn batches<'a>(&self, mut ids: &'a [u32]) -> Vec<&'a [u32]> {
+        let next = || ids.split_off(..self.fitting(ids.iter().copied())).filter(|piece| !piece.is_empty());
+        std::iter::from_fn(next).collect()
+    }
+
     /// Copies some columns of the given rows.
     pub fn gather(&self, ids: &[u32], columns: impl IntoIterator<Item = usize>) -> Result<Vec<ArrayRef>> {
         // Only the chunks that are read are passed to `interleave`, since there may be many more.
@@ -171,7 +201,7 @@ impl RowStore {
     }
 
     pub fn gather_all(&self, ids: &[u32]) -> Result<Vec<ArrayRef>> {
-        self.gather(ids, 0..self.nulls.len())
+        self.gather(ids, 0..self.columns())
     }
 
     /// Frees the removed rows. Afterwards the store holds at most about twice what it keeps.
@@ -192,22 +222,35 @@ impl RowStore {
             self.bytes -= chunk.bytes;
         }
         // A compaction visits every slot, so many free slots make it wait for more waste.
-        if self.held + CHUNK_COST * self.chunks.len() > 2 * self.kept() + self.free.len() / 16 + SLACK {
+        // Wide rows fill a chunk early, and then its overhead does not count.
+        let overhead = CHUNK_COST * self.chunks.len().saturating_sub(self.bytes / (BATCH_BYTES / 64));
+        let slack = SLACK.min(16 * BATCH_BYTES / self.widest.max(1));
+        if self.held + overhead > 2 * self.kept() + self.free.len() / 16 + slack {
             self.compact()?;
         }
         Ok(())
     }
 
+    /// Copies the kept rows to new chunks. Each old chunk is freed as soon as its rows are copied.
     fn compact(&mut self) -> Result<()> {
-        let ids = self.ids();
-        let copy = |ids: &[u32]| Ok(RowChunk::new(self.gather_all(ids)?, ids.len(), ids.len()));
-        self.chunks = ids.chunks(CHUNK_ROWS).map(copy).collect::<Result<_>>()?;
-        for (index, &id) in ids.iter().enumerate() {
-            let slot = &mut self.slots[id as usize];
-            (slot.chunk, slot.row) = ((index / CHUNK_ROWS) as u32, (index % CHUNK_ROWS) as u32);
+        let (ids, mut chunks) = (self.ids(), Vec::new());
+        for piece in self.batches(&ids) {
+            let copy = RowChunk::new(self.gather_all(piece)?, piece.len(), piece.len());
+            for (row, &id) in (0..).zip(piece) {
+                let slot = &mut self.slots[id as usize];
+                let old = &mut self.chunks[slot.chunk as usize];
+                old.kept -= 1;
+                if old.kept == 0 {
+                    old.columns = Vec::new();
+                }
+                (slot.chunk, slot.row) = (chunks.len() as u32, row);
+            }
+            chunks.push(copy);
         }
         self.held = ids.len();
-        self.bytes = self.chunks.iter().map(|chunk| chunk.bytes).sum();
+        self.bytes = chunks.iter().map(|chunk| chunk.bytes).sum();
+        self.widest = chunks.iter().map(|chunk| chunk.widest).fold(0, usize::max);
+        self.chunks = chunks;
         Ok(())
     }
 }

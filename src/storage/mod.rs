@@ -88,6 +88,13 @@ impl FileLocation {
         Self { bucket, path: folder.join(&address.path) }
     }
 
+    /// Returns the address by which another process finds this location.
+    pub fn address(&self) -> StorageAddress {
+        let path = std::path::absolute(&self.path).ok().filter(|_| self.bucket.is_none());
+        let bucket = self.bucket.as_ref().map(|bucket| bucket.name.clone());
+        StorageAddress { bucket, path: path.unwrap_or_else(|| self.path.clone()) }
+    }
+
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
         Self { bucket: self.bucket.clone(), path: self.path.join(path) }
     }
@@ -144,14 +151,19 @@ impl FileLocation {
     /// Writes a whole file atomically and durably. On the disk, a crash can leave a temporary file named
     /// `.<name>.draft` behind.
     pub fn write(&self, pieces: impl IntoIterator<Item = Bytes>) -> io::Result<()> {
+        self.write_with(|file| pieces.into_iter().try_for_each(|piece| file.write_all(&piece)))
+    }
+
+    /// Like [`Self::write`], for a file that `fill` writes piece by piece.
+    pub fn write_with(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         if let Some(bucket) = &self.bucket {
-            return upload::write(bucket, &self.path, pieces);
+            return upload::write(bucket, &self.path, fill);
         }
         let name = self.path.file_name().unwrap_or_default().display();
         let draft = self.path.with_file_name(format!(".{name}.draft"));
         let mut file = File::create(&draft)?;
-        pieces.into_iter().try_for_each(|piece| file.write_all(&piece))?;
-        file.sync_all()?;
+        // On a full disk, the draft must not keep the room that it has taken.
+        fill(&mut file).and_then(|()| file.sync_all()).inspect_err(|_| _ = fs::remove_file(&draft))?;
         fs::rename(&draft, &self.path)?;
         File::open(self.path.with_file_name("."))?.sync_all()
     }

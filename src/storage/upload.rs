@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use object_store::aws::AmazonS3;
 use object_store::client::{HttpClient, HttpError, HttpRequest, HttpRequestBody};
 use object_store::multipart::{MultipartStore, PartId};
@@ -93,20 +92,33 @@ impl MultipartUpload {
     }
 }
 
+/// An object that is being written in one go, with its size so far.
+struct WholeObject(MultipartUpload, u64);
+
+impl io::Write for WholeObject {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1 += bytes.len() as u64;
+        self.0.write(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Writes a whole object, of any size.
 pub(super) fn write(
     bucket: &Arc<Bucket>,
     path: &Path,
-    pieces: impl IntoIterator<Item = Bytes>,
+    fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (mut upload, pieces) =
-        (MultipartUpload::new(bucket.clone(), path.to_owned()), PutPayload::from_iter(pieces));
-    let size = pieces.content_length();
-    if size <= PART {
-        return bucket.put(path, pieces, PutMode::Overwrite);
+    let mut object = WholeObject(MultipartUpload::new(bucket.clone(), path.to_owned()), 0);
+    let (filled, WholeObject(mut upload, size)) = (fill(&mut object), object);
+    if filled.is_ok() && upload.receipt.id.is_empty() {
+        return bucket.put(path, upload.unsent.into(), PutMode::Overwrite);
     }
-    let sent = pieces.iter().try_for_each(|piece| upload.write(piece)).and_then(|()| upload.close());
-    sent.and_then(|receipt| bucket.complete(path, &receipt, size as u64)).inspect_err(|_| _ = upload.abort())
+    let sent = filled.and_then(|()| upload.close());
+    sent.and_then(|receipt| bucket.complete(path, &receipt, size)).inspect_err(|_| _ = upload.abort())
 }
 
 impl Bucket {

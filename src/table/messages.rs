@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray};
 use arrow::compute::nullif;
+use async_trait::async_trait;
 use hashbrown::HashSet;
 
 use super::key::MessageKey;
@@ -71,8 +72,9 @@ impl OperatorFactory for EncodeMessages {
 
 struct EncodeMessagesOperator(EncodeMessages, Evaluator);
 
+#[async_trait]
 impl Operator for EncodeMessagesOperator {
-    fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let Self(EncodeMessages { value, key, upsert, output, .. }, metadata) = self;
         let encode = |(format, columns): &MessagePart| {
             format.messages(&Batch { columns: rows.select(columns), ..rows.clone() })
@@ -89,8 +91,7 @@ impl Operator for EncodeMessagesOperator {
         if let Some(needed) = needed {
             messages = messages.filter(&needed)?;
         }
-        out.push(output.prepare(&messages)?);
-        Ok(())
+        out.push(output.prepare(&messages)?).await
     }
 }
 

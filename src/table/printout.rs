@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, StringArray};
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -107,10 +108,10 @@ impl OperatorFactory for EncodePrintout {
     }
 }
 
+#[async_trait]
 impl Operator for EncodePrintout {
-    fn process(&mut self, _port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _port: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let len = batch.len;
-        out.push(Batch::new(vec![Arc::new(self.lines(batch)?)], len));
-        Ok(())
+        out.push(Batch::new(vec![Arc::new(self.lines(batch)?)], len)).await
     }
 }

@@ -4,6 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::messages::EncodeMessages;
 use super::resolved::ResolvedTable;
 use super::{ColumnDefinition, ColumnOrigin, TableDefinition};
@@ -166,8 +168,9 @@ impl OperatorFactory for EncodeRecords {
     }
 }
 
+#[async_trait]
 impl Operator for EncodeRecords {
-    fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let mut prepared = self.output.prepare(&rows)?;
         let rows = Batch { columns: rows.select(&self.recorded), ..rows };
         if let Some(format) = &self.format {
@@ -175,8 +178,7 @@ impl Operator for EncodeRecords {
         } else if let Some(container) = &self.container {
             prepared.columns.insert(0, container.records(&rows)?);
         }
-        out.push(prepared);
-        Ok(())
+        out.push(prepared).await
     }
 }
 

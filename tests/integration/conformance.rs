@@ -25,7 +25,7 @@ fn check(case: &Path, flags: &str) -> Result<(), String> {
 }
 
 /// The flags of a case's runs. Under its own shuffle it runs with one task, with three tasks on tiny
-/// batches, and with those on two workers. With `FULL_MATRIX` set, as in CI, it runs the first two
+/// batches, and with those on two workers and under a memory limit that spills everything. With `FULL_MATRIX` set, as in CI, it runs the first two
 /// ways under every shuffle.
 fn matrix(own: &str) -> Vec<String> {
     let small = "--set parallelism.default=3 --set table.exec.scan.batch-size=256b";
@@ -34,7 +34,8 @@ fn matrix(own: &str) -> Vec<String> {
         SHUFFLES.into_iter().filter(|&shuffle| shuffle == own || std::env::var_os("FULL_MATRIX").is_some());
     let alone = shuffles
         .flat_map(|shuffle| ["--set parallelism.default=1", small].map(|scale| flags(scale, shuffle)));
-    alone.chain([flags(small, own) + " --local-workers 2"]).collect()
+    let others = [" --local-workers 2", " --set table.exec.state.memory-limit=1b"];
+    alone.chain(others.map(|other| flags(small, own) + other)).collect()
 }
 
 /// Each case has the shuffle after the last one's for its own.

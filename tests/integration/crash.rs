@@ -169,10 +169,12 @@ pub fn input(rng: &mut StdRng, rows: i64) -> Folder {
 
 fn random_tuning(rng: &mut StdRng) -> String {
     let flags = format!(
-        "--set table.exec.scan.shuffle={} --set parallelism.default={} --set table.exec.scan.batch-size={}",
+        "--set table.exec.scan.shuffle={} --set parallelism.default={} --set table.exec.scan.batch-size={} \
+         --set table.exec.state.memory-limit={}",
         SHUFFLES.choose(rng).unwrap(),
         rng.random_range(1..5),
         ["300b", "700b", "2kb"].choose(rng).unwrap(),
+        ["20kb", "300kb", "1gb"].choose(rng).unwrap(),
     );
     println!("{flags}");
     flags
@@ -202,15 +204,4 @@ fn a_killed_job_resumes_to_the_rows_of_an_undisturbed_one() {
         }
         (landed, seed) = (landed + mid_job, seed + 1);
     }
-}
-
-#[test]
-fn a_job_at_its_memory_limit_goes_on_under_a_higher_one() {
-    let folder = input(&mut StdRng::seed_from_u64(0), 20_000);
-    let job = Job::new(&folder, "resumed", UPDATING).with_checkpoints();
-    let flags = "--set table.exec.scan.batch-size=300b --set table.exec.state.memory-limit=2mb";
-    folder.run(&job.script, flags).assert_error(1, &["memory limit", "Join("]);
-    assert!(job.committed() > 0);
-    job.finish("--set table.exec.state.memory-limit=1gb")
-        .assert_same_rows(Job::new(&folder, "undisturbed", UPDATING).finish(""));
 }

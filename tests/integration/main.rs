@@ -32,6 +32,7 @@ mod s3;
 mod s3_mock;
 mod shell;
 mod show;
+mod state_files;
 mod tuning;
 mod values;
 mod variables;

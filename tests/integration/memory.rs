@@ -1,4 +1,5 @@
-//! State counts against the memory limit, and state that time bounds stays steady.
+//! State beyond the memory limit goes to the disk, state that time bounds stays steady, and output that is
+//! far larger than its input leaves in order.
 
 use crate::binary::{Folder, Outcome};
 
@@ -8,7 +9,7 @@ const TABLE: &str = "
     SET 'table.exec.scan.batch-size' = '1kb';
     SET 'parallelism.default' = '2';
     CREATE TABLE t (
-      n BIGINT, k AS n / 3, ts AS TO_TIMESTAMP_LTZ(n, 3), WATERMARK FOR ts AS ts - INTERVAL '0.01' SECOND
+      n BIGINT, k AS n / 3, m AS MOD(n * 7919, 8009), ts AS TO_TIMESTAMP_LTZ(n, 3), WATERMARK FOR ts AS ts - INTERVAL '0.01' SECOND
     ) WITH (
       'connector' = 'datagen', 'rows-per-second' = '1000000000', 'partitions' = '1',
       'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '90000'
@@ -16,39 +17,72 @@ const TABLE: &str = "
     CREATE TABLE nowhere (a BIGINT, b BIGINT) WITH ('connector' = 'blackhole');
     CREATE VIEW tumbled AS SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '0.1' SECOND);";
 
-fn run(query: &str) -> Outcome {
-    Folder::new().run(&format!("{TABLE} INSERT INTO nowhere {query}"), "")
+/// Runs a query with a disk to which nothing can be written.
+fn run_without_disk(query: &str) -> Outcome {
+    let folder = Folder::new();
+    let flags = format!("--set io.tmp.dirs={}", folder.path("job.sql").display());
+    folder.run(&format!("{TABLE} INSERT INTO nowhere {query}"), &flags)
 }
 
 #[test]
-fn state_that_grows_fails_the_job_and_is_named() {
-    for (operator, query) in [
-        ("GroupAggregate(COUNT(*) BY k)", "SELECT k, COUNT(*) FROM t GROUP BY k"),
-        ("GroupAggregate(COUNT(DISTINCT n))", "SELECT 1, COUNT(DISTINCT n) FROM t"),
-        ("Join(", "SELECT a.n, MAX(b.n) FROM t a JOIN t b ON a.n = b.k AND b.n < 9 GROUP BY a.n"),
-        (
-            "Rank(",
-            "SELECT k, n FROM (SELECT *, RANK() OVER (PARTITION BY k ORDER BY n) AS r FROM t) WHERE r < 3",
-        ),
-        ("Over(", "SELECT k, SUM(n) OVER (PARTITION BY k ORDER BY ts) FROM t"),
-        ("UpdatingOver(", "SELECT k, SUM(n) OVER (PARTITION BY k ORDER BY n) FROM t"),
-        ("Session(", "SELECT k, COUNT(*) FROM t GROUP BY k, SESSION(ts, INTERVAL '1' HOUR)"),
-        ("WindowAggregate(", "SELECT k, COUNT(*) FROM t GROUP BY k, TUMBLE(ts, INTERVAL '1' HOUR)"),
-        (
-            "IntervalJoin(",
-            "SELECT a.n, b.n FROM t a JOIN t b ON a.n = b.n AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' HOUR",
-        ),
-        (
-            "Match(",
-            "SELECT * FROM t MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES B.n AS n PATTERN (A+ B) DEFINE A AS n > 0)",
-        ),
+fn state_that_grows_goes_to_the_disk_and_gives_the_same_rows() {
+    for query in [
+        "SELECT m, COUNT(*) FROM t GROUP BY m",
+        "SELECT 1, COUNT(DISTINCT n) FROM t",
+        "SELECT a.n, MAX(b.n) FROM t a JOIN t b ON a.n = b.m GROUP BY a.n",
+        "SELECT m, n FROM (SELECT *, RANK() OVER (PARTITION BY m ORDER BY n) AS r FROM t) WHERE r < 3",
+        "SELECT m, SUM(n) OVER (PARTITION BY m ORDER BY ts) FROM t",
+        "SELECT m, SUM(n) OVER (PARTITION BY m ORDER BY n) FROM t",
+        "SELECT m, COUNT(*) FROM t GROUP BY m, SESSION(ts, INTERVAL '1' HOUR)",
+        "SELECT m, COUNT(*) FROM t GROUP BY m, TUMBLE(ts, INTERVAL '1' HOUR)",
+        "SELECT a.n, b.n FROM t a JOIN t b ON a.n = b.n AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '1' HOUR",
+        "SELECT * FROM t MATCH_RECOGNIZE (PARTITION BY m ORDER BY ts MEASURES B.n AS n PATTERN (A B) DEFINE A AS n > 0)",
     ] {
-        let largest = format!("that of {operator}");
-        run(query).assert_error(
-            1,
-            &[&largest, "limit of 1.0mb", "table.exec.state.memory-limit", "table.exec.state.ttl"],
+        let folder = Folder::new();
+        let script = TABLE.replace("90000", "24000").replace("1kb", "16kb");
+        let script = format!("{script} SELECT COUNT(*), SUM(a * b) FROM ({query}) AS q(a, b)");
+        let [spilled, unlimited] = ["300kb", "1gb"].map(|limit| {
+            let script = script.replace("1mb", limit);
+            folder.run(&script, &format!("--set io.tmp.dirs={}", folder.path("tmp").display()))
+        });
+        assert_eq!(
+            (spilled.status, &spilled.stdout),
+            (Some(0), &unlimited.stdout),
+            "{query}: {}",
+            spilled.stderr
         );
+        assert_eq!(std::fs::read_dir(folder.path("tmp")).unwrap().count(), 0, "{query}");
     }
+}
+
+#[test]
+fn a_disk_that_takes_no_more_is_a_clear_error() {
+    run_without_disk("SELECT k, COUNT(*) FROM t GROUP BY k").assert_error(1, &["job.sql", "io.tmp.dirs"]);
+}
+
+#[test]
+fn a_sort_that_outgrows_the_memory_keeps_equal_rows_in_order() {
+    let script =
+        format!("SET 'execution.runtime-mode' = 'batch'; {TABLE} SELECT n FROM t ORDER BY MOD(n, 7)");
+    let mut expected: Vec<u32> = (1..=90_000).collect();
+    expected.sort_by_key(|n| n % 7);
+    let outcome = Folder::new().run(&script, "--format json");
+    assert!(
+        outcome.lines().into_iter().eq(expected.iter().map(|n| format!("{{\"n\":{n}}}"))),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn a_raw_batch_whose_rows_need_many_pages_keeps_its_order() {
+    let folder = Folder::new();
+    folder.file("in.csv", (0..60).map(|n| format!("{n}\n")).collect::<String>());
+    let script = "SET 'table.exec.scan.batch-size' = '40b'; SET 'parallelism.default' = '3';
+        CREATE TABLE t (n INT) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv');
+        SELECT SUBSTRING(text, 1, 2) FROM (SELECT LPAD('', 1000000, LPAD(CAST(n AS STRING), 2, '0')) AS text FROM t LIMIT 99)";
+    let expected: Vec<String> = (0..60).map(|n| format!("{{\"EXPR$0\":\"{n:02}\"}}")).collect();
+    assert_eq!(folder.run(script, "--format json").lines(), expected);
 }
 
 #[test]
@@ -68,7 +102,7 @@ fn state_that_time_bounds_is_steady() {
         "SELECT * FROM t MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES B.n AS n
          PATTERN (A+ B) WITHIN INTERVAL '0.1' SECOND DEFINE A AS n > 0)",
     ] {
-        let outcome = run(query);
+        let outcome = run_without_disk(query);
         assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""), "{query}");
     }
 }

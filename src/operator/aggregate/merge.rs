@@ -3,12 +3,17 @@
 
 use std::time::Duration;
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use async_trait::async_trait;
+
 use super::Aggregation;
 use crate::error::Result;
 use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::OperatorOutput;
 use crate::operator::accumulator::{Accumulators, GroupUpdate};
-use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
-use crate::state::{EmittedRows, KeyInterner, RowCodec, TtlTracker, get_or_grow};
+use crate::operator::keyed::{AT_END, KeyedFactory, KeyedOperator};
+use crate::state::{EmittedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey};
 
 /// Takes what [`PreAggregate`](super::PreAggregate) emits, and emits the keys and the calls' results.
 #[derive(Debug)]
@@ -20,62 +25,62 @@ pub(crate) struct GroupAggregate {
     pub only_final: bool,
 }
 
+/// The groups of its accumulators are the ids of the keys.
 struct GroupAggregateOperator {
     width: usize,
-    key_codec: RowCodec,
     result_codec: RowCodec,
-    keys: KeyInterner,
     accumulators: Accumulators,
+    /// How many groups the accumulators have room for.
+    groups: usize,
     emitted: EmittedRows,
-    /// The groups that have had input since they were last emitted.
-    touched: Vec<u32>,
-    is_touched: Vec<bool>,
-    expiry: TtlTracker,
     only_final: bool,
 }
 
-impl OperatorFactory for GroupAggregate {
-    fn build(&self) -> Result<Box<dyn Operator>> {
-        let Aggregation { keys, calls, .. } = &self.aggregation;
+impl GroupAggregate {
+    fn result_types(&self) -> Vec<DataType> {
+        self.aggregation.calls.iter().map(|call| call.ty.arrow()).collect()
+    }
+}
+
+impl KeyedFactory for GroupAggregate {
+    /// There are two tables of partial results: for the groups that have no row in the result, and for those
+    /// that have one, followed by that row's values.
+    fn schema(&self) -> Result<StateSchema> {
+        let (partials, [blank, results]) = (self.aggregation.partial_types()?, self.aggregation.blanks()?);
+        Ok(StateSchema::with_leading_key(&self.aggregation.keys, self.ttl)
+            .table(TableKey::Prefix, &[&partials])
+            .blanks(1, &blank)
+            .table(TableKey::Prefix, &[&partials, &self.result_types()])
+            .blanks(1, &[blank, results].concat()))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         Ok(Box::new(GroupAggregateOperator {
-            width: keys.len(),
-            key_codec: RowCodec::new(keys.clone())?,
-            result_codec: RowCodec::new(calls.iter().map(|call| call.ty.arrow()))?,
-            keys: KeyInterner::default(),
+            width: self.aggregation.keys.len(),
+            result_codec: RowCodec::new(self.result_types())?,
             accumulators: self.aggregation.accumulators()?,
+            groups: 0,
             emitted: EmittedRows::default(),
-            touched: Vec::new(),
-            is_touched: Vec::new(),
-            expiry: TtlTracker::new(self.ttl),
             only_final: self.only_final,
         }))
     }
 }
 
 impl GroupAggregateOperator {
-    fn touch(&mut self, key: &[u8]) -> u32 {
-        let (id, _) = self.keys.insert(key);
-        if !std::mem::replace(get_or_grow(&mut self.is_touched, id, false), true) {
-            self.touched.push(id);
-        }
-        self.expiry.touch(id);
-        id
+    fn make_room(&mut self, keys: &StateKeys) {
+        self.groups = keys.id_bound();
+        self.accumulators.resize(self.groups);
     }
 
-    /// Merges a batch of partial results, and returns the group id of each row.
-    fn merge(&mut self, batch: &Batch) -> Result<Vec<u32>> {
-        let (keys, partials) = batch.columns.split_at(self.width);
-        let keys = self.key_codec.encode(keys)?;
-        let ids: Vec<u32> = (0..batch.len).map(|row| self.touch(keys.row(row))).collect();
-        self.accumulators.resize(self.keys.id_bound());
-        self.accumulators.merge(partials, &GroupUpdate::each(ids.iter().copied(), 1))?;
-        Ok(ids)
+    fn merge(&mut self, partials: &[ArrayRef], ids: &[u32], keys: &StateKeys) -> Result<()> {
+        self.make_room(keys);
+        self.accumulators.merge(partials, &GroupUpdate::each(ids.iter().copied(), 1))
     }
 
-    fn emit(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
+    /// Returns the changes to the rows of these groups since they were last emitted.
+    fn changes(&mut self, ids: &[u32], keys: &StateKeys) -> Result<Batch> {
         let results = self.result_codec.encode(&self.accumulators.evaluate(ids)?)?;
-        let always = self.only_final && self.width == 0;
-        let current = |row: usize| (always || self.accumulators.rows(ids[row]) > 0).then(|| results.row(row));
+        let current = |row: usize| (self.accumulators.rows(ids[row]) > 0).then(|| results.row(row));
         let mut rows = Vec::new();
         for (row, &id) in ids.iter().enumerate() {
             match (self.emitted.get(id), current(row)) {
@@ -87,97 +92,110 @@ impl GroupAggregateOperator {
                 _ => {}
             }
         }
-        let mut columns = self.key_codec.decode(rows.iter().map(|row| self.keys.key(row.1)))?;
+        let mut columns = keys.columns(rows.iter().map(|row| row.1))?;
         columns.extend(self.result_codec.decode(rows.iter().map(|row| row.2))?);
-        out.push(Batch::with_changes(columns, rows.iter().map(|row| row.0).collect()));
+        let changes = Batch::with_changes(columns, rows.iter().map(|row| row.0).collect());
 
         for (row, &id) in ids.iter().enumerate() {
-            self.is_touched[id as usize] = false;
             match current(row) {
                 Some(new) => self.emitted.set(id, new),
                 None => _ = self.emitted.take(id),
             }
         }
-        self.remove_groups(
-            &ids.iter().copied().filter(|&id| self.accumulators.is_empty(id)).collect::<Vec<_>>(),
-        );
-        Ok(())
-    }
-
-    fn emit_touched(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        std::mem::take(&mut self.touched).chunks(BATCH_ROWS).try_for_each(|ids| self.emit(ids, out))
-    }
-
-    fn remove_groups(&mut self, ids: &[u32]) {
-        self.accumulators.clear(ids);
-        for &id in ids {
-            self.keys.remove(id);
-            self.emitted.take(id);
-        }
-    }
-
-    fn table(&mut self, ids: &[u32]) -> Result<Batch> {
-        let mut columns = self.key_codec.decode(ids.iter().map(|&id| self.keys.key(id)))?;
-        columns.extend(self.accumulators.partial(ids)?);
-        Ok(Batch::new(columns, ids.len()))
+        Ok(changes)
     }
 }
 
-impl Operator for GroupAggregateOperator {
-    fn process(&mut self, _: usize, batch: Batch, _: &mut OperatorOutput) -> Result<()> {
-        self.merge(&batch).map(drop)
+#[async_trait]
+impl KeyedOperator for GroupAggregateOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        _: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        ids.iter().for_each(|&id| keys.stamp(id));
+        self.merge(&batch.columns[self.width..], ids, keys)
     }
 
-    fn flush(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        if self.only_final { Ok(()) } else { self.emit_touched(out) }
+    async fn flush(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.make_room(keys);
+        for ids in keys.batches(keys.touched(), self.state_bytes()) {
+            if !self.only_final {
+                let changes = self.changes(ids, keys)?;
+                out.push(changes).await?;
+            }
+            // A sum of floats can count as empty and yet hold a rounding error.
+            let empty: Vec<u32> = ids.iter().copied().filter(|&id| self.accumulators.is_empty(id)).collect();
+            self.accumulators.clear(&empty);
+        }
+        Ok(())
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
-        if self.only_final && watermark < MAX_WATERMARK {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
+        if !self.only_final {
+            return Ok(watermark);
+        } else if watermark < MAX_WATERMARK {
             return Ok(MIN_WATERMARK);
+        } else if self.width == 0 {
+            keys.insert(&[]);
         }
-        if self.only_final && self.width == 0 {
-            self.touch(&[]);
-            self.accumulators.resize(self.keys.id_bound());
+        self.make_room(keys);
+        let all: Vec<u32> = keys.ids().collect();
+        let shown: Vec<u32> =
+            all.iter().copied().filter(|&id| self.width == 0 || self.accumulators.rows(id) > 0).collect();
+        for ids in keys.batches(&shown, self.state_bytes()) {
+            let columns = [keys.columns(ids.iter().copied())?, self.accumulators.evaluate(ids)?].concat();
+            out.push(Batch::new(columns, ids.len())).await?;
         }
-        self.emit_touched(out)?;
+        all.iter().for_each(|&id| keys.touch(id));
+        self.accumulators.resize(0);
+        self.make_room(keys);
         Ok(watermark)
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled()
+    fn due(&self, _: u32) -> Option<i64> {
+        self.only_final.then_some(AT_END)
     }
 
-    /// Drops the state of expired groups. Their rows stay in the result, as they do in Flink.
-    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
-        self.flush(out)?;
-        let expired = self.expiry.tick(now);
-        self.remove_groups(&expired);
+    /// The rows of expired groups stay in the result, as they do in Flink.
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        let expired = keys.take_expired(ids);
+        self.accumulators.clear(&expired);
+        expired.iter().for_each(|&id| _ = self.emitted.take(id));
         Ok(())
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        id as usize >= self.groups || self.accumulators.is_empty(id)
     }
 
     fn state_bytes(&self) -> usize {
-        self.keys.size() + self.accumulators.size() + self.emitted.size() + self.expiry.size()
+        self.accumulators.size() + self.emitted.size()
     }
 
-    /// Returns two tables of keys and partial results: the groups that have no row in the result, and those
-    /// that have one, followed by that row's values.
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
         let (shown, hidden): (Vec<u32>, Vec<u32>) =
-            self.keys.ids().partition(|&id| self.emitted.get(id).is_some());
-        let mut tables = vec![self.table(&hidden)?, self.table(&shown)?];
-        let emitted = shown.iter().filter_map(|&id| self.emitted.get(id));
-        tables[1].columns.extend(self.result_codec.decode(emitted)?);
-        Ok(tables)
+            ids.iter().partition(|&&id| self.emitted.get(id).is_some());
+        state.write(0, &hidden, &self.accumulators.partial(&hidden)?)?;
+        let emitted = self.result_codec.decode(shown.iter().filter_map(|&id| self.emitted.get(id)))?;
+        state.write(1, &shown, &[self.accumulators.partial(&shown)?, emitted].concat())
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        self.merge(&tables[0])?;
-        let emitted =
-            self.result_codec.encode(&tables[1].columns[self.width + self.accumulators.width()..])?;
-        for (row, id) in self.merge(&tables[1])?.into_iter().enumerate() {
-            self.emitted.set(id, emitted.row(row));
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        let (partials, emitted) = state.rows.columns.split_at(self.accumulators.width());
+        if table == 1 {
+            let emitted = self.result_codec.encode(emitted)?;
+            state.keys.iter().enumerate().for_each(|(row, &id)| self.emitted.set(id, emitted.row(row)));
         }
-        Ok(())
+        state.keys.iter().for_each(|&id| keys.stamp_if_unstamped(id));
+        self.merge(partials, &state.keys, keys)
     }
 }

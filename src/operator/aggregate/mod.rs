@@ -11,6 +11,7 @@ mod partial;
 #[cfg(test)]
 pub(super) mod tests;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 pub(crate) use self::merge::GroupAggregate;
@@ -30,6 +31,23 @@ pub(crate) struct Aggregation {
 }
 
 impl Aggregation {
+    /// The partial results and the results of the calls for a group without rows. A call that is added by an
+    /// edit starts from those. There are none if the input retracts, since such a call would then be told to
+    /// retract rows that it never saw.
+    pub(super) fn blanks(&self) -> Result<[Vec<ArrayRef>; 2]> {
+        if self.retracts {
+            return Ok(Default::default());
+        }
+        let mut accumulators = self.accumulators()?;
+        accumulators.resize(1);
+        Ok([accumulators.partial(&[0])?.split_off(1), accumulators.evaluate(&[0])?])
+    }
+
+    /// The types of a partial result's columns.
+    pub(super) fn partial_types(&self) -> Result<Vec<DataType>> {
+        Ok(self.accumulators()?.partial(&[])?.iter().map(|column| column.data_type().clone()).collect())
+    }
+
     pub(super) fn accumulators(&self) -> Result<Accumulators> {
         Accumulators::new(
             &self.calls,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, UInt32Array};
 use arrow::compute::take_arrays;
+use async_trait::async_trait;
 
 use super::Aggregation;
 use super::grouping::BatchGroups;
@@ -39,8 +40,9 @@ impl OperatorFactory for PreAggregate {
     }
 }
 
+#[async_trait]
 impl Operator for PreAggregateOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let keys = &batch.columns[..self.keys];
         self.grouping.find(keys, batch.len)?;
         let BatchGroups { groups, firsts, .. } = &self.grouping;
@@ -62,7 +64,7 @@ impl Operator for PreAggregateOperator {
         out.push(Batch {
             watermark_floor: batch.watermark_floor,
             ..Batch::new(columns.concat(), firsts.len())
-        });
-        Ok(())
+        })
+        .await
     }
 }

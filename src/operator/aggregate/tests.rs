@@ -10,8 +10,10 @@ use super::*;
 use crate::config::Zone;
 use crate::function::{Expr, FunctionRegistry};
 use crate::message::{Batch, MAX_WATERMARK};
-use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
-use crate::operator::{OperatorFactory, OperatorOutput};
+use crate::operator::OperatorFactory;
+use crate::operator::harness::{
+    ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, output_of, table,
+};
 use crate::types::Kind;
 
 /// A call such as `SUM` or `DISTINCT SUM` of a column. Any `settings` follow it as arguments.
@@ -45,10 +47,8 @@ pub(in crate::operator) fn model(values: impl IntoIterator<Item = Option<i64>>) 
 }
 
 /// What an operator without state makes of a batch.
-pub(in crate::operator) fn through(factory: &dyn OperatorFactory, batch: Batch) -> OperatorOutput {
-    let mut out = OperatorOutput::default();
-    factory.build().unwrap().process(0, batch, &mut out).unwrap();
-    out
+pub(in crate::operator) fn through(factory: &dyn OperatorFactory, batch: Batch) -> Vec<Batch> {
+    output_of(factory.build().unwrap().as_mut(), batch)
 }
 
 /// Both steps, over rows of a key and a value.
@@ -75,7 +75,7 @@ impl GroupBy {
     }
 
     fn process(&mut self, batch: Batch) -> &mut OperatorHarness {
-        self.driver.process(0, through(&self.partial, batch).batches.remove(0))
+        self.driver.process(0, through(&self.partial, batch).remove(0))
     }
 
     fn feed(&mut self, literal: &str) -> &mut OperatorHarness {
@@ -166,8 +166,8 @@ fn retracted_floats_leave_no_trace() {
 fn an_expired_group_starts_afresh() {
     let ttl = Some(Duration::from_millis(80));
     let mut sums = GroupBy::new(&[Int64, Int64], vec![call("SUM", 1, Kind::BigInt, &[])], false, ttl);
-    sums.feed("1 10; 2 20").tick(1000).expect("1 10; 2 20");
-    sums.feed("2 1").tick(1050).tick(1100).expect("-U 2 20; +U 2 21");
+    sums.feed("1 10; 2 20").tick(50).expect("1 10; 2 20");
+    sums.feed("2 1").restart(2).tick(100).expect("-U 2 20; +U 2 21");
     sums.feed("1 1; 2 1").expect("1 1; -U 2 21; +U 2 22");
 }
 

@@ -137,6 +137,10 @@ impl KeyState {
         }
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.newest.is_none() && self.row().is_none()
+    }
+
     pub fn apply(&mut self, event: &ChangeEvent, codec: &RowCodec) -> Result<()> {
         self.was_inserted |= event.is_insert;
         self.is_contained &= self.is_same_split(event);

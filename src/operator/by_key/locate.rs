@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::util::display::array_value_to_string;
+use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::message::Batch;
@@ -41,12 +42,15 @@ impl OperatorFactory for NameFailingKey {
     }
 }
 
+#[async_trait]
 impl Operator for NameFailingKeyOperator {
-    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let Err(error) = self.inner.process(port, batch.clone(), out) else { return Ok(()) };
+    async fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let Err(error) = self.inner.process(port, batch.clone(), out).await else { return Ok(()) };
         for row in 0..batch.len as u32 {
             let row = batch.take(&[row])?;
-            if let Err(error) = self.inner.process(port, row.clone(), &mut OperatorOutput::default()) {
+            let outcome =
+                self.inner.process(port, row.clone(), &mut OperatorOutput::new(&mut Vec::new())).await;
+            if let Err(error) = outcome {
                 let key = self.plan.key.iter().map(|(name, column)| (&**name, &row.columns[*column]));
                 return Err(error.context(describe_key(&self.plan.table, key)));
             }

@@ -26,18 +26,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
+use async_trait::async_trait;
 
 use self::entry::{ChangeEvent, EncodedRow, EventVersion, KeyState, splice};
 use self::history::Emission;
 pub(crate) use self::locate::NameFailingKey;
 use self::locate::describe_key;
 use self::waiting::WaitingKeys;
-use super::{Operator, OperatorFactory, OperatorOutput};
+use super::OperatorOutput;
+use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
 use crate::error::{Error, Result};
 use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, SPLIT_NAME, TIME, UNCHANGED};
-use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
-use crate::state::{KeyInterner, RowCodec, TtlTracker, occupied_bytes};
+use crate::message::{BATCH_BYTES, Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::state::{RowCodec, StateKeys, StateRows, StateSchema, StateWriter, occupied_bytes};
 use crate::types::Field;
 
 /// The factory of the operator. The input has the `fields`, followed by the columns of
@@ -62,15 +64,15 @@ pub(crate) struct ApplyByKey {
     pub ttl: Option<Duration>,
 }
 
+/// The id of a key, with the means to name it in an error.
+type Key<'a> = (&'a StateKeys, u32);
+
 struct ApplyByKeyOperator {
     plan: ApplyByKey,
-    key_codec: RowCodec,
     row_codec: RowCodec,
-    keys: KeyInterner,
     /// The state of each key, indexed by key id.
     entries: Vec<Option<KeyState>>,
     entry_bytes: usize,
-    expiry: TtlTracker,
     /// Whether an edit added this operator to a job that had already read part of the table. It then lacks
     /// rows that the operators after it have.
     started_midway: bool,
@@ -86,17 +88,23 @@ struct ApplyByKeyOperator {
     emitted: Vec<Emission>,
 }
 
-impl OperatorFactory for ApplyByKey {
-    fn build(&self) -> Result<Box<dyn Operator>> {
-        let types: Vec<_> = self.fields.iter().map(|field| field.ty.arrow()).collect();
+impl ApplyByKey {
+    fn types(&self) -> Vec<DataType> {
+        self.fields.iter().map(|field| field.ty.arrow()).collect()
+    }
+}
+
+impl KeyedFactory for ApplyByKey {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(self.tables())
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         Ok(Box::new(ApplyByKeyOperator {
             plan: self.clone(),
-            key_codec: RowCodec::of(&types, &self.key)?,
-            row_codec: RowCodec::new(types)?,
-            keys: KeyInterner::default(),
+            row_codec: RowCodec::new(self.types())?,
             entries: Vec::new(),
             entry_bytes: 0,
-            expiry: TtlTracker::new(self.ttl),
             started_midway: false,
             has_whole_old_rows: false,
             uses_file_times: !self.bounded,
@@ -111,10 +119,10 @@ impl OperatorFactory for ApplyByKey {
 impl ApplyByKeyOperator {
     /// Applies one event. `given` is the row that the event came with, which for a delete may hold only the
     /// key.
-    fn apply(&mut self, key: &[u8], event: ChangeEvent, given: &[u8]) -> Result<()> {
+    fn apply(&mut self, id: u32, event: ChangeEvent, given: &[u8], keys: &mut StateKeys) -> Result<()> {
         self.waiting.observe(&event.version);
-        let (id, is_new) = self.keys.insert(key);
         let stored = grown_entry(&mut self.entries, id).take();
+        let (key, is_new) = ((&*keys, id), stored.is_none());
         self.entry_bytes -= stored.as_ref().map_or(0, KeyState::size);
         let keeps_balance = !self.plan.repeats && !self.plan.keeps_history && !self.started_midway;
         let mut entry = stored.unwrap_or_else(|| KeyState::new(&event, keeps_balance));
@@ -128,17 +136,31 @@ impl ApplyByKeyOperator {
             return Err(self.unclear_order(key));
         }
         // A deleted key is remembered as long as another split may hold an older row of it.
-        let is_deleted = entry.newest.is_none() && entry.row().is_none();
-        if is_deleted && entry.is_contained && !self.plan.is_files && !self.plan.repeats {
-            self.keys.remove(id);
-        } else {
+        keys.unstamp(id);
+        if !entry.is_deleted() || !entry.is_contained || self.plan.is_files || self.plan.repeats {
+            if entry.is_deleted() {
+                keys.stamp(id);
+            }
             self.put(id, entry);
         }
         Ok(())
     }
 
+    fn entry(&self, id: u32) -> Option<&KeyState> {
+        self.entries.get(id as usize)?.as_ref()
+    }
+
+    async fn send(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let columns = self.row_codec.decode(self.emitted.iter().map(|(_, row, _)| &**row))?;
+        let (changes, watermarks) =
+            self.emitted.drain(..).map(|(change, _, watermark)| (change, watermark)).unzip();
+        // The next exchange no longer knows the split, so each row carries the watermark by which later
+        // windows decide whether it is late.
+        let watermarks = self.plan.keeps_history.then_some(watermarks);
+        out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) }).await
+    }
+
     fn put(&mut self, id: u32, entry: KeyState) {
-        self.expiry.touch(id);
         if !self.plan.bounded {
             self.waiting.set(id, entry.unknown_column().is_some());
         }
@@ -146,7 +168,13 @@ impl ApplyByKeyOperator {
         *grown_entry(&mut self.entries, id) = Some(entry);
     }
 
-    fn update(&mut self, key: &[u8], entry: &mut KeyState, event: &ChangeEvent, given: &[u8]) -> Result<()> {
+    fn update(
+        &mut self,
+        key: Key<'_>,
+        entry: &mut KeyState,
+        event: &ChangeEvent,
+        given: &[u8],
+    ) -> Result<()> {
         let (old, is_newest) = (entry.row().cloned(), entry.precedes(event));
         let added_at = entry.history.watermark().unwrap_or(event.watermark);
         if self.plan.keeps_history {
@@ -188,7 +216,7 @@ impl ApplyByKeyOperator {
     /// is none.
     fn update_after_midway_start(
         &mut self,
-        key: &[u8],
+        key: Key<'_>,
         entry: &mut KeyState,
         is_new: bool,
         mut event: ChangeEvent,
@@ -227,13 +255,13 @@ impl ApplyByKeyOperator {
         entry.apply(&event, &self.row_codec)
     }
 
-    fn describe_key(&self, key: &[u8]) -> String {
-        let values = self.key_codec.decode([key]).unwrap_or_default();
+    fn describe_key(&self, (keys, id): Key<'_>) -> String {
+        let values = keys.columns([id]).unwrap_or_default();
         let names = self.plan.key.iter().map(|&column| &*self.plan.fields[column].name);
         describe_key(&self.plan.table, names.zip(&values))
     }
 
-    fn unknown_value(&self, key: &[u8], column: usize) -> Error {
+    fn unknown_value(&self, key: Key<'_>, column: usize) -> Error {
         let name = &self.plan.fields[column].name;
         let message =
             format!("Debezium has left out the unchanged value of '{name}', and no earlier event has it");
@@ -242,7 +270,7 @@ impl ApplyByKeyOperator {
         )
     }
 
-    fn unclear_order(&self, key: &[u8]) -> Error {
+    fn unclear_order(&self, key: Key<'_>) -> Error {
         let message = "it is unclear which of two files has the newer event, since one was read before \
                        'source.monitor-interval' was set";
         Error::failed(message)
@@ -250,7 +278,7 @@ impl ApplyByKeyOperator {
             .hint("use another 'execution.checkpointing.dir' to read the table from its start")
     }
 
-    fn unknown_row(&self, key: &[u8]) -> Error {
+    fn unknown_row(&self, key: Key<'_>) -> Error {
         let message = "the change lacks its old row, which was read before the job began to keep rows by key";
         Error::failed(message).context(self.describe_key(key)).hint(
             "use another 'execution.checkpointing.dir' to read the table from its snapshot; or, if old rows \
@@ -264,16 +292,24 @@ fn grown_entry(entries: &mut Vec<Option<KeyState>>, id: u32) -> &mut Option<KeyS
     &mut entries[id as usize]
 }
 
-impl Operator for ApplyByKeyOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+#[async_trait]
+impl KeyedOperator for ApplyByKeyOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
         let (columns, metadata) = batch.columns.split_at(self.plan.fields.len());
-        let keys = self.key_codec.encode(&batch.select(&self.plan.key))?;
         let rows = self.row_codec.encode(columns)?;
         let times = metadata[TIME].as_primitive::<Int64Type>();
         let [is_snapshot, is_sparse] = [IS_SNAPSHOT, IS_SPARSE].map(|index| metadata[index].as_boolean());
         let [unchanged, splits] = [UNCHANGED, SPLIT].map(|index| metadata[index].as_binary::<i32>());
         // If the query reads only the key, then even an old row that holds only the key is complete.
         let is_all_key = self.plan.key.len() == columns.len();
+        let mut bytes = 0;
         for row in 0..batch.len {
             let change = batch.change(row);
             // The two halves of an update are one event, unless it changes the key.
@@ -283,12 +319,11 @@ impl Operator for ApplyByKeyOperator {
                     && batch.change(first + 1) == Change::UpdateAfter
             };
             self.has_whole_old_rows |= change == Change::UpdateBefore && !is_sparse.value(row);
-            if is_pair(row) && keys.row(row) == keys.row(row + 1) {
+            if is_pair(row) && ids[row] == ids[row + 1] {
                 continue;
             }
             let before = row.checked_sub(1).filter(|&before| is_pair(before));
-            let is_insert =
-                change == Change::Insert || before.is_some_and(|before| keys.row(before) != keys.row(row));
+            let is_insert = change == Change::Insert || before.is_some_and(|before| ids[before] != ids[row]);
             // After a midway start, an old row is passed on as it is, so it must be known to be whole.
             let is_whole = |&old: &usize| match is_sparse.is_valid(old) {
                 true => !is_sparse.value(old),
@@ -317,63 +352,77 @@ impl Operator for ApplyByKeyOperator {
                 },
                 watermark: batch.watermark(row),
             };
-            self.apply(keys.row(row), event, rows.row(row))?;
+            let emitted = self.emitted.len();
+            self.apply(ids[row], event, rows.row(row), keys)?;
+            bytes += self.emitted[emitted..].iter().map(|(_, row, _)| row.len()).sum::<usize>();
+            if bytes >= BATCH_BYTES {
+                bytes = 0;
+                self.send(out).await?;
+            }
         }
-        let columns = self.row_codec.decode(self.emitted.iter().map(|(_, row, _)| &**row))?;
-        let (changes, watermarks) =
-            self.emitted.drain(..).map(|(change, _, watermark)| (change, watermark)).unzip();
-        // The next exchange no longer knows the split, so each row carries the watermark by which later
-        // windows decide whether it is late.
-        let watermarks = self.plan.keeps_history.then_some(watermarks);
-        out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) });
-        Ok(())
+        self.send(out).await
     }
 
-    fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        _: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         self.watermark = watermark;
         if watermark < MAX_WATERMARK {
             return Ok(watermark);
         }
-        let unknown =
-            |id: u32| Some((self.keys.key(id), self.entries[id as usize].as_ref()?.unknown_column()?));
-        self.keys
-            .ids()
-            .filter_map(unknown)
-            .min()
-            .map_or(Ok(MAX_WATERMARK), |(key, column)| Err(self.unknown_value(key, column)))
+        let unknown = |id: u32| Some((keys.bytes(id), id, self.entry(id)?.unknown_column()?));
+        let first = keys.ids().filter_map(unknown).min();
+        first.map_or(Ok(MAX_WATERMARK), |(_, id, column)| Err(self.unknown_value((keys, id), column)))
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled() || (self.plan.is_files && !self.plan.bounded)
+    /// A row that lacks a value fails the job at the end of input. If there is no end, it fails the job after
+    /// a wait, which is timed in memory.
+    fn due(&self, id: u32) -> Option<i64> {
+        self.entry(id)?.unknown_column().map(|_| if self.plan.bounded { AT_END } else { MIN_WATERMARK })
     }
 
-    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
-        if let Some(id) = self.waiting.first()
-            && let Some(entry) = &self.entries[id as usize]
-            && let Some(column) = entry.unknown_column()
-            && self.waiting.is_overdue(id, &entry.version, now)
-        {
-            return Err(self.unknown_value(self.keys.key(id), column));
-        }
-        for id in self.expiry.tick(now) {
-            let is_deleted = |entry: &mut KeyState| entry.newest.is_none() && entry.row().is_none();
-            if let Some(entry) = self.entries[id as usize].take_if(is_deleted) {
-                self.entry_bytes -= entry.size();
-                self.keys.remove(id);
-            }
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        for id in keys.take_expired(ids) {
+            self.entry_bytes -= self.entries[id as usize].take().map_or(0, |entry| entry.size());
         }
         Ok(())
     }
 
+    fn needs_ticks(&self) -> bool {
+        self.plan.is_files && !self.plan.bounded
+    }
+
+    fn tick(&mut self, keys: &StateKeys) -> Result<()> {
+        if let Some(id) = self.waiting.first()
+            && let Some(entry) = &self.entries[id as usize]
+            && let Some(column) = entry.unknown_column()
+            && self.waiting.is_overdue(id, &entry.version, keys.now)
+        {
+            return Err(self.unknown_value((keys, id), column));
+        }
+        Ok(())
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.entry(id).is_none()
+    }
+
     fn state_bytes(&self) -> usize {
-        self.keys.size() + occupied_bytes(&self.entries) + self.entry_bytes + self.expiry.size()
+        occupied_bytes(&self.entries) + self.entry_bytes
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        self.tables()
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.export_keys(ids, state)
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        self.load(&tables)
+    fn export_unkeyed(&self) -> Vec<Batch> {
+        self.flags()
+    }
+
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        self.import_table(table, state, keys)
     }
 }

@@ -1,21 +1,17 @@
 //! The lookup join, which queries an external table for the distinct keys of each batch.
-//!
-//! The operator itself never waits. `process` queues the batch, the task awaits `lookup_request`, and
-//! `on_lookup_response` emits the joined rows. Watermarks are held back while any batch is queued.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, Int32Array, UInt32Array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::UInt32Type;
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 
 use crate::error::{Error, Result};
 use crate::function::{Evaluator, Expr};
-use crate::message::{Batch, Lookup, LookupFactory, MIN_WATERMARK};
-use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
-use crate::state::{KeyInterner, RowCodec};
+use crate::message::{Batch, Lookup, LookupFactory, rows_per_batch, widest_row};
+use crate::operator::{Operator, OperatorFactory, OperatorOutput};
+use crate::state::{KeyInterner, MemoryReservation, RowCodec};
 
 /// Emits its input rows in order, once for each match, with the `added` columns appended.
 ///
@@ -42,9 +38,9 @@ struct LookupJoinOperator {
     codec: RowCodec,
     residual: Option<Evaluator>,
     added: Evaluator,
-    waiting: VecDeque<PendingLookup>,
-    /// The watermark to emit once the queued batches have been joined.
-    watermark: i64,
+    has_asked: bool,
+    /// Counts the table's cache.
+    memory: MemoryReservation,
 }
 
 struct PendingLookup {
@@ -56,18 +52,15 @@ struct PendingLookup {
 
 impl OperatorFactory for LookupJoin {
     fn build(&self) -> Result<Box<dyn Operator>> {
-        let types = || self.keys.iter().map(|key| key.ty.arrow());
-        // A first lookup without keys reveals a broken table even if no row ever arrives.
-        let keys = Batch::new(types().map(|ty| new_empty_array(&ty)).collect(), 0);
         Ok(Box::new(LookupJoinOperator {
             join: self.clone(),
             table: (self.table)()?,
             keys: Evaluator::new(&self.keys)?,
-            codec: RowCodec::new(types())?,
+            codec: RowCodec::new(self.keys.iter().map(|key| key.ty.arrow()))?,
             residual: self.residual.clone().map(|residual| Evaluator::new(&[residual])).transpose()?,
             added: Evaluator::new(&self.added)?,
-            waiting: [PendingLookup { rows: Batch::new(Vec::new(), 0), keys, key_of: Vec::new() }].into(),
-            watermark: MIN_WATERMARK,
+            has_asked: false,
+            memory: MemoryReservation::default(),
         }))
     }
 }
@@ -86,31 +79,6 @@ impl LookupJoinOperator {
         });
         let key_of = key_of.collect();
         Ok(PendingLookup { keys: keys.take(&firsts)?, rows, key_of })
-    }
-
-    /// Joins a queued batch with the rows `found` for it, whose last column is the index of their key.
-    fn join_response(
-        &self,
-        PendingLookup { rows, keys, key_of }: PendingLookup,
-        mut found: Batch,
-        out: &mut OperatorOutput,
-    ) -> Result<()> {
-        let owners = found.columns.pop().ok_or_else(|| Error::internal("an answer names no keys"))?;
-        let mut by_key = vec![Vec::new(); keys.len];
-        for (row, &key) in (0..).zip(owners.as_primitive::<UInt32Type>().values()) {
-            by_key[key as usize].push(row);
-        }
-        let (mut start, mut pairs) = (0, [Vec::new(), Vec::new()]);
-        for (row, key) in (0..).zip(key_of) {
-            let candidates = key.map_or(&[][..], |key| &by_key[key as usize]);
-            pairs[0].extend(candidates.iter().map(|_| row));
-            pairs[1].extend(candidates);
-            if pairs[0].len() >= BATCH_ROWS || row as usize + 1 == rows.len {
-                out.push(self.pair([&rows, &found], start..row + 1, std::mem::take(&mut pairs))?);
-                start = row + 1;
-            }
-        }
-        Ok(())
     }
 
     /// Builds the result for a `range` of the input rows, given all of their candidate pairs.
@@ -150,32 +118,47 @@ impl LookupJoinOperator {
     }
 }
 
+#[async_trait]
 impl Operator for LookupJoinOperator {
-    fn process(&mut self, _: usize, rows: Batch, _: &mut OperatorOutput) -> Result<()> {
-        self.prepare_lookup(rows).map(|pending| self.waiting.push_back(pending))
-    }
+    async fn process(&mut self, _: usize, rows: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let PendingLookup { rows, keys, key_of } = self.prepare_lookup(rows)?;
+        let mut by_key = vec![Vec::new(); keys.len];
+        self.has_asked = true;
+        let mut found = out.collector.wait_for_lookup(self.table.find(keys)).await?;
+        self.memory.resize(self.table.size());
+        self.memory.check_fits(self.table.size(), "the cache")?;
 
-    fn lookup_request(&mut self) -> Option<BoxFuture<'_, Result<Batch>>> {
-        self.waiting.front().map(|pending| self.table.find(pending.keys.clone()))
-    }
-
-    fn on_lookup_response(&mut self, found: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let pending = self.waiting.pop_front().ok_or_else(|| Error::internal("an answer to no question"))?;
-        out.watermark =
-            self.waiting.is_empty().then(|| std::mem::replace(&mut self.watermark, MIN_WATERMARK));
-        self.join_response(pending, found, out)
-    }
-
-    fn advance_watermark(&mut self, watermark: i64, _: &mut OperatorOutput) -> Result<i64> {
-        if self.waiting.is_empty() {
-            return Ok(watermark);
+        // The last column of the response has the index of each row's key.
+        let owners = found.columns.pop().ok_or_else(|| Error::internal("an answer names no keys"))?;
+        for (row, &key) in (0..).zip(owners.as_primitive::<UInt32Type>().values()) {
+            by_key[key as usize].push(row);
         }
-        self.watermark = self.watermark.max(watermark);
-        Ok(MIN_WATERMARK)
+        let most = rows_per_batch(widest_row(&rows.columns) + widest_row(&found.columns));
+        let (mut start, mut pairs) = (0, [Vec::new(), Vec::new()]);
+        for (row, key) in (0..).zip(key_of) {
+            let candidates = key.map_or(&[][..], |key| &by_key[key as usize]);
+            pairs[0].extend(candidates.iter().map(|_| row));
+            pairs[1].extend(candidates);
+            if pairs[0].len() >= most || row as usize + 1 == rows.len {
+                let joined = self.pair([&rows, &found], start..row + 1, std::mem::take(&mut pairs))?;
+                out.push(joined).await?;
+                start = row + 1;
+            }
+        }
+        Ok(())
     }
 
-    fn state_bytes(&self) -> usize {
-        self.table.size()
+    /// A first lookup without keys reveals a broken table even if no row ever arrives.
+    async fn flush(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        if !std::mem::replace(&mut self.has_asked, true) {
+            let keys = self.join.keys.iter().map(|key| new_empty_array(&key.ty.arrow())).collect();
+            out.collector.wait_for_lookup(self.table.find(Batch::new(keys, 0))).await?;
+        }
+        Ok(())
+    }
+
+    fn set_memory(&mut self, memory: MemoryReservation) {
+        self.memory = memory;
     }
 }
 
@@ -183,13 +166,13 @@ impl Operator for LookupJoinOperator {
 mod tests {
     use arrow::datatypes::DataType::{Int32, Int64, UInt32};
     use arrow::datatypes::Int64Type;
-    use futures::FutureExt;
+    use futures::future::BoxFuture;
     use rand::RngExt;
 
     use super::*;
     use crate::message::Change;
     use crate::operator::LookupReplay;
-    use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, for_seeds};
+    use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, for_seeds, output_of};
     use crate::types::Kind;
 
     /// A table that has other rows each time that it is asked.
@@ -225,15 +208,10 @@ mod tests {
             let (mut recall, mut expected) =
                 (OperatorHarness::new(recall).keyed_by(&[0, 1]), Vec::<(ModelRow, Vec<ModelRow>)>::new());
             let log = changelog(rng, &[4, 3], 100, true);
-            for (version, piece) in (1..).zip(cut(rng, &log)) {
-                let mut out = OperatorOutput::default();
-                join.process(0, batch(&[Int64, Int64], piece), &mut out).unwrap();
-                assert_eq!(join.advance_watermark(version, &mut out).unwrap(), MIN_WATERMARK);
-                while let Some(found) = join.lookup_request().and_then(FutureExt::now_or_never) {
-                    join.on_lookup_response(found.unwrap(), &mut out).unwrap();
+            for (version, piece) in (0..).zip(cut(rng, &log)) {
+                for rows in output_of(join.as_mut(), batch(&[Int64, Int64], piece)) {
+                    recall.process(0, rows).disturb(rng);
                 }
-                assert_eq!(out.watermark, Some(version));
-                out.batches.into_iter().for_each(|rows| _ = recall.process(0, rows).disturb(rng));
                 for (change, row) in piece {
                     let mut met: Vec<_> =
                         row[0].into_iter().flat_map(|key| values(key, version)).map(Some).collect();

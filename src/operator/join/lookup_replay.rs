@@ -5,11 +5,16 @@ use std::time::Duration;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int32Type};
+use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::message::Batch;
-use crate::operator::{Operator, OperatorFactory, OperatorOutput};
-use crate::state::{RowCodec, RowStore, RowsByKey, TtlTracker, get_or_grow, occupied_bytes};
+use crate::operator::OperatorOutput;
+use crate::operator::keyed::{KeyedFactory, KeyedOperator};
+use crate::state::{
+    KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, no_extra,
+    occupied_bytes,
+};
 
 /// Follows a [`LookupJoin`](super::LookupJoin) whose input is updating, and removes its last column.
 ///
@@ -24,85 +29,85 @@ pub(crate) struct LookupReplay {
     pub ttl: Option<Duration>,
 }
 
+/// Its key is the retraction key.
 struct LookupReplayOperator {
-    plan: LookupReplay,
-    codec: RowCodec,
-    rows: RowStore,
+    rows: KeyedRows,
     counts: Vec<i32>,
-    by_retraction_key: RowsByKey,
-    expiry: TtlTracker,
 }
 
-impl OperatorFactory for LookupReplay {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for LookupReplay {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(StateSchema::new(&self.types, &self.retraction_key, self.ttl)
+            .table(TableKey::Prefix, &[&self.types]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         Ok(Box::new(LookupReplayOperator {
-            plan: self.clone(),
-            codec: RowCodec::of(&self.types, &self.retraction_key)?,
-            rows: RowStore::new(&self.types),
+            rows: KeyedRows::new(&self.types, None, self.ttl)?,
             counts: Vec::new(),
-            by_retraction_key: RowsByKey::default(),
-            expiry: TtlTracker::new(self.ttl),
         }))
     }
 }
 
-impl Operator for LookupReplayOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let retraction_keys = self.codec.encode(&batch.select(&self.plan.retraction_key))?;
-        let last = batch.columns.len() - 1;
-        let counts = batch.columns[last].as_primitive::<Int32Type>();
-        self.rows.stage_batch(batch.columns.clone(), batch.len);
-        let (mut ids, mut changes) = (Vec::new(), Vec::new());
-        for row in 0..batch.len {
-            let retraction_key = retraction_keys.row(row);
+fn counts(batch: &Batch) -> &[i32] {
+    batch.columns[batch.columns.len() - 1].as_primitive::<Int32Type>().values()
+}
+
+#[async_trait]
+impl KeyedOperator for LookupReplayOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        self.rows.stage(&batch)?;
+        let (mut emitted, mut changes) = (Vec::new(), Vec::new());
+        for (row, (&key, &count)) in ids.iter().zip(counts(&batch)).enumerate() {
             if batch.change(row).adds() {
-                let id = self.rows.keep(row);
-                *get_or_grow(&mut self.counts, id, 0) = counts.value(row);
-                self.by_retraction_key.insert(retraction_key, id);
-                self.expiry.touch(id);
-                ids.extend((counts.value(row) > 0).then_some(id));
-            } else if let Some(count) =
-                self.by_retraction_key.latest(retraction_key).map(|id| self.counts[id as usize])
-            {
-                for id in (0..count.max(1)).map_while(|_| self.by_retraction_key.pop(retraction_key)) {
-                    self.rows.remove(id);
-                    ids.extend((count > 0).then_some(id));
+                let id = self.rows.insert(key, row);
+                self.rows.stamp(id, keys);
+                *get_or_grow(&mut self.counts, id, 0) = count;
+                emitted.extend((count > 0).then_some(id));
+            } else if let Some(count) = self.rows.latest(key).map(|id| self.counts[id as usize]) {
+                for _ in 0..count.max(1) {
+                    let Some(id) = self.rows.latest(key) else { break };
+                    self.rows.remove(id, keys);
+                    emitted.extend((count > 0).then_some(id));
                 }
             } else {
                 out.stray(row);
             }
-            changes.resize(ids.len(), batch.change(row));
+            changes.resize(emitted.len(), batch.change(row));
         }
-        out.push(Batch::with_changes(self.rows.gather(&ids, 0..last)?, changes));
-        self.rows.sweep()
+        out.push_rows(&self.rows.store, &emitted, &changes, batch.columns.len() - 1).await?;
+        self.rows.store.sweep()
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled()
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        self.rows.expire(ids, keys);
+        self.rows.store.sweep()
     }
 
-    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
-        for id in self.expiry.tick(now) {
-            if self.by_retraction_key.contains(id) {
-                self.by_retraction_key.remove(id);
-                self.rows.remove(id);
-            }
-        }
-        self.rows.sweep()
+    fn is_empty(&self, id: u32) -> bool {
+        self.rows.is_empty(id)
     }
 
     fn state_bytes(&self) -> usize {
-        self.rows.size() + occupied_bytes(&self.counts) + self.by_retraction_key.size() + self.expiry.size()
+        self.rows.size() + occupied_bytes(&self.counts)
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let ids = self.rows.ids();
-        let columns = self.plan.retraction_key.iter().copied().chain(0..self.plan.types.len());
-        Ok(vec![Batch::new(self.rows.gather(&ids, columns)?, ids.len())])
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.rows.export(&self.rows.of_all(ids), (state, 0), no_extra)
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        tables[0].columns.drain(..self.plan.retraction_key.len());
-        self.process(0, tables.remove(0), &mut OperatorOutput::default())
+    fn import(&mut self, _: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        let (ids, _) = self.rows.import(&state, keys)?;
+        ids.into_iter()
+            .zip(counts(&state.rows))
+            .for_each(|(id, &count)| *get_or_grow(&mut self.counts, id, 0) = count);
+        Ok(())
     }
 }

@@ -8,40 +8,39 @@
 //! anti join, or a matched left row of a semi join.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::Int32Type;
+use arrow::datatypes::{DataType, Int32Type};
 
 use super::JoinSpec;
 use crate::algebra::JoinKind;
 use crate::error::Result;
 use crate::function::{Evaluator, Expr};
-use crate::message::{Batch, Change};
-use crate::operator::{BATCH_ROWS, OperatorOutput};
-use crate::state::{EncodedRows, NO_ROW, RowCodec, RowStore, get_or_grow, occupied_bytes};
+use crate::message::{BATCH_ROWS, Batch, Change};
+use crate::operator::OperatorOutput;
+use crate::state::{
+    KeyedRows, NO_ROW, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, occupied_bytes,
+};
 
 pub(super) struct JoinMatcher {
     matching: JoinSpec,
-    pub rows: [RowStore; 2],
+    pub rows: [KeyedRows; 2],
     /// The number of matches of each row. It is maintained only for a side whose rows can stand alone.
     matches: [Vec<i32>; 2],
     /// For each side, `Some(true)` if its rows stand alone while they have a match, `Some(false)` if they do
     /// while they have none, and `None` if they never do.
     alone: [Option<bool>; 2],
     eager: bool,
-    codec: RowCodec,
     residual: Option<ResidualFilter>,
     candidates: Vec<CandidatePair>,
     emitted: [Vec<u32>; 2],
     changes: Vec<Change>,
 }
 
-/// The join keys of a batch.
-pub(super) struct JoinKeys {
-    encoded: EncodedRows,
-    nulls: Option<NullBuffer>,
-}
+/// Which rows of a batch can match. One cannot if its key has a NULL, unless that NULL equals NULL.
+pub(super) struct Matchable(Option<NullBuffer>);
 
 struct ResidualFilter {
     condition: Evaluator,
@@ -59,11 +58,34 @@ struct CandidatePair {
     other: u32,
 }
 
-impl JoinKeys {
-    /// Returns a row's key, or `None` if a NULL in it prevents any match.
-    pub fn get(&self, row: usize) -> Option<&[u8]> {
-        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then(|| self.encoded.row(row))
+impl Matchable {
+    pub fn row(&self, row: usize) -> bool {
+        self.0.as_ref().is_none_or(|nulls| nulls.is_valid(row))
     }
+}
+
+impl JoinSpec {
+    /// There is a table for each side. A row has all its columns, its number of matches, and then `extra`.
+    pub(super) fn schema(&self, ttl: Option<Duration>, extra: &[DataType]) -> StateSchema {
+        let [left, right] = &self.sides;
+        let mut schema = StateSchema::new(&left.types, &left.keys, ttl);
+        schema.input_keys.push(right.keys.clone());
+        self.sides.iter().fold(schema, |schema, side| {
+            schema.table(TableKey::Prefix, &[&side.types, &[DataType::Int32], extra])
+        })
+    }
+}
+
+/// Copies some columns of each side for as many of the leading pairs of rows as fit in a batch, and removes
+/// those pairs.
+fn gather_pairs(rows: &[KeyedRows; 2], pairs: &mut [&[u32]; 2], columns: &[Vec<usize>; 2]) -> Result<Batch> {
+    let fitting = |port: usize| rows[port].store.fitting(pairs[port].iter().copied());
+    let (len, mut gathered) = (fitting(0).min(fitting(1)), Vec::new());
+    for ((rows, ids), columns) in rows.iter().zip(pairs).zip(columns) {
+        gathered
+            .extend(rows.store.gather(ids.split_off(..len).unwrap_or_default(), columns.iter().copied())?);
+    }
+    Ok(Batch::new(gathered, len))
 }
 
 impl ResidualFilter {
@@ -74,34 +96,35 @@ impl ResidualFilter {
         Ok(Self { condition: Evaluator::new(&[condition.remap_to_kept(&read)])?, columns })
     }
 
-    fn test(&self, rows: &[RowStore; 2], candidates: &[CandidatePair]) -> Result<BooleanArray> {
+    /// Returns whether each pair among the candidates passes.
+    fn test(&self, rows: &[KeyedRows; 2], candidates: &[CandidatePair]) -> Result<Vec<bool>> {
         let pairs = || candidates.iter().filter(|pair| pair.other != NO_ROW);
-        let mut columns = Vec::new();
-        for (port, rows) in rows.iter().enumerate() {
-            let ids: Vec<u32> =
-                pairs().map(|pair| if pair.port == port { pair.own } else { pair.other }).collect();
-            columns.extend(rows.gather(&ids, self.columns[port].iter().copied())?);
+        let [left, right]: [Vec<u32>; 2] = [0, 1]
+            .map(|port| pairs().map(|pair| if pair.port == port { pair.own } else { pair.other }).collect());
+        let (mut pairs, mut verdicts) = ([&left[..], &right], Vec::with_capacity(left.len()));
+        while !pairs[0].is_empty() {
+            let passed = self.condition.evaluate(&gather_pairs(rows, &mut pairs, &self.columns)?)?;
+            verdicts.extend(passed[0].as_boolean().iter().map(|verdict| verdict == Some(true)));
         }
-        Ok(self.condition.evaluate(&Batch::new(columns, pairs().count()))?[0].as_boolean().clone())
+        Ok(verdicts)
     }
 }
 
 impl JoinMatcher {
     /// If `eager` is set, a row without a match is emitted at once, and retracted when it finds one.
     /// Otherwise such a row is emitted only by [`Self::expire_row`].
-    pub fn new(matching: &JoinSpec, eager: bool) -> Result<Self> {
-        let [left, right] = &matching.sides;
+    pub fn new(matching: &JoinSpec, eager: bool, rows: [KeyedRows; 2]) -> Result<Self> {
+        let left = &matching.sides[0];
         let alone = |port: usize| match matching.kind {
             JoinKind::Semi if port == 0 => Some(true),
             kind => kind.keeps_unmatched(port).then_some(false),
         };
         Ok(Self {
             matching: matching.clone(),
-            rows: [left, right].map(|side| RowStore::new(&side.types)),
+            rows,
             matches: Default::default(),
             alone: [0, 1].map(alone),
             eager,
-            codec: RowCodec::of(&left.types, &left.keys)?,
             residual: matching
                 .residual
                 .as_ref()
@@ -119,76 +142,75 @@ impl JoinMatcher {
         !self.matching.kind.has_pairs() && self.residual.is_none()
     }
 
-    /// Encodes the key columns of either side.
-    pub fn encode(&self, columns: &[ArrayRef]) -> Result<JoinKeys> {
-        let strict = columns.iter().zip(&self.matching.null_safe).filter(|(_, null_safe)| !**null_safe);
+    /// Stages a batch, whose rows [`Self::keep`] can store until [`Self::finish`].
+    pub fn stage_batch(&mut self, port: usize, batch: &Batch) -> Result<Matchable> {
+        self.rows[port].stage(batch)?;
+        let keys = batch.select(&self.matching.sides[port].keys);
+        let strict = keys.iter().zip(&self.matching.null_safe).filter(|(_, null_safe)| !**null_safe);
         let union = |all: Option<NullBuffer>, (column, _): (&ArrayRef, _)| {
             NullBuffer::union(all.as_ref(), column.logical_nulls().as_ref())
         };
-        Ok(JoinKeys { encoded: self.codec.encode(columns)?, nulls: strict.fold(None, union) })
+        Ok(Matchable(strict.fold(None, union)))
     }
 
-    /// Stages a batch, whose rows [`Self::keep`] can store until [`Self::finish`]. Returns its join keys.
-    pub fn stage_batch(&mut self, port: usize, batch: &Batch) -> Result<JoinKeys> {
-        self.rows[port].stage_batch(batch.columns.clone(), batch.len);
-        self.encode(&batch.select(&self.matching.sides[port].keys))
-    }
-
-    /// Stores a row of the staged batch, and returns its id.
-    pub fn keep(&mut self, port: usize, row: usize) -> u32 {
-        let id = self.rows[port].keep(row);
+    /// Stores a row of the staged batch under `key`, and returns its id.
+    pub fn keep(&mut self, port: usize, key: u32, row: usize) -> u32 {
+        let id = self.rows[port].insert(key, row);
         if self.alone[port].is_some() {
             *get_or_grow(&mut self.matches[port], id, 0) = 0;
         }
         id
     }
 
-    /// Queues the addition or retraction of row `own`, paired with each of `others` that it turns out to
-    /// match.
-    pub fn add_candidates(
+    /// Queues the addition or retraction of row `own`, paired with each other row that it turns out to match.
+    /// `others` is given the other side's rows, and returns the next candidate among them.
+    #[inline]
+    pub async fn add_candidates(
         &mut self,
         (change, port, own): (Change, usize, u32),
-        others: impl IntoIterator<Item = u32>,
-        out: &mut OperatorOutput,
+        mut others: impl FnMut(&KeyedRows) -> Option<u32> + Send,
+        out: &mut OperatorOutput<'_>,
     ) -> Result<()> {
-        let most = if port == 0 && self.first_match_decides() { 1 } else { usize::MAX };
-        for other in others.into_iter().take(most).chain(self.alone[port].map(|_| NO_ROW)) {
+        while let Some(other) = others(&self.rows[1 - port]) {
             self.candidates.push(CandidatePair { change, port, own, other });
-            if self.candidates.len() == BATCH_ROWS {
-                self.evaluate_candidates(out)?;
+            if self.candidates.len() >= BATCH_ROWS {
+                self.send(out).await?;
+            }
+            if port == 0 && self.first_match_decides() {
+                break;
             }
         }
+        self.candidates.extend(self.alone[port].map(|_| CandidatePair { change, port, own, other: NO_ROW }));
         Ok(())
     }
 
-    /// Tests all queued candidates at once, and then emits their changes in order.
-    pub fn evaluate_candidates(&mut self, out: &mut OperatorOutput) -> Result<()> {
+    /// Tests all queued candidates at once, and then queues their changes in order.
+    pub fn evaluate_candidates(&mut self) -> Result<()> {
         let mut candidates = std::mem::take(&mut self.candidates);
-        let residual = self.residual.as_ref().filter(|_| candidates.iter().any(|pair| pair.other != NO_ROW));
-        let verdicts = residual.map(|residual| residual.test(&self.rows, &candidates)).transpose()?;
-        let mut verdicts = verdicts.iter().flatten();
+        let verdicts = self.residual.as_ref().map(|residual| residual.test(&self.rows, &candidates));
+        let mut verdicts = verdicts.transpose()?.unwrap_or_default().into_iter();
         for CandidatePair { change, port, own, other } in candidates.drain(..) {
             let plain = if change.adds() { Change::Insert } else { Change::Delete };
             if other == NO_ROW {
                 if self.stands_alone(port, own) {
-                    self.emit(plain, port, own, NO_ROW, out)?;
+                    self.emit(plain, port, own, NO_ROW);
                 }
-            } else if verdicts.next().is_none_or(|verdict| verdict == Some(true)) {
+            } else if verdicts.next().unwrap_or(true) {
                 self.count(port, own, 1);
                 let was_alone = self.stands_alone(1 - port, other);
                 self.count(1 - port, other, change.weight() as i32);
                 let is_alone = self.stands_alone(1 - port, other);
                 if was_alone && !is_alone {
-                    self.emit(Change::Delete, port, NO_ROW, other, out)?;
+                    self.emit(Change::Delete, port, NO_ROW, other);
                 }
                 if self.matching.kind.has_pairs() {
                     // In an outer join, either half of an update may become a padded row. Only an inner join
                     // can therefore pass it on as an update.
                     let change = if self.matching.kind == JoinKind::Inner { change } else { plain };
-                    self.emit(change, port, own, other, out)?;
+                    self.emit(change, port, own, other);
                 }
                 if is_alone && !was_alone {
-                    self.emit(Change::Insert, port, NO_ROW, other, out)?;
+                    self.emit(Change::Insert, port, NO_ROW, other);
                 }
             }
         }
@@ -210,72 +232,80 @@ impl JoinMatcher {
 
     /// Removes a row that can no longer match, and emits it if it never matched and the join keeps such rows.
     /// Its candidates must already have been evaluated.
-    pub fn expire_row(&mut self, port: usize, id: u32, out: &mut OperatorOutput) -> Result<()> {
-        self.rows[port].remove(id);
+    pub fn expire_row(&mut self, port: usize, id: u32, keys: &mut StateKeys) {
+        self.rows[port].remove(id, keys);
         if self.alone[port] == Some(false) && self.matches[port][id as usize] == 0 {
-            self.emit(Change::Insert, port, id, NO_ROW, out)?;
+            self.emit(Change::Insert, port, id, NO_ROW);
         }
-        Ok(())
     }
 
-    fn emit(
-        &mut self,
-        change: Change,
-        port: usize,
-        own: u32,
-        other: u32,
-        out: &mut OperatorOutput,
-    ) -> Result<()> {
+    fn emit(&mut self, change: Change, port: usize, own: u32, other: u32) {
         self.emitted[port].push(own);
         self.emitted[1 - port].push(other);
         self.changes.push(change);
-        if self.changes.len() == BATCH_ROWS { self.send(out) } else { Ok(()) }
     }
 
-    fn send(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        let mut columns = Vec::new();
-        for ((rows, ids), side) in self.rows.iter().zip(&mut self.emitted).zip(&self.matching.sides) {
-            columns.extend(rows.gather(ids, 0..side.width)?);
-            ids.clear();
+    /// Evaluates the queued candidates, and emits the queued changes.
+    async fn send(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.evaluate_candidates()?;
+        let columns = self.matching.sides.each_ref().map(|side| (0..side.width).collect());
+        let (mut pairs, mut changes) = ([&self.emitted[0][..], &self.emitted[1]], &self.changes[..]);
+        while !changes.is_empty() {
+            let rows = gather_pairs(&self.rows, &mut pairs, &columns)?;
+            let changes = changes.split_off(..rows.len).unwrap_or_default();
+            out.push(Batch::with_changes(rows.columns, changes.to_vec())).await?;
         }
-        out.push(Batch::with_changes(columns, std::mem::take(&mut self.changes)));
+        self.emitted.iter_mut().for_each(Vec::clear);
+        self.changes.clear();
         Ok(())
     }
 
     /// Emits all that is pending, and frees the rows that were removed.
-    pub fn finish(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        self.evaluate_candidates(out)?;
-        if !self.changes.is_empty() {
-            self.send(out)?;
-        }
-        self.rows.iter_mut().try_for_each(RowStore::sweep)
+    pub async fn finish(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.send(out).await?;
+        self.sweep()
+    }
+
+    pub fn sweep(&mut self) -> Result<()> {
+        self.rows.iter_mut().try_for_each(|rows| rows.store.sweep())
+    }
+
+    pub fn is_empty(&self, key: u32) -> bool {
+        self.rows.iter().all(|rows| rows.is_empty(key))
     }
 
     pub fn size(&self) -> usize {
         (0..2).map(|port| self.rows[port].size() + occupied_bytes(&self.matches[port])).sum()
     }
 
-    /// Returns a side's rows in order of arrival. Each has its keys, all its columns, and its number of
-    /// matches.
-    pub fn snapshot(&self, port: usize) -> Result<Batch> {
-        let (side, ids) = (&self.matching.sides[port], self.rows[port].ids());
-        let mut columns =
-            self.rows[port].gather(&ids, side.keys.iter().copied().chain(0..side.types.len()))?;
-        let matches = ids.iter().map(|&id| self.matches[port].get(id as usize).copied().unwrap_or(0));
-        columns.push(Arc::new(Int32Array::from_iter_values(matches)));
-        Ok(Batch::new(columns, ids.len()))
+    /// Writes the rows of both sides. `extra` returns the further columns for some rows of a port.
+    pub fn export(
+        &self,
+        keys: &[u32],
+        state: &mut StateWriter,
+        extra: impl Fn(usize, &[u32]) -> Vec<ArrayRef>,
+    ) -> Result<()> {
+        self.rows.iter().enumerate().try_for_each(|(port, rows)| {
+            rows.export(&rows.of_all(keys), (state, port), |ids| {
+                let matches = ids.iter().map(|&id| self.matches[port].get(id as usize).copied().unwrap_or(0));
+                Ok([vec![Arc::new(Int32Array::from_iter_values(matches)) as _], extra(port, ids)].concat())
+            })
+        })
     }
 
-    /// Stores all rows of a [`Self::snapshot`], and returns them with their keys and their ids.
-    pub fn restore(&mut self, port: usize, table: &Batch) -> Result<(Batch, JoinKeys, Vec<u32>)> {
-        let (side, last) = (&self.matching.sides[port], table.columns.len() - 1);
-        let batch = Batch::new(table.columns[side.keys.len()..last].to_vec(), table.len);
-        let keys = self.stage_batch(port, &batch)?;
-        let ids: Vec<u32> = (0..batch.len).map(|row| self.keep(port, row)).collect();
-        for (&id, &matches) in ids.iter().zip(table.columns[last].as_primitive::<Int32Type>().values()) {
-            self.count(port, id, matches);
+    /// Stores exported rows of one side. Returns their ids, and their further columns.
+    pub fn import(
+        &mut self,
+        port: usize,
+        state: &StateRows,
+        keys: &mut StateKeys,
+    ) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
+        let (ids, mut extra) = self.rows[port].import(state, keys)?;
+        let matches = extra.remove(0);
+        if self.alone[port].is_some() {
+            let matches = ids.iter().zip(matches.as_primitive::<Int32Type>().values());
+            matches.for_each(|(&id, &count)| *get_or_grow(&mut self.matches[port], id, 0) = count);
         }
-        self.rows[port].sweep()?;
-        Ok((batch, keys, ids))
+        Ok((ids, extra))
     }
 }

@@ -3,148 +3,107 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+
 use super::JoinSpec;
 use super::matcher::JoinMatcher;
 use crate::error::Result;
 use crate::message::Batch;
-use crate::operator::{Operator, OperatorFactory, OperatorOutput};
-use crate::state::{RetractionIndex, RowsByKey, TtlTracker};
+use crate::operator::OperatorOutput;
+use crate::operator::keyed::{KeyedFactory, KeyedOperator};
+use crate::state::{KeyedRows, StateKeys, StateRows, StateSchema, StateWriter};
 
 #[derive(Debug)]
 pub(crate) struct RegularJoin {
     pub matching: JoinSpec,
-    pub ttl: Option<Duration>,
+    /// The TTL of each side's rows.
+    pub ttls: [Option<Duration>; 2],
 }
 
 struct RegularJoinOperator {
     pairs: JoinMatcher,
-    sides: [RegularSideState; 2],
-    expires: bool,
+    retracts: [bool; 2],
 }
 
-struct RegularSideState {
-    /// The rows by join key. Those that cannot match because of a NULL key are left out.
-    by_key: RowsByKey,
-    retraction_index: Option<RetractionIndex>,
-    expiry: TtlTracker,
-}
+impl KeyedFactory for RegularJoin {
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(self.matching.schema(self.ttls.into_iter().flatten().min(), &[]))
+    }
 
-impl OperatorFactory for RegularJoin {
-    fn build(&self) -> Result<Box<dyn Operator>> {
-        let side = |port: usize| -> Result<RegularSideState> {
-            let side = &self.matching.sides[port];
-            let retraction_index = RetractionIndex::new(&side.types, side.retraction_key.as_deref())?;
-            Ok(RegularSideState {
-                by_key: RowsByKey::default(),
-                retraction_index,
-                expiry: TtlTracker::new(self.ttl),
-            })
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        // If only one side expires, the rows of the other must keep their keys from expiring.
+        let (matching, longest) = (&self.matching, self.ttls.iter().flatten().map(|_| Duration::MAX).next());
+        let ttls = self.ttls.map(|ttl| ttl.or(longest));
+        let rows = |port: usize| {
+            KeyedRows::new(
+                &matching.sides[port].types,
+                matching.sides[port].retraction_key.as_deref(),
+                ttls[port],
+            )
         };
-        let (pairs, sides) = (JoinMatcher::new(&self.matching, true)?, [side(0)?, side(1)?]);
-        Ok(Box::new(RegularJoinOperator { pairs, sides, expires: self.ttl.is_some() }))
+        Ok(Box::new(RegularJoinOperator {
+            pairs: JoinMatcher::new(matching, true, [rows(0)?, rows(1)?])?,
+            retracts: matching.sides.each_ref().map(|side| side.retraction_key.is_some()),
+        }))
     }
 }
 
-impl RegularSideState {
-    /// Indexes a row by its join `key` and its retraction key `row`. Returns whether it is the first with
-    /// `key`.
-    fn insert(&mut self, id: u32, key: Option<&[u8]>, row: Option<&[u8]>) -> bool {
-        if let (Some(retraction_index), Some(row)) = (&mut self.retraction_index, row) {
-            retraction_index.groups.insert(row, id);
-        }
-        self.expiry.touch(id);
-        key.is_some_and(|key| self.by_key.insert(key, id))
-    }
-
-    /// Removes a row from the indexes, and returns whether it was in any.
-    fn unindex(&mut self, id: u32) -> bool {
-        let indexes = self
-            .retraction_index
-            .iter_mut()
-            .map(|retraction_index| &mut retraction_index.groups)
-            .chain([&mut self.by_key]);
-        indexes.filter(|index| index.contains(id)).map(|index| index.remove(id)).count() > 0
-    }
-}
-
-impl Operator for RegularJoinOperator {
-    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let Self { pairs, sides: [left, right], .. } = self;
-        let (own, other) = if port == 0 { (left, &*right) } else { (right, &*left) };
-        let keys = pairs.stage_batch(port, &batch)?;
-        let encoded = own
-            .retraction_index
-            .as_ref()
-            .map(|retraction_index| retraction_index.encode(&batch.columns))
-            .transpose()?;
-        for row in 0..batch.len {
-            let (change, key) = (batch.change(row), keys.get(row));
-            let retraction_key_bytes = encoded.as_ref().map(|encoded| encoded.row(row));
-            let (id, only) = if change.adds() {
-                let id = pairs.keep(port, row);
-                if key.is_none() && retraction_key_bytes.is_none() {
-                    pairs.rows[port].remove(id);
+#[async_trait]
+impl KeyedOperator for RegularJoinOperator {
+    async fn process(
+        &mut self,
+        port: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let pairs = &mut self.pairs;
+        let matchable = pairs.stage_batch(port, &batch)?;
+        for (row, &key) in ids.iter().enumerate() {
+            let (change, was_empty) = (batch.change(row), pairs.rows[port].is_empty(key));
+            let id = if change.adds() {
+                let id = pairs.keep(port, key, row);
+                pairs.rows[port].stamp(id, keys);
+                if !matchable.row(row) && !self.retracts[port] {
+                    pairs.rows[port].remove(id, keys);
                 }
-                (id, own.insert(id, key, retraction_key_bytes))
-            } else if let Some(id) = own
-                .retraction_index
-                .as_mut()
-                .zip(retraction_key_bytes)
-                .and_then(|(retraction_index, row)| retraction_index.groups.pop(row))
-            {
-                pairs.rows[port].remove(id);
-                (id, key.is_some() && own.by_key.remove(id))
+                id
+            } else if let Some(id) = pairs.rows[port].retract(row, keys) {
+                id
             } else {
                 out.stray(row);
                 continue;
             };
-            let key = key.filter(|_| port == 0 || only || !pairs.first_match_decides());
-            pairs.add_candidates(
-                (change, port, id),
-                key.into_iter().flat_map(|key| other.by_key.rows(key)),
-                out,
-            )?;
+            // Where one right row decides, only the first to come and the last to go change the result.
+            let may_match =
+                port == 0 || !pairs.first_match_decides() || was_empty || pairs.rows[1].is_empty(key);
+            let mut next = pairs.rows[1 - port].of(key).next().filter(|_| may_match && matchable.row(row));
+            let others = move |rows: &KeyedRows| next.inspect(|&id| next = rows.next(id));
+            pairs.add_candidates((change, port, id), others, out).await?;
         }
-        pairs.finish(out)
+        pairs.finish(out).await
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expires
+    /// What expired rows have contributed to the result stays there, as it does in Flink.
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        self.pairs.rows.iter_mut().for_each(|rows| _ = rows.expire(ids, keys));
+        self.pairs.sweep()
     }
 
-    /// Drops the expired rows. What they contributed to the result stays there, as it does in Flink.
-    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
-        for (side, rows) in self.sides.iter_mut().zip(&mut self.pairs.rows) {
-            side.expiry.tick(now).into_iter().filter(|&id| side.unindex(id)).for_each(|id| rows.remove(id));
-        }
-        self.pairs.finish(out)
+    fn is_empty(&self, id: u32) -> bool {
+        self.pairs.is_empty(id)
     }
 
     fn state_bytes(&self) -> usize {
-        let side = |side: &RegularSideState| {
-            side.by_key.size()
-                + side.retraction_index.as_ref().map_or(0, RetractionIndex::size)
-                + side.expiry.size()
-        };
-        self.pairs.size() + self.sides.iter().map(side).sum::<usize>()
+        self.pairs.size()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        (0..2).map(|port| self.pairs.snapshot(port)).collect()
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.pairs.export(ids, state, |_, _| Vec::new())
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        for (port, (side, table)) in self.sides.iter_mut().zip(&tables).enumerate() {
-            let (batch, keys, ids) = self.pairs.restore(port, table)?;
-            let encoded = side
-                .retraction_index
-                .as_ref()
-                .map(|retraction_index| retraction_index.encode(&batch.columns))
-                .transpose()?;
-            for (row, id) in ids.into_iter().enumerate() {
-                side.insert(id, keys.get(row), encoded.as_ref().map(|encoded| encoded.row(row)));
-            }
-        }
-        Ok(())
+    fn import(&mut self, port: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        self.pairs.import(port, &state, keys).map(drop)
     }
 }

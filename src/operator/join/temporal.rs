@@ -15,15 +15,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array};
+use arrow::datatypes::DataType;
+use async_trait::async_trait;
 
 use super::JoinSpec;
 use super::matcher::JoinMatcher;
 use super::time_index::TimeIndex;
 use crate::error::Result;
 use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::OperatorOutput;
+use crate::operator::keyed::{KeyedFactory, KeyedOperator};
 use crate::operator::time::{Timers, complete_through, lateness, millis};
-use crate::operator::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
-use crate::state::{TtlTracker, get_or_grow, occupied_bytes};
+use crate::state::{KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, get_or_grow, occupied_bytes};
 
 /// An inner or left join, whose keys are the right side's primary key.
 #[derive(Clone, Debug)]
@@ -44,20 +47,24 @@ struct TemporalJoinOperator {
     /// Left rows wait for their time, and versions for the time at which they replace the one before.
     timers: [Timers; 2],
     versions: TimeIndex,
-    expiry: TtlTracker,
     /// The time up to which the left rows have been joined.
     passed: i64,
 }
 
-impl OperatorFactory for TemporalJoin {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for TemporalJoin {
+    /// Each row is followed by its effect.
+    fn schema(&self) -> Result<StateSchema> {
+        Ok(self.matching.schema(self.ttl, &[DataType::Boolean, DataType::Int64]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        let rows = |port: usize, ttl| KeyedRows::new(&self.matching.sides[port].types, None, ttl);
         Ok(Box::new(TemporalJoinOperator {
             join: self.clone(),
-            pairs: JoinMatcher::new(&self.matching, true)?,
+            pairs: JoinMatcher::new(&self.matching, true, [rows(0, None)?, rows(1, self.ttl)?])?,
             effects: Default::default(),
             timers: Default::default(),
             versions: TimeIndex::default(),
-            expiry: TtlTracker::new(self.ttl),
             passed: MIN_WATERMARK,
         }))
     }
@@ -70,81 +77,90 @@ impl TemporalJoinOperator {
         self.join.matching.sides[0].retraction_key.is_some()
     }
 
-    fn insert(&mut self, port: usize, id: u32, key: Option<&[u8]>, effect: (bool, i64)) {
+    fn insert(&mut self, port: usize, id: u32, key: u32, effect: (bool, i64)) {
         *get_or_grow(&mut self.effects[port], id, effect) = effect;
         self.timers[port].set(effect.1, id);
-        if let (1, Some(key)) = (port, key) {
+        if port == 1 {
             self.versions.insert(key, effect.1, id);
-            self.expiry.touch(id);
         }
     }
 
-    fn join_left(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
-        let keys = self.pairs.rows[0].gather(ids, self.join.matching.sides[0].keys.iter().copied())?;
-        let keys = self.pairs.encode(&keys)?;
-        for (row, &id) in ids.iter().enumerate() {
+    /// Joins left rows with their versions. No version has a key with a NULL that cannot match.
+    async fn join_left(
+        &mut self,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        for &id in ids {
             let (retracts, time) = self.effects[0][id as usize];
             let version =
-                keys.get(row).and_then(|key| self.versions.range(key, MIN_WATERMARK..=time).next_back());
-            let version = version.filter(|&version| !self.effects[1][version as usize].0);
-            version.inspect(|&version| self.expiry.touch(version));
-            self.pairs.add_candidates(
-                (if retracts { Change::Delete } else { Change::Insert }, 0, id),
-                version,
-                out,
-            )?;
-            self.pairs.rows[0].remove(id);
+                self.versions.range(self.pairs.rows[0].key_of(id), MIN_WATERMARK..=time).next_back();
+            let mut version = version.filter(|&version| !self.effects[1][version as usize].0);
+            version.inspect(|&version| self.pairs.rows[1].stamp(version, keys));
+            let change = if retracts { Change::Delete } else { Change::Insert };
+            self.pairs.add_candidates((change, 0, id), |_| version.take(), out).await?;
+            self.pairs.rows[0].remove(id, keys);
         }
         Ok(())
     }
 
     /// Drops the versions of the key of row `id` that only a late left row could still join.
-    fn prune(&mut self, id: u32, past: &mut Vec<u32>) {
+    fn prune(&mut self, id: u32, past: &mut Vec<u32>, keys: &mut StateKeys) {
         let Some((key, _)) = self.versions.key_and_time(id) else { return };
         past.extend(self.versions.range(key, MIN_WATERMARK..=self.passed));
         past.pop_if(|current| !self.effects[1][*current as usize].0);
-        past.drain(..).for_each(|version| self.remove_version(version));
+        past.drain(..).for_each(|version| self.remove_version(version, keys));
     }
 
     /// Removes the deletes that a new version of `key` at `time` undoes. A key can be inserted again with a
     /// time that is before the watermark of its delete, though not before the row that was deleted.
-    fn revive(&mut self, key: &[u8], time: i64) -> Result<()> {
+    fn revive(&mut self, key: u32, time: i64, keys: &mut StateKeys) -> Result<()> {
         let later = self.versions.range(key, time.saturating_add(1)..=MAX_WATERMARK);
         let deletes: Vec<u32> = later.take_while(|&id| self.effects[1][id as usize].0).collect();
         for id in deletes {
-            let deleted = millis(&self.pairs.rows[1].gather(&[id], [self.join.times[1]])?[0])?;
+            let deleted = millis(&self.pairs.rows[1].store.gather(&[id], [self.join.times[1]])?[0])?;
             if deleted.iter().flatten().all(|deleted| deleted <= time) {
-                self.remove_version(id);
+                self.remove_version(id, keys);
             }
         }
         Ok(())
     }
 
-    fn remove_version(&mut self, version: u32) {
+    fn remove_version(&mut self, version: u32, keys: &mut StateKeys) {
         if self.versions.remove(version) {
-            self.pairs.rows[1].remove(version);
+            self.pairs.rows[1].remove(version, keys);
         }
     }
 }
 
-impl Operator for TemporalJoinOperator {
+#[async_trait]
+impl KeyedOperator for TemporalJoinOperator {
     /// A row behind the watermark is still used, as in Flink, but it is counted as late. A late left row may
     /// have missed its version, and a late version may have missed its left rows.
-    fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let keys = self.pairs.stage_batch(port, &batch)?;
-        for (row, time) in millis(&batch.columns[self.join.times[port]])?.iter().enumerate() {
-            let (change, key, mut time) = (batch.change(row), keys.get(row), time.unwrap_or(MIN_WATERMARK));
-            let outdated =
-                |key| self.versions.range(key, time.saturating_add(1)..=MAX_WATERMARK).next().is_some();
-            // An update-before is skipped, because its update-after replaces the version anyway.
-            let no_version = |key| change == Change::UpdateBefore || self.join.ascending && outdated(key);
-            if port == 1 && key.is_none_or(no_version) {
-                continue;
-            }
-            match key.filter(|_| port == 1) {
-                Some(key) if change.adds() => self.revive(key, time)?,
-                Some(_) => time = time.max(batch.watermark(row)),
-                None => {}
+    async fn process(
+        &mut self,
+        port: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let (matchable, times) =
+            (self.pairs.stage_batch(port, &batch)?, millis(&batch.columns[self.join.times[port]])?);
+        for (row, (time, &key)) in times.iter().zip(ids).enumerate() {
+            let (change, mut time) = (batch.change(row), time.unwrap_or(MIN_WATERMARK));
+            if port == 1 {
+                let is_outdated =
+                    self.join.ascending && self.versions.first_time(key, time.saturating_add(1)).is_some();
+                // An update-before is skipped, because its update-after replaces the version anyway.
+                if !matchable.row(row) || change == Change::UpdateBefore || is_outdated {
+                    continue;
+                } else if change.adds() {
+                    self.revive(key, time, keys)?;
+                } else {
+                    time = time.max(batch.watermark(row));
+                }
             }
             if time <= self.passed && self.passed > MIN_WATERMARK {
                 if change.adds() {
@@ -154,61 +170,77 @@ impl Operator for TemporalJoinOperator {
                     time = self.passed + 1;
                 }
             }
-            let id = self.pairs.keep(port, row);
+            let id = self.pairs.keep(port, key, row);
+            self.pairs.rows[port].stamp(id, keys);
             self.insert(port, id, key, (!change.adds(), time));
         }
-        self.pairs.finish(out)
+        self.pairs.sweep()
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         self.passed = complete_through(watermark);
         let mut due: Vec<u32> = std::iter::from_fn(|| Some(self.timers[0].pop(self.passed)?.1)).collect();
-        due.sort_by_key(|&id| (self.effects[0][id as usize].1, self.pairs.rows[0].arrival_order(id)));
-        due.chunks(BATCH_ROWS).try_for_each(|ids| self.join_left(ids, out))?;
+        due.sort_by_key(|&id| (self.effects[0][id as usize].1, self.pairs.rows[0].store.arrival_order(id)));
+        self.join_left(&due, keys, out).await?;
         let mut past = Vec::new();
         while let Some((_, id)) = self.timers[1].pop(self.passed) {
             if !self.keeps_history() {
-                self.prune(id, &mut past);
+                self.prune(id, &mut past, keys);
             }
         }
-        self.pairs.finish(out)?;
+        self.pairs.finish(out).await?;
         Ok(self.passed)
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.join.ttl.is_some()
+    /// A key is due when a left row is, or when a version makes older ones useless.
+    fn due(&self, id: u32) -> Option<i64> {
+        let left = self.pairs.rows[0].of(id).map(|row| self.effects[0][row as usize].1);
+        let versions = &self.pairs.rows[1];
+        let may_prune = !self.keeps_history()
+            && (versions.of(id).nth(1).is_some()
+                || versions.of(id).any(|row| self.effects[1][row as usize].0));
+        left.chain(self.versions.first_time(id, self.passed.saturating_add(1)).filter(|_| may_prune)).min()
     }
 
-    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
-        self.expiry.tick(now).into_iter().for_each(|version| self.remove_version(version));
-        self.pairs.finish(out)
+    fn horizon(&self, watermark: i64) -> i64 {
+        complete_through(watermark)
+    }
+
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        self.pairs.rows[1]
+            .expire(ids, keys)
+            .into_iter()
+            .for_each(|version| _ = self.versions.remove(version));
+        self.pairs.sweep()
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.pairs.is_empty(id)
     }
 
     fn state_bytes(&self) -> usize {
         let side = |port: usize| occupied_bytes(&self.effects[port]) + self.timers[port].size();
-        self.pairs.size() + side(0) + side(1) + self.versions.size() + self.expiry.size()
+        self.pairs.size() + side(0) + side(1) + self.versions.size()
     }
 
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let table = |port: usize| {
-            let effects = self.pairs.rows[port].ids().into_iter().map(|id| self.effects[port][id as usize]);
-            let (retracts, times): (Vec<bool>, Vec<i64>) = effects.unzip();
-            let mut table = self.pairs.snapshot(port)?;
-            table.columns.push(Arc::new(BooleanArray::from(retracts)));
-            table.columns.push(Arc::new(Int64Array::from(times)));
-            Ok(table)
-        };
-        (0..2).map(table).collect()
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        self.pairs.export(ids, state, |port, ids| {
+            let (retracts, times): (Vec<bool>, Vec<i64>) =
+                ids.iter().map(|&id| self.effects[port][id as usize]).unzip();
+            vec![Arc::new(BooleanArray::from(retracts)), Arc::new(Int64Array::from(times))]
+        })
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        for (port, mut table) in tables.into_iter().enumerate() {
-            let effects = table.columns.split_off(table.columns.len() - 2);
-            let (retracts, times) = (effects[0].as_boolean(), millis(&effects[1])?);
-            let (_, keys, ids) = self.pairs.restore(port, &table)?;
-            for (row, id) in ids.into_iter().enumerate() {
-                self.insert(port, id, keys.get(row), (retracts.value(row), times.value(row)));
-            }
+    fn import(&mut self, port: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        let (ids, effects) = self.pairs.import(port, &state, keys)?;
+        let (retracts, times) = (effects[0].as_boolean(), millis(&effects[1])?);
+        for (row, (id, key)) in ids.into_iter().zip(state.keys).enumerate() {
+            self.insert(port, id, key, (retracts.value(row), times.value(row)));
         }
         Ok(())
     }

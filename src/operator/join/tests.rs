@@ -105,7 +105,7 @@ fn feed(
 
 #[test]
 fn a_padded_row_leaves_while_its_row_has_a_match() {
-    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Left, true), ttl: None });
+    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Left, true), ttls: [None; 2] });
     join.process(0, rows("1 10 0")).expect("+I 1 10 0 NULL NULL NULL");
     join.process(1, rows("1 20 0; 2 30 0")).expect("-D 1 10 0 NULL NULL NULL; +I 1 10 0 1 20 0");
     join.process(1, rows("-D 1 20 0")).expect("-D 1 10 0 1 20 0; +I 1 10 0 NULL NULL NULL");
@@ -123,7 +123,7 @@ fn a_regular_join_of_any_changes_is_the_join_of_their_results() {
         }
         let logs = [0, 1].map(|_| changelog(rng, &[6, 3, 1], 30, updating));
         let keys = &matching.sides[0].keys;
-        let mut join = OperatorHarness::new(RegularJoin { matching: matching.clone(), ttl: None })
+        let mut join = OperatorHarness::new(RegularJoin { matching: matching.clone(), ttls: [None; 2] })
             .keyed_by(keys)
             .keyed_by(keys);
         feed(rng, &mut join, &logs, 0, |_, _, _| {});
@@ -135,11 +135,11 @@ fn a_regular_join_of_any_changes_is_the_join_of_their_results() {
 #[test]
 fn an_expired_row_matches_no_more() {
     let ttl = Some(Duration::from_millis(100));
-    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Inner, true), ttl });
-    join.process(0, rows("1 10 0")).tick(0).process(0, rows("1 11 0")).tick(60).tick(120);
+    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Inner, true), ttls: [ttl; 2] });
+    join.process(0, rows("1 10 0")).tick(60).process(0, rows("1 11 0")).restart(1).tick(120);
     join.process(1, rows("1 20 0")).expect("1 11 0 1 20 0");
     join.process(0, rows("-D 1 10 0")).expect("");
-    assert_eq!(join.tick(130).tick(300).state_rows(), 0);
+    assert_eq!(join.tick(300).state_rows(), 0);
 }
 
 /// A visit to every row of the key would take billions of steps.
@@ -147,7 +147,7 @@ fn an_expired_row_matches_no_more() {
 fn a_hot_key_costs_no_more_than_its_result() {
     let log = |change| (0..50_000).map(|n| (change, vec![Some(1), Some(0), Some(n)])).collect::<Log>();
     let (inserts, deletes) = (batch(&TYPES, &log(Change::Insert)), batch(&TYPES, &log(Change::Delete)));
-    let mut anti = OperatorHarness::new(RegularJoin { matching: on_key(Anti, true), ttl: None });
+    let mut anti = OperatorHarness::new(RegularJoin { matching: on_key(Anti, true), ttls: [None; 2] });
     anti.process(1, rows("1 0 -1")).process(0, inserts.clone()).process(1, inserts.clone());
     anti.process(1, deletes.clone()).process(0, deletes).expect("");
 

@@ -4,25 +4,20 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use crate::state::{KeyInterner, get_or_grow, occupied_bytes, tree_size};
+use crate::state::{get_or_grow, occupied_bytes, tree_size};
 
 /// A key's id, a time, and a number that orders the rows of one time by arrival.
 type TimeIndexKey = (u32, i64, u64);
 
 #[derive(Default)]
 pub(super) struct TimeIndex {
-    keys: KeyInterner,
-    /// For each key, how many rows have it.
-    sizes: Vec<u32>,
     rows: BTreeMap<TimeIndexKey, u32>,
     places: Vec<Option<TimeIndexKey>>,
     arrivals: u64,
 }
 
 impl TimeIndex {
-    pub fn insert(&mut self, key: &[u8], time: i64, id: u32) {
-        let (key, _) = self.keys.insert(key);
-        *get_or_grow(&mut self.sizes, key, 0) += 1;
+    pub fn insert(&mut self, key: u32, time: i64, id: u32) {
         self.arrivals += 1;
         self.rows.insert((key, time, self.arrivals), id);
         *get_or_grow(&mut self.places, id, None) = Some((key, time, self.arrivals));
@@ -30,35 +25,31 @@ impl TimeIndex {
 
     /// Removes a row, and returns whether it was present.
     pub fn remove(&mut self, id: u32) -> bool {
-        let Some(place @ (key, ..)) = self.places.get_mut(id as usize).and_then(Option::take) else {
-            return false;
-        };
-        self.rows.remove(&place);
-        self.sizes[key as usize] -= 1;
-        if self.sizes[key as usize] == 0 {
-            self.keys.remove(key);
-        }
-        true
+        let place = self.places.get_mut(id as usize).and_then(Option::take);
+        place.and_then(|place| self.rows.remove(&place)).is_some()
     }
 
     pub fn size(&self) -> usize {
-        let tree = tree_size::<(TimeIndexKey, u32)>(self.rows.len());
-        self.keys.size() + occupied_bytes(&self.sizes) + tree + occupied_bytes(&self.places)
+        tree_size::<(TimeIndexKey, u32)>(self.rows.len()) + occupied_bytes(&self.places)
     }
 
     /// Returns a row's key and time, or `None` if it has been removed.
-    pub fn key_and_time(&self, id: u32) -> Option<(&[u8], i64)> {
-        self.places[id as usize].map(|(key, time, _)| (self.keys.key(key), time))
+    pub fn key_and_time(&self, id: u32) -> Option<(u32, i64)> {
+        self.places[id as usize].map(|(key, time, _)| (key, time))
     }
 
     /// Returns the rows of `key` within `times`, ordered by time and then by arrival.
     pub fn range(
         &self,
-        key: &[u8],
+        key: u32,
         times: RangeInclusive<i64>,
     ) -> impl DoubleEndedIterator<Item = u32> + use<'_> {
-        let key = self.keys.find(key).filter(|_| !times.is_empty());
-        let rows = key.map(|key| self.rows.range((key, *times.start(), 0)..=(key, *times.end(), u64::MAX)));
-        rows.into_iter().flatten().map(|(_, &id)| id)
+        let (first, last) = ((key, *times.start(), 0), (key, *times.end(), u64::MAX));
+        (first <= last).then(|| self.rows.range(first..=last)).into_iter().flatten().map(|(_, &id)| id)
+    }
+
+    /// The earliest time of a row of `key`, from `start` on.
+    pub fn first_time(&self, key: u32, start: i64) -> Option<i64> {
+        self.rows.range((key, start, 0)..=(key, i64::MAX, u64::MAX)).next().map(|((_, time, _), _)| *time)
     }
 }

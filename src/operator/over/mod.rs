@@ -20,17 +20,22 @@ use std::time::Duration;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Int64Type};
+use async_trait::async_trait;
 
 use self::frame::{FrameSweep, PartitionFrameState};
 pub(crate) use self::updating::UpdatingOver;
+use super::OperatorOutput;
 use super::accumulator::{Accumulators, GroupUpdate, RetractionMode};
-use super::time::{complete_through, millis};
-use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
+use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
+use super::time::{Timers, complete_through, millis};
 use crate::algebra::{Frame, SortKey};
 use crate::error::Result;
 use crate::function::{AggregateCall, AggregateFunction};
-use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
-use crate::state::{KeyInterner, RowCodec, RowStore, TtlTracker, occupied_bytes};
+use crate::message::{BATCH_BYTES, Batch, MAX_WATERMARK, MIN_WATERMARK, rows_per_batch, widest_row};
+use crate::state::{
+    KeyedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, no_extra,
+    occupied_bytes,
+};
 
 /// Takes inserts, and appends a column for each call.
 #[derive(Clone, Debug)]
@@ -44,27 +49,26 @@ pub(crate) struct OverAggregate {
     pub frame: Frame,
     pub calls: Vec<AggregateCall>,
     /// Whether results are emitted as the watermark advances. That requires an order that starts with an
-    /// ascending time attribute, and no call that looks ahead. Otherwise all rows wait for the end of input,
-    /// and are emitted in order of arrival.
+    /// ascending time attribute, and no call that looks ahead. Otherwise all rows wait for the end of input.
     pub streams: bool,
     pub ttl: Option<Duration>,
 }
 
+/// A partition is known by the id of its key.
 struct OverAggregateOperator {
     plan: OverAggregate,
-    key_codec: RowCodec,
     order_codec: RowCodec,
     /// The rows that wait for the watermark, and the emitted rows that have yet to leave a frame.
-    rows: RowStore,
+    rows: KeyedRows,
     /// The time, the arrival order and the id of each waiting row.
     waiting: BinaryHeap<Reverse<(i64, u64, u32)>>,
-    keys: KeyInterner,
+    /// For each row, its time if it is waiting.
+    times: Vec<Option<i64>>,
     partitions: Vec<PartitionFrameState>,
     accumulators: Accumulators,
-    /// If the frame is a range of time, a queue of partitions with the times at which they emitted. It finds
-    /// the partitions whose frames have become empty, so that their state can be dropped.
-    idle: VecDeque<(i64, u32)>,
-    expiry: TtlTracker,
+    /// If the frame is a range of time, the times at which partitions emitted. It finds the partitions whose
+    /// frames have become empty, so that their state can be dropped.
+    idle: Timers,
     watermark: i64,
 }
 
@@ -78,29 +82,48 @@ impl OverAggregate {
     fn frame_duration(&self) -> Option<i64> {
         self.frame.preceding.filter(|_| self.streams && !self.frame.rows)
     }
-}
 
-impl OperatorFactory for OverAggregate {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+    fn operator(&self) -> Result<OverAggregateOperator> {
         let calls: Vec<_> = self.calls.iter().filter(|call| self.accumulates(call)).cloned().collect();
         let retraction_mode = if self.frame.preceding.is_some() {
             RetractionMode::Retractions
         } else {
             RetractionMode::Inserts
         };
-        Ok(Box::new(OverAggregateOperator {
+        Ok(OverAggregateOperator {
             plan: self.clone(),
-            key_codec: RowCodec::new(self.types[..self.keys].to_vec())?,
             order_codec: SortKey::codec(&self.order, &self.types)?,
-            rows: RowStore::new(&self.types),
+            rows: KeyedRows::new(&self.types, None, None)?,
             waiting: BinaryHeap::new(),
-            keys: KeyInterner::default(),
+            times: Vec::new(),
             partitions: Vec::new(),
             accumulators: Accumulators::new(&calls, retraction_mode)?,
-            idle: VecDeque::new(),
-            expiry: TtlTracker::new(self.ttl),
+            idle: Timers::default(),
             watermark: MIN_WATERMARK,
-        }))
+        })
+    }
+
+    /// The key columns, which each row starts with.
+    fn key_in_row(&self) -> TableKey {
+        TableKey::Columns((0..self.keys).collect())
+    }
+}
+
+impl KeyedFactory for OverAggregate {
+    /// There are three tables: the partitions with their partial results, the rows in frames with their
+    /// positions, and the waiting rows.
+    fn schema(&self) -> Result<StateSchema> {
+        let partials = self.operator()?.accumulators.partial(&[])?;
+        let partials: Vec<DataType> = partials.iter().map(|column| column.data_type().clone()).collect();
+        let number = [DataType::Int64];
+        Ok(StateSchema::with_leading_key(&self.types[..self.keys], self.ttl)
+            .table(TableKey::Prefix, &[&number, &number, &number, &partials])
+            .table(self.key_in_row(), &[&self.types, &number])
+            .table(self.key_in_row(), &[&self.types]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
+        Ok(Box::new(self.operator()?))
     }
 }
 
@@ -113,20 +136,23 @@ impl OverAggregateOperator {
         }
     }
 
-    /// Returns the partition id of each row, and creates the partitions that are new.
-    fn partition(&mut self, batch: &Batch) -> Result<Vec<u32>> {
-        let keys = self.key_codec.encode(&batch.columns[..self.plan.keys])?;
-        let ids: Vec<u32> = (0..batch.len).map(|row| self.keys.insert(keys.row(row)).0).collect();
-        self.partitions.resize_with(self.keys.id_bound(), PartitionFrameState::default);
-        self.accumulators.resize(self.keys.id_bound());
-        Ok(ids)
+    fn make_room(&mut self, partitions: usize) {
+        self.partitions.resize_with(partitions, PartitionFrameState::default);
+        self.accumulators.resize(partitions);
     }
 
-    /// Computes and emits the results of some rows. They must sort after all rows already emitted from their
-    /// partitions, and each row's peers must be among them.
-    fn emit_rows(&mut self, ids: &[u32], out: &mut OperatorOutput) -> Result<()> {
-        let batch = Batch::new(self.rows.gather_all(ids)?, ids.len());
-        let (partitions, times) = (self.partition(&batch)?, self.times(&batch)?);
+    fn wait(&mut self, id: u32, time: i64) {
+        *get_or_grow(&mut self.times, id, None) = Some(time);
+        self.waiting.push(Reverse((time, self.rows.store.arrival_order(id), id)));
+    }
+
+    /// Returns some rows with their results appended, and the rows that have left their frames meanwhile. The
+    /// rows must sort after all that were emitted from their partitions, and each one's peers must be among
+    /// them.
+    fn compute(&mut self, ids: &[u32]) -> Result<(Batch, Vec<u32>)> {
+        let batch = Batch::new(self.rows.store.gather_all(ids)?, ids.len());
+        let (partitions, times) =
+            (Vec::from_iter(ids.iter().map(|&id| self.rows.key_of(id))), self.times(&batch)?);
         let columns: Vec<usize> = self.plan.order.iter().map(|key| key.column).collect();
         let order = self.order_codec.encode(&batch.select(&columns))?;
         let mut sorted: Vec<u32> = (0..batch.len as u32).collect();
@@ -138,14 +164,13 @@ impl OverAggregateOperator {
             let partition = &mut self.partitions[id as usize];
             sweep.process_rows(id, partition, rows);
             partition.emitted = times.value(rows[rows.len() - 1] as usize);
-            self.idle.extend(self.plan.frame_duration().map(|_| (partition.emitted, id)));
-            self.expiry.touch(id);
+            self.plan.frame_duration().inspect(|_| self.idle.set(partition.emitted, id));
         }
         let FrameSweep { steps, positions: places, leaving, .. } = sweep;
         let mut accumulated = if leaving.is_empty() {
             self.accumulators.run(&batch.columns, &steps)?.into_iter()
         } else {
-            let arguments = self.rows.gather(&[ids, &leaving].concat(), 0..self.plan.arguments)?;
+            let arguments = self.rows.store.gather(&[ids, &leaving].concat(), 0..self.plan.arguments)?;
             self.accumulators.run(&arguments, &steps)?.into_iter()
         };
         let result = |call| {
@@ -157,127 +182,193 @@ impl OverAggregateOperator {
         let mut unsorted = vec![0; batch.len];
         sorted.iter().zip(0..).for_each(|(&row, index)| unsorted[row as usize] = index);
         let columns = [batch.columns, take_arrays(&results, &UInt32Array::from(unsorted), None)?].concat();
-        for start in (0..ids.len()).step_by(2 * BATCH_ROWS) {
-            let len = (ids.len() - start).min(2 * BATCH_ROWS);
-            out.push(Batch::new(columns.iter().map(|column| column.slice(start, len)).collect(), len));
-        }
-        let done = if self.plan.frame.preceding.is_some() { &leaving } else { ids };
-        done.iter().for_each(|&id| self.rows.remove(id));
-        self.rows.sweep()
+        Ok((Batch::new(columns, ids.len()), leaving))
     }
 
-    fn remove_partition(&mut self, id: u32) {
+    async fn emit_rows(
+        &mut self,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let (rows, leaving) = self.compute(ids)?;
+        for &id in ids {
+            self.times[id as usize] = None;
+            keys.touch(self.rows.key_of(id));
+            keys.stamp(self.rows.key_of(id));
+        }
+        let done = if self.plan.frame.preceding.is_some() { &leaving } else { ids };
+        done.iter().for_each(|&id| self.rows.remove(id, keys));
+        let most = 2 * rows_per_batch(widest_row(&rows.columns));
+        for start in (0..rows.len).step_by(most) {
+            out.push(rows.slice(start..rows.len.min(start + most))).await?;
+        }
+        self.rows.store.sweep()
+    }
+
+    /// Emits all rows. They keep their order of arrival, unless they are too many to copy at once.
+    async fn emit_all(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let mut ids = Vec::from_iter(std::mem::take(&mut self.waiting).into_iter().map(|next| next.0.2));
+        ids.sort_unstable_by_key(|&id| self.rows.store.arrival_order(id));
+        let most = ids.len() / (self.rows.store.size() / (8 * BATCH_BYTES)).max(1);
+        if most < ids.len() {
+            ids.sort_by_key(|&id| self.rows.key_of(id));
+        }
+        let mut rest = &ids[..];
+        while !rest.is_empty() {
+            let continues = |&at: &usize| self.rows.key_of(rest[at - 1]) == self.rows.key_of(rest[at]);
+            let len = (most.max(1)..rest.len()).find(|at| !continues(at)).unwrap_or(rest.len());
+            self.emit_rows(rest.split_off(..len).unwrap_or_default(), keys, out).await?;
+        }
+        Vec::from_iter(keys.ids()).into_iter().for_each(|id| self.remove_partition(id, keys));
+        self.rows.store.sweep()
+    }
+
+    /// Drops what a partition remembers of its emitted rows. Its waiting rows stay.
+    fn remove_partition(&mut self, id: u32, keys: &mut StateKeys) {
         let partition = std::mem::take(&mut self.partitions[id as usize]);
-        partition.framed.iter().for_each(|&(_, row)| self.rows.remove(row));
+        partition.framed.iter().for_each(|&(_, row)| self.rows.remove(row, keys));
         self.accumulators.clear(&[id]);
-        self.keys.remove(id);
+        keys.touch(id);
+    }
+
+    fn has_emitted(&self, id: u32) -> bool {
+        self.partitions.get(id as usize).is_some_and(|partition| partition.rows > 0)
     }
 }
 
-impl Operator for OverAggregateOperator {
+#[async_trait]
+impl KeyedOperator for OverAggregateOperator {
     /// As in Flink, a row is late if its partition has emitted a row of its time or a later one.
     /// With an unbounded frame, so is any row behind the watermark.
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
         let times = self.times(&batch)?;
         out.dropped(times.null_count(), "with a NULL time");
-        let keys = self.key_codec.encode(&batch.columns[..self.plan.keys])?;
-        self.rows.stage_batch(batch.columns.clone(), batch.len);
+        self.make_room(keys.id_bound());
+        self.rows.stage(&batch)?;
         for (row, time) in times.iter().enumerate().filter_map(|(row, time)| Some((row, time?))) {
             let watermark = batch.watermark(row).max(self.watermark);
-            let overtaken =
-                self.keys.find(keys.row(row)).is_some_and(|id| time <= self.partitions[id as usize].emitted);
+            let overtaken = self.has_emitted(ids[row]) && time <= self.partitions[ids[row] as usize].emitted;
             if overtaken || (self.plan.streams && self.plan.frame.preceding.is_none() && time < watermark) {
                 out.late(1, watermark.saturating_sub(time));
             } else {
-                let id = self.rows.keep(row);
-                self.waiting.push(Reverse((time, self.rows.arrival_order(id), id)));
+                let id = self.rows.insert(ids[row], row);
+                self.wait(id, time);
             }
         }
-        self.rows.sweep()
+        self.rows.store.sweep()
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
-        if !self.plan.streams && watermark < MAX_WATERMARK {
-            return Ok(MIN_WATERMARK);
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
+        self.make_room(keys.id_bound());
+        if !self.plan.streams {
+            if watermark < MAX_WATERMARK {
+                return Ok(MIN_WATERMARK);
+            }
+            return self.emit_all(keys, out).await.map(|()| watermark);
         }
         self.watermark = watermark;
         let passed = complete_through(watermark);
-        let mut ids = Vec::new();
+        let (most, mut ids) =
+            (rows_per_batch(self.rows.store.size() / self.rows.store.kept().max(1)), Vec::new());
         while let Some(&Reverse((time, _, id))) = self.waiting.peek().filter(|next| next.0.0 <= passed) {
             self.waiting.pop();
             ids.push(id);
             let next = self.waiting.peek().map(|next| next.0.0).filter(|&next| next <= passed);
-            if next.is_none_or(|next| next > time && ids.len() >= BATCH_ROWS) {
-                self.emit_rows(&std::mem::take(&mut ids), out)?;
+            if next.is_none_or(|next| next > time && ids.len() >= most) {
+                self.emit_rows(&std::mem::take(&mut ids), keys, out).await?;
             }
         }
         let horizon = passed.saturating_sub(self.plan.frame_duration().unwrap_or(0));
-        while let Some((emitted, id)) = self.idle.pop_front_if(|(emitted, _)| *emitted <= horizon) {
-            if self.partitions[id as usize].emitted == emitted {
-                self.remove_partition(id);
+        while let Some((emitted, id)) = self.idle.pop(horizon) {
+            if self.has_emitted(id) && self.partitions[id as usize].emitted == emitted {
+                self.remove_partition(id, keys);
             }
         }
-        self.rows.sweep()?;
-        Ok(passed)
+        self.rows.store.sweep().map(|()| passed)
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.expiry.is_enabled()
+    fn due(&self, id: u32) -> Option<i64> {
+        if !self.plan.streams {
+            return Some(AT_END);
+        }
+        let duration = self.plan.frame_duration().filter(|_| self.has_emitted(id));
+        let idle = duration.map(|duration| self.partitions[id as usize].emitted.saturating_add(duration));
+        self.rows.of(id).filter_map(|row| self.times[row as usize]).chain(idle).min()
     }
 
-    fn tick(&mut self, now: i64, _: &mut OperatorOutput) -> Result<()> {
-        self.expiry.tick(now).into_iter().for_each(|id| self.remove_partition(id));
-        self.rows.sweep()
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        keys.take_expired(ids).into_iter().for_each(|id| self.remove_partition(id, keys));
+        self.rows.store.sweep()
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.rows.is_empty(id) && !self.has_emitted(id)
     }
 
     fn state_bytes(&self) -> usize {
         // A partition's queue starts with room for four rows, and every row is either in a queue or waiting.
         let queues = if self.plan.frame.preceding.is_some() { 4 * self.partitions.len() } else { 0 };
-        let places = (queues.max(self.rows.kept()) + self.idle.len()) * size_of::<(i64, u32)>();
-        let partitions = self.keys.size() + occupied_bytes(&self.partitions) + self.expiry.size();
+        let places = queues.max(self.rows.store.kept()) * size_of::<(i64, u64, u32)>() + self.idle.size();
+        let partitions = occupied_bytes(&self.partitions) + occupied_bytes(&self.times);
         self.rows.size() + places + partitions + self.accumulators.size()
     }
 
-    /// Returns three tables: the partitions with their partial results, the rows in frames with their
-    /// positions, and the waiting rows.
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
         let numbers = |numbers: Vec<i64>| Arc::new(Int64Array::from(numbers)) as ArrayRef;
-        let ids: Vec<u32> = self.keys.ids().collect();
-        let all = || ids.iter().map(|&id| &self.partitions[id as usize]);
+        let started: Vec<u32> = ids.iter().copied().filter(|&id| self.has_emitted(id)).collect();
+        let all = || started.iter().map(|&id| &self.partitions[id as usize]);
         let (rows, peers, emitted) =
             all().map(|partition| (partition.rows, partition.peers, partition.emitted)).collect();
-        let mut partitions = self.key_codec.decode(ids.iter().map(|&id| self.keys.key(id)))?;
-        partitions.extend([rows, peers, emitted].map(numbers));
         let (positions, framed): (Vec<i64>, Vec<u32>) =
             all().flat_map(|partition| partition.framed.iter().copied()).unzip();
-        partitions.extend(self.accumulators.partial(&ids)?);
-        let mut waiting: Vec<u32> = self.waiting.iter().map(|next| next.0.2).collect();
-        waiting.sort_by_key(|&id| self.rows.arrival_order(id));
-        Ok(vec![
-            Batch::new(partitions, ids.len()),
-            Batch::new([self.rows.gather_all(&framed)?, vec![numbers(positions)]].concat(), framed.len()),
-            Batch::new(self.rows.gather_all(&waiting)?, waiting.len()),
-        ])
+        let partitions = [[rows, peers, emitted].map(numbers).to_vec(), self.accumulators.partial(&started)?];
+        state.write(0, &started, &partitions.concat())?;
+        let mut positions = positions.into_iter();
+        self.rows.export(&framed, (state, 1), |ids| {
+            Ok(vec![numbers(positions.by_ref().take(ids.len()).collect())])
+        })?;
+        let mut waiting = self.rows.of_all(ids);
+        waiting.retain(|&row| self.times[row as usize].is_some());
+        self.rows.export(&waiting, (state, 2), no_extra)
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        let (ids, state) = (self.partition(&tables[0])?, &tables[0].columns[self.plan.keys..]);
-        for (row, &id) in ids.iter().enumerate() {
-            let [rows, peers, emitted] =
-                [0, 1, 2].map(|column| state[column].as_primitive::<Int64Type>().value(row));
-            self.partitions[id as usize] =
-                PartitionFrameState { rows, peers, emitted, framed: VecDeque::new() };
-            self.idle.extend(self.plan.frame_duration().map(|_| (emitted, id)));
-            self.expiry.touch(id);
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        self.make_room(keys.id_bound());
+        let columns = &state.rows.columns;
+        if table == 0 {
+            for (row, &id) in state.keys.iter().enumerate() {
+                let [rows, peers, emitted] =
+                    [0, 1, 2].map(|column| columns[column].as_primitive::<Int64Type>().value(row));
+                self.partitions[id as usize] =
+                    PartitionFrameState { rows, peers, emitted, framed: VecDeque::new() };
+                self.plan.frame_duration().inspect(|_| self.idle.set(emitted, id));
+                keys.stamp_if_unstamped(id);
+            }
+            return self.accumulators.merge(&columns[3..], &GroupUpdate::each(state.keys, 1));
         }
-        self.idle.make_contiguous().sort_unstable();
-        self.accumulators.merge(&state[3..], &GroupUpdate::each(ids, 1))?;
-
-        let positions = millis(&tables[1].columns.remove(self.plan.types.len()))?;
-        self.rows.stage_batch(tables[1].columns.clone(), tables[1].len);
-        for (row, id) in self.partition(&tables[1])?.into_iter().enumerate() {
-            self.partitions[id as usize].framed.push_back((positions.value(row), self.rows.keep(row)));
+        let (ids, extra) = self.rows.import(&state, keys)?;
+        let times = if table == 1 { millis(&extra[0])? } else { self.times(&state.rows)? };
+        for ((id, key), &time) in ids.into_iter().zip(state.keys).zip(times.values()) {
+            if table == 1 {
+                *get_or_grow(&mut self.times, id, None) = None;
+                self.partitions[key as usize].framed.push_back((time, id));
+            } else {
+                self.wait(id, time);
+            }
         }
-        self.process(0, tables.remove(2), &mut OperatorOutput::default())
+        Ok(())
     }
 }

@@ -13,8 +13,7 @@ use super::partition::MatchView;
 use crate::algebra::{MatchExprs, MatchPattern, MatchTerm, RowOffset};
 use crate::error::Result;
 use crate::function::{AggregateCall, Evaluator, Expr};
-use crate::message::Batch;
-use crate::operator::BATCH_ROWS;
+use crate::message::{BATCH_ROWS, Batch};
 use crate::operator::accumulator::{Accumulators, GroupUpdate, RetractionMode};
 use crate::state::{NO_ROW, RowStore};
 

@@ -9,7 +9,7 @@ use super::evaluator::MatchEvaluator;
 use super::partition::{BufferedRow, MatchPartition, MatchView};
 use crate::algebra::MatchPattern;
 use crate::error::Result;
-use crate::operator::OperatorOutput;
+use crate::message::Batch;
 use crate::state::RowStore;
 
 /// The number of partial matches that a round aims for. With fewer partitions, speculative ones fill it up.
@@ -43,7 +43,7 @@ impl MatchSearch {
         keys: &[u32],
         store: &mut RowStore,
         passed: i64,
-        out: &mut OperatorOutput,
+        out: &mut Vec<Batch>,
     ) -> Result<()> {
         let (mut busy, mut round) = (keys.to_vec(), ROUND_SIZE);
         while !busy.is_empty() {
@@ -74,7 +74,7 @@ impl MatchSearch {
         self.emit(store, out)
     }
 
-    fn emit(&mut self, store: &RowStore, out: &mut OperatorOutput) -> Result<()> {
+    fn emit(&mut self, store: &RowStore, out: &mut Vec<Batch>) -> Result<()> {
         self.measures.evaluate(store).map(|matches| out.push(matches))
     }
 

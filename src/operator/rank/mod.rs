@@ -3,7 +3,7 @@
 //!
 //! [`Rank`] describes which ranks are wanted, and its [`EmitMode`] says when they are emitted. The
 //! [`TopNBuffer`] holds the rows and works out how the result changes. This file assigns rows to partitions,
-//! drops late rows, and handles timers, the TTL and snapshots.
+//! drops late rows, and handles timers and the TTL.
 
 mod definition;
 #[cfg(test)]
@@ -13,27 +13,29 @@ mod top_n_buffer;
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
+use async_trait::async_trait;
 pub(crate) use definition::{EmitMode, Rank, RankFunction};
-use top_n_buffer::{RankChange, TopNBuffer};
+use top_n_buffer::{RankChange, StagedBatch, TopNBuffer};
 
+use super::OperatorOutput;
+use super::keyed::{KeyedFactory, KeyedOperator};
 use super::time::Timers;
-use super::{BATCH_ROWS, Operator, OperatorFactory, OperatorOutput};
 use crate::algebra::SortKey;
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
-use crate::state::{KeyInterner, RowCodec, TtlTracker, get_or_grow, occupied_bytes};
+use crate::state::{
+    RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, occupied_bytes,
+};
 
+/// A partition is known by the id of its key.
 struct RankOperator {
     rank: Rank,
-    partition_codec: RowCodec,
     order_codec: RowCodec,
-    partitions: KeyInterner,
     states: Vec<RankPartitionState>,
-    /// The partitions that have changed since the last flush.
+    /// The partitions that have taken a row since the last flush.
     changed: Vec<u32>,
     top_n_buffer: TopNBuffer,
     timers: Timers,
-    expiry: TtlTracker,
     rank_changes: Vec<RankChange>,
     watermark: i64,
 }
@@ -47,18 +49,21 @@ struct RankPartitionState {
     due: Option<i64>,
 }
 
-impl OperatorFactory for Rank {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for Rank {
+    /// The first table has the rows. The second has a row without columns for each partition that is done.
+    fn schema(&self) -> Result<StateSchema> {
+        let schema = StateSchema::new(&self.types, &self.partition, self.ttl);
+        Ok(schema.table(TableKey::Prefix, &[&self.types]).table(TableKey::Prefix, &[]))
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         Ok(Box::new(RankOperator {
             rank: self.clone(),
-            partition_codec: RowCodec::of(&self.types, &self.partition)?,
             order_codec: SortKey::codec(&self.order, &self.types)?,
-            partitions: KeyInterner::default(),
             states: Vec::new(),
             changed: Vec::new(),
             top_n_buffer: TopNBuffer::new(self)?,
             timers: Timers::default(),
-            expiry: TtlTracker::new(self.ttl),
             rank_changes: Vec::new(),
             watermark: MIN_WATERMARK,
         }))
@@ -66,154 +71,192 @@ impl OperatorFactory for Rank {
 }
 
 impl RankOperator {
-    fn remove_partition(&mut self, partition: u32) {
-        self.top_n_buffer.clear(partition);
-        self.partitions.remove(partition);
-        self.states[partition as usize] = RankPartitionState::default();
+    fn state(&mut self, partition: u32) -> &mut RankPartitionState {
+        get_or_grow(&mut self.states, partition, RankPartitionState::default())
     }
 
-    fn send(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        for rank_changes in self.rank_changes.chunks(BATCH_ROWS) {
-            let ids: Vec<u32> = rank_changes.iter().map(|step| step.id).collect();
-            let mut columns = self.top_n_buffer.rows.gather(&ids, 0..self.rank.types.len())?;
+    fn emits_changes(&self) -> bool {
+        matches!(self.rank.emit_mode, EmitMode::Changes)
+    }
+
+    /// Prepares a batch for the buffer. Also returns a function that gives the time at which a row is due.
+    fn stage(&mut self, batch: &Batch) -> Result<(StagedBatch, impl Fn(usize) -> Option<i64> + use<>)> {
+        let (time, otherwise) = match self.rank.emit_mode {
+            EmitMode::Changes => (None, None),
+            EmitMode::Final(time) => (time, Some(MAX_WATERMARK)),
+            EmitMode::First(time) => (time, Some(MIN_WATERMARK)),
+        };
+        let times = time.map(|time| time.read(batch)).transpose()?;
+        let order: Vec<usize> = self.rank.order.iter().map(|key| key.column).collect();
+        let order = self.order_codec.encode(&batch.select(&order))?.into_column(batch.len)?;
+        let due = move |row| times.as_ref().map(|times| times.value(row)).or(otherwise);
+        Ok((self.top_n_buffer.stage_batch(batch, order)?, due))
+    }
+
+    #[inline]
+    fn set_timer(&mut self, partition: u32, due: Option<i64>) {
+        let state = self.state(partition);
+        if let Some(due) = due.filter(|&due| state.due.is_none_or(|earlier| due < earlier)) {
+            state.due = Some(due);
+            self.timers.set(due, partition);
+        }
+    }
+
+    fn clear(&mut self, partition: u32) {
+        self.top_n_buffer.clear(partition);
+        *self.state(partition) = RankPartitionState::default();
+    }
+
+    async fn send(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let (store, mut rest) = (&self.top_n_buffer.rows, &self.rank_changes[..]);
+        let ids: Vec<u32> = rest.iter().map(|step| step.id).collect();
+        for ids in store.batches(&ids) {
+            let steps = rest.split_off(..ids.len()).unwrap_or_default();
+            let mut columns = store.gather(ids, 0..self.rank.types.len())?;
             if self.rank.numbered {
-                columns.push(Arc::new(Int64Array::from_iter_values(
-                    rank_changes.iter().map(|step| step.rank.into()),
-                )));
+                columns
+                    .push(Arc::new(Int64Array::from_iter_values(steps.iter().map(|step| step.rank.into()))));
             }
-            out.push(Batch::with_changes(columns, rank_changes.iter().map(|step| step.change).collect()));
+            out.push(Batch::with_changes(columns, steps.iter().map(|step| step.change).collect())).await?;
         }
         self.rank_changes.clear();
         self.top_n_buffer.rows.sweep()
     }
 }
 
-impl Operator for RankOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+#[async_trait]
+impl KeyedOperator for RankOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        _: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
         if self.rank.ranks.is_empty() {
             return Ok(());
         }
-        let (time, otherwise) = match self.rank.emit_mode {
-            EmitMode::Changes => (None, None),
-            EmitMode::Final(time) => (time, Some(MAX_WATERMARK)),
-            EmitMode::First(time) => (time, Some(MIN_WATERMARK)),
+        let time = match self.rank.emit_mode {
+            EmitMode::Changes => None,
+            EmitMode::Final(time) | EmitMode::First(time) => time,
         };
-        let times = time.map(|time| time.read(&batch)).transpose()?;
-        let keys = self.partition_codec.encode(&batch.select(&self.rank.partition))?;
-        let order: Vec<usize> = self.rank.order.iter().map(|key| key.column).collect();
-        let order = self.order_codec.encode(&batch.select(&order))?.into_column(batch.len)?;
-        let staged = self.top_n_buffer.stage_batch(&batch, order)?;
-        for row in 0..batch.len {
-            let (partition, new) = self.partitions.insert(keys.row(row));
-            let state = get_or_grow(&mut self.states, partition, RankPartitionState::default());
-            let due = times.as_ref().map(|times| times.value(row)).or(otherwise);
-            if state.done {
+        let (staged, due_of) = self.stage(&batch)?;
+        for (row, &partition) in ids.iter().enumerate() {
+            let due = due_of(row);
+            if self.state(partition).done
+                || time
+                    .zip(due)
+                    .is_some_and(|(time, due)| time.is_late(due, &batch, row, self.watermark, out))
+            {
                 continue;
             }
-            let late =
-                time.zip(due).is_some_and(|(time, due)| time.is_late(due, &batch, row, self.watermark, out));
             let taken = match batch.change(row).adds() {
-                _ if late => false,
                 true => self.top_n_buffer.add(partition, &staged, row),
                 false => self.top_n_buffer.retract(partition, &staged, row, out),
             };
-            if !taken {
-                if new {
-                    self.partitions.remove(partition);
+            if taken {
+                self.set_timer(partition, due);
+                if !std::mem::replace(&mut self.state(partition).changed, true) {
+                    self.changed.push(partition);
                 }
-                continue;
-            }
-            if let Some(due) = due.filter(|&due| state.due.is_none_or(|earlier| due < earlier)) {
-                state.due = Some(due);
-                self.timers.set(due, partition);
-            }
-            if !std::mem::replace(&mut state.changed, true) {
-                self.changed.push(partition);
             }
         }
         Ok(())
     }
 
-    fn flush(&mut self, out: &mut OperatorOutput) -> Result<()> {
-        let mut changed = std::mem::take(&mut self.changed);
+    async fn flush(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let (mut changed, shown) = (std::mem::take(&mut self.changed), self.emits_changes());
         for partition in changed.drain(..) {
-            self.states[partition as usize].changed = false;
-            let shown = matches!(self.rank.emit_mode, EmitMode::Changes);
+            self.state(partition).changed = false;
             if !self.top_n_buffer.update_ranks(partition, shown.then_some(&mut self.rank_changes)) {
-                self.remove_partition(partition);
+                self.clear(partition);
             } else if shown {
-                self.expiry.touch(partition);
+                keys.stamp(partition);
             }
         }
         self.changed = changed;
-        self.advance_watermark(self.watermark, out).map(drop)
+        self.advance_watermark(self.watermark, keys, out).await.map(drop)
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         self.watermark = watermark;
-        let passed = if let EmitMode::Final(Some(end)) = self.rank.emit_mode {
-            end.complete_through(watermark)
-        } else {
-            watermark
-        };
+        let passed = self.horizon(watermark);
         while let Some((time, partition)) = self.timers.pop(passed) {
-            if self.states[partition as usize].due != Some(time) {
+            if self.state(partition).due != Some(time) {
                 continue;
             }
             self.top_n_buffer.update_ranks(partition, Some(&mut self.rank_changes));
+            self.clear(partition);
+            keys.touch(partition);
             if let EmitMode::First(_) = self.rank.emit_mode {
-                self.top_n_buffer.clear(partition);
-                self.states[partition as usize] =
-                    RankPartitionState { done: true, ..RankPartitionState::default() };
-                self.expiry.touch(partition);
-            } else {
-                self.remove_partition(partition);
+                self.state(partition).done = true;
+                keys.stamp(partition);
             }
         }
-        self.send(out)?;
-        Ok(watermark)
+        self.send(out).await.map(|()| watermark)
     }
 
-    fn needs_ticks(&self) -> bool {
-        self.rank.ttl.is_some()
+    fn due(&self, id: u32) -> Option<i64> {
+        self.states.get(id as usize)?.due
+    }
+
+    fn horizon(&self, watermark: i64) -> i64 {
+        if let EmitMode::Final(Some(end)) = self.rank.emit_mode {
+            end.complete_through(watermark)
+        } else {
+            watermark
+        }
     }
 
     /// An expired partition starts afresh. The rows that it has emitted stay in the result, as they do in
     /// Flink.
-    fn tick(&mut self, now: i64, out: &mut OperatorOutput) -> Result<()> {
-        self.flush(out)?;
-        self.expiry.tick(now).into_iter().for_each(|partition| self.remove_partition(partition));
-        self.top_n_buffer.rows.sweep()
+    fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
+        keys.take_expired(ids).into_iter().for_each(|partition| self.clear(partition));
+        Ok(())
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.top_n_buffer.is_empty(id) && self.states.get(id as usize).is_none_or(|state| !state.done)
     }
 
     fn state_bytes(&self) -> usize {
-        let partitions = self.partitions.size() + occupied_bytes(&self.states) + self.timers.size();
-        partitions + self.top_n_buffer.size() + self.expiry.size()
+        occupied_bytes(&self.states) + self.timers.size() + self.top_n_buffer.size()
     }
 
-    /// Returns two tables: the rows, and the keys of the partitions that are done. The rows are in order of
-    /// arrival, so that a restored operator breaks ties in the same way.
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let ids = self.top_n_buffer.rows.ids();
-        let columns = self.rank.partition.iter().copied().chain(0..self.rank.types.len());
-        let done: Vec<u32> = self.partitions.ids().filter(|&id| self.states[id as usize].done).collect();
-        let keys = self.partition_codec.decode(done.iter().map(|&id| self.partitions.key(id)))?;
-        Ok(vec![
-            Batch::new(self.top_n_buffer.rows.gather(&ids, columns)?, ids.len()),
-            Batch::new(keys, done.len()),
-        ])
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        let of = |&partition: &u32| {
+            self.top_n_buffer.rows_of(partition).into_iter().map(move |id| (partition, id))
+        };
+        state.write_rows(0, &self.top_n_buffer.rows, ids.iter().flat_map(of), self.rank.types.len())?;
+        state.write(1, &Vec::from_iter(ids.iter().copied().filter(|&id| self.states[id as usize].done)), &[])
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        let done = self.partition_codec.encode(&tables[1].columns)?;
-        for row in 0..tables[1].len {
-            let (partition, _) = self.partitions.insert(done.row(row));
-            get_or_grow(&mut self.states, partition, RankPartitionState::default()).done = true;
-            self.expiry.touch(partition);
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        if table == 1 || self.emits_changes() {
+            state.keys.iter().for_each(|&partition| keys.stamp_if_unstamped(partition));
         }
-        let rows = Batch::new(tables[0].columns[self.rank.partition.len()..].to_vec(), tables[0].len);
-        let already_emitted = &mut OperatorOutput::default();
-        self.process(0, rows, already_emitted)?;
-        self.flush(already_emitted)
+        if table == 1 {
+            state.keys.iter().for_each(|&partition| self.state(partition).done = true);
+            return Ok(());
+        }
+        let (staged, due_of) = self.stage(&state.rows)?;
+        for (row, &partition) in state.keys.iter().enumerate() {
+            self.top_n_buffer.add(partition, &staged, row);
+            self.set_timer(partition, due_of(row));
+        }
+        let (mut partitions, mut already_emitted, shown) = (state.keys, Vec::new(), self.emits_changes());
+        partitions.sort_unstable();
+        partitions.dedup();
+        for partition in partitions {
+            self.top_n_buffer.update_ranks(partition, shown.then_some(&mut already_emitted));
+            already_emitted.clear();
+        }
+        Ok(())
     }
 }

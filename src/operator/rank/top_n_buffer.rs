@@ -286,6 +286,21 @@ impl TopNBuffer {
         self.before.iter().for_each(|&id| ranks[id as usize].0 = ranks[id as usize].1);
     }
 
+    pub fn is_empty(&self, partition: u32) -> bool {
+        self.partitions.get(partition as usize).is_none_or(|top| top.rows.is_empty())
+    }
+
+    /// Returns all rows of a partition in order of arrival, so that ties are broken in the same way when they
+    /// are added again.
+    pub fn rows_of(&self, partition: u32) -> Vec<u32> {
+        let mut ids: Vec<u32> = match (&self.retractable, self.partitions.get(partition as usize)) {
+            (Some(retractable), _) => retractable.of(partition).collect(),
+            (None, top) => top.map(|top| top.rows.to_vec()).unwrap_or_default(),
+        };
+        ids.sort_unstable_by_key(|&id| self.rows.arrival_order(id));
+        ids
+    }
+
     /// Removes all rows of a partition, without emitting anything.
     pub fn clear(&mut self, partition: u32) {
         let top = std::mem::take(get_or_grow(&mut self.partitions, partition, TopNPartition::default()));

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array};
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 
 use super::WindowGrid;
 use super::grid::WindowRange;
 use crate::error::Result;
 use crate::function::AggregateCall;
-use crate::message::Batch;
+use crate::message::{Batch, rows_per_batch, widest_row};
 use crate::operator::time::millis;
-use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
+use crate::operator::{Aggregation, Calendar, Operator, OperatorFactory, OperatorOutput};
 
 /// Emits each row once for each of its windows, followed by that window's three columns.
 ///
@@ -57,8 +58,9 @@ impl OperatorFactory for AssignSlices {
     }
 }
 
+#[async_trait]
 impl Operator for AssignWindows {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let times = millis(&batch.columns[self.time])?;
         out.dropped(times.null_count(), "with a NULL time");
         let ranges = (0..)
@@ -67,8 +69,9 @@ impl Operator for AssignWindows {
         let mut copies = ranges.flat_map(|(row, range)| {
             (range.first..=range.last).step_by(self.grid.step as usize).map(move |end| (row, end))
         });
+        let most = rows_per_batch(widest_row(&batch.columns));
         loop {
-            let (rows, ends): (Vec<u32>, Vec<i64>) = copies.by_ref().take(BATCH_ROWS).unzip();
+            let (rows, ends): (Vec<u32>, Vec<i64>) = copies.by_ref().take(most).unzip();
             if rows.is_empty() {
                 return Ok(());
             }
@@ -76,7 +79,7 @@ impl Operator for AssignWindows {
             let mut windowed = if unchanged { batch.clone() } else { batch.take(&rows)? };
             let starts = ends.iter().map(|&end| self.grid.start(end)).collect();
             windowed.columns.extend(self.calendar.columns(starts, ends));
-            out.push(windowed);
+            out.push(windowed).await?;
         }
     }
 }
@@ -101,8 +104,9 @@ impl AssignSlices {
     }
 }
 
+#[async_trait]
 impl Operator for AssignSlices {
-    fn process(&mut self, _: usize, mut batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+    async fn process(&mut self, _: usize, mut batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let (WindowSource::Time(column) | WindowSource::End(column)) = self.source;
         let times = millis(&batch.columns[column])?;
         out.dropped(times.null_count(), "with a NULL time");
@@ -121,7 +125,6 @@ impl Operator for AssignSlices {
             ranges.iter().flatten().map(|range| (range.first, range.last)).unzip();
         let ends = [firsts, lasts].map(|ends| Arc::new(Int64Array::from(ends)) as ArrayRef);
         batch.columns.splice(self.keys..self.keys, ends);
-        out.push(batch);
-        Ok(())
+        out.push(batch).await
     }
 }

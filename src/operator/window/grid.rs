@@ -17,7 +17,7 @@ pub(crate) struct WindowGrid {
 
 /// Consecutive windows, named by the ends of the first and the last. Rows with the same range form a *slice*,
 /// which is aggregated only once.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct WindowRange {
     pub first: i64,
     pub last: i64,

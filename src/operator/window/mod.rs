@@ -12,6 +12,7 @@
 mod assign;
 mod grid;
 mod session;
+mod slice_table;
 mod slices;
 #[cfg(test)]
 mod tests;

@@ -12,14 +12,16 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, UInt32Array};
 use arrow::compute::take_arrays;
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
+use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 use crate::operator::accumulator::{Accumulators, GroupUpdate};
+use crate::operator::keyed::{KeyedFactory, KeyedOperator};
 use crate::operator::time::{Timers, lateness, millis};
-use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
-use crate::state::{KeyInterner, RowCodec, get_or_grow, occupied_bytes};
+use crate::operator::{Aggregation, Calendar, OperatorOutput};
+use crate::state::{StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, occupied_bytes};
 
 /// Aggregates rows by session, and emits inserts: the keys, the calls' results, and the window's three
 /// columns.
@@ -43,8 +45,6 @@ const GRACE: i64 = 2;
 
 struct SessionAggregateOperator {
     plan: SessionAggregate,
-    codec: RowCodec,
-    keys: KeyInterner,
     /// For each key, its sessions in order of time.
     open: Vec<VecDeque<SessionWindow>>,
     /// The accumulators, whose groups are session ids.
@@ -65,12 +65,18 @@ struct SessionWindow {
     id: u32,
 }
 
-impl OperatorFactory for SessionAggregate {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+impl KeyedFactory for SessionAggregate {
+    /// There is a row for each session: its start, its end and its partial results.
+    fn schema(&self) -> Result<StateSchema> {
+        let (bounds, partials) = ([DataType::Int64, DataType::Int64], self.aggregation.partial_types()?);
+        let schema = StateSchema::with_leading_key(&self.aggregation.keys, None)
+            .table(TableKey::Prefix, &[&bounds, &partials]);
+        Ok(if self.unnests { schema } else { schema.blanks(3, &self.aggregation.blanks()?[0]) })
+    }
+
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         Ok(Box::new(SessionAggregateOperator {
             plan: self.clone(),
-            codec: RowCodec::new(self.aggregation.keys.clone())?,
-            keys: KeyInterner::default(),
             open: Vec::new(),
             accumulators: self.aggregation.accumulators()?,
             ids: 0,
@@ -92,8 +98,7 @@ impl SessionAggregateOperator {
 
     /// Creates or extends a session so that it covers a range of time. Returns its id, and the ids of the
     /// later sessions whose accumulators the caller must merge into it.
-    fn cover(&mut self, key: &[u8], start: i64, end: i64) -> (u32, Vec<u32>) {
-        let (key, _) = self.keys.insert(key);
+    fn cover(&mut self, key: u32, start: i64, end: i64) -> (u32, Vec<u32>) {
         get_or_grow(&mut self.open, key, VecDeque::new());
         let touching = self.touching(key, start, end);
         let open = &mut self.open[key as usize];
@@ -120,10 +125,9 @@ impl SessionAggregateOperator {
     }
 
     /// Returns the end that the session covering this range would have, without changing anything.
-    fn end_with(&self, key: &[u8], start: i64, end: i64) -> i64 {
-        let last =
-            |key: u32| self.touching(key, start, end).last().map(|last| self.open[key as usize][last].end);
-        self.keys.find(key).and_then(last).map_or(end, |last| last.max(end))
+    fn end_with(&self, key: u32, start: i64, end: i64) -> i64 {
+        let Some(open) = self.open.get(key as usize) else { return end };
+        self.touching(key, start, end).last().map_or(end, |last| open[last].end.max(end))
     }
 
     /// Runs the pending updates, whose rows must ascend. It reads only the part of the batch that they span.
@@ -141,10 +145,11 @@ impl SessionAggregateOperator {
         self.accumulators.clear(ids);
         self.free.extend(ids);
     }
+}
 
-    fn key_columns(&self, sessions: &[(u32, SessionWindow)]) -> Result<Vec<ArrayRef>> {
-        self.codec.decode(sessions.iter().map(|&(key, _)| self.keys.key(key)))
-    }
+/// The latest instant that a session may reach and be complete.
+fn complete_through(watermark: i64) -> i64 {
+    if watermark == MAX_WATERMARK { MAX_WATERMARK } else { watermark.saturating_sub(GRACE) }
 }
 
 /// Splits sessions into their ids, their starts and their ends.
@@ -160,10 +165,17 @@ fn unnest(rows: &ListArray, bounds: &[ArrayRef]) -> Result<Batch> {
     Ok(Batch::new([rows.values().as_struct().columns(), &bounds].concat(), rows.values().len()))
 }
 
-impl Operator for SessionAggregateOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
+#[async_trait]
+impl KeyedOperator for SessionAggregateOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        _: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
         let SessionAggregate { gap, calendar, time, .. } = self.plan;
-        let keys = self.codec.encode(&batch.columns[..self.plan.aggregation.keys.len()])?;
         let times = millis(&batch.columns[time])?;
         out.dropped(times.null_count(), "with a NULL time");
         let mut updates = Vec::with_capacity(batch.len);
@@ -171,13 +183,13 @@ impl Operator for SessionAggregateOperator {
             let (start, watermark) = (calendar.wall(time), batch.watermark(row).max(self.watermark));
             if time <= watermark {
                 let (end, open_from) =
-                    (self.end_with(keys.row(row), start, start + gap), calendar.open_from(watermark));
+                    (self.end_with(ids[row], start, start + gap), calendar.open_from(watermark));
                 if end <= open_from {
                     out.late(1, lateness(open_from, end));
                     continue;
                 }
             }
-            let (id, absorbed) = self.cover(keys.row(row), start, start + gap);
+            let (id, absorbed) = self.cover(ids[row], start, start + gap);
             if !absorbed.is_empty() {
                 self.apply(&batch, &mut updates)?;
                 let partials = self.accumulators.partial(&absorbed)?;
@@ -189,16 +201,21 @@ impl Operator for SessionAggregateOperator {
         self.apply(&batch, &mut updates)
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         self.watermark = watermark;
-        let passed = if watermark == MAX_WATERMARK { MAX_WATERMARK } else { watermark.saturating_sub(GRACE) };
-        let open_from = self.plan.calendar.open_from(passed);
+        let open_from = self.horizon(watermark);
         let mut complete = Vec::new();
         while let Some((at, key)) = self.timers.pop(open_from) {
             if self.due[key as usize] != at {
                 continue;
             }
             self.due[key as usize] = MAX_WATERMARK;
+            keys.touch(key);
             let open = &mut self.open[key as usize];
             complete.extend(open.pop_front_if(|session| session.end <= at).map(|session| (key, session)));
             if let Some(end) = open.front().map(|session| session.end) {
@@ -207,51 +224,61 @@ impl Operator for SessionAggregateOperator {
         }
         let filled: Vec<_> =
             complete.iter().copied().filter(|(_, session)| self.accumulators.rows(session.id) > 0).collect();
-        for sessions in filled.chunks(BATCH_ROWS) {
-            let (ids, starts, ends) = unzip(sessions);
+        let (owners, mut filled) = (Vec::from_iter(filled.iter().map(|&(key, _)| key)), &filled[..]);
+        for owners in keys.batches(&owners, self.accumulators.size()) {
+            let (ids, starts, ends) = unzip(filled.split_off(..owners.len()).unwrap_or_default());
             let results = self.accumulators.evaluate(&ids)?;
             let bounds = self.plan.calendar.columns(starts, ends).to_vec();
-            out.push(if self.plan.unnests {
-                unnest(results[0].as_list(), &bounds)?
-            } else {
-                Batch::new([self.key_columns(sessions)?, results, bounds].concat(), ids.len())
-            });
+            let rows = match self.plan.unnests {
+                true => unnest(results[0].as_list(), &bounds)?,
+                false => {
+                    Batch::new([keys.columns(owners.iter().copied())?, results, bounds].concat(), ids.len())
+                }
+            };
+            out.push(rows).await?;
         }
         self.free_sessions(&unzip(&complete).0);
-        for (key, _) in complete.into_iter().filter(|(key, _)| self.open[*key as usize].is_empty()) {
-            self.keys.remove(key);
-        }
-        Ok(passed)
+        Ok(complete_through(watermark))
+    }
+
+    fn due(&self, id: u32) -> Option<i64> {
+        Some(self.open.get(id as usize)?.front()?.end)
+    }
+
+    fn horizon(&self, watermark: i64) -> i64 {
+        self.plan.calendar.open_from(complete_through(watermark))
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.due(id).is_none()
     }
 
     fn state_bytes(&self) -> usize {
         // A key's queue starts with room for four sessions.
         let sessions = (4 * self.open.len()).max(self.ids as usize) * size_of::<SessionWindow>();
-        let keys =
-            self.keys.size() + occupied_bytes(&self.open) + occupied_bytes(&self.due) + self.timers.size();
-        keys + sessions + self.accumulators.size()
+        occupied_bytes(&self.open)
+            + occupied_bytes(&self.due)
+            + self.timers.size()
+            + sessions
+            + self.accumulators.size()
     }
 
-    /// Returns one row for each session: its key, its start, its end and its partial results.
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let of_key = |key: u32| self.open[key as usize].iter().map(move |&session| (key, session));
-        let sessions: Vec<_> = self.keys.ids().flat_map(of_key).collect();
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
+        let of_key = |&key: &u32| self.open[key as usize].iter().map(move |&session| (key, session));
+        let sessions: Vec<_> = ids.iter().flat_map(of_key).collect();
         let (ids, starts, ends) = unzip(&sessions);
-        let mut columns = self.key_columns(&sessions)?;
-        columns.extend([starts, ends].map(|times| Arc::new(Int64Array::from(times)) as ArrayRef));
+        let mut columns = [starts, ends].map(|times| Arc::new(Int64Array::from(times)) as ArrayRef).to_vec();
         columns.extend(self.accumulators.partial(&ids)?);
-        Ok(vec![Batch::new(columns, ids.len())])
+        state.write(0, &Vec::from_iter(sessions.iter().map(|&(key, _)| key)), &columns)
     }
 
-    fn restore(&mut self, tables: Vec<Batch>) -> Result<()> {
-        let (keys, rest) = tables[0].columns.split_at(self.plan.aggregation.keys.len());
-        let keys = self.codec.encode(keys)?;
-        let [starts, ends] = [0, 1].map(|column| rest[column].as_primitive::<Int64Type>().values());
-        let updates = GroupUpdate::each(
-            (0..tables[0].len).map(|row| self.cover(keys.row(row), starts[row], ends[row]).0),
-            1,
-        );
+    fn import(&mut self, _: usize, state: StateRows, _: &mut StateKeys) -> Result<()> {
+        let columns = &state.rows.columns;
+        let [starts, ends] = [0, 1].map(|column| columns[column].as_primitive::<Int64Type>().values());
+        let sessions =
+            state.keys.iter().enumerate().map(|(row, &key)| self.cover(key, starts[row], ends[row]).0);
+        let updates = GroupUpdate::each(sessions, 1);
         self.accumulators.resize(self.ids as usize);
-        self.accumulators.merge(&rest[2..], &updates)
+        self.accumulators.merge(&columns[2..], &updates)
     }
 }

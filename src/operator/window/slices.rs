@@ -8,16 +8,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
+use async_trait::async_trait;
 
 use super::WindowGrid;
 use super::grid::WindowRange;
+use super::slice_table::SliceTable;
 use crate::error::Result;
-use crate::message::{Batch, MIN_WATERMARK};
+use crate::message::{BATCH_BYTES, BATCH_ROWS, Batch, MIN_WATERMARK};
 use crate::operator::accumulator::{Accumulators, GroupUpdate};
+use crate::operator::keyed::{KeyedFactory, KeyedOperator};
 use crate::operator::time::lateness;
-use crate::operator::{Aggregation, BATCH_ROWS, Calendar, Operator, OperatorFactory, OperatorOutput};
-use crate::state::{KeyInterner, RowCodec, get_or_grow, occupied_bytes, tree_size};
+use crate::operator::{Aggregation, Calendar, OperatorOutput};
+use crate::state::{StateKeys, StateRows, StateSchema, StateWriter, TableKey, occupied_bytes, tree_size};
 
 /// Takes the pre-aggregated output of [`AssignSlices`](super::AssignSlices), and emits inserts: the keys, the
 /// calls' results, and the window's three columns.
@@ -35,82 +38,37 @@ struct WindowAggregateOperator {
     calendar: Calendar,
     set: Option<usize>,
     width: usize,
-    codec: RowCodec,
-    /// The accumulators of the slices, by key and range of windows.
     slices: SliceTable,
-    /// The running totals, by key alone. They all use the same dummy range.
-    totals: SliceTable,
-    /// For each total, the number of slices in it.
+    /// The running totals, whose groups are the ids of the keys.
+    totals: Accumulators,
+    /// For each key, the number of slices in its total.
     members: Vec<u32>,
+    /// The keys that have a total.
+    totalled: Vec<u32>,
     /// The slices whose first window has not been emitted yet, by the end of that window.
     waiting: BTreeMap<i64, Vec<u32>>,
-    /// The slices that are in a total, each with that total, by the end of their last window. Cumulating
-    /// windows lose all their slices at once, so their lists here stay empty.
-    active: BTreeMap<i64, Vec<(u32, u32)>>,
+    /// The slices that are in a total, by the end of their last window. Cumulating windows lose all their
+    /// slices at once, so their lists here stay empty.
+    active: BTreeMap<i64, Vec<u32>>,
     /// The end of the next window to emit, while any slice is active.
     next: i64,
+    /// Small results that wait to share a batch.
+    results: Vec<Batch>,
     watermark: i64,
 }
 
-/// Accumulators whose groups are identified by an encoded key followed by a range of windows.
-struct SliceTable {
-    keys: KeyInterner,
-    accumulators: Accumulators,
-    scratch: Vec<u8>,
-}
-
-impl SliceTable {
-    fn new(accumulators: Accumulators) -> Self {
-        Self { keys: KeyInterner::default(), accumulators, scratch: Vec::new() }
+impl KeyedFactory for WindowAggregate {
+    /// The table has the slices in the layout of the input, each with the windows that it has yet to be
+    /// emitted in. A cumulating total is stored as one slice, in place of those that were merged into it.
+    fn schema(&self) -> Result<StateSchema> {
+        let (number, partials) = ([DataType::Int64], self.aggregation.partial_types()?);
+        let schema = StateSchema::with_leading_key(&self.aggregation.keys, None);
+        Ok(schema
+            .table(TableKey::Prefix, &[&number, &number, &partials, &number])
+            .blanks(3, &self.aggregation.blanks()?[0]))
     }
 
-    fn insert(&mut self, key: &[u8], range: WindowRange) -> (u32, bool) {
-        key.clone_into(&mut self.scratch);
-        self.scratch.extend_from_slice([range.first.to_le_bytes(), range.last.to_le_bytes()].as_flattened());
-        self.keys.insert(&self.scratch)
-    }
-
-    fn get(&self, id: u32) -> (&[u8], WindowRange) {
-        let bytes = self.keys.key(id);
-        let (key, ends) = bytes.split_at(bytes.len() - 16);
-        let [first, last] = [0, 1].map(|index| i64::from_le_bytes(ends.as_chunks().0[index]));
-        (key, WindowRange { first, last })
-    }
-
-    fn merge(&mut self, partials: &[ArrayRef], steps: &[GroupUpdate]) -> Result<()> {
-        self.accumulators.resize(self.keys.id_bound());
-        self.accumulators.merge(partials, steps)
-    }
-
-    fn remove(&mut self, ids: &[u32]) {
-        self.accumulators.clear(ids);
-        ids.iter().for_each(|&id| self.keys.remove(id));
-    }
-
-    fn size(&self) -> usize {
-        self.keys.size() + self.accumulators.size()
-    }
-
-    /// Returns the groups in the layout of the pre-aggregation's output, so that `process` can restore them.
-    fn snapshot(
-        &mut self,
-        codec: &RowCodec,
-        remaining: impl Fn(WindowRange) -> WindowRange,
-    ) -> Result<Batch> {
-        let mut ids: Vec<u32> = self.keys.ids().collect();
-        ids.sort_by_key(|&id| self.get(id).1.first);
-        let ranges = ids.iter().map(|&id| remaining(self.get(id).1));
-        let (firsts, lasts): (Vec<i64>, Vec<i64>) = ranges.map(|range| (range.first, range.last)).unzip();
-        let mut columns = codec.decode(ids.iter().map(|&id| self.get(id).0))?;
-        columns.extend([firsts, lasts].map(|ends| Arc::new(Int64Array::from(ends)) as ArrayRef));
-        columns.extend(self.accumulators.partial(&ids)?);
-        columns.push(Arc::new(Int64Array::from_value(0, ids.len())));
-        Ok(Batch::new(columns, ids.len()))
-    }
-}
-
-impl OperatorFactory for WindowAggregate {
-    fn build(&self) -> Result<Box<dyn Operator>> {
+    fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         let Self { aggregation, grid, calendar, set } = self;
         let totals = Aggregation { retracts: aggregation.retracts || !grid.cumulates, ..aggregation.clone() };
         Ok(Box::new(WindowAggregateOperator {
@@ -118,53 +76,85 @@ impl OperatorFactory for WindowAggregate {
             calendar: *calendar,
             set: *set,
             width: aggregation.keys.len(),
-            codec: RowCodec::new(aggregation.keys.clone())?,
             slices: SliceTable::new(aggregation.accumulators()?),
-            totals: SliceTable::new(totals.accumulators()?),
+            totals: totals.accumulators()?,
             members: Vec::new(),
+            totalled: Vec::new(),
             waiting: BTreeMap::new(),
             active: BTreeMap::new(),
             next: MIN_WATERMARK,
+            results: Vec::new(),
             watermark: MIN_WATERMARK,
         }))
     }
 }
 
 impl WindowAggregateOperator {
+    /// Merges partial results into slices. `columns` are those after the keys, and `range_of` is given the
+    /// windows of each row, and returns those that it counts in.
+    fn merge(
+        &mut self,
+        columns: &[ArrayRef],
+        ids: &[u32],
+        mut range_of: impl FnMut(usize, WindowRange) -> Option<WindowRange>,
+    ) -> Result<()> {
+        let [firsts, lasts] = [0, 1].map(|column| columns[column].as_primitive::<Int64Type>().values());
+        let mut steps = Vec::with_capacity(ids.len());
+        for (row, &key) in ids.iter().enumerate() {
+            let Some(range) = range_of(row, WindowRange { first: firsts[row], last: lasts[row] }) else {
+                continue;
+            };
+            let (group, new) = self.slices.insert(key, range);
+            if new {
+                self.waiting.entry(range.first).or_default().push(group);
+            }
+            steps.push(GroupUpdate { group, row: row as u32, weight: 1 });
+        }
+        self.slices.make_room();
+        self.slices.accumulators.merge(&columns[2..], &steps)
+    }
+
     fn next_end(&self) -> Option<i64> {
         if self.active.is_empty() { self.waiting.keys().next().copied() } else { Some(self.next) }
     }
 
+    fn has_total(&self, key: u32) -> bool {
+        self.members.get(key as usize).is_some_and(|&members| members > 0)
+    }
+
     /// Emits the window that ends at `end`, and drops the slices for which it was the last.
-    fn fire(&mut self, end: i64, rows: &mut Vec<Batch>) -> Result<()> {
+    async fn fire(&mut self, end: i64, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
         let slices = self.waiting.remove(&end).unwrap_or_default();
         if !self.grid.overlaps() {
-            self.emit(slices.clone(), end, rows)?;
+            slices.iter().for_each(|&slice| keys.touch(self.slices.key(slice)));
+            self.emit(slices.clone(), end, keys, out).await?;
             self.slices.remove(&slices);
             return Ok(());
         }
-        self.add(&slices)?;
-        self.emit(self.totals.keys.ids().collect(), end, rows)?;
+        self.members.resize(keys.id_bound(), 0);
+        self.totals.resize(keys.id_bound());
+        slices.chunks(BATCH_ROWS).try_for_each(|slices| self.add(slices))?;
+        self.totalled.iter().for_each(|&key| keys.touch(key));
+        self.emit(self.totalled.clone(), end, keys, out).await?;
         self.next = end + self.grid.step;
-        match self.active.remove(&end) {
-            Some(_) if self.grid.cumulates => self.totals.remove(&self.totals.keys.ids().collect::<Vec<_>>()),
-            Some(leaving) => self.subtract(&leaving)?,
-            None => {}
+        let Some(leaving) = self.active.remove(&end) else { return Ok(()) };
+        if self.grid.cumulates {
+            self.totalled.iter().for_each(|&key| self.members[key as usize] = 0);
         }
+        leaving.chunks(BATCH_ROWS).try_for_each(|slices| self.subtract(slices))?;
+        let emptied: Vec<u32> =
+            self.totalled.extract_if(.., |key| self.members[*key as usize] == 0).collect();
+        self.totals.clear(&emptied);
         Ok(())
     }
 
     fn add(&mut self, slices: &[u32]) -> Result<()> {
-        let mut totals = Vec::with_capacity(slices.len());
-        for &slice in slices {
-            let (key, range) = self.slices.get(slice);
-            let (total, _) = self.totals.insert(key, WindowRange { first: 0, last: 0 });
-            let active = self.active.entry(range.last).or_default();
-            if !self.grid.cumulates {
-                active.push((slice, total));
-                *get_or_grow(&mut self.members, total, 0) += 1;
-            }
-            totals.push(total);
+        let totals: Vec<u32> = slices.iter().map(|&slice| self.slices.key(slice)).collect();
+        for (&slice, &key) in slices.iter().zip(&totals) {
+            self.totalled.extend((self.members[key as usize] == 0).then_some(key));
+            self.members[key as usize] += 1;
+            let active = self.active.entry(self.slices.range(slice).last).or_default();
+            active.extend((!self.grid.cumulates).then_some(slice));
         }
         self.totals.merge(&self.slices.accumulators.partial(slices)?, &GroupUpdate::each(totals, 1))?;
         if self.grid.cumulates {
@@ -173,103 +163,150 @@ impl WindowAggregateOperator {
         Ok(())
     }
 
-    fn subtract(&mut self, leaving: &[(u32, u32)]) -> Result<()> {
-        leaving.iter().for_each(|&(_, total)| self.members[total as usize] -= 1);
-        let (emptied, shrunk): (Vec<_>, Vec<_>) =
-            leaving.iter().partition(|(_, total)| self.members[*total as usize] == 0);
-        let (slices, totals): (Vec<u32>, Vec<u32>) = shrunk.into_iter().unzip();
+    /// A total that loses its last slice is left for the caller to clear.
+    fn subtract(&mut self, leaving: &[u32]) -> Result<()> {
+        leaving.iter().for_each(|&slice| self.members[self.slices.key(slice) as usize] -= 1);
+        let shrunk = leaving.iter().map(|&slice| (slice, self.slices.key(slice)));
+        let (slices, totals): (Vec<u32>, Vec<u32>) = shrunk.filter(|&(_, key)| self.has_total(key)).unzip();
         self.totals.merge(&self.slices.accumulators.partial(&slices)?, &GroupUpdate::each(totals, -1))?;
-        self.totals.remove(&emptied.iter().map(|&(_, total): &(u32, u32)| total).collect::<Vec<_>>());
-        self.slices.remove(&leaving.iter().map(|&(slice, _)| slice).collect::<Vec<_>>());
+        self.slices.remove(leaving);
         Ok(())
     }
 
-    fn emit(&mut self, mut ids: Vec<u32>, end: i64, rows: &mut Vec<Batch>) -> Result<()> {
-        let table = if self.grid.overlaps() { &mut self.totals } else { &mut self.slices };
-        ids.retain(|&id| table.accumulators.rows(id) > 0);
-        for ids in ids.chunks(BATCH_ROWS) {
-            let mut columns = self.codec.decode(ids.iter().map(|&id| table.get(id).0))?;
-            columns.extend(table.accumulators.evaluate(ids)?);
-            columns
-                .extend(self.calendar.columns(vec![self.grid.start(end); ids.len()], vec![end; ids.len()]));
-            rows.push(Batch::new(columns, ids.len()));
+    /// `groups` are totals if the windows overlap, and otherwise slices.
+    async fn emit(
+        &mut self,
+        mut groups: Vec<u32>,
+        end: i64,
+        keys: &StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let overlaps = self.grid.overlaps();
+        let accumulators = if overlaps { &self.totals } else { &self.slices.accumulators };
+        groups.retain(|&group| accumulators.rows(group) > 0);
+        let owners =
+            Vec::from_iter(groups.iter().map(|&group| if overlaps { group } else { self.slices.key(group) }));
+        let mut groups = &groups[..];
+        for owners in keys.batches(&owners, accumulators.size()) {
+            let accumulators = if overlaps { &mut self.totals } else { &mut self.slices.accumulators };
+            let (mut columns, len) = (keys.columns(owners.iter().copied())?, owners.len());
+            columns.extend(accumulators.evaluate(groups.split_off(..len).unwrap_or_default())?);
+            columns.extend(self.calendar.columns(vec![self.grid.start(end); len], vec![end; len]));
+            self.results.push(Batch::new(columns, len));
+            let [rows, bytes] =
+                [|batch: &Batch| batch.len, Batch::size].map(|of| self.results.iter().map(of).sum::<usize>());
+            if self.results.len() >= 64 || rows >= BATCH_ROWS / 2 || bytes >= BATCH_BYTES {
+                self.send(out).await?;
+            }
         }
         Ok(())
+    }
+
+    async fn send(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        if self.results.len() > 1 && self.results.iter().all(|batch| batch.len < BATCH_ROWS / 2) {
+            self.results = vec![Batch::concat(&self.results)?];
+        }
+        for batch in std::mem::take(&mut self.results) {
+            out.push(batch).await?;
+        }
+        Ok(())
+    }
+
+    /// The windows that a slice has yet to be emitted in.
+    fn remaining(&self, slice: u32) -> WindowRange {
+        let (range, next) =
+            (self.slices.range(slice), if self.active.is_empty() { MIN_WATERMARK } else { self.next });
+        WindowRange { first: range.first.max(next), ..range }
     }
 }
 
-impl Operator for WindowAggregateOperator {
-    fn process(&mut self, _: usize, batch: Batch, out: &mut OperatorOutput) -> Result<()> {
-        let keys = self.codec.encode(&batch.columns[..self.width])?;
-        let [firsts, lasts, changes] = [self.width, self.width + 1, batch.columns.len() - 1]
-            .map(|column| batch.columns[column].as_primitive::<Int64Type>().values());
-        let sets = self.set.map(|column| batch.columns[column].as_primitive::<Int64Type>().values());
-        let open_from = self.calendar.open_from(batch.watermark_floor.max(self.watermark));
-        let mut steps = Vec::with_capacity(batch.len);
-        for row in 0..batch.len {
-            let range = WindowRange { first: firsts[row], last: lasts[row] };
-            let Some(range) = self.grid.ending_after(range, open_from) else {
-                if sets.is_none_or(|sets| sets[row] == 0) {
-                    out.late(changes[row] as u64, lateness(open_from.max(range.first - 1), range.last));
-                }
-                continue;
-            };
-            let (group, new) = self.slices.insert(keys.row(row), range);
-            if new {
-                self.waiting.entry(range.first).or_default().push(group);
+/// Writes groups of `accumulators` as slices. Each comes with its key and its range.
+fn write_slices(
+    slices: &[(u32, u32, WindowRange)],
+    accumulators: &mut Accumulators,
+    state: &mut StateWriter,
+) -> Result<()> {
+    for slices in slices.chunks(BATCH_ROWS) {
+        let (groups, keys, firsts, lasts): (Vec<u32>, Vec<u32>, Vec<i64>, Vec<i64>) =
+            slices.iter().map(|&(group, key, range)| (group, key, range.first, range.last)).collect();
+        let mut columns = [firsts, lasts].map(|ends| Arc::new(Int64Array::from(ends)) as ArrayRef).to_vec();
+        columns.extend(accumulators.partial(&groups)?);
+        columns.push(Arc::new(Int64Array::from_value(0, keys.len())));
+        state.write(0, &keys, &columns)?;
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl KeyedOperator for WindowAggregateOperator {
+    async fn process(
+        &mut self,
+        _: usize,
+        batch: Batch,
+        ids: &[u32],
+        _: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let numbers = |column: usize| batch.columns[column].as_primitive::<Int64Type>().values();
+        let (changes, sets) = (numbers(batch.columns.len() - 1), self.set.map(numbers));
+        let (grid, open_from) = (self.grid, self.horizon(batch.watermark_floor.max(self.watermark)));
+        self.merge(&batch.columns[self.width..], ids, |row, range| {
+            let open = grid.ending_after(range, open_from);
+            if open.is_none() && sets.is_none_or(|sets| sets[row] == 0) {
+                out.late(changes[row] as u64, lateness(open_from.max(range.first - 1), range.last));
             }
-            steps.push(GroupUpdate { group, row: row as u32, weight: 1 });
-        }
-        self.slices.merge(&batch.columns[self.width + 2..], &steps)
+            open
+        })
     }
 
-    fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput) -> Result<i64> {
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
         self.watermark = watermark;
-        let open_from = self.calendar.open_from(watermark);
-        let mut rows = Vec::new();
+        let open_from = self.horizon(watermark);
         while let Some(end) = self.next_end().filter(|&end| end <= open_from) {
-            self.fire(end, &mut rows)?;
-            // Small windows share a batch.
-            let full =
-                rows.len() >= 256 || rows.iter().map(|batch| batch.len).sum::<usize>() >= BATCH_ROWS / 2;
-            if full {
-                send(&mut rows, out)?;
-            }
+            self.fire(end, keys, out).await?;
         }
-        send(&mut rows, out)?;
-        Ok(watermark)
+        self.send(out).await.map(|()| watermark)
+    }
+
+    fn due(&self, id: u32) -> Option<i64> {
+        let firsts = self.slices.of(id).map(|slice| self.remaining(slice).first);
+        firsts.chain(self.has_total(id).then_some(self.next)).min()
+    }
+
+    fn horizon(&self, watermark: i64) -> i64 {
+        self.calendar.open_from(watermark)
+    }
+
+    fn is_empty(&self, id: u32) -> bool {
+        self.slices.of(id).next().is_none() && !self.has_total(id)
     }
 
     fn state_bytes(&self) -> usize {
-        let schedule = tree_size::<(i64, Vec<u32>)>(self.waiting.len() + self.active.len())
-            + self.slices.keys.id_bound() * size_of::<(u32, u32)>();
-        self.slices.size() + self.totals.size() + occupied_bytes(&self.members) + schedule
+        let schedule = tree_size::<(i64, Vec<u32>)>(self.waiting.len() + self.active.len());
+        self.slices.size() + self.totals.size() + 2 * occupied_bytes(&self.members) + schedule
     }
 
-    /// Returns the slices, each with the windows that it has yet to be emitted in. A cumulating total is
-    /// stored as one slice, in place of those that were merged into it.
-    fn snapshot(&mut self) -> Result<Vec<Batch>> {
-        let next = if self.active.is_empty() { MIN_WATERMARK } else { self.next };
-        let mut parts = Vec::new();
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()> {
         if let Some(&last) = self.active.keys().next().filter(|_| self.grid.cumulates) {
-            parts.push(self.totals.snapshot(&self.codec, |_| WindowRange { first: next, last })?);
+            let totals = ids.iter().filter(|&&key| self.has_total(key));
+            let totals =
+                Vec::from_iter(totals.map(|&key| (key, key, WindowRange { first: self.next, last })));
+            write_slices(&totals, &mut self.totals, state)?;
         }
-        parts.push(
-            self.slices
-                .snapshot(&self.codec, |range| WindowRange { first: range.first.max(next), ..range })?,
+        let mut slices: Vec<u32> = ids.iter().flat_map(|&key| self.slices.of(key)).collect();
+        slices.sort_by_key(|&slice| self.slices.range(slice).first);
+        let slices = Vec::from_iter(
+            slices.into_iter().map(|slice| (slice, self.slices.key(slice), self.remaining(slice))),
         );
-        Ok(vec![Batch::concat(&parts)?])
+        write_slices(&slices, &mut self.slices.accumulators, state)
     }
 
-    fn restore(&mut self, mut tables: Vec<Batch>) -> Result<()> {
-        self.process(0, tables.remove(0), &mut OperatorOutput::default())
+    fn import(&mut self, _: usize, state: StateRows, _: &mut StateKeys) -> Result<()> {
+        self.merge(&state.rows.columns, &state.keys, |_, range| Some(range))
     }
-}
-
-fn send(rows: &mut Vec<Batch>, out: &mut OperatorOutput) -> Result<()> {
-    if rows.len() > 1 && rows.iter().all(|batch| batch.len < BATCH_ROWS / 2) {
-        *rows = vec![Batch::concat(rows)?];
-    }
-    out.batches.append(rows);
-    Ok(())
 }

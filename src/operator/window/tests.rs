@@ -72,8 +72,8 @@ fn a_row_counts_in_the_windows_that_its_own_watermark_leaves_open() {
         let mut done = 0;
         for piece in cut(rng, &log) {
             let own = (done..done + piece.len()).map(|row| before(&watermarks[done..row])).collect();
-            for slices in through(&assign, Batch { watermarks: Some(own), ..batch(&TYPES, piece) }).batches {
-                let partials = through(&partial, slices).batches.remove(0);
+            for slices in through(&assign, Batch { watermarks: Some(own), ..batch(&TYPES, piece) }) {
+                let partials = through(&partial, slices).remove(0);
                 driver.process(0, Batch { watermark_floor: before(&watermarks[..done]), ..partials });
             }
             done += piece.len();
@@ -110,7 +110,7 @@ fn a_row_is_repeated_for_each_of_its_windows() {
             windows(grid, row[2].unwrap())
                 .map(move |(start, end)| [&row[..], &[start, end, end - 1].map(Some)].concat())
         };
-        OperatorHarness::new(AssignWindows { time: 2, grid, calendar: UTC })
+        OperatorHarness::stateless(AssignWindows { time: 2, grid, calendar: UTC })
             .process(0, batch(&TYPES, &log))
             .expect_result(fold(&log).into_iter().flat_map(copies).collect());
     });

@@ -142,7 +142,7 @@ impl Planner<'_> {
         let detail = if only_final { detail + ", final" } else { detail };
         let flow = self.exchange(
             vec![(partials, inputs.distribution())],
-            OperatorSpec::new("GroupAggregate", detail, merge),
+            OperatorSpec::keyed("GroupAggregate", detail, merge),
             state,
         );
         Flow { updating, ..flow.reshape(rel.fields.clone()) }

@@ -84,14 +84,18 @@ impl Planner<'_> {
             None => Distribution::Hash(matching.sides[port].keys.clone()),
         });
         let step = match interval {
-            None => OperatorSpec::new("Join", detail, RegularJoin { matching, ttl: self.config.state_ttl }),
+            None => OperatorSpec::keyed(
+                "Join",
+                detail,
+                RegularJoin { matching, ttls: [self.config.state_ttl; 2] },
+            ),
             Some(JoinInterval { times, bounds, clocked }) => {
                 for (flow, RowTime::Column(time) | RowTime::WindowEnd(time, _)) in flows.iter().zip(times) {
                     state.terms.push(flow.lineage.column(time).to_owned());
                 }
                 state.terms.push(format!("{} {}", bounds.0, bounds.1));
                 let name = if times[0].is_window() { "WindowJoin" } else { "IntervalJoin" };
-                let step = OperatorSpec::new(name, detail, IntervalJoin { matching, times, bounds });
+                let step = OperatorSpec::keyed(name, detail, IntervalJoin { matching, times, bounds });
                 clocked
                     .into_iter()
                     .fold(step, |step, columns| Self::clocked(step, columns.map(Some).to_vec()))

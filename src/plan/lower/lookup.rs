@@ -129,7 +129,7 @@ impl Planner<'_> {
             };
             flow = self.exchange(
                 vec![(flow, Distribution::Hash(retraction_key))],
-                OperatorSpec::new("Recall", detail, replay),
+                OperatorSpec::keyed("Recall", detail, replay),
                 state,
             );
         }

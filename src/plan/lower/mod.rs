@@ -3,7 +3,7 @@
 //! Each file adds methods to [`Planner`]. Such a method lowers the relation's inputs, and then adds its
 //! operator with [`Planner::chain`] if it keeps no state, or with [`Planner::exchange`] if it does. It
 //! returns a [`Flow`] that describes the operator's output. A stateful operator also gives a
-//! [`StateDescriptor`], which must list the same columns as its snapshot has.
+//! [`StateDescriptor`], which must list the same columns as its schema has.
 
 mod aggregate;
 mod calc;
@@ -168,9 +168,8 @@ impl<'a> Planner<'a> {
         let is_change_stream = |&scan: &usize| self.graph.scans[scan].source.is_change_stream();
         let may_be_early =
             inputs.iter().any(|(flow, _)| flow.updating && flow.scans.iter().any(is_change_stream));
-        if !may_be_early || state.row_starts.is_empty() {
-            return step;
-        }
+        let inner = step.factory.keyed().filter(|_| may_be_early && !state.row_starts.is_empty());
+        let Some(inner) = inner else { return step };
         let mut ports = Vec::new();
         for (port, (flow, distribution)) in inputs.iter().enumerate() {
             let key = if let Distribution::Hash(key) = distribution { key.clone() } else { Vec::new() };
@@ -189,8 +188,7 @@ impl<'a> Planner<'a> {
                 run_length: state.run_length,
             });
         }
-        let keeper = EarlyRetractions { inner: step.factory, inputs: ports, ttl: self.config.state_ttl };
-        OperatorSpec { factory: Arc::new(keeper), ..step }
+        OperatorSpec::keyed(step.name, step.detail, EarlyRetractions { inner, inputs: ports })
     }
 
     /// Derives the identity by which checkpoints know an operator's state.

@@ -60,15 +60,15 @@ impl Planner<'_> {
         let over = OverAggregate { types: flow.types(), keys, arguments, order, frame, calls, streams, ttl };
         let state = state(&over, mode, &inputs, &flow);
         let step = match mode {
-            OverMode::Updating => OperatorSpec::new(
+            OverMode::Updating => OperatorSpec::keyed(
                 "UpdatingOver",
                 detail,
                 UpdatingOver { over, retraction_key: flow.retraction_key() },
             ),
             OverMode::Timed(TimeDomain::Processing) => {
-                Self::clocked(OperatorSpec::new("Over", detail, over), vec![time])
+                Self::clocked(OperatorSpec::keyed("Over", detail, over), vec![time])
             }
-            _ => OperatorSpec::new("Over", detail, over),
+            _ => OperatorSpec::keyed("Over", detail, over),
         };
 
         let columns: Vec<usize> = passed.into_iter().chain(flow.fields.len()..fields.len()).collect();

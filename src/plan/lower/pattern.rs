@@ -16,7 +16,7 @@ impl Planner<'_> {
         let column = pattern.order[0].column;
         let time = self.time(&input, column, "the ORDER BY of MATCH_RECOGNIZE")?;
         let detail = describe_pattern(pattern, &input);
-        let mut step = OperatorSpec::new(
+        let mut step = OperatorSpec::keyed(
             "Match",
             detail,
             MatchRecognize { pattern: pattern.clone(), types: input.types() },

@@ -159,7 +159,7 @@ impl Planner<'_> {
 
         let mut flow = self.exchange(
             vec![(flow, Distribution::Hash(partition.clone()))],
-            OperatorSpec::new(name, detail, rank),
+            OperatorSpec::keyed(name, detail, rank),
             state,
         );
         (flow.updating, flow.order) = (matches!(emit_mode, EmitMode::Changes), Vec::new());

@@ -100,7 +100,7 @@ impl Planner<'_> {
             repeats: self.config.cdc_duplicates,
             ttl: self.config.state_ttl,
         };
-        let step = OperatorSpec::new(
+        let step = OperatorSpec::keyed(
             "ApplyByKey",
             flow.describe_row() + &flow.describe_partition_and_order(&key, &[]),
             apply,
@@ -110,6 +110,7 @@ impl Planner<'_> {
         let tables = [
             [lineage.pick(&key), ColumnLineage::internal(ApplyByKey::KEY_COLUMNS)].concat(),
             [lineage.columns.clone(), ColumnLineage::internal(ApplyByKey::ROW_COLUMNS)].concat(),
+            ColumnLineage::internal(&["uses file times"]),
             ColumnLineage::internal(&[StateIdentity::STARTED_MIDWAY]),
         ];
         let state = StateDescriptor::new([lineage.set(&key)], tables);
@@ -189,7 +190,7 @@ impl Planner<'_> {
         let version_time = time.filter(|_| self.tables.has_temporal_join);
         let normalize =
             Normalize { types: flow.types(), key: key.to_vec(), ttl: self.config.state_ttl, version_time };
-        let step = OperatorSpec::new(
+        let step = OperatorSpec::keyed(
             "Normalize",
             flow.describe_row() + &flow.describe_partition_and_order(key, &[]),
             normalize,

@@ -57,7 +57,7 @@ impl Planner<'_> {
         let Some(retraction_key) = retraction_key else { return flow };
         let upsert =
             Upsert { types: flow.types(), key: key.to_vec(), retraction_key, ttl: self.config.state_ttl };
-        let step = OperatorSpec::new("Upsert", flow.describe_columns(key), upsert);
+        let step = OperatorSpec::keyed("Upsert", flow.describe_columns(key), upsert);
         let state = StateDescriptor { of_sink: true, ..StateDescriptor::keyed(&flow.lineage, key) };
         self.exchange(vec![(flow, Distribution::Hash(key.to_vec()))], step, state)
     }

@@ -5,7 +5,7 @@ use super::rank::Ranking;
 use super::{Planner, TimeDomain};
 use crate::algebra::SortKey;
 use crate::error::{Error, Result};
-use crate::operator::{Limit, Materialize, RankFunction, TimeSort};
+use crate::operator::{Limit, Materialize, RankFunction, Sort, TimeSort};
 use crate::plan::flow::{Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
 use crate::plan::{ColumnLineage, Distribution, Rel};
@@ -39,7 +39,7 @@ impl Planner<'_> {
         if cuts {
             let detail = limit.map_or("ALL".to_owned(), |limit| limit.to_string());
             let step =
-                OperatorSpec::new("Limit", format!("{detail} OFFSET {offset}"), Limit { offset, limit });
+                OperatorSpec::keyed("Limit", format!("{detail} OFFSET {offset}"), Limit { offset, limit });
             let state =
                 StateDescriptor::new([detail, offset.to_string()], [ColumnLineage::internal(&["seen"])]);
             flow = self.exchange(vec![(flow, Distribution::SINGLE)], step, state);
@@ -57,17 +57,25 @@ impl Planner<'_> {
             ));
         }
         let flow = self.append_only(flow, "ORDER BY without LIMIT")?;
-        let mut step = OperatorSpec::new(
+        let mut step = OperatorSpec::keyed(
             "Sort",
             flow.describe_row() + &flow.describe_partition_and_order(&[], &flow.order),
-            TimeSort { types: flow.types(), order: flow.order.clone() },
+            TimeSort { types: flow.types(), time: column },
         );
         if self.time(&flow, column, "ORDER BY")? == TimeDomain::Processing {
             step = Self::clocked(step, vec![Some(column)]);
         }
         let tables = [flow.lineage.columns.clone(), ColumnLineage::internal(&["emitted"])];
         let state = StateDescriptor::new([flow.lineage.order(&flow.order)], tables);
-        Ok(self.exchange(vec![(flow, Distribution::SINGLE)], step, state))
+        let flow = self.exchange(vec![(flow, Distribution::SINGLE)], step, state);
+        Ok(self.sort_released(flow, true))
+    }
+
+    /// Sorts the rows that the operator before has released, by `flow.order`.
+    fn sort_released(&mut self, flow: Flow, has_batch_numbers: bool) -> Flow {
+        let detail = flow.describe_partition_and_order(&[], &flow.order).trim_start().to_owned();
+        let sort = Sort { types: flow.types(), order: flow.order.clone(), has_batch_numbers };
+        self.chain(flow, OperatorSpec::new("MergeSort", detail, sort))
     }
 
     /// Adds an operator that applies all changes, and at the end of input emits the remaining rows as
@@ -76,16 +84,19 @@ impl Planner<'_> {
         let (retraction_key, order) = (flow.retraction_key(), flow.order.clone());
         let key =
             flow.key.clone().or(retraction_key.clone()).filter(|_| order.is_empty()).unwrap_or_default();
-        let step = OperatorSpec::new(
+        let step = OperatorSpec::keyed(
             "Materialize",
             flow.describe_row() + &flow.describe_partition_and_order(&key, &order),
-            Materialize { types: flow.types(), retraction_key, key: key.clone(), order },
+            Materialize { types: flow.types(), retraction_key, key: key.clone() },
         );
         // The operator keeps every row, so an edit may change its key and its order.
         let state = StateDescriptor {
             row_starts: vec![key.len()],
             ..StateDescriptor::new([], [flow.lineage.with_key_prefix(&key)])
         };
-        Flow { updating: false, ..self.exchange(vec![(flow, Distribution::Hash(key))], step, state) }
+        let has_batch_numbers = !flow.updating;
+        let flow =
+            Flow { updating: false, ..self.exchange(vec![(flow, Distribution::Hash(key))], step, state) };
+        if order.is_empty() { flow } else { self.sort_released(flow, has_batch_numbers) }
     }
 }

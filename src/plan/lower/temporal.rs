@@ -77,7 +77,7 @@ impl Planner<'_> {
         let inputs = flows.into_iter().zip(keys).collect();
         let join =
             TemporalJoin { matching, times: [time, version_time], ascending, ttl: self.config.state_ttl };
-        let flow = self.exchange(inputs, OperatorSpec::new("TemporalJoin", detail, join), state);
+        let flow = self.exchange(inputs, OperatorSpec::keyed("TemporalJoin", detail, join), state);
         Ok(Flow { roles, key, updating, ..flow.reshape(rel.fields.clone()) })
     }
 

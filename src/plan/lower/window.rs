@@ -126,7 +126,7 @@ impl Planner<'_> {
         let by_slice = AssignSlices::by_slice(&aggregation);
         let set = flow.roles[..inputs.keys].iter().position(|role| *role == ColumnRole::GroupingSet);
         let merge = WindowAggregate { aggregation, grid, calendar, set };
-        let merge = OperatorSpec::new("WindowAggregate", format!("{windows}: {detail}"), merge);
+        let merge = OperatorSpec::keyed("WindowAggregate", format!("{windows}: {detail}"), merge);
         let assign = OperatorSpec::new("Slice", windows, assign);
         let flow = if clock.is_some() {
             let flow =
@@ -159,7 +159,7 @@ impl Planner<'_> {
             flow.describe_columns(&[time]),
             inputs.describe(&flow)
         );
-        let mut step = OperatorSpec::new(
+        let mut step = OperatorSpec::keyed(
             "Session",
             detail,
             SessionAggregate { aggregation, time, gap, calendar, unnests },

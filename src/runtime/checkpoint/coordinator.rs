@@ -10,14 +10,17 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::file::{Checkpoint, SavedFile, SavedScan, SavedSplit, encode_table};
+use super::file::{
+    Checkpoint, RunPlace, SavedFile, SavedKeys, SavedOperator, SavedScan, SavedSplit, encode_table,
+};
 use super::layout::{StateLayout, StatefulPart};
-use super::restore::{StateRestore, unpublished};
+use super::restore::{restore, unpublished};
+use super::state_files::{RunSource, UploadedState};
 use super::storage::{JobStorage, RestorePoint};
 use super::store::CheckpointStore;
 use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
-use crate::message::{Batch, Committer, FileState, MIN_WATERMARK, SplitOffsets};
+use crate::message::{Committer, FileState, MIN_WATERMARK, SplitOffsets};
 use crate::metrics::CheckpointMetrics;
 use crate::plan::{JobGraph, Stage, StageKind};
 use crate::runtime::checkpoint_channel::{Barrier, CheckpointAck, CheckpointChannel, CheckpointChannels};
@@ -36,8 +39,6 @@ pub(in crate::runtime) struct CheckpointCoordinator {
     latest: Checkpoint,
     /// By the name of their sink.
     committers: Vec<(String, Box<dyn Committer>)>,
-    /// The size of the operators' tables in the latest checkpoint.
-    state_bytes: usize,
     checkpoint_channels: CheckpointChannels,
     metrics: CheckpointMetrics,
     /// This field is dropped after `store`, so the next attempt finds the folder's lock free.
@@ -60,10 +61,11 @@ impl CheckpointCoordinator {
             storage.open(store.as_ref(), &layout)?;
         let (is_edited, is_signed) = storage.sign(&mut stored);
         let blame = |error: Error| place.iter().fold(error, Error::context);
-        let state_restore = StateRestore::new(graph, config, &layout, &stored, start);
-        let (latest, mut notices) = state_restore
-            .and_then(|state_restore| state_restore.finish(config.drops_unclaimed))
-            .map_err(blame)?;
+        let (mut latest, mut notices) = restore(graph, config, &layout, &stored, start).map_err(blame)?;
+        // Without a folder for checkpoints, the runs of a savepoint pass through its own folder.
+        let folder = storage.checkpoints.as_ref().or(storage.savepoints.as_ref());
+        start.state_folder = folder.map(FileLocation::address);
+        latest.file = folder.map(|folder| (folder.join(latest.name()), 0, true));
 
         let mut committers = Vec::new();
         for StatefulPart { name, stage, .. } in &layout.sinks {
@@ -119,7 +121,6 @@ impl CheckpointCoordinator {
                 savepoint,
                 latest,
                 committers,
-                state_bytes: 0,
                 checkpoint_channels,
                 metrics,
                 _turn: turn,
@@ -195,8 +196,8 @@ impl CheckpointCoordinator {
             let pending = self.metrics.begin();
             let last = finished || *stopped.borrow();
             let is_kept = self.store.is_some() || last && self.savepoint.is_some();
-            let (saves_state, state_bytes) = (is_kept && !finished, self.state_bytes);
-            self.checkpoint_channels.triggers.send_replace(Barrier { last, saves_state, state_bytes });
+            let (saves_state, number) = (is_kept && !finished, self.latest.number + 1);
+            self.checkpoint_channels.triggers.send_replace(Barrier { last, saves_state, number });
             let (mut acks, mut deferred, mut is_full) = (Vec::new(), Vec::new(), false);
             while acks.len() < reporters
                 && let Some(ack) = self.checkpoint_channels.acks.recv().await
@@ -204,6 +205,7 @@ impl CheckpointCoordinator {
                 match ack {
                     CheckpointAck::Ended => writing -= 1,
                     CheckpointAck::Full => is_full = true,
+                    CheckpointAck::Failed(error) => return Err(error),
                     CheckpointAck::Deferred(rows) => deferred.push(rows),
                     _ => acks.push(ack),
                 }
@@ -231,10 +233,10 @@ impl CheckpointCoordinator {
         }
     }
 
-    /// Stores the checkpoint that the acknowledgements make up, and commits it. Returns its size in bytes.
+    /// Stores the checkpoint that the acknowledgements make up, and commits it. Returns the bytes that it wrote.
     fn complete(&mut self, acks: Vec<CheckpointAck>, last: bool, finished: bool) -> Result<u64> {
         (self.latest.number, self.latest.finished) = (self.latest.number + 1, finished);
-        self.record(acks)?;
+        let uploaded = self.record(acks)?;
         if let Some(store) = &self.store {
             store.save(&self.latest)?;
         }
@@ -254,23 +256,27 @@ impl CheckpointCoordinator {
         if let Some((folder, path)) = self.savepoint.as_ref().filter(|_| last && !finished) {
             self.latest.forget_prepared();
             _ = path.set(CheckpointStore::export(folder, &self.latest)?);
+            if self.store.is_none() {
+                CheckpointStore::remove_runs(folder, &self.latest)?;
+            }
         }
-        Ok(self.latest.blobs.drain(..).map(|blob| blob.len() as u64).sum())
+        Ok(uploaded + self.latest.blobs.drain(..).map(|blob| blob.len() as u64).sum::<u64>())
     }
 
     /// Updates `latest` with the split offsets, the state and the prepared rows that the tasks have sent.
-    fn record(&mut self, acks: Vec<CheckpointAck>) -> Result<()> {
+    /// Returns the bytes that they have uploaded.
+    fn record(&mut self, acks: Vec<CheckpointAck>) -> Result<u64> {
         let Self { layout, latest, .. } = self;
         let (mut tasks, mut reads) = (Vec::new(), Vec::new());
         for ack in acks {
             match ack {
                 CheckpointAck::Task(task) => tasks.push(task),
                 CheckpointAck::Read { scan, open, finished } => reads.push((scan, open, finished)),
-                CheckpointAck::Ended | CheckpointAck::Full | CheckpointAck::Deferred(_) => {}
+                _ => {}
             }
         }
         tasks.sort_by_key(|task| task.index);
-        self.state_bytes = tasks.iter().flat_map(|task| task.tables.iter().flatten()).map(Batch::size).sum();
+        let uploaded = tasks.iter().flat_map(|task| &task.state).map(|state| state.new_bytes).sum();
 
         let watermarks: HashMap<_, _> = tasks.iter().flat_map(|task| task.splits.iter().copied()).collect();
         for (scan, open, finished) in reads {
@@ -294,21 +300,15 @@ impl CheckpointCoordinator {
         latest
             .operators
             .values_mut()
-            .for_each(|operator| (operator.tasks, operator.rows) = Default::default());
+            .for_each(|operator| (operator.tasks, operator.rows, operator.keyed) = Default::default());
         latest.sinks.values_mut().for_each(|sink| sink.prepared.clear());
         for task in tasks {
-            for slot in layout.operators.iter().filter(|slot| slot.stage == task.stage) {
-                let Some(tables) = task.tables.get(slot.node) else { continue };
-                let blobs = tables
-                    .iter()
-                    .map(|table| Ok(latest.add_blob(encode_table(table)?)))
-                    .collect::<Result<_>>()?;
-                latest.operators.entry(slot.name.clone()).and_modify(|operator| {
-                    operator.watermark = operator.watermark.max(task.watermark);
-                    operator.tasks.push(blobs);
-                    operator.rows.resize(tables.len(), 0);
-                    operator.rows.iter_mut().zip(tables).for_each(|(rows, table)| *rows += table.len);
-                });
+            if let Some(part) = layout.operators.iter().find(|part| part.stage == task.stage) {
+                let watermark = |operator: &mut SavedOperator| {
+                    operator.watermark = operator.watermark.max(task.watermark)
+                };
+                latest.operators.entry(part.name.clone()).and_modify(watermark);
+                task.state.map_or(Ok(()), |state| record_state(latest, part, state))?;
             }
             if let Some(StatefulPart { name, .. }) = layout.sinks.iter().find(|sink| sink.stage == task.stage)
             {
@@ -319,6 +319,31 @@ impl CheckpointCoordinator {
                 });
             }
         }
-        Ok(())
+        Ok(uploaded)
     }
+}
+
+/// Adds the state of an operator's next task to a checkpoint.
+fn record_state(latest: &mut Checkpoint, part: &StatefulPart, state: UploadedState) -> Result<()> {
+    let UploadedState { tables, runs, history, .. } = state;
+    let blobs =
+        tables.iter().map(|table| Ok(latest.add_blob(encode_table(table)?))).collect::<Result<_>>()?;
+    let place = |source: &RunSource| match source {
+        RunSource::Bytes(bytes) => Ok(RunPlace::Blob(latest.add_blob(bytes.clone()))),
+        RunSource::Own(name) => Ok(RunPlace::File(name.clone())),
+        RunSource::Other(..) => Err(Error::internal("a run was not uploaded")),
+    };
+    let places = runs.iter().map(|run| &run.place).map(place).collect::<Result<Vec<_>>>()?;
+    let Some(operator) = latest.operators.get_mut(&part.name) else { return Ok(()) };
+    operator.tasks.push(blobs);
+    operator.rows.resize(tables.len(), 0);
+    for (index, (rows, table)) in operator.rows.iter_mut().zip(&tables).enumerate() {
+        *rows += table.len + runs.iter().filter(|run| run.summary.tables >> index & 1 == 1).count();
+    }
+    let (encoding, prefixes) =
+        (part.encoding(), part.schema.listed_tables().iter().map(|table| table.1).collect());
+    let keyed = operator.keyed.get_or_insert(SavedKeys { encoding, prefixes, history, runs: Vec::new() });
+    keyed.history.created = keyed.history.created.min(history.created);
+    keyed.runs.push(runs.iter().zip(places).map(|(run, place)| run.at(place)).collect());
+    Ok(())
 }

@@ -2,7 +2,8 @@
 //!
 //! Every later release must read what this one writes: change it only under a new version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, UInt8Array};
@@ -15,18 +16,23 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::matching::ScriptJob;
+use super::state_files::{RunPart, RunSource, write_run};
 use crate::error::{Error, Result};
 use crate::message::{Batch, Change, FileState, SplitOffset};
 use crate::plan::StateIdentity;
+use crate::state::{Run, StateHistory};
+use crate::storage::FileLocation;
 use crate::table::Decoding;
 
 const MAGIC: &[u8; 8] = b"EVENKEEL";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
+/// The length of the magic, the version and, since version 4, the length of the head.
+const PREAMBLE: usize = MAGIC.len() + 12;
 /// A change is stored as its index here.
 const CHANGES: [Change; 4] = [Change::Insert, Change::UpdateBefore, Change::UpdateAfter, Change::Delete];
 
-/// All that a job needs to resume. It is stored as a JSON manifest, followed by the `blobs`, to which the
-/// manifest refers by index.
+/// All that a job needs to resume. The head of its file is a JSON manifest, followed by the `blobs`, to which
+/// the manifest refers by index. A savepoint has its runs after that.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     /// A UUID that the job has in all its runs, and its place among the jobs of its script.
@@ -47,6 +53,9 @@ pub(super) struct Checkpoint {
     pub sinks: BTreeMap<String, SavedSink>,
     #[serde(skip)]
     pub blobs: Vec<Bytes>,
+    /// The file that it was read from, the length of that file's head, and whether it is in the job's folder.
+    #[serde(skip)]
+    pub file: Option<(FileLocation, u64, bool)>,
 }
 
 /// The stored state of one table scan.
@@ -98,10 +107,35 @@ impl SavedFile {
 pub(super) struct SavedOperator {
     pub identity: StateIdentity,
     pub watermark: i64,
-    /// For each task, the blob of each of its tables.
+    /// For each task, the blob of each of its tables. Since format 4, the keyed ones are empty.
     pub tasks: Vec<Vec<usize>>,
-    /// For each table, the number of rows in all tasks together.
+    /// For each table, a number that is 0 only if no task has a row of it.
     pub rows: Vec<usize>,
+    /// Since format 4, the keyed rows.
+    #[serde(default)]
+    pub keyed: Option<SavedKeys>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SavedKeys {
+    /// A digest of all that decides the bytes of an entry. If it changes, the runs must be rewritten.
+    pub encoding: String,
+    /// For each table, how many of its columns are the key's, and so are not in its rows.
+    pub prefixes: Vec<usize>,
+    pub history: StateHistory,
+    /// For each task, its runs from the oldest on.
+    pub runs: Vec<Vec<RunPart<RunPlace>>>,
+}
+
+/// Where the manifest says that a run is.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum RunPlace {
+    Blob(usize),
+    /// The name of a file beside the checkpoint's.
+    File(String),
+    /// An offset from the end of the head.
+    Appended(u64),
 }
 
 /// The stored state of one sink.
@@ -133,8 +167,74 @@ impl Checkpoint {
         }
     }
 
+    pub fn runs(&self) -> impl Iterator<Item = &RunPart<RunPlace>> {
+        self.operators.values().flat_map(|operator| &operator.keyed).flat_map(|keyed| &keyed.runs).flatten()
+    }
+
+    /// Says how a task finds a run.
+    pub fn source(&self, place: &RunPlace) -> Result<RunSource> {
+        let file = || self.file.as_ref().ok_or_else(|| Error::internal("a checkpoint has no file"));
+        Ok(match place {
+            RunPlace::Blob(blob) => RunSource::Bytes(self.blobs(&[*blob])?.remove(0)),
+            RunPlace::File(name) if file()?.2 => RunSource::Own(name.clone()),
+            _ => self.locate(place).map(|(file, offset)| RunSource::Other(file.address(), offset))?,
+        })
+    }
+
+    /// The file that has a run, and the run's offset there.
+    fn locate(&self, place: &RunPlace) -> Result<(FileLocation, u64)> {
+        match (place, self.file.clone()) {
+            (RunPlace::File(name), Some((file, ..))) => {
+                Ok((FileLocation { path: file.path.with_file_name(name), ..file }, 0))
+            }
+            (RunPlace::Appended(offset), Some((file, head, _))) => Ok((file, head + offset)),
+            _ => Err(Error::internal("a run has no file")),
+        }
+    }
+
+    /// Writes the checkpoint as one file that has all of its runs.
+    pub fn write_whole(&self, file: &FileLocation) -> Result<()> {
+        let (mut copy, mut offsets, mut runs, mut end) = (self.clone(), HashMap::new(), Vec::new(), 0);
+        let keyed = copy.operators.values_mut().flat_map(|operator| &mut operator.keyed);
+        for part in keyed
+            .flat_map(|keyed| &mut keyed.runs)
+            .flatten()
+            .filter(|part| !matches!(part.place, RunPlace::Blob(_)))
+        {
+            let offset = *offsets.entry(part.place.clone()).or_insert_with(|| {
+                runs.push((part.place.clone(), part.summary));
+                end += part.summary.size;
+                end - part.summary.size
+            });
+            part.place = RunPlace::Appended(offset);
+        }
+        let head = copy.encode()?;
+        let fill = |out: &mut dyn io::Write| {
+            head.iter().try_for_each(|piece| out.write_all(piece))?;
+            runs.iter().try_for_each(|(place, summary)| {
+                let run =
+                    self.locate(place).and_then(|(file, offset)| Run::open_file(&file, offset, *summary));
+                write_run(&run.map_err(io::Error::other)?, out)
+            })
+        };
+        file.write_with(fill).map_err(file.io_error("write"))
+    }
+
+    /// Reads the head of a checkpoint's file. Before format 4, that is the whole file.
+    pub fn read(file: &FileLocation, is_own: bool) -> io::Result<Result<Self>> {
+        let (opened, mut head) = (file.open()?, Vec::new());
+        let size = opened.size()?;
+        opened.append(0..size.min(PREAMBLE as u64), &mut head)?;
+        let stated = head.strip_prefix(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()[..]);
+        let len =
+            stated.and_then(|mut stated| stated.try_get_u64_le().ok()).map_or(size, |len| len.min(size));
+        opened.append(head.len() as u64..len.max(head.len() as u64), &mut head)?;
+        Ok(Self::decode(head.into())
+            .map(|checkpoint| Self { file: Some((file.clone(), len, is_own)), ..checkpoint }))
+    }
+
     /// Adds a blob, and returns its index.
-    pub fn add_blob(&mut self, bytes: Vec<u8>) -> usize {
+    pub fn add_blob(&mut self, bytes: impl Into<Bytes>) -> usize {
         self.blobs.push(bytes.into());
         self.blobs.len() - 1
     }
@@ -145,11 +245,13 @@ impl Checkpoint {
         indices.iter().map(blob).collect()
     }
 
-    /// Encodes the checkpoint's file. It is returned in pieces, so that the state is not copied again.
+    /// Encodes the head of the checkpoint's file. It is returned in pieces, so that the blobs are not copied.
     pub fn encode(&self) -> Result<Vec<Bytes>> {
         let manifest = Bytes::from(serde_json::to_vec(self).map_err(Error::internal)?);
-        let mut pieces = vec![Bytes::from([&MAGIC[..], &VERSION.to_le_bytes()].concat())];
-        for part in [&manifest].into_iter().chain(&self.blobs) {
+        let parts = || [&manifest].into_iter().chain(&self.blobs);
+        let len = (PREAMBLE + parts().map(|part| 8 + part.len()).sum::<usize>() + 8) as u64;
+        let mut pieces = vec![Bytes::from([&MAGIC[..], &VERSION.to_le_bytes(), &len.to_le_bytes()].concat())];
+        for part in parts() {
             pieces.extend([Bytes::copy_from_slice(&(part.len() as u64).to_le_bytes()), part.clone()]);
         }
         let mut checksum = Xxh3::new();
@@ -158,9 +260,9 @@ impl Checkpoint {
         Ok(pieces)
     }
 
-    /// Reads a checkpoint's file, after checking its checksum and its version.
-    pub fn decode(mut file: Bytes) -> Result<Self> {
-        if file.len() < MAGIC.len() + 12 || !file.starts_with(MAGIC) {
+    /// Decodes the head of a checkpoint's file, after checking its checksum and its version.
+    fn decode(mut file: Bytes) -> Result<Self> {
+        if file.len() < PREAMBLE || !file.starts_with(MAGIC) {
             return Err(damaged("it does not start as a checkpoint does"));
         }
         let checksum = file.split_off(file.len() - 8).get_u64_le();
@@ -169,7 +271,8 @@ impl Checkpoint {
         }
         file.advance(MAGIC.len());
         match file.get_u32_le() {
-            2..=VERSION => {}
+            2 | 3 => {}
+            VERSION => _ = file.try_get_u64_le(),
             1 => {
                 return Err(Error::failed("it has format version 1, which this release does not read")
                     .hint("use another 'execution.checkpointing.dir' to start afresh"));

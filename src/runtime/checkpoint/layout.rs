@@ -1,5 +1,5 @@
-//! Lists the stateful parts of a job's graph: its scans, operators and sinks. It also reshapes a stored
-//! operator's tables for the columns and the parallelism that the operator has now.
+//! Lists the stateful parts of a job's graph: its scans, operators and sinks. It also finds the columns that
+//! an operator has now among those that were stored.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,10 +8,11 @@ use arrow::datatypes::DataType;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::file::{Checkpoint, SavedOperator, SavedScan, SavedSink};
+use super::task_state::{ColumnSource, ColumnSources};
 use crate::error::{Error, Result};
 use crate::message::{Batch, MIN_WATERMARK};
-use crate::plan::{ColumnLineage, Distribution, JobGraph, RESULT, StageKind, StateIdentity, digest};
-use crate::runtime::result_partition::partition;
+use crate::plan::{ColumnLineage, JobGraph, RESULT, StageKind, StateIdentity, digest};
+use crate::state::StateSchema;
 
 /// The parts of a job for which a checkpoint holds something.
 #[derive(Default)]
@@ -28,9 +29,8 @@ pub(super) struct StatefulPart {
     pub name: String,
     pub identity: StateIdentity,
     pub stage: usize,
-    /// The node that has the stage's state, and the columns of each table of its snapshot.
-    pub node: usize,
-    types: Vec<Vec<DataType>>,
+    /// The schema of the stage's stateful operator. It has no tables if there is none.
+    pub schema: StateSchema,
 }
 
 /// Adds a part, and numbers the second and later uses of its name.
@@ -70,7 +70,7 @@ impl StateLayout {
         for (stage, (plan, sinks)) in graph.stages.iter().zip(reach(graph)).enumerate() {
             let name = sinks.first().cloned().unwrap_or_default();
             let identity = StateIdentity { sinks, ..plan.identity.clone() };
-            let mut part = StatefulPart { name, identity, stage, node: 0, types: Vec::new() };
+            let mut part = StatefulPart { name, identity, stage, schema: StateSchema::default() };
             match &plan.kind {
                 StageKind::Read(_) => {}
                 &StageKind::Decode(scan) => {
@@ -79,19 +79,21 @@ impl StateLayout {
                 StageKind::Write(..) | StageKind::Return => add(&mut layout.sinks, part),
                 StageKind::Compute => {
                     for (node, plan) in plan.nodes.iter().enumerate() {
-                        let tables = plan.factory.build()?.snapshot()?;
-                        if node > 0 && tables.is_empty() {
+                        let schema = plan.factory.build()?.state().map(|state| state.schema.clone());
+                        if node > 0 && schema.is_none() {
                             continue;
                         }
+                        (part.name, part.schema) =
+                            (format!("{}({})", plan.name, plan.detail), schema.unwrap_or_default());
                         let mut traced = part.identity.tables.iter().map(Vec::len);
-                        if !tables.iter().all(|table| traced.next() == Some(table.columns.len())) {
+                        if !part
+                            .schema
+                            .listed_tables()
+                            .iter()
+                            .all(|(types, _)| traced.next() == Some(types.len()))
+                        {
                             return Err(Error::internal(format!("{} keeps untraced columns", plan.name)));
                         }
-                        let types = |table: &Batch| {
-                            table.columns.iter().map(|column| column.data_type().clone()).collect()
-                        };
-                        (part.name, part.node) = (format!("{}({})", plan.name, plan.detail), node);
-                        part.types = tables.iter().map(types).collect();
                     }
                     add(&mut layout.operators, part);
                 }
@@ -117,7 +119,13 @@ impl StateLayout {
             let identity = identity.clone();
             (
                 name.clone(),
-                SavedOperator { identity, watermark: MIN_WATERMARK, tasks: Vec::new(), rows: Vec::new() },
+                SavedOperator {
+                    identity,
+                    watermark: MIN_WATERMARK,
+                    tasks: Vec::new(),
+                    rows: Vec::new(),
+                    keyed: None,
+                },
             )
         };
         let sink = |StatefulPart { name, identity, .. }: &StatefulPart| {
@@ -137,79 +145,82 @@ impl StateLayout {
 }
 
 impl StatefulPart {
-    /// Returns a column that this part needs, and that the rows in `saved` lack, if there is one.
-    pub fn missing_column(&self, saved: &SavedOperator) -> Option<&ColumnLineage> {
-        // A table that an earlier release did not have is empty.
-        let tables = self.identity.tables.iter().take(saved.identity.tables.len()).enumerate();
-        tables.filter(|(table, _)| saved.rows.get(*table) != Some(&0)).find_map(|(table, columns)| {
-            let stored = || saved.identity.tables.get(table).into_iter().flatten();
-            columns.iter().find(|column| stored().all(|old| old.meaning != column.meaning))
-        })
+    /// A digest of all that decides the bytes of the operator's entries, apart from what its meaning covers.
+    pub fn encoding(&self) -> String {
+        let StateSchema { key_types, input_keys, tables, ttl } = &self.schema;
+        let tables = tables.iter().map(|table| format!("{:?} {:?}", table.types, table.key));
+        let columns = self.identity.tables.iter().flatten().map(|column| column.meaning.clone());
+        let operator = format!("{} {key_types:?} {input_keys:?} {}", unnumbered(&self.name), ttl.is_some());
+        digest([operator].into_iter().chain(tables).chain(columns))
     }
 
-    /// Rearranges one old task's tables into the columns that this part has now. The error is a column that
-    /// is missing or has another type.
-    pub fn rearrange(&self, saved: &SavedOperator, tables: &[Batch]) -> Result<Vec<Batch>, &ColumnLineage> {
-        let table = |(index, types): (usize, &Vec<DataType>)| {
-            let Some(table) = tables.get(index).filter(|table| table.len > 0) else {
-                return Ok(Batch::new(types.iter().map(new_empty_array).collect(), 0));
+    /// The value that stored rows get for a listed column which they lack, if it is one that an edit may add.
+    fn blank(&self, table: usize, column: usize) -> Option<ArrayRef> {
+        let (own, prefix) = (
+            &self.schema.tables[table],
+            self.identity.tables[table].len() - self.schema.tables[table].types.len(),
+        );
+        own.blanks.iter().find(|(index, _)| prefix + index == column).map(|(_, value)| value.clone())
+    }
+
+    /// The columns that this part needs and that the rows in `saved` lack, each with whether it has a blank.
+    pub fn missing_columns(&self, saved: &SavedOperator) -> Vec<(&ColumnLineage, bool)> {
+        let mut missing = Vec::new();
+        // A table that an earlier release did not have is empty.
+        for (table, (columns, stored)) in self.identity.tables.iter().zip(&saved.identity.tables).enumerate()
+        {
+            let is_missing = |(_, column): &(usize, &ColumnLineage)| {
+                saved.rows.get(table) != Some(&0) && stored.iter().all(|old| old.meaning != column.meaning)
             };
-            let mut stored: HashMap<&str, Vec<&ArrayRef>> = HashMap::new();
-            let old = saved.identity.tables.get(index).into_iter().flatten().zip(&table.columns);
+            let columns = columns.iter().enumerate().filter(is_missing);
+            missing.extend(columns.map(|(index, column)| (column, self.blank(table, index).is_some())));
+        }
+        missing
+    }
+
+    /// Finds this part's columns in `saved`, whose tables have the types of `tables`. The error is a column
+    /// that is missing or has another type.
+    pub fn column_sources(
+        &self,
+        saved: &SavedOperator,
+        tables: &[Batch],
+    ) -> Result<ColumnSources, &ColumnLineage> {
+        let table = |(index, (types, _)): (usize, (Vec<DataType>, usize))| {
+            let Some(table) = tables.get(index).filter(|_| saved.rows.get(index) != Some(&0)) else {
+                return Ok(types.iter().map(new_empty_array).map(ColumnSource::Constant).collect());
+            };
+            let mut stored: HashMap<&str, Vec<usize>> = HashMap::new();
+            let old = saved.identity.tables.get(index).into_iter().flatten().zip(0..table.columns.len());
             old.for_each(|(trace, column)| stored.entry(&trace.meaning).or_default().push(column));
-            let mut columns = Vec::new();
-            for (trace, ty) in self.identity.tables[index].iter().zip(types) {
+            let source = |(column, (trace, ty)): (usize, (&'_ ColumnLineage, &DataType))| {
                 // Columns with the same meaning can hold different values, such as random numbers, so they
                 // keep their order.
-                let alike = stored.get_mut(&*trace.meaning).ok_or(trace)?;
-                let column = if alike.len() > 1 { alike.remove(0) } else { alike[0] };
-                columns.push(Some(column.clone()).filter(|column| column.data_type() == ty).ok_or(trace)?);
-            }
-            Ok(Batch { columns, ..table.clone() })
+                let Some(alike) = stored.get_mut(&*trace.meaning) else {
+                    return self.blank(index, column).map(ColumnSource::Constant).ok_or(column);
+                };
+                let old = if alike.len() > 1 { alike.remove(0) } else { alike[0] };
+                (table.columns[old].data_type() == ty).then_some(ColumnSource::Stored(old)).ok_or(column)
+            };
+            let columns = &self.identity.tables[index];
+            let sources = columns.iter().zip(&types).enumerate().map(source);
+            sources.collect::<Result<_, _>>().map_err(|column| &columns[column])
         };
-        self.types.iter().enumerate().map(table).collect()
+        self.schema
+            .listed_tables()
+            .into_iter()
+            .enumerate()
+            .map(table)
+            .collect::<Result<_, _>>()
+            .map(ColumnSources)
     }
 
     /// The initial tables for an operator that [can start midway](StateIdentity::can_start_midway) through
     /// its input.
     pub fn tables_midway(&self) -> Vec<Batch> {
-        let table = |(index, types): (usize, &Vec<DataType>)| {
-            let len = usize::from(index + 1 == self.types.len());
+        let table = |(index, (types, _)): (usize, (Vec<DataType>, usize))| {
+            let len = usize::from(index + 1 == self.schema.tables.len());
             Batch::new(types.iter().map(|ty| new_null_array(ty, len)).collect(), len)
         };
-        self.types.iter().enumerate().map(table).collect()
-    }
-
-    /// Divides the tables of the old tasks among the stage's present tasks, in the way that their input is
-    /// divided. The result is indexed by new task, old task and table.
-    pub fn redistribute(&self, graph: &JobGraph, old_tasks: Vec<Vec<Batch>>) -> Result<Vec<Vec<Vec<Batch>>>> {
-        let tasks = graph.stages[self.stage].parallelism;
-        let inputs = || graph.edges.iter().filter(|edge| edge.to == self.stage);
-        let ports = inputs().map(|edge| edge.port + 1).max().unwrap_or(1);
-        let mut shares = vec![Vec::new(); tasks];
-        for (old, tables) in old_tasks.into_iter().enumerate() {
-            let mut assigned = vec![Vec::new(); tasks];
-            for (index, table) in tables.iter().enumerate() {
-                // The tables belong to the ports in turn.
-                let input = inputs().find(|edge| edge.port == index % ports);
-                let whole = |gets: &dyn Fn(usize) -> bool| -> Vec<Vec<u32>> {
-                    (0..tasks)
-                        .map(|task| if gets(task) { (0..table.len as u32).collect() } else { Vec::new() })
-                        .collect()
-                };
-                let rows = match input.map(|edge| &edge.distribution) {
-                    Some(Distribution::Broadcast) => whole(&|_| old == 0),
-                    Some(Distribution::Hash(keys)) if tasks > 1 => {
-                        partition(table, &Vec::from_iter(0..keys.len()), tasks)?
-                    }
-                    _ => whole(&|task| task == old % tasks),
-                };
-                for (share, rows) in assigned.iter_mut().zip(rows) {
-                    share.push(table.take(&rows)?);
-                }
-            }
-            shares.iter_mut().zip(assigned).for_each(|(share, tables)| share.push(tables));
-        }
-        Ok(shares)
+        self.schema.listed_tables().into_iter().enumerate().map(table).collect()
     }
 }

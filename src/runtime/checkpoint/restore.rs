@@ -8,21 +8,26 @@
 use std::collections::BTreeSet;
 
 use super::claim::claims;
-use super::file::{Checkpoint, SavedOperator, SavedSink, decode_table};
+use super::file::{Checkpoint, RunPlace, SavedKeys, SavedOperator, SavedSink, decode_table};
 use super::layout::{StateLayout, StatefulPart, unnumbered};
+use super::state_files::{RunPart, RunSource};
+use super::task_state::{ColumnSources, Migration, is_hashed, redistribute};
 use super::values::check_values;
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
 use crate::message::{Batch, MAX_WATERMARK};
 use crate::plan::{ColumnLineage, JobGraph, StageKind, StateIdentity};
 use crate::runtime::start::InitialState;
+use crate::state::{hashes_of, overlap};
 use crate::table::DEAD_LETTERS;
 
 /// The outcome of matching a job's parts to those of a checkpoint.
-pub(super) struct StateRestore<'a> {
+struct StateRestore<'a> {
     graph: &'a JobGraph,
     layout: &'a StateLayout,
     stored: &'a Checkpoint,
+    /// Whether an aggregate may keep its state though it has new calls, which then start empty.
+    adds_calls: bool,
     /// The checkpoint as this job would have written it, except that it lacks the operators' tables.
     latest: Checkpoint,
     /// The stages that start afresh, or whose rows come from one that does.
@@ -48,28 +53,47 @@ pub(super) fn unpublished(sink: &str, why: &str) -> Error {
         .hint("run the job once with that sink as it was, stop it with Ctrl-C, and then edit it")
 }
 
-impl<'a> StateRestore<'a> {
-    /// Matches the parts, and distributes the operators' state among the tasks in `start`.
-    pub fn new(
-        graph: &'a JobGraph,
-        config: &TableConfig,
-        layout: &'a StateLayout,
-        stored: &'a Checkpoint,
-        start: &mut InitialState,
-    ) -> Result<Self> {
+/// Matches the parts of a job to those of `stored`, and distributes the operators' state among the tasks in
+/// `start`. Returns the checkpoint to continue from, and the messages for the user. Fails if the edit is
+/// unsafe, or if it leaves state unclaimed without the user's permission.
+pub(super) fn restore(
+    graph: &JobGraph,
+    config: &TableConfig,
+    layout: &StateLayout,
+    stored: &Checkpoint,
+    start: &mut InitialState,
+) -> Result<(Checkpoint, Vec<String>)> {
+    let mut attempt = |adds_calls| {
         let (latest, (fresh, orphans, new_parts, warnings)) = (layout.blank(stored), Default::default());
         let (continued, exposed) = Default::default();
-        let mut state_restore =
-            Self { graph, layout, stored, latest, fresh, continued, exposed, orphans, new_parts, warnings };
+        let mut state_restore = StateRestore {
+            graph,
+            layout,
+            stored,
+            adds_calls,
+            latest,
+            fresh,
+            continued,
+            exposed,
+            orphans,
+            new_parts,
+            warnings,
+        };
+        *start = InitialState::default();
         state_restore.scans(config, start)?;
         state_restore.operators(start)?;
         state_restore.sinks()?;
-        Ok(state_restore)
+        state_restore.finish(config.drops_unclaimed)
+    };
+    // An operator after such an aggregate may lack the new column. Then both must start empty.
+    match config.drops_unclaimed && !stored.finished {
+        true => attempt(true).or_else(|_| attempt(false)),
+        false => attempt(false),
     }
+}
 
-    /// Returns the checkpoint to continue from, and the messages for the user. Fails if the edit is unsafe,
-    /// or if it leaves state unclaimed and `drops_orphans` is not set.
-    pub fn finish(self, drops_orphans: bool) -> Result<(Checkpoint, Vec<String>)> {
+impl StateRestore<'_> {
+    fn finish(self, drops_orphans: bool) -> Result<(Checkpoint, Vec<String>)> {
         let Self { stored, latest, exposed, orphans, new_parts, warnings, .. } = self;
         let afresh = "use another 'execution.checkpointing.dir' to start afresh";
         if stored.sinks.is_empty() {
@@ -125,7 +149,16 @@ impl<'a> StateRestore<'a> {
     fn operators(&mut self, start: &mut InitialState) -> Result<()> {
         let (parts, saved) = (&self.layout.operators, &self.stored.operators);
         let stored = Vec::from_iter(saved.iter().map(|(name, operator)| (&**name, &operator.identity)));
-        let mut claims = claims(parts, &stored, |part, name| part.missing_column(&saved[name]).is_none());
+        let fits = |part: &StatefulPart, name: &str| {
+            let is_better = |other: &'_ SavedOperator| {
+                other.identity.meaning == part.identity.meaning && part.missing_columns(other).is_empty()
+            };
+            part.missing_columns(&saved[name]).is_empty()
+                || self.adds_calls
+                    && part.missing_columns(&saved[name]).iter().all(|&(_, has_blank)| has_blank)
+                    && !saved.values().any(is_better)
+        };
+        let mut claims = claims(parts, &stored, fits);
         // Why an operator cannot have the state that it has claimed.
         let mut obstacles = Vec::new();
         for (part, claim) in parts.iter().zip(&mut claims) {
@@ -154,7 +187,7 @@ impl<'a> StateRestore<'a> {
             }
             if identity.can_start_midway() && !follows_fresh {
                 if meets_old_rows {
-                    self.give(part, vec![part.tables_midway()], start)?;
+                    self.give(part, 0, &part.tables_midway(), start)?;
                     self.continued.insert(*stage);
                 }
                 continue;
@@ -196,10 +229,57 @@ impl<'a> StateRestore<'a> {
         identity.of_sink && identity.tables.len() == 1 && identity.sinks.iter().all(is_new)
     }
 
-    fn give(&self, part: &StatefulPart, old_tasks: Vec<Vec<Batch>>, start: &mut InitialState) -> Result<()> {
-        for (task, share) in part.redistribute(self.graph, old_tasks)?.into_iter().enumerate() {
-            let share = share.into_iter().map(|tables| (part.node, tables)).collect();
-            start.state.insert((part.stage, task), share);
+    /// Divides the tables that the task `old` has stored among the part's present tasks.
+    fn give(
+        &self,
+        part: &StatefulPart,
+        old: usize,
+        tables: &[Batch],
+        start: &mut InitialState,
+    ) -> Result<()> {
+        if tables.iter().all(|table| table.len == 0) {
+            return Ok(());
+        }
+        let divide = |(index, table)| redistribute(self.graph, part.stage, old, index, table);
+        let rows = tables.iter().enumerate().map(divide).collect::<Result<Vec<_>>>()?;
+        for task in 0..self.graph.stages[part.stage].parallelism {
+            let share = tables
+                .iter()
+                .zip(&rows)
+                .map(|(table, rows)| table.take(&rows[task]))
+                .collect::<Result<_>>()?;
+            start.state.entry((part.stage, task)).or_default().tables.push(share);
+        }
+        Ok(())
+    }
+
+    /// Tells each of the part's tasks which runs to take over, or to rewrite. `types` has the stored tables.
+    fn give_runs(
+        &self,
+        part: &StatefulPart,
+        SavedKeys { encoding, prefixes, history, runs }: &SavedKeys,
+        (types, columns): (&[Batch], ColumnSources),
+        start: &mut InitialState,
+    ) -> Result<()> {
+        let source = |run: &RunPart<RunPlace>| Ok(run.at(self.stored.source(&run.place)?));
+        let runs =
+            runs.iter().map(|runs| runs.iter().map(source).collect()).collect::<Result<Vec<Vec<_>>>>()?;
+        let (tasks, is_hashed) =
+            (self.graph.stages[part.stage].parallelism, is_hashed(self.graph, part.stage));
+        for task in 0..tasks {
+            let state = start.state.entry((part.stage, task)).or_default();
+            state.history = Some(*history);
+            if *encoding != part.encoding() || !is_hashed && tasks != runs.len() {
+                let tables = types.iter().map(|table| table.slice(0..0)).zip(prefixes.clone()).collect();
+                state.migration = Some(Migration { runs: runs.clone(), tables, columns: columns.clone() });
+            } else if is_hashed {
+                let own = |run: &RunPart<RunSource>| {
+                    Some(RunPart { hashes: overlap(&run.hashes, &hashes_of(task, tasks))?, ..run.clone() })
+                };
+                state.runs = runs.iter().flatten().filter_map(own).collect();
+            } else {
+                state.runs = runs[task].clone();
+            }
         }
         Ok(())
     }
@@ -215,18 +295,28 @@ impl<'a> StateRestore<'a> {
         {
             return Ok(Some(risk.to_owned()));
         }
-        let mut old_tasks = Vec::new();
-        for blobs in &saved.tasks {
-            let tables = self.stored.blobs(blobs)?;
-            let tables: Vec<Batch> = tables.iter().map(|blob| decode_table(blob)).collect::<Result<_>>()?;
-            match part.rearrange(saved, &tables) {
-                Ok(tables) => old_tasks.push(tables),
-                Err(ColumnLineage { name, .. }) => {
-                    return Ok(Some(format!("the column '{name}' has another type now")));
-                }
+        let decode =
+            |blobs: &Vec<usize>| self.stored.blobs(blobs)?.iter().map(|blob| decode_table(blob)).collect();
+        let old_tasks: Vec<Vec<Batch>> = saved.tasks.iter().map(decode).collect::<Result<_>>()?;
+        let types = old_tasks.first().map_or(&[][..], Vec::as_slice);
+        let columns = match part.column_sources(saved, types) {
+            Ok(columns) => columns,
+            Err(ColumnLineage { name, .. }) => {
+                return Ok(Some(format!("the column '{name}' has another type now")));
             }
+        };
+        for (old, tables) in old_tasks.iter().enumerate() {
+            self.give(part, old, &columns.apply(tables)?, start)?;
         }
-        self.give(part, old_tasks, start)?;
+        saved.keyed.as_ref().map_or(Ok(()), |keyed| self.give_runs(part, keyed, (types, columns), start))?;
+        for name in
+            BTreeSet::from_iter(part.missing_columns(saved).into_iter().map(|(column, _)| &column.name))
+        {
+            let operator = &part.name;
+            self.warnings.push(format!(
+                "the operator '{operator}' keeps its state, but '{name}' counts only the rows from here on"
+            ));
+        }
         start.watermarks.insert(part.stage, saved.watermark);
         self.latest.operators.entry(part.name.clone()).and_modify(|new| new.watermark = saved.watermark);
         if saved.identity.filters != part.identity.filters && !part.identity.tables.is_empty() {
@@ -303,9 +393,11 @@ fn retraction_risk(old: &StateIdentity, new: &StateIdentity) -> Option<&'static 
 fn reason(name: &str, saved: &SavedOperator, unclaimed: &[&StatefulPart]) -> String {
     let kind = |name: &str| name.split('(').next().map(str::to_owned);
     let alike = || unclaimed.iter().filter(|part| part.identity.meaning == saved.identity.meaning);
-    if alike().any(|part| part.missing_column(saved).is_none()) {
+    if alike().any(|part| part.missing_columns(saved).is_empty()) {
         "several operators differ only in their filters, and it is unclear whose it is".to_owned()
-    } else if let Some((part, column)) = alike().find_map(|part| Some((part, part.missing_column(saved)?))) {
+    } else if let Some((part, column)) =
+        alike().find_map(|part| Some((part, part.missing_columns(saved).first()?.0)))
+    {
         format!("it lacks the column '{}' of '{}'", column.name, part.name)
     } else if let Some(part) = unclaimed.iter().find(|part| kind(&part.name) == kind(name)) {
         format!("'{}' has other keys, parameters or inputs", part.name)

@@ -1,17 +1,17 @@
 //! Reads and writes one job's folder of checkpoints, on the disk or in a bucket.
 //!
-//! Each checkpoint is one file, so it is there whole or not at all, and only the latest is kept. A lock or a
-//! [`Fence`] keeps two jobs from writing to the same folder.
+//! A checkpoint counts once its file is there, which is written atomically after the runs that it lists. Only
+//! the latest is kept, with its runs. A lock or a [`Fence`] keeps two jobs from writing to the same folder.
 
+use std::collections::HashSet;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use bytes::Bytes;
-
 use super::fence::Fence;
-use super::file::Checkpoint;
+use super::file::{Checkpoint, RunPlace};
+use super::state_files::{STATE_PREFIX, unshared};
 use crate::error::{Error, Result};
 use crate::storage::{FileLocation, none_if_missing};
 
@@ -42,8 +42,20 @@ enum FolderGuard {
 
 /// The number of a checkpoint, or of a draft of one.
 fn number(name: &str) -> Option<u64> {
-    let rest = name.trim_start_matches('.').strip_prefix(PREFIX)?;
+    number_after(PREFIX, name)
+}
+
+fn number_after(prefix: &str, name: &str) -> Option<u64> {
+    let rest = name.trim_start_matches('.').strip_prefix(prefix)?;
     rest.split(['-', '.', '#']).next()?.parse().ok()
+}
+
+/// The names of the files beside a checkpoint that have its runs.
+fn run_files(checkpoint: &Checkpoint) -> HashSet<&String> {
+    checkpoint
+        .runs()
+        .filter_map(|run| if let RunPlace::File(name) = &run.place { Some(name) } else { None })
+        .collect()
 }
 
 /// The name of the latest checkpoint in a folder on the disk.
@@ -59,14 +71,13 @@ pub(super) fn unusable(folder: &FileLocation) -> impl Fn(io::Error) -> Error + C
     move |error| Error::failed(format!("cannot use '{}' for checkpoints: {error}", folder.name()))
 }
 
-/// Decodes the `bytes` of `file`. Format 2 does not say when it was written, so the file's time stands in.
-fn decode(bytes: Bytes, file: &FileLocation) -> Result<Checkpoint> {
-    let mut checkpoint = Checkpoint::decode(bytes)?;
+/// Format 2 does not say when it was written, so the time of its file stands in.
+fn dated(mut checkpoint: Checkpoint, file: &FileLocation) -> Checkpoint {
     if checkpoint.script.is_empty() {
         let age = file.stat().ok().and_then(|stat| stat.modified?.duration_since(UNIX_EPOCH).ok());
         checkpoint.format_2_time = age.map(|age| age.as_nanos() as u64);
     }
-    Ok(checkpoint)
+    checkpoint
 }
 
 /// Locks the file at `path`. Returns `None` if another job holds the lock.
@@ -91,9 +102,9 @@ impl CheckpointStore {
         let path = folder.path.join(LOCK);
         let (guard, latest) = if let Some(bucket) = &folder.bucket {
             let (fence, latest) = Fence::take(bucket.clone(), path).map_err(failed)?;
-            // Only a large checkpoint is uploaded in parts. An abandoned upload only takes up room, so a
+            // Only a large file is uploaded in parts. An abandoned upload only takes up room, so a
             // failure to remove it is ignored.
-            _ = bucket.abort_all(&folder.path, PREFIX);
+            _ = bucket.abort_all(&folder.path, "");
             (FolderGuard::Fence(fence), latest)
         } else {
             let _file = lock(&path).map_err(failed)?.ok_or_else(|| {
@@ -137,18 +148,18 @@ impl CheckpointStore {
     pub fn export(folder: &FileLocation, savepoint: &Checkpoint) -> Result<PathBuf> {
         let mut file = folder.join(savepoint.name());
         Self::reserve(folder)?;
-        file.write(savepoint.encode()?).map_err(file.io_error("write savepoint"))?;
+        savepoint.write_whole(&file)?;
         file.path = std::path::absolute(&file.path).unwrap_or(file.path);
         Ok(file.name().into())
     }
 
     /// Reads a savepoint. It takes no lock, since any number of jobs may start from one.
     pub fn import(file: &FileLocation) -> Result<Checkpoint> {
-        let bytes = file.read().map_err(|error| {
+        let savepoint = Checkpoint::read(file, false).map_err(|error| {
             Error::failed(format!("cannot read it: {error}"))
                 .hint("name the file that the stopped job printed")
         })?;
-        decode(bytes, file)
+        Ok(dated(savepoint?, file))
     }
 
     /// How an error names a checkpoint.
@@ -169,10 +180,10 @@ impl CheckpointStore {
         }
         let Some((name, number)) = self.latest.as_ref().zip(newest) else { return Ok(None) };
         let file = self.folder.join(name);
-        let bytes = file.read().map_err(|error| Error::failed(error.to_string()));
-        bytes
-            .and_then(|bytes| decode(bytes, &file))
-            .map(Some)
+        let checkpoint = Checkpoint::read(&file, true).map_err(|error| Error::failed(error.to_string()));
+        checkpoint
+            .flatten()
+            .map(|checkpoint| Some(dated(checkpoint, &file)))
             .map_err(|error| error.context(self.describe(number)))
     }
 
@@ -195,7 +206,14 @@ impl CheckpointStore {
         file.write([number.to_string().into()]).map_err(file.io_error("write"))
     }
 
-    /// Stores a checkpoint, and then removes those before it.
+    /// Removes the runs that tasks have put in the folder for savepoints, once a savepoint has copied them.
+    pub fn remove_runs(folder: &FileLocation, savepoint: &Checkpoint) -> Result<()> {
+        let mut files = run_files(savepoint).into_iter().map(|name| folder.join(name));
+        files.try_for_each(|file| file.remove().map_err(file.io_error("remove")))
+    }
+
+    /// Stores a checkpoint, and then removes those before it and the runs that it does not list. A copy of a
+    /// savepoint gets the savepoint's runs into its own file.
     pub fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
         let failed =
             |error| Error::failed(format!("cannot write {}: {error}", self.describe(checkpoint.number)));
@@ -203,10 +221,24 @@ impl CheckpointStore {
         // A job that has been displaced must not write over its successor's checkpoint.
         let owner = fence.map(|fence| format!("-{}", fence.owner)).unwrap_or_default();
         let name = format!("{PREFIX}{:010}{owner}", checkpoint.number);
-        self.folder.join(&name).write(checkpoint.encode()?).map_err(failed)?;
+        let names = HashSet::<String>::from_iter(self.folder.names().map_err(self.folder.io_error("list"))?);
+        let mut runs = run_files(checkpoint);
+        if checkpoint.file.as_ref().is_some_and(|(.., is_own)| !is_own) {
+            runs.clear();
+            checkpoint.write_whole(&self.folder.join(&name))?;
+        } else if let Some(missing) = runs.iter().find(|&&run| !names.contains(run)) {
+            return Err(unshared(&format!("'{}' is missing", self.folder.join(missing).name())));
+        } else {
+            self.folder.join(&name).write(checkpoint.encode()?).map_err(failed)?;
+        }
         fence.map_or(Ok(()), |fence| fence.advance(&name)).map_err(failed)?;
-        let names = self.folder.names().map_err(self.folder.io_error("list"))?;
-        for old in names.iter().filter(|name| number(name).is_some_and(|old| old < checkpoint.number)) {
+        // A run with a later number may be that of a job which has just taken the folder over.
+        let is_unused = |name: &&String| {
+            number(name).is_some_and(|old| old < checkpoint.number)
+                || number_after(STATE_PREFIX, name).is_some_and(|old| old <= checkpoint.number)
+                    && !runs.contains(name)
+        };
+        for old in names.iter().filter(is_unused) {
             let old = self.folder.join(old);
             old.remove().map_err(old.io_error("remove"))?;
         }

@@ -14,8 +14,7 @@ use super::{ColumnDefinition, ColumnOrigin, TableDefinition, TableSink, TableSou
 use crate::config::{OptionValue, ScanShuffle, TableConfig};
 use crate::error::{Result, Span};
 use crate::message::{Batch, RawBatch};
-use crate::operator::OperatorOutput;
-use crate::operator::harness::{cells, table};
+use crate::operator::harness::{cells, output_of, table};
 use crate::sql::parse_type;
 
 /// `columns` are written `name TYPE` or `name TYPE FROM key`, and `options` `key=value`, between semicolons.
@@ -87,9 +86,7 @@ fn sink(table: &TableDefinition, overwrite: bool, bounded: bool) -> Result<Table
 }
 
 fn encode(sink: &TableSink, rows: Batch) -> Vec<Batch> {
-    let mut out = OperatorOutput::default();
-    sink.encoder.build().unwrap().process(0, rows, &mut out).unwrap();
-    out.batches
+    output_of(sink.encoder.build().unwrap().as_mut(), rows)
 }
 
 fn literal(of: &TableDefinition, rows: &str) -> Batch {

@@ -1,0 +1,146 @@
+//! Brings state into memory: from the store when a key is needed, and from a checkpoint when a job resumes.
+
+use std::ops::RangeInclusive;
+
+use super::KeyedState;
+use crate::error::Result;
+use crate::message::{Batch, Change};
+use crate::operator::OperatorOutput;
+use crate::state::{
+    EncodedKeys, ListedRows, RunSlice, StateHistory, StateReader, StateRows, StateStore, TableKey,
+};
+
+/// Once this many stored bytes have been loaded for a batch, its other keys wait until those are processed.
+const LOAD_BYTES: usize = 16 << 20;
+
+/// Keys that are being loaded, and their rows.
+struct Loading {
+    ids: Vec<u32>,
+    reader: StateReader,
+}
+
+impl KeyedState {
+    fn start_loading(&self) -> Loading {
+        let tables = self.schema.tables.iter().filter(|_| self.has_spilled);
+        Loading {
+            ids: Vec::new(),
+            reader: StateReader::new(tables.map(|table| table.types.clone()).collect()),
+        }
+    }
+
+    /// Returns the id of a key. If the key is not in memory, its rows go from the store to `loading`.
+    #[inline]
+    fn insert_key(&mut self, key: &[u8], loading: &mut Loading) -> Result<u32> {
+        let (id, is_new) = self.keys.insert(key);
+        if is_new
+            && self.has_spilled
+            && let Some(entry) = self.store.get(key)?
+        {
+            loading.reader.read(id, entry)?;
+            loading.ids.push(id);
+            self.keys.record_write(id, true);
+        }
+        Ok(id)
+    }
+
+    /// Gives the operator the rows that were loaded, and has it drop those that have expired in the store.
+    fn finish_loading(&mut self, mut loading: Loading, out: &mut OperatorOutput<'_>) -> Result<()> {
+        if loading.ids.is_empty() {
+            return Ok(());
+        }
+        self.store.trim();
+        loading.reader.take_pieces()?.into_iter().try_for_each(|tables| self.import(tables))?;
+        self.schema.ttl.map_or(Ok(()), |_| self.operator.expire(&loading.ids, &mut self.keys, out))
+    }
+
+    fn import(&mut self, tables: Vec<StateRows>) -> Result<()> {
+        for (table, state) in tables.into_iter().enumerate().filter(|(_, state)| state.rows.len > 0) {
+            for (&id, stamp) in state.keys.iter().zip(&state.stamps) {
+                stamp.inspect(|&stamp| self.keys.stamp_at(id, stamp));
+            }
+            self.operator.import(table, state, &mut self.keys)?;
+        }
+        Ok(())
+    }
+
+    /// Loads and touches the keys of the rows from `start` on, and returns their ids. It stops early if their
+    /// state is large, though not within an update or within consecutive rows of one key.
+    pub(super) fn load_rows(
+        &mut self,
+        encoded: &EncodedKeys,
+        batch: &Batch,
+        start: usize,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<Vec<u32>> {
+        let (mut ids, mut loading) = (Vec::with_capacity(batch.len - start), self.start_loading());
+        let most = LOAD_BYTES.min(self.memory.pool.limit / 8);
+        for row in start..batch.len {
+            let key = encoded.key(row);
+            if loading.reader.bytes > most
+                && batch.change(row - 1) != Change::UpdateBefore
+                && key != encoded.key(row - 1)
+            {
+                break;
+            }
+            ids.push(self.insert_key(key, &mut loading)?);
+        }
+        ids.iter().for_each(|&id| self.keys.touch(id));
+        self.finish_loading(loading, out).map(|()| ids)
+    }
+
+    /// Loads the next few keys that are due by `horizon`, from the hash `from` on. Returns the hash to go on
+    /// from, if there are more.
+    pub(super) fn load_due(
+        &mut self,
+        from: u64,
+        horizon: i64,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<Option<u64>> {
+        let ((due, next), mut loading) = (self.store.due_keys(from, horizon)?, self.start_loading());
+        for key in &due {
+            let id = self.insert_key(key, &mut loading)?;
+            self.keys.touch(id);
+        }
+        self.finish_loading(loading, out).map(|()| next)
+    }
+
+    /// Takes over the runs of a checkpoint, whose keys are read when they are needed. `hashes` are those that
+    /// this task owns.
+    pub fn adopt(
+        &mut self,
+        slices: Vec<RunSlice>,
+        hashes: RangeInclusive<u64>,
+        history: Option<StateHistory>,
+    ) {
+        self.has_spilled = !slices.is_empty();
+        self.store = StateStore::new(self.memory.pool.clone(), hashes, slices);
+        self.keys.history = history.unwrap_or(self.keys.history);
+    }
+
+    /// Adds rows that have all the columns that the schema lists for their tables.
+    pub fn restore(&mut self, tables: Vec<ListedRows>) -> Result<()> {
+        self.read_clock();
+        let (mut loading, mut all) = (self.start_loading(), Vec::new());
+        for (table, (mut rows, mut stamps)) in self.schema.tables.clone().iter().zip(tables) {
+            let key = match &table.key {
+                TableKey::Prefix => Some(rows.columns.drain(..self.schema.key_types.len()).collect()),
+                TableKey::Columns(columns) => Some(rows.select(columns)),
+                TableKey::Sequence => Some(self.keys.number_batch(rows.len)),
+                TableKey::Unkeyed => None,
+            };
+            let mut keys = Vec::new();
+            if let Some(encoded) = key.map(|key| EncodedKeys::new(&key, rows.len)).transpose()? {
+                for row in 0..rows.len {
+                    keys.push(self.insert_key(encoded.key(row), &mut loading)?);
+                    self.keys.mark_changed(keys[row]);
+                }
+            }
+            stamps.resize(keys.len(), None);
+            all.push(StateRows { rows, keys, stamps });
+        }
+        loading.reader.take_pieces()?.into_iter().chain([all]).try_for_each(|tables| self.import(tables))?;
+        // These rows are not those of one batch, so they say nothing about what must be in memory at once.
+        self.working_set = Some(0);
+        if self.is_full()? { self.spill() } else { Ok(()) }
+    }
+}

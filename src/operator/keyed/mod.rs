@@ -1,0 +1,131 @@
+//! Operators that keep state by key, and the code that owns that state for them.
+//!
+//! A [`KeyedFactory`] declares the state in a [`StateSchema`]. Its [`KeyedOperator`] keeps the state of some
+//! keys in memory, in whatever form is fastest, and can export and import the rows of any key. [`KeyedState`]
+//! runs the operator, and does the rest:
+//!
+//! - Before a batch is processed or a watermark passes, it loads the keys that are needed from the store.
+//! - For a checkpoint, it writes the keys that have changed to the store.
+//! - When memory is full, it does the same, and then goes on with a new, empty operator. The keys that are
+//!   still in use come back with their next rows.
+
+mod load;
+mod save;
+mod state;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub(crate) use save::StateSnapshot;
+pub(crate) use state::KeyedState;
+
+use super::{Operator, OperatorFactory, OperatorOutput};
+use crate::error::Result;
+use crate::message::{Batch, MAX_WATERMARK};
+use crate::state::{StateKeys, StateRows, StateSchema, StateWriter};
+
+/// The due time of state that is needed when the input ends.
+pub(super) const AT_END: i64 = MAX_WATERMARK - 1;
+
+/// The description of a keyed operator in a plan.
+pub(crate) trait KeyedFactory: Send + Sync {
+    fn schema(&self) -> Result<StateSchema>;
+
+    /// Builds an operator with empty state.
+    fn build(&self) -> Result<Box<dyn KeyedOperator>>;
+}
+
+/// The logic of an operator that keeps state by key. The methods that [`Operator`] also has mean the same.
+///
+/// The state of one key must not depend on that of another, since at any time only some keys are in memory.
+/// Any method may be given the id of a key that the operator has not seen, which has no state.
+#[async_trait]
+pub(crate) trait KeyedOperator: Send {
+    /// `ids` has the id of each row's key.
+    async fn process(
+        &mut self,
+        port: usize,
+        batch: Batch,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()>;
+
+    async fn flush(&mut self, _keys: &mut StateKeys, _out: &mut OperatorOutput<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// If the keys that are due do not fit in memory together, several operators get the same watermark, each
+    /// with some of those keys.
+    async fn advance_watermark(
+        &mut self,
+        watermark: i64,
+        _keys: &mut StateKeys,
+        _out: &mut OperatorOutput<'_>,
+    ) -> Result<i64> {
+        Ok(watermark)
+    }
+
+    /// The earliest time at which `advance_watermark` has work to do for a key. A key that is not in memory
+    /// is loaded once the [`Self::horizon`] reaches that time.
+    fn due(&self, _id: u32) -> Option<i64> {
+        None
+    }
+
+    /// The latest due time that a watermark may bring about.
+    fn horizon(&self, watermark: i64) -> i64 {
+        watermark
+    }
+
+    /// Drops whatever has outlived the TTL among the state of these keys. It follows a flush, and is called
+    /// only if the schema has a TTL.
+    fn expire(&mut self, _ids: &[u32], _keys: &mut StateKeys, _out: &mut OperatorOutput<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether `tick` must be called even without a TTL.
+    fn needs_ticks(&self) -> bool {
+        false
+    }
+
+    fn tick(&mut self, _keys: &StateKeys) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether a key has no state after a flush, so that its id can be given to another.
+    fn is_empty(&self, id: u32) -> bool;
+
+    /// Estimates the memory that the state takes. It is called for each batch, so it must not visit rows.
+    fn state_bytes(&self) -> usize;
+
+    /// Writes all rows of the given keys, none of which is empty. It follows a flush.
+    fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()>;
+
+    /// Returns the rows of each unkeyed table, in the order of the schema.
+    fn export_unkeyed(&self) -> Vec<Batch> {
+        Vec::new()
+    }
+
+    /// Adds exported rows to a table, without emitting anything or finding them late. The rows of one key may
+    /// come in several calls, in the order in which they were written.
+    fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()>;
+}
+
+/// Makes a keyed operator part of a plan.
+pub(crate) struct Keyed(pub Arc<dyn KeyedFactory>);
+
+impl Keyed {
+    pub fn new(factory: impl KeyedFactory + 'static) -> Self {
+        Self(Arc::new(factory))
+    }
+}
+
+impl OperatorFactory for Keyed {
+    fn build(&self) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(KeyedState::new(self.0.clone())?))
+    }
+
+    fn keyed(&self) -> Option<Arc<dyn KeyedFactory>> {
+        Some(self.0.clone())
+    }
+}

@@ -1,0 +1,123 @@
+//! Writes the keys that have changed to the store, for a checkpoint or in order to free their memory.
+
+use arrow::array::new_empty_array;
+use arrow::datatypes::DataType;
+use futures::FutureExt;
+
+use super::{AT_END, KeyedState};
+use crate::error::{Error, Result};
+use crate::message::{Batch, MIN_WATERMARK, rows_per_batch};
+use crate::operator::OperatorOutput;
+use crate::state::{
+    Entry, RunSlice, RunWriter, StateHistory, StateKeys, StateRows, StateTable, StateWriter, TableKey,
+    hash_key,
+};
+
+/// The most keys that are sorted at once, and so the most that a new run has.
+const RUN_KEYS: usize = 2 << 20;
+/// State of up to this size is written whole for each checkpoint.
+const SMALL_STATE: usize = 32 << 10;
+
+/// All state of an operator in one task, at a checkpoint.
+pub(crate) struct StateSnapshot {
+    /// Every table with all the columns that the schema lists. Only the unkeyed ones have rows.
+    pub tables: Vec<Batch>,
+    pub runs: Vec<RunSlice>,
+    pub history: StateHistory,
+}
+
+impl KeyedState {
+    /// Writes the changes since the last snapshot. The operator must have been flushed.
+    pub fn snapshot(&mut self) -> Result<StateSnapshot> {
+        // If most keys have changed, writing them all costs less than merging the runs later.
+        let is_small =
+            self.operator.state_bytes() + self.keys.size() <= SMALL_STATE.min(self.memory.pool.limit);
+        if !self.has_spilled && (is_small || 2 * self.keys.changed().count() > self.keys.count()) {
+            self.store.clear();
+            self.keys.forget_store();
+        }
+        self.write_changes()?;
+        let mut unkeyed = self.operator.export_unkeyed().into_iter();
+        let table = |(table, (types, _)): (&StateTable, (Vec<DataType>, usize))| {
+            let rows = (table.key == TableKey::Unkeyed).then(|| unkeyed.next()).flatten();
+            rows.unwrap_or_else(|| Batch::new(types.iter().map(new_empty_array).collect(), 0))
+        };
+        let tables = self.schema.tables.iter().zip(self.schema.listed_tables()).map(table).collect();
+        Ok(StateSnapshot { tables, runs: self.store.slices(), history: self.keys.history })
+    }
+
+    /// Moves all keys out of memory. The operator must have been flushed.
+    pub(super) fn spill(&mut self) -> Result<()> {
+        self.write_changes()?;
+        self.has_spilled = true;
+        self.replace_operator()
+    }
+
+    /// Drops all keyed state, which is of no use once the input has ended.
+    pub(super) fn discard(&mut self) -> Result<()> {
+        self.store.clear();
+        self.has_spilled = false;
+        self.replace_operator()
+    }
+
+    /// Goes on with an operator that has no keys, but has the watermark and the unkeyed tables of the old one.
+    fn replace_operator(&mut self) -> Result<()> {
+        let unkeyed = std::mem::replace(&mut self.operator, self.factory.build()?).export_unkeyed();
+        self.keys.clear();
+        let tables =
+            self.schema.tables.iter().enumerate().filter(|(_, table)| table.key == TableKey::Unkeyed);
+        for ((table, _), rows) in tables.zip(unkeyed).filter(|(_, rows)| rows.len > 0) {
+            self.operator.import(
+                table,
+                StateRows { rows, keys: Vec::new(), stamps: Vec::new() },
+                &mut self.keys,
+            )?;
+        }
+        if self.watermark > MIN_WATERMARK {
+            let (keys, mut nothing) = (&mut StateKeys::new(&self.schema, 0), Vec::new());
+            let out = &mut OperatorOutput::new(&mut nothing);
+            let outcome = self.operator.advance_watermark(self.watermark, keys, out).now_or_never();
+            outcome.ok_or_else(|| Error::internal("an operator without state waits"))??;
+        }
+        self.working_set = None;
+        self.memory.resize(self.store.memory());
+        Ok(())
+    }
+
+    fn write_changes(&mut self) -> Result<()> {
+        let changed: Vec<u32> = self.keys.changed().collect();
+        for ids in changed.chunks(RUN_KEYS) {
+            self.write_run(ids)?;
+            self.store.compact(self.keys.expiry_cutoff())?;
+        }
+        self.store.compact(self.keys.expiry_cutoff())
+    }
+
+    fn write_run(&mut self, ids: &[u32]) -> Result<()> {
+        let Self { operator, keys, .. } = self;
+        let mut sorted: Vec<(u64, u32)> = ids.iter().map(|&id| (hash_key(keys.bytes(id)), id)).collect();
+        sorted.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| keys.bytes(a.1).cmp(keys.bytes(b.1))));
+        let (mut run, mut tables, mut scratch) =
+            (RunWriter::new(&self.memory.pool, ids.len()), 0, Vec::new());
+        // The pieces are small, so that what the export has read of a key is still in the CPU's cache.
+        for piece in sorted.chunks(rows_per_batch(operator.state_bytes() / keys.count().max(1)).min(1024)) {
+            let filled: Vec<u32> =
+                piece.iter().map(|&(_, id)| id).filter(|&id| !operator.is_empty(id)).collect();
+            let mut state = StateWriter::default();
+            operator.export(&filled, &mut state)?;
+            tables |= state.tables;
+            for &(hash, id) in piece {
+                let (key, value) = (keys.bytes(id), state.value(id, &mut scratch));
+                if !value.is_empty() {
+                    let due = operator.due(id).map(|due| due.min(AT_END));
+                    run.push(hash, Entry { key, due, stamp: keys.stamp_of(id), value })?;
+                } else if keys.is_stored(id) {
+                    run.push(hash, Entry { key, due: None, stamp: None, value })?;
+                }
+                keys.record_write(id, !value.is_empty());
+            }
+        }
+        run.finish(tables)?.into_iter().for_each(|run| self.store.push(run));
+        Ok(())
+    }
+}

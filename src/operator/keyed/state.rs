@@ -1,0 +1,177 @@
+//! Runs a keyed operator, and decides when its state must move between the memory and the store.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{AT_END, KeyedFactory, KeyedOperator};
+use crate::error::Result;
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::operator::{Operator, OperatorOutput};
+use crate::state::{EncodedKeys, MemoryReservation, StateKeys, StateSchema, StateStore, hashes_of};
+
+/// State of this size can be spilled and loaded again for every batch.
+const CHEAP_TO_LOAD: usize = 64 << 10;
+
+/// A keyed operator in one task, with all of its state.
+pub(crate) struct KeyedState {
+    pub(super) factory: Arc<dyn KeyedFactory>,
+    pub schema: StateSchema,
+    pub(super) operator: Box<dyn KeyedOperator>,
+    pub(super) keys: StateKeys,
+    pub(super) store: StateStore,
+    /// Whether the store may have keys that are not in memory.
+    pub(super) has_spilled: bool,
+    pub(super) memory: MemoryReservation,
+    /// The size of the state that the first batch after the last spill brought into memory.
+    pub(super) working_set: Option<usize>,
+    pub(super) watermark: i64,
+    next_expiry: i64,
+    /// Returns the wall-clock time, in epoch milliseconds.
+    pub(super) clock: fn() -> i64,
+}
+
+impl KeyedState {
+    pub(super) fn new(factory: Arc<dyn KeyedFactory>) -> Result<Self> {
+        let (schema, memory) = (factory.schema()?, MemoryReservation::default());
+        let clock = || chrono::Utc::now().timestamp_millis();
+        Ok(Self {
+            operator: factory.build()?,
+            keys: StateKeys::new(&schema, clock()),
+            store: StateStore::new(memory.pool.clone(), hashes_of(0, 1), Vec::new()),
+            factory,
+            schema,
+            has_spilled: false,
+            memory,
+            working_set: Some(0),
+            watermark: MIN_WATERMARK,
+            next_expiry: i64::MIN,
+            clock,
+        })
+    }
+
+    #[cfg(test)]
+    pub fn set_clock(&mut self, clock: fn() -> i64) {
+        (self.clock, self.keys) = (clock, StateKeys::new(&self.schema, clock()));
+    }
+
+    pub(super) fn read_clock(&mut self) {
+        if self.schema.ttl.is_some() {
+            self.keys.now = (self.clock)();
+        }
+    }
+
+    /// Reports the size of the state to the pool, and returns whether it is time to spill.
+    ///
+    /// The keys of one batch come back after each spill. So that a key which is larger than the limit is not
+    /// written and read again for every batch, the state must first grow well beyond them.
+    pub(super) fn is_full(&mut self) -> Result<bool> {
+        let bytes = self.operator.state_bytes() + self.keys.size();
+        self.memory.resize(bytes + self.store.memory());
+        if self.keys.count() == 0 && self.working_set.is_none() {
+            return Ok(false);
+        }
+        let needed = *self.working_set.get_or_insert(bytes);
+        self.memory.check_fits(needed, "the state of one key")?;
+        let has_grown = needed < CHEAP_TO_LOAD || bytes > needed + needed.min((needed / 8).max(32 << 20));
+        Ok(has_grown && self.memory.should_spill(bytes))
+    }
+
+    async fn flush_operator(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.read_clock();
+        self.operator.flush(&mut self.keys, out).await?;
+        self.settle();
+        Ok(())
+    }
+
+    pub(super) fn settle(&mut self) {
+        self.keys.settle(|id| self.operator.is_empty(id));
+    }
+}
+
+#[async_trait]
+impl Operator for KeyedState {
+    async fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let key = self.schema.input_keys.get(port).map(|key| batch.select(key));
+        let encoded = EncodedKeys::new(&key.unwrap_or_else(|| self.keys.number_batch(batch.len)), batch.len)?;
+        let mut start = 0;
+        while start < batch.len {
+            self.read_clock();
+            let ids = self.load_rows(&encoded, &batch, start, out)?;
+            let rows =
+                if ids.len() == batch.len { batch.clone() } else { batch.slice(start..start + ids.len()) };
+            self.operator.process(port, rows, &ids, &mut self.keys, out).await?;
+            start += ids.len();
+            if self.is_full()? {
+                self.flush_operator(out).await?;
+                self.spill()?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        self.flush_operator(out).await?;
+        if self.is_full()? { self.spill() } else { Ok(()) }
+    }
+
+    async fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput<'_>) -> Result<i64> {
+        if self.watermark == MAX_WATERMARK {
+            return Ok(MAX_WATERMARK);
+        }
+        let horizon = self.operator.horizon(watermark).min(AT_END);
+        let mut cursor = (self.has_spilled && self.store.earliest_due() <= horizon).then_some(0);
+        loop {
+            while let Some(from) = cursor {
+                cursor = self.load_due(from, horizon, out)?;
+                if self.is_full()? {
+                    break;
+                }
+            }
+            let next = self.operator.advance_watermark(watermark, &mut self.keys, out).await?;
+            self.flush_operator(out).await?;
+            if cursor.is_some() {
+                // The next keys need an operator that has yet to get this watermark.
+                self.spill()?;
+                continue;
+            }
+            self.watermark = watermark;
+            if watermark == MAX_WATERMARK {
+                self.discard()?;
+            }
+            return Ok(next);
+        }
+    }
+
+    fn needs_ticks(&self) -> bool {
+        self.schema.ttl.is_some() || self.operator.needs_ticks()
+    }
+
+    async fn tick(&mut self, now: i64, out: &mut OperatorOutput<'_>) -> Result<()> {
+        // A key that is due at the earliest time must always be in memory.
+        if self.has_spilled && self.store.earliest_due() == MIN_WATERMARK {
+            self.flush_operator(out).await?;
+            self.advance_watermark(self.watermark, out).await?;
+        }
+        self.keys.now = now;
+        self.operator.tick(&self.keys)?;
+        // A sweep visits every key in memory, so sweeps are spaced out. Such state may therefore outlive its
+        // TTL by an eighth.
+        if let Some(ttl) = self.keys.ttl().filter(|_| now >= self.next_expiry) {
+            self.next_expiry = now.saturating_add(ttl / 8);
+            self.flush_operator(out).await?;
+            self.operator.expire(&Vec::from_iter(self.keys.ids()), &mut self.keys, out)?;
+            self.flush_operator(out).await?;
+        }
+        Ok(())
+    }
+
+    fn set_memory(&mut self, memory: MemoryReservation) {
+        self.store = StateStore::new(memory.pool.clone(), hashes_of(0, 1), Vec::new());
+        self.memory = memory;
+    }
+
+    fn state(&mut self) -> Option<&mut KeyedState> {
+        Some(self)
+    }
+}

@@ -1,0 +1,202 @@
+//! Gives each distinct key a small integer id, so that operators can keep the state of their keys in plain
+//! vectors and need only one hash lookup for each row.
+
+use std::hash::BuildHasher;
+
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::occupied_bytes;
+
+/// The longest key that is stored inline in its slot. Two numbers or a short string fit.
+const MAX_INLINE_KEY: usize = 22;
+
+/// A set of byte strings, each with a small id.
+///
+/// The id of a removed key is reused for a later key, so the caller must reset what it keeps under that id.
+#[derive(Default)]
+pub(crate) struct KeyInterner {
+    /// Each id with its key's hash, so that neither probing nor growing the table has to read other keys.
+    table: HashTable<(u32, u32)>,
+    hasher: DefaultHashBuilder,
+    /// The slot of each key, indexed by id.
+    slots: Vec<KeySlot>,
+    /// The bytes of the keys that are too long to be stored inline.
+    bytes: Vec<u8>,
+    free: Vec<u32>,
+    /// How much of `bytes` belongs to removed keys.
+    garbage: usize,
+}
+
+#[derive(Clone, Copy)]
+enum KeySlot {
+    Vacant,
+    Short(u8, [u8; MAX_INLINE_KEY]),
+    Long { start: usize, len: usize },
+}
+
+impl KeySlot {
+    #[inline]
+    fn key<'a>(&'a self, bytes: &'a [u8]) -> &'a [u8] {
+        match self {
+            Self::Short(len, key) => &key[..usize::from(*len)],
+            Self::Long { start, len } => &bytes[*start..][..*len],
+            Self::Vacant => unreachable!("the id belongs to a key in the set"),
+        }
+    }
+}
+
+/// Compares two keys. Most keys are compared as two overlapping chunks, which avoids a call to `memcmp`.
+#[inline]
+fn equal(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        len if len != b.len() => false,
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        17..=32 => a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
+/// Repeats a 32-bit hash in both halves of a word, because the table uses both the high and the low bits.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl KeyInterner {
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    /// Inserts the key if it is absent. Returns its id, and whether it is new.
+    pub fn insert(&mut self, key: &[u8]) -> (u32, bool) {
+        let hash = self.hash(key);
+        let Self { table, bytes, slots, free, .. } = self;
+        let same = |&(id, stored_hash): &(u32, u32)| {
+            stored_hash == hash && equal(slots[id as usize].key(bytes), key)
+        };
+        match table.entry(spread(hash), same, |&(_, hash)| spread(hash)) {
+            Entry::Occupied(entry) => (entry.get().0, false),
+            Entry::Vacant(entry) => {
+                let id = free.pop().unwrap_or_else(|| {
+                    slots.push(KeySlot::Vacant);
+                    slots.len() as u32 - 1
+                });
+                let slot = &mut slots[id as usize];
+                if key.len() > MAX_INLINE_KEY {
+                    *slot = KeySlot::Long { start: bytes.len(), len: key.len() };
+                    bytes.extend_from_slice(key);
+                } else {
+                    // The key is copied straight into its slot. Building it elsewhere and reading that copy
+                    // back would make the CPU wait for all earlier stores.
+                    *slot = KeySlot::Short(key.len() as u8, [0; MAX_INLINE_KEY]);
+                    if let KeySlot::Short(_, short) = slot {
+                        short[..key.len()].copy_from_slice(key);
+                    }
+                }
+                entry.insert((id, hash));
+                (id, true)
+            }
+        }
+    }
+
+    pub fn find(&self, key: &[u8]) -> Option<u32> {
+        let hash = self.hash(key);
+        self.table
+            .find(spread(hash), |&(id, stored_hash)| stored_hash == hash && equal(self.key(id), key))
+            .map(|found| found.0)
+    }
+
+    #[inline]
+    pub fn key(&self, id: u32) -> &[u8] {
+        self.slots[id as usize].key(&self.bytes)
+    }
+
+    pub fn remove(&mut self, id: u32) {
+        let slot = std::mem::replace(&mut self.slots[id as usize], KeySlot::Vacant);
+        match slot {
+            KeySlot::Vacant => return,
+            KeySlot::Short(..) => {}
+            KeySlot::Long { len, .. } => self.garbage += len,
+        }
+        let hash = spread(self.hash(slot.key(&self.bytes)));
+        if let Ok(entry) = self.table.find_entry(hash, |&(other, _)| other == id) {
+            entry.remove();
+        }
+        self.free.push(id);
+        if self.garbage > self.bytes.len() / 2 + self.slots.len() {
+            self.compact();
+        }
+    }
+
+    /// Removes all keys, but keeps the allocated memory.
+    pub fn clear(&mut self) {
+        self.table.clear();
+        self.slots.clear();
+        self.bytes.clear();
+        (self.free, self.garbage) = (Vec::new(), 0);
+    }
+
+    fn compact(&mut self) {
+        let mut bytes = Vec::with_capacity(self.bytes.len() - self.garbage);
+        for slot in &mut self.slots {
+            if let KeySlot::Long { start, len } = slot {
+                let before = std::mem::replace(start, bytes.len());
+                bytes.extend_from_slice(&self.bytes[before..][..*len]);
+            }
+        }
+        (self.bytes, self.garbage) = (bytes, 0);
+    }
+
+    /// Returns one more than the greatest id given out, which is the length that a vector indexed by id
+    /// needs.
+    pub fn id_bound(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn count(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.table.allocation_size()
+            + self.bytes.len()
+            + occupied_bytes(&self.slots)
+            + occupied_bytes(&self.free)
+    }
+
+    /// Returns the ids that are in use, in ascending order.
+    pub fn ids(&self) -> impl Iterator<Item = u32> + '_ {
+        (0..self.slots.len() as u32).filter(|&id| !matches!(self.slots[id as usize], KeySlot::Vacant))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn churn_reuses_ids_and_bytes() {
+        let mut keys = KeyInterner::default();
+        let long = [7; 40];
+        let (kept, _) = keys.insert(&long);
+        for n in 0..10_000_u32 {
+            let key = n.to_be_bytes().repeat(n as usize % 9);
+            let (id, new) = keys.insert(&key);
+            assert!(new && keys.insert(&key) == (id, false) && keys.key(id) == key);
+            keys.remove(id);
+            assert_eq!(keys.find(&key), None);
+        }
+        assert_eq!((keys.find(&long), keys.key(kept)), (Some(kept), &long[..]));
+        assert!(keys.id_bound() == 2 && keys.bytes.len() < 128);
+    }
+
+    #[test]
+    fn keys_differ_by_any_one_byte() {
+        for len in 0..40 {
+            let key = vec![0; len];
+            assert!(equal(&key, &key) && !equal(&key, &vec![0; len + 1]));
+            assert!((0..len).all(|at| !equal(&key, &Vec::from_iter((0..len).map(|i| u8::from(i == at))))));
+        }
+    }
+}

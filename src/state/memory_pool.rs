@@ -1,0 +1,111 @@
+//! Shares `table.exec.state.memory-limit` among the operators that a process runs of one job, and tells each
+//! when to spill.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::Notify;
+
+use crate::error::{Error, Result};
+
+/// How far the limit may be passed by state that cannot be spilled, or whose task is waiting.
+const SLACK: usize = 128 << 20;
+
+pub(crate) struct MemoryPool {
+    pub limit: usize,
+    /// The folders for spilled state, which are used in turn.
+    folders: Vec<PathBuf>,
+    files: AtomicUsize,
+    used: AtomicUsize,
+    /// The number of reservations that are not empty.
+    holders: AtomicUsize,
+    /// Wakes the tasks that wait for input when the pool is full, since they may hold the most.
+    pub pressure: Notify,
+}
+
+/// The bytes that one operator holds in one task. They are returned to the pool when it is dropped.
+pub(crate) struct MemoryReservation {
+    pub pool: Arc<MemoryPool>,
+    /// The operator's line in `EXPLAIN`.
+    operator: String,
+    bytes: usize,
+}
+
+impl MemoryPool {
+    /// Without any `folders`, it spills to the system's folder for temporary files.
+    pub fn new(limit: usize, mut folders: Vec<PathBuf>) -> Arc<Self> {
+        folders.extend(folders.is_empty().then(std::env::temp_dir));
+        let (files, used, holders, pressure) = Default::default();
+        Arc::new(Self { limit, folders, files, used, holders, pressure })
+    }
+
+    pub fn reservation(self: &Arc<Self>, operator: String) -> MemoryReservation {
+        MemoryReservation { pool: self.clone(), operator, bytes: 0 }
+    }
+
+    /// Creates a file that only its owner may read. It has no name, so it is gone when it is closed, even if
+    /// the process is killed.
+    pub fn temporary_file(&self) -> io::Result<File> {
+        let folder = &self.folders[self.files.fetch_add(1, Relaxed) % self.folders.len()];
+        std::fs::create_dir_all(folder)?;
+        tempfile::tempfile_in(folder)
+    }
+
+    /// The error for a temporary file that cannot be written or read.
+    pub fn disk_error(&self, error: io::Error) -> Error {
+        let folders: Vec<_> = self.folders.iter().map(|folder| folder.to_string_lossy()).collect();
+        Error::failed(format!("cannot keep state on the disk in '{}': {error}", folders.join(",")))
+            .hint("make room there, or set 'io.tmp.dirs' to another folder")
+    }
+}
+
+impl Default for MemoryReservation {
+    /// A reservation without a limit.
+    fn default() -> Self {
+        MemoryPool::new(usize::MAX, Vec::new()).reservation(String::new())
+    }
+}
+
+impl MemoryReservation {
+    pub fn resize(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        self.pool.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
+        self.pool.holders.fetch_add(usize::from(bytes > 0).wrapping_sub(usize::from(before > 0)), Relaxed);
+        if bytes > before && self.pool.used.load(Relaxed) > self.pool.limit && !self.should_spill(bytes) {
+            self.pool.pressure.notify_waiters();
+        }
+    }
+
+    /// Whether the pool is full, and this operator should make room by spilling `spillable` of its bytes.
+    /// Those with more than an equal share do so first. Too little is not worth a file.
+    pub fn should_spill(&self, spillable: usize) -> bool {
+        let (used, limit) = (self.pool.used.load(Relaxed), self.pool.limit);
+        let share = limit / self.pool.holders.load(Relaxed).max(1);
+        used > limit && spillable >= share / 4 && (self.bytes >= share || used - limit > SLACK)
+    }
+
+    /// Fails if `bytes` that must be in memory at once are far above the limit. `what` names them.
+    pub fn check_fits(&self, bytes: usize, what: &str) -> Result<()> {
+        if bytes <= self.pool.limit.saturating_add(SLACK) {
+            return Ok(());
+        }
+        let (limit, size) = (format_bytes(self.pool.limit), format_bytes(bytes));
+        let message = format!("{what} of {} needs {size}, and the memory limit is {limit}", self.operator);
+        Err(Error::failed(message).hint("raise 'table.exec.state.memory-limit'"))
+    }
+}
+
+impl Drop for MemoryReservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+fn format_bytes(bytes: usize) -> String {
+    let (unit, name) = if bytes < 1 << 20 { (1 << 10, "kb") } else { (1 << 20, "mb") };
+    format!("{:.1}{name}", bytes as f64 / f64::from(unit))
+}

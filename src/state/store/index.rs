@@ -1,0 +1,92 @@
+//! The part of a run that is held in memory: where its blocks are, and a filter of its keys.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The bits that the filter has for each key. About one lookup in seventy then reads a block in vain.
+const FILTER_BITS: usize = 12;
+
+/// What a block has in place of its earliest due time, if none of its entries has one.
+pub(super) const NEVER_DUE: i64 = i64::MAX;
+
+#[derive(Default)]
+pub(super) struct RunIndex {
+    /// For each block: the hash of its first key, where it ends, and the earliest time at which one of its
+    /// entries is due.
+    pub first_hashes: Vec<u64>,
+    pub ends: Vec<u64>,
+    pub dues: Vec<i64>,
+    /// A Bloom filter in which all bits of a key are in one word, so that a test reads memory once.
+    filter: Vec<u64>,
+    pub entries: u64,
+}
+
+impl RunIndex {
+    /// The length of the numbers that end an index.
+    pub const TRAILER: u64 = 32;
+
+    /// Starts the index of a run that will have at most this many entries.
+    pub fn new(entries: usize) -> Self {
+        Self { filter: vec![0; (entries * FILTER_BITS).div_ceil(64).max(1)], ..Self::default() }
+    }
+
+    /// The word of a hash, and its bits there. The high bits of the hash are alike within a task.
+    fn filter_bits(&self, hash: u64) -> (usize, u64) {
+        let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let bits = (0..5).fold(0, |bits, nth| bits | 1 << ((mixed >> (58 - 6 * nth)) & 63));
+        (((u64::from(hash as u32) * self.filter.len() as u64) >> 32) as usize, bits)
+    }
+
+    pub fn add(&mut self, hash: u64) {
+        let (word, bits) = self.filter_bits(hash);
+        self.filter[word] |= bits;
+        self.entries += 1;
+    }
+
+    #[inline]
+    pub fn may_contain(&self, hash: u64) -> bool {
+        let (word, bits) = self.filter_bits(hash);
+        self.filter[word] & bits == bits
+    }
+
+    /// The first block that can have this hash or a greater one.
+    pub fn block_of(&self, hash: u64) -> usize {
+        self.first_hashes.partition_point(|&first| first <= hash).saturating_sub(1)
+    }
+
+    pub fn start(&self, block: usize) -> u64 {
+        block.checked_sub(1).map_or(0, |before| self.ends[before])
+    }
+
+    pub fn size(&self) -> usize {
+        8 * (3 * self.ends.len() + self.filter.len())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let counts = [self.ends.len() as u64, self.filter.len() as u64, self.entries];
+        let dues: Vec<u64> = self.dues.iter().map(|&due| due as u64).collect();
+        let words = [&self.first_hashes[..], &self.ends, &dues, &self.filter, &counts].into_iter().flatten();
+        let mut bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes()).collect();
+        bytes.extend(xxh3_64(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// The length of the whole index that ends with this trailer.
+    pub fn encoded_len(trailer: &[u8]) -> Option<u64> {
+        let &[blocks, filter, ..] = &words(trailer)[..] else { return None };
+        blocks.checked_mul(3)?.checked_add(filter)?.checked_mul(8)?.checked_add(Self::TRAILER)
+    }
+
+    /// Returns `None` if the checksum is wrong.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let words = words(super::verified(bytes)?);
+        let (mut words, &[blocks, _, entries]) = words.split_last_chunk()?;
+        let mut column = || Some(words.split_off(..blocks as usize)?.to_vec());
+        let (first_hashes, ends, dues) = (column()?, column()?, column()?);
+        let dues = dues.into_iter().map(|due| due as i64).collect();
+        Some(Self { first_hashes, ends, dues, filter: words.to_vec(), entries })
+    }
+}
+
+fn words(bytes: &[u8]) -> Vec<u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
+}

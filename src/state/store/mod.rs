@@ -1,0 +1,249 @@
+//! The state of one operator in one task that is not only in memory: a list of immutable [`Run`]s, from the
+//! oldest to the newest. It is a log-structured merge tree, ordered by the hashes of the keys.
+//!
+//! Spilling and checkpoints both add a run of the keys that have changed, and a checkpoint is the list of the
+//! runs. A task owns a range of hashes, so another parallelism reads other ranges of the same runs.
+
+mod background;
+mod compaction;
+mod index;
+mod merge;
+mod run;
+#[cfg(test)]
+mod tests;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub(crate) use background::Background;
+use compaction::{Compaction, choose, compact};
+use index::NEVER_DUE;
+pub(crate) use merge::merge;
+pub(crate) use run::{Run, RunBytes, RunSummary, RunWriter};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Entry, MemoryPool, hash_key};
+use crate::error::Result;
+
+/// With more runs than this, the task waits for the merge that is under way.
+const MAX_RUNS: usize = 32;
+/// A merge of up to this many bytes is not worth a thread.
+const SMALL_MERGE: u64 = 1 << 20;
+
+/// The entries of a run whose hashes lie in a range.
+#[derive(Clone)]
+pub(crate) struct RunSlice {
+    pub run: Arc<Run>,
+    pub hashes: RangeInclusive<u64>,
+}
+
+pub(crate) struct StateStore {
+    pool: Arc<MemoryPool>,
+    /// The hashes that the task owns.
+    hashes: RangeInclusive<u64>,
+    runs: Vec<OpenRun>,
+    compaction: Option<Compaction>,
+}
+
+struct OpenRun {
+    slice: RunSlice,
+    /// For each block, the earliest due time among the entries that [`StateStore::due_keys`] has not returned
+    /// yet. It is empty if no entry has one.
+    dues: Vec<i64>,
+    earliest_due: i64,
+    /// The hash at which the run joined the search for due keys that is under way.
+    search_start: Option<u64>,
+    /// The block that was last read, and its entries.
+    block: Option<usize>,
+    entries: Vec<u8>,
+}
+
+/// Returns the bytes before the checksum at their end, if it is right.
+fn verified(bytes: &[u8]) -> Option<&[u8]> {
+    let (body, checksum) = bytes.split_last_chunk()?;
+    (xxh3_64(body) == u64::from_le_bytes(*checksum)).then_some(body)
+}
+
+impl RunSlice {
+    /// The share of the run's blocks that the slice has, applied to `amount`.
+    fn share_of(&self, amount: u64) -> u64 {
+        let index = &self.run.index;
+        let blocks = 1 + index.block_of(*self.hashes.end()) - index.block_of(*self.hashes.start());
+        (u128::from(amount) * blocks as u128).div_ceil(index.ends.len() as u128) as u64
+    }
+
+    fn size(&self) -> u64 {
+        self.share_of(self.run.summary.size)
+    }
+
+    /// About how many entries it has.
+    fn entries(&self) -> usize {
+        self.share_of(self.run.index.entries) as usize
+    }
+}
+
+impl OpenRun {
+    fn new(slice: RunSlice) -> Self {
+        let dues = &slice.run.index.dues;
+        let earliest_due = dues.iter().copied().fold(NEVER_DUE, i64::min);
+        let dues = if earliest_due == NEVER_DUE { Vec::new() } else { dues.clone() };
+        Self { slice, dues, earliest_due, search_start: None, block: None, entries: Vec::new() }
+    }
+
+    fn read(&mut self, block: usize) -> Result<impl Iterator<Item = Entry<'_>>> {
+        if self.block.take() != Some(block) {
+            self.slice.run.read_blocks(block..block + 1, &mut self.entries)?;
+        }
+        self.block = Some(block);
+        let mut entries = &self.entries[..];
+        Ok(std::iter::from_fn(move || Entry::read(&mut entries)))
+    }
+
+    /// The blocks from that of `hash` on, in which an entry may be due by `horizon`.
+    fn due_blocks(&self, hash: u64, horizon: i64) -> impl Iterator<Item = usize> + use<'_> {
+        let (index, hashes) = (&self.slice.run.index, &self.slice.hashes);
+        let end = if self.earliest_due <= horizon { index.block_of(*hashes.end()) + 1 } else { 0 };
+        (index.block_of(hash.max(*hashes.start()))..end).filter(move |&block| self.dues[block] <= horizon)
+    }
+}
+
+impl StateStore {
+    pub fn new(pool: Arc<MemoryPool>, hashes: RangeInclusive<u64>, slices: Vec<RunSlice>) -> Self {
+        Self { pool, hashes, runs: slices.into_iter().map(OpenRun::new).collect(), compaction: None }
+    }
+
+    pub fn slices(&self) -> Vec<RunSlice> {
+        self.runs.iter().map(|open| open.slice.clone()).collect()
+    }
+
+    /// The bytes of the indexes, and of the runs that are too small for a file.
+    pub fn memory(&self) -> usize {
+        let size = |OpenRun { slice, dues, .. }: &OpenRun| {
+            let small = Some(slice.run.summary.size as usize).filter(|&size| size < run::CHUNK_BYTES);
+            slice.share_of(slice.run.index.size() as u64) as usize + 8 * dues.len() + small.unwrap_or(0)
+        };
+        self.runs.iter().map(size).sum()
+    }
+
+    pub fn clear(&mut self) {
+        (self.runs, self.compaction) = (Vec::new(), None);
+    }
+
+    /// Returns the newest entry of a key, unless it has none or that is a tombstone.
+    pub fn get(&mut self, key: &[u8]) -> Result<Option<Entry<'_>>> {
+        let hash = hash_key(key);
+        for open in self.runs.iter_mut().rev() {
+            let RunSlice { run, hashes } = &open.slice;
+            if hashes.contains(&hash) && run.index.may_contain(hash) {
+                let block = run.index.block_of(hash);
+                if let Some(entry) = open.read(block)?.find(|entry| entry.key == key) {
+                    return Ok(Some(entry).filter(|entry| !entry.value.is_empty()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Frees the memory that reading a very large entry has taken.
+    pub fn trim(&mut self) {
+        for open in self.runs.iter_mut().filter(|open| open.entries.capacity() > run::CHUNK_BYTES) {
+            (open.block, open.entries) = (None, Vec::new());
+        }
+    }
+
+    pub fn earliest_due(&self) -> i64 {
+        self.runs.iter().map(|open| open.earliest_due).fold(NEVER_DUE, i64::min)
+    }
+
+    /// Returns the next few keys from the hash `from` on that may be due by `horizon`, and the hash to go on
+    /// from if there are more. A key is returned once for each time that it was stored as due, so the caller
+    /// must store it again.
+    pub fn due_keys(&mut self, from: u64, horizon: i64) -> Result<(Vec<Box<[u8]>>, Option<u64>)> {
+        let most = (self.pool.limit / 64).min(512 << 10) as u64;
+        let limit = |open: &OpenRun| {
+            let (index, mut bytes) = (&open.slice.run.index, 0);
+            let is_beyond = |&block: &usize| {
+                let is_beyond = bytes > most;
+                bytes += index.ends[block] - index.start(block);
+                is_beyond
+            };
+            open.due_blocks(from, horizon).find(is_beyond).map(|block| index.first_hashes[block])
+        };
+        let (end, mut keys) = (self.runs.iter().filter_map(limit).min(), Vec::new());
+        let is_before_end = |hash: u64| end.is_none_or(|end| hash < end);
+        for open in &mut self.runs {
+            let RunSlice { run, hashes } = open.slice.clone();
+            let start = *open.search_start.get_or_insert(from);
+            open.search_start = end.and(Some(start));
+            let starts_in_time = |&block: &usize| is_before_end(run.index.first_hashes[block]);
+            for block in Vec::from_iter(open.due_blocks(from, horizon).take_while(starts_in_time)) {
+                let mut remaining = NEVER_DUE;
+                for Entry { key, due, .. } in open.read(block)? {
+                    let (hash, due) = (hash_key(key), due.unwrap_or(NEVER_DUE));
+                    if !hashes.contains(&hash) {
+                        continue;
+                    } else if due > horizon || hash < start || !is_before_end(hash) {
+                        remaining = remaining.min(due);
+                    } else if hash >= from {
+                        keys.push((hash, key.into()));
+                    }
+                }
+                open.dues[block] = remaining;
+            }
+            if end.is_none() && open.earliest_due <= horizon {
+                let blocks = run.index.block_of(*hashes.start())..=run.index.block_of(*hashes.end());
+                open.earliest_due = open.dues[blocks].iter().copied().fold(NEVER_DUE, i64::min);
+            }
+        }
+        keys.sort_unstable();
+        keys.dedup();
+        Ok((keys.into_iter().map(|(_, key)| key).collect(), end))
+    }
+
+    /// Adds the newest run.
+    pub fn push(&mut self, run: Run) {
+        self.runs.push(self.open(run));
+    }
+
+    fn open(&self, run: Run) -> OpenRun {
+        OpenRun::new(RunSlice { run: Arc::new(run), hashes: self.hashes.clone() })
+    }
+
+    /// Takes over the result of a merge that has ended, and starts the next one if there is a need. Entries
+    /// that were stamped at or before `cutoff` are dropped on the way.
+    pub fn compact(&mut self, cutoff: Option<i64>) -> Result<()> {
+        let must_wait = self.runs.len() > MAX_RUNS;
+        if let Some(done) = self.compaction.take_if(|it| must_wait || it.output.is_finished()) {
+            let merged = done.output.wait()?.map(|run| self.open(run));
+            self.runs.splice(done.runs, merged);
+        }
+        let free = self.compaction.as_ref().map_or(0, |compaction| compaction.runs.end);
+        let Some(start) = choose(&self.slices()[free..]).map(|start| free + start) else { return Ok(()) };
+        let (slices, pool, drops) = (self.slices().split_off(start), self.pool.clone(), (start == 0, cutoff));
+        if slices.iter().map(RunSlice::size).sum::<u64>() <= SMALL_MERGE {
+            let merged = compact(&slices, drops, &pool, || Ok(()))?.map(|run| self.open(run));
+            self.runs.splice(start.., merged);
+        } else if self.compaction.is_none() {
+            let output = Background::spawn(move |check| compact(&slices, drops, &pool, check))?;
+            self.compaction = Some(Compaction { runs: start..self.runs.len(), output });
+        }
+        Ok(())
+    }
+}
+
+/// The task that owns a hash.
+#[inline]
+pub(crate) fn task_of(hash: u64, tasks: usize) -> usize {
+    ((u128::from(hash) * tasks as u128) >> 64) as usize
+}
+
+/// The hashes that two ranges share, if there are any.
+pub(crate) fn overlap(a: &RangeInclusive<u64>, b: &RangeInclusive<u64>) -> Option<RangeInclusive<u64>> {
+    Some(*a.start().max(b.start())..=*a.end().min(b.end())).filter(|hashes| !hashes.is_empty())
+}
+
+/// The hashes that a task owns.
+pub(crate) fn hashes_of(task: usize, tasks: usize) -> RangeInclusive<u64> {
+    let first = |task: usize| ((task as u128) << 64).div_ceil(tasks as u128);
+    first(task) as u64..=(first(task + 1) - 1) as u64
+}
