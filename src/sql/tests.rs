@@ -267,6 +267,16 @@ fn long_chains_are_bound() {
 }
 
 #[test]
+fn views_that_double_are_refused_by_their_number_of_operators() {
+    let doubling = |levels| {
+        let view = |n| format!("CREATE VIEW v{} AS SELECT k FROM v{n} UNION ALL SELECT k FROM v{n};", n + 1);
+        outcome(format!("CREATE VIEW v0 AS SELECT k FROM u; {}", String::from_iter((0..levels).map(view))))
+    };
+    doubling(8).unwrap();
+    assert!(doubling(14).unwrap_err().to_string().contains("30000 operators"));
+}
+
+#[test]
 fn what_is_too_deep_or_too_large_is_refused() {
     let nest = |open: &str, core: &str, close: &str, depth| {
         format!("{}{core}{}", open.repeat(depth), close.repeat(depth))

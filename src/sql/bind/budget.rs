@@ -13,6 +13,8 @@ use crate::types::{Kind, Type};
 const MAX_DEPTH: usize = 1_000;
 /// The largest size of a statement, counted in operators, columns, and the nodes of expressions and types.
 const MAX_SIZE: usize = 3_000_000;
+/// What an operator counts for. It takes far longer to plan and to start than a node of an expression.
+const OPERATOR_SIZE: usize = 100;
 
 /// Tracks the current depth and the total size of one statement while it is bound.
 #[derive(Default)]
@@ -26,8 +28,11 @@ impl ComplexityBudget {
     pub(super) fn spend(&self, size: usize) -> Result<()> {
         self.spent.set(self.spent.get().saturating_add(size));
         if self.spent.get() > MAX_SIZE {
-            let error =
-                Error::invalid("the statement is too large once its views and expressions are written out");
+            let error = Error::invalid(format!(
+                "the statement is too large once its views and expressions are written out: the limit is \
+                 {} operators, or {MAX_SIZE} columns and expression nodes",
+                MAX_SIZE / OPERATOR_SIZE
+            ));
             return Err(error.hint("split it into several jobs"));
         }
         Ok(())
@@ -77,5 +82,5 @@ fn type_size(ty: &Type) -> usize {
 
 fn rel_size(rel: &Rel, depth: usize) -> Result<usize> {
     let inputs: Result<usize> = rel.inputs.iter().map(|input| rel_size(input, deeper(depth)?)).sum();
-    Ok(inputs? + 1 + rel.fields.len() + rel.op.exprs().into_iter().map(expr_size).sum::<usize>())
+    Ok(inputs? + OPERATOR_SIZE + rel.fields.len() + rel.op.exprs().into_iter().map(expr_size).sum::<usize>())
 }
