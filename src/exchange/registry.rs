@@ -2,12 +2,12 @@
 //! direct calls, with no serialization.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::Notify;
 
 use super::{BufferLocation, ExchangePage, OutputBuffer, PageReply};
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ impl<P: ExchangePage> BufferRegistry<P> {
 
     /// Where `consumer` finds its pages of a buffer, which need not exist yet.
     pub fn locate(self: &Arc<Self>, name: String, consumer: usize) -> Arc<dyn BufferLocation<P>> {
-        Arc::new(LocalBuffer { registry: self.clone(), name, consumer, buffer: OnceCell::new() })
+        Arc::new(LocalBuffer { registry: self.clone(), name, consumer, buffer: OnceLock::new() })
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<OutputBuffer<P>>> {
@@ -61,13 +61,20 @@ struct LocalBuffer<P> {
     registry: Arc<BufferRegistry<P>>,
     name: String,
     consumer: usize,
-    buffer: OnceCell<Arc<OutputBuffer<P>>>,
+    buffer: OnceLock<Arc<OutputBuffer<P>>>,
 }
 
 impl<P: ExchangePage> BufferLocation<P> for LocalBuffer<P> {
     fn fetch(self: Arc<Self>, token: u64, max_bytes: usize) -> BoxFuture<'static, Result<PageReply<P>>> {
         Box::pin(async move {
-            let buffer = self.buffer.get_or_try_init(|| self.registry.find(&self.name)).await?;
+            let buffer = match self.buffer.get() {
+                Some(buffer) => buffer,
+                None => {
+                    // Each pair of tasks has a request that waits, so the box keeps the search out of its size.
+                    let found = Box::pin(self.registry.find(&self.name)).await?;
+                    self.buffer.get_or_init(|| found)
+                }
+            };
             buffer.fetch(self.consumer, token, max_bytes).await
         })
     }
