@@ -81,6 +81,12 @@ pub(crate) trait Container: Send + Sync {
 pub(crate) trait ContainerWriter: Send {
     fn add(&mut self, records: &ArrayRef) -> Result<Vec<u8>>;
 
+    /// Roughly the memory that the writer holds.
+    fn buffered_bytes(&self) -> usize;
+
+    /// Ends the current block early, to free its memory. More records may follow.
+    fn flush(&mut self) -> Result<Vec<u8>>;
+
     /// Returns the file's last bytes. The file cannot be read without them, and nothing can follow them.
     fn finish(self: Box<Self>) -> Result<Vec<u8>>;
 }

@@ -1,6 +1,8 @@
 //! State beyond the memory limit goes to the disk, state that time bounds stays steady, and output that is
 //! far larger than its input leaves in order.
 
+use std::fs;
+
 use crate::binary::{Folder, Outcome};
 
 /// A row for each millisecond. Its keys move on with time, so state that is never freed shows.
@@ -105,4 +107,25 @@ fn state_that_time_bounds_is_steady() {
         let outcome = run_without_disk(query);
         assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""), "{query}");
     }
+}
+
+/// The rows are about three times the least budget of a writer, so the files cannot keep them to the end.
+#[test]
+fn a_sink_at_its_budget_writes_out_rows_and_keeps_its_files() {
+    let folder = Folder::new();
+    let table = "CREATE TABLE o (n BIGINT, s STRING, p INT) PARTITIONED BY (p)
+        WITH ('connector' = 'filesystem', 'path' = 'o', 'format' = 'parquet');";
+    let insert =
+        "INSERT INTO o SELECT n, REPEAT('x', 1000), CAST(MOD(n, 100) AS INT) FROM t WHERE n <= 24000";
+    folder.run(&format!("{TABLE} {table} {insert}"), "").lines();
+    let files: Vec<_> =
+        (0..100).flat_map(|p| fs::read_dir(folder.path(&format!("o/p={p}"))).unwrap()).collect();
+    assert_eq!(files.len(), 100);
+    for file in files {
+        let file = fs::File::open(file.unwrap().path()).unwrap();
+        let footer = parquet::file::metadata::ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
+        assert!((2..10).contains(&footer.num_row_groups()), "{}", footer.num_row_groups());
+    }
+    let totals = folder.run(&format!("{table} SELECT COUNT(*) AS c, SUM(n) AS s FROM o"), "--format json");
+    assert_eq!(totals.lines(), [r#"{"c":24000,"s":288012000}"#]);
 }

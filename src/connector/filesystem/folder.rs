@@ -42,7 +42,7 @@ impl FileSink {
         };
         Ok(Self {
             policy_error: policy.as_ref().err().cloned(),
-            sink_options: FileSinkOptions::new(root, policy.unwrap_or_default(), options)?,
+            sink_options: FileSinkOptions::new(root, policy.unwrap_or_default(), config, options)?,
             partitioning,
             run: Uuid::new_v4(),
             has_committer: config.checkpoint_interval.is_some() || config.state_key().is_some(),

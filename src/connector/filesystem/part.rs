@@ -44,9 +44,16 @@ impl PartFile {
         self.folder.path.join(format!(".{}.inprogress", self.name))
     }
 
-    /// The number of bytes that are buffered in memory for the next part of the upload.
+    /// The memory that the format holds, and the bytes that wait for the next part of the upload.
     pub fn buffered_bytes(&self) -> usize {
-        self.upload.as_ref().map_or(0, MultipartUpload::buffered_bytes)
+        self.container_writer.as_ref().map_or(0, |writer| writer.buffered_bytes())
+            + self.upload.as_ref().map_or(0, MultipartUpload::buffered_bytes)
+    }
+
+    /// Writes out the rows that the format holds.
+    pub fn flush(&mut self) -> Result<()> {
+        let bytes = self.container_writer.as_mut().map(|writer| writer.flush()).transpose()?;
+        bytes.map_or(Ok(()), |bytes| self.append(&bytes))
     }
 
     /// Appends encoded records.

@@ -1,12 +1,12 @@
 //! The writer of the file sink. It appends records to hidden files, one for each partition, and rolls over to
 //! a new file by size or by age.
 //!
-//! A file is open only while a batch is added to it, so any number of partitions can be in progress. In a job
-//! without checkpoints, the writer makes its files visible itself. With checkpoints, it hands them to
-//! [`commit`] instead.
+//! A file is open only while a batch is added to it, and what the files buffer is kept within a budget, so any
+//! number of partitions can be in progress. In a job without checkpoints, the writer makes its files visible
+//! itself. With checkpoints, it hands them to [`commit`] instead.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -22,13 +22,15 @@ use tokio::task::block_in_place;
 use super::part::PartFile;
 use super::success::PartitionCommitPolicy;
 use super::{commit, walk};
-use crate::config::{MemorySize, OptionReader};
+use crate::config::{MemorySize, OptionReader, TableConfig, available_memory};
 use crate::error::Result;
 use crate::message::{Batch, Container, SinkWriter};
 use crate::storage::{FileLocation, MultipartUpload, none_if_missing};
 
-/// The most bytes that a writer buffers, over all its uploads, in parts that are still too small to send.
-const UNSENT_LIMIT: usize = 64 << 20;
+/// The most memory for the files of one sink in a process, however high the job's memory limit is.
+const MAX_BUDGET: usize = 512 << 20;
+/// The least memory for the files of one writer. It lets an upload fill a part.
+const MIN_BUDGET: usize = 8 << 20;
 
 /// The settings for a sink's files. All of its writers in a process share them, and the file counter.
 #[derive(Clone)]
@@ -40,6 +42,10 @@ pub(super) struct FileSinkOptions {
     /// The folder that `INSERT OVERWRITE` clears even if it writes no row.
     pub replaced: Option<String>,
     pub policy: Option<PartitionCommitPolicy>,
+    /// The memory that the writers' files may hold together.
+    budget: usize,
+    /// Each writer has a reference to this, by which they are counted.
+    writers: Arc<()>,
     file_size: usize,
     rollover: Duration,
     inactivity: Duration,
@@ -50,6 +56,7 @@ impl FileSinkOptions {
     pub fn new(
         root: FileLocation,
         policy: Option<PartitionCommitPolicy>,
+        config: &TableConfig,
         options: &mut OptionReader,
     ) -> Result<Self> {
         let mut interval = |name: &str, minutes| -> Result<Duration> {
@@ -62,8 +69,22 @@ impl FileSinkOptions {
         let file_size = options.get("sink.rolling-policy.file-size")?.unwrap_or(MemorySize(128 << 20)).0;
         let file_size =
             if root.bucket.is_some() { file_size.min(MultipartUpload::LARGEST) } else { file_size };
-        let (next, container, replaced) = Default::default();
-        Ok(Self { root, next, container, replaced, policy, file_size, rollover, inactivity, check_interval })
+        let limit = config.state_memory.or_else(|| Some(available_memory()? / 3));
+        let budget = limit.unwrap_or(MAX_BUDGET).min(MAX_BUDGET);
+        let (next, container, replaced, writers) = Default::default();
+        Ok(Self {
+            root,
+            next,
+            container,
+            replaced,
+            policy,
+            budget,
+            writers,
+            file_size,
+            rollover,
+            inactivity,
+            check_interval,
+        })
     }
 }
 
@@ -77,8 +98,8 @@ impl FileWriter {
     /// File names start with `prefix`. If `rolls`, each file becomes visible as soon as it is closed. If
     /// `overwrites`, finishing removes the older files of the folders that were written.
     pub fn new(table: FileSinkOptions, prefix: String, rolls: bool, overwrites: bool) -> Self {
-        let parts =
-            PartFiles { table, prefix, rolls, overwrites, growing: BTreeMap::new(), rolled: VecDeque::new() };
+        let (growing, rolled) = Default::default();
+        let parts = PartFiles { table, prefix, rolls, overwrites, growing, buffered: 0, rolled };
         Self { parts: Arc::new(Mutex::new(parts)), needs_timer: rolls }
     }
 }
@@ -125,6 +146,8 @@ struct PartFiles {
     overwrites: bool,
     /// The file that is being written in each partition folder.
     growing: BTreeMap<String, PartFile>,
+    /// An upper bound on the memory that those files hold. It is made exact when it passes the budget.
+    buffered: usize,
     /// The closed files, oldest first.
     rolled: VecDeque<PartFile>,
 }
@@ -142,18 +165,32 @@ impl PartFiles {
         } else {
             self.add("", &batch.columns[0])?;
         }
-        if self.table.root.bucket.is_some() {
-            self.spill()?;
-        }
         if self.rolls { self.publish() } else { Ok(()) }
     }
 
-    /// Closes the files with the largest buffers until the total is within [`UNSENT_LIMIT`].
+    /// If the files may hold more than this writer's share of the budget, frees the largest until they hold at
+    /// most three quarters of it. A file is closed only if writing out its rows frees too little.
     fn spill(&mut self) -> Result<()> {
-        while self.growing.values().map(PartFile::buffered_bytes).sum::<usize>() > UNSENT_LIMIT
-            && let Some((partition, _)) = self.growing.iter().max_by_key(|(_, part)| part.buffered_bytes())
+        let budget =
+            (self.table.budget / (Arc::strong_count(&self.table.writers) - 1).max(1)).max(MIN_BUDGET);
+        if self.buffered <= budget {
+            return Ok(());
+        }
+        let mut sizes: BinaryHeap<_> =
+            self.growing.iter().map(|(partition, part)| (part.buffered_bytes(), partition.clone())).collect();
+        self.buffered = sizes.iter().map(|(bytes, _)| bytes).sum();
+        while self.buffered > budget / 4 * 3
+            && let Some((before, partition)) = sizes.pop()
+            && let Some(part) = self.growing.get_mut(&partition)
         {
-            self.roll(&partition.clone())?;
+            part.flush()?;
+            self.buffered -= before;
+            if part.buffered_bytes() > before / 2 || part.size >= self.table.file_size {
+                self.roll(&partition)?;
+            } else {
+                self.buffered += part.buffered_bytes();
+                sizes.push((part.buffered_bytes(), partition));
+            }
         }
         Ok(())
     }
@@ -173,8 +210,10 @@ impl PartFiles {
                 place.insert(PartFile::new(table.root.join(partition), name, packer))
             }
         };
+        let before = part.buffered_bytes();
         part.add(records)?;
-        if part.size >= table.file_size { self.roll(partition) } else { Ok(()) }
+        self.buffered += part.buffered_bytes().saturating_sub(before);
+        if part.size >= table.file_size { self.roll(partition) } else { self.spill() }
     }
 
     fn roll_old(&mut self, now: Instant) -> Result<()> {

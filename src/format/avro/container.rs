@@ -277,10 +277,18 @@ impl ContainerWriter for AvroFileWriter {
         Ok(std::mem::take(&mut self.out))
     }
 
-    fn finish(mut self: Box<Self>) -> Result<Vec<u8>> {
+    fn buffered_bytes(&self) -> usize {
+        self.block.capacity()
+    }
+
+    fn flush(&mut self) -> Result<Vec<u8>> {
         if self.count > 0 {
             self.close_block()?;
         }
-        Ok(self.out)
+        Ok(std::mem::take(&mut self.out))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Vec<u8>> {
+        self.flush()
     }
 }

@@ -125,14 +125,14 @@ impl Format for Parquet {
 
 struct ParquetColumns {
     /// All the columns that the table declares.
-    declared: Vec<Field>,
+    declared: Arc<[Field]>,
     /// The columns that the job reads.
     read: Vec<Field>,
 }
 
 impl ParquetColumns {
     fn new(fields: &[Field], columns: &[usize]) -> Self {
-        Self { declared: fields.to_vec(), read: project(fields, columns) }
+        Self { declared: fields.into(), read: project(fields, columns) }
     }
 }
 
@@ -159,6 +159,6 @@ impl Container for ParquetContainer {
     }
 
     fn create(&self) -> Result<Box<dyn ContainerWriter>> {
-        Ok(Box::new(write::ParquetFileWriter::new(&self.format, &self.columns.declared)?))
+        Ok(Box::new(write::ParquetFileWriter::new(self.format.clone(), self.columns.declared.clone())))
     }
 }
