@@ -59,7 +59,7 @@ pub(crate) type ContainerReader = Box<dyn FnMut() -> Result<Option<RawBatch>> + 
 /// of a [`Framer`](super::Framer).
 pub(crate) trait Container: Send + Sync {
     /// Opens a file for reading from `start`, which is the default offset or the `next` of one of this file's
-    /// batches.
+    /// batches. A `batch_size` of 1 asks for the smallest batch that the format can start with.
     fn open(
         &self,
         file: Box<dyn SeekableFile>,

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use futures::channel::oneshot;
 use parking_lot::Mutex;
@@ -85,6 +86,9 @@ pub(crate) struct SplitFile {
     /// In a watched table, the split that takes this one's place once it has ended and the file
     /// has changed. It has the same id.
     pub continuation: Option<oneshot::Receiver<Split>>,
+    /// The reader sets this while the file is closed, to have only about that many bytes read. The split then
+    /// closes the file again, and resets this to 0 as it yields the last batch of that turn.
+    pub turn: Arc<AtomicUsize>,
     /// What the user must be told about the file.
     pub warning: Option<String>,
 }

@@ -134,14 +134,26 @@ impl FlowControl {
         let state = &mut *self.state.lock();
         let split = &state.splits[id.0][id.1];
         let Some(group) = split.group else { return false };
-        let remote_slowest =
-            state.remote_slowest.range((group, 0)..(group + 1, 0)).filter_map(|(_, slowest)| *slowest);
-        let ahead =
-            remote_slowest.chain(state.slowest(split.group)).any(|slowest| split.watermarks[0] > slowest);
+        let ahead = split.watermarks[0] > state.slowest_anywhere(group);
         if ahead {
             state.readers[split.reader].waker = Some(context.waker().clone());
         }
         ahead
+    }
+
+    /// The watermark of the group's slowest split. The reader is woken when that changes, and when one of its
+    /// pages is released.
+    pub fn watch_slowest(&self, reader: usize, group: usize, context: &Context<'_>) -> i64 {
+        let state = &mut *self.state.lock();
+        state.readers[reader].waker = Some(context.waker().clone());
+        state.slowest_anywhere(group)
+    }
+
+    /// The split's last watermark before its end, if all the pages that it has sent have been released.
+    pub fn settled_watermark(&self, id: SplitId) -> Option<i64> {
+        let split = &self.state.lock().splits[id.0][id.1];
+        let [.., before, last] = split.watermarks;
+        split.sent.is_empty().then_some(if last == MAX_WATERMARK { before } else { last })
     }
 
     /// Records that the reader has sent a page of the split.
@@ -210,6 +222,13 @@ impl FlowControlState {
             .range((group?, MIN_WATERMARK, (0, 0))..(group?, MAX_WATERMARK, (0, 0)))
             .next()
             .map(|(_, watermark, _)| *watermark)
+    }
+
+    /// The least watermark of the group on any worker, or `MAX_WATERMARK` if no split has one.
+    fn slowest_anywhere(&self, group: usize) -> i64 {
+        let remote =
+            self.remote_slowest.range((group, 0)..(group + 1, 0)).filter_map(|(_, slowest)| *slowest);
+        remote.chain(self.slowest(Some(group))).min().unwrap_or(MAX_WATERMARK)
     }
 
     /// Changes a split's state, and wakes the readers that may now be able to continue.

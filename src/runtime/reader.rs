@@ -2,11 +2,14 @@
 //!
 //! A [`SourceReader`] polls its open splits in turn, and wraps each raw batch in a page with the split's
 //! number and a sequence number. It obeys flow control, and it is where a checkpoint's barrier enters the
-//! stream.
+//! stream. If the watermark waits for more files than can be open, [`turns`] decides which to read.
+
+mod turns;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,6 +17,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
+use self::turns::ClosedFiles;
 use super::checkpoint_channel::{Barrier, CheckpointAck, CheckpointChannel};
 use super::flow_control::{FlowControl, ReadAheadWindow};
 use super::idle::Idleness;
@@ -25,7 +29,7 @@ use crate::message::{DiscoveredSplits, FileState, MAX_WATERMARK, MIN_WATERMARK, 
 use crate::metrics::{JobMetrics, SplitMetrics, Timer};
 use crate::plan::TableScan;
 
-/// How many files a scan reads side by side when its watermark waits for all of them. The usual
+/// How many files a scan keeps open when its watermark waits for all of them. The usual
 /// limit on open files is 1,024.
 const OPEN_FILES: usize = 128;
 
@@ -63,6 +67,8 @@ struct SplitQueue {
     open: VecDeque<SplitCursor>,
     /// Splits that wait for another to end.
     unopened: VecDeque<SplitCursor>,
+    /// The files that the watermark waits for, while they are not among the `open`.
+    closed: ClosedFiles,
     /// Those that have ended since the last barrier, by id.
     finished: BTreeMap<String, Option<FileState>>,
     /// The watched files that have been read to their end. When one changes, it continues under the same
@@ -80,6 +86,10 @@ struct SplitCursor {
     /// A watermark to send as the split's first page, such as the one that it had at the restored checkpoint.
     resumed: Option<i64>,
     idleness: Idleness,
+    /// Whether it is open for only one turn.
+    has_turn: bool,
+    /// Whether it has ever had a turn. Such a file counts in alignment until its end, even while it is closed.
+    takes_turns: bool,
     metrics: Arc<SplitMetrics>,
 }
 
@@ -107,6 +117,7 @@ impl SourceReader {
             known: now.len(),
             open: VecDeque::new(),
             unopened: VecDeque::new(),
+            closed: ClosedFiles::default(),
             finished: BTreeMap::new(),
             watched_files: FuturesUnordered::new(),
             later: later.take_if(|_| index == 0),
@@ -140,8 +151,11 @@ impl SourceReader {
         if self.stopped {
             return Ok(None);
         }
-        let SplitQueue { open, watched_files, later, .. } = &self.splits;
-        let more = !open.is_empty() || !watched_files.is_empty() || later.is_some();
+        let SplitQueue { open, closed, watched_files, later, .. } = &self.splits;
+        let more = !open.is_empty()
+            || closed.iter().next().is_some()
+            || !watched_files.is_empty()
+            || later.is_some();
         tokio::select! {
             biased;
             Some(barrier) = self.checkpoint_channel.next_barrier() => Ok(Some(self.checkpoint(barrier))),
@@ -151,10 +165,11 @@ impl SourceReader {
     }
 
     fn checkpoint(&mut self, barrier: Barrier) -> Page {
-        let SplitQueue { reader_context, open, unopened, finished, .. } = &mut self.splits;
+        let SplitQueue { reader_context, open, unopened, closed, finished, .. } = &mut self.splits;
         let open = open
             .iter()
             .chain(&*unopened)
+            .chain(closed.iter())
             .map(|cursor| (cursor.number, cursor.split.id.clone(), cursor.split_offset, cursor.file()));
         self.checkpoint_channel.acknowledge(CheckpointAck::Read {
             scan: reader_context.scan,
@@ -203,16 +218,24 @@ impl SplitQueue {
             self.reader_context.metrics.losses.file_warning(warning);
         }
         let can_wait = split.size.is_some() && self.open.len() >= self.max_open;
-        let queue = if can_wait { &mut self.unopened } else { &mut self.open };
-        queue.push_back(SplitCursor {
+        let cursor = SplitCursor {
             split_offset: split.start,
             split,
             number,
             sequence,
             resumed,
             idleness: Idleness::Active,
+            has_turn: false,
+            takes_turns: false,
             metrics,
-        });
+        };
+        if self.group.is_some() && cursor.split.file.is_some() && cursor.split.size.is_some() {
+            self.closed.add(cursor);
+        } else if can_wait {
+            self.unopened.push_back(cursor);
+        } else {
+            self.open.push_back(cursor);
+        }
     }
 
     async fn next(&mut self, blocked: &Timer) -> Result<Page> {
@@ -226,6 +249,7 @@ impl SplitQueue {
         blocked.waiting(poll_fn(room)).await;
         poll_fn(|context| {
             self.discover(context)?;
+            self.open_files(context);
             self.poll_splits(context).map(Ok)
         })
         .await
@@ -253,13 +277,18 @@ impl SplitQueue {
         for _ in 0..self.open.len() {
             let Some(mut cursor) = self.open.pop_front() else { break };
             let id = (*scan, cursor.number);
-            let event = if flow_control.is_ahead(id, context) {
+            let event = if !cursor.has_turn && flow_control.is_ahead(id, context) {
                 // A split that is held back is not idle.
                 cursor.idleness = Idleness::Active;
                 None
             } else {
                 let event = cursor.poll(context, self.idle_timeout);
-                flow_control.set_starved(id, !matches!(event, Some(PageEvent::Raw(_))));
+                let has_more = match &event {
+                    Some(PageEvent::Raw(_)) => true,
+                    Some(PageEvent::Rows { watermark: MAX_WATERMARK, .. } | PageEvent::Failed(_)) => false,
+                    _ => cursor.takes_turns,
+                };
+                flow_control.set_starved(id, !has_more);
                 event
             };
             let Some(event) = event else {
@@ -278,7 +307,10 @@ impl SplitQueue {
                     metrics.scans[*scan].close(cursor.number);
                 }
                 self.finished.insert(cursor.split.id.clone(), cursor.file());
-                let SplitCursor { split, number, sequence, .. } = cursor;
+                let SplitCursor { split, number, sequence, takes_turns, .. } = cursor;
+                if takes_turns {
+                    self.closed.end_turn(number, None);
+                }
                 let continuation = split.file.and_then(|file| file.continuation);
                 if let Some(continuation) =
                     continuation.filter(|_| !matches!(page.event, PageEvent::Failed(_)))
@@ -287,6 +319,8 @@ impl SplitQueue {
                         .push(continuation.map(move |split| Some((split.ok()?, number, sequence))).boxed());
                 }
                 self.open.extend(self.unopened.pop_front());
+            } else if cursor.has_turn && cursor.has_closed(&page.event) {
+                self.closed.end_turn(cursor.number, Some(cursor));
             } else {
                 self.open.push_back(cursor);
             }
@@ -299,6 +333,12 @@ impl SplitQueue {
 impl SplitCursor {
     fn file(&self) -> Option<FileState> {
         self.split.file.as_ref().map(|file| file.state.lock().clone())
+    }
+
+    /// Whether the file is closed after this event of its turn. A restored watermark does not even open it.
+    fn has_closed(&self, event: &PageEvent) -> bool {
+        !matches!(event, PageEvent::Raw(_))
+            || self.split.file.as_ref().is_some_and(|file| file.turn.load(Ordering::Relaxed) == 0)
     }
 
     fn poll(&mut self, context: &mut Context<'_>, idle_timeout: Option<Duration>) -> Option<PageEvent> {

@@ -141,6 +141,7 @@ fn ended(id: &str, state: &FileState) -> Split {
         file: Some(Box::new(SplitFile {
             state: Arc::new(Mutex::new(state.clone())),
             continuation: None,
+            turn: Arc::default(),
             warning: None,
         })),
         size: Some(0),

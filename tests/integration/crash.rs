@@ -154,9 +154,13 @@ impl<'a> Job<'a> {
 
 /// Skewed files whose times are out of order, but never late. A few records have none.
 pub fn input(rng: &mut StdRng, rows: i64) -> Folder {
-    let (folder, mut files) = (Folder::new(), vec![String::new(); 3]);
+    input_in_files(rng, rows, 3)
+}
+
+fn input_in_files(rng: &mut StdRng, rows: i64, count: usize) -> Folder {
+    let (folder, mut files) = (Folder::new(), vec![String::new(); count]);
     for n in 0..rows {
-        let part = if rng.random_bool(0.6) { 0 } else { rng.random_range(0..3) };
+        let part = if rng.random_bool(0.6) { 0 } else { rng.random_range(0..count) };
         let (key, value) = (rng.random_range(0..40), rng.random_range(0..100));
         writeln!(files[part], "{n},{key},{value},{}", n * 20 + rng.random_range(0..900)).unwrap();
         if value < 2 {
@@ -204,4 +208,14 @@ fn a_killed_job_resumes_to_the_rows_of_an_undisturbed_one() {
         }
         (landed, seed) = (landed + mid_job, seed + 1);
     }
+}
+
+#[test]
+fn files_that_are_read_in_turns_resume_to_the_same_rows() {
+    let mut rng = StdRng::seed_from_u64(0);
+    let (folder, queries) = (input_in_files(&mut rng, 12_000, 160), (TIMED.0, &TIMED.1[..2]));
+    let job = Job::new(&folder, "resumed", queries).with_checkpoints();
+    (0..KILLS_PER_JOB).for_each(|_| _ = job.kill(&mut rng));
+    job.finish(&random_tuning(&mut rng))
+        .assert_same_rows(Job::new(&folder, "undisturbed", queries).finish(""));
 }

@@ -1,7 +1,11 @@
 //! State beyond the memory limit goes to the disk, state that time bounds stays steady, and output that is
 //! far larger than its input leaves in order.
 
+use std::fmt::Write;
 use std::fs;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use crate::binary::{Folder, Outcome};
 
@@ -107,6 +111,59 @@ fn state_that_time_bounds_is_steady() {
         let outcome = run_without_disk(query);
         assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""), "{query}");
     }
+}
+
+/// Writes 300 files of 100 rows, some of them late, and returns the number and the sum of the others. The
+/// files are named in the reverse order of their times, and `overlap` of them cover the same time.
+fn write_many_files(folder: &Folder, overlap: i64) -> (i64, i64) {
+    let (mut rng, mut count, mut sum) = (StdRng::seed_from_u64(0), 0, 0);
+    for file in 0..300 {
+        let (mut text, mut watermark) = (String::new(), i64::MIN);
+        for row in 0..100 {
+            let id = 100 * file + row;
+            let ms = (file / overlap * 100 + row) * overlap * 10 + rng.random_range(0..overlap * 15 + 500);
+            writeln!(text, "{id},{ms},{file},{}", "x".repeat(30)).unwrap();
+            if watermark < ms / 1000 * 1000 + 999 {
+                (count, sum) = (count + 1, sum + id);
+            }
+            watermark = watermark.max(ms);
+        }
+        folder.file(&format!("csv/{:03}", 299 - file), text);
+    }
+    (count, sum)
+}
+
+/// Checks the windows over the files of one format, under a limit that all windows together exceed.
+fn assert_windows_close(folder: &Folder, format: &str, flags: &str, (count, sum): (i64, i64)) {
+    let script = format!(
+        "SET 'table.exec.state.memory-limit' = '1500kb'; SET 'parallelism.default' = '2';
+         CREATE TABLE t (id BIGINT, ms BIGINT, f INT, pad STRING, ts AS TO_TIMESTAMP_LTZ(ms, 3), WATERMARK FOR ts AS ts)
+         WITH ('connector' = 'filesystem', 'path' = '{format}', 'format' = '{format}');
+         SELECT COUNT(*) AS n, SUM(id) AS s FROM (
+           SELECT id, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND) GROUP BY id, window_start, window_end)"
+    );
+    let outcome = folder.run(&script, &format!("--format json {flags}"));
+    assert_eq!(outcome.lines(), [format!(r#"{{"n":{count},"s":{sum}}}"#)], "{format} {flags}");
+}
+
+#[test]
+fn windows_close_over_many_files_that_overlap() {
+    let folder = Folder::new();
+    let expected = write_many_files(&folder, 300);
+    assert_windows_close(&folder, "csv", "--set table.exec.scan.batch-size=300b", expected);
+}
+
+#[test]
+fn windows_close_over_many_files_that_follow_each_other() {
+    let folder = Folder::new();
+    let expected = write_many_files(&folder, 1);
+    let copy = "CREATE TABLE t (id BIGINT, ms BIGINT, f INT, pad STRING)
+        WITH ('connector' = 'filesystem', 'path' = 'csv', 'format' = 'csv');
+        CREATE TABLE o PARTITIONED BY (f) WITH ('connector' = 'filesystem', 'path' = 'parquet', 'format' = 'parquet')
+        AS SELECT * FROM t";
+    folder.run(copy, "").lines();
+    assert_windows_close(&folder, "csv", "", expected);
+    assert_windows_close(&folder, "parquet", "--set table.exec.scan.shuffle=forward", expected);
 }
 
 /// The rows are about three times the least budget of a writer, so the files cannot keep them to the end.

@@ -78,7 +78,7 @@ impl TextReadOptions {
         origin: TextOrigin,
         (start, ending): (SplitOffset, EndOfFilePolicy),
         mut info: SplitInfo,
-        scan: &ScanContext,
+        (scan, batch_size): (&ScanContext, usize),
         position: &Arc<Counter>,
     ) -> Result<Option<TextFileReader>> {
         let mut framer = scan.framer.as_ref().ok_or_else(|| Error::internal("files without a format"))?();
@@ -134,7 +134,7 @@ impl TextReadOptions {
         source.skip_to(&mut at, head, plain, must_measure.then_some(line_end)).map_err(failed)?;
         // A batch is no longer than the record limit allows, or an oversized record could pass unnoticed in
         // it.
-        let (record_limit, batch_size) = (self.record_limit, scan.batch_size.min(self.record_limit + 1));
+        let (record_limit, batch_size) = (self.record_limit, batch_size.min(self.record_limit + 1));
         let info = Arc::new(info);
         let mut reader = TextFileReader {
             source,
@@ -145,6 +145,7 @@ impl TextReadOptions {
             tail: Vec::new(),
             at,
             known_head,
+            is_plain,
         };
         if digest::is_unterminated(at) {
             reader.skip_line_end().map_err(failed)?;
@@ -266,6 +267,8 @@ pub(super) struct TextFileReader {
     at: SplitOffset,
     /// The first bytes of the content. It is empty unless split offsets get digests.
     pub known_head: Vec<u8>,
+    /// Whether the content is the file's own bytes, so that it can be reopened with a seek.
+    pub is_plain: bool,
 }
 
 impl TextFileReader {
@@ -289,6 +292,24 @@ impl TextFileReader {
             }
         }
         Ok(None)
+    }
+
+    /// Lets go of a plain file, and keeps its layout and the bytes that have been read of its next record.
+    pub fn close(&mut self) {
+        self.source.stream = Box::new(io::empty());
+    }
+
+    /// Goes on after [`Self::close`], with at most `limit` bytes of the file.
+    pub fn reopen(
+        &mut self,
+        file: &FileHandle,
+        limit: u64,
+        ending: EndOfFilePolicy,
+        batch_size: usize,
+    ) -> io::Result<()> {
+        (self.source.ending, self.batch_size) = (ending, batch_size.min(self.record_limit + 1));
+        let mut read = SplitOffset::new(self.at.offset + self.tail.len() as u64, 0);
+        self.source.skip_to(&mut read, Vec::new(), Some((file, limit)), None)
     }
 
     /// Whether the reader has reached the current end of the file.

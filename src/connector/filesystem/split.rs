@@ -5,13 +5,16 @@
 //! other. Work that may block for long runs on another thread: reading a pipe or a device, and skipping to a
 //! saved offset. After each read, the split checks that the file has at most grown, so no batch mixes two
 //! versions of it.
+//!
+//! The reader may ask for only a short *turn*. The split then closes the file again, and opens it at the same
+//! offset when it is next polled.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,7 +27,9 @@ use super::tracked::PositionTrackingReader;
 use super::{cannot, digest, is_stdin};
 use crate::connector::ScanContext;
 use crate::error::{Error, Result};
-use crate::message::{Container, ContainerReader, FileState, RawBatch, Remainder, SplitInfo, SplitOffset};
+use crate::message::{
+    Container, ContainerReader, FileState, RawBatch, RawContent, Remainder, SplitInfo, SplitOffset,
+};
 use crate::metrics::Counter;
 use crate::storage::{FileLocation, FileStat, none_if_missing};
 
@@ -77,12 +82,16 @@ pub(super) struct FileSplit {
     /// The file's state, which the split updates as it reads and shares with the table's history.
     pub state: Arc<Mutex<FileState>>,
     pub position: Arc<Counter>,
+    /// See [`crate::message::SplitFile::turn`].
+    pub turn: Arc<AtomicUsize>,
     pub watch: Option<WatchHandle>,
 }
 
 struct OpenFile {
     handle: FileHandle,
     sample: u64,
+    /// The offset at which it was opened.
+    start: u64,
     /// `None` if nothing can be read yet.
     batches: Option<FileBatches>,
 }
@@ -92,27 +101,78 @@ enum FileBatches {
     Container(ContainerReader),
 }
 
+impl OpenFile {
+    /// Returns the reader of a plain text file, which can go on without detecting the layout again.
+    fn close(self) -> Option<Box<TextFileReader>> {
+        let Some(FileBatches::Text(mut reader)) = self.batches else { return None };
+        reader.close();
+        reader.is_plain.then_some(reader)
+    }
+}
+
 impl FileSplit {
     /// Returns the stream of the file's raw batches, from the offset in its state.
-    pub fn batches(mut self, info: SplitInfo) -> BoxStream<'static, Result<RawBatch>> {
-        let (name, start) = (PathBuf::from(&info.name), self.state.lock().end.unwrap_or_default());
-        let open = move || {
-            let file = self.open(info, start).or_else(|error| self.abandon(error).map(|()| None))?;
-            let mut file = file.map(Box::new);
-            let next = move || {
-                let raw = self.next(file.as_mut()?, &name).transpose();
-                if !matches!(raw, Some(Ok(_))) {
-                    file = None;
-                }
-                raw
+    pub fn batches(self, info: SplitInfo) -> BoxStream<'static, Result<RawBatch>> {
+        type Progress = (Box<FileSplit>, Arc<SplitInfo>, Option<Box<OpenFile>>, Option<Box<TextFileReader>>);
+        let step = |(mut split, info, mut file, closed): Progress| async move {
+            if file.is_none() {
+                let start = split.state.lock().end.unwrap_or_default();
+                let is_inline = start.offset == 0 || closed.is_some() && split.location.bucket.is_none();
+                let info = SplitInfo::new(info.name.clone(), info.constants.clone());
+                let open = move || {
+                    let file = split
+                        .open(info, start, closed)
+                        .or_else(|error| split.abandon(error).map(|()| None))?;
+                    Ok((split, file.map(Box::new)))
+                };
+                (split, file) = run(is_inline, open).await?;
+            }
+            let Some(mut file) = file else { return Ok(None) };
+            let Some(raw) = split.next(&mut file, Path::new(&info.name))? else { return Ok(None) };
+            let (file, closed) = match split.ends_turn(&file, &raw) {
+                true => (None, file.close()),
+                false => (Some(file), None),
             };
-            Ok(stream::iter(std::iter::from_fn(next)))
+            Ok(Some((raw, (split, info, file, closed))))
         };
-        stream::once(run(start.offset == 0, open)).try_flatten().boxed()
+        stream::try_unfold((Box::new(self), Arc::new(info), None, None), step).boxed()
     }
 
-    /// Opens the file at `start`. Returns `None` if the split has already ended.
-    fn open(&mut self, info: SplitInfo, start: SplitOffset) -> Result<Option<OpenFile>> {
+    /// Ends the turn, if there is one and the file can be closed after `raw` without wasting much work.
+    fn ends_turn(&self, file: &OpenFile, raw: &RawBatch) -> bool {
+        let turn = self.turn.load(Ordering::Relaxed);
+        let ends = match (&file.batches, &raw.content) {
+            _ if turn == 0 => false,
+            (Some(FileBatches::Text(reader)), _) if reader.has_ended() => false,
+            // The first record of every file is read before the rest of any, so none may stay open.
+            _ if turn == 1 => true,
+            // The format has kept the blocks, since more batches will come from them.
+            (_, RawContent::Blocks { blocks, .. }) if !blocks.is_unique() => false,
+            // An object takes several requests to open, and a compressed file is read from its start again.
+            // Doubling the offset in each turn keeps those costs in proportion to the file.
+            (Some(FileBatches::Text(reader)), _) if !reader.is_plain || file.handle.file.is_none() => {
+                raw.next.offset / 2 >= file.start
+            }
+            _ => true,
+        };
+        if ends {
+            self.turn.store(0, Ordering::Relaxed);
+        }
+        ends
+    }
+
+    fn batch_size(&self) -> usize {
+        Some(self.turn.load(Ordering::Relaxed)).filter(|&turn| turn > 0).unwrap_or(self.scan.batch_size)
+    }
+
+    /// Opens the file at `start`. `closed` is the reader of its last turn, if that can go on. Returns `None`
+    /// if the split has already ended.
+    fn open(
+        &mut self,
+        info: SplitInfo,
+        start: SplitOffset,
+        closed: Option<Box<TextFileReader>>,
+    ) -> Result<Option<OpenFile>> {
         let name = PathBuf::from(&info.name);
         let failed = &cannot("read", &name);
         let handle = match self.file.clone() {
@@ -141,20 +201,24 @@ impl FileSplit {
         handle::describe(&mut state, handle.stat);
         *self.state.lock() = FileState { sample, ..state };
 
+        self.position.set(0);
+        // A watched file that keeps growing must not keep the others waiting.
+        let limit = if self.watch.is_some() { handle.size() } else { u64::MAX };
         let batches = match container {
             Some(container) => {
                 self.container_reader(container, &handle, info, start).map(FileBatches::Container).map(Some)
             }
+            None if let Some(mut reader) = closed => {
+                let reopened = reader.reopen(&handle, limit, self.ending, self.batch_size());
+                reopened.map(|()| Some(FileBatches::Text(reader))).map_err(failed)
+            }
             None => {
-                // A watched file that keeps growing must not keep the others waiting.
-                let origin =
-                    TextOrigin::File(&handle, if self.watch.is_some() { handle.size() } else { u64::MAX });
-                let reader =
-                    self.read_options.open(origin, (start, self.ending), info, &self.scan, &self.position);
+                let (origin, scan) = (TextOrigin::File(&handle, limit), (&*self.scan, self.batch_size()));
+                let reader = self.read_options.open(origin, (start, self.ending), info, scan, &self.position);
                 reader.map(|reader| reader.map(Box::new).map(FileBatches::Text))
             }
         };
-        let mut file = OpenFile { handle, sample, batches: None };
+        let mut file = OpenFile { handle, sample, start: start.offset, batches: None };
         let Some(batches) = self.check_unchanged(&mut file, batches, &name)? else { return Ok(None) };
         Ok(Some(OpenFile { batches, ..file }))
     }
@@ -176,7 +240,7 @@ impl FileSplit {
                 batch_size,
             )
         };
-        let (mut next, mut may_retry) = (open(at, self.scan.batch_size)?, !self.ending.is_final);
+        let (mut next, mut may_retry) = (open(at, self.batch_size())?, !self.ending.is_final);
         Ok(Box::new(move || {
             let mut raw = next();
             // A half-written block fails its whole batch. The complete blocks before it are then read again,
@@ -283,7 +347,8 @@ pub(super) fn pipe(
             false => location.open().map_err(cannot("read", Path::new(&info.name)))?,
         };
         let origin = TextOrigin::Pipe(stream, &location.path);
-        reading.open(origin, (SplitOffset::default(), EndOfFilePolicy::WHOLE), info, &scan, &Arc::default())
+        let scan = (&*scan, scan.batch_size);
+        reading.open(origin, (SplitOffset::default(), EndOfFilePolicy::WHOLE), info, scan, &Arc::default())
     };
     let batches = |reader: Option<TextFileReader>| {
         stream::try_unfold(reader, |reader| {

@@ -147,9 +147,9 @@ impl Container for ParquetContainer {
         file: Box<dyn SeekableFile>,
         split: Arc<SplitInfo>,
         start: SplitOffset,
-        _: usize,
+        batch_size: usize,
     ) -> Result<ContainerReader> {
-        read::open(file, split, start, &self.columns)
+        read::open(file, split, start, &self.columns, batch_size == 1)
     }
 
     fn records(&self, rows: &Batch) -> Result<ArrayRef> {

@@ -41,12 +41,14 @@ fn fetch(file: &dyn SeekableFile, chunk: &ColumnChunkMetaData, bytes: &mut Vec<u
     }
 }
 
-/// Reads the footer, and returns a reader of the file's raw batches from the row `at` on.
+/// Reads the footer, and returns a reader of the file's raw batches from the row `at` on. If it
+/// `starts_small`, the file's first row is a batch of its own.
 pub(super) fn open(
     file: Box<dyn SeekableFile>,
     split: Arc<SplitInfo>,
     mut at: SplitOffset,
     columns: &ParquetColumns,
+    starts_small: bool,
 ) -> Result<ContainerReader> {
     let footer = read_footer(&*file)
         .map_err(|error| library_error(error).context(format!("{}, footer", split.name)))?;
@@ -75,10 +77,14 @@ pub(super) fn open(
             footer.chunks(group).fold(1, |sum: i64, chunk| sum.saturating_add(size(chunk))).max(1) as u64;
         let width = size.div_ceil(rows.end - rows.start).min(BATCH_BYTES);
         let (first, count) = (at.offset + 1, (BATCH_BYTES / width).min(BATCH_ROWS).min(rows.end - at.offset));
+        let (count, size) = match starts_small && first == 1 {
+            true => (1, blocks.len()),
+            false => (count, (count * width) as usize),
+        };
         at.offset += count;
         rest_of_group = (at.offset < rows.end).then(|| blocks.clone());
         let content = RawContent::Blocks { header: footer.bytes.clone(), blocks };
-        Ok(Some(RawBatch { split: split.clone(), first, content, next: at, size: (count * width) as usize }))
+        Ok(Some(RawBatch { split: split.clone(), first, content, next: at, size }))
     }))
 }
 

@@ -55,7 +55,7 @@ impl Table {
 
     fn open(&self, bytes: &[u8], start: SplitOffset) -> Result<ContainerReader> {
         let split = Arc::new(SplitInfo::new("in".to_owned(), Vec::new()));
-        self.format.container(&self.fields, &self.columns)?.unwrap().open(on_disk(bytes), split, start, 1)
+        self.format.container(&self.fields, &self.columns)?.unwrap().open(on_disk(bytes), split, start, 2)
     }
 
     pub(super) fn first_batch(&self, bytes: &[u8]) -> DecodedBatch {

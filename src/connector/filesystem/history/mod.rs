@@ -297,6 +297,7 @@ impl FileHistory {
             0
         };
         let split_bounds = SplitBounds { range: Some(first_byte..size), ..SplitBounds::default() };
+        let turn = Arc::default();
         let batches = if has_rows {
             (entry.was_final, entry.former_path) = (ending.is_final, Some(old.path));
             let (recent, is_reading) = (self.recent.clone(), entry.is_reading.clone());
@@ -310,6 +311,7 @@ impl FileHistory {
                 ending,
                 state: entry.state.clone(),
                 position: split_bounds.position.clone(),
+                turn: Arc::clone(&turn),
                 watch: is_watched.then_some(WatchHandle { entry: index, recent, is_reading }),
             };
             file_split.batches(info)
@@ -321,7 +323,7 @@ impl FileHistory {
         let split = Split {
             id: entry.id.clone(),
             start,
-            file: Some(Box::new(SplitFile { state: entry.state.clone(), continuation, warning })),
+            file: Some(Box::new(SplitFile { state: entry.state.clone(), continuation, turn, warning })),
             size: Some(size.saturating_sub(read)),
             split_bounds,
             batches,
