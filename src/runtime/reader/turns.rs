@@ -75,7 +75,14 @@ impl SplitQueue {
         }
 
         let files = open.iter().filter(|cursor| cursor.split.file.is_some()).count();
-        let all_fit = files + closed.ready.len() + closed.unsettled.len() <= *max_open;
+        let batch = reader_context.window.page.max(1);
+        // A turn of 1 byte reads the first record, and without a turn the file stays open to its end.
+        let first_turn = match files + closed.ready.len() + closed.unsettled.len() {
+            all if all <= *max_open => 0,
+            // So few files would all be taken up at once, whatever their first records say.
+            ..=EARLY_FILES => batch,
+            _ => 1,
+        };
         // Until the first records are back, it is not known which file is the earliest.
         let is_sorted = !matches!(closed.unsettled.front(), Some((_, Some(cursor))) if cursor.sequence == 1);
         while !open.iter().any(|cursor| cursor.has_turn)
@@ -85,15 +92,13 @@ impl SplitQueue {
                 (next.key().0, next.get().sequence == 0 || next.get().resumed.is_some());
             let (overlapping, share) =
                 (open.len() + closed.unsettled.len() + closed.ahead.len(), (*max_open).max(4 * EARLY_FILES));
-            // A turn of 1 byte reads the first record, and without a turn the file stays open to its end.
             let turn = if is_new {
-                usize::from(!all_fit)
+                first_turn
             } else if !is_sorted || watermark > slowest && closed.early.len() == EARLY_FILES {
                 break;
             } else if open.len() < *max_open && overlapping < share {
                 0
             } else {
-                let batch = reader_context.window.page.max(1);
                 (batch / overlapping.div_ceil(share).clamp(1, MAX_SHORTENING)).max(batch.min(SHORTEST_TURN))
             };
             closed.early.extend((watermark > slowest).then_some(watermark));
