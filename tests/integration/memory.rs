@@ -133,7 +133,8 @@ fn write_many_files(folder: &Folder, overlap: i64) -> (i64, i64) {
     (count, sum)
 }
 
-/// Checks the windows over the files of one format, under a limit that all windows together exceed.
+/// Checks the windows over the files of one format, under a limit that all windows together exceed, and with
+/// no disk to spill to.
 fn assert_windows_close(folder: &Folder, format: &str, flags: &str, (count, sum): (i64, i64)) {
     let script = format!(
         "SET 'table.exec.state.memory-limit' = '1500kb'; SET 'parallelism.default' = '2';
@@ -142,7 +143,8 @@ fn assert_windows_close(folder: &Folder, format: &str, flags: &str, (count, sum)
          SELECT COUNT(*) AS n, SUM(id) AS s FROM (
            SELECT id, COUNT(*) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND) GROUP BY id, window_start, window_end)"
     );
-    let outcome = folder.run(&script, &format!("--format json {flags}"));
+    let no_disk = format!("--set io.tmp.dirs={}", folder.path("job.sql").display());
+    let outcome = folder.run(&script, &format!("--format json {no_disk} {flags}"));
     assert_eq!(outcome.lines(), [format!(r#"{{"n":{count},"s":{sum}}}"#)], "{format} {flags}");
 }
 
