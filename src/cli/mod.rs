@@ -72,6 +72,9 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     let filter = EnvFilter::builder().with_default_directive(tracing::Level::ERROR.into()).from_env_lossy();
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Console::Err).init();
+    // Each run of state is an open file, and each pair of tasks on different workers has a connection. That
+    // soon exceeds the usual limit of 1,024.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let mut script = Script::default();
     let outcome = match command {

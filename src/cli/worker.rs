@@ -63,9 +63,6 @@ pub(super) fn serve(args: &WorkerArgs) -> Result<()> {
     let secret = if args.sealed_secret { receive_secret()? } else { Secret::from_environment()? };
     let is_weak = secret.is_weak();
     let worker = Worker::new(secret, args.threads.map_or_else(cores, usize::from), tls)?;
-    // Each pair of tasks on different workers has a connection, which soon exceeds the usual limit of 1,024
-    // open files.
-    _ = rlimit::increase_nofile_limit(u64::MAX);
     // These threads only serve requests, so that no job's work delays a reply.
     let runtime = crate::runtime::threads(Some(worker.threads.div_ceil(2)))?;
     if args.until_stdin_closes {

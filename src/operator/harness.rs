@@ -296,14 +296,10 @@ impl OperatorHarness {
             };
             let slices = snapshots.iter().filter(|_| !copies).flat_map(|(snapshot, _)| &snapshot.runs);
             state.adopt(slices.filter_map(own).collect(), hashes.clone(), Some(snapshots[0].0.history));
-            let share = |(table, stamps): &ListedRows| {
-                let rows = rows_of(task, instances, table, &key);
-                (table.take(&rows).unwrap(), rows.iter().map(|&row| stamps[row as usize]).collect())
-            };
+            let share =
+                |table: &ListedRows| table.take(&rows_of(task, instances, &table.rows, &key)).unwrap();
             for (snapshot, pieces) in &snapshots {
-                state
-                    .restore(snapshot.tables.iter().map(|table| (table.clone(), Vec::new())).collect())
-                    .unwrap();
+                state.restore(snapshot.tables.iter().cloned().map(ListedRows::new).collect()).unwrap();
                 for piece in pieces.iter().filter(|_| copies) {
                     state.restore(piece.iter().map(share).collect()).unwrap();
                 }
@@ -328,7 +324,7 @@ impl OperatorHarness {
     /// The number of rows in a snapshot.
     pub fn state_rows(&mut self) -> usize {
         let rows = |(snapshot, pieces): (StateSnapshot, Vec<Vec<ListedRows>>)| {
-            snapshot.tables.into_iter().chain(pieces.into_iter().flatten().map(|(rows, _)| rows))
+            snapshot.tables.into_iter().chain(pieces.into_iter().flatten().map(|table| table.rows))
         };
         self.snapshots().into_iter().flat_map(rows).map(|table| table.len).sum()
     }

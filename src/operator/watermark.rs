@@ -34,6 +34,9 @@ struct AssignWatermarksOperator {
     expr: Evaluator,
     tombstones: bool,
     exact: bool,
+    /// The watermark after the rows since the last flush. A decoder flushes before each raw batch, whose rows
+    /// may come in several pieces.
+    watermark: i64,
 }
 
 impl OperatorFactory for AssignWatermarks {
@@ -45,6 +48,7 @@ impl OperatorFactory for AssignWatermarks {
             expr,
             tombstones: self.tombstones,
             exact: self.exact,
+            watermark: MIN_WATERMARK,
         }))
     }
 }
@@ -58,7 +62,7 @@ impl Operator for AssignWatermarksOperator {
             return Err(Error::failed(format!("the event time {} is NULL", self.name))
                 .hint("give it a value in a computed column, with COALESCE"));
         }
-        let (mut watermark, mut behind) = (MIN_WATERMARK, false);
+        let (mut watermark, mut behind) = (self.watermark, false);
         let mut watermarks = Vec::with_capacity(batch.len);
         for (&time, mark) in times.values().iter().zip(&millis(&self.expr.evaluate(&batch)?[0])?) {
             watermarks.push(watermark);
@@ -67,7 +71,12 @@ impl Operator for AssignWatermarksOperator {
         }
         batch.watermarks = (behind || self.exact).then_some(watermarks);
         out.push(batch).await?;
-        out.watermark = Some(watermark);
+        (self.watermark, out.watermark) = (watermark, Some(watermark));
+        Ok(())
+    }
+
+    async fn flush(&mut self, _: &mut OperatorOutput<'_>) -> Result<()> {
+        self.watermark = MIN_WATERMARK;
         Ok(())
     }
 }

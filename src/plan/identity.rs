@@ -113,11 +113,12 @@ pub(super) fn event_filters(table: &TableDefinition) -> String {
 
 impl StateIdentity {
     /// Marks an operator that can be added to a running job without harm to the operators after it. It is the
-    /// only column of that operator's last table, which is given one row when the operator is added.
+    /// only column of one of that operator's tables, which is given one row when the operator is added.
     pub(super) const STARTED_MIDWAY: &str = "started midway";
 
-    pub fn can_start_midway(&self) -> bool {
-        self.tables.last() == Some(&ColumnLineage::internal(&[Self::STARTED_MIDWAY]))
+    /// The index of the table that has that mark, if the operator has one.
+    pub fn midway_table(&self) -> Option<usize> {
+        self.tables.iter().position(|table| *table == ColumnLineage::internal(&[Self::STARTED_MIDWAY]))
     }
 
     pub(super) fn of_source(table: &TableDefinition) -> Self {

@@ -137,20 +137,21 @@ impl DecodeTask {
         if let Some(warning) = &raw.split.detected.warning {
             self.job.losses.decode_warning(&self.table, String::new(), warning.clone());
         }
-        // Rows are not checked for a NULL event time in advance. The watermark operator, which comes first,
-        // fails on one, and only then does the bad-record handler search for it.
-        let mut outcome = Ok(());
-        let mut dead_letters = None;
-        let is_clean = decoded.bad_records.is_empty();
-        if is_clean {
-            outcome = self.chain.process(0, decoded.batch.clone()).await;
-        }
-        if (!is_clean || outcome.is_err())
-            && let Some(handled) = self.bad_record_handler.handle(self.decoder.as_mut(), raw, decoded)?
-        {
+        // The watermark operator fails on a NULL event time. If that fails the job anyway, the bad-record
+        // handler need not search for one before then.
+        let Self { bad_record_handler: handler, decoder, .. } = self;
+        let (mut rows, mut dead_letters, mut unchecked) = (decoded.batch.clone(), None, None);
+        if decoded.bad_records.is_empty() && !handler.tolerates_missing_time() {
+            unchecked = Some(decoded);
+        } else if let Some(handled) = handler.handle(decoder.as_mut(), raw, decoded)? {
             let (number, example) = handled.first;
             self.job.losses.bad(&self.table, handled.count as u64, (split.clone(), number, example));
-            (outcome, dead_letters) = (self.chain.process(0, handled.rows).await, handled.dead_letters);
+            (rows, dead_letters) = (handled.rows, handled.dead_letters);
+        }
+        self.chain.flush().await?;
+        let outcome = self.chain.process(0, rows).await;
+        if let Some(decoded) = unchecked.filter(|_| outcome.is_err()) {
+            handler.handle(decoder.as_mut(), raw, decoded)?;
         }
         match outcome {
             Ok(()) => self.chain.process_dead_letters(dead_letters).await,

@@ -202,7 +202,8 @@ impl<'a> TaskBuilder<'a> {
             }
             StageKind::Compute => {
                 let mut chain = self.chain(stage, index, &memory, &metrics)?;
-                if let Some((restored, state)) = self.start.state.remove(&(stage, index)).zip(chain.state()) {
+                if let Some(state) = chain.state() {
+                    let restored = self.start.state.remove(&(stage, index)).unwrap_or_default();
                     restored.load(state, self.graph, (stage, index), &self.files)?;
                 }
                 let (input_gate, had_ended) =

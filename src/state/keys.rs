@@ -66,10 +66,11 @@ impl StateKeys {
         }
     }
 
-    /// Returns the key column for the next batch of a [`TableKey::Sequence`](super::TableKey::Sequence).
-    pub fn number_batch(&mut self, len: usize) -> Vec<ArrayRef> {
-        self.history.batches += 1;
-        vec![Arc::new(Int64Array::from_value(self.history.batches, len))]
+    /// Returns the key column for the next rows of a [`TableKey::Sequence`](super::TableKey::Sequence).
+    pub fn number_rows(&mut self, len: usize) -> Vec<ArrayRef> {
+        let first = self.history.batches + 1;
+        self.history.batches += len.div_ceil(BATCH_ROWS) as i64;
+        vec![Arc::new(Int64Array::from_iter_values((0..len).map(|row| first + (row / BATCH_ROWS) as i64)))]
     }
 
     /// Returns the id of an encoded key, and whether it is new.

@@ -1,5 +1,7 @@
 //! Reads stored state back as whole tables, so that it can be reshaped for an edited job.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 
 use super::encoding::RowReader;
@@ -7,9 +9,23 @@ use super::{RunSlice, StateReader, StateRows, merge};
 use crate::error::Result;
 use crate::message::{BATCH_BYTES, Batch};
 
-/// Rows with all the columns that a schema lists for their table, and the stamps of those rows if they are
-/// known.
-pub(crate) type ListedRows = (Batch, Vec<Option<i64>>);
+/// Rows with all the columns that a schema lists for their table.
+pub(crate) struct ListedRows {
+    pub rows: Batch,
+    /// The stored key and the stamp of each row. It is empty if the rows do not come from a run.
+    pub origins: Vec<(Arc<[u8]>, Option<i64>)>,
+}
+
+impl ListedRows {
+    pub fn new(rows: Batch) -> Self {
+        Self { rows, origins: Vec::new() }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        let origins = rows.iter().filter_map(|&row| self.origins.get(row as usize).cloned()).collect();
+        Ok(Self { rows: self.rows.take(rows)?, origins })
+    }
+}
 
 /// Calls `visit` with pieces of the state in `slices`. Each piece has rows of every table. `tables` has the
 /// listed types of each, and how many of those are its prefix.
@@ -20,12 +36,14 @@ pub(crate) fn list_tables(
 ) -> Result<()> {
     let mut reader =
         StateReader::new(tables.iter().map(|(types, prefix)| types[*prefix..].to_vec()).collect());
-    let mut keys: Vec<Box<[u8]>> = Vec::new();
-    let mut send = |reader: &mut StateReader, keys: Vec<Box<[u8]>>| {
+    let mut keys: Vec<Arc<[u8]>> = Vec::new();
+    let mut send = |reader: &mut StateReader, keys: Vec<Arc<[u8]>>| {
         let list = |(state, (types, prefix)): (StateRows, &(Vec<DataType>, usize))| {
             let mut key = RowReader::new(&types[..*prefix]);
             state.keys.iter().try_for_each(|&id| key.read(&mut &*keys[id as usize]))?;
-            Ok((Batch::new([key.finish()?, state.rows.columns].concat(), state.rows.len), state.stamps))
+            let origins = state.keys.iter().map(|&id| keys[id as usize].clone()).zip(state.stamps).collect();
+            let rows = Batch::new([key.finish()?, state.rows.columns].concat(), state.rows.len);
+            Ok(ListedRows { rows, origins })
         };
         let mut pieces = reader.take_pieces()?.into_iter();
         pieces.try_for_each(|piece| visit(piece.into_iter().zip(tables).map(list).collect::<Result<_>>()?))

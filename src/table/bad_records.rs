@@ -88,6 +88,12 @@ impl BadRecordHandler {
         }))
     }
 
+    /// Whether rows need an event time, and one that has none is dropped instead of failing the job.
+    pub fn tolerates_missing_time(&self) -> bool {
+        let ignores = self.value.as_ref().is_some_and(|parse_option| parse_option.ignores);
+        self.time.is_some() && (self.writes_dead_letters || ignores)
+    }
+
     /// Returns the rows of `raw` that precede any bad record that fails the job, and where each row's record
     /// starts. This decodes `raw` again, so it is used only to find the record behind an error.
     pub fn rows_with_records(

@@ -22,6 +22,7 @@ mod snapshot;
 mod tests;
 mod waiting;
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -141,7 +142,7 @@ impl ApplyByKeyOperator {
             if entry.is_deleted() {
                 keys.stamp(id);
             }
-            self.put(id, entry);
+            self.put((keys, id), entry);
         }
         Ok(())
     }
@@ -160,9 +161,9 @@ impl ApplyByKeyOperator {
         out.push(Batch { watermarks, ..Batch::with_changes(columns, changes) }).await
     }
 
-    fn put(&mut self, id: u32, entry: KeyState) {
+    fn put(&mut self, (keys, id): Key<'_>, entry: KeyState) {
         if !self.plan.bounded {
-            self.waiting.set(id, entry.unknown_column().is_some());
+            self.waiting.set(id, entry.unknown_column().is_some(), keys);
         }
         self.entry_bytes += entry.size();
         *grown_entry(&mut self.entries, id) = Some(entry);
@@ -396,14 +397,18 @@ impl KeyedOperator for ApplyByKeyOperator {
     }
 
     fn tick(&mut self, keys: &StateKeys) -> Result<()> {
-        if let Some(id) = self.waiting.first()
+        if let Some(id) = self.waiting.first(keys)
             && let Some(entry) = &self.entries[id as usize]
             && let Some(column) = entry.unknown_column()
-            && self.waiting.is_overdue(id, &entry.version, keys.now)
+            && self.waiting.is_overdue(id, &entry.version, keys)
         {
             return Err(self.unknown_value((keys, id), column));
         }
         Ok(())
+    }
+
+    fn inherit(&mut self, old: Box<dyn Any>) {
+        self.waiting.timed = old.downcast::<Self>().ok().and_then(|old| old.waiting.timed);
     }
 
     fn is_empty(&self, id: u32) -> bool {

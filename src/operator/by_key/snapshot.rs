@@ -92,7 +92,7 @@ impl ApplyByKeyOperator {
             Batch::new(vec![Arc::new(BooleanArray::from(vec![value; has_row.into()]))], has_row.into())
         };
         let has_file_times = self.uses_file_times && self.plan.is_files;
-        vec![table(has_file_times, true), table(self.started_midway, !self.has_whole_old_rows)]
+        vec![table(self.started_midway, !self.has_whole_old_rows), table(has_file_times, true)]
     }
 
     pub(super) fn import_table(
@@ -102,13 +102,13 @@ impl ApplyByKeyOperator {
         keys: &mut StateKeys,
     ) -> Result<()> {
         match table {
-            0 => self.import_keys(&state)?,
+            0 => self.import_keys(&state, keys)?,
             1 => self.import_rows(&state)?,
-            2 => self.uses_file_times = true,
-            _ => {
+            2 => {
                 self.started_midway = true;
                 self.has_whole_old_rows |= state.rows.columns[0].as_boolean().false_count() > 0;
             }
+            _ => self.uses_file_times = true,
         }
         // A key counts as deleted, and so may expire, until a row of it is imported.
         for &id in &state.keys {
@@ -121,7 +121,7 @@ impl ApplyByKeyOperator {
         Ok(())
     }
 
-    fn import_keys(&mut self, state: &StateRows) -> Result<()> {
+    fn import_keys(&mut self, state: &StateRows, keys: &StateKeys) -> Result<()> {
         let own = &state.rows.columns;
         let times = own[0].as_primitive::<Int64Type>();
         let [is_change, is_balanced, was_inserted, is_contained] =
@@ -147,7 +147,7 @@ impl ApplyByKeyOperator {
                 is_contained: is_contained.value(row),
             };
             self.uses_file_times |= entry.version.has_file_time();
-            self.put(id, entry);
+            self.put((keys, id), entry);
         }
         Ok(())
     }

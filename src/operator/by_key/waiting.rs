@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::entry::EventVersion;
+use crate::state::StateKeys;
 
 /// How long a row waits, in milliseconds, after the last event that is older than its own.
 pub(super) const MAX_WAIT: i64 = 60_000;
@@ -11,17 +12,18 @@ pub(super) const MAX_WAIT: i64 = 60_000;
 /// The keys whose rows wait. One of them is timed at a time, since one is enough to fail the job.
 #[derive(Default)]
 pub(super) struct WaitingKeys {
+    /// Those that are in memory.
     ids: BTreeSet<u32>,
-    /// The key that is timed, the version of its row, and when its wait began.
-    timed: Option<(u32, EventVersion, i64)>,
+    /// The key that is timed, the version of its row, and when its wait began. A spill changes its id.
+    pub timed: Option<(Box<[u8]>, EventVersion, i64)>,
 }
 
 impl WaitingKeys {
-    pub fn set(&mut self, id: u32, is_waiting: bool) {
+    pub fn set(&mut self, id: u32, is_waiting: bool, keys: &StateKeys) {
         if is_waiting {
             self.ids.insert(id);
         } else if self.ids.remove(&id) {
-            self.timed.take_if(|(timed, ..)| *timed == id);
+            self.timed.take_if(|(timed, ..)| **timed == *keys.bytes(id));
         }
     }
 
@@ -32,12 +34,14 @@ impl WaitingKeys {
     }
 
     /// The key to check next.
-    pub fn first(&self) -> Option<u32> {
-        self.timed.as_ref().map(|(id, ..)| *id).or(self.ids.first().copied())
+    pub fn first(&self, keys: &StateKeys) -> Option<u32> {
+        let is_next = |&id: &u32| self.timed.as_ref().is_none_or(|(timed, ..)| **timed == *keys.bytes(id));
+        self.ids.iter().copied().find(is_next)
     }
 
     /// Whether the key that [`Self::first`] returned has waited too long.
-    pub fn is_overdue(&mut self, id: u32, version: &EventVersion, now: i64) -> bool {
-        now - self.timed.get_or_insert_with(|| (id, version.clone(), now)).2 >= MAX_WAIT
+    pub fn is_overdue(&mut self, id: u32, version: &EventVersion, keys: &StateKeys) -> bool {
+        let start = || (keys.bytes(id).into(), version.clone(), keys.now);
+        keys.now - self.timed.get_or_insert_with(start).2 >= MAX_WAIT
     }
 }

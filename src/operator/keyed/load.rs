@@ -121,21 +121,21 @@ impl KeyedState {
     pub fn restore(&mut self, tables: Vec<ListedRows>) -> Result<()> {
         self.read_clock();
         let (mut loading, mut all) = (self.start_loading(), Vec::new());
-        for (table, (mut rows, mut stamps)) in self.schema.tables.clone().iter().zip(tables) {
+        for (table, ListedRows { mut rows, origins }) in self.schema.tables.clone().iter().zip(tables) {
             let key = match &table.key {
                 TableKey::Prefix => Some(rows.columns.drain(..self.schema.key_types.len()).collect()),
                 TableKey::Columns(columns) => Some(rows.select(columns)),
-                TableKey::Sequence => Some(self.keys.number_batch(rows.len)),
-                TableKey::Unkeyed => None,
+                TableKey::Sequence if origins.is_empty() => Some(self.keys.number_rows(rows.len)),
+                TableKey::Sequence | TableKey::Unkeyed => None,
             };
-            let mut keys = Vec::new();
-            if let Some(encoded) = key.map(|key| EncodedKeys::new(&key, rows.len)).transpose()? {
-                for row in 0..rows.len {
-                    keys.push(self.insert_key(encoded.key(row), &mut loading)?);
-                    self.keys.mark_changed(keys[row]);
-                }
+            let (encoded, mut keys) =
+                (key.map(|key| EncodedKeys::new(&key, rows.len)).transpose()?, Vec::new());
+            for row in (0..rows.len).filter(|_| table.key != TableKey::Unkeyed) {
+                let key = encoded.as_ref().map_or_else(|| &*origins[row].0, |encoded| encoded.key(row));
+                keys.push(self.insert_key(key, &mut loading)?);
+                self.keys.mark_changed(keys[row]);
             }
-            stamps.resize(keys.len(), None);
+            let stamps = (0..keys.len()).map(|row| origins.get(row)?.1).collect();
             all.push(StateRows { rows, keys, stamps });
         }
         loading.reader.take_pieces()?.into_iter().chain([all]).try_for_each(|tables| self.import(tables))?;

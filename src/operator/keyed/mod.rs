@@ -13,6 +13,7 @@ mod load;
 mod save;
 mod state;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -40,7 +41,7 @@ pub(crate) trait KeyedFactory: Send + Sync {
 /// The state of one key must not depend on that of another, since at any time only some keys are in memory.
 /// Any method may be given the id of a key that the operator has not seen, which has no state.
 #[async_trait]
-pub(crate) trait KeyedOperator: Send {
+pub(crate) trait KeyedOperator: Any + Send {
     /// `ids` has the id of each row's key.
     async fn process(
         &mut self,
@@ -77,8 +78,8 @@ pub(crate) trait KeyedOperator: Send {
         watermark
     }
 
-    /// Drops whatever has outlived the TTL among the state of these keys. It follows a flush, and is called
-    /// only if the schema has a TTL.
+    /// Drops whatever has outlived the TTL among the state of these keys. They have had no input since the
+    /// last flush. It is called only if the schema has a TTL.
     fn expire(&mut self, _ids: &[u32], _keys: &mut StateKeys, _out: &mut OperatorOutput<'_>) -> Result<()> {
         Ok(())
     }
@@ -91,6 +92,10 @@ pub(crate) trait KeyedOperator: Send {
     fn tick(&mut self, _keys: &StateKeys) -> Result<()> {
         Ok(())
     }
+
+    /// Takes over what is not state, such as a timer of the wall clock, from the operator that a spill has
+    /// replaced with this one.
+    fn inherit(&mut self, _old: Box<dyn Any>) {}
 
     /// Whether a key has no state after a flush, so that its id can be given to another.
     fn is_empty(&self, id: u32) -> bool;

@@ -62,7 +62,9 @@ impl KeyedState {
 
     /// Goes on with an operator that has no keys, but has the watermark and the unkeyed tables of the old one.
     fn replace_operator(&mut self) -> Result<()> {
-        let unkeyed = std::mem::replace(&mut self.operator, self.factory.build()?).export_unkeyed();
+        let old = std::mem::replace(&mut self.operator, self.factory.build()?);
+        let unkeyed = old.export_unkeyed();
+        self.operator.inherit(old);
         self.keys.clear();
         let tables =
             self.schema.tables.iter().enumerate().filter(|(_, table)| table.key == TableKey::Unkeyed);

@@ -93,7 +93,7 @@ impl KeyedState {
 impl Operator for KeyedState {
     async fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let key = self.schema.input_keys.get(port).map(|key| batch.select(key));
-        let encoded = EncodedKeys::new(&key.unwrap_or_else(|| self.keys.number_batch(batch.len)), batch.len)?;
+        let encoded = EncodedKeys::new(&key.unwrap_or_else(|| self.keys.number_rows(batch.len)), batch.len)?;
         let mut start = 0;
         while start < batch.len {
             self.read_clock();

@@ -110,8 +110,8 @@ impl Planner<'_> {
         let tables = [
             [lineage.pick(&key), ColumnLineage::internal(ApplyByKey::KEY_COLUMNS)].concat(),
             [lineage.columns.clone(), ColumnLineage::internal(ApplyByKey::ROW_COLUMNS)].concat(),
-            ColumnLineage::internal(&["uses file times"]),
             ColumnLineage::internal(&[StateIdentity::STARTED_MIDWAY]),
+            ColumnLineage::internal(&["uses file times"]),
         ];
         let state = StateDescriptor::new([lineage.set(&key)], tables);
 

@@ -89,6 +89,8 @@ impl CheckpointCoordinator {
         } else if let Some(store) = store.as_ref().filter(|_| latest.finished && !is_signed) {
             // A finished job takes no more checkpoints, so this is the only chance to record its identity.
             store.save(&latest)?;
+        } else if let Some(store) = store.as_ref().filter(|_| latest.finished) {
+            store.remove_unused(&stored)?;
         }
         for (name, committer) in &mut committers {
             committer.recover(latest.number, &latest.blobs(&latest.sinks[name].prepared)?)?;
@@ -255,10 +257,10 @@ impl CheckpointCoordinator {
         // The savepoint is written after the commit, so a job that starts from it has nothing left to commit.
         if let Some((folder, path)) = self.savepoint.as_ref().filter(|_| last && !finished) {
             self.latest.forget_prepared();
-            _ = path.set(CheckpointStore::export(folder, &self.latest)?);
-            if self.store.is_none() {
-                CheckpointStore::remove_runs(folder, &self.latest)?;
-            }
+            let exported = CheckpointStore::export(folder, &self.latest);
+            let removed = self.store.is_none().then(|| CheckpointStore::remove_runs(folder, &self.latest));
+            _ = path.set(exported?);
+            removed.transpose()?;
         }
         Ok(uploaded + self.latest.blobs.drain(..).map(|blob| blob.len() as u64).sum::<u64>())
     }

@@ -214,11 +214,11 @@ impl StatefulPart {
             .map(ColumnSources)
     }
 
-    /// The initial tables for an operator that [can start midway](StateIdentity::can_start_midway) through
+    /// The initial tables for an operator that [can start midway](StateIdentity::midway_table) through
     /// its input.
     pub fn tables_midway(&self) -> Vec<Batch> {
         let table = |(index, (types, _)): (usize, (Vec<DataType>, usize))| {
-            let len = usize::from(index + 1 == self.schema.tables.len());
+            let len = usize::from(Some(index) == self.identity.midway_table());
             Batch::new(types.iter().map(|ty| new_null_array(ty, len)).collect(), len)
         };
         self.schema.listed_tables().into_iter().enumerate().map(table).collect()

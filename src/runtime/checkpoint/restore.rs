@@ -185,7 +185,7 @@ impl StateRestore<'_> {
                 obstacles.push((old, obstacle));
                 *claim = None;
             }
-            if identity.can_start_midway() && !follows_fresh {
+            if identity.midway_table().is_some() && !follows_fresh {
                 if meets_old_rows {
                     self.give(part, 0, &part.tables_midway(), start)?;
                     self.continued.insert(*stage);
@@ -269,13 +269,18 @@ impl StateRestore<'_> {
         for task in 0..tasks {
             let state = start.state.entry((part.stage, task)).or_default();
             state.history = Some(*history);
+            let own = |run: &RunPart<RunSource>| {
+                Some(RunPart { hashes: overlap(&run.hashes, &hashes_of(task, tasks))?, ..run.clone() })
+            };
             if *encoding != part.encoding() || !is_hashed && tasks != runs.len() {
                 let tables = types.iter().map(|table| table.slice(0..0)).zip(prefixes.clone()).collect();
-                state.migration = Some(Migration { runs: runs.clone(), tables, columns: columns.clone() });
-            } else if is_hashed {
-                let own = |run: &RunPart<RunSource>| {
-                    Some(RunPart { hashes: overlap(&run.hashes, &hashes_of(task, tasks))?, ..run.clone() })
+                // If the keys have the same bytes as before, a task need not read those of the others.
+                let runs = match is_hashed && columns.keep_leading(part.schema.key_types.len()) {
+                    true => runs.iter().map(|runs| runs.iter().filter_map(own).collect()).collect(),
+                    false => runs.clone(),
                 };
+                state.migration = Some(Migration { runs, tables, columns: columns.clone() });
+            } else if is_hashed {
                 state.runs = runs.iter().flatten().filter_map(own).collect();
             } else {
                 state.runs = runs[task].clone();

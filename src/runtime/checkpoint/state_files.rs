@@ -94,8 +94,9 @@ impl StateFiles {
         }
     }
 
-    /// Opens a run of the checkpoint that the job resumes from. It reads only the run's index.
-    pub fn open(&self, part: &RunPart<RunSource>) -> Result<RunSlice> {
+    /// Opens a run of the checkpoint that the job resumes from. It reads only the run's index. If the task
+    /// `keeps` the run, the rest is checked in the background.
+    pub fn open(&self, part: &RunPart<RunSource>, keeps: bool) -> Result<RunSlice> {
         let slice = |run| RunSlice { run, hashes: part.hashes.clone() };
         let (file, offset, name) = match &part.place {
             RunSource::Bytes(bytes) => {
@@ -106,6 +107,9 @@ impl StateFiles {
             RunSource::Own(name) => (self.folder()?.join(name), 0, Some(name.clone())),
             RunSource::Other(address, offset) => (self.locate(address), *offset, None),
         };
+        if !keeps {
+            return Ok(slice(Arc::new(Run::open_file(&file, offset, part.summary)?)));
+        }
         let (mut opened, place) = (self.opened.lock(), (file.name(), offset));
         if !opened.contains_key(&place) {
             // A bucket is too slow for lookups, and a file that is not the job's own may be removed.

@@ -222,23 +222,31 @@ impl CheckpointStore {
         let owner = fence.map(|fence| format!("-{}", fence.owner)).unwrap_or_default();
         let name = format!("{PREFIX}{:010}{owner}", checkpoint.number);
         let names = HashSet::<String>::from_iter(self.folder.names().map_err(self.folder.io_error("list"))?);
-        let mut runs = run_files(checkpoint);
         if checkpoint.file.as_ref().is_some_and(|(.., is_own)| !is_own) {
-            runs.clear();
             checkpoint.write_whole(&self.folder.join(&name))?;
-        } else if let Some(missing) = runs.iter().find(|&&run| !names.contains(run)) {
+        } else if let Some(missing) = run_files(checkpoint).into_iter().find(|&run| !names.contains(run)) {
             return Err(unshared(&format!("'{}' is missing", self.folder.join(missing).name())));
         } else {
             self.folder.join(&name).write(checkpoint.encode()?).map_err(failed)?;
         }
         fence.map_or(Ok(()), |fence| fence.advance(&name)).map_err(failed)?;
+        self.remove_among(names, checkpoint)
+    }
+
+    /// Removes what a crash has kept [`Self::save`] from removing after this checkpoint.
+    pub fn remove_unused(&self, checkpoint: &Checkpoint) -> Result<()> {
+        self.remove_among(self.folder.names().map_err(self.folder.io_error("list"))?, checkpoint)
+    }
+
+    fn remove_among(&self, names: impl IntoIterator<Item = String>, checkpoint: &Checkpoint) -> Result<()> {
+        let runs = run_files(checkpoint);
         // A run with a later number may be that of a job which has just taken the folder over.
-        let is_unused = |name: &&String| {
+        let is_unused = |name: &String| {
             number(name).is_some_and(|old| old < checkpoint.number)
                 || number_after(STATE_PREFIX, name).is_some_and(|old| old <= checkpoint.number)
                     && !runs.contains(name)
         };
-        for old in names.iter().filter(is_unused) {
+        for old in names.into_iter().filter(is_unused) {
             let old = self.folder.join(old);
             old.remove().map_err(old.io_error("remove"))?;
         }

@@ -49,6 +49,15 @@ pub(crate) enum ColumnSource {
 }
 
 impl ColumnSources {
+    /// Whether each table starts with the same `width` columns as before, or is empty.
+    pub fn keep_leading(&self, width: usize) -> bool {
+        let is_kept = |(index, source): (usize, &ColumnSource)| match source {
+            ColumnSource::Stored(old) => *old == index,
+            ColumnSource::Constant(value) => value.is_empty(),
+        };
+        self.0.iter().all(|sources| sources.iter().take(width).enumerate().all(is_kept))
+    }
+
     /// Rearranges stored tables. One that is missing counts as empty.
     pub fn apply(&self, tables: &[Batch]) -> Result<Vec<Batch>> {
         let table = |(index, sources): (usize, &Vec<ColumnSource>)| {
@@ -108,28 +117,33 @@ impl TaskState {
         (stage, task): (usize, usize),
         files: &StateFiles,
     ) -> Result<()> {
-        let open =
-            |runs: &[RunPart<RunSource>]| runs.iter().map(|run| files.open(run)).collect::<Result<Vec<_>>>();
+        let open = |runs: &[RunPart<RunSource>], keeps| {
+            runs.iter().map(|run| files.open(run, keeps)).collect::<Result<Vec<_>>>()
+        };
         let hashes = if is_hashed(graph, stage) {
             hashes_of(task, graph.stages[stage].parallelism)
         } else {
             hashes_of(0, 1)
         };
-        state.adopt(open(&self.runs)?, hashes, self.history);
+        state.adopt(open(&self.runs, true)?, hashes, self.history);
         for tables in self.tables {
-            state.restore(tables.into_iter().map(|table| (table, Vec::new())).collect())?;
+            state.restore(tables.into_iter().map(ListedRows::new).collect())?;
         }
         let Some(Migration { runs, tables, columns }) = self.migration else { return Ok(()) };
         let types = |table: &Batch| table.columns.iter().map(|column| column.data_type().clone()).collect();
         let tables = Vec::from_iter(tables.iter().map(|(table, prefix)| (types(table), *prefix)));
         for (old, runs) in runs.iter().enumerate() {
-            list_tables(&open(runs)?, &tables, |piece| {
-                let (tables, stamps): (Vec<_>, Vec<_>) = piece.into_iter().unzip();
-                let share = |(index, table): (usize, &Batch)| -> Result<ListedRows> {
-                    let rows = redistribute(graph, stage, old, index, table)?.swap_remove(task);
-                    Ok((table.take(&rows)?, rows.iter().map(|&row| stamps[index][row as usize]).collect()))
+            list_tables(&open(runs, false)?, &tables, |piece| {
+                let (tables, mut origins): (Vec<_>, Vec<_>) =
+                    piece.into_iter().map(|table| (table.rows, table.origins)).unzip();
+                let share = |(index, rows): (usize, Batch)| {
+                    let own = redistribute(graph, stage, old, index, &rows)?.swap_remove(task);
+                    let origins = origins.get_mut(index).map(std::mem::take).unwrap_or_default();
+                    ListedRows { rows, origins }.take(&own)
                 };
-                state.restore(columns.apply(&tables)?.iter().enumerate().map(share).collect::<Result<_>>()?)
+                state.restore(
+                    columns.apply(&tables)?.into_iter().enumerate().map(share).collect::<Result<_>>()?,
+                )
             })?;
         }
         Ok(())

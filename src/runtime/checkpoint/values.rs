@@ -60,7 +60,7 @@ fn retracts_stored_rows(
 ) -> bool {
     let options = digest([&old.identity.options]);
     let has_all_rows = |SavedOperator { identity, rows, .. }: &&SavedOperator| {
-        identity.can_start_midway() && identity.options == options && rows.last() == Some(&0)
+        identity.options == options && identity.midway_table().is_some_and(|at| rows.get(at) == Some(&0))
     };
     source.by_key
         && source.primary_key().iter().all(|field| field.ty.kind.is_integer() || field.ty.kind.is_string())

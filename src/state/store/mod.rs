@@ -51,6 +51,8 @@ struct OpenRun {
     /// yet. It is empty if no entry has one.
     dues: Vec<i64>,
     earliest_due: i64,
+    /// The horizon of the last search that went through the whole run.
+    searched: Option<i64>,
     /// The hash at which the run joined the search for due keys that is under way.
     search_start: Option<u64>,
     /// The block that was last read, and its entries.
@@ -87,7 +89,15 @@ impl OpenRun {
         let dues = &slice.run.index.dues;
         let earliest_due = dues.iter().copied().fold(NEVER_DUE, i64::min);
         let dues = if earliest_due == NEVER_DUE { Vec::new() } else { dues.clone() };
-        Self { slice, dues, earliest_due, search_start: None, block: None, entries: Vec::new() }
+        Self {
+            slice,
+            dues,
+            earliest_due,
+            searched: None,
+            search_start: None,
+            block: None,
+            entries: Vec::new(),
+        }
     }
 
     fn read(&mut self, block: usize) -> Result<impl Iterator<Item = Entry<'_>>> {
@@ -172,7 +182,7 @@ impl StateStore {
         let (end, mut keys) = (self.runs.iter().filter_map(limit).min(), Vec::new());
         let is_before_end = |hash: u64| end.is_none_or(|end| hash < end);
         for open in &mut self.runs {
-            let RunSlice { run, hashes } = open.slice.clone();
+            let (RunSlice { run, hashes }, searched) = (open.slice.clone(), open.searched);
             let start = *open.search_start.get_or_insert(from);
             open.search_start = end.and(Some(start));
             let starts_in_time = |&block: &usize| is_before_end(run.index.first_hashes[block]);
@@ -180,7 +190,7 @@ impl StateStore {
                 let mut remaining = NEVER_DUE;
                 for Entry { key, due, .. } in open.read(block)? {
                     let (hash, due) = (hash_key(key), due.unwrap_or(NEVER_DUE));
-                    if !hashes.contains(&hash) {
+                    if !hashes.contains(&hash) || Some(due) <= searched {
                         continue;
                     } else if due > horizon || hash < start || !is_before_end(hash) {
                         remaining = remaining.min(due);
@@ -189,6 +199,9 @@ impl StateStore {
                     }
                 }
                 open.dues[block] = remaining;
+            }
+            if end.is_none() && start == 0 {
+                open.searched = searched.max(Some(horizon));
             }
             if end.is_none() && open.earliest_due <= horizon {
                 let blocks = run.index.block_of(*hashes.start())..=run.index.block_of(*hashes.end());
