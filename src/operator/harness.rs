@@ -275,8 +275,11 @@ impl OperatorHarness {
         self.flush().call(|operator, _| {
             let (state, mut pieces) = (operator.state().unwrap(), Vec::new());
             let snapshot = state.snapshot().unwrap();
-            list_tables(&snapshot.runs, &state.schema.listed_tables(), |piece| Ok(pieces.push(piece)))
-                .unwrap();
+            let keep = |piece| {
+                pieces.push(piece);
+                Ok(())
+            };
+            list_tables(&snapshot.runs, &state.schema.listed_tables(), keep).unwrap();
             (snapshot, pieces)
         })
     }
@@ -319,6 +322,11 @@ impl OperatorHarness {
             2..6 => self.flush(),
             _ => self,
         }
+    }
+
+    /// Whether the current seed has a memory limit. A key may then have pages, which are rows of their own.
+    pub fn spills() -> bool {
+        LIMIT.get() < usize::MAX
     }
 
     /// The number of rows in a snapshot.

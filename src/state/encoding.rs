@@ -53,6 +53,13 @@ pub(crate) fn hash_key(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
+/// Decodes the only row of some [`EncodedKeys`].
+pub(crate) fn decode_row(types: &[DataType], mut bytes: &[u8]) -> Result<Vec<ArrayRef>> {
+    let mut reader = RowReader::new(types);
+    reader.read(&mut bytes)?;
+    reader.finish()
+}
+
 /// Appends a number in LEB128.
 #[inline]
 pub(super) fn write_varint(mut number: usize, out: &mut Vec<u8>) {

@@ -8,26 +8,42 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
 use super::encoding::{RowReader, RowWriter, read_i64, read_varint, write_varint};
-use super::{RowStore, StateRows};
+use super::pages::page_hash;
+use super::{RowStore, StateRows, hash_key};
 use crate::error::{Error, Result};
 use crate::message::{BATCH_BYTES, Batch};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Entry<'a> {
     pub key: &'a [u8],
+    /// Whether it is one of the [`pages`](super::pages) of a large key.
+    pub is_page: bool,
     /// The event time at which the operator has work to do for the key.
     pub due: Option<i64>,
     /// The wall-clock time at which the key's TTL started.
     pub stamp: Option<i64>,
-    /// The rows. An entry without any is a tombstone, which hides the key's older entries.
+    /// What must be known of the key's pages. It is empty if there are none.
+    pub pages: &'a [u8],
+    /// The rows.
     pub value: &'a [u8],
 }
 
 impl<'a> Entry<'a> {
+    /// Whether it only hides the key's older entries.
+    pub fn is_tombstone(&self) -> bool {
+        self.value.is_empty() && self.pages.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn hash(&self) -> u64 {
+        if self.is_page { page_hash(self.key) } else { hash_key(self.key) }
+    }
+
     pub(super) fn write(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(self.due.is_some()) | u8::from(self.stamp.is_some()) << 1);
+        let flags = [self.due.is_some(), self.stamp.is_some(), self.is_page, !self.pages.is_empty()];
+        out.push(flags.iter().rfold(0, |bits, &flag| bits << 1 | u8::from(flag)));
         [self.due, self.stamp].iter().flatten().for_each(|time| out.extend(time.to_le_bytes()));
-        for part in [self.key, self.value] {
+        for part in &[self.key, self.value, self.pages][..2 + usize::from(flags[3])] {
             write_varint(part.len(), out);
             out.extend_from_slice(part);
         }
@@ -38,8 +54,9 @@ impl<'a> Entry<'a> {
     pub(super) fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let &flags = bytes.split_off_first()?;
         let [due, stamp] = [1, 2].map(|flag| if flags & flag == 0 { None } else { read_i64(bytes) });
-        let [key, value] = [(); 2].map(|()| read_varint(bytes).and_then(|len| bytes.split_off(..len)));
-        Some(Self { key: key?, due, stamp, value: value? })
+        let mut part = || read_varint(bytes).and_then(|len| bytes.split_off(..len));
+        let (key, value, pages) = (part()?, part()?, if flags & 8 == 0 { &[] } else { part()? });
+        Some(Self { key, is_page: flags & 4 != 0, due, stamp, pages, value })
     }
 }
 
@@ -52,6 +69,8 @@ pub(crate) struct StateWriter {
     is_sorted: bool,
     /// A bit for each table that was given a row.
     pub tables: u64,
+    /// Whether any row expires by itself.
+    pub has_stamps: bool,
 }
 
 impl StateWriter {
@@ -97,6 +116,7 @@ impl StateWriter {
             }
         }
         self.tables |= u64::from(!keys.is_empty()) << table;
+        self.has_stamps |= !stamps.is_empty();
         self.is_sorted = false;
         Ok(())
     }

@@ -120,11 +120,27 @@ impl KeyedRows {
 
     /// Removes and returns the rows of these keys that have outlived the TTL.
     pub fn expire(&mut self, ids: &[u32], keys: &mut StateKeys) -> Vec<u32> {
-        let Some(cutoff) = self.ttl.map(|ttl| keys.now.saturating_sub(ttl)) else { return Vec::new() };
-        let rows = ids.iter().flat_map(|&key| self.of(key));
-        let expired: Vec<u32> = rows.filter(|&id| self.stamps[id as usize] <= cutoff).collect();
-        expired.iter().for_each(|&id| self.remove(id, keys));
-        expired
+        if self.ttl.is_none() {
+            return Vec::new();
+        }
+        let rows = ids.iter().flat_map(|&key| self.of(key)).filter(|&id| self.has_expired(id, keys));
+        self.expire_rows(rows.collect(), keys)
+    }
+
+    /// Removes and returns those of `rows` that have outlived the TTL.
+    pub fn expire_rows(&mut self, mut rows: Vec<u32>, keys: &mut StateKeys) -> Vec<u32> {
+        rows.retain(|&id| self.has_expired(id, keys));
+        rows.iter().for_each(|&id| self.remove(id, keys));
+        rows
+    }
+
+    pub fn has_expired(&self, id: u32, keys: &StateKeys) -> bool {
+        self.ttl.is_some_and(|ttl| self.stamps[id as usize] <= keys.now.saturating_sub(ttl))
+    }
+
+    /// The mean size of a row.
+    pub fn row_bytes(&self) -> usize {
+        (self.size() / self.store.kept().max(1)).max(1)
     }
 
     pub fn size(&self) -> usize {
@@ -146,16 +162,31 @@ impl KeyedRows {
     pub fn export(
         &self,
         ids: &[u32],
+        to: (&mut StateWriter, usize),
+        extra: impl FnMut(&[u32]) -> Result<Vec<ArrayRef>>,
+    ) -> Result<()> {
+        self.export_under(ids, &self.keys_of(ids), to, extra)
+    }
+
+    pub fn keys_of(&self, ids: &[u32]) -> Vec<u32> {
+        ids.iter().map(|&id| self.key_of(id)).collect()
+    }
+
+    /// Like [`Self::export`], with the key to write each row under.
+    pub fn export_under(
+        &self,
+        ids: &[u32],
+        mut keys: &[u32],
         (state, table): (&mut StateWriter, usize),
         mut extra: impl FnMut(&[u32]) -> Result<Vec<ArrayRef>>,
     ) -> Result<()> {
         for ids in self.store.batches(ids) {
-            let keys: Vec<u32> = ids.iter().map(|&id| self.key_of(id)).collect();
+            let keys = keys.split_off(..ids.len()).unwrap_or_default();
             let stamped = ids.iter().filter(|_| self.ttl.is_some());
             let stamps: Vec<i64> = stamped.map(|&id| self.stamps[id as usize]).collect();
             state.write_stamped(
                 table,
-                &keys,
+                keys,
                 &stamps,
                 &[self.store.gather_all(ids)?, extra(ids)?].concat(),
             )?;

@@ -8,7 +8,8 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::encoding::RowReader;
-use super::{KeyInterner, StateSchema, get_or_grow, occupied_bytes};
+use super::pages::Pages;
+use super::{KeyInterner, RunWriter, StateSchema, StateStore, get_or_grow, occupied_bytes};
 use crate::error::Result;
 use crate::message::{BATCH_BYTES, BATCH_ROWS};
 
@@ -35,6 +36,11 @@ pub(crate) struct StateKeys {
     /// The wall-clock time of the current call, in epoch milliseconds.
     pub now: i64,
     pub history: StateHistory,
+    /// The state that has been written. Operators reach it only through [`pages`](super::pages).
+    pub store: StateStore,
+    pub(super) pages: Pages,
+    /// The operator's own columns of each table.
+    pub table_types: Vec<Vec<DataType>>,
 }
 
 /// What a checkpoint keeps of a task's keys as a whole.
@@ -63,6 +69,9 @@ impl StateKeys {
             stamps,
             now,
             history: StateHistory { created: now, batches: 0 },
+            store: StateStore::default(),
+            pages: Pages::default(),
+            table_types: schema.tables.iter().map(|table| table.types.clone()).collect(),
         }
     }
 
@@ -126,7 +135,8 @@ impl StateKeys {
     }
 
     pub fn size(&self) -> usize {
-        self.interner.size() + self.flags.len() + occupied_bytes(&self.touched) + occupied_bytes(&self.stamps)
+        let vectors = self.flags.len() + occupied_bytes(&self.touched) + occupied_bytes(&self.stamps);
+        self.interner.size() + vectors + self.pages.size()
     }
 
     /// Records that the state of a key may change.
@@ -149,7 +159,7 @@ impl StateKeys {
     pub fn settle(&mut self, is_empty: impl Fn(u32) -> bool) {
         while let Some(id) = self.touched.pop() {
             self.flags[id as usize] &= !TOUCHED;
-            if is_empty(id) {
+            if is_empty(id) && !self.is_paged(id) {
                 self.unstamp(id);
                 if !self.is_stored(id) {
                     self.record_write(id, false);
@@ -174,7 +184,13 @@ impl StateKeys {
 
     /// Removes all keys, and frees their memory.
     pub fn clear(&mut self) {
-        (self.interner, self.flags, self.touched, self.stamps) = Default::default();
+        (self.interner, self.flags, self.touched, self.stamps, self.pages) = Default::default();
+    }
+
+    /// Adds a run to the store, unless it is empty. `tables` has a bit for each table that it has rows of.
+    pub fn add_run(&mut self, run: RunWriter, tables: u64) -> Result<()> {
+        run.finish(tables)?.into_iter().for_each(|run| self.store.push(run));
+        self.store.compact(self.expiry_cutoff())
     }
 
     pub fn is_stored(&self, id: u32) -> bool {
@@ -235,6 +251,7 @@ impl StateKeys {
         for &id in &expired {
             self.unstamp(id);
             self.touch(id);
+            self.drop_pages(id);
         }
         expired
     }

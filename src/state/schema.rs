@@ -17,6 +17,9 @@ pub(crate) struct StateSchema {
     pub tables: Vec<StateTable>,
     /// How long a key's state is kept after it was last [stamped](super::StateKeys::stamp).
     pub ttl: Option<Duration>,
+    /// The columns of a key's summary: what the operator needs of its [`pages`](super::pages) without reading
+    /// them. It is derived from the rows, so an edit of the job does not keep it.
+    pub summary: Vec<DataType>,
 }
 
 #[derive(Clone)]
@@ -55,7 +58,7 @@ impl StateSchema {
     /// Starts the schema of an operator with one input, whose columns have these `types`.
     pub fn new(types: &[DataType], key: &[usize], ttl: Option<Duration>) -> Self {
         let key_types = key.iter().map(|&column| types[column].clone()).collect();
-        Self { key_types, input_keys: vec![key.to_vec()], tables: Vec::new(), ttl }
+        Self { key_types, input_keys: vec![key.to_vec()], ttl, ..Self::default() }
     }
 
     /// Like [`Self::new`], for an input that starts with its key.

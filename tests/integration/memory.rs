@@ -61,6 +61,36 @@ fn state_that_grows_goes_to_the_disk_and_gives_the_same_rows() {
     }
 }
 
+/// The key has 150 MB, which is more than a key may have if it must be loaded whole.
+#[test]
+fn one_key_may_be_far_larger_than_the_limit() {
+    let wide = "CREATE VIEW wide AS SELECT n, MOD(n, 1) AS k, LPAD(CAST(MOD(n, 1500) AS STRING), 100000, 'x') AS s FROM t;";
+    let script = format!("SET 'execution.runtime-mode' = 'batch'; {} {wide}", TABLE.replace("90000", "1600"));
+    for (query, expected) in [
+        ("SELECT COUNT(DISTINCT s) AS c FROM wide", 1500),
+        (
+            "SELECT COUNT(*) AS c FROM wide a JOIN (SELECT MOD(MAX(n), 1) AS k, MAX(n) AS n FROM t) b
+          ON a.k = b.k AND CHAR_LENGTH(SUBSTRING(a.s, 1, CAST(b.n AS INT))) = 1600",
+            1600,
+        ),
+    ] {
+        let outcome = Folder::new().run(&format!("{script} {query}"), "--format json");
+        assert_eq!(outcome.lines(), [format!(r#"{{"c":{expected}}}"#)], "{query}");
+    }
+}
+
+#[test]
+fn a_raw_batch_that_is_cut_into_pieces_has_one_watermark_and_repeats_no_row() {
+    let folder = Folder::new();
+    // The last two rows have no time, and a time that is late.
+    folder.file("in.csv", (1..=20).map(|n| format!("{n},{n}\n")).collect::<String>() + "21,\n22,1\n");
+    let script = "CREATE TABLE t (
+          n INT, s BIGINT, wide AS LPAD('', 1000000 + n, 'x'), ts AS TO_TIMESTAMP_LTZ(s, 0), WATERMARK FOR ts AS ts
+        ) WITH ('connector' = 'filesystem', 'path' = 'in.csv', 'format' = 'csv', 'csv.ignore-parse-errors' = 'true');
+        SELECT SUM(c) AS c FROM (SELECT COUNT(NULLIF(wide, '')) AS c FROM t GROUP BY TUMBLE(ts, INTERVAL '1' SECOND))";
+    assert_eq!(folder.run(script, "--format json").stdout.lines().last(), Some(r#"{"c":20}"#));
+}
+
 #[test]
 fn a_disk_that_takes_no_more_is_a_clear_error() {
     run_without_disk("SELECT k, COUNT(*) FROM t GROUP BY k").assert_error(1, &["job.sql", "io.tmp.dirs"]);

@@ -18,13 +18,15 @@ pub(super) struct DistinctAccumulator {
     /// The count of each pair. A retraction that arrives before its value makes the count negative.
     counts: Vec<i64>,
     groups: IdLists,
-    inner: Box<dyn Accumulator>,
+    pub inner: Box<dyn Accumulator>,
+    /// Whether `inner` keeps no values itself, so that moving these to pages frees the group's memory.
+    is_total: bool,
 }
 
 impl DistinctAccumulator {
-    pub fn new(ty: &DataType, inner: Box<dyn Accumulator>) -> Result<Self> {
+    pub fn new(ty: &DataType, inner: Box<dyn Accumulator>, is_total: bool) -> Result<Self> {
         let (pairs, counts, groups) = Default::default();
-        Ok(Self { codec: RowCodec::new([ty.clone()])?, pairs, counts, groups, inner })
+        Ok(Self { codec: RowCodec::new([ty.clone()])?, pairs, counts, groups, inner, is_total })
     }
 
     /// Updates a pair's count. Returns 1 if the pair has just appeared, -1 if it has just gone, and 0
@@ -45,6 +47,46 @@ impl DistinctAccumulator {
     fn remove(&mut self, pair: u32) {
         self.groups.remove(pair);
         self.pairs.remove(pair);
+    }
+
+    fn value(&self, pair: u32) -> &[u8] {
+        &self.pairs.key(pair)[size_of::<u32>()..]
+    }
+
+    pub fn pairs_of(&self, group: u32) -> impl Iterator<Item = u32> + use<'_> {
+        self.groups.ids(group)
+    }
+
+    /// The mean size of a pair.
+    pub fn pair_bytes(&self) -> usize {
+        ((self.size() - self.inner.size()) / self.pairs.count().max(1)).max(1)
+    }
+
+    pub fn values_of(&self, pairs: &[u32]) -> Result<ArrayRef> {
+        Ok(self.codec.decode(pairs.iter().map(|&pair| self.value(pair)))?.remove(0))
+    }
+
+    /// Builds a partial result from each list of pairs.
+    pub fn pack(&self, lists: impl Iterator<Item = impl Iterator<Item = u32>>) -> Result<ArrayRef> {
+        let entry = |pair: u32| (self.value(pair), self.counts[pair as usize]);
+        values::pack(&self.codec, lists.map(|pairs| pairs.map(entry)))
+    }
+
+    /// Drops the values of a group, and leaves `inner` as it is.
+    pub fn forget(&mut self, group: u32) {
+        while let Some(pair) = self.groups.latest(group) {
+            self.remove(pair);
+        }
+    }
+
+    /// Merges partial results whose values `inner` has already counted.
+    pub fn recall(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
+        let (values, updates) = values::unpack(partials, updates);
+        let encoded = self.codec.encode(&[values])?;
+        for update in updates {
+            self.count(&[&update.group.to_ne_bytes(), encoded.row(update.row as usize)].concat(), update);
+        }
+        Ok(())
     }
 }
 
@@ -81,17 +123,16 @@ impl Accumulator for DistinctAccumulator {
     }
 
     fn partial(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let entry = |pair: u32| (&self.pairs.key(pair)[size_of::<u32>()..], self.counts[pair as usize]);
-        values::pack(&self.codec, groups.iter().map(|&group| self.groups.ids(group).map(entry)))
+        self.pack(groups.iter().map(|&group| self.pairs_of(group)))
     }
 
     fn clear(&mut self, groups: &[u32]) {
-        for &group in groups {
-            while let Some(pair) = self.groups.latest(group) {
-                self.remove(pair);
-            }
-        }
+        groups.iter().for_each(|&group| self.forget(group));
         self.inner.clear(groups);
+    }
+
+    fn as_distinct(&mut self) -> Option<&mut DistinctAccumulator> {
+        self.is_total.then_some(self)
     }
 
     fn is_empty(&self, group: u32) -> bool {

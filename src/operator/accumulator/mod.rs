@@ -14,6 +14,7 @@ mod collection;
 mod distinct;
 mod finalizer;
 mod min_max;
+mod paging;
 mod percentile;
 mod sum;
 mod total;
@@ -101,6 +102,11 @@ trait Accumulator: Send {
 
     /// About how many bytes the state takes.
     fn size(&self) -> usize;
+
+    /// Returns itself if it has distinct values that can move to pages.
+    fn as_distinct(&mut self) -> Option<&mut DistinctAccumulator> {
+        None
+    }
 }
 
 /// Which changes the accumulators must handle. With only inserts, `MIN` keeps one value for each group; with
@@ -290,5 +296,7 @@ fn accumulator(
             return Err(Error::internal(format!("{} has no accumulator", call.function)));
         }
     };
-    Ok(if call.distinct { Box::new(DistinctAccumulator::new(ty, plain)?) } else { plain })
+    let is_total =
+        matches!(call.function, Count | Sum | Sum0 | Avg | VarPop | VarSamp | StddevPop | StddevSamp);
+    Ok(if call.distinct { Box::new(DistinctAccumulator::new(ty, plain, is_total)?) } else { plain })
 }

@@ -29,6 +29,7 @@ pub(crate) struct GroupAggregate {
 struct GroupAggregateOperator {
     width: usize,
     result_codec: RowCodec,
+    aggregation: Aggregation,
     accumulators: Accumulators,
     /// How many groups the accumulators have room for.
     groups: usize,
@@ -47,7 +48,9 @@ impl KeyedFactory for GroupAggregate {
     /// that have one, followed by that row's values.
     fn schema(&self) -> Result<StateSchema> {
         let (partials, [blank, results]) = (self.aggregation.partial_types()?, self.aggregation.blanks()?);
-        Ok(StateSchema::with_leading_key(&self.aggregation.keys, self.ttl)
+        let summary = self.aggregation.accumulators()?.summary(&[])?;
+        let summary = summary.iter().map(|column| column.data_type().clone()).collect();
+        Ok(StateSchema { summary, ..StateSchema::with_leading_key(&self.aggregation.keys, self.ttl) }
             .table(TableKey::Prefix, &[&partials])
             .blanks(1, &blank)
             .table(TableKey::Prefix, &[&partials, &self.result_types()])
@@ -58,6 +61,7 @@ impl KeyedFactory for GroupAggregate {
         Ok(Box::new(GroupAggregateOperator {
             width: self.aggregation.keys.len(),
             result_codec: RowCodec::new(self.result_types())?,
+            aggregation: self.aggregation.clone(),
             accumulators: self.aggregation.accumulators()?,
             groups: 0,
             emitted: EmittedRows::default(),
@@ -72,8 +76,11 @@ impl GroupAggregateOperator {
         self.accumulators.resize(self.groups);
     }
 
-    fn merge(&mut self, partials: &[ArrayRef], ids: &[u32], keys: &StateKeys) -> Result<()> {
+    fn merge(&mut self, partials: &[ArrayRef], ids: &[u32], keys: &mut StateKeys) -> Result<()> {
         self.make_room(keys);
+        if keys.uses_pages() {
+            self.accumulators.page_in(partials, ids, keys)?;
+        }
         self.accumulators.merge(partials, &GroupUpdate::each(ids.iter().copied(), 1))
     }
 
@@ -128,7 +135,8 @@ impl KeyedOperator for GroupAggregateOperator {
                 out.push(changes).await?;
             }
             // A sum of floats can count as empty and yet hold a rounding error.
-            let empty: Vec<u32> = ids.iter().copied().filter(|&id| self.accumulators.is_empty(id)).collect();
+            let is_empty = |&id: &u32| self.accumulators.is_empty(id) && !keys.is_paged(id);
+            let empty: Vec<u32> = ids.iter().copied().filter(is_empty).collect();
             self.accumulators.clear(&empty);
         }
         Ok(())
@@ -155,7 +163,10 @@ impl KeyedOperator for GroupAggregateOperator {
             let columns = [keys.columns(ids.iter().copied())?, self.accumulators.evaluate(ids)?].concat();
             out.push(Batch::new(columns, ids.len())).await?;
         }
-        all.iter().for_each(|&id| keys.touch(id));
+        for id in all {
+            keys.touch(id);
+            keys.drop_pages(id);
+        }
         self.accumulators.resize(0);
         self.make_room(keys);
         Ok(watermark)
@@ -187,6 +198,19 @@ impl KeyedOperator for GroupAggregateOperator {
         state.write(0, &hidden, &self.accumulators.partial(&hidden)?)?;
         let emitted = self.result_codec.decode(shown.iter().filter_map(|&id| self.emitted.get(id)))?;
         state.write(1, &shown, &[self.accumulators.partial(&shown)?, emitted].concat())
+    }
+
+    fn page_out(&mut self, least: usize, keys: &mut StateKeys) -> Result<()> {
+        self.accumulators.page_out(&mut self.aggregation.accumulators()?, least, keys)
+    }
+
+    fn export_summary(&mut self, id: u32) -> Result<Vec<ArrayRef>> {
+        self.accumulators.summary(&[id])
+    }
+
+    fn import_summary(&mut self, id: u32, summary: &[ArrayRef], keys: &StateKeys) -> Result<()> {
+        self.make_room(keys);
+        self.accumulators.set_summary(id, summary)
     }
 
     fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {

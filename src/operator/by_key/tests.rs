@@ -134,11 +134,14 @@ fn a_deleted_key_is_forgotten_in_a_partition_or_when_it_expires() {
 
 #[test]
 fn a_row_does_not_wait_for_its_value_for_ever() {
-    let (mut operator, wait) =
-        (OperatorHarness::new(ApplyByKey { bounded: false, ..plan() }), waiting::MAX_WAIT);
-    let update = Given { is_unchanged: true, ..given(Change::UpdateAfter, [Some(1), Some(5), None]) };
-    operator.process(0, batch(1, &[update])).restart(1).tick(0);
-    // An event of an older file starts the wait again.
-    operator.process(0, batch(0, &[given(Change::Insert, [Some(2), None, None])])).tick(wait);
-    assert!(operator.try_tick(2 * wait).unwrap_err().to_string().contains("key k = 1"));
+    for_seeds(3, |_| {
+        let (mut operator, wait) =
+            (OperatorHarness::new(ApplyByKey { bounded: false, ..plan() }), waiting::MAX_WAIT);
+        let update = Given { is_unchanged: true, ..given(Change::UpdateAfter, [Some(1), Some(5), None]) };
+        operator.process(0, batch(1, &[update])).restart(1).tick(0);
+        // An event of an older file starts the wait again, and one of a newer file does not.
+        operator.process(0, batch(0, &[given(Change::Insert, [Some(2), None, None])])).tick(wait);
+        operator.process(0, batch(2, &[given(Change::Insert, [Some(3), None, None])]));
+        assert!(operator.try_tick(2 * wait).unwrap_err().to_string().contains("key k = 1"));
+    });
 }

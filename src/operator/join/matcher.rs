@@ -25,7 +25,7 @@ use crate::state::{
 };
 
 pub(super) struct JoinMatcher {
-    matching: JoinSpec,
+    pub matching: JoinSpec,
     pub rows: [KeyedRows; 2],
     /// The number of matches of each row. It is maintained only for a side whose rows can stand alone.
     matches: [Vec<i32>; 2],
@@ -167,6 +167,17 @@ impl JoinMatcher {
     #[inline]
     pub async fn add_candidates(
         &mut self,
+        row: (Change, usize, u32),
+        others: impl FnMut(&KeyedRows) -> Option<u32> + Send,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        self.add_pairs(row, others, out).await.map(|()| self.end_candidates(row))
+    }
+
+    /// Like [`Self::add_candidates`], for a row that may have more until [`Self::end_candidates`].
+    #[inline]
+    pub async fn add_pairs(
+        &mut self,
         (change, port, own): (Change, usize, u32),
         mut others: impl FnMut(&KeyedRows) -> Option<u32> + Send,
         out: &mut OperatorOutput<'_>,
@@ -180,8 +191,25 @@ impl JoinMatcher {
                 break;
             }
         }
-        self.candidates.extend(self.alone[port].map(|_| CandidatePair { change, port, own, other: NO_ROW }));
         Ok(())
+    }
+
+    #[inline]
+    pub fn end_candidates(&mut self, (change, port, own): (Change, usize, u32)) {
+        self.candidates.extend(self.alone[port].map(|_| CandidatePair { change, port, own, other: NO_ROW }));
+    }
+
+    pub fn counts_matches(&self, port: usize) -> bool {
+        self.alone[port].is_some()
+    }
+
+    /// Replaces the rows of a side and their numbers of matches. Nothing may be queued.
+    pub fn replace_side(
+        &mut self,
+        port: usize,
+        (rows, matches): (KeyedRows, Vec<i32>),
+    ) -> (KeyedRows, Vec<i32>) {
+        (std::mem::replace(&mut self.rows[port], rows), std::mem::replace(&mut self.matches[port], matches))
     }
 
     /// Tests all queued candidates at once, and then queues their changes in order.
@@ -246,7 +274,7 @@ impl JoinMatcher {
     }
 
     /// Evaluates the queued candidates, and emits the queued changes.
-    async fn send(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+    pub async fn send(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
         self.evaluate_candidates()?;
         let columns = self.matching.sides.each_ref().map(|side| (0..side.width).collect());
         let (mut pairs, mut changes) = ([&self.emitted[0][..], &self.emitted[1]], &self.changes[..]);
@@ -286,10 +314,23 @@ impl JoinMatcher {
         extra: impl Fn(usize, &[u32]) -> Vec<ArrayRef>,
     ) -> Result<()> {
         self.rows.iter().enumerate().try_for_each(|(port, rows)| {
-            rows.export(&rows.of_all(keys), (state, port), |ids| {
-                let matches = ids.iter().map(|&id| self.matches[port].get(id as usize).copied().unwrap_or(0));
-                Ok([vec![Arc::new(Int32Array::from_iter_values(matches)) as _], extra(port, ids)].concat())
-            })
+            let ids = rows.of_all(keys);
+            self.export_rows(port, &ids, &rows.keys_of(&ids), state, |ids| extra(port, ids))
+        })
+    }
+
+    /// Writes some rows of one side, each under the given key.
+    pub fn export_rows(
+        &self,
+        port: usize,
+        ids: &[u32],
+        keys: &[u32],
+        state: &mut StateWriter,
+        extra: impl Fn(&[u32]) -> Vec<ArrayRef>,
+    ) -> Result<()> {
+        self.rows[port].export_under(ids, keys, (state, port), |ids| {
+            let matches = ids.iter().map(|&id| self.matches[port].get(id as usize).copied().unwrap_or(0));
+            Ok([vec![Arc::new(Int32Array::from_iter_values(matches)) as _], extra(ids)].concat())
         })
     }
 

@@ -12,6 +12,7 @@ mod interval;
 mod lookup;
 mod lookup_replay;
 mod matcher;
+mod paging;
 mod regular;
 mod temporal;
 #[cfg(test)]

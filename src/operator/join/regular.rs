@@ -1,6 +1,7 @@
 //! The regular join, which has no time bounds. It keeps all rows of both sides until they are retracted or
 //! their TTL expires, and updates its result on every change to either side.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -23,6 +24,7 @@ pub(crate) struct RegularJoin {
 struct RegularJoinOperator {
     pairs: JoinMatcher,
     retracts: [bool; 2],
+    ttls: [Option<Duration>; 2],
 }
 
 impl KeyedFactory for RegularJoin {
@@ -44,6 +46,7 @@ impl KeyedFactory for RegularJoin {
         Ok(Box::new(RegularJoinOperator {
             pairs: JoinMatcher::new(matching, true, [rows(0)?, rows(1)?])?,
             retracts: matching.sides.each_ref().map(|side| side.retraction_key.is_some()),
+            ttls,
         }))
     }
 }
@@ -59,7 +62,8 @@ impl KeyedOperator for RegularJoinOperator {
         out: &mut OperatorOutput<'_>,
     ) -> Result<()> {
         let pairs = &mut self.pairs;
-        let matchable = pairs.stage_batch(port, &batch)?;
+        pairs.page_in(port, &batch.columns, ids, keys)?;
+        let (matchable, mut probes) = (pairs.stage_batch(port, &batch)?, BTreeMap::<u32, Vec<_>>::new());
         for (row, &key) in ids.iter().enumerate() {
             let (change, was_empty) = (batch.change(row), pairs.rows[port].is_empty(key));
             let id = if change.adds() {
@@ -78,9 +82,21 @@ impl KeyedOperator for RegularJoinOperator {
             // Where one right row decides, only the first to come and the last to go change the result.
             let may_match =
                 port == 0 || !pairs.first_match_decides() || was_empty || pairs.rows[1].is_empty(key);
-            let mut next = pairs.rows[1 - port].of(key).next().filter(|_| may_match && matchable.row(row));
+            let may_match = may_match && matchable.row(row);
+            let mut next = pairs.rows[1 - port].of(key).next().filter(|_| may_match);
             let others = move |rows: &KeyedRows| next.inspect(|&id| next = rows.next(id));
-            pairs.add_candidates((change, port, id), others, out).await?;
+            pairs.add_pairs((change, port, id), others, out).await?;
+            if may_match && keys.has_pages(key, 1 - port) {
+                probes.entry(key).or_default().push((change, id));
+            } else {
+                pairs.end_candidates((change, port, id));
+            }
+        }
+        // The pages of a key are read once for all of the batch's rows.
+        for (key, probes) in probes {
+            let (types, ttl) = (pairs.matching.sides[1 - port].types.clone(), self.ttls[1 - port]);
+            pairs.probe_pages((port, key), &probes, || KeyedRows::new(&types, None, ttl), keys, out).await?;
+            probes.into_iter().for_each(|(change, id)| pairs.end_candidates((change, port, id)));
         }
         pairs.finish(out).await
     }
@@ -88,6 +104,7 @@ impl KeyedOperator for RegularJoinOperator {
     /// What expired rows have contributed to the result stays there, as it does in Flink.
     fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, _: &mut OperatorOutput<'_>) -> Result<()> {
         self.pairs.rows.iter_mut().for_each(|rows| _ = rows.expire(ids, keys));
+        keys.take_expired(ids);
         self.pairs.sweep()
     }
 
@@ -103,7 +120,14 @@ impl KeyedOperator for RegularJoinOperator {
         self.pairs.export(ids, state, |_, _| Vec::new())
     }
 
+    /// Where one right row decides, the right side must know whether it has any, and so stays in memory.
+    fn page_out(&mut self, least: usize, keys: &mut StateKeys) -> Result<()> {
+        let sides = if self.pairs.first_match_decides() { 1 } else { 2 };
+        (0..sides).try_for_each(|port| self.pairs.page_out(port, least, keys))
+    }
+
     fn import(&mut self, port: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
+        self.pairs.page_in(port, &state.rows.columns, &state.keys, keys)?;
         self.pairs.import(port, &state, keys).map(drop)
     }
 }

@@ -134,12 +134,14 @@ fn a_regular_join_of_any_changes_is_the_join_of_their_results() {
 
 #[test]
 fn an_expired_row_matches_no_more() {
-    let ttl = Some(Duration::from_millis(100));
-    let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Inner, true), ttls: [ttl; 2] });
-    join.process(0, rows("1 10 0")).tick(60).process(0, rows("1 11 0")).restart(1).tick(120);
-    join.process(1, rows("1 20 0")).expect("1 11 0 1 20 0");
-    join.process(0, rows("-D 1 10 0")).expect("");
-    assert_eq!(join.tick(300).state_rows(), 0);
+    for_seeds(3, |_| {
+        let ttl = Some(Duration::from_millis(100));
+        let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Inner, true), ttls: [ttl; 2] });
+        join.process(0, rows("1 10 0")).tick(60).process(0, rows("1 11 0")).restart(1).tick(120);
+        join.process(1, rows("1 20 0")).expect("1 11 0 1 20 0");
+        join.process(0, rows("-D 1 10 0")).expect("");
+        assert_eq!(join.tick(300).state_rows(), 0);
+    });
 }
 
 /// A visit to every row of the key would take billions of steps.

@@ -8,6 +8,7 @@ use crate::message::{Batch, Change};
 use crate::operator::OperatorOutput;
 use crate::state::{
     EncodedKeys, ListedRows, RunSlice, StateHistory, StateReader, StateRows, StateStore, TableKey,
+    decode_row, hash_key,
 };
 
 /// Once this many stored bytes have been loaded for a batch, its other keys wait until those are processed.
@@ -17,15 +18,14 @@ const LOAD_BYTES: usize = 16 << 20;
 struct Loading {
     ids: Vec<u32>,
     reader: StateReader,
+    /// The keys that have pages, each with what its entry says of them and with its stamp.
+    paged: Vec<(u32, Vec<u8>, Option<i64>)>,
 }
 
 impl KeyedState {
     fn start_loading(&self) -> Loading {
-        let tables = self.schema.tables.iter().filter(|_| self.has_spilled);
-        Loading {
-            ids: Vec::new(),
-            reader: StateReader::new(tables.map(|table| table.types.clone()).collect()),
-        }
+        let types = if self.has_spilled { self.keys.table_types.clone() } else { Vec::new() };
+        Loading { ids: Vec::new(), reader: StateReader::new(types), paged: Vec::new() }
     }
 
     /// Returns the id of a key. If the key is not in memory, its rows go from the store to `loading`.
@@ -34,10 +34,11 @@ impl KeyedState {
         let (id, is_new) = self.keys.insert(key);
         if is_new
             && self.has_spilled
-            && let Some(entry) = self.store.get(key)?
+            && let Some(entry) = self.keys.store.get(hash_key(key), key)?
         {
             loading.reader.read(id, entry)?;
             loading.ids.push(id);
+            loading.paged.extend((!entry.pages.is_empty()).then(|| (id, entry.pages.to_vec(), entry.stamp)));
             self.keys.record_write(id, true);
         }
         Ok(id)
@@ -48,9 +49,19 @@ impl KeyedState {
         if loading.ids.is_empty() {
             return Ok(());
         }
-        self.store.trim();
-        loading.reader.take_pieces()?.into_iter().try_for_each(|tables| self.import(tables))?;
+        self.keys.store.trim();
+        self.import_loaded(&mut loading)?;
         self.schema.ttl.map_or(Ok(()), |_| self.operator.expire(&loading.ids, &mut self.keys, out))
+    }
+
+    fn import_loaded(&mut self, loading: &mut Loading) -> Result<()> {
+        loading.reader.take_pieces()?.into_iter().try_for_each(|tables| self.import(tables))?;
+        for (id, pages, stamp) in &loading.paged {
+            stamp.inspect(|&stamp| self.keys.stamp_at(*id, stamp));
+            let summary = decode_row(&self.schema.summary, self.keys.recall_pages(*id, pages))?;
+            self.operator.import_summary(*id, &summary, &self.keys)?;
+        }
+        Ok(())
     }
 
     fn import(&mut self, tables: Vec<StateRows>) -> Result<()> {
@@ -96,7 +107,7 @@ impl KeyedState {
         horizon: i64,
         out: &mut OperatorOutput<'_>,
     ) -> Result<Option<u64>> {
-        let ((due, next), mut loading) = (self.store.due_keys(from, horizon)?, self.start_loading());
+        let ((due, next), mut loading) = (self.keys.store.due_keys(from, horizon)?, self.start_loading());
         for key in &due {
             let id = self.insert_key(key, &mut loading)?;
             self.keys.touch(id);
@@ -113,7 +124,7 @@ impl KeyedState {
         history: Option<StateHistory>,
     ) {
         self.has_spilled = !slices.is_empty();
-        self.store = StateStore::new(self.memory.pool.clone(), hashes, slices);
+        self.keys.store = StateStore::new(self.memory.pool.clone(), hashes, slices);
         self.keys.history = history.unwrap_or(self.keys.history);
     }
 
@@ -138,7 +149,8 @@ impl KeyedState {
             let stamps = (0..keys.len()).map(|row| origins.get(row)?.1).collect();
             all.push(StateRows { rows, keys, stamps });
         }
-        loading.reader.take_pieces()?.into_iter().chain([all]).try_for_each(|tables| self.import(tables))?;
+        self.import_loaded(&mut loading)?;
+        self.import(all)?;
         // These rows are not those of one batch, so they say nothing about what must be in memory at once.
         self.working_set = Some(0);
         if self.is_full()? { self.spill() } else { Ok(()) }

@@ -16,6 +16,7 @@ mod state;
 use std::any::Any;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use async_trait::async_trait;
 pub(crate) use save::StateSnapshot;
 pub(crate) use state::KeyedState;
@@ -97,7 +98,7 @@ pub(crate) trait KeyedOperator: Any + Send {
     /// replaced with this one.
     fn inherit(&mut self, _old: Box<dyn Any>) {}
 
-    /// Whether a key has no state after a flush, so that its id can be given to another.
+    /// Whether a key has no state in memory after a flush. Unless it has pages, its id is then given to another.
     fn is_empty(&self, id: u32) -> bool;
 
     /// Estimates the memory that the state takes. It is called for each batch, so it must not visit rows.
@@ -105,6 +106,22 @@ pub(crate) trait KeyedOperator: Any + Send {
 
     /// Writes all rows of the given keys, none of which is empty. It follows a flush.
     fn export(&mut self, ids: &[u32], state: &mut StateWriter) -> Result<()>;
+
+    /// Moves rows to [pages](StateKeys::write_pages) before a spill, for each changed key that has at least
+    /// `least` bytes of them. An operator that does not needs all state of a key in memory at once.
+    fn page_out(&mut self, _least: usize, _keys: &mut StateKeys) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns the one row of [`StateSchema::summary`] for a key that has pages.
+    fn export_summary(&mut self, _id: u32) -> Result<Vec<ArrayRef>> {
+        Ok(Vec::new())
+    }
+
+    /// Takes over that row. It follows the import of the rows that the key has outside its pages.
+    fn import_summary(&mut self, _id: u32, _summary: &[ArrayRef], _keys: &StateKeys) -> Result<()> {
+        Ok(())
+    }
 
     /// Returns the rows of each unkeyed table, in the order of the schema.
     fn export_unkeyed(&self) -> Vec<Batch> {

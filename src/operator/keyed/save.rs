@@ -9,14 +9,16 @@ use crate::error::{Error, Result};
 use crate::message::{Batch, MIN_WATERMARK, rows_per_batch};
 use crate::operator::OperatorOutput;
 use crate::state::{
-    Entry, RunSlice, RunWriter, StateHistory, StateKeys, StateRows, StateTable, StateWriter, TableKey,
-    hash_key,
+    EncodedKeys, Entry, RunSlice, RunWriter, StateHistory, StateKeys, StateRows, StateTable, StateWriter,
+    TableKey, hash_key,
 };
 
 /// The most keys that are sorted at once, and so the most that a new run has.
 const RUN_KEYS: usize = 2 << 20;
 /// State of up to this size is written whole for each checkpoint.
 const SMALL_STATE: usize = 32 << 10;
+/// A key with this much state is not loaded as a whole again, if its operator can avoid that.
+const LARGE_KEY: usize = 256 << 10;
 
 /// All state of an operator in one task, at a checkpoint.
 pub(crate) struct StateSnapshot {
@@ -33,7 +35,7 @@ impl KeyedState {
         let is_small =
             self.operator.state_bytes() + self.keys.size() <= SMALL_STATE.min(self.memory.pool.limit);
         if !self.has_spilled && (is_small || 2 * self.keys.changed().count() > self.keys.count()) {
-            self.store.clear();
+            self.keys.store.clear();
             self.keys.forget_store();
         }
         self.write_changes()?;
@@ -43,11 +45,13 @@ impl KeyedState {
             rows.unwrap_or_else(|| Batch::new(types.iter().map(new_empty_array).collect(), 0))
         };
         let tables = self.schema.tables.iter().zip(self.schema.listed_tables()).map(table).collect();
-        Ok(StateSnapshot { tables, runs: self.store.slices(), history: self.keys.history })
+        Ok(StateSnapshot { tables, runs: self.keys.store.slices(), history: self.keys.history })
     }
 
     /// Moves all keys out of memory. The operator must have been flushed.
     pub(super) fn spill(&mut self) -> Result<()> {
+        let least = LARGE_KEY.min(self.memory.pool.limit.max(self.operator.state_bytes()) / 8);
+        self.operator.page_out(least, &mut self.keys)?;
         self.write_changes()?;
         self.has_spilled = true;
         self.replace_operator()
@@ -55,7 +59,7 @@ impl KeyedState {
 
     /// Drops all keyed state, which is of no use once the input has ended.
     pub(super) fn discard(&mut self) -> Result<()> {
-        self.store.clear();
+        self.keys.store.clear();
         self.has_spilled = false;
         self.replace_operator()
     }
@@ -82,17 +86,13 @@ impl KeyedState {
             outcome.ok_or_else(|| Error::internal("an operator without state waits"))??;
         }
         self.working_set = None;
-        self.memory.resize(self.store.memory());
+        self.memory.resize(self.keys.store.memory());
         Ok(())
     }
 
     fn write_changes(&mut self) -> Result<()> {
-        let changed: Vec<u32> = self.keys.changed().collect();
-        for ids in changed.chunks(RUN_KEYS) {
-            self.write_run(ids)?;
-            self.store.compact(self.keys.expiry_cutoff())?;
-        }
-        self.store.compact(self.keys.expiry_cutoff())
+        self.keys.delete_pages()?;
+        Vec::from_iter(self.keys.changed()).chunks(RUN_KEYS).try_for_each(|ids| self.write_run(ids))
     }
 
     fn write_run(&mut self, ids: &[u32]) -> Result<()> {
@@ -109,17 +109,27 @@ impl KeyedState {
             operator.export(&filled, &mut state)?;
             tables |= state.tables;
             for &(hash, id) in piece {
-                let (key, value) = (keys.bytes(id), state.value(id, &mut scratch));
-                if !value.is_empty() {
-                    let due = operator.due(id).map(|due| due.min(AT_END));
-                    run.push(hash, Entry { key, due, stamp: keys.stamp_of(id), value })?;
-                } else if keys.is_stored(id) {
-                    run.push(hash, Entry { key, due: None, stamp: None, value })?;
+                let mut entry =
+                    Entry { key: keys.bytes(id), value: state.value(id, &mut scratch), ..Entry::default() };
+                let mut pages = Vec::new();
+                if keys.is_paged(id) {
+                    pages = keys.describe_pages(id);
+                    pages.extend(EncodedKeys::new(&operator.export_summary(id)?, 1)?.key(0));
+                    // A merge would leave the pages of an expired key behind, so the key must expire in memory.
+                    entry.due = keys.ttl().map(|_| MIN_WATERMARK);
                 }
-                keys.record_write(id, !value.is_empty());
+                entry.pages = &pages;
+                let has_state = !entry.is_tombstone();
+                if has_state {
+                    entry.due = entry.due.or(operator.due(id)).map(|due| due.min(AT_END));
+                    entry.stamp = keys.stamp_of(id);
+                }
+                if has_state || keys.is_stored(id) {
+                    run.push(hash, entry)?;
+                }
+                keys.record_write(id, has_state);
             }
         }
-        run.finish(tables)?.into_iter().for_each(|run| self.store.push(run));
-        Ok(())
+        keys.add_run(run, tables)
     }
 }

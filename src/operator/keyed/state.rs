@@ -19,7 +19,6 @@ pub(crate) struct KeyedState {
     pub schema: StateSchema,
     pub(super) operator: Box<dyn KeyedOperator>,
     pub(super) keys: StateKeys,
-    pub(super) store: StateStore,
     /// Whether the store may have keys that are not in memory.
     pub(super) has_spilled: bool,
     pub(super) memory: MemoryReservation,
@@ -38,7 +37,6 @@ impl KeyedState {
         Ok(Self {
             operator: factory.build()?,
             keys: StateKeys::new(&schema, clock()),
-            store: StateStore::new(memory.pool.clone(), hashes_of(0, 1), Vec::new()),
             factory,
             schema,
             has_spilled: false,
@@ -52,7 +50,7 @@ impl KeyedState {
 
     #[cfg(test)]
     pub fn set_clock(&mut self, clock: fn() -> i64) {
-        (self.clock, self.keys) = (clock, StateKeys::new(&self.schema, clock()));
+        (self.clock, self.keys.now, self.keys.history.created) = (clock, clock(), clock());
     }
 
     pub(super) fn read_clock(&mut self) {
@@ -67,7 +65,7 @@ impl KeyedState {
     /// written and read again for every batch, the state must first grow well beyond them.
     pub(super) fn is_full(&mut self) -> Result<bool> {
         let bytes = self.operator.state_bytes() + self.keys.size();
-        self.memory.resize(bytes + self.store.memory());
+        self.memory.resize(bytes + self.keys.store.memory());
         if self.keys.count() == 0 && self.working_set.is_none() {
             return Ok(false);
         }
@@ -120,7 +118,7 @@ impl Operator for KeyedState {
             return Ok(MAX_WATERMARK);
         }
         let horizon = self.operator.horizon(watermark).min(AT_END);
-        let mut cursor = (self.has_spilled && self.store.earliest_due() <= horizon).then_some(0);
+        let mut cursor = (self.has_spilled && self.keys.store.earliest_due() <= horizon).then_some(0);
         loop {
             while let Some(from) = cursor {
                 cursor = self.load_due(from, horizon, out)?;
@@ -149,7 +147,7 @@ impl Operator for KeyedState {
 
     async fn tick(&mut self, now: i64, out: &mut OperatorOutput<'_>) -> Result<()> {
         // A key that is due at the earliest time must always be in memory.
-        if self.has_spilled && self.store.earliest_due() == MIN_WATERMARK {
+        if self.has_spilled && self.keys.store.earliest_due() == MIN_WATERMARK {
             self.flush_operator(out).await?;
             self.advance_watermark(self.watermark, out).await?;
         }
@@ -167,7 +165,7 @@ impl Operator for KeyedState {
     }
 
     fn set_memory(&mut self, memory: MemoryReservation) {
-        self.store = StateStore::new(memory.pool.clone(), hashes_of(0, 1), Vec::new());
+        self.keys.store = StateStore::new(memory.pool.clone(), hashes_of(0, 1), Vec::new());
         self.memory = memory;
     }
 

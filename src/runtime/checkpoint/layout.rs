@@ -147,7 +147,7 @@ impl StateLayout {
 impl StatefulPart {
     /// A digest of all that decides the bytes of the operator's entries, apart from what its meaning covers.
     pub fn encoding(&self) -> String {
-        let StateSchema { key_types, input_keys, tables, ttl } = &self.schema;
+        let StateSchema { key_types, input_keys, tables, ttl, .. } = &self.schema;
         let tables = tables.iter().map(|table| format!("{:?} {:?}", table.types, table.key));
         let columns = self.identity.tables.iter().flatten().map(|column| column.meaning.clone());
         let operator = format!("{} {key_types:?} {input_keys:?} {}", unnumbered(&self.name), ttl.is_some());

@@ -55,11 +55,16 @@ pub(in crate::runtime) struct StateFiles {
     folder: Option<FileLocation>,
     access: S3Access,
     pub pool: Arc<MemoryPool>,
-    /// The restored runs by their file and offset, each with whether it must be copied to the local disk.
-    /// Tasks that read parts of one run share it.
-    opened: Mutex<HashMap<(String, u64), (Arc<Run>, bool)>>,
+    /// The restored runs by their file and offset. Tasks that read parts of one run share it.
+    opened: Mutex<HashMap<(String, u64), RestoredRun>>,
     /// The thread that reads all of them through, and what it found once it has been waited for.
     check: Mutex<(Option<Background<()>>, Result<()>)>,
+}
+
+struct RestoredRun {
+    run: Arc<Run>,
+    /// Whether it must be copied to the local disk.
+    is_copied: bool,
 }
 
 impl<P> RunPart<P> {
@@ -116,9 +121,9 @@ impl StateFiles {
             let (run, is_copied) =
                 (Run::open_file(&file, offset, part.summary)?, file.bucket.is_some() || name.is_none());
             *run.file_name.lock() = name;
-            opened.insert(place.clone(), (Arc::new(run), is_copied));
+            opened.insert(place.clone(), RestoredRun { run: Arc::new(run), is_copied });
         }
-        Ok(slice(opened[&place].0.clone()))
+        Ok(slice(opened[&place].run.clone()))
     }
 
     fn locate(&self, address: &StorageAddress) -> FileLocation {
@@ -131,7 +136,7 @@ impl StateFiles {
         let (opened, pool) = (std::mem::take(&mut *self.opened.lock()), self.pool.clone());
         if !opened.is_empty() {
             self.check.lock().0 = Some(Background::spawn(move |check_cancelled| {
-                opened.into_values().try_for_each(|(run, is_copied)| match is_copied {
+                opened.into_values().try_for_each(|RestoredRun { run, is_copied }| match is_copied {
                     true => run.move_to_disk(&pool, check_cancelled),
                     false => run.copy(|_| check_cancelled()),
                 })

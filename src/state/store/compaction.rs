@@ -46,8 +46,8 @@ pub(super) fn compact(
     merge(slices, |hash, entry| {
         check_cancelled()?;
         let has_expired = entry.due.is_none() && entry.stamp.is_some() && entry.stamp <= cutoff;
-        let entry = if has_expired { Entry { stamp: None, value: &[], ..entry } } else { entry };
-        if are_oldest && entry.value.is_empty() { Ok(()) } else { writer.push(hash, entry) }
+        let entry = if has_expired { Entry { stamp: None, pages: &[], value: &[], ..entry } } else { entry };
+        if are_oldest && entry.is_tombstone() { Ok(()) } else { writer.push(hash, entry) }
     })?;
     writer.finish(slices.iter().fold(0, |tables, slice| tables | slice.run.summary.tables))
 }

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use super::RunSlice;
 use super::run::CHUNK_BYTES;
 use crate::error::Result;
-use crate::state::{Entry, hash_key};
+use crate::state::Entry;
 
 struct RunCursor<'a> {
     slice: &'a RunSlice,
@@ -34,17 +34,18 @@ impl<'a> RunCursor<'a> {
             let mut rest = &self.entries[self.end..];
             if let Some(entry) = Entry::read(&mut rest) {
                 (self.start, self.end) = (self.end, self.entries.len() - rest.len());
-                match hash_key(entry.key) {
+                match entry.hash() {
                     hash if hash < *hashes.start() => continue,
                     hash => return Ok(hashes.contains(&hash).then_some(hash)),
                 }
             }
             let first = self.next_block;
-            if first == run.index.ends.len() {
+            let last = run.index.block_of(*hashes.end());
+            if first > last {
                 return Ok(None);
             }
             let limit = run.index.start(first) + CHUNK_BYTES as u64;
-            self.next_block = run.index.ends.partition_point(|&end| end <= limit).max(first + 1);
+            self.next_block = run.index.ends.partition_point(|&end| end <= limit).clamp(first + 1, last + 1);
             run.read_blocks(first..self.next_block, &mut self.entries)?;
             self.end = 0;
         }

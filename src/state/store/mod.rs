@@ -22,7 +22,7 @@ pub(crate) use merge::merge;
 pub(crate) use run::{Run, RunBytes, RunSummary, RunWriter};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Entry, MemoryPool, hash_key};
+use super::{Entry, MemoryPool};
 use crate::error::Result;
 
 /// With more runs than this, the task waits for the merge that is under way.
@@ -117,9 +117,20 @@ impl OpenRun {
     }
 }
 
+impl Default for StateStore {
+    /// An empty store for all hashes, whose memory has no limit.
+    fn default() -> Self {
+        Self::new(MemoryPool::new(usize::MAX, Vec::new()), hashes_of(0, 1), Vec::new())
+    }
+}
+
 impl StateStore {
     pub fn new(pool: Arc<MemoryPool>, hashes: RangeInclusive<u64>, slices: Vec<RunSlice>) -> Self {
         Self { pool, hashes, runs: slices.into_iter().map(OpenRun::new).collect(), compaction: None }
+    }
+
+    pub fn pool(&self) -> &Arc<MemoryPool> {
+        &self.pool
     }
 
     pub fn slices(&self) -> Vec<RunSlice> {
@@ -140,18 +151,42 @@ impl StateStore {
     }
 
     /// Returns the newest entry of a key, unless it has none or that is a tombstone.
-    pub fn get(&mut self, key: &[u8]) -> Result<Option<Entry<'_>>> {
-        let hash = hash_key(key);
+    pub fn get(&mut self, hash: u64, key: &[u8]) -> Result<Option<Entry<'_>>> {
         for open in self.runs.iter_mut().rev() {
             let RunSlice { run, hashes } = &open.slice;
             if hashes.contains(&hash) && run.index.may_contain(hash) {
                 let block = run.index.block_of(hash);
                 if let Some(entry) = open.read(block)?.find(|entry| entry.key == key) {
-                    return Ok(Some(entry).filter(|entry| !entry.value.is_empty()));
+                    return Ok(Some(entry).filter(|entry| !entry.is_tombstone()));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Visits the first few entries among some hashes, except for tombstones. Returns the hash to go on from, if
+    /// there are more.
+    pub fn scan(
+        &self,
+        hashes: RangeInclusive<u64>,
+        mut visit: impl FnMut(u64, Entry) -> Result<()>,
+    ) -> Result<Option<u64>> {
+        let limit = |open: &OpenRun| {
+            let index = &open.slice.run.index;
+            let most = index.ends[index.block_of(*hashes.start())] + self.step_bytes();
+            index.first_hashes.get(index.ends.partition_point(|&end| end <= most)).copied()
+        };
+        let next = self.runs.iter().filter_map(limit).min().filter(|next| hashes.contains(next));
+        let hashes = *hashes.start()..=next.map_or(*hashes.end(), |next| next - 1);
+        let part = |slice: RunSlice| Some(RunSlice { hashes: overlap(&slice.hashes, &hashes)?, ..slice });
+        let slices = Vec::from_iter(self.slices().into_iter().filter_map(part));
+        merge(&slices, |hash, entry| if entry.is_tombstone() { Ok(()) } else { visit(hash, entry) })?;
+        Ok(next)
+    }
+
+    /// About how much of each run a search reads at once.
+    fn step_bytes(&self) -> u64 {
+        (self.pool.limit / 64).min(512 << 10) as u64
     }
 
     /// Frees the memory that reading a very large entry has taken.
@@ -168,8 +203,8 @@ impl StateStore {
     /// Returns the next few keys from the hash `from` on that may be due by `horizon`, and the hash to go on
     /// from if there are more. A key is returned once for each time that it was stored as due, so the caller
     /// must store it again.
-    pub fn due_keys(&mut self, from: u64, horizon: i64) -> Result<(Vec<Box<[u8]>>, Option<u64>)> {
-        let most = (self.pool.limit / 64).min(512 << 10) as u64;
+    pub fn due_keys(&mut self, from: u64, horizon: i64) -> Result<(Vec<Vec<u8>>, Option<u64>)> {
+        let most = self.step_bytes();
         let limit = |open: &OpenRun| {
             let (index, mut bytes) = (&open.slice.run.index, 0);
             let is_beyond = |&block: &usize| {
@@ -188,14 +223,15 @@ impl StateStore {
             let starts_in_time = |&block: &usize| is_before_end(run.index.first_hashes[block]);
             for block in Vec::from_iter(open.due_blocks(from, horizon).take_while(starts_in_time)) {
                 let mut remaining = NEVER_DUE;
-                for Entry { key, due, .. } in open.read(block)? {
-                    let (hash, due) = (hash_key(key), due.unwrap_or(NEVER_DUE));
+                for entry in open.read(block)? {
+                    let Some(due) = entry.due else { continue };
+                    let hash = entry.hash();
                     if !hashes.contains(&hash) || Some(due) <= searched {
                         continue;
                     } else if due > horizon || hash < start || !is_before_end(hash) {
                         remaining = remaining.min(due);
                     } else if hash >= from {
-                        keys.push((hash, key.into()));
+                        keys.push((hash, entry.key.into()));
                     }
                 }
                 open.dues[block] = remaining;
@@ -244,10 +280,10 @@ impl StateStore {
     }
 }
 
-/// The task that owns a hash.
+/// The task that owns a hash. Only its high half counts, which the pages of a key share with that key.
 #[inline]
 pub(crate) fn task_of(hash: u64, tasks: usize) -> usize {
-    ((u128::from(hash) * tasks as u128) >> 64) as usize
+    (((hash >> 32) * tasks as u64) >> 32) as usize
 }
 
 /// The hashes that two ranges share, if there are any.
@@ -257,6 +293,6 @@ pub(crate) fn overlap(a: &RangeInclusive<u64>, b: &RangeInclusive<u64>) -> Optio
 
 /// The hashes that a task owns.
 pub(crate) fn hashes_of(task: usize, tasks: usize) -> RangeInclusive<u64> {
-    let first = |task: usize| ((task as u128) << 64).div_ceil(tasks as u128);
+    let first = |task: usize| ((task as u128) << 32).div_ceil(tasks as u128) << 32;
     first(task) as u64..=(first(task + 1) - 1) as u64
 }

@@ -6,6 +6,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::state::hash_key;
 
 type Model = BTreeMap<Vec<u8>, (Option<i64>, Vec<u8>)>;
 
@@ -14,7 +15,9 @@ fn run_of(entries: &Model, pool: &Arc<MemoryPool>) -> Run {
     sorted.sort();
     let mut writer = RunWriter::new(pool, sorted.len());
     for (hash, (key, (due, value))) in sorted {
-        writer.push(hash, Entry { key, due: *due, stamp: Some(value.len() as i64), value }).unwrap();
+        writer
+            .push(hash, Entry { key, due: *due, stamp: Some(value.len() as i64), value, ..Entry::default() })
+            .unwrap();
     }
     writer.finish(1).unwrap().unwrap()
 }
@@ -23,7 +26,7 @@ fn due_keys(store: &mut StateStore, horizon: i64) -> Vec<Vec<u8>> {
     let (mut all, mut cursor) = (Vec::new(), Some(0));
     while let Some(from) = cursor {
         let (keys, next) = store.due_keys(from, horizon).unwrap();
-        all.extend(keys.into_iter().map(Vec::from));
+        all.extend(keys);
         cursor = next;
     }
     all
@@ -56,9 +59,19 @@ fn the_newest_entry_is_found_through_merges_and_in_any_range() {
             for (key, (time, value)) in &model {
                 let is_own = task_of(hash_key(key), 3) == task;
                 let expected = Some(&value[..]).filter(|value| is_own && !value.is_empty());
-                assert_eq!(part.get(key).unwrap().map(|entry| entry.value), expected);
+                assert_eq!(part.get(hash_key(key), key).unwrap().map(|entry| entry.value), expected);
                 assert!(due.contains(key) || expected.is_none() || *time > Some(49));
             }
+            let (mut scanned, mut cursor) = (0, Some(0));
+            while let Some(from) = cursor {
+                let count = |_, _: Entry| {
+                    scanned += 1;
+                    Ok(())
+                };
+                cursor = part.scan(from..=u64::MAX, count).unwrap();
+            }
+            let own = model.iter().filter(|(key, _)| hashes.contains(&hash_key(key)));
+            assert_eq!(scanned, own.filter(|(_, (_, value))| !value.is_empty()).count());
             assert!(due.iter().all(|key| hashes.contains(&hash_key(key))));
             assert!(due_keys(&mut part, 49).is_empty() && part.earliest_due() > 49);
         }
@@ -76,7 +89,10 @@ fn a_merge_drops_what_has_expired_and_hides_its_older_entries() {
     });
     let mut store = StateStore::new(pool.clone(), hashes_of(0, 1), slices[..1].to_vec());
     store.push(compact(&slices[1..], (false, Some(5)), &pool, || Ok(())).unwrap().unwrap());
-    assert_eq!([1, 2, 3].map(|key| store.get(&[key]).unwrap().is_some()), [false, true, true]);
+    assert_eq!(
+        [1, 2, 3].map(|key| store.get(hash_key(&[key]), &[key]).unwrap().is_some()),
+        [false, true, true]
+    );
     assert_eq!(compact(&slices, (true, Some(5)), &pool, || Ok(())).unwrap().unwrap().index.entries, 2);
 }
 

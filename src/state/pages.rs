@@ -1,0 +1,218 @@
+//! Keeps the rows of a very large key in *pages*, so that the key need not fit in memory.
+//!
+//! A page is an entry of its own, with some rows of one key and one table. The operator chooses each row's
+//! page, usually by a hash of the values by which a later input finds that row. Before it handles such an
+//! input, it *takes* the page: the rows return to memory, and the page is deleted. It can also read through all
+//! pages of a key, a few at a time.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Entry, RunWriter, StateKeys, StateReader, StateRows, StateWriter, hash_key};
+use crate::error::Result;
+use crate::message::rows_per_batch;
+
+/// A page's table and number follow the bytes of its key.
+const SUFFIX: usize = 9;
+/// How many leading bits of a page's number are part of its hash. They follow four bits for its table.
+const NUMBER_BITS: u32 = 28;
+/// The size of a page whose rows are never searched for.
+pub(crate) const PAGE_BYTES: usize = 32 << 10;
+
+/// What is known in memory about the pages of an operator.
+#[derive(Default)]
+pub(super) struct Pages {
+    keys: HashMap<u32, PagedKey>,
+    /// The pages that are yet to be deleted, each by its hash and its bytes.
+    taken: BTreeSet<(u64, Box<[u8]>)>,
+    /// The keys all of whose pages are yet to be deleted.
+    dropped: Vec<Box<[u8]>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct PagedKey {
+    /// A bit for each table that may have pages.
+    tables: u8,
+    /// How many numbers [`StateKeys::next_page`] has given out.
+    numbered: u64,
+}
+
+/// Some rows that a scan has read, and the number of each row's page.
+pub(crate) type PageRows = (StateRows, Vec<u64>);
+
+fn page_key(key: &[u8], table: usize, number: u64) -> (u64, Box<[u8]>) {
+    let bytes: Box<[u8]> = [key, &[table as u8], &number.to_be_bytes()].concat().into();
+    (page_hash(&bytes), bytes)
+}
+
+/// Returns the key, the table and the number of a page.
+fn split(page: &[u8]) -> (&[u8], usize, u64) {
+    let (key, &[table, number @ ..]) = page.split_last_chunk::<SUFFIX>().unwrap_or((page, &[0; SUFFIX]));
+    (key, table.into(), u64::from_be_bytes(number))
+}
+
+/// The pages of a key share the half of its hash that chooses its task, and are in the order of their numbers.
+pub(super) fn page_hash(page: &[u8]) -> u64 {
+    let (key, table, number) = split(page);
+    hash_key(key) >> 32 << 32 | (table as u64) << NUMBER_BITS | number >> (64 - NUMBER_BITS)
+}
+
+impl Pages {
+    pub fn size(&self) -> usize {
+        self.taken.len() * self.taken.first().map_or(0, |(_, page)| 64 + page.len())
+    }
+}
+
+impl StateKeys {
+    /// Whether any key in memory has pages.
+    pub fn uses_pages(&self) -> bool {
+        !self.pages.keys.is_empty()
+    }
+
+    #[inline]
+    pub fn is_paged(&self, id: u32) -> bool {
+        self.uses_pages() && self.pages.keys.contains_key(&id)
+    }
+
+    #[inline]
+    pub fn has_pages(&self, id: u32, table: usize) -> bool {
+        self.uses_pages() && self.pages.keys.get(&id).is_some_and(|key| key.tables >> table & 1 == 1)
+    }
+
+    /// Returns a number that no page of this key has had, for rows that no input searches for.
+    pub fn next_page(&mut self, id: u32) -> u64 {
+        let key = self.pages.keys.entry(id).or_default();
+        key.numbered += 1;
+        key.numbered.rotate_right(NUMBER_BITS)
+    }
+
+    /// Returns the rows of some pages, each given by the id of its key and its number. The operator must keep
+    /// those rows in memory from now on.
+    pub fn take_pages(
+        &mut self,
+        table: usize,
+        pages: impl IntoIterator<Item = (u32, u64)>,
+    ) -> Result<Vec<StateRows>> {
+        let mut reader = StateReader::new(self.table_types.clone());
+        for (id, number) in pages {
+            let page = page_key(self.bytes(id), table, number);
+            if !self.pages.taken.contains(&page)
+                && let Some(entry) = self.store.get(page.0, &page.1)?
+            {
+                reader.read(id, entry)?;
+                self.pages.taken.insert(page);
+            }
+        }
+        Ok(reader.take_pieces()?.into_iter().map(|mut tables| tables.swap_remove(table)).collect())
+    }
+
+    /// Reads the next few pages of a key's table, which stay where they are. A scan starts at the `cursor` 0.
+    /// Also returns the cursor to go on from, if there are more.
+    pub fn scan_pages(&self, id: u32, table: usize, cursor: u64) -> Result<(Vec<PageRows>, Option<u64>)> {
+        let [first, last] = [0, u64::MAX].map(|number| page_key(self.bytes(id), table, number).0);
+        let (mut reader, mut numbers) = (StateReader::new(self.table_types.clone()), Vec::new());
+        let next = self.store.scan(first.max(cursor)..=last, |hash, entry| {
+            let (key, _, number) = split(entry.key);
+            if entry.is_page && key == self.bytes(id) && !self.pages.taken.contains(&(hash, entry.key.into()))
+            {
+                reader.read(numbers.len() as u32, entry)?;
+                numbers.push(number);
+            }
+            Ok(())
+        })?;
+        let rows = |mut tables: Vec<StateRows>| {
+            let mut state = tables.swap_remove(table);
+            let number = |page: &mut u32| numbers[std::mem::replace(page, id) as usize];
+            let numbers = state.keys.iter_mut().map(number).collect();
+            (state, numbers)
+        };
+        Ok((reader.take_pieces()?.into_iter().map(rows).collect(), next))
+    }
+
+    /// Writes pages of a key's table, in place of any with the same numbers. `rows` has the number of each row's
+    /// page, and whatever stands for that row. `export` gets some of those, with the key to write each under.
+    pub fn write_pages<T: Copy>(
+        &mut self,
+        (id, table): (u32, usize),
+        (mut rows, row_bytes): (Vec<(u64, T)>, usize),
+        mut export: impl FnMut(&[T], &[u32], &mut StateWriter) -> Result<()>,
+    ) -> Result<()> {
+        self.delete_dropped_pages()?;
+        rows.sort_by_key(|&(number, _)| number);
+        let pages = || rows.chunk_by(|a, b| a.0 == b.0);
+        let (mut run, mut scratch) = (RunWriter::new(self.store.pool(), pages().count()), Vec::new());
+        let mut pages = pages().peekable();
+        while pages.peek().is_some() {
+            let (mut numbers, mut items, mut groups) = (Vec::new(), Vec::new(), Vec::new());
+            while let Some(page) = pages.next_if(|_| items.len() < rows_per_batch(row_bytes)) {
+                items.extend(page.iter().map(|&(_, item)| item));
+                groups.resize(items.len(), numbers.len() as u32);
+                numbers.push(page[0].0);
+            }
+            let mut state = StateWriter::default();
+            export(&items, &groups, &mut state)?;
+            // Rows that expire one by one do so no later than their key would now.
+            let stamp = self.stamp_of(id).filter(|_| state.has_stamps);
+            for (group, number) in (0..).zip(numbers) {
+                let (page, value) =
+                    (page_key(self.bytes(id), table, number), state.value(group, &mut scratch));
+                run.push(page.0, Entry { key: &page.1, is_page: true, stamp, value, ..Entry::default() })?;
+                self.pages.taken.remove(&page);
+            }
+        }
+        self.pages.keys.entry(id).or_default().tables |= 1 << table;
+        self.mark_changed(id);
+        self.add_run(run, 1 << table)
+    }
+
+    /// Drops all pages of a key.
+    pub fn drop_pages(&mut self, id: u32) {
+        if self.uses_pages() && self.pages.keys.remove(&id).is_some() {
+            self.pages.dropped.push(self.bytes(id).into());
+        }
+    }
+
+    /// Hides the pages that were taken or dropped.
+    pub fn delete_pages(&mut self) -> Result<()> {
+        self.delete_dropped_pages()?;
+        let taken = std::mem::take(&mut self.pages.taken);
+        self.write_tombstones(taken)
+    }
+
+    fn delete_dropped_pages(&mut self) -> Result<()> {
+        while let Some(key) = self.pages.dropped.pop() {
+            let mut cursor = Some(page_key(&key, 0, 0).0);
+            while let Some(from) = cursor {
+                let mut pages = BTreeSet::new();
+                cursor = self.store.scan(from..=from | u64::from(u32::MAX), |hash, entry| {
+                    pages.extend(
+                        (entry.is_page && *split(entry.key).0 == *key).then(|| (hash, entry.key.into())),
+                    );
+                    Ok(())
+                })?;
+                self.write_tombstones(pages)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_tombstones(&mut self, pages: BTreeSet<(u64, Box<[u8]>)>) -> Result<()> {
+        let mut run = RunWriter::new(self.store.pool(), pages.len());
+        for (hash, key) in &pages {
+            run.push(*hash, Entry { key, is_page: true, ..Entry::default() })?;
+        }
+        self.add_run(run, 0)
+    }
+
+    /// The start of [`Entry::pages`] for a key. It is empty if the key has none.
+    pub fn describe_pages(&self, id: u32) -> Vec<u8> {
+        let Some(key) = self.pages.keys.get(&id) else { return Vec::new() };
+        [&[key.tables][..], &key.numbered.to_le_bytes()].concat()
+    }
+
+    /// Takes over what [`Self::describe_pages`] returned, and returns the bytes after it.
+    pub fn recall_pages<'a>(&mut self, id: u32, bytes: &'a [u8]) -> &'a [u8] {
+        let Some((&[tables, numbered @ ..], rest)) = bytes.split_first_chunk::<9>() else { return &[] };
+        self.pages.keys.insert(id, PagedKey { tables, numbered: u64::from_le_bytes(numbered) });
+        rest
+    }
+}
