@@ -78,7 +78,7 @@ impl Lineage {
                 let rows = rows(&["WINDOW", input.column(*time), &input.shape(shape)]);
                 adding(rows, passed().collect(), numbered().collect())
             }
-            RelOp::Aggregate { keys, calls: own } => {
+            RelOp::Aggregate { keys, calls: own, .. } => {
                 let kept = keys.iter().map(|&key| input.column(key).to_owned()).collect();
                 adding(rows(&["GROUP", &input.set(keys)]), kept, calls(own))
             }

@@ -63,7 +63,7 @@ fn at_least(mut rel: Rel, needed: &[usize]) -> (Rel, Vec<usize>) {
             rel.inputs = rel.inputs.into_iter().map(|input| exactly(input, needed)).collect();
             return (rel, needed.to_vec());
         }
-        RelOp::Aggregate { keys, calls } => {
+        RelOp::Aggregate { keys, calls, .. } => {
             retain(calls, |call| is_needed(keys.len() + call));
             (0, (0..rel.fields.len()).filter(|&column| column < keys.len() || is_needed(column)).collect())
         }

@@ -3,6 +3,7 @@
 //! and lowers it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use crate::algebra::{
     AfterMatchSkip, Frame, JoinKind, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset, SortKey,
@@ -65,6 +66,7 @@ pub(crate) enum RelOp {
     Aggregate {
         keys: Vec<usize>,
         calls: Vec<AggregateCall>,
+        ttl: TtlHint,
     },
     /// The input's columns, then a column for each call, ranking functions and `LAG` included.
     Over {
@@ -79,11 +81,10 @@ pub(crate) enum RelOp {
         offset: u64,
         limit: Option<u64>,
     },
-    /// `broadcast` is the input that a `BROADCAST` hint names.
     Join {
         kind: JoinKind,
         condition: Expr,
-        broadcast: Option<usize>,
+        hints: JoinHints,
     },
     /// An inner or left join to the right side `FOR SYSTEM_TIME AS OF` the left column `time`.
     /// `retry` is what a `LOOKUP` hint asks for.
@@ -95,6 +96,17 @@ pub(crate) enum RelOp {
     },
     /// `MATCH_RECOGNIZE`: the measures of each match.
     Match(Box<MatchPattern>),
+}
+
+/// What a `STATE_TTL` hint sets for one input, if there is a hint. Zero means for ever.
+pub(crate) type TtlHint = Option<Duration>;
+
+/// What the query's hints ask of a join.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct JoinHints {
+    /// The input that a `BROADCAST` hint names.
+    pub broadcast: Option<usize>,
+    pub ttls: [TtlHint; 2],
 }
 
 /// The windows of a window table function. Lengths are positive numbers of milliseconds.
@@ -167,7 +179,7 @@ impl RelOp {
                 (partition.iter_mut().chain([time]).collect(), vec![])
             }
             Self::Unnest { column, .. } | Self::Window { time: column, .. } => (vec![column], vec![]),
-            Self::Aggregate { keys, calls } => (keys.iter_mut().collect(), of_calls(calls)),
+            Self::Aggregate { keys, calls, .. } => (keys.iter_mut().collect(), of_calls(calls)),
             Self::Over { partition, order, calls, .. } => (
                 partition.iter_mut().chain(order.iter_mut().map(|key| &mut key.column)).collect(),
                 of_calls(calls),

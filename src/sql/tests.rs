@@ -165,8 +165,27 @@ fn subqueries_become_joins_on_visible_keys() {
 fn a_hint_picks_the_side_to_broadcast() {
     for (name, side) in [("t", 0), ("u", 1), ("x", 1)] {
         let rel = plan(&format!("SELECT /*+ BROADCAST({name}) */ id FROM t JOIN u AS x ON t.k = x.k"));
-        assert!(matches!(rel.inputs[0].op, RelOp::Join { broadcast, .. } if broadcast == Some(side)));
+        assert!(matches!(rel.inputs[0].op, RelOp::Join { hints, .. } if hints.broadcast == Some(side)));
     }
+}
+
+#[test]
+fn a_hint_sets_the_ttl_of_each_input_that_it_names() {
+    let ttls = |hints: &str, rest: &str| {
+        let rel = plan(&rest.replace("HINTS", &format!("/*+ STATE_TTL({hints}) */")));
+        let of = |op: &RelOp| match op {
+            RelOp::Join { hints, .. } => hints.ttls.to_vec(),
+            RelOp::Aggregate { ttl, .. } => vec![*ttl],
+            _ => Vec::new(),
+        };
+        Vec::from_iter(operators(&rel).into_iter().flat_map(of).map(|ttl| ttl.map(|ttl| ttl.as_secs())))
+    };
+    let cascade = "SELECT HINTS id FROM t JOIN u ON t.k = u.k LEFT JOIN u AS x ON t.k = x.k";
+    assert_eq!(ttls("'t' = '1s', 'u' = '0', 'x' = '1 min'", cascade), [None, Some(60), Some(1), Some(0)]);
+    assert_eq!(ttls("'t' = '1s', 't' = '2s'", "SELECT HINTS k FROM t GROUP BY k"), [Some(2)]);
+    assert_eq!(ttls("'t' = '1s'), STATE_TTL('t' = '2s'", "SELECT HINTS DISTINCT k FROM t"), [Some(1)]);
+    let correlated = "SELECT (SELECT HINTS MAX(v) FROM u WHERE u.k = t.k) FROM t";
+    assert_eq!(ttls("'u' = '3s'", correlated), [None, None, Some(3)]);
 }
 
 #[test]
@@ -247,7 +266,15 @@ fn what_is_not_built_is_refused_by_name() {
         ("^SELECT k FROM t FOR UPDATE", "FOR UPDATE"),
         ("^SELECT k FROM t FETCH FIRST 1 ROW WITH TIES", "WITH TIES"),
         ("SELECT k FROM ^t TABLESAMPLE BERNOULLI (1)", "TABLESAMPLE"),
-        ("SELECT /*+ ^STATE_TTL('t' = '1d') */ k FROM t", "STATE_TTL"),
+        ("SELECT /*+ STATE_TTL(^'t' = '1d') */ k FROM t", "STATE_TTL names 't'"),
+        ("SELECT /*+ STATE_TTL(^'t' = '1d') */ k FROM t AS x GROUP BY k", "STATE_TTL names 't'"),
+        ("SELECT /*+ STATE_TTL(^'t' = '1d') */ k FROM t, UNNEST(ARRAY[1]) GROUP BY k", "STATE_TTL names 't'"),
+        (
+            "SELECT /*+ STATE_TTL(^'u' = '1d') */ v FROM t JOIN u FOR SYSTEM_TIME AS OF t.ts ON t.k = u.k",
+            "STATE_TTL names 'u'",
+        ),
+        ("SELECT /*+ STATE_TTL('t' = ^'soon') */ k FROM t GROUP BY k", "duration"),
+        ("SELECT /*+ ^STATE_TTL(t) */ k FROM t GROUP BY k", "pairs"),
         ("SELECT /*+ BROADCAST(^x) */ k FROM t", "no side of a join"),
         ("SELECT k ^/*+ OPTIONS('a' = 'b') */ FROM t", "hint"),
         ("SELECT ^s ILIKE 'a' FROM t", "ILIKE"),

@@ -4,6 +4,7 @@ use std::fs;
 
 use super::Until;
 use super::site::{Site, job, script};
+use crate::environment::TableEnvironment;
 
 const SUMS: &str = "a SELECT k, SUM(m) FROM t GROUP BY k";
 const JOIN: &str = "a SELECT t.k, m + p FROM t JOIN u ON t.k = u.k WHERE m < 6";
@@ -58,6 +59,32 @@ fn stops(before: &str, after: &str, words: &[&str]) -> Site {
 #[track_caller]
 fn refuses(inserts: &[&str], edits: &[(&str, &str)], words: &[&str]) {
     stops(&job(inserts), &edited(&job(inserts), edits), words);
+}
+
+#[test]
+fn a_ttl_hint_may_be_added_changed_or_removed() {
+    let hinted = JOIN.replace("SELECT", "SELECT /*+ STATE_TTL('t' = '1 d') */");
+    let rows = "a: x 105, x 401, x 403, x 405";
+    resumes(&[JOIN], &[(JOIN, &hinted)], rows);
+    resumes(&[&hinted], &[("'1 d'", "'1 h', 'u' = '2 d'")], rows);
+    resumes(&[&hinted], &[(&hinted, JOIN)], rows);
+    resumes(&[SUMS], &[("SELECT", "SELECT /*+ STATE_TTL('t' = '1 d') */")], "a: x 16, y 20");
+}
+
+#[test]
+fn a_ttl_hint_overrides_the_setting_and_is_refused_where_time_drops_the_state() {
+    let explain = |hint: &str, query: &str| {
+        let query = query.replace("a SELECT", &format!("SELECT /*+ STATE_TTL({hint}) */"));
+        let script = script(&format!("SET 'table.exec.state.ttl' = '5 s'; {query}"));
+        TableEnvironment::default().explain(&script).unwrap_or_else(|error| error.to_string())
+    };
+    assert!(explain("'t' = '0'", JOIN).contains("left TTL none, right TTL 5s"));
+    assert!(explain("'u' = '1 min'", JOIN).contains("left TTL 5s, right TTL 60s"));
+    let interval = "a SELECT t.k FROM t JOIN t AS x ON t.k = x.k AND t.ts BETWEEN x.ts AND x.ts";
+    let window = "a SELECT k FROM t GROUP BY k, TUMBLE(ts, INTERVAL '1' MINUTE)";
+    for query in [interval, window] {
+        assert!(explain("'t' = '1 d'", query).contains("STATE_TTL does not apply"), "{query}");
+    }
 }
 
 #[test]

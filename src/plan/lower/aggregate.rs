@@ -1,15 +1,15 @@
 //! Lowers `GROUP BY` to a partial aggregate before a hash exchange and a final one after it. Windows and
 //! `OVER` also use [`AggregateInputs`].
 
-use super::Planner;
 use super::unwindow::unwindow;
+use super::{Planner, needless_ttl};
 use crate::error::Result;
 use crate::function::{AggregateCall, AggregateFunction, Expr};
 use crate::operator::{Aggregation, GroupAggregate, PreAggregate};
 use crate::plan::flow::{Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
 use crate::plan::push_down::merge_projections;
-use crate::plan::{ColumnLineage, Distribution, Rel};
+use crate::plan::{ColumnLineage, Distribution, Rel, TtlHint};
 use crate::types::Field;
 
 /// The projection in front of an aggregating operator. Such an operator evaluates no expressions, so its
@@ -114,19 +114,28 @@ impl AggregateInputs {
 }
 
 impl Planner<'_> {
-    pub(super) fn aggregate(&mut self, rel: &Rel, keys: &[usize], calls: &[AggregateCall]) -> Result<Flow> {
+    pub(super) fn aggregate(
+        &mut self,
+        rel: &Rel,
+        keys: &[usize],
+        calls: &[AggregateCall],
+        ttl: TtlHint,
+    ) -> Result<Flow> {
+        let windowed = |flow| ttl.map_or(Ok(flow), |_| Err(needless_ttl("a window aggregate")));
         let flow = if let Some(unwindowed) = unwindow(&rel.inputs[0], keys, calls) {
-            self.window_aggregate(unwindowed, keys, calls)?
+            windowed(self.window_aggregate(unwindowed, keys, calls)?)?
         } else {
             let inputs = AggregateInputs::new(&rel.inputs[0], keys, calls);
             let flow = self.lower(&inputs.of(&rel.inputs[0]))?;
-            self.aggregate_in_windows(&flow, &inputs)
-                .unwrap_or_else(|| self.group_aggregate(flow, &inputs, rel))
+            match self.aggregate_in_windows(&flow, &inputs) {
+                Some(flow) => windowed(flow)?,
+                None => self.group_aggregate(flow, &inputs, rel, ttl),
+            }
         };
         Ok(Flow { key: Some((0..keys.len()).collect()), ..flow })
     }
 
-    fn group_aggregate(&mut self, flow: Flow, inputs: &AggregateInputs, rel: &Rel) -> Flow {
+    fn group_aggregate(&mut self, flow: Flow, inputs: &AggregateInputs, rel: &Rel, ttl: TtlHint) -> Flow {
         let (aggregation, detail) = (inputs.aggregation(&flow), inputs.describe(&flow));
         let only_final = self.config.batch_mode;
         // Without calls, a group's row never changes.
@@ -137,8 +146,7 @@ impl Planner<'_> {
         let emitted = inputs.call_lineages(&flow).into_iter().map(emitted);
         state.tables.push(state.tables[0].iter().cloned().chain(emitted).collect());
         let partials = self.pre_aggregate(flow, aggregation.clone(), &detail);
-        let merge =
-            GroupAggregate { aggregation, ttl: self.config.state_ttl.filter(|_| !only_final), only_final };
+        let merge = GroupAggregate { aggregation, ttl: self.ttl(ttl).filter(|_| !only_final), only_final };
         let detail = if only_final { detail + ", final" } else { detail };
         let flow = self.exchange(
             vec![(partials, inputs.distribution())],

@@ -2,7 +2,7 @@
 //! windows, the join can drop rows as the watermark passes. Otherwise it is a regular join, which keeps them.
 
 use super::condition::{EquiJoinKey, TimeBound};
-use super::{Planner, TimeDomain};
+use super::{Planner, TimeDomain, needless_ttl};
 use crate::algebra::JoinKind;
 use crate::error::{Error, Result};
 use crate::function::Expr;
@@ -10,7 +10,7 @@ use crate::operator::{IntervalJoin, JoinSide, JoinSpec, RegularJoin, RowTime};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::{StateDescriptor, digest_set};
 use crate::plan::lineage::Lineage;
-use crate::plan::{ColumnLineage, Distribution, Rel, RelOp};
+use crate::plan::{ColumnLineage, Distribution, JoinHints, Rel, RelOp};
 
 /// The two sides of a join, each with its keys computed as columns.
 pub(super) struct JoinInputs {
@@ -35,10 +35,10 @@ impl Planner<'_> {
         rel: &Rel,
         kind: JoinKind,
         condition: &Expr,
-        broadcast: Option<usize>,
+        hints: JoinHints,
     ) -> Result<Flow> {
         if kind == JoinKind::Anti
-            && let Some(joins) = self.not_in(rel, condition, broadcast)?
+            && let Some(joins) = self.not_in(rel, condition, hints)?
         {
             return self.lower(&joins);
         }
@@ -66,7 +66,7 @@ impl Planner<'_> {
         // The hint is ignored where it would change the result. Every task has the broadcast rows, so no task
         // can know that one of them matches nothing. A retraction on the other side must reach the task that
         // got its row, which only a hash exchange ensures.
-        let broadcast = broadcast.filter(|&port| {
+        let broadcast = hints.broadcast.filter(|&port| {
             !kind.keeps_unmatched(port) && (port == 1 || kind.has_pairs()) && !flows[1 - port].updating
         });
         let mut manner = self.windows_among(&flows[0], &matching.sides[0].keys);
@@ -83,12 +83,16 @@ impl Planner<'_> {
             Some(_) => Distribution::Spread,
             None => Distribution::Hash(matching.sides[port].keys.clone()),
         });
+        let has_ttl_hint = hints.ttls != [None; 2];
         let step = match interval {
-            None => OperatorSpec::keyed(
-                "Join",
-                detail,
-                RegularJoin { matching, ttls: [self.config.state_ttl; 2] },
-            ),
+            None => {
+                let ttls = hints.ttls.map(|hint| self.ttl(hint));
+                // Stored stamps depend on both TTLs, and a changed detail makes a resumed job rewrite them.
+                let [left, right] = ttls.map(|ttl| ttl.map_or("none".to_owned(), |ttl| format!("{ttl:?}")));
+                detail.extend(has_ttl_hint.then(|| format!(", left TTL {left}, right TTL {right}")));
+                OperatorSpec::keyed("Join", detail, RegularJoin { matching, ttls })
+            }
+            Some(_) if has_ttl_hint => return Err(needless_ttl("an interval or window join")),
             Some(JoinInterval { times, bounds, clocked }) => {
                 for (flow, RowTime::Column(time) | RowTime::WindowEnd(time, _)) in flows.iter().zip(times) {
                     state.terms.push(flow.lineage.column(time).to_owned());
@@ -108,7 +112,7 @@ impl Planner<'_> {
     /// Rewrites the anti join of a `NOT IN`, which counts a comparison with NULL as a match. No hash key can
     /// find such a match, so every pair would be tested. The result is one anti join for equal values, and
     /// one for each side's NULLs.
-    fn not_in(&self, rel: &Rel, condition: &Expr, broadcast: Option<usize>) -> Result<Option<Rel>> {
+    fn not_in(&self, rel: &Rel, condition: &Expr, hints: JoinHints) -> Result<Option<Rel>> {
         let mut terms = condition.conjuncts();
         let is_lenient = |term: &mut Expr| matches!(term.as_call(), Some(("IS NOT FALSE", _)));
         let lenient: Vec<Expr> = terms.extract_if(.., is_lenient).collect();
@@ -122,7 +126,7 @@ impl Planner<'_> {
         let nulls = nullable.map(|value| self.functions.call("IS NULL", vec![value.clone()]));
         for term in [Ok(equal.clone())].into_iter().chain(nulls) {
             let condition = Expr::conjunction([&terms[..], &[term?]].concat());
-            let op = RelOp::Join { kind: JoinKind::Anti, condition, broadcast };
+            let op = RelOp::Join { kind: JoinKind::Anti, condition, hints };
             joins = Rel {
                 op,
                 inputs: vec![joins, rel.inputs[1].clone()],

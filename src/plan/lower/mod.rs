@@ -22,6 +22,7 @@ mod unwindow;
 mod window;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tables::SharedScans;
@@ -31,7 +32,7 @@ use super::identity::{StateDescriptor, digest, digest_set};
 use super::lineage::Lineage;
 use super::prune::prune;
 use super::push_down::push_down;
-use super::{Distribution, JobGraph, Query, Rel, RelOp, StageKind, StateIdentity};
+use super::{Distribution, JobGraph, Query, Rel, RelOp, StageKind, StateIdentity, TtlHint};
 use crate::config::TableConfig;
 use crate::error::{Error, Result};
 use crate::function::FunctionRegistry;
@@ -90,6 +91,11 @@ enum TimeDomain {
     Processing,
 }
 
+/// The error for a `STATE_TTL` hint on the operation `what`, which has no TTL.
+fn needless_ttl(what: &str) -> Error {
+    Error::invalid(format!("STATE_TTL does not apply to {what}")).hint("its state is dropped as time passes")
+}
+
 impl<'a> Planner<'a> {
     fn new(graph: JobGraph, config: &'a TableConfig, rels: &[Rel]) -> Self {
         let (functions, tables) = (FunctionRegistry::new(config.zone), SharedScans::of(rels));
@@ -110,12 +116,12 @@ impl<'a> Planner<'a> {
             &RelOp::Unnest { column, outer, ordinality, consumes } => {
                 self.unnest(rel, column, outer, ordinality, consumes)
             }
-            RelOp::Aggregate { keys, calls } => self.aggregate(rel, keys, calls),
+            RelOp::Aggregate { keys, calls, ttl } => self.aggregate(rel, keys, calls, *ttl),
             RelOp::Window { time, shape } => self.window(rel, *time, shape),
             RelOp::Over { partition, order, frame, calls } => self.over(rel, partition, order, *frame, calls),
             RelOp::Match(pattern) => self.pattern(rel, pattern),
             RelOp::Sort { order, offset, limit } => self.sort(rel, order, *offset, *limit),
-            RelOp::Join { kind, condition, broadcast } => self.join(rel, *kind, condition, *broadcast),
+            RelOp::Join { kind, condition, hints } => self.join(rel, *kind, condition, *hints),
             RelOp::TemporalJoin { kind, condition, time, retry } => {
                 self.temporal_join(rel, *kind, condition, *time, *retry)
             }
@@ -230,6 +236,11 @@ impl<'a> Planner<'a> {
                     ))
             }
         }
+    }
+
+    /// The TTL of an input's state. A hint overrides the job's setting.
+    fn ttl(&self, hint: TtlHint) -> Option<Duration> {
+        hint.or(self.config.state_ttl).filter(|ttl| !ttl.is_zero())
     }
 
     /// Runs an operator on processing time. The clock fills each port's time column, where there is one, and

@@ -3,7 +3,7 @@
 
 use crate::error::Span;
 use crate::function::{AggregateCall, Expr};
-use crate::plan::{JoinKind, Rel, RelOp};
+use crate::plan::{JoinHints, JoinKind, Rel, RelOp, TtlHint};
 use crate::types::{Field, Kind};
 
 /// Returns the relation that a `SELECT` without `FROM` reads: one row with one dummy column.
@@ -49,7 +49,14 @@ pub(super) fn call_field(call: &AggregateCall) -> Field {
 pub(super) fn aggregate(rel: Rel, keys: Vec<usize>, calls: Vec<AggregateCall>) -> Rel {
     let fields =
         keys.iter().map(|&key| rel.fields[key].clone()).chain(calls.iter().map(call_field)).collect();
-    rel.then(RelOp::Aggregate { keys, calls }, fields)
+    rel.then(RelOp::Aggregate { keys, calls, ttl: None }, fields)
+}
+
+/// Gives an aggregate its `STATE_TTL` hint.
+pub(super) fn set_ttl(aggregate: &mut Rel, hint: TtlHint) {
+    if let RelOp::Aggregate { ttl, .. } = &mut aggregate.op {
+        *ttl = hint;
+    }
 }
 
 pub(super) fn distinct(rel: Rel) -> Rel {
@@ -81,7 +88,7 @@ pub(super) fn join(kind: JoinKind, left: Rel, right: Rel, condition: Expr) -> Re
         fields.extend(side.fields.iter().map(field));
     }
     Rel {
-        op: RelOp::Join { kind, condition, broadcast: None },
+        op: RelOp::Join { kind, condition, hints: JoinHints::default() },
         fields,
         span: right.span,
         inputs: vec![left, right],

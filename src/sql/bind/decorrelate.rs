@@ -19,7 +19,7 @@ use super::scope::{LEVEL, OUTER};
 use super::{QueryBlock, algebra};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, AggregateFunction, Expr};
-use crate::plan::{Frame, JoinKind, Rel, RelOp};
+use crate::plan::{Frame, JoinKind, Rel, RelOp, TtlHint};
 use crate::types::{Field, Type};
 
 /// A subquery whose relation no longer reads the enclosing query. For one outer row, the subquery's rows are
@@ -131,10 +131,10 @@ impl QueryBlock<'_> {
                     conditions: remap_inner(&conditions, |column| width + column),
                 })
             }
-            RelOp::Aggregate { keys, calls } if keys.is_empty() => {
-                self.decorrelate_global_aggregate(input()?, calls)
+            RelOp::Aggregate { keys, calls, ttl } if keys.is_empty() => {
+                self.decorrelate_global_aggregate(input()?, calls, ttl)
             }
-            RelOp::Aggregate { keys, calls } => self.decorrelate_aggregate(input()?, keys, calls),
+            RelOp::Aggregate { keys, calls, ttl } => self.decorrelate_aggregate(input()?, keys, calls, ttl),
             RelOp::Unnest { .. } => Ok(input()?.extend(op, widths[0], &fields[widths[0]..])),
             RelOp::Over { .. } => self.decorrelate_over(input()?, op, widths[0], &fields[widths[0]..]),
             // A limit applies to each outer row separately, so it becomes a filter on `ROW_NUMBER`.
@@ -157,7 +157,7 @@ impl QueryBlock<'_> {
                     vec![bound(">", offset)?, bound("<=", offset.saturating_add(limit.unwrap_or(u64::MAX)))?];
                 Ok(Decorrelated { rel: algebra::filter(rel, kept), conditions })
             }
-            RelOp::Join { kind, condition, broadcast } => {
+            RelOp::Join { kind, condition, hints } => {
                 let (left, right) = (input()?, input()?);
                 let (outer, mut own): (Vec<_>, Vec<_>) =
                     condition.conjuncts().into_iter().partition(reads_outer);
@@ -173,8 +173,8 @@ impl QueryBlock<'_> {
                     |column| if column < widths[0] { column } else { column + added.len() },
                 );
                 let mut rel = algebra::join(kind, left.rel, right.rel, Expr::conjunction(own));
-                if let RelOp::Join { broadcast: side, .. } = &mut rel.op {
-                    *side = broadcast;
+                if let RelOp::Join { hints: kept, .. } = &mut rel.op {
+                    *kept = hints;
                 }
                 let rest = total + added.len()..rel.fields.len();
                 let order: Vec<usize> =
@@ -196,8 +196,8 @@ impl QueryBlock<'_> {
     /// match nothing, so an aggregate without keys at the top of `rel` need not produce a row for them.
     pub(super) fn decorrelate_unpadded(&self, mut rel: Rel) -> Result<Decorrelated> {
         match rel.op.clone() {
-            RelOp::Aggregate { keys, calls } if is_correlated(&rel) => {
-                self.decorrelate_aggregate(self.decorrelate(rel.inputs.remove(0))?, keys, calls)
+            RelOp::Aggregate { keys, calls, ttl } if is_correlated(&rel) => {
+                self.decorrelate_aggregate(self.decorrelate(rel.inputs.remove(0))?, keys, calls, ttl)
             }
             _ => self.decorrelate(rel),
         }
@@ -209,8 +209,9 @@ impl QueryBlock<'_> {
         &self,
         input: Decorrelated,
         calls: Vec<AggregateCall>,
+        ttl: TtlHint,
     ) -> Result<Decorrelated> {
-        let totals = self.decorrelate_aggregate(input, Vec::new(), calls.clone())?;
+        let totals = self.decorrelate_aggregate(input, Vec::new(), calls.clone(), ttl)?;
         let Decorrelated { rel, conditions } = self.join_domain(JoinKind::Right, totals, Vec::new())?;
         let mut columns = rel.columns();
         for (column, call) in columns.iter_mut().zip(&calls) {
@@ -254,17 +255,19 @@ impl QueryBlock<'_> {
         input: Decorrelated,
         keys: Vec<usize>,
         mut calls: Vec<AggregateCall>,
+        ttl: TtlHint,
     ) -> Result<Decorrelated> {
         let arguments = calls.iter_mut().flat_map(AggregateCall::exprs_mut).collect();
         let input = self.join_domain_if_needed(input, arguments, true)?;
         let own = keys.len() + calls.len();
         let (added, conditions) = self.keys(&input.conditions, own)?;
         let (width, count) = (input.rel.fields.len(), added.len());
-        let rel = algebra::aggregate(
+        let mut rel = algebra::aggregate(
             algebra::append(input.rel, added),
             (width..width + count).chain(keys).collect(),
             calls,
         );
+        algebra::set_ttl(&mut rel, ttl);
         Ok(Decorrelated { rel: algebra::pick(rel, (count..count + own).chain(0..count)), conditions })
     }
 

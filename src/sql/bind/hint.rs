@@ -1,5 +1,5 @@
-//! Reads the query hints that affect joins, `BROADCAST` and `LOOKUP`. Hints that only choose among Flink's
-//! join algorithms are accepted and have no effect. Any other hint is an error.
+//! Reads the query hints `BROADCAST`, `LOOKUP` and `STATE_TTL`. Hints that only choose among Flink's join
+//! algorithms are accepted and have no effect. Any other hint is an error.
 
 use std::time::Duration;
 
@@ -7,34 +7,36 @@ use sqlparser::ast::{Select, TableFactor};
 
 use crate::config::{ConfigValue, OptionReader, Options, choose};
 use crate::error::{Error, Result, Span};
+use crate::plan::TtlHint;
 use crate::sql::parse::{TableName, query_hints, span};
 use crate::table::LookupRetry;
 
 /// Hints that choose among Flink's algorithms, and cannot change an answer.
 const TUNING_HINTS: &[&str] = &["SHUFFLE_HASH", "SHUFFLE_MERGE", "NEST_LOOP", "MULTI_JOIN"];
 
-/// A hint for one side of a join, which it identifies by a table's name or alias.
-pub(super) struct JoinHint {
+/// A hint for one input of a join or an aggregate, which it identifies by a table's name or alias.
+pub(super) struct InputHint {
     table: String,
     span: Span,
-    pub strategy: JoinStrategy,
+    pub effect: HintEffect,
 }
 
-/// What a hint asks for: to broadcast its side, or to look it up with the given retries.
+/// What a hint asks for: to broadcast its input, to look it up with the given retries, or to keep it for a time.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum JoinStrategy {
+pub(super) enum HintEffect {
     Broadcast,
     Lookup(Option<LookupRetry>),
+    StateTtl(Duration),
 }
 
-impl JoinHint {
-    /// Returns the join hints that follow the `SELECT` keyword, one for each table that they name.
+impl InputHint {
+    /// Returns the hints that follow the `SELECT` keyword, one for each table that they name.
     pub fn all_of(select: &Select) -> Result<Vec<Self>> {
         let mut hints = Vec::new();
         for hint in query_hints(select)? {
             match hint.name.as_str() {
                 "BROADCAST" if !hint.names.is_empty() => hints.extend(hint.names.into_iter().map(|name| {
-                    Self { table: name.value, span: span(name.span), strategy: JoinStrategy::Broadcast }
+                    Self { table: name.value, span: span(name.span), effect: HintEffect::Broadcast }
                 })),
                 "BROADCAST" => {
                     return Err(Error::invalid("BROADCAST takes the names of tables").at(hint.span));
@@ -44,12 +46,20 @@ impl JoinHint {
                     hints.push(lookup.map_err(|error| error.context("LOOKUP").at(hint.span))?);
                 }
                 name if TUNING_HINTS.contains(&name) => {}
+                "STATE_TTL" if hint.options.is_empty() => {
+                    return Err(
+                        Error::invalid("STATE_TTL takes pairs such as 'orders' = '1 d'").at(hint.span)
+                    );
+                }
                 "STATE_TTL" => {
-                    let error = Error::unsupported("the hint STATE_TTL");
-                    return Err(error.hint("set 'table.exec.state.ttl' for the job").at(hint.span));
+                    for (table, value) in hint.options {
+                        let ttl = Duration::parse(&value.text);
+                        let ttl = ttl.map_err(|error| error.context("STATE_TTL").at(value.span))?;
+                        hints.push(Self { table, span: value.key_span, effect: HintEffect::StateTtl(ttl) });
+                    }
                 }
                 name => {
-                    let known = TUNING_HINTS.iter().chain(&["BROADCAST", "LOOKUP"]);
+                    let known = TUNING_HINTS.iter().chain(&["BROADCAST", "LOOKUP", "STATE_TTL"]);
                     return Err(Error::unknown("query hint", name, known).at(hint.span));
                 }
             }
@@ -80,23 +90,42 @@ impl JoinHint {
             )),
         };
         options.finish()?;
-        Ok(Self { table, span, strategy: JoinStrategy::Lookup(retry?) })
+        Ok(Self { table, span, effect: HintEffect::Lookup(retry?) })
     }
 
-    /// Returns whether the hint refers to this side of a join, by its alias or by its table's name.
+    /// Returns whether the hint refers to this input, by its alias or by its table's name. As in Flink, an
+    /// alias hides that name from `STATE_TTL`.
     pub fn names(&self, factor: &TableFactor) -> bool {
         let (alias, table) = match factor {
             TableFactor::Table { name, alias, .. } => (alias, TableName::of(name).ok()),
             TableFactor::Derived { alias, .. } | TableFactor::TableFunction { alias, .. } => (alias, None),
             _ => return false,
         };
+        let table = table.filter(|_| alias.is_none() || self.ttl().is_none());
         let aliases = alias.iter().map(|alias| &alias.name.value);
         aliases.chain(table.iter().map(|table| &table.name)).any(|name| *name == self.table)
     }
 
-    /// Returns the error for a hint that matched no side of any join.
+    pub fn ttl(&self) -> TtlHint {
+        if let HintEffect::StateTtl(ttl) = self.effect { Some(ttl) } else { None }
+    }
+
+    /// Removes the `STATE_TTL` hints that name an input from `hints`, and returns the first.
+    pub fn take_ttl(hints: &mut Vec<Self>, input: Option<&TableFactor>) -> TtlHint {
+        let input = input?;
+        let named = hints.extract_if(.., |hint| hint.ttl().is_some() && hint.names(input));
+        Vec::from_iter(named).first()?.ttl()
+    }
+
+    /// Returns the error for a hint that matched no input.
     pub fn unused(&self) -> Error {
-        let hint = if self.strategy == JoinStrategy::Broadcast { "BROADCAST" } else { "LOOKUP" };
-        Error::invalid(format!("{hint} names '{}', which is no side of a join", self.table)).at(self.span)
+        let (hint, wanted) = match self.effect {
+            HintEffect::Broadcast => ("BROADCAST", "side of a join"),
+            HintEffect::Lookup(_) => ("LOOKUP", "side of a join"),
+            HintEffect::StateTtl(_) => {
+                ("STATE_TTL", "alias or unaliased input of a regular join or a GROUP BY")
+            }
+        };
+        Error::invalid(format!("{hint} names '{}', which is no {wanted}", self.table)).at(self.span)
     }
 }

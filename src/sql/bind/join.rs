@@ -1,36 +1,27 @@
 //! Binds the joins of a `FROM` clause from left to right, including temporal joins and `USING`. The `lateral`
 //! module handles a right side that reads the left one.
 
-use sqlparser::ast::{
-    self, Ident, JoinConstraint, JoinOperator, Select, TableFactor, TableVersion, TableWithJoins,
-};
+use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator, TableFactor, TableVersion, TableWithJoins};
 
 use super::decorrelate::{Decorrelated, joined};
 use super::from::UnnestClause;
-use super::hint::{JoinHint, JoinStrategy};
+use super::hint::{HintEffect, InputHint};
 use super::scope::{Scope, ScopeColumn};
 use super::subquery::has_subquery;
 use super::{Binder, QueryBlock, algebra, refuse, unsupported};
 use crate::error::{Error, Result};
 use crate::function::Expr;
-use crate::plan::{JoinKind, Rel, RelOp};
+use crate::plan::{JoinHints, JoinKind, Rel, RelOp};
 use crate::sql::parse::with_span_of;
 use crate::table::LookupRetry;
 
 impl<'a> Binder<'a> {
-    /// Binds the whole `FROM` clause of a `SELECT`. A join hint that matches no table is an error.
-    pub(super) fn from(&'a self, select: &Select) -> Result<QueryBlock<'a>> {
-        let mut hints = JoinHint::all_of(select)?;
-        let block = self.joined(&select.from, &mut hints)?;
-        hints.first().map_or(Ok(block), |hint| Err(hint.unused()))
-    }
-
     /// Joins `tables` from left to right, and treats a comma as `CROSS JOIN`. Each hint that matches a side
     /// of a join is removed from `hints`.
     pub(super) fn joined(
         &'a self,
         tables: &[TableWithJoins],
-        hints: &mut Vec<JoinHint>,
+        hints: &mut Vec<InputHint>,
     ) -> Result<QueryBlock<'a>> {
         let Some(first) = tables.first() else {
             return Ok(QueryBlock::new(self, algebra::one_row(), Scope::default()));
@@ -47,16 +38,20 @@ impl<'a> Binder<'a> {
             let comma = (index > 0).then_some(Ok((&table.relation, JoinKind::Inner, &JoinConstraint::None)));
             for step in comma.into_iter().chain(table.joins.iter().map(join_parts)) {
                 let (right, kind, constraint) = step?;
-                let strategies: [Vec<JoinStrategy>; 2] = [first_table.take(), Some(right)].map(|side| {
-                    let named = hints.extract_if(.., |hint| side.is_some_and(|side| hint.names(side)));
-                    named.map(|hint| hint.strategy).collect()
+                let sides = [first_table.take(), Some(right)];
+                let is_regular = version(right).is_none() && UnnestClause::of(right).is_none();
+                let ttls = sides.map(|side| InputHint::take_ttl(hints, side.filter(|_| is_regular)));
+                let effects: [Vec<HintEffect>; 2] = sides.map(|side| {
+                    let is_named = |hint: &InputHint| side.is_some_and(|side| hint.names(side));
+                    let named = hints.extract_if(.., |hint| hint.ttl().is_none() && is_named(hint));
+                    named.map(|hint| hint.effect).collect()
                 });
-                let side =
-                    strategies.iter().position(|strategies| strategies.contains(&JoinStrategy::Broadcast));
-                let retry = strategies[1].iter().find_map(|strategy| {
-                    if let JoinStrategy::Lookup(retry) = strategy { *retry } else { None }
-                });
-                block = block.join(right, kind, constraint, side, retry).map_err(with_span_of(right))?;
+                let broadcast = effects.iter().position(|effects| effects.contains(&HintEffect::Broadcast));
+                let retry = effects[1]
+                    .iter()
+                    .find_map(|effect| if let HintEffect::Lookup(retry) = effect { *retry } else { None });
+                let own = JoinHints { broadcast, ttls };
+                block = block.join(right, kind, constraint, own, retry).map_err(with_span_of(right))?;
             }
         }
         Ok(block)
@@ -69,7 +64,7 @@ impl QueryBlock<'_> {
         factor: &TableFactor,
         kind: JoinKind,
         constraint: &JoinConstraint,
-        broadcast: Option<usize>,
+        hints: JoinHints,
         retry: Option<LookupRetry>,
     ) -> Result<Self> {
         // The `UNNEST` operator cannot tell that none of a row's elements meets a condition, so a left join
@@ -110,7 +105,7 @@ impl QueryBlock<'_> {
             JoinConstraint::On(condition)
                 if kind == JoinKind::Inner && time.is_none() && has_subquery(condition) =>
             {
-                self.rel.op = RelOp::Join { kind, condition: Expr::conjunction(correlation), broadcast };
+                self.rel.op = RelOp::Join { kind, condition: Expr::conjunction(correlation), hints };
                 return self.filter(condition, "ON").map(|()| self);
             }
             JoinConstraint::On(condition) => {
@@ -131,7 +126,7 @@ impl QueryBlock<'_> {
                 RelOp::TemporalJoin { kind, condition, time, retry }
             }
             Some(_) => return Err(Error::unsupported("a RIGHT or FULL temporal join")),
-            None => RelOp::Join { kind, condition, broadcast },
+            None => RelOp::Join { kind, condition, hints },
         };
 
         let pads = algebra::pads(kind);

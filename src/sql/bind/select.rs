@@ -8,6 +8,7 @@ use sqlparser::ast::{
     self, Distinct, Expr as E, Ident, OrderByExpr, Select, SelectItem, SelectItemQualifiedWildcardKind, Value,
 };
 
+use super::hint::InputHint;
 use super::query::sort_key;
 use super::{Binder, QueryBlock, algebra, name, refuse, scope, unsupported};
 use crate::error::{Error, Result};
@@ -40,12 +41,19 @@ impl Binder<'_> {
         ])
         .map_err(|error| error.at(place))?;
 
-        let mut block = self.from(select)?;
+        let mut hints = InputHint::all_of(select)?;
+        let mut block = self.joined(&select.from, &mut hints)?;
         block.windows = &select.named_window;
         if let Some(condition) = &select.selection {
             block.filter(condition, "WHERE")?;
         }
         block.group(select, order_by)?;
+        // A hint can name an aggregate's input only if that is a single table.
+        let only_table = select.from.first().filter(|first| select.from.len() == 1 && first.joins.is_empty());
+        let mut take_ttl = || InputHint::take_ttl(&mut hints, only_table.map(|table| &table.relation));
+        if block.scope.groups.is_some() {
+            algebra::set_ttl(&mut block.rel, take_ttl());
+        }
         if let Some(condition) = &select.having {
             block.filter(condition, "HAVING")?;
         }
@@ -67,8 +75,9 @@ impl Binder<'_> {
                 return Err(with_span_of(&order_by[hidden].expr)(error));
             }
             rel = algebra::distinct(rel);
+            algebra::set_ttl(&mut rel, take_ttl());
         }
-        Ok((rel, width, order))
+        hints.first().map_or(Ok((rel, width, order)), |hint| Err(hint.unused()))
     }
 }
 
