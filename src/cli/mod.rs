@@ -10,6 +10,7 @@
 //! checkpoint has succeeded.
 
 mod bench;
+mod explain;
 mod infer;
 mod interrupt;
 mod live;
@@ -29,7 +30,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use script::{Script, ScriptArgs};
+use script::Script;
 use tracing_subscriber::EnvFilter;
 
 use crate::console::Console;
@@ -46,8 +47,8 @@ enum Command {
     Run(run::RunArgs),
     /// Type SQL at a prompt, or pipe it in
     Shell(shell::ShellArgs),
-    /// Show the stages and exchanges of a SQL file, without running it
-    Explain(ScriptArgs),
+    /// Show the stages and exchanges of a SQL file, and whether it would resume, without running it
+    Explain(explain::ExplainArgs),
     /// Print a CREATE TABLE for a file or a folder
     Infer(infer::InferArgs),
     /// Run the tasks that jobs on other machines send. Needs EVENKEEL_SECRET
@@ -86,10 +87,7 @@ pub fn main() -> ExitCode {
         Command::Shell(args) => shell::shell(&args, &mut script),
         Command::Worker(args) => worker::serve(&args),
         Command::Seal { offer } => worker::seal(&offer),
-        Command::Explain(args) => script.load(&args, None).and_then(|(_, jobs)| {
-            let plans: Vec<String> = jobs.into_iter().map(|job| job.plan).collect();
-            write_out(plans.join("\n").as_bytes())
-        }),
+        Command::Explain(args) => explain::explain(&args, &mut script),
         Command::Infer(args) => infer::infer(&args).and_then(|sql| write_out(sql.as_bytes())),
         Command::Bench(Bench::Skew(args)) => bench::skew(&args),
         Command::Completions { shell } => {

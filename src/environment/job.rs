@@ -101,6 +101,13 @@ impl PreparedJob {
         }
     }
 
+    /// Returns the messages, or the refusal, that [`Self::start`] would give about the job's stored state.
+    pub fn preview(self, delivery: &ResultDelivery) -> Result<Vec<String>> {
+        on_large_stack(move || {
+            self.storage.preview(&plan::set_delivery(self.graph, &self.config, delivery), &self.config)
+        })
+    }
+
     pub fn start(self, delivery: &ResultDelivery) -> Result<Execution> {
         // The plan that is measured is the one that `EXPLAIN` shows.
         let (analyzes, plain) = (self.analyzes, ResultDelivery::default());

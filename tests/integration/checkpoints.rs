@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use crate::binary::Folder;
+use crate::binary::{Folder, Outcome, eventually};
 
 const SETTINGS: &str =
     "SET 'execution.checkpointing.dir' = 'saved'; SET 'execution.checkpointing.interval' = '20 ms';";
@@ -153,4 +153,30 @@ fn a_job_whose_published_checkpoint_is_gone_does_not_start_afresh() {
     let checkpoint = checkpoints(&folder).remove(0);
     std::fs::remove_file(&checkpoint).unwrap();
     folder.run(&script, "").assert_error(1, &[checkpoint.to_str().unwrap(), "is gone"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn explain_says_how_a_script_would_start_while_its_job_runs_and_writes_nothing() {
+    let folder = Folder::new();
+    let explain = |query: &str| {
+        Outcome::of(&mut folder.command(&format!("{SETTINGS} {NUMBERS} {query}"), "explain --changelog"))
+    };
+    let query = "SELECT SUM(n) FROM t GROUP BY MOD(n, 3)";
+    explain(query).assert_error(0, &["SELECT from 't': starting afresh"]);
+    assert!(!folder.path("saved").exists());
+
+    let running = start(&folder, query, "--changelog");
+    let has_sum = || explain(&query.replace("SUM", "MAX")).status == Some(2);
+    eventually(has_sum);
+    let filtered = explain(&query.replace("GROUP", "WHERE n > 5 GROUP"));
+    stop(running, "TERM");
+    filtered.assert_error(0, &["resuming from checkpoint", "was edited", "other filters"]);
+    assert!(filtered.stdout.starts_with("Stage 1") && !filtered.stdout.contains("resuming"));
+
+    let files = checkpoints(&folder);
+    explain(&query.replace("SUM", "MAX")).assert_error(2, &["lacks the column 'MAX(n)'"]);
+    let other = "CREATE TABLE u (n INT) WITH ('connector' = 'blackhole'); INSERT INTO u VALUES (1)";
+    explain(other).assert_error(0, &["no statement goes on from", "INSERT into 'u': starting afresh"]);
+    assert_eq!(checkpoints(&folder), files);
 }

@@ -70,7 +70,9 @@ fn each_example_gives_rows_or_is_planned_if_it_needs_a_server() {
             let folder = Folder::new();
             let needs_server =
                 ["'jdbc'", "payments", "kafka'", "s3://t"].iter().any(|word| example.contains(word));
-            let words = if needs_server { "explain" } else { "run --format json" };
+            // Without the setting, `explain` would look for checkpoints in an example's bucket.
+            let explain = "explain --set execution.checkpointing.dir=saved";
+            let words = if needs_server { explain } else { "run --format json" };
             let mut command = folder.command(&script(example, &folder), words);
             for variable in example.split("${").skip(1) {
                 command.env(variable.split('}').next().unwrap(), "from-the-environment");

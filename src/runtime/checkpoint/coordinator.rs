@@ -16,7 +16,7 @@ use super::file::{
 use super::layout::{StateLayout, StatefulPart};
 use super::restore::{restore, unpublished};
 use super::state_files::{RunSource, UploadedState};
-use super::storage::{JobStorage, RestorePoint};
+use super::storage::{JobStorage, NOT_EXACTLY_ONCE, RestorePoint};
 use super::store::CheckpointStore;
 use crate::config::ScanShuffle;
 use crate::error::{Error, Result};
@@ -77,7 +77,7 @@ impl CheckpointCoordinator {
                 committer.set_metrics(metrics);
                 committers.push((name.clone(), committer));
             } else if latest.has_rows(saved)? {
-                return Err(blame(unpublished(name, "which is no longer written exactly once")));
+                return Err(blame(unpublished(name, NOT_EXACTLY_ONCE)));
             }
         }
 
@@ -100,17 +100,7 @@ impl CheckpointCoordinator {
             store.set_published(latest.number)?;
         }
         start.job = Some(latest.job.clone());
-        let opening = place.map(|place| match (latest.finished, is_stored) {
-            (true, true) => format!("nothing to do: the job finished at {place}"),
-            (true, false) => format!("nothing to do: the job finished before {place}"),
-            (false, true) if storage.origin.is_some() => {
-                format!("resuming from {place}, in place of 'execution.state-recovery.path'")
-            }
-            (false, _) if is_edited => {
-                format!("resuming from {place}; the job was edited, which applies to the rows that follow")
-            }
-            (false, _) => format!("resuming from {place}"),
-        });
+        let opening = place.map(|place| storage.opening(&place, &latest, is_stored, is_edited));
         notices.splice(..0, opening);
         let (graph, checkpoint_channels, metrics) =
             (graph.clone(), CheckpointChannels::default(), metrics.checkpoints.expect());

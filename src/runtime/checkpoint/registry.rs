@@ -33,6 +33,8 @@ pub(crate) struct StorageRequest<'a> {
 /// What a session knows of the jobs that it has run.
 #[derive(Clone, Default)]
 pub(crate) struct JobRegistry {
+    /// Whether its jobs will not run, so that it must leave their folders as they are.
+    pub is_read_only: bool,
     /// How many jobs have been given a folder.
     count: usize,
     /// The folders that have been assigned, each with the job that got it last.
@@ -114,10 +116,12 @@ impl JobRegistry {
         let mut notices = Vec::new();
         for (folder, job, is_used) in folders {
             let mark = folder.join(UNUSED);
-            if is_used {
-                mark.remove().map_err(mark.io_error("remove"))?;
-            } else {
-                mark.write([]).map_err(mark.io_error("write"))?;
+            match is_used {
+                _ if self.is_read_only => {}
+                true => mark.remove().map_err(mark.io_error("remove"))?,
+                false => mark.write([]).map_err(mark.io_error("write"))?,
+            }
+            if !is_used {
                 notices.push(format!("no statement goes on from '{}', the unfinished {job}", folder.name()));
             }
         }
@@ -179,7 +183,7 @@ impl JobRegistry {
             if self.closed.contains(&key(&folder)) {
                 continue;
             }
-            let Some(checkpoint) = CheckpointStore::peek(&folder)? else { continue };
+            let Some(checkpoint) = CheckpointStore::peek(&folder, CheckpointStore::latest)? else { continue };
             let mut job = StoredJob::new(&checkpoint, format!("'{}'", folder.name()), number);
             let is_marked = job.progress == JobProgress::Started
                 && none_if_missing(folder.join(UNUSED).stat()).map_err(unusable(&folder))?.is_some();

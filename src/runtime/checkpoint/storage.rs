@@ -3,11 +3,18 @@
 use std::sync::Arc;
 
 use super::file::Checkpoint;
-use super::layout::StateLayout;
+use super::layout::{StateLayout, StatefulPart};
 use super::matching::ScriptJob;
+use super::restore::{restore, unpublished};
 use super::store::CheckpointStore;
+use crate::config::TableConfig;
 use crate::error::{Error, Result};
+use crate::plan::{JobGraph, Stage, StageKind};
+use crate::runtime::start::InitialState;
 use crate::storage::FileLocation;
+
+/// Why a sink without a committer cannot publish a checkpoint's rows.
+pub(super) const NOT_EXACTLY_ONCE: &str = "which is no longer written exactly once";
 
 /// The locations of one job's state. A [`JobRegistry`](super::JobRegistry) makes one for each job.
 #[derive(Clone, Default)]
@@ -44,6 +51,55 @@ impl JobStorage {
     /// Whether the job can be resumed after it is stopped.
     pub fn is_resumable(&self) -> bool {
         self.checkpoints.is_some() || self.savepoints.is_some()
+    }
+
+    /// Returns the messages, or the refusal, with which the job would start now. It takes no lock and writes
+    /// nothing, so the job may be running. This call blocks.
+    pub fn preview(&self, graph: &JobGraph, config: &TableConfig) -> Result<Vec<String>> {
+        let overwrites =
+            |stage: &Stage| matches!(&stage.kind, StageKind::Write(_, sink) if sink.overwrites());
+        if graph.stages.iter().any(overwrites) {
+            return Ok(vec!["starting afresh, as a job that overwrites a table always does".to_owned()]);
+        }
+        let layout = StateLayout::of(graph)?;
+        let RestorePoint { mut checkpoint, is_stored, place } = match &self.checkpoints {
+            Some(folder) => CheckpointStore::peek(folder, |store| self.open(Some(store), &layout))?,
+            None => self.open(None, &layout)?,
+        };
+        let Some(place) = place else { return Ok(vec!["starting afresh".to_owned()]) };
+        let (is_edited, _) = self.sign(&mut checkpoint);
+        let (latest, notices) = restore(graph, config, &layout, &checkpoint, &mut InitialState::default())
+            .map_err(|error| error.context(&place))?;
+        for StatefulPart { name, stage, .. } in &layout.sinks {
+            if let StageKind::Write(_, sink) = &graph.stages[*stage].kind
+                && latest.has_rows(&latest.sinks[name])?
+                && sink.committer(&latest.sinks[name].id)?.is_none()
+            {
+                return Err(unpublished(name, NOT_EXACTLY_ONCE).context(&place));
+            }
+        }
+        Ok([vec![self.opening(&place, &latest, is_stored, is_edited)], notices].concat())
+    }
+
+    /// The message that says where the job starts from.
+    pub(super) fn opening(
+        &self,
+        place: &str,
+        latest: &Checkpoint,
+        is_stored: bool,
+        is_edited: bool,
+    ) -> String {
+        match (latest.finished, is_stored) {
+            (true, true) => format!("nothing to do: the job finished at {place}"),
+            (true, false) => format!("nothing to do: the job finished before {place}"),
+            (false, true) if self.origin.is_some() => {
+                format!("resuming from {place}, in place of 'execution.state-recovery.path'")
+            }
+            (false, _) if is_edited => {
+                format!("resuming from {place}; the job was edited, which applies to the rows that follow")
+            }
+            (false, _) => format!("resuming from {place}"),
+        }
     }
 
     /// Chooses the checkpoint to start from. The job's latest checkpoint wins over a savepoint that the job

@@ -117,7 +117,8 @@ impl CheckpointStore {
     }
 
     /// Reads a folder's latest checkpoint without taking the folder from a job that may be using it.
-    pub fn peek(folder: &FileLocation) -> Result<Option<Checkpoint>> {
+    /// `read` is called again if it fails while that job stores a newer one.
+    pub fn peek<T>(folder: &FileLocation, read: impl Fn(&Self) -> Result<T>) -> Result<T> {
         let find = || match &folder.bucket {
             Some(bucket) => Fence::peek(bucket, &folder.path.join(LOCK)),
             None => newest(folder),
@@ -125,7 +126,7 @@ impl CheckpointStore {
         let mut latest = find().map_err(unusable(folder))?;
         loop {
             let store = Self { folder: folder.clone(), guard: FolderGuard::None, latest };
-            let error = match store.latest() {
+            let error = match read(&store) {
                 Err(error) => error,
                 checkpoint => return checkpoint,
             };
