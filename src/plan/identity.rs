@@ -63,10 +63,16 @@ pub(crate) struct StateIdentity {
 }
 
 /// A column, traced back to those of the sources. Its name is only for messages.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ColumnLineage {
     pub name: String,
     pub meaning: String,
+}
+
+impl PartialEq for ColumnLineage {
+    fn eq(&self, other: &Self) -> bool {
+        self.meaning == other.meaning
+    }
 }
 
 /// What the stateful operator of a stage keeps. The planner derives the stage's identity from it.

@@ -9,7 +9,7 @@ pub(crate) use crate::algebra::{
     AfterMatchSkip, Frame, JoinKind, MatchExprs, MatchPattern, MatchTerm, PatternVariable, RowOffset, SortKey,
 };
 use crate::error::Span;
-use crate::function::{AggregateCall, Expr};
+use crate::function::{AggregateCall, AggregateFunction, Expr};
 use crate::table::{LookupRetry, TableDefinition};
 use crate::types::{Field, Kind};
 
@@ -123,6 +123,16 @@ pub(crate) fn window_fields(local: bool) -> [Field; 3] {
     let time = if local { Kind::TimestampLtz(3) } else { Kind::Timestamp(3) };
     [("window_start", Kind::Timestamp(3)), ("window_end", Kind::Timestamp(3)), ("window_time", time)]
         .map(|(name, kind)| Field::new(name, kind.not_null()))
+}
+
+/// The field that holds the result of a call over `input`, named by the call's SQL text.
+pub(crate) fn call_field(call: &AggregateCall, input: &[Field]) -> Field {
+    let sql = |expr: &Expr| expr.display(input).to_string();
+    let args = call.args.iter().map(sql).collect::<Vec<_>>().join(", ");
+    let args = if args.is_empty() && call.function == AggregateFunction::Count { "*" } else { &args };
+    let mut name = format!("{}({}{args})", call.function, if call.distinct { "DISTINCT " } else { "" });
+    name.extend(call.filter.iter().map(|filter| format!(" FILTER ({})", sql(filter))));
+    Field::new(name, call.ty.clone())
 }
 
 /// One query of a job, and where its rows go.

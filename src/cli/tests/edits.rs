@@ -88,6 +88,23 @@ fn a_ttl_hint_overrides_the_setting_and_is_refused_where_time_drops_the_state() 
 }
 
 #[test]
+fn a_refusal_names_columns_and_operators_in_the_words_of_the_script() {
+    let by = "a SELECT MIN(k), SUM(m) FROM t GROUP BY MOD(m, 2)";
+    refuses(&[by], &[("m, 2", "m, 3")], &["BY MOD(m, 2))", "BY MOD(m, 3))"]);
+    let top = "a SELECT k, m FROM (SELECT k, m, ROW_NUMBER() OVER (ORDER BY m + n) AS r FROM t) WHERE r <= 3";
+    refuses(&[top], &[("<= 3", "<= 4")], &["ORDER BY m + n)"]);
+    let sorted = "a SELECT k, SUM(m) FROM t GROUP BY k ORDER BY MAX(n) + 1 LIMIT 1";
+    refuses(&[sorted], &[("LIMIT 1", "LIMIT 2")], &["ORDER BY MAX(n) + 1)"]);
+}
+
+#[test]
+fn equal_operators_keep_their_state_when_all_of_them_are_renamed() {
+    let sums = "SELECT g, SUM(m) FROM (SELECT k AS g, m FROM t) GROUP BY g";
+    let twice = format!("a {sums} UNION ALL {sums}");
+    resumes(&[&twice], &[(" g,", " h,"), ("BY g", "BY h")], "a: x 16, x 16, y 20, y 20");
+}
+
+#[test]
 fn a_filter_may_be_added_changed_or_removed() {
     assert!(resumes(&[SUMS], &[("GROUP", "WHERE n > 60 GROUP")], "a: x 11, y 14").contains("other filters"));
     resumes(&[LOW], &[("<> 1", "<> 5")], "a: x 10, y 20");

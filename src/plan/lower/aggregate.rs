@@ -9,7 +9,7 @@ use crate::operator::{Aggregation, GroupAggregate, PreAggregate};
 use crate::plan::flow::{Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
 use crate::plan::push_down::merge_projections;
-use crate::plan::{ColumnLineage, Distribution, Rel, TtlHint};
+use crate::plan::{ColumnLineage, Distribution, Rel, TtlHint, call_field};
 use crate::types::Field;
 
 /// The projection in front of an aggregating operator. Such an operator evaluates no expressions, so its
@@ -67,16 +67,7 @@ impl AggregateInputs {
 
     /// A field for each call, named by the call's SQL text.
     pub fn results(&self, flow: &Flow) -> Vec<Field> {
-        let sql = |expr: &Expr| expr.display(&flow.fields).to_string();
-        let field = |call: &AggregateCall| {
-            let args = call.args.iter().map(sql).collect::<Vec<_>>().join(", ");
-            let args = if args.is_empty() && call.function == AggregateFunction::Count { "*" } else { &args };
-            let mut name =
-                format!("{}({}{args})", call.function, if call.distinct { "DISTINCT " } else { "" });
-            name.extend(call.filter.iter().map(|filter| format!(" FILTER ({})", sql(filter))));
-            Field::new(name, call.ty.clone())
-        };
-        self.calls.iter().map(field).collect()
+        self.calls.iter().map(|call| call_field(call, &flow.fields)).collect()
     }
 
     pub fn key_columns(&self) -> Vec<usize> {

@@ -53,6 +53,14 @@ pub(super) fn claims<'a>(
     let pairs = (0..parts.len()).flat_map(|new| stored.iter().map(move |&(name, old)| (new, name, old)));
     let candidates: Vec<_> =
         pairs.filter(|(new, _, old)| parts[*new].identity.meaning == old.meaning).collect();
+    // Equal parts differ only in their names, which an alias or a release can change. They then pair in order.
+    let is_renamed = |index: usize, name: &str, identity: &StateIdentity| {
+        let new = (0..parts.len()).filter(|&new| {
+            parts[new].identity == *identity && stored.iter().all(|old| old.0 != parts[new].name)
+        });
+        let old = stored.iter().filter(|old| old.1 == identity && parts.iter().all(|new| new.name != old.0));
+        new.zip(old).any(|(new, old)| new == index && old.0 == name)
+    };
     for evidence in EVIDENCE {
         let holds = |&(index, name, old): &(usize, &str, &StateIdentity)| {
             let new = &parts[index].identity;
@@ -61,7 +69,9 @@ pub(super) fn claims<'a>(
             let is_alone =
                 || candidates.iter().filter(|(.., other)| other.meaning == old.meaning).count() == 1;
             let holds = match evidence {
-                ClaimEvidence::Unedited => parts[index].name == name && new == old,
+                ClaimEvidence::Unedited => {
+                    new == old && (parts[index].name == name || is_renamed(index, name, old))
+                }
                 ClaimEvidence::SameSink(least) => {
                     similarity(new, old) >= least && new.sinks.intersection(&old.sinks).any(is_unfed)
                 }

@@ -3,23 +3,28 @@
 
 use crate::error::Span;
 use crate::function::{AggregateCall, Expr};
-use crate::plan::{JoinHints, JoinKind, Rel, RelOp, TtlHint};
+use crate::plan::{JoinHints, JoinKind, Rel, RelOp, TtlHint, call_field};
 use crate::types::{Field, Kind};
 
 /// Returns the relation that a `SELECT` without `FROM` reads: one row with one dummy column.
 pub(super) fn one_row() -> Rel {
-    let fields = vec![Field::new("$f0", Kind::Boolean.not_null())];
+    let fields = vec![Field::new("TRUE", Kind::Boolean.not_null())];
     Rel { op: RelOp::Values(vec![vec![true.into()]]), inputs: Vec::new(), fields, span: Span::default() }
 }
 
-/// Projects `exprs`. A plain column keeps its name, and any other expression is named by its position.
+/// Names a column that has no alias by its SQL text, for plans and messages. A long text is cut short, since
+/// names that contain other names could otherwise double in length at each step.
+pub(super) fn name(expr: &Expr, input: &[Field]) -> String {
+    let text = expr.display(input).to_string();
+    match text.char_indices().nth(100) {
+        Some((end, _)) if expr.as_column().is_none() => format!("{} ...", &text[..end]),
+        _ => text,
+    }
+}
+
+/// Projects `exprs`. A plain column keeps its name.
 pub(super) fn project(rel: Rel, exprs: impl IntoIterator<Item = Expr>) -> Rel {
-    let name = |index, expr: &Expr| match expr.as_column().and_then(|column| rel.fields.get(column)) {
-        Some(field) => field.name.clone(),
-        None => format!("$f{index}"),
-    };
-    let named: Vec<_> =
-        exprs.into_iter().enumerate().map(|(index, expr)| (name(index, &expr), expr)).collect();
+    let named = Vec::from_iter(exprs.into_iter().map(|expr| (name(&expr, &rel.fields), expr)));
     rel.project(named)
 }
 
@@ -40,15 +45,10 @@ pub(super) fn filter(rel: Rel, conjuncts: Vec<Expr>) -> Rel {
     if conjuncts.is_empty() { rel } else { rel.filter(Expr::conjunction(conjuncts)) }
 }
 
-/// Returns the field that holds the result of an aggregate call.
-pub(super) fn call_field(call: &AggregateCall) -> Field {
-    Field::new(format!("${}", call.function.name().to_lowercase()), call.ty.clone())
-}
-
 /// Groups by the columns `keys`. The output has the keys first, and then one column for each call.
 pub(super) fn aggregate(rel: Rel, keys: Vec<usize>, calls: Vec<AggregateCall>) -> Rel {
-    let fields =
-        keys.iter().map(|&key| rel.fields[key].clone()).chain(calls.iter().map(call_field)).collect();
+    let results = calls.iter().map(|call| call_field(call, &rel.fields));
+    let fields = keys.iter().map(|&key| rel.fields[key].clone()).chain(results).collect();
     rel.then(RelOp::Aggregate { keys, calls, ttl: None }, fields)
 }
 

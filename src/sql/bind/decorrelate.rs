@@ -19,7 +19,7 @@ use super::scope::{LEVEL, OUTER};
 use super::{QueryBlock, algebra};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, AggregateFunction, Expr};
-use crate::plan::{Frame, JoinKind, Rel, RelOp, TtlHint};
+use crate::plan::{Frame, JoinKind, Rel, RelOp, TtlHint, call_field};
 use crate::types::{Field, Type};
 
 /// A subquery whose relation no longer reads the enclosing query. For one outer row, the subquery's rows are
@@ -140,10 +140,8 @@ impl QueryBlock<'_> {
             // A limit applies to each outer row separately, so it becomes a filter on `ROW_NUMBER`.
             RelOp::Sort { order, offset, limit } => {
                 let number = self.binder.functions.aggregate("ROW_NUMBER", Vec::new(), false, None)?;
-                let (added, frame) = (
-                    [algebra::call_field(&number)],
-                    Frame { rows: true, preceding: None, following: Some(0) },
-                );
+                let (added, frame) =
+                    ([call_field(&number, &[])], Frame { rows: true, preceding: None, following: Some(0) });
                 let op = RelOp::Over { partition: Vec::new(), order, frame, calls: vec![number] };
                 let Decorrelated { rel, conditions } =
                     self.decorrelate_over(input()?, op, widths[0], &added)?;

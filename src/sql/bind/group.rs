@@ -139,7 +139,7 @@ impl QueryBlock<'_> {
         }
         rows.iter_mut().zip(0..).for_each(|(row, number)| row.push(Expr::bigint(number)));
         keys.push(fields.len());
-        fields.push(Field::new("$set", Kind::BigInt.not_null()));
+        fields.push(Field::new("grouping set", Kind::BigInt.not_null()));
         self.wrap(|rel| rel.then(RelOp::Expand(rows), fields))
     }
 }

@@ -8,10 +8,10 @@ use sqlparser::ast::{
 
 use super::arguments::name_of;
 use super::query::sort_key;
-use super::{QueryBlock, algebra, variance};
+use super::{QueryBlock, variance};
 use crate::error::{Error, Result};
 use crate::function::{AggregateCall, Expr};
-use crate::plan::{Frame, Rel, RelOp};
+use crate::plan::{Frame, Rel, RelOp, call_field};
 use crate::sql::parse::{span, span_of, with_span_of};
 use crate::types::Kind;
 
@@ -59,7 +59,7 @@ impl<'a> QueryBlock<'a> {
             return Err(Error::internal("an OVER call without its operator"));
         };
         let index = calls.iter().position(|other| *other == call).unwrap_or_else(|| {
-            fields.push(algebra::call_field(&call));
+            fields.push(call_field(&call, fields));
             calls.push(call);
             calls.len() - 1
         });

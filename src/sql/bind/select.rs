@@ -162,7 +162,7 @@ impl QueryBlock<'_> {
                     ))));
                 }
                 None => items.iter().position(|(_, item)| *item == expr).unwrap_or_else(|| {
-                    items.push((format!("$f{}", items.len()), expr));
+                    items.push((algebra::name(&expr, &self.rel.fields), expr));
                     items.len() - 1
                 }),
             };

@@ -53,7 +53,7 @@ fn with_watermark(mut rel: Rel, time: usize) -> Option<Rel> {
         RelOp::Watermark { .. } => {
             let is_local = matches!(rel.fields[time].ty.kind, Kind::TimestampLtz(_));
             let kind = if is_local { Kind::TimestampLtz(3) } else { Kind::Timestamp(3) };
-            rel.fields.push(Field::new("$watermark", kind.nullable()));
+            rel.fields.push(Field::new("CURRENT_WATERMARK", kind.nullable()));
             return Some(rel);
         }
         RelOp::Project(exprs) => {
