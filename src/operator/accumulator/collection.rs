@@ -139,12 +139,19 @@ impl ValueCollection for ValueLog {
 }
 
 /// Keeps values in order of arrival, each with a weight of 1 or -1. A retraction removes the earliest equal
-/// value.
+/// value, or the latest if it `undoes`.
 #[derive(Clone, Default)]
 pub(super) struct ValueSequence {
+    undoes: bool,
     /// Additions are numbered upwards from 1, and early retractions downwards from -1.
     by_arrival: BTreeMap<i64, (EncodedValue, i64)>,
     by_value: BTreeSet<(EncodedValue, i64)>,
+}
+
+impl ValueSequence {
+    pub fn undoing() -> Self {
+        Self { undoes: true, ..Self::default() }
+    }
 }
 
 impl ValueCollection for ValueSequence {
@@ -155,9 +162,14 @@ impl ValueCollection for ValueSequence {
     }
 
     fn add(&mut self, value: &[u8], weight: i64) {
-        let mut probe = (EncodedValue::from_slice(value), i64::MIN);
-        let earliest = self.by_value.range(&probe..).next().filter(|(other, _)| *other == probe.0);
-        if let Some(&(_, arrival)) = earliest.filter(|(_, arrival)| self.by_arrival[arrival].1 != weight) {
+        let mut probe = (EncodedValue::from_slice(value), if self.undoes { i64::MAX } else { i64::MIN });
+        let nearest = if self.undoes {
+            self.by_value.range(..&probe).next_back()
+        } else {
+            self.by_value.range(&probe..).next()
+        };
+        let equal = nearest.filter(|(other, _)| *other == probe.0);
+        if let Some(&(_, arrival)) = equal.filter(|(_, arrival)| self.by_arrival[arrival].1 != weight) {
             probe.1 = arrival;
             self.by_arrival.remove(&arrival);
             self.by_value.remove(&probe);

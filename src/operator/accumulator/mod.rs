@@ -115,6 +115,8 @@ trait Accumulator: Send {
 pub(super) enum RetractionMode {
     Inserts,
     Retractions,
+    /// Rows are retracted in the reverse of the order in which they were added.
+    Undo,
     /// Retractions may be of rows that this accumulator has not seen, and cancel them in a later merge.
     Deltas,
 }
@@ -260,6 +262,7 @@ fn accumulator(
     let sorted = |finalizer| ValuesAccumulator::boxed(SortedValues::default(), ty, finalizer);
     let in_arrival_order = |finalizer| match retraction_mode {
         RetractionMode::Retractions => ValuesAccumulator::boxed(ValueSequence::default(), ty, finalizer),
+        RetractionMode::Undo => ValuesAccumulator::boxed(ValueSequence::undoing(), ty, finalizer),
         RetractionMode::Inserts | RetractionMode::Deltas => {
             ValuesAccumulator::boxed(ValueLog::of_last(usize::MAX), ty, finalizer)
         }

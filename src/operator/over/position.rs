@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::function::{AggregateCall, AggregateFunction};
 use crate::message::Batch;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct RowPosition {
     /// The row's index in its partition, counted from 0.
     pub index: i64,

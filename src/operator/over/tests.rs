@@ -114,20 +114,53 @@ fn a_quiet_partition_is_freed_when_its_range_has_passed() {
 
 #[test]
 fn results_are_revised_when_the_order_is_not_time() {
-    for_seeds(20, |rng| {
-        let updating = rng.random();
-        let log = changelog(rng, &[3, 9, 6], 60, updating);
-        let over = plan(Frame { rows: false, ..SO_FAR }, modelled(1), false, false);
-        let retraction_key = updating.then(|| vec![0, 1, 2]);
+    for_seeds(60, |rng| {
+        let (updating, frame) = (rng.random(), Frame { rows: rng.random(), ..SO_FAR });
+        let log = changelog(rng, &[3, 4, 6], 60, updating);
+        let ends = ["FIRST_VALUE", "LAST_VALUE"].map(|name| call(name, 1, Kind::BigInt, &[]));
+        let ranks = ["ROW_NUMBER", "RANK", "DENSE_RANK"].map(|name| ranking(name, Vec::new()));
+        let calls = [&modelled(1)[..], &ends, &ranks, &[shifted("LAG", 2)]].concat();
+        let (over, retraction_key) = (plan(frame, calls, false, false), updating.then(|| vec![0, 1, 2]));
         let mut driver = OperatorHarness::new(UpdatingOver { over, retraction_key }).keyed_by(&[0]);
         for piece in cut(rng, &log) {
             driver.process(0, batch(&TYPES, piece)).disturb(rng);
         }
-        let rows = fold(&log);
-        let so_far = |row: &ModelRow| {
-            let earlier = rows.iter().filter(|other| other[0] == row[0] && other[2] <= row[2]);
-            [row.clone(), model(earlier.map(|other| other[1]))].concat()
-        };
-        assert_eq!(driver.expect_result(rows.iter().map(so_far).collect()).state_rows(), rows.len());
+        let (mut rows, mut expected) = (fold(&log), Vec::new());
+        rows.sort_by_key(|row| (row[0], row[2]));
+        for partition in rows.chunk_by(|a, b| a[0] == b[0]) {
+            for (at, row) in partition.iter().enumerate() {
+                let end =
+                    if frame.rows { at + 1 } else { partition.partition_point(|other| other[2] <= row[2]) };
+                let values = || partition[..end].iter().map(|other| other[1]);
+                let before = partition.partition_point(|other| other[2] < row[2]);
+                let peers = partition[..before].chunk_by(|a, b| a[2] == b[2]).count();
+                let ranks = [at, before, peers].map(|ahead| Some(ahead as i64 + 1));
+                let ends = [values().flatten().next(), values().flatten().next_back()];
+                let lag = at.checked_sub(2).map_or(row[2], |at| partition[at][1]);
+                expected.push([&row[..], &model(values()), &ends, &ranks, &[lag]].concat());
+            }
+        }
+        assert_eq!(driver.expect_result(expected).state_rows(), rows.len());
     });
+}
+
+#[test]
+fn a_change_at_the_end_of_a_partition_reads_only_that_end() {
+    let over = plan(Frame { rows: false, ..SO_FAR }, modelled(1), false, false);
+    let mut driver = OperatorHarness::new(UpdatingOver { over, retraction_key: Some(vec![0, 1, 2]) });
+    updating::VISITED.set(0);
+    for at in 0..200 {
+        driver.process(0, table(&TYPES, &format!("0 1 {at}"))).flush();
+        driver.process(0, table(&TYPES, &format!("-U 0 1 {at}; +U 0 {at} {at}"))).flush();
+    }
+    assert!(updating::VISITED.get() <= 5 * 200);
+}
+
+#[test]
+fn a_partition_that_has_expired_is_summed_afresh() {
+    let over = plan(SO_FAR, vec![call("SUM", 1, Kind::BigInt, &[])], false, false);
+    let over = OverAggregate { ttl: Some(Duration::from_millis(100)), ..over };
+    let mut driver = OperatorHarness::new(UpdatingOver { over, retraction_key: None });
+    driver.process(0, table(&TYPES, "0 1 1; 0 2 2")).expect("0 1 1 1; 0 2 2 3").tick(200);
+    driver.process(0, table(&TYPES, "0 4 3")).expect("0 4 3 4");
 }
