@@ -105,6 +105,13 @@ fn equal_operators_keep_their_state_when_all_of_them_are_renamed() {
 }
 
 #[test]
+fn each_row_of_a_top_n_is_compared_with_its_own_bound() {
+    // Only the last row has a bound that admits it, and its rank counts all rows of its key before it.
+    let top = "a SELECT k, r FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY k ORDER BY m) AS r FROM t) WHERE r <= m - 4";
+    resumes(&[top], &[], "a: y 4");
+}
+
+#[test]
 fn a_filter_may_be_added_changed_or_removed() {
     assert!(resumes(&[SUMS], &[("GROUP", "WHERE n > 60 GROUP")], "a: x 11, y 14").contains("other filters"));
     resumes(&[LOW], &[("<> 1", "<> 5")], "a: x 10, y 20");

@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow::datatypes::DataType;
 
 use crate::algebra::SortKey;
+use crate::function::Expr;
 use crate::operator::RowTime;
 
 /// The factory of the rank operator.
@@ -21,6 +22,9 @@ pub(crate) struct Rank {
     pub numbering: RankFunction,
     /// The ranks that are in the result, counted from 1.
     pub ranks: RangeInclusive<u64>,
+    /// A `BIGINT` expression of each row. If it is given, a partition's ranks end at its greatest value among
+    /// the partition's rows, or at 1 if that is more. A later filter compares each row with its own value.
+    pub bound: Option<Expr>,
     /// Whether each row is followed by its rank, as a `BIGINT`.
     pub numbered: bool,
     pub emit_mode: EmitMode,

@@ -10,9 +10,11 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
 use super::*;
+use crate::function::Expr;
 use crate::message::Change;
 use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
 use crate::operator::{Calendar, RowTime};
+use crate::types::Kind;
 
 /// The partition, the sort key, and a value.
 const TYPES: [DataType; 3] = [Int64, Int64, Int64];
@@ -26,6 +28,7 @@ fn top(ranks: RangeInclusive<u64>) -> Rank {
         newest_first: false,
         numbering: RankFunction::RowNumber,
         ranks,
+        bound: None,
         numbered: false,
         emit_mode: EmitMode::Changes,
         ttl: None,
@@ -53,7 +56,9 @@ fn from_scratch(rank: &Rank, mut rows: Vec<ModelRow>) -> Vec<ModelRow> {
             ahead.dedup();
         }
         let number = ahead.len() as u64 + 1;
-        if rank.ranks.contains(&number) {
+        let bounds = rows.iter().filter(|other| other[0] == row[0]).filter_map(|other| other[2]);
+        let is_within_bound = rank.bound.is_none() || number as i64 <= bounds.fold(1, i64::max);
+        if rank.ranks.contains(&number) && is_within_bound {
             result.push(row.iter().copied().chain(rank.numbered.then_some(Some(number as i64))).collect());
         }
     }
@@ -68,6 +73,7 @@ fn random_rank(rng: &mut StdRng) -> Rank {
             .choose(rng)
             .unwrap(),
         numbered: rng.random(),
+        bound: rng.random_ratio(1, 3).then(|| Expr::column(2, Kind::BigInt.nullable())),
         ..top(rng.random_range(1..=2)..=rng.random_range(1..=5))
     }
 }
@@ -91,7 +97,8 @@ fn a_flush_emits_only_the_ranks_that_changed() {
 fn changes_follow_the_ranking_from_scratch() {
     for_seeds(300, |rng| {
         let rank = random_rank(rng);
-        let log = changelog(rng, &[3, 6, 2], 90, rank.retraction_key.is_some());
+        let values = if rank.bound.is_some() { 5 } else { 2 };
+        let log = changelog(rng, &[3, 6, values], 90, rank.retraction_key.is_some());
         let (mut driver, mut seen) = (OperatorHarness::new(rank.clone()).keyed_by(&[0]), 0);
         for piece in cut(rng, &log) {
             driver.process(0, batch(&TYPES, piece)).disturb(rng);
@@ -108,10 +115,21 @@ fn changes_follow_the_ranking_from_scratch() {
 }
 
 #[test]
+fn a_row_beyond_every_bound_is_not_ranked_again() {
+    let bound = Some(Expr::column(2, Kind::BigInt.nullable()));
+    let mut ranked = OperatorHarness::new(Rank { bound, numbered: true, ..top(1..=i64::MAX as u64) });
+    for key in (0..100).rev() {
+        ranked.process(0, rows(&format!("0 {key} 2"))).flush();
+    }
+    assert_eq!(ranked.retractions, 1 + 2 * 98);
+}
+
+#[test]
 fn a_final_ranking_is_emitted_once() {
     for_seeds(100, |rng| {
         let rank = Rank { emit_mode: EmitMode::Final(None), ..random_rank(rng) };
-        let log = changelog(rng, &[3, 6, 2], 90, rank.retraction_key.is_some());
+        let values = if rank.bound.is_some() { 5 } else { 2 };
+        let log = changelog(rng, &[3, 6, values], 90, rank.retraction_key.is_some());
         let mut driver = OperatorHarness::new(rank.clone()).keyed_by(&[0]);
         for piece in cut(rng, &log) {
             driver.process(0, batch(&TYPES, piece)).disturb(rng);

@@ -4,22 +4,23 @@
 //! changed partition, so a row that enters and leaves the top N between two flushes is never emitted.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
-use arrow::array::BinaryArray;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, AsArray, BinaryArray, Int64Array};
+use arrow::datatypes::{DataType, Int64Type};
 use smallvec::SmallVec;
 
 use super::{Rank, RankFunction};
 use crate::error::Result;
+use crate::function::Evaluator;
 use crate::message::{Batch, Change};
 use crate::operator::OperatorOutput;
 use crate::state::{EncodedRows, RetractionIndex, RowStore, get_or_grow, occupied_bytes, tree_size};
 
 /// The rows of all partitions. If the input only inserts, it keeps just the top N of each. If the input
-/// retracts, it keeps all rows, since any of them may move into the top N.
+/// retracts or N depends on the rows, it keeps all rows, since any of them may move into the top N.
 pub(super) struct TopNBuffer {
     /// The stored rows. Each has the input's columns, followed by its encoded sort key.
     pub rows: RowStore,
@@ -28,7 +29,9 @@ pub(super) struct TopNBuffer {
     /// For each row, the rank that it was emitted with and the rank that it has now. 0 means not in the
     /// result.
     ranks: Vec<(u32, u32)>,
-    retractable: Option<RetractableRows>,
+    all: Option<SortedRows>,
+    retraction_index: Option<RetractionIndex>,
+    bounds: Option<RankBounds>,
     /// This and `gone` are scratch buffers that `update_ranks` reuses.
     before: Vec<u32>,
     gone: Vec<RankChange>,
@@ -52,19 +55,27 @@ struct TopNPartition {
     full: bool,
 }
 
-/// All the rows of an input that retracts.
-struct RetractableRows {
+/// All the rows, if any of them may move into the top N.
+struct SortedRows {
     /// The row ids, ordered by partition, sort key and arrival.
     sorted: BTreeMap<Box<[u8]>, u32>,
     /// The total length of the keys in `sorted`.
     bytes: usize,
-    retraction_index: RetractionIndex,
 }
 
-/// The encoded sort keys and retraction keys of a batch, which `add` and `retract` need.
+/// The values of [`Rank::bound`].
+struct RankBounds {
+    evaluator: Evaluator,
+    by_row: Vec<u64>,
+    /// The partition, the bound and the id of each row.
+    sorted: BTreeSet<(u32, u64, u32)>,
+}
+
+/// The encoded sort keys, the retraction keys and the bounds of a batch, which `add` and `retract` need.
 pub(super) struct StagedBatch {
     keys: BinaryArray,
     retraction_keys: Option<EncodedRows>,
+    bounds: Option<Int64Array>,
 }
 
 /// One row of the changelog.
@@ -84,7 +95,7 @@ impl RankRules {
         if self.newest_first { !rows.arrival_order(id) } else { rows.arrival_order(id) }
     }
 
-    /// Returns a row's key in `RetractableRows::sorted`.
+    /// Returns a row's key in `SortedRows::sorted`.
     fn place(&self, rows: &RowStore, partition: u32, id: u32) -> Box<[u8]> {
         [&partition.to_be_bytes(), self.key(rows, id), &self.tiebreak(rows, id).to_be_bytes()].concat().into()
     }
@@ -106,7 +117,7 @@ impl RankRules {
     }
 }
 
-impl RetractableRows {
+impl SortedRows {
     fn insert(&mut self, place: Box<[u8]>, id: u32) {
         self.bytes += place.len();
         self.sorted.insert(place, id);
@@ -129,6 +140,8 @@ impl TopNBuffer {
     pub fn new(rank: &Rank) -> Result<Self> {
         let Rank { newest_first, numbering, numbered, .. } = *rank;
         let retraction_index = RetractionIndex::new(&rank.types, rank.retraction_key.as_deref())?;
+        let evaluator =
+            rank.bound.as_ref().map(|bound| Evaluator::new(std::slice::from_ref(bound))).transpose()?;
         Ok(Self {
             rows: RowStore::new(&[&rank.types[..], &[DataType::Binary]].concat()),
             rules: RankRules {
@@ -140,10 +153,13 @@ impl TopNBuffer {
             },
             partitions: Vec::new(),
             ranks: Vec::new(),
-            retractable: retraction_index.map(|retraction_index| RetractableRows {
-                sorted: BTreeMap::new(),
-                bytes: 0,
-                retraction_index,
+            all: (retraction_index.is_some() || evaluator.is_some())
+                .then(|| SortedRows { sorted: BTreeMap::new(), bytes: 0 }),
+            retraction_index,
+            bounds: evaluator.map(|evaluator| RankBounds {
+                evaluator,
+                by_row: Vec::new(),
+                sorted: BTreeSet::new(),
             }),
             before: Vec::new(),
             gone: Vec::new(),
@@ -153,28 +169,28 @@ impl TopNBuffer {
     /// Prepares a batch for `add` and `retract`. `keys` holds the encoded sort key of each row.
     pub fn stage_batch(&mut self, batch: &Batch, keys: BinaryArray) -> Result<StagedBatch> {
         self.rows.stage_batch([&batch.columns[..], &[Arc::new(keys.clone())]].concat(), batch.len);
-        let retraction_keys = self
-            .retractable
-            .as_ref()
-            .map(|retractable| retractable.retraction_index.encode(&batch.columns))
-            .transpose()?;
-        Ok(StagedBatch { keys, retraction_keys })
+        let retraction_keys =
+            self.retraction_index.as_ref().map(|index| index.encode(&batch.columns)).transpose()?;
+        let bounds = self.bounds.as_ref().map(|bounds| bounds.evaluator.evaluate(batch)).transpose()?;
+        let bounds = bounds.map(|columns| columns[0].as_primitive::<Int64Type>().clone());
+        Ok(StagedBatch { keys, retraction_keys, bounds })
     }
 
     pub fn size(&self) -> usize {
-        let retractable = self.retractable.as_ref().map_or(0, |retractable| {
-            retractable.retraction_index.size()
-                + tree_size::<(Box<[u8]>, u32)>(retractable.sorted.len())
-                + retractable.bytes
+        let all =
+            self.all.as_ref().map_or(0, |all| tree_size::<(Box<[u8]>, u32)>(all.sorted.len()) + all.bytes);
+        let bounds = self.bounds.as_ref().map_or(0, |bounds| {
+            occupied_bytes(&bounds.by_row) + tree_size::<(u32, u64, u32)>(bounds.sorted.len())
         });
-        self.rows.size() + occupied_bytes(&self.partitions) + occupied_bytes(&self.ranks) + retractable
+        let indexes = all + bounds + self.retraction_index.as_ref().map_or(0, RetractionIndex::size);
+        self.rows.size() + occupied_bytes(&self.partitions) + occupied_bytes(&self.ranks) + indexes
     }
 
     /// Adds a row of the staged batch, unless it can never reach the top N. Returns whether it was kept.
     pub fn add(&mut self, partition: u32, staged: &StagedBatch, row: usize) -> bool {
         let Self { rows, rules, .. } = self;
         let top = get_or_grow(&mut self.partitions, partition, TopNPartition::default());
-        if top.full && self.retractable.is_none() {
+        if top.full && self.all.is_none() {
             let loses_ties = rules.numbering == RankFunction::RowNumber && !rules.newest_first;
             match staged.keys.value(row).cmp(rules.key(rows, top.rows[top.ranked as usize - 1])) {
                 Ordering::Greater => return false,
@@ -184,11 +200,17 @@ impl TopNBuffer {
         }
         let id = rows.keep(row);
         *get_or_grow(&mut self.ranks, id, (0, 0)) = (0, 0);
-        if let (Some(retractable), Some(retraction_keys)) = (&mut self.retractable, &staged.retraction_keys) {
-            retractable.insert(rules.place(rows, partition, id), id);
-            retractable.retraction_index.groups.insert(retraction_keys.row(row), id);
-        } else {
-            top.rows.push(id);
+        match &mut self.all {
+            Some(all) => all.insert(rules.place(rows, partition, id), id),
+            None => top.rows.push(id),
+        }
+        if let (Some(index), Some(keys)) = (&mut self.retraction_index, &staged.retraction_keys) {
+            index.groups.insert(keys.row(row), id);
+        }
+        if let (Some(bounds), Some(values)) = (&mut self.bounds, &staged.bounds) {
+            let bound = if values.is_valid(row) { values.value(row).max(1) as u64 } else { 1 };
+            *get_or_grow(&mut bounds.by_row, id, 0) = bound;
+            bounds.sorted.insert((partition, bound, id));
         }
         true
     }
@@ -202,15 +224,25 @@ impl TopNBuffer {
         row: usize,
         out: &mut OperatorOutput,
     ) -> bool {
-        if let (Some(retractable), Some(retraction_keys)) = (&mut self.retractable, &staged.retraction_keys)
-            && let Some(id) = retractable.retraction_index.groups.pop(retraction_keys.row(row))
+        if let (Some(index), Some(keys)) = (&mut self.retraction_index, &staged.retraction_keys)
+            && let Some(id) = index.groups.pop(keys.row(row))
         {
-            retractable.remove(&self.rules.place(&self.rows, partition, id));
-            self.rows.remove(id);
+            self.remove(partition, id);
             return true;
         }
         out.stray(row);
         false
+    }
+
+    /// Removes a row from all but the retraction index and the partition's top N.
+    fn remove(&mut self, partition: u32, id: u32) {
+        if let Some(all) = &mut self.all {
+            all.remove(&self.rules.place(&self.rows, partition, id));
+        }
+        if let Some(bounds) = &mut self.bounds {
+            bounds.sorted.remove(&(partition, bounds.by_row[id as usize], id));
+        }
+        self.rows.remove(id);
     }
 
     /// Recomputes a partition's top N, and returns whether it has any rows. If `rank_changes` is given, it
@@ -222,17 +254,21 @@ impl TopNBuffer {
         before.extend(&top.rows[..top.ranked as usize]);
         before.iter().for_each(|&id| ranks[id as usize].1 = 0);
 
+        let greatest = |bounds: &RankBounds| {
+            Some(bounds.sorted.range((partition, 0, 0)..(partition + 1, 0, 0)).next_back()?.1)
+        };
+        let end = self.bounds.as_ref().and_then(greatest).unwrap_or(u64::MAX).min(*rules.ranks.end());
         let (mut number, mut last) = (rules.number(rows), 0);
         let mut is_in_top = |&id: &u32| {
             let rank = number(id);
-            if rules.ranks.contains(&rank) {
+            if (*rules.ranks.start()..=end).contains(&rank) {
                 ranks[id as usize].1 = if rules.numbered { rank as u32 } else { 1 };
             }
             last = rank;
-            rank <= *rules.ranks.end()
+            rank <= end
         };
-        let top_len = if let Some(retractable) = &self.retractable {
-            top.rows = retractable.of(partition).take_while(&mut is_in_top).collect();
+        let top_len = if let Some(all) = &self.all {
+            top.rows = all.of(partition).take_while(&mut is_in_top).collect();
             top.rows.len()
         } else {
             let place = |id| (rules.key(rows, id), rules.tiebreak(rows, id));
@@ -293,8 +329,8 @@ impl TopNBuffer {
     /// Returns all rows of a partition in order of arrival, so that ties are broken in the same way when they
     /// are added again.
     pub fn rows_of(&self, partition: u32) -> Vec<u32> {
-        let mut ids: Vec<u32> = match (&self.retractable, self.partitions.get(partition as usize)) {
-            (Some(retractable), _) => retractable.of(partition).collect(),
+        let mut ids: Vec<u32> = match (&self.all, self.partitions.get(partition as usize)) {
+            (Some(all), _) => all.of(partition).collect(),
             (None, top) => top.map(|top| top.rows.to_vec()).unwrap_or_default(),
         };
         ids.sort_unstable_by_key(|&id| self.rows.arrival_order(id));
@@ -304,13 +340,12 @@ impl TopNBuffer {
     /// Removes all rows of a partition, without emitting anything.
     pub fn clear(&mut self, partition: u32) {
         let top = std::mem::take(get_or_grow(&mut self.partitions, partition, TopNPartition::default()));
-        let Some(retractable) = &mut self.retractable else {
+        let Some(all) = &self.all else {
             return top.rows.into_iter().for_each(|id| self.rows.remove(id));
         };
-        for id in retractable.of(partition).collect::<Vec<_>>() {
-            retractable.remove(&self.rules.place(&self.rows, partition, id));
-            retractable.retraction_index.groups.remove(id);
-            self.rows.remove(id);
+        for id in all.of(partition).collect::<Vec<_>>() {
+            self.retraction_index.iter_mut().for_each(|index| _ = index.groups.remove(id));
+            self.remove(partition, id);
         }
     }
 }

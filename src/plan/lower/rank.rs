@@ -23,6 +23,8 @@ pub(super) struct Ranking {
     pub order: Vec<SortKey>,
     pub numbering: RankFunction,
     pub ranks: RangeInclusive<u64>,
+    /// An expression of a row that its rank must not exceed. The term that says so still filters the rows.
+    pub bound: Option<Expr>,
 }
 
 impl Ranking {
@@ -39,6 +41,7 @@ impl Ranking {
         };
         let is_rank = |expr: &Expr| expr.as_column() == Some(over.fields.len() - 1);
         let (mut first, mut ends, mut rest) = (1, Vec::new(), Vec::new());
+        let mut bound = None;
         for term in terms.iter() {
             let comparison = match term.as_call() {
                 Some(("IN", [rank, items @ ..])) if is_rank(rank) => {
@@ -55,13 +58,21 @@ impl Ranking {
                 ends.extend(greatest);
                 continue;
             }
-            // If the limit is not a constant, every row is ranked, and the term filters them afterwards.
-            ends.extend(matches!(comparison, Some(("<" | "<=" | "=", _))).then_some(i64::MAX));
+            // If the limit is not a constant, every row is kept, and the term filters them afterwards.
+            if let Some(("<" | "<=" | "=", limit)) = comparison {
+                ends.push(i64::MAX);
+                let is_of_row = !limit.columns().contains(&(over.fields.len() - 1)) && !limit.is_volatile();
+                if is_of_row && !limit.can_fail() && limit.ty.kind == Kind::BigInt {
+                    bound = Some(limit.clone());
+                }
+            }
             rest.push(term.clone());
         }
         let ranks = first as u64..=ends.into_iter().min()?.max(0) as u64;
+        // A constant limit is better, since the rows beyond it need not be kept.
+        let bound = bound.filter(|_| *ranks.end() >= i64::MAX as u64);
         *terms = rest;
-        Some(Self { partition: partition.clone(), order: order.clone(), numbering, ranks })
+        Some(Self { partition: partition.clone(), order: order.clone(), numbering, ranks, bound })
     }
 
     /// The only rank in the result, if there is just one and no two rows of a partition can share it.
@@ -137,6 +148,7 @@ impl Planner<'_> {
             newest_first: tiebreak.is_some_and(|key| key.options.descending),
             numbering: if arrival.is_some() { RankFunction::RowNumber } else { *numbering },
             ranks: ranks.clone(),
+            bound: ranking.bound.clone(),
             numbered,
             emit_mode,
             ttl: self.config.state_ttl.filter(|_| !matches!(emit_mode, EmitMode::Final(_))),

@@ -29,6 +29,7 @@ impl Planner<'_> {
                 order: order.clone(),
                 numbering: RankFunction::RowNumber,
                 ranks,
+                bound: None,
             };
             return Ok(Flow { order, ..self.rank(flow, &ranking, false)? });
         }
