@@ -146,7 +146,8 @@ fn every_stored_checkpoint_resumes_to_the_rows_of_an_undisturbed_run() {
         let undisturbed = run(script, tempdir()?.path(), (1, "forward"), Until::TheEnd)?;
         let mut before = fs::read_to_string(script.with_extension("before.jsonl"))?;
         if script.ends_with("v2/temporal_join.sql") {
-            // That release let a later delete erase this order's rate, and printed the row before its checkpoint.
+            // That release let a later delete erase this order's rate, and printed the row before its
+            // checkpoint.
             before = before.replace(r#"{"id":10,"rate":null}"#, r#"{"id":10,"rate":4}"#);
         }
         for tasks in [1, 3] {

@@ -109,7 +109,7 @@ impl Cluster {
         let watch = monitors.iter_mut().map(|monitor| async {
             monitor.peer.post(&mailbox.task, body.clone()).await?;
             created.send_modify(|missing| *missing -= 1);
-            monitor.watch(&mailbox.task, client.max_error_duration).await
+            monitor.watch(&mailbox.task, client.silence_timeout).await
         });
         let watch = try_join_all(Vec::from_iter(watch));
         let run = async {

@@ -82,7 +82,7 @@ impl Cluster {
         can_resume: bool,
     ) -> Result<(Vec<WorkerEndpoint>, usize)> {
         let client = WorkerClient::new(&self.secret, self.authority.as_deref(), config.error_duration.0)?;
-        let (start, round) = (Instant::now(), client.max_error_duration / 5);
+        let (start, round) = (Instant::now(), client.silence_timeout / 5);
         loop {
             self.urls = self.listed()?;
             if let Some(url) =
@@ -108,7 +108,7 @@ impl Cluster {
             if !members.is_empty() && (can_resume || silent.is_empty()) {
                 silent.iter().for_each(|error| (self.notify)(&format!("{error}; going on without it")));
                 return Ok((members, threads));
-            } else if start.elapsed() > client.max_error_duration {
+            } else if start.elapsed() > client.silence_timeout {
                 return Err(silent
                     .into_iter()
                     .next()

@@ -35,7 +35,7 @@ pub(super) struct WorkerClient {
     /// The runtime on which requests run, so that no task's work delays them.
     io: Handle,
     /// How long a worker may be silent. A worker gives its coordinator as long.
-    pub max_error_duration: Duration,
+    pub silence_timeout: Duration,
 }
 
 impl WorkerClient {
@@ -52,7 +52,7 @@ impl WorkerClient {
             secret: secret.clone(),
             trusted: trusted.into(),
             io: Handle::current(),
-            max_error_duration: timeout,
+            silence_timeout: timeout,
         })
     }
 
@@ -63,7 +63,7 @@ impl WorkerClient {
         let client = Client::builder()
             .no_proxy()
             .redirect(Policy::none())
-            .read_timeout(LONG_POLL_TIMEOUT + self.max_error_duration / 5);
+            .read_timeout(LONG_POLL_TIMEOUT + self.silence_timeout / 5);
         let (client, base, token) = match url.strip_prefix("http://") {
             Some(address) if *is_forwarded || !is_loopback(address) => {
                 let tls = ClientConfig::clone(&self.secret.keys()?.client);
@@ -218,9 +218,7 @@ impl Peer {
 
     pub async fn post(&self, path: &str, body: Bytes) -> Result<()> {
         let reply = self
-            .request_with_retries((Method::POST, path, body), self.worker_client.max_error_duration, |_| {
-                false
-            })
+            .request_with_retries((Method::POST, path, body), self.worker_client.silence_timeout, |_| false)
             .await;
         reply.map(drop).map_err(|error| self.lost_error(error))
     }
@@ -230,7 +228,7 @@ impl Peer {
     pub async fn delete(&self, path: &str) -> Option<Bytes> {
         self.request_with_retries(
             (Method::DELETE, path, Bytes::new()),
-            self.worker_client.max_error_duration,
+            self.worker_client.silence_timeout,
             PeerError::is_dead,
         )
         .await

@@ -113,7 +113,8 @@ impl PreparedJob {
         let (analyzes, plain) = (self.analyzes, ResultDelivery::default());
         let delivery = if analyzes { &plain } else { delivery };
         let execution = on_large_stack(move || match self.remote {
-            // The defaults on workers depend on their cores, so that plan cannot be made before they are asked.
+            // The defaults on workers depend on their cores, so that plan cannot be made before they are
+            // asked.
             Some((cluster, job_spec)) => {
                 let plan = |config: &TableConfig| plan::plan(&self.queries, config, delivery);
                 cluster.start(JobSpec { delivery: *delivery, ..job_spec }, self.config, self.storage, plan)

@@ -33,7 +33,7 @@ mod csv;
 mod decoder;
 mod encoder;
 mod fast_path;
-mod guess;
+mod infer;
 mod json;
 mod lines;
 mod parquet;
@@ -51,7 +51,7 @@ use std::sync::Arc;
 
 pub(crate) use csv::{CsvLayout, csv_for_results};
 pub(crate) use encoder::RecordEncoder;
-pub(crate) use guess::{InferredType, declared};
+pub(crate) use infer::{InferredType, declared};
 pub(crate) use json::json_for_results;
 
 use crate::config::{OptionReader, Zone};

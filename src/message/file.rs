@@ -44,8 +44,8 @@ pub(crate) struct FileState {
 }
 
 impl FileState {
-    /// Stands for a file that a checkpoint of format 2 has as finished. All that is known of it is that it was
-    /// read before `time`, in epoch nanoseconds.
+    /// Stands for a file that a checkpoint of format 2 has as finished. All that is known of it is that it
+    /// was read before `time`, in epoch nanoseconds.
     pub fn read_before(time: u64) -> Self {
         Self { modified: time, ..Self::default() }
     }

@@ -17,34 +17,34 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 /// A type that this module can serialize. Serde calls it through [`serialize`] and [`deserialize`].
 pub(crate) trait Portable: Sized {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error>;
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error>;
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error>;
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error>;
 }
 
 pub(crate) fn serialize<S: Serializer>(value: &impl Portable, to: S) -> Result<S::Ok, S::Error> {
-    value.put(to)
+    value.serialize_to(to)
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>, T: Portable>(from: D) -> Result<T, D::Error> {
-    T::take(from)
+    T::deserialize_from(from)
 }
 
 #[derive(Serialize, Deserialize)]
 struct SerializedValue<T: Portable>(#[serde(with = "self")] T);
 
 impl Portable for Bytes {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.serialize_bytes(self)
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Deserialize::deserialize(from).map(Self::copy_from_slice)
     }
 }
 
 impl Portable for RecordBatch {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let write = || {
             let mut writer = StreamWriter::try_new(Vec::new(), self.schema_ref())?;
             writer.write(self)?;
@@ -53,7 +53,7 @@ impl Portable for RecordBatch {
         to.serialize_bytes(&write().map_err(ser::Error::custom)?)
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut stream = Buffer::from(<&[u8]>::deserialize(from)?);
         let batch = StreamDecoder::new().decode(&mut stream).map_err(de::Error::custom)?;
         let (schema, columns, len) = batch.ok_or_else(|| de::Error::custom("no rows"))?.into_parts();
@@ -70,37 +70,37 @@ fn batch_of(schema: Arc<Schema>, columns: Vec<ArrayRef>, len: usize) -> Result<R
 
 /// All of the columns must have the same length.
 impl Portable for Vec<ArrayRef> {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let fields = self.iter().map(|column| Field::new("", column.data_type().clone(), true));
         let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
         let len = self.first().map_or(0, |column| column.len());
-        batch_of(schema, self.clone(), len).map_err(ser::Error::custom)?.put(to)
+        batch_of(schema, self.clone(), len).map_err(ser::Error::custom)?.serialize_to(to)
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(RecordBatch::take(from)?.into_parts().1)
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(RecordBatch::deserialize_from(from)?.into_parts().1)
     }
 }
 
 impl Portable for ArrayRef {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        vec![self.clone()].put(to)
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        vec![self.clone()].serialize_to(to)
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Vec::<Self>::take(from)?.pop().ok_or_else(|| de::Error::custom("no column"))
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Vec::<Self>::deserialize_from(from)?.pop().ok_or_else(|| de::Error::custom("no column"))
     }
 }
 
 macro_rules! typed_arrays {
     ($($array:ty),*) => {$(
         impl Portable for $array {
-            fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                (Arc::new(self.clone()) as ArrayRef).put(to)
+            fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                (Arc::new(self.clone()) as ArrayRef).serialize_to(to)
             }
 
-            fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let array = ArrayRef::take(from)?;
+            fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let array = ArrayRef::deserialize_from(from)?;
                 array.as_any().downcast_ref().cloned().ok_or_else(|| de::Error::custom("another type"))
             }
         }
@@ -109,12 +109,12 @@ macro_rules! typed_arrays {
 typed_arrays!(arrow::array::BinaryArray, arrow::array::Int64Array);
 
 impl Portable for ScalarValue {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.to_array().map_err(ser::Error::custom)?.put(to)
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.to_array().map_err(ser::Error::custom)?.serialize_to(to)
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let array = Some(ArrayRef::take(from)?).filter(|array| !array.is_empty());
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let array = Some(ArrayRef::deserialize_from(from)?).filter(|array| !array.is_empty());
         Self::try_from_array(&array.ok_or_else(|| de::Error::custom("no value"))?, 0)
             .map_err(de::Error::custom)
     }
@@ -122,22 +122,22 @@ impl Portable for ScalarValue {
 
 /// Values by the index of their column.
 impl<T: Portable + Clone> Portable for Vec<(usize, T)> {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_seq(self.iter().map(|(index, value)| (index, SerializedValue(value.clone()))))
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let values = Vec::<(usize, SerializedValue<T>)>::deserialize(from)?;
         Ok(values.into_iter().map(|(index, SerializedValue(value))| (index, value)).collect())
     }
 }
 
 impl Portable for crate::error::Error {
-    fn put<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+    fn serialize_to<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.0.serialize(to)
     }
 
-    fn take<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize_from<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Deserialize::deserialize(from).map(Self)
     }
 }

@@ -11,7 +11,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Int32Type};
 use async_trait::async_trait;
 
@@ -196,6 +196,18 @@ impl KeyedOperator for EarlyRetractionsOperator {
         self.inner.export(&filled, state)?;
         let mut tables = self.waiting.iter().zip(self.inner_tables..);
         tables.try_for_each(|(waiting, table)| waiting.export(&waiting.of_all(ids), (state, table), no_extra))
+    }
+
+    fn page_out(&mut self, least: usize, keys: &mut StateKeys) -> Result<()> {
+        self.inner.page_out(least, keys)
+    }
+
+    fn export_summary(&mut self, id: u32) -> Result<Vec<ArrayRef>> {
+        self.inner.export_summary(id)
+    }
+
+    fn import_summary(&mut self, id: u32, summary: &[ArrayRef], keys: &StateKeys) -> Result<()> {
+        self.inner.import_summary(id, summary, keys)
     }
 
     fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {

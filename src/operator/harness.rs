@@ -1,5 +1,5 @@
-//! The harness for operator tests. It drives operators as tasks would, including spills, snapshots and rescaling, and
-//! it generates random changelogs for property tests.
+//! The harness for operator tests. It drives operators as tasks would, including spills, snapshots and
+//! rescaling, and it generates random changelogs for property tests.
 //!
 //! Tests write batches as table literals. Rows are separated by newlines or semicolons, and cells by spaces:
 //! `"+I 1 a; -D 2 NULL"`. A row without a kind of change is an insert. Times are milliseconds.
@@ -284,8 +284,8 @@ impl OperatorHarness {
         })
     }
 
-    /// Takes a snapshot, and redistributes it to `instances` new operators. They mostly take over its runs, but
-    /// every third restart copies the rows, as an edit of the job does.
+    /// Takes a snapshot, and redistributes it to `instances` new operators. They mostly take over its runs,
+    /// but every third restart copies the rows, as an edit of the job does.
     pub fn restart(&mut self, instances: usize) -> &mut Self {
         let (snapshots, key) = (self.snapshots(), Vec::from_iter(0..self.keys.first().map_or(0, Vec::len)));
         let (instances, copies) =

@@ -17,18 +17,18 @@ impl JobGraph {
     /// Appends an operator at each of the flow's output points, with no exchange in between. The returned
     /// flow has the same description, so the caller must update whatever the operator changes.
     pub(super) fn chain(&mut self, mut flow: Flow, step: OperatorSpec) -> Flow {
-        for tap in &mut flow.taps {
-            let nodes = &mut self.stages[tap.stage].nodes;
+        for point in &mut flow.output_points {
+            let nodes = &mut self.stages[point.stage].nodes;
             let (detail, factory) = (step.detail.clone(), step.factory.clone());
             nodes.push(OperatorNode {
                 name: step.name,
                 detail,
                 factory,
-                parent: tap.node,
+                parent: point.node,
                 takes_dead_letters: false,
                 timing: flow.timing.clone(),
             });
-            tap.node = Some(nodes.len() - 1);
+            point.node = Some(nodes.len() - 1);
         }
         flow
     }
@@ -44,15 +44,15 @@ impl JobGraph {
         identity: StateIdentity,
     ) -> Flow {
         let single = inputs.iter().any(|(_, distribution)| *distribution == Distribution::SINGLE);
-        let tap = self.add_stage(work, if single { 1 } else { parallelism }, identity);
-        let mut gathered = Flow { taps: vec![tap], ..inputs[0].0.clone() };
+        let point = self.add_stage(work, if single { 1 } else { parallelism }, identity);
+        let mut gathered = Flow { output_points: vec![point], ..inputs[0].0.clone() };
         for (port, (flow, distribution)) in inputs.into_iter().enumerate() {
             gathered.merge_origins(&flow);
-            for &from in &flow.taps {
+            for &from in &flow.output_points {
                 let (distribution, fields) = (distribution.clone(), flow.fields.clone());
                 self.edges.push(Edge {
                     from,
-                    to: tap.stage,
+                    to: point.stage,
                     port,
                     distribution,
                     fields,
@@ -61,7 +61,7 @@ impl JobGraph {
             }
         }
         // Scans whose rows meet in this stage join one group for watermark alignment.
-        if matches!(self.stages[tap.stage].kind, StageKind::Compute) {
+        if matches!(self.stages[point.stage].kind, StageKind::Compute) {
             let groups: Vec<usize> = gathered.scans.iter().map(|&scan| self.scans[scan].group).collect();
             let met = self.scans.iter_mut().filter(|scan| groups.contains(&scan.group));
             met.for_each(|scan| scan.group = groups[0]);

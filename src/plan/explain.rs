@@ -87,15 +87,15 @@ impl JobGraph {
     }
 
     /// Writes all that follows an output point. Where rows go several ways, each branch is indented.
-    fn branches(&self, f: &mut fmt::Formatter<'_>, tap: OutputPoint, depth: usize) -> fmt::Result {
-        let nodes = self.stages[tap.stage].nodes.iter().enumerate();
-        let children: Vec<_> = nodes.filter(|(_, node)| node.parent == tap.node).collect();
-        let edges: Vec<_> = self.edges.iter().filter(|edge| edge.from == tap).collect();
+    fn branches(&self, f: &mut fmt::Formatter<'_>, point: OutputPoint, depth: usize) -> fmt::Result {
+        let nodes = self.stages[point.stage].nodes.iter().enumerate();
+        let children: Vec<_> = nodes.filter(|(_, node)| node.parent == point.node).collect();
+        let edges: Vec<_> = self.edges.iter().filter(|edge| edge.from == point).collect();
         let forks = children.len() + edges.len() > 1;
         let lead = format!("{:depth$}{}", "", if forks { "+ " } else { "" });
         for (index, node) in children {
             writeln!(f, "{lead}{}({})", node.name, node.detail)?;
-            self.branches(f, OutputPoint { node: Some(index), ..tap }, lead.len())?;
+            self.branches(f, OutputPoint { node: Some(index), ..point }, lead.len())?;
         }
         edges.iter().try_for_each(|edge| {
             writeln!(f, "{lead}-> stage {}: exchange {}", edge.to + 1, self.exchange(edge))

@@ -16,7 +16,7 @@ use crate::types::Field;
 pub(super) struct Flow {
     /// Where the rows can be taken. A union has several, since its branches stay apart until the next
     /// exchange.
-    pub taps: Vec<OutputPoint>,
+    pub output_points: Vec<OutputPoint>,
     pub fields: Vec<Field>,
     /// The role of each field.
     pub roles: Vec<ColumnRole>,
@@ -95,9 +95,9 @@ impl OperatorSpec {
 
 impl Flow {
     /// Makes a flow of inserts whose columns have no special role.
-    pub fn new(tap: OutputPoint, fields: Vec<Field>) -> Self {
+    pub fn new(point: OutputPoint, fields: Vec<Field>) -> Self {
         Self {
-            taps: vec![tap],
+            output_points: vec![point],
             roles: vec![ColumnRole::Plain; fields.len()],
             fields,
             updating: false,

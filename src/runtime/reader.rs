@@ -88,7 +88,8 @@ struct SplitCursor {
     idleness: Idleness,
     /// Whether it is open for only one turn.
     has_turn: bool,
-    /// Whether it has ever had a turn. Such a file counts in alignment until its end, even while it is closed.
+    /// Whether it has ever had a turn. Such a file counts in alignment until its end, even while it is
+    /// closed.
     takes_turns: bool,
     metrics: Arc<SplitMetrics>,
 }

@@ -89,8 +89,8 @@ impl ResultPartition {
         (self.page, self.next_watermark) = (Some((position, Vec::new())), MIN_WATERMARK);
     }
 
-    /// Sends the rest of that page or, if there is one, `notice` in its place. Every consumer gets a page, even
-    /// an empty one, so that none of them sees a gap in the sequence numbers.
+    /// Sends the rest of that page or, if there is one, `notice` in its place. Every consumer gets a page,
+    /// even an empty one, so that none of them sees a gap in the sequence numbers.
     pub async fn end_page(&mut self, notice: Option<PageEvent>) -> Result<()> {
         let Some((position, batches)) = self.page.take() else { return Ok(()) };
         if let Some(notice) = notice {

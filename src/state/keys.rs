@@ -104,8 +104,8 @@ impl StateKeys {
         reader.finish()
     }
 
-    /// Cuts some keys into pieces that each make about one batch, if a row has the key and that key's share of
-    /// `state_bytes`.
+    /// Cuts some keys into pieces that each make about one batch, if a row has the key and that key's share
+    /// of `state_bytes`.
     pub fn batches<'a>(&self, mut ids: &'a [u32], state_bytes: usize) -> Vec<&'a [u32]> {
         let (share, mut pieces) = (state_bytes / self.count().max(1), Vec::new());
         while !ids.is_empty() {

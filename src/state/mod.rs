@@ -6,8 +6,8 @@
 //! [`RowCodec`] turns them into bytes. None of those ids or bytes is ever stored.
 //!
 //! To store a key, its rows are encoded as one [`Entry`]. A [`StateStore`] keeps entries in files, and a
-//! [`MemoryPool`] says when state must move there. `operator::keyed` moves it. A key that is too large to move
-//! as a whole keeps its rows in [`pages`].
+//! [`MemoryPool`] says when state must move there. `operator::keyed` moves it. A key that is too large to
+//! move as a whole keeps its rows in [`pages`].
 //!
 //! Each structure's `size` method estimates the bytes that it holds, without visiting its entries.
 
@@ -42,7 +42,7 @@ pub(crate) use keyed_rows::{KeyedRows, no_extra};
 pub(crate) use keys::{StateHistory, StateKeys, ttl_millis};
 pub(crate) use listing::{ListedRows, list_tables};
 pub(crate) use memory_pool::{MemoryPool, MemoryReservation};
-pub(crate) use pages::PAGE_BYTES;
+pub(crate) use pages::{PAGE_BYTES, page_numbers};
 pub(crate) use retraction_index::RetractionIndex;
 pub(crate) use rows::{NO_ROW, RowStore};
 pub(crate) use schema::{StateRows, StateSchema, StateTable, TableKey};

@@ -2,12 +2,14 @@
 //!
 //! A page is an entry of its own, with some rows of one key and one table. The operator chooses each row's
 //! page, usually by a hash of the values by which a later input finds that row. Before it handles such an
-//! input, it *takes* the page: the rows return to memory, and the page is deleted. It can also read through all
-//! pages of a key, a few at a time.
+//! input, it *takes* the page: the rows return to memory, and the page is deleted. It can also read through
+//! all pages of a key, a few at a time.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Entry, RunWriter, StateKeys, StateReader, StateRows, StateWriter, hash_key};
+use arrow::array::ArrayRef;
+
+use super::{EncodedKeys, Entry, RunWriter, StateKeys, StateReader, StateRows, StateWriter, hash_key};
 use crate::error::Result;
 use crate::message::rows_per_batch;
 
@@ -39,6 +41,12 @@ struct PagedKey {
 /// Some rows that a scan has read, and the number of each row's page.
 pub(crate) type PageRows = (StateRows, Vec<u64>);
 
+/// Numbers the pages of `len` rows by the hashes of these columns.
+pub(crate) fn page_numbers(columns: &[ArrayRef], len: usize) -> Result<impl Iterator<Item = u64> + use<>> {
+    let encoded = EncodedKeys::new(columns, len)?;
+    Ok((0..len).map(move |row| hash_key(encoded.key(row))))
+}
+
 fn page_key(key: &[u8], table: usize, number: u64) -> (u64, Box<[u8]>) {
     let bytes: Box<[u8]> = [key, &[table as u8], &number.to_be_bytes()].concat().into();
     (page_hash(&bytes), bytes)
@@ -50,7 +58,8 @@ fn split(page: &[u8]) -> (&[u8], usize, u64) {
     (key, table.into(), u64::from_be_bytes(number))
 }
 
-/// The pages of a key share the half of its hash that chooses its task, and are in the order of their numbers.
+/// The pages of a key share the half of its hash that chooses its task, and are in the order of their
+/// numbers.
 pub(super) fn page_hash(page: &[u8]) -> u64 {
     let (key, table, number) = split(page);
     hash_key(key) >> 32 << 32 | (table as u64) << NUMBER_BITS | number >> (64 - NUMBER_BITS)
@@ -76,6 +85,11 @@ impl StateKeys {
     #[inline]
     pub fn has_pages(&self, id: u32, table: usize) -> bool {
         self.uses_pages() && self.pages.keys.get(&id).is_some_and(|key| key.tables >> table & 1 == 1)
+    }
+
+    /// How many bytes an operator may take from a key's pages ahead of need.
+    pub fn page_budget(&self) -> usize {
+        (self.store.pool().limit / 8).min(64 << 20)
     }
 
     /// Returns a number that no page of this key has had, for rows that no input searches for.
@@ -128,8 +142,9 @@ impl StateKeys {
         Ok((reader.take_pieces()?.into_iter().map(rows).collect(), next))
     }
 
-    /// Writes pages of a key's table, in place of any with the same numbers. `rows` has the number of each row's
-    /// page, and whatever stands for that row. `export` gets some of those, with the key to write each under.
+    /// Writes pages of a key's table, in place of any with the same numbers. `rows` has the number of each
+    /// row's page, and whatever stands for that row. `export` gets some of those, with the key to write each
+    /// under.
     pub fn write_pages<T: Copy>(
         &mut self,
         (id, table): (u32, usize),

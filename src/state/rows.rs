@@ -41,7 +41,8 @@ pub(crate) struct RowStore {
     free: Vec<u32>,
     /// The ids that the next sweep frees.
     removed: Vec<u32>,
-    arrivals: u64,
+    /// No row has arrived later than this.
+    pub arrivals: u64,
     /// The rows in the chunks' columns, kept or not.
     held: usize,
     /// The bytes in those columns.
@@ -104,12 +105,17 @@ impl RowStore {
 
     /// Keeps a row of the staged batch, and returns its id.
     pub fn keep(&mut self, row: usize) -> u32 {
+        self.keep_as(row, self.arrivals + 1)
+    }
+
+    /// Like [`Self::keep`], for a row that is known to have this [`Self::arrival_order`].
+    #[inline]
+    pub fn keep_as(&mut self, row: usize, arrival: u64) -> u32 {
         let chunk = self.chunks.len() - 1;
         self.chunks[chunk].kept += 1;
-        self.arrivals += 1;
+        self.arrivals = self.arrivals.max(arrival);
         let id = self.free.pop().unwrap_or(self.slots.len() as u32);
-        *get_or_grow(&mut self.slots, id, VACANT) =
-            RowSlot { chunk: chunk as u32, row: row as u32, arrival: self.arrivals };
+        *get_or_grow(&mut self.slots, id, VACANT) = RowSlot { chunk: chunk as u32, row: row as u32, arrival };
         id
     }
 

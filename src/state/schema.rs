@@ -27,7 +27,8 @@ pub(crate) struct StateTable {
     /// The columns that the operator exports and imports.
     pub types: Vec<DataType>,
     pub key: TableKey,
-    /// The columns that an edit of the job may add, each by its index and with the value that stored rows get.
+    /// The columns that an edit of the job may add, each by its index and with the value that stored rows
+    /// get.
     pub blanks: Vec<(usize, ArrayRef)>,
 }
 
@@ -66,7 +67,8 @@ impl StateSchema {
         Self::new(key_types, &Vec::from_iter(0..key_types.len()), ttl)
     }
 
-    /// Starts the schema of an operator whose first table has whole input rows, under a [`TableKey::Sequence`].
+    /// Starts the schema of an operator whose first table has whole input rows, under a
+    /// [`TableKey::Sequence`].
     pub fn of_batches(types: &[DataType]) -> Self {
         Self { key_types: vec![DataType::Int64], ..Self::default() }.table(TableKey::Sequence, &[types])
     }

@@ -196,7 +196,8 @@ impl TableSource {
         self.input.notify_checkpoint_complete(split_offsets);
     }
 
-    /// Whether it is read in a format whose records are changes. Its splits may then retract each other's rows.
+    /// Whether it is read in a format whose records are changes. Its splits may then retract each other's
+    /// rows.
     pub fn is_change_stream(&self) -> bool {
         self.updating && !self.upsert
     }

@@ -25,8 +25,8 @@ fn check(case: &Path, flags: &str) -> Result<(), String> {
 }
 
 /// The flags of a case's runs. Under its own shuffle it runs with one task, with three tasks on tiny
-/// batches, and with those on two workers and under a memory limit that spills everything. With `FULL_MATRIX` set, as in CI, it runs the first two
-/// ways under every shuffle.
+/// batches, and with those on two workers and under a memory limit that spills everything. With `FULL_MATRIX`
+/// set, as in CI, it runs the first two ways under every shuffle.
 fn matrix(own: &str) -> Vec<String> {
     let small = "--set parallelism.default=3 --set table.exec.scan.batch-size=256b";
     let flags = |scale: &str, shuffle| format!("{scale} --set table.exec.scan.shuffle={shuffle}");

@@ -68,6 +68,8 @@ fn one_key_may_be_far_larger_than_the_limit() {
     let script = format!("SET 'execution.runtime-mode' = 'batch'; {} {wide}", TABLE.replace("90000", "1600"));
     for (query, expected) in [
         ("SELECT COUNT(DISTINCT s) AS c FROM wide", 1500),
+        ("SET 'execution.runtime-mode' = 'streaming'; SELECT MIN(n) AS c FROM (
+            SELECT * FROM (SELECT n, MAX(s) AS s FROM wide GROUP BY n) ORDER BY n DESC LIMIT 3) WHERE CHAR_LENGTH(s) > n", 1598),
         (
             "SELECT COUNT(*) AS c FROM wide a JOIN (SELECT MOD(MAX(n), 1) AS k, MAX(n) AS n FROM t) b
           ON a.k = b.k AND CHAR_LENGTH(SUBSTRING(a.s, 1, CAST(b.n AS INT))) = 1600",
@@ -75,7 +77,7 @@ fn one_key_may_be_far_larger_than_the_limit() {
         ),
     ] {
         let outcome = Folder::new().run(&format!("{script} {query}"), "--format json");
-        assert_eq!(outcome.lines(), [format!(r#"{{"c":{expected}}}"#)], "{query}");
+        assert_eq!(outcome.lines().last(), Some(&&*format!(r#"{{"c":{expected}}}"#)), "{query}");
     }
 }
 

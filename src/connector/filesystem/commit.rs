@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::cannot;
+use super::path_error;
 use super::success::PendingPartitions;
 use crate::error::{Error, Result};
 use crate::message::Committer;
@@ -55,7 +55,7 @@ pub(super) fn prepare(root: &FileLocation, mut files: Vec<PendingFile>) -> Resul
 
 fn sync(root: &FileLocation, paths: BTreeSet<&Path>) -> Result<()> {
     for path in paths.into_iter().filter(|_| root.bucket.is_none()).map(|path| root.path.join(path)) {
-        File::open(&path).and_then(|file| file.sync_all()).map_err(cannot("write", &path))?;
+        File::open(&path).and_then(|file| file.sync_all()).map_err(path_error("write", &path))?;
     }
     Ok(())
 }
@@ -84,11 +84,11 @@ impl FileCommitter {
         let published = hidden.with_file_name(name);
         let size = |path: &Path| match fs::metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(|found| Some(found.len())).map_err(cannot("publish", path)),
+            found => found.map(|found| Some(found.len())).map_err(path_error("publish", path)),
         };
         let fault = match (size(&hidden)?, size(&published)?) {
             (Some(size), None) if size == file.size => {
-                return fs::rename(&hidden, &published).map_err(cannot("publish", &published));
+                return fs::rename(&hidden, &published).map_err(path_error("publish", &published));
             }
             (None, Some(_)) => return Ok(()),
             (Some(size), None) => {

@@ -86,6 +86,6 @@ fn is_hidden(name: &std::ffi::OsStr) -> bool {
 }
 
 /// Returns a function that turns an I/O error into `cannot <verb> '<path>': <cause>`.
-fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+fn path_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::failed(format!("cannot {verb} '{}': {error}", path.display()))
 }

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 
-use super::cannot;
 use super::commit::PendingFile;
+use super::path_error;
 use crate::error::Result;
 use crate::message::ContainerWriter;
 use crate::storage::{FileLocation, MultipartUpload, UploadReceipt, none_if_missing};
@@ -78,7 +78,7 @@ impl PartFile {
             // Only the first write may create the file. If it vanished later, a new one would lack the
             // earlier rows.
             let file = OpenOptions::new().append(true).create(new).open(&path);
-            file.and_then(|mut file| file.write_all(bytes)).map_err(cannot("write", &path))?;
+            file.and_then(|mut file| file.write_all(bytes)).map_err(path_error("write", &path))?;
         }
         self.size += bytes.len();
         Ok(())

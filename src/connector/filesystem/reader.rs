@@ -13,7 +13,7 @@ use encoding_rs::Encoding;
 
 use super::content::{self, ContentReader};
 use super::handle::FileHandle;
-use super::{cannot, digest};
+use super::{digest, path_error};
 use crate::config::{ConfigValue, MemorySize, OptionReader};
 use crate::connector::{RECORD_LIMIT, ScanContext};
 use crate::error::{Error, Result};
@@ -83,7 +83,7 @@ impl TextReadOptions {
     ) -> Result<Option<TextFileReader>> {
         let mut framer = scan.framer.as_ref().ok_or_else(|| Error::internal("files without a format"))?();
         let name = PathBuf::from(&info.name);
-        let failed = &cannot("read", &name);
+        let failed = &path_error("read", &name);
         let (stream, path, file): (ContentReader, _, _) = match origin {
             TextOrigin::File(file, limit) => (
                 Box::new(file.reader().map_err(failed)?.take(limit)),
@@ -277,7 +277,9 @@ impl TextFileReader {
         while !self.source.ended {
             // A record that outgrows the batch doubles the buffer, so that it is copied in linear time.
             let target = self.batch_size.max((2 * self.tail.len()).min(self.record_limit + 1));
-            self.source.fill(&mut self.tail, target).map_err(cannot("read", Path::new(&self.info.name)))?;
+            self.source
+                .fill(&mut self.tail, target)
+                .map_err(path_error("read", Path::new(&self.info.name)))?;
             let raw = if self.source.ended {
                 self.last()
             } else {

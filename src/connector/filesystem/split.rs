@@ -24,7 +24,7 @@ use super::content::ContentReader;
 use super::handle::{self, FileHandle, changed};
 use super::reader::{EndOfFilePolicy, TextFileReader, TextOrigin, TextReadOptions};
 use super::tracked::PositionTrackingReader;
-use super::{cannot, digest, is_stdin};
+use super::{digest, is_stdin, path_error};
 use crate::connector::ScanContext;
 use crate::error::{Error, Result};
 use crate::message::{
@@ -174,7 +174,7 @@ impl FileSplit {
         closed: Option<Box<TextFileReader>>,
     ) -> Result<Option<OpenFile>> {
         let name = PathBuf::from(&info.name);
-        let failed = &cannot("read", &name);
+        let failed = &path_error("read", &name);
         let handle = match self.file.clone() {
             Some(file) => FileHandle::of(&self.location, file),
             None => FileHandle::open(&self.location, self.stat),
@@ -232,7 +232,7 @@ impl FileSplit {
     ) -> Result<ContainerReader> {
         let (handle, position, info) = (handle.clone(), self.position.clone(), Arc::new(info));
         let open = move |start, batch_size| {
-            let file = handle.reader().map_err(cannot("read", Path::new(&info.name)))?;
+            let file = handle.reader().map_err(path_error("read", Path::new(&info.name)))?;
             container.open(
                 Box::new(PositionTrackingReader(file, position.clone())),
                 info.clone(),
@@ -278,7 +278,9 @@ impl FileSplit {
         if let Some(FileBatches::Text(reader)) = &file.batches {
             if self.watch.is_none() && digest::is_unterminated(raw.next) && file.handle.size() > state.size {
                 let error = io::Error::other("it is being written to, and its last line is not whole");
-                return Err(cannot("read", name)(error).hint("set 'source.monitor-interval' to follow it"));
+                return Err(
+                    path_error("read", name)(error).hint("set 'source.monitor-interval' to follow it")
+                );
             }
             let head = &reader.known_head[..reader.known_head.len().min(raw.next.offset as usize)];
             if head.len() > state.head.0 {
@@ -292,7 +294,7 @@ impl FileSplit {
     /// Returns the result of a read, provided that the file has at most grown. `None` ends the split.
     fn check_unchanged<T>(&self, file: &mut OpenFile, read: Result<T>, name: &Path) -> Result<Option<T>> {
         if let Err(error) = file.handle.check(&mut file.sample) {
-            return self.abandon(cannot("read", name)(error)).map(|()| None);
+            return self.abandon(path_error("read", name)(error)).map(|()| None);
         }
         match read {
             Ok(read) => Ok(Some(read)),
@@ -344,7 +346,7 @@ pub(super) fn pipe(
     let open = move || {
         let stream: ContentReader = match is_stdin(&location) {
             true => Box::new(io::stdin()),
-            false => location.open().map_err(cannot("read", Path::new(&info.name)))?,
+            false => location.open().map_err(path_error("read", Path::new(&info.name)))?,
         };
         let origin = TextOrigin::Pipe(stream, &location.path);
         let scan = (&*scan, scan.batch_size);

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use glob::Pattern;
 
-use super::{cannot, is_hidden};
+use super::{is_hidden, path_error};
 use crate::error::{Error, Result};
 use crate::storage::{FileLocation, FileStat, none_if_missing};
 
@@ -81,7 +81,7 @@ struct Walk {
 
 impl Walk {
     fn visit(&mut self, path: &Path, globs: &[Pattern]) -> Result<()> {
-        let failed = |error| cannot("read", &normalize(path))(error);
+        let failed = |error| path_error("read", &normalize(path))(error);
         let metadata = fs::metadata(path).map_err(failed)?;
         if !metadata.is_dir() {
             self.files.extend(globs.is_empty().then(|| (path.to_owned(), metadata.into())));

@@ -1,9 +1,9 @@
 //! The writer of the file sink. It appends records to hidden files, one for each partition, and rolls over to
 //! a new file by size or by age.
 //!
-//! A file is open only while a batch is added to it, and what the files buffer is kept within a budget, so any
-//! number of partitions can be in progress. In a job without checkpoints, the writer makes its files visible
-//! itself. With checkpoints, it hands them to [`commit`] instead.
+//! A file is open only while a batch is added to it, and what the files buffer is kept within a budget, so
+//! any number of partitions can be in progress. In a job without checkpoints, the writer makes its files
+//! visible itself. With checkpoints, it hands them to [`commit`] instead.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
@@ -168,8 +168,8 @@ impl PartFiles {
         if self.rolls { self.publish() } else { Ok(()) }
     }
 
-    /// If the files may hold more than this writer's share of the budget, frees the largest until they hold at
-    /// most three quarters of it. A file is closed only if writing out its rows frees too little.
+    /// If the files may hold more than this writer's share of the budget, frees the largest until they hold
+    /// at most three quarters of it. A file is closed only if writing out its rows frees too little.
     fn spill(&mut self) -> Result<()> {
         let budget =
             (self.table.budget / (Arc::strong_count(&self.table.writers) - 1).max(1)).max(MIN_BUDGET);

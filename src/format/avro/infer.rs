@@ -4,7 +4,7 @@ use super::logical_type::LogicalType;
 use super::scalar::{AvroScalar, Encoding};
 use super::types::{AvroType, AvroTypeId, AvroTypes};
 use crate::error::{Error, Result};
-use crate::format::guess::{decimal, digits};
+use crate::format::infer::{decimal, digits};
 use crate::types::{Field, Kind};
 
 /// A type that is nested deeper than this, as a recursive one is, gets no column type.

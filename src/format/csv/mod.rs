@@ -11,8 +11,8 @@
 mod cell;
 mod detect;
 mod frame;
-mod guess;
 mod header;
+mod infer;
 mod null;
 mod read;
 mod repeated;
@@ -21,8 +21,8 @@ mod write;
 
 use std::sync::Arc;
 
-pub(crate) use guess::CsvLayout;
 use header::HeaderMode;
+pub(crate) use infer::CsvLayout;
 pub(crate) use write::csv_for_results;
 
 use super::decoder::RecordDecoder;

@@ -6,7 +6,7 @@
 //! A member that no column reads is checked and skipped. Writing is left to [`JsonWriter`].
 
 mod frame;
-mod guess;
+mod infer;
 mod keys;
 mod read;
 mod syntax;

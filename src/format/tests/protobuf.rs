@@ -384,7 +384,8 @@ fn a_column_that_does_not_suit_is_refused_even_if_it_is_not_read() {
     }
 }
 
-/// Whether the message of this name has a field `id`, or else the error. The file's path is relative to `folder`.
+/// Whether the message of this name has a field `id`, or else the error. The file's path is relative to
+/// `folder`.
 fn find(folder: &Path, file: Option<&str>, name: &str) -> Result<()> {
     let options = [("protobuf.schema-file", file), ("protobuf.message-class-name", Some(name))];
     let options: Options = (options.into_iter())

@@ -10,14 +10,13 @@ use super::distinct::DistinctAccumulator;
 use super::{Accumulators, GroupUpdate, values};
 use crate::error::Result;
 use crate::message::rows_per_batch;
-use crate::state::{EncodedKeys, StateKeys, hash_key};
+use crate::state::{StateKeys, page_numbers};
 
 /// The table of an operator's schema that has plain partial results.
 const TABLE: usize = 0;
 
 fn pages_of(values: &ArrayRef) -> Result<Vec<u64>> {
-    let encoded = EncodedKeys::new(std::slice::from_ref(values), values.len())?;
-    Ok((0..values.len()).map(|row| hash_key(encoded.key(row))).collect())
+    Ok(page_numbers(std::slice::from_ref(values), values.len())?.collect())
 }
 
 impl Accumulators {
@@ -28,8 +27,8 @@ impl Accumulators {
             .filter_map(|(column, call)| Some((column, call.accumulator.as_distinct()?)))
     }
 
-    /// Brings back the pages that merging these partial results needs. `ids` has the key of each, which is also
-    /// its group.
+    /// Brings back the pages that merging these partial results needs. `ids` has the key of each, which is
+    /// also its group.
     pub fn page_in(&mut self, partials: &[ArrayRef], ids: &[u32], keys: &mut StateKeys) -> Result<()> {
         let mut updates = GroupUpdate::each(ids.iter().copied(), 1);
         updates.retain(|update| keys.has_pages(update.group, TABLE));
@@ -50,8 +49,8 @@ impl Accumulators {
         Ok(())
     }
 
-    /// Moves the distinct values of each key that has at least `least` bytes of them to pages. `blank` has the
-    /// same calls, and no state.
+    /// Moves the distinct values of each key that has at least `least` bytes of them to pages. `blank` has
+    /// the same calls, and no state.
     pub fn page_out(&mut self, blank: &mut Self, least: usize, keys: &mut StateKeys) -> Result<()> {
         let mut calls = Vec::from_iter(self.distinct_calls());
         let Some(value_bytes) = calls.iter().map(|(_, call)| call.pair_bytes()).max() else { return Ok(()) };

@@ -56,8 +56,8 @@ impl KeyHistory {
         self.events.insert(index, (row, record));
     }
 
-    /// Drops the events that no future event can affect, given that none will arrive below `watermark`. The row
-    /// before a delete stays, since another event may yet come in between.
+    /// Drops the events that no future event can affect, given that none will arrive below `watermark`. The
+    /// row before a delete stays, since another event may yet come in between.
     pub fn prune(&mut self, watermark: i64) {
         while self.events.get(1).is_none_or(|(_, next)| !next.is_delete || next.least_newer < watermark)
             && let Some((row, _)) = self.events.pop_front_if(|(_, record)| record.least_newer <= watermark)

@@ -2,8 +2,8 @@
 //!
 //! The first table has the keys, and the second has their rows. The third has one row if files rank by when
 //! they were written. The fourth has one row if the operator started midway. That row is first written by the
-//! state restore, when it resumes a job that did not have this operator. Its value is FALSE once an update has
-//! shown that old rows are whole.
+//! state restore, when it resumes a job that did not have this operator. Its value is FALSE once an update
+//! has shown that old rows are whole.
 
 use std::collections::HashSet;
 use std::sync::Arc;

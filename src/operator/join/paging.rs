@@ -8,12 +8,7 @@ use super::matcher::JoinMatcher;
 use crate::error::Result;
 use crate::message::Change;
 use crate::operator::OperatorOutput;
-use crate::state::{EncodedKeys, KeyedRows, PAGE_BYTES, StateKeys, hash_key};
-
-fn pages_of(retraction_key: &[ArrayRef], len: usize) -> Result<impl Iterator<Item = u64> + use<>> {
-    let encoded = EncodedKeys::new(retraction_key, len)?;
-    Ok((0..len).map(move |row| hash_key(encoded.key(row))))
-}
+use crate::state::{KeyedRows, PAGE_BYTES, StateKeys, page_numbers};
 
 impl JoinMatcher {
     /// Brings back the stored rows that have the same retraction keys as the given ones.
@@ -30,7 +25,7 @@ impl JoinMatcher {
             return Ok(());
         };
         let columns = Vec::from_iter(retraction_key.iter().map(|&column| columns[column].clone()));
-        let pages = ids.iter().copied().zip(pages_of(&columns, ids.len())?);
+        let pages = ids.iter().copied().zip(page_numbers(&columns, ids.len())?);
         for page in
             keys.take_pages(port, Vec::from_iter(pages.filter(|&(id, _)| keys.has_pages(id, port))))?
         {
@@ -51,7 +46,7 @@ impl JoinMatcher {
             let (ids, mut pages) = (Vec::from_iter(rows.of(key)), Vec::new());
             if let Some(columns) = &self.matching.sides[port].retraction_key {
                 for ids in rows.store.batches(&ids) {
-                    pages.extend(pages_of(&rows.store.gather(ids, columns.iter().copied())?, ids.len())?);
+                    pages.extend(page_numbers(&rows.store.gather(ids, columns.iter().copied())?, ids.len())?);
                 }
             } else {
                 for ids in ids.chunks(PAGE_BYTES.div_ceil(row_bytes)) {
@@ -70,8 +65,8 @@ impl JoinMatcher {
         })
     }
 
-    /// Matches rows of `port`, which all have `key`, against the pages of the other side. `no_rows` returns an
-    /// empty table for that side, which holds a few pages at a time.
+    /// Matches rows of `port`, which all have `key`, against the pages of the other side. `no_rows` returns
+    /// an empty table for that side, which holds a few pages at a time.
     pub async fn probe_pages(
         &mut self,
         (port, key): (usize, u32),

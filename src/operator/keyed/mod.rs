@@ -98,7 +98,8 @@ pub(crate) trait KeyedOperator: Any + Send {
     /// replaced with this one.
     fn inherit(&mut self, _old: Box<dyn Any>) {}
 
-    /// Whether a key has no state in memory after a flush. Unless it has pages, its id is then given to another.
+    /// Whether a key has no state in memory after a flush. Unless it has pages, its id is then given to
+    /// another.
     fn is_empty(&self, id: u32) -> bool;
 
     /// Estimates the memory that the state takes. It is called for each batch, so it must not visit rows.

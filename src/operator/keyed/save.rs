@@ -64,7 +64,8 @@ impl KeyedState {
         self.replace_operator()
     }
 
-    /// Goes on with an operator that has no keys, but has the watermark and the unkeyed tables of the old one.
+    /// Goes on with an operator that has no keys, but has the watermark and the unkeyed tables of the old
+    /// one.
     fn replace_operator(&mut self) -> Result<()> {
         let old = std::mem::replace(&mut self.operator, self.factory.build()?);
         let unkeyed = old.export_unkeyed();
@@ -115,7 +116,8 @@ impl KeyedState {
                 if keys.is_paged(id) {
                     pages = keys.describe_pages(id);
                     pages.extend(EncodedKeys::new(&operator.export_summary(id)?, 1)?.key(0));
-                    // A merge would leave the pages of an expired key behind, so the key must expire in memory.
+                    // A merge would leave the pages of an expired key behind, so the key must expire in
+                    // memory.
                     entry.due = keys.ttl().map(|_| MIN_WATERMARK);
                 }
                 entry.pages = &pages;

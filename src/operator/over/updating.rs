@@ -1,8 +1,9 @@
 //! `OVER` on a stream that is not ordered by time, where any new row can change the results of other rows.
 //!
-//! The operator keeps all rows in order, and accumulators that hold all rows of each partition. A frame ends at
-//! its row, so a change affects no earlier result. A flush therefore takes the rows from a partition's first
-//! change on out of the accumulators, adds them again as they are now, and emits the results that differ.
+//! The operator keeps all rows in order, and accumulators that hold all rows of each partition. A frame ends
+//! at its row, so a change affects no earlier result. A flush therefore takes the rows from a partition's
+//! first change on out of the accumulators, adds them again as they are now, and emits the results that
+//! differ.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

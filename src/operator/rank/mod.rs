@@ -6,15 +6,19 @@
 //! drops late rows, and handles timers and the TTL.
 
 mod definition;
+mod paging;
 #[cfg(test)]
 mod tests;
 mod top_n_buffer;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::Int64Array;
+use arrow::array::{ArrayRef, BinaryArray, Int64Array};
+use arrow::datatypes::DataType::Int64;
 use async_trait::async_trait;
 pub(crate) use definition::{EmitMode, Rank, RankFunction};
+use paging::{Boundary, NUMBERED};
 use top_n_buffer::{RankChange, StagedBatch, TopNBuffer};
 
 use super::OperatorOutput;
@@ -35,6 +39,8 @@ struct RankOperator {
     /// The partitions that have taken a row since the last flush.
     changed: Vec<u32>,
     top_n_buffer: TopNBuffer,
+    /// The partitions that have or had pages, whose rows are stored in the table [`NUMBERED`].
+    boundaries: HashMap<u32, Boundary>,
     timers: Timers,
     rank_changes: Vec<RankChange>,
     watermark: i64,
@@ -51,9 +57,13 @@ struct RankPartitionState {
 
 impl KeyedFactory for Rank {
     /// The first table has the rows. The second has a row without columns for each partition that is done.
+    /// The third is for [`paging`].
     fn schema(&self) -> Result<StateSchema> {
         let schema = StateSchema::new(&self.types, &self.partition, self.ttl);
-        Ok(schema.table(TableKey::Prefix, &[&self.types]).table(TableKey::Prefix, &[]))
+        Ok(StateSchema { summary: vec![Int64; 2], ..schema }
+            .table(TableKey::Prefix, &[&self.types])
+            .table(TableKey::Prefix, &[])
+            .table(TableKey::Prefix, &[&self.types, &[Int64]]))
     }
 
     fn build(&self) -> Result<Box<dyn KeyedOperator>> {
@@ -63,6 +73,7 @@ impl KeyedFactory for Rank {
             states: Vec::new(),
             changed: Vec::new(),
             top_n_buffer: TopNBuffer::new(self)?,
+            boundaries: HashMap::new(),
             timers: Timers::default(),
             rank_changes: Vec::new(),
             watermark: MIN_WATERMARK,
@@ -87,10 +98,13 @@ impl RankOperator {
             EmitMode::First(time) => (time, Some(MIN_WATERMARK)),
         };
         let times = time.map(|time| time.read(batch)).transpose()?;
-        let order: Vec<usize> = self.rank.order.iter().map(|key| key.column).collect();
-        let order = self.order_codec.encode(&batch.select(&order))?.into_column(batch.len)?;
         let due = move |row| times.as_ref().map(|times| times.value(row)).or(otherwise);
-        Ok((self.top_n_buffer.stage_batch(batch, order)?, due))
+        Ok((self.top_n_buffer.stage_batch(batch, self.encode_order(batch)?)?, due))
+    }
+
+    fn encode_order(&self, batch: &Batch) -> Result<BinaryArray> {
+        let order: Vec<usize> = self.rank.order.iter().map(|key| key.column).collect();
+        self.order_codec.encode(&batch.select(&order))?.into_column(batch.len)
     }
 
     #[inline]
@@ -104,6 +118,9 @@ impl RankOperator {
 
     fn clear(&mut self, partition: u32) {
         self.top_n_buffer.clear(partition);
+        if !self.boundaries.is_empty() {
+            self.boundaries.remove(&partition);
+        }
         *self.state(partition) = RankPartitionState::default();
     }
 
@@ -131,7 +148,7 @@ impl KeyedOperator for RankOperator {
         _: usize,
         batch: Batch,
         ids: &[u32],
-        _: &mut StateKeys,
+        keys: &mut StateKeys,
         out: &mut OperatorOutput<'_>,
     ) -> Result<()> {
         if self.rank.ranks.is_empty() {
@@ -141,6 +158,7 @@ impl KeyedOperator for RankOperator {
             EmitMode::Changes => None,
             EmitMode::Final(time) | EmitMode::First(time) => time,
         };
+        self.page_in(&batch, ids, keys)?;
         let (staged, due_of) = self.stage(&batch)?;
         for (row, &partition) in ids.iter().enumerate() {
             let due = due_of(row);
@@ -152,7 +170,7 @@ impl KeyedOperator for RankOperator {
                 continue;
             }
             let taken = match batch.change(row).adds() {
-                true => self.top_n_buffer.add(partition, &staged, row),
+                true => self.top_n_buffer.add(partition, &staged, row, None),
                 false => self.top_n_buffer.retract(partition, &staged, row, out),
             };
             if taken {
@@ -169,6 +187,9 @@ impl KeyedOperator for RankOperator {
         let (mut changed, shown) = (std::mem::take(&mut self.changed), self.emits_changes());
         for partition in changed.drain(..) {
             self.state(partition).changed = false;
+            if keys.is_paged(partition) {
+                self.refill(partition, keys)?;
+            }
             if !self.top_n_buffer.update_ranks(partition, shown.then_some(&mut self.rank_changes)) {
                 self.clear(partition);
             } else if shown {
@@ -233,8 +254,29 @@ impl KeyedOperator for RankOperator {
         let of = |&partition: &u32| {
             self.top_n_buffer.rows_of(partition).into_iter().map(move |id| (partition, id))
         };
-        state.write_rows(0, &self.top_n_buffer.rows, ids.iter().flat_map(of), self.rank.types.len())?;
-        state.write(1, &Vec::from_iter(ids.iter().copied().filter(|&id| self.states[id as usize].done)), &[])
+        let (numbered, plain): (Vec<u32>, Vec<u32>) =
+            ids.iter().partition(|id| self.boundaries.contains_key(id));
+        state.write_rows(0, &self.top_n_buffer.rows, plain.iter().flat_map(of), self.rank.types.len())?;
+        state.write(
+            1,
+            &Vec::from_iter(ids.iter().copied().filter(|&id| self.states[id as usize].done)),
+            &[],
+        )?;
+        let (partitions, rows): (Vec<u32>, Vec<u32>) = numbered.iter().flat_map(of).unzip();
+        self.write_numbered(&rows, &partitions, state)
+    }
+
+    fn page_out(&mut self, least: usize, keys: &mut StateKeys) -> Result<()> {
+        self.page_out_tails(least, keys)
+    }
+
+    fn export_summary(&mut self, id: u32) -> Result<Vec<ArrayRef>> {
+        Ok(self.summary(id))
+    }
+
+    fn import_summary(&mut self, id: u32, summary: &[ArrayRef], _: &StateKeys) -> Result<()> {
+        self.set_summary(id, summary);
+        Ok(())
     }
 
     fn import(&mut self, table: usize, state: StateRows, keys: &mut StateKeys) -> Result<()> {
@@ -245,10 +287,16 @@ impl KeyedOperator for RankOperator {
             state.keys.iter().for_each(|&partition| self.state(partition).done = true);
             return Ok(());
         }
-        let (staged, due_of) = self.stage(&state.rows)?;
-        for (row, &partition) in state.keys.iter().enumerate() {
-            self.top_n_buffer.add(partition, &staged, row);
-            self.set_timer(partition, due_of(row));
+        self.page_in(&state.rows, &state.keys, keys)?;
+        if table == NUMBERED {
+            state.keys.iter().for_each(|&partition| _ = self.state(partition));
+            self.add_numbered(&state)?;
+        } else {
+            let (staged, due_of) = self.stage(&state.rows)?;
+            for (row, &partition) in state.keys.iter().enumerate() {
+                self.top_n_buffer.add(partition, &staged, row, None);
+                self.set_timer(partition, due_of(row));
+            }
         }
         let (mut partitions, mut already_emitted, shown) = (state.keys, Vec::new(), self.emits_changes());
         partitions.sort_unstable();

@@ -91,13 +91,17 @@ impl RankRules {
         rows.bytes(id, self.key_column)
     }
 
-    fn tiebreak(&self, rows: &RowStore, id: u32) -> u64 {
-        if self.newest_first { !rows.arrival_order(id) } else { rows.arrival_order(id) }
+    fn tiebreak(&self, arrival: u64) -> u64 {
+        if self.newest_first { !arrival } else { arrival }
     }
 
-    /// Returns a row's key in `SortedRows::sorted`.
+    /// Returns a row's *place*, which is its key in `SortedRows::sorted`.
     fn place(&self, rows: &RowStore, partition: u32, id: u32) -> Box<[u8]> {
-        [&partition.to_be_bytes(), self.key(rows, id), &self.tiebreak(rows, id).to_be_bytes()].concat().into()
+        self.place_of(partition, self.key(rows, id), rows.arrival_order(id))
+    }
+
+    fn place_of(&self, partition: u32, key: &[u8], arrival: u64) -> Box<[u8]> {
+        [&partition.to_be_bytes(), key, &self.tiebreak(arrival).to_be_bytes()].concat().into()
     }
 
     /// Returns a function that gives each row its rank. It must be called on the rows in sorted order.
@@ -186,8 +190,9 @@ impl TopNBuffer {
         self.rows.size() + occupied_bytes(&self.partitions) + occupied_bytes(&self.ranks) + indexes
     }
 
-    /// Adds a row of the staged batch, unless it can never reach the top N. Returns whether it was kept.
-    pub fn add(&mut self, partition: u32, staged: &StagedBatch, row: usize) -> bool {
+    /// Adds a row of the staged batch, unless it can never reach the top N. Returns whether it was kept. A
+    /// row without an `arrival` is the latest.
+    pub fn add(&mut self, partition: u32, staged: &StagedBatch, row: usize, arrival: Option<u64>) -> bool {
         let Self { rows, rules, .. } = self;
         let top = get_or_grow(&mut self.partitions, partition, TopNPartition::default());
         if top.full && self.all.is_none() {
@@ -198,7 +203,7 @@ impl TopNBuffer {
                 _ => {}
             }
         }
-        let id = rows.keep(row);
+        let id = rows.keep_as(row, arrival.unwrap_or(rows.arrivals + 1));
         *get_or_grow(&mut self.ranks, id, (0, 0)) = (0, 0);
         match &mut self.all {
             Some(all) => all.insert(rules.place(rows, partition, id), id),
@@ -271,7 +276,7 @@ impl TopNBuffer {
             top.rows = all.of(partition).take_while(&mut is_in_top).collect();
             top.rows.len()
         } else {
-            let place = |id| (rules.key(rows, id), rules.tiebreak(rows, id));
+            let place = |id| (rules.key(rows, id), rules.tiebreak(rows.arrival_order(id)));
             let order = |a: &u32, b: &u32| place(*a).cmp(&place(*b));
             // If there are many new rows, only the top N are sorted. The selection also finds the row after
             // them, at which the ranking stops.
@@ -340,12 +345,48 @@ impl TopNBuffer {
     /// Removes all rows of a partition, without emitting anything.
     pub fn clear(&mut self, partition: u32) {
         let top = std::mem::take(get_or_grow(&mut self.partitions, partition, TopNPartition::default()));
-        let Some(all) = &self.all else {
+        if self.all.is_none() {
             return top.rows.into_iter().for_each(|id| self.rows.remove(id));
-        };
-        for id in all.of(partition).collect::<Vec<_>>() {
-            self.retraction_index.iter_mut().for_each(|index| _ = index.groups.remove(id));
-            self.remove(partition, id);
         }
+        Vec::from_iter(self.sorted(partition)).into_iter().for_each(|id| self.evict(partition, id));
+    }
+
+    /// Removes a row that is not in the top N.
+    pub fn evict(&mut self, partition: u32, id: u32) {
+        self.retraction_index.iter_mut().for_each(|index| _ = index.groups.remove(id));
+        self.remove(partition, id);
+    }
+
+    /// The rows of a partition in order, if all rows are kept.
+    pub fn sorted(&self, partition: u32) -> impl Iterator<Item = u32> + use<'_> {
+        self.all.iter().flat_map(move |all| all.of(partition))
+    }
+
+    pub fn beyond_top(&self, partition: u32) -> impl Iterator<Item = u32> + use<'_> {
+        self.sorted(partition).skip(self.partitions.get(partition as usize).map_or(0, |top| top.rows.len()))
+    }
+
+    pub fn up_to<'a>(&'a self, partition: u32, place: &'a [u8]) -> impl Iterator<Item = u32> + use<'a> {
+        self.sorted(partition).take_while(move |&id| *self.place(partition, id) <= *place)
+    }
+
+    /// Whether the rows up to a place reach beyond the top N.
+    pub fn has_top_within(&self, partition: u32, place: &[u8]) -> bool {
+        let mut number = self.rules.number(&self.rows);
+        let beyond = self.sorted(partition).find(|&id| number(id) > *self.rules.ranks.end());
+        beyond.is_some_and(|id| *self.place(partition, id) <= *place)
+    }
+
+    pub fn place(&self, partition: u32, id: u32) -> Box<[u8]> {
+        self.rules.place(&self.rows, partition, id)
+    }
+
+    pub fn place_of(&self, partition: u32, key: &[u8], arrival: u64) -> Box<[u8]> {
+        self.rules.place_of(partition, key, arrival)
+    }
+
+    /// The mean size of a row.
+    pub fn row_bytes(&self) -> usize {
+        (self.size() / self.rows.kept().max(1)).max(1)
     }
 }

@@ -111,8 +111,9 @@ impl Planner<'_> {
     /// If the rows come straight from the operator that keeps a table's rows by key, returns the table's
     /// name, and the name and the position of each column of its key that the rows have.
     fn keyed_table(&self, flow: &Flow) -> Option<(String, Vec<(String, usize)>)> {
-        let ([tap], [scan]) = (&flow.taps[..], &flow.scans[..]) else { return None };
-        let is_keyed = matches!(self.graph.stages[tap.stage].nodes.first()?.name, "ApplyByKey" | "Normalize");
+        let ([point], [scan]) = (&flow.output_points[..], &flow.scans[..]) else { return None };
+        let is_keyed =
+            matches!(self.graph.stages[point.stage].nodes.first()?.name, "ApplyByKey" | "Normalize");
         let scan = is_keyed.then(|| &self.graph.scans[*scan])?;
         let placed = |key: Field| {
             let column = flow.fields.iter().position(|field| field.name == key.name)?;
@@ -134,7 +135,7 @@ impl Planner<'_> {
         for input in &rel.inputs[1..] {
             let flow = self.lower(input)?;
             union.merge_origins(&flow);
-            union.taps.extend(flow.taps);
+            union.output_points.extend(flow.output_points);
             let differing = union.roles.iter_mut().zip(flow.roles).filter(|(ours, theirs)| *ours != theirs);
             differing.for_each(|(role, _)| *role = ColumnRole::Plain);
         }

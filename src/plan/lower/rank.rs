@@ -14,7 +14,7 @@ use crate::function::{AggregateFunction, Expr};
 use crate::operator::{EmitMode, Rank, RankFunction, RowTime};
 use crate::plan::flow::{ColumnRole, Flow, OperatorSpec};
 use crate::plan::identity::StateDescriptor;
-use crate::plan::{Distribution, Rel, RelOp};
+use crate::plan::{ColumnLineage, Distribution, Rel, RelOp};
 use crate::types::{Field, Kind};
 
 /// A request for the rows that have certain ranks in each partition.
@@ -168,6 +168,9 @@ impl Planner<'_> {
         state.terms.push(format!("{function} {} {}", ranks.start(), ranks.end()));
         state.terms.extend([flow.lineage.order(&ranking.order), self.windows_among(&flow, partition)]);
         state.tables.push(flow.lineage.pick(partition));
+        state
+            .tables
+            .push([flow.lineage.with_key_prefix(partition), ColumnLineage::internal(&["arrival"])].concat());
 
         let mut flow = self.exchange(
             vec![(flow, Distribution::Hash(partition.clone()))],

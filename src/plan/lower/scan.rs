@@ -44,7 +44,7 @@ impl Planner<'_> {
                 .hint("bound the table, or SET 'execution.runtime-mode' = 'streaming'"));
         }
         let (scan, identity) = (self.graph.scans.len(), StateIdentity::of_source(table));
-        let tap = if source.shuffle == ScanShuffle::Forward {
+        let point = if source.shuffle == ScanShuffle::Forward {
             self.graph.add_stage(StageKind::Decode(scan), source.readers, identity)
         } else {
             self.graph.add_stage(StageKind::Read(scan), source.readers, identity.clone());
@@ -53,15 +53,17 @@ impl Planner<'_> {
         let fields: Vec<_> = columns.iter().map(|&column| table.columns[column].field()).collect();
         let decoded: Vec<usize> = columns.iter().copied().collect();
         let mut flow =
-            Flow { updating: source.updating, scans: vec![scan], ..Flow::new(tap, fields.clone()) };
+            Flow { updating: source.updating, scans: vec![scan], ..Flow::new(point, fields.clone()) };
         flow.update_filters.extend(source.updating.then(|| event_filters(table)));
         if let Some(letters) = &source.dead_letters {
             let sink = TableSink::new(letters, None, source.bounded, false, config)?;
             let encode =
                 OperatorSpec { name: "Encode", detail: letters.name.clone(), factory: sink.encoder.clone() };
-            let flow = self
-                .chain(Flow::new(tap, letters.columns.iter().map(ColumnDefinition::field).collect()), encode);
-            self.graph.stages[tap.stage].nodes[0].takes_dead_letters = true;
+            let flow = self.chain(
+                Flow::new(point, letters.columns.iter().map(ColumnDefinition::field).collect()),
+                encode,
+            );
+            self.graph.stages[point.stage].nodes[0].takes_dead_letters = true;
             let write = StageKind::Write(letters.name.clone(), sink);
             self.graph.add_exchange_stage(
                 vec![(flow, Distribution::SINGLE)],

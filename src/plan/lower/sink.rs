@@ -52,7 +52,8 @@ impl Planner<'_> {
     fn upserts(&mut self, flow: Flow, key: &[usize]) -> Flow {
         let unique = flow.key.as_ref().is_some_and(|own| own.iter().all(|column| key.contains(column)));
         // A join is hashed by other columns, so an update's two halves may leave different tasks.
-        let joined = |edge: &Edge| edge.port > 0 && flow.taps.iter().any(|tap| tap.stage == edge.to);
+        let joined =
+            |edge: &Edge| edge.port > 0 && flow.output_points.iter().any(|point| point.stage == edge.to);
         let retraction_key = flow.retraction_key().filter(|_| !unique || self.graph.edges.iter().any(joined));
         let Some(retraction_key) = retraction_key else { return flow };
         let upsert =

@@ -53,7 +53,8 @@ pub(super) fn claims<'a>(
     let pairs = (0..parts.len()).flat_map(|new| stored.iter().map(move |&(name, old)| (new, name, old)));
     let candidates: Vec<_> =
         pairs.filter(|(new, _, old)| parts[*new].identity.meaning == old.meaning).collect();
-    // Equal parts differ only in their names, which an alias or a release can change. They then pair in order.
+    // Equal parts differ only in their names, which an alias or a release can change. They then pair in
+    // order.
     let is_renamed = |index: usize, name: &str, identity: &StateIdentity| {
         let new = (0..parts.len()).filter(|&new| {
             parts[new].identity == *identity && stored.iter().all(|old| old.0 != parts[new].name)

@@ -59,7 +59,7 @@ impl CheckpointCoordinator {
         let store = storage.checkpoints.as_ref().map(CheckpointStore::open).transpose()?;
         let RestorePoint { checkpoint: mut stored, is_stored, place } =
             storage.open(store.as_ref(), &layout)?;
-        let (is_edited, is_signed) = storage.sign(&mut stored);
+        let (is_edited, is_recorded) = storage.record_script(&mut stored);
         let blame = |error: Error| place.iter().fold(error, Error::context);
         let (mut latest, mut notices) = restore(graph, config, &layout, &stored, start).map_err(blame)?;
         // Without a folder for checkpoints, the runs of a savepoint pass through its own folder.
@@ -86,7 +86,7 @@ impl CheckpointCoordinator {
         // under them.
         if let Some(store) = store.as_ref().filter(|_| !is_stored) {
             store.save(&stored)?;
-        } else if let Some(store) = store.as_ref().filter(|_| latest.finished && !is_signed) {
+        } else if let Some(store) = store.as_ref().filter(|_| latest.finished && !is_recorded) {
             // A finished job takes no more checkpoints, so this is the only chance to record its identity.
             store.save(&latest)?;
         } else if let Some(store) = store.as_ref().filter(|_| latest.finished) {
@@ -225,7 +225,8 @@ impl CheckpointCoordinator {
         }
     }
 
-    /// Stores the checkpoint that the acknowledgements make up, and commits it. Returns the bytes that it wrote.
+    /// Stores the checkpoint that the acknowledgements make up, and commits it. Returns the bytes that it
+    /// wrote.
     fn complete(&mut self, acks: Vec<CheckpointAck>, last: bool, finished: bool) -> Result<u64> {
         (self.latest.number, self.latest.finished) = (self.latest.number + 1, finished);
         let uploaded = self.record(acks)?;

@@ -1,10 +1,10 @@
 //! Checkpoints: consistent snapshots of a running job, from which it can start again.
 //!
 //! The [`CheckpointCoordinator`] triggers the readers, which record their split offsets and send a barrier.
-//! Each task waits for the barrier on all of its inputs, passes it on, and writes the state that has changed as
-//! new files (`state_files`). The sinks
-//! commit only when all of that is stored, so a resumed job neither loses nor repeats their rows. One
-//! checkpoint is under way at a time. A savepoint is a checkpoint that the user keeps.
+//! Each task waits for the barrier on all of its inputs, passes it on, and writes the state that has changed
+//! as new files (`state_files`). The sinks commit only when all of that is stored, so a resumed job neither
+//! loses nor repeats their rows. One checkpoint is under way at a time. A savepoint is a checkpoint that the
+//! user keeps.
 //!
 //! A script may be edited between runs, so restoring takes three steps:
 //!

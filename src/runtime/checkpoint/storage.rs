@@ -67,7 +67,7 @@ impl JobStorage {
             None => self.open(None, &layout)?,
         };
         let Some(place) = place else { return Ok(vec!["starting afresh".to_owned()]) };
-        let (is_edited, _) = self.sign(&mut checkpoint);
+        let (is_edited, _) = self.record_script(&mut checkpoint);
         let (latest, notices) = restore(graph, config, &layout, &checkpoint, &mut InitialState::default())
             .map_err(|error| error.context(&place))?;
         for StatefulPart { name, stage, .. } in &layout.sinks {
@@ -145,11 +145,11 @@ impl JobStorage {
 
     /// Records this job's identity and script in a checkpoint. Returns whether the checkpoint had another
     /// identity, which means that the job was edited, and whether it had this one already.
-    pub(super) fn sign(&self, checkpoint: &mut Checkpoint) -> (bool, bool) {
-        let is_signed = self.has_written(checkpoint);
-        let is_edited = !is_signed && !checkpoint.script.is_empty();
+    pub(super) fn record_script(&self, checkpoint: &mut Checkpoint) -> (bool, bool) {
+        let is_recorded = self.has_written(checkpoint);
+        let is_edited = !is_recorded && !checkpoint.script.is_empty();
         (checkpoint.script, checkpoint.place) = (self.script.clone(), self.place);
-        (is_edited, is_signed)
+        (is_edited, is_recorded)
     }
 
     fn choose(own: Option<RestorePoint>, mut savepoint: Checkpoint, place: &str) -> Result<RestorePoint> {

@@ -5,8 +5,8 @@
 //! the reader takes up the file with the least watermark, when the slowest split is about to reach it.
 //!
 //! Files that follow each other in time then stay open to their end. If too many overlap for that, the rest
-//! go on in turns of one batch. The more they are, the smaller those batches get, since one batch of each file
-//! waits in the operators' state.
+//! go on in turns of one batch. The more they are, the smaller those batches get, since one batch of each
+//! file waits in the operators' state.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};

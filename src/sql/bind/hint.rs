@@ -21,7 +21,8 @@ pub(super) struct InputHint {
     pub effect: HintEffect,
 }
 
-/// What a hint asks for: to broadcast its input, to look it up with the given retries, or to keep it for a time.
+/// What a hint asks for: to broadcast its input, to look it up with the given retries, or to keep it for a
+/// time.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum HintEffect {
     Broadcast,

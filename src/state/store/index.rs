@@ -29,8 +29,8 @@ impl RunIndex {
         Self { filter: vec![0; (entries * FILTER_BITS).div_ceil(64).max(1)], ..Self::default() }
     }
 
-    /// The word of a hash, and its bits there. The hash is mixed first, since its high bits are alike within a
-    /// task, and its low bits among pages.
+    /// The word of a hash, and its bits there. The hash is mixed first, since its high bits are alike within
+    /// a task, and its low bits among pages.
     fn filter_bits(&self, hash: u64) -> (usize, u64) {
         let mixed = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let bits = (0..5).fold(0, |bits, nth| bits | 1 << ((mixed >> (58 - 6 * nth)) & 63));

@@ -164,8 +164,8 @@ impl StateStore {
         Ok(None)
     }
 
-    /// Visits the first few entries among some hashes, except for tombstones. Returns the hash to go on from, if
-    /// there are more.
+    /// Visits the first few entries among some hashes, except for tombstones. Returns the hash to go on from,
+    /// if there are more.
     pub fn scan(
         &self,
         hashes: RangeInclusive<u64>,

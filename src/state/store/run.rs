@@ -213,7 +213,8 @@ impl RunWriter {
         Ok(())
     }
 
-    /// Returns `None` if no entry was pushed. `tables` has a bit for each table that the entries have rows of.
+    /// Returns `None` if no entry was pushed. `tables` has a bit for each table that the entries have rows
+    /// of.
     pub fn finish(mut self, tables: u64) -> Result<Option<Run>> {
         if self.index.entries == 0 {
             return Ok(None);

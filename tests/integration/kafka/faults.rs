@@ -169,7 +169,8 @@ fn a_damaged_batch_is_an_error_with_its_offset() {
     }
 }
 
-/// Writes the numbers from 1 to `rows`, each padded to `width`, and checks that they arrive once and in order.
+/// Writes the numbers from 1 to `rows`, each padded to `width`, and checks that they arrive once and in
+/// order.
 fn write_numbers(brokers: &Mock, rows: u32, width: usize, options: &str) {
     let source = format!(
         "CREATE TABLE n (n INT) WITH ('connector' = 'datagen', 'fields.n.kind' = 'sequence', 'fields.n.start' = '1', \

@@ -70,7 +70,8 @@ pub struct Cluster {
     pub offsets: Offsets,
     /// Every request of a kind is answered with this code.
     pub refusals: BTreeMap<i16, Code>,
-    /// The answer to the request of this kind with this number, counted from now, is lost with its connection.
+    /// The answer to the request of this kind with this number, counted from now, is lost with its
+    /// connection.
     pub lost_answers: BTreeMap<i16, usize>,
     pub max_batch: Option<usize>,
     pub produce_delay: Duration,
@@ -336,8 +337,8 @@ impl Cluster {
                 } else if !(log.start..=log.end).contains(&asked.fetch_offset) {
                     return data.with_error_code(Code::OffsetOutOfRange.code());
                 }
-                // As a real broker does, it cuts the last batch short, but never the first. If that is too large,
-                // it is sent only as the first of the whole reply.
+                // As a real broker does, it cuts the last batch short, but never the first. If that is too
+                // large, it is sent only as the first of the whole reply.
                 let unread =
                     &log.batches[log.batches.partition_point(|(next, _)| *next <= asked.fetch_offset)..];
                 let (first, room) =

@@ -45,7 +45,8 @@ fn a_scan_resumes_in_another_time_zone_and_under_other_styles() {
     }
 }
 
-/// Version 0.1.0 wrote these savepoints of `count` in the zone Asia/Tokyo, in format 2. Never write them anew.
+/// Version 0.1.0 wrote these savepoints of `count` in the zone Asia/Tokyo, in format 2. Never write them
+/// anew.
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_checkpoint_that_names_no_zone_resumes_only_where_it_is_known_to_be_right() {

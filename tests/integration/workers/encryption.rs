@@ -39,7 +39,8 @@ fn relay(host: &str, worker: &Worker, seen: &Arc<Mutex<Vec<u8>>>) -> String {
     address
 }
 
-/// Runs a job through relays on `host`, and returns whether its rows, its script or a token could be read there.
+/// Runs a job through relays on `host`, and returns whether its rows, its script or a token could be read
+/// there.
 fn is_readable(host: &str, workers: &[Worker; 2]) -> bool {
     let (folder, seen) = (Folder::new(), Arc::default());
     folder.file("in", "artichoke\nbeetroot\n".repeat(50));

@@ -32,7 +32,8 @@ macro_rules! requests {
     )*};
 }
 
-// Later versions of the requests for transactions belong to another protocol, which brokers offer beside this one.
+// Later versions of the requests for transactions belong to another protocol, which brokers offer beside this
+// one.
 requests! {
     AddOffsetsToTxn (0, 3): AddOffsetsToTxnRequest => AddOffsetsToTxnResponse {}
     AddPartitionsToTxn (0, 3): AddPartitionsToTxnRequest => AddPartitionsToTxnResponse {}

@@ -1,4 +1,5 @@
-//! The IAM login of Amazon MSK: a request for `kafka-cluster:Connect`, presigned with AWS Signature Version 4.
+//! The IAM login of Amazon MSK: a request for `kafka-cluster:Connect`, presigned with AWS Signature Version
+//! 4.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};

@@ -1,6 +1,7 @@
 //! Tells a consumer group how far a table has been read, for the tools that watch its lag.
 //!
-//! A job resumes from its checkpoint and not from the group, so a commit that fails is reported, and the job goes on.
+//! A job resumes from its checkpoint and not from the group, so a commit that fails is reported, and the job
+//! goes on.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

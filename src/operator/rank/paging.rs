@@ -1,0 +1,164 @@
+//! Keeps the rows of a large partition that are far from its top N in pages. Only an input that retracts
+//! needs those rows at all.
+//!
+//! Such a partition has a *boundary*: all rows up to it are in memory, and they reach beyond the top N. When
+//! retractions use them up, one pass over the pages brings back the next rows. A row's page is the hash of
+//! its retraction key. Pages keep no order, so each row is stored with the number of its arrival, which
+//! breaks ties.
+
+use std::collections::{BinaryHeap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::datatypes::Int64Type;
+
+use super::RankOperator;
+use crate::error::{Error, Result};
+use crate::message::Batch;
+use crate::state::{StateKeys, StateRows, StateWriter, page_numbers};
+
+/// The table that has rows with the numbers of their arrivals.
+pub(super) const NUMBERED: usize = 2;
+
+/// The place of the last row that is known to come before all rows in pages. It is `None` without pages.
+pub(super) type Boundary = Option<Box<[u8]>>;
+
+fn arrivals(rows: &Batch) -> impl Iterator<Item = u64> + '_ {
+    let column =
+        rows.columns.last().into_iter().flat_map(|column| column.as_primitive::<Int64Type>().values());
+    column.map(|&arrival| arrival as u64)
+}
+
+impl RankOperator {
+    /// The columns by which a retraction finds its row, if the operator uses pages.
+    fn paging_key(&self) -> Option<&[usize]> {
+        self.rank.retraction_key.as_deref().filter(|_| self.emits_changes() && self.rank.bound.is_none())
+    }
+
+    /// Brings back the stored rows that have the same retraction keys as those of a batch.
+    pub(super) fn page_in(&mut self, batch: &Batch, ids: &[u32], keys: &mut StateKeys) -> Result<()> {
+        let Some(columns) = self.paging_key().filter(|_| keys.uses_pages()) else { return Ok(()) };
+        let pages = ids.iter().copied().zip(page_numbers(&batch.select(columns), batch.len)?);
+        self.take_pages(pages.filter(|&(id, _)| keys.is_paged(id)).collect(), keys)
+    }
+
+    fn take_pages(&mut self, pages: Vec<(u32, u64)>, keys: &mut StateKeys) -> Result<()> {
+        keys.take_pages(NUMBERED, pages)?.iter().try_for_each(|rows| self.add_numbered(rows))
+    }
+
+    pub(super) fn add_numbered(&mut self, StateRows { rows, keys, .. }: &StateRows) -> Result<()> {
+        let (staged, _) =
+            self.stage(&Batch::new(rows.columns[..self.rank.types.len()].to_vec(), rows.len))?;
+        for ((row, &partition), arrival) in keys.iter().enumerate().zip(arrivals(rows)) {
+            self.boundaries.entry(partition).or_default();
+            self.top_n_buffer.add(partition, &staged, row, Some(arrival));
+        }
+        Ok(())
+    }
+
+    /// Writes some rows with the numbers of their arrivals, each under the given key.
+    pub(super) fn write_numbered(
+        &self,
+        ids: &[u32],
+        mut keys: &[u32],
+        state: &mut StateWriter,
+    ) -> Result<()> {
+        let rows = &self.top_n_buffer.rows;
+        for ids in rows.batches(ids) {
+            let mut columns = rows.gather(ids, 0..self.rank.types.len())?;
+            let arrivals = ids.iter().map(|&id| rows.arrival_order(id) as i64);
+            columns.push(Arc::new(Int64Array::from_iter_values(arrivals)));
+            state.write(NUMBERED, keys.split_off(..ids.len()).unwrap_or_default(), &columns)?;
+        }
+        Ok(())
+    }
+
+    /// Moves the rows that are more than `least` bytes beyond the top N to pages, if they have as much again.
+    pub(super) fn page_out_tails(&mut self, least: usize, keys: &mut StateKeys) -> Result<()> {
+        let Some(columns) = self.paging_key().map(<[usize]>::to_vec) else { return Ok(()) };
+        let row_bytes = self.top_n_buffer.row_bytes();
+        for partition in Vec::from_iter(keys.changed()) {
+            let buffer = &self.top_n_buffer;
+            let mut beyond = buffer.beyond_top(partition).skip(least / row_bytes);
+            let (Some(last), mut tail) = (beyond.next(), Vec::from_iter(beyond)) else { continue };
+            if tail.len() <= least / row_bytes {
+                continue;
+            }
+            let pages_of = |ids: &[u32]| {
+                let mut pages = Vec::new();
+                for ids in buffer.rows.batches(ids) {
+                    let key = buffer.rows.gather(ids, columns.iter().copied())?;
+                    pages.extend(page_numbers(&key, ids.len())?.zip(ids.iter().copied()));
+                }
+                Ok::<_, Error>(pages)
+            };
+            // The rows of one page are either all in memory, or all in that page.
+            let place = buffer.place(partition, last);
+            let staying =
+                HashMap::<u64, u32>::from_iter(pages_of(&Vec::from_iter(buffer.up_to(partition, &place)))?);
+            tail.sort_unstable_by_key(|&id| buffer.rows.arrival_order(id));
+            let mut pages = pages_of(&tail)?;
+            pages.retain(|(page, _)| !staying.contains_key(page));
+            let moved = Vec::from_iter(pages.iter().map(|&(_, id)| id));
+            let write = |ids: &[u32], pages: &[u32], state: &mut _| self.write_numbered(ids, pages, state);
+            keys.write_pages((partition, NUMBERED), (pages, row_bytes), write)?;
+            moved.into_iter().for_each(|id| self.top_n_buffer.evict(partition, id));
+            let boundary = self.boundaries.entry(partition).or_default();
+            *boundary = boundary.take().into_iter().chain([place]).min();
+        }
+        Ok(())
+    }
+
+    /// Brings back rows until a partition's boundary lies beyond its top N, or it has no more pages.
+    pub(super) fn refill(&mut self, partition: u32, keys: &mut StateKeys) -> Result<()> {
+        while let Some(Some(boundary)) = self.boundaries.get(&partition)
+            && !self.top_n_buffer.has_top_within(partition, boundary)
+        {
+            let (mut best, mut bytes, mut is_all, mut cursor) = (BinaryHeap::new(), 0, true, Some(0));
+            while let Some(from) = cursor {
+                let pieces;
+                (pieces, cursor) = keys.scan_pages(partition, NUMBERED, from)?;
+                for (StateRows { rows, .. }, pages) in pieces {
+                    let (order, row_bytes) = (self.encode_order(&rows)?, 100 + rows.size() / rows.len.max(1));
+                    for ((row, arrival), page) in arrivals(&rows).enumerate().zip(pages) {
+                        best.push((
+                            self.top_n_buffer.place_of(partition, order.value(row), arrival),
+                            page,
+                            row_bytes,
+                        ));
+                        bytes += row_bytes;
+                        while bytes > keys.page_budget() && best.len() > 1 {
+                            bytes -= best.pop().map_or(0, |(.., row_bytes)| row_bytes);
+                            is_all = false;
+                        }
+                    }
+                }
+            }
+            self.take_pages(best.iter().map(|&(_, page, _)| (partition, page)).collect(), keys)?;
+            self.boundaries.insert(partition, best.pop().filter(|_| !is_all).map(|(place, ..)| place));
+            if is_all {
+                keys.drop_pages(partition);
+            }
+        }
+        Ok(())
+    }
+
+    /// A summary has the number of rows up to the boundary, and the latest arrival.
+    pub(super) fn summary(&self, partition: u32) -> Vec<ArrayRef> {
+        let (buffer, boundary) = (&self.top_n_buffer, self.boundaries.get(&partition).into_iter().flatten());
+        let known = boundary.flat_map(|boundary| buffer.up_to(partition, boundary)).count();
+        [known as i64, buffer.rows.arrivals as i64]
+            .map(|number| Arc::new(Int64Array::from(vec![number])) as _)
+            .into()
+    }
+
+    pub(super) fn set_summary(&mut self, partition: u32, summary: &[ArrayRef]) {
+        let [known, arrivals] =
+            [0, 1].map(|column| summary[column].as_primitive::<Int64Type>().value(0) as u64);
+        let buffer = &mut self.top_n_buffer;
+        buffer.rows.arrivals = buffer.rows.arrivals.max(arrivals);
+        let last = buffer.sorted(partition).take(known as usize).last();
+        self.boundaries
+            .insert(partition, Some(last.map(|id| buffer.place(partition, id)).unwrap_or_default()));
+    }
+}
