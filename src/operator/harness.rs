@@ -112,6 +112,13 @@ pub(super) fn random_row(rng: &mut StdRng, domains: &[i64]) -> ModelRow {
         .collect()
 }
 
+/// Returns batches of the rows `0 n n`, for each `n` below 4,000. They all have the same key.
+pub(super) fn hot_key(change: Change) -> impl Iterator<Item = Batch> {
+    let row = move |n| (change, vec![Some(0), Some(n), Some(n)]);
+    let types = [DataType::Int64, DataType::Int64, DataType::Int64];
+    (0..20).map(move |piece| batch(&types, &Vec::from_iter((200 * piece..200 * piece + 200).map(row))))
+}
+
 /// Returns about `len` changes of [`random_row`]s. With `updating`, some delete or update an existing row.
 pub(super) fn changelog(
     rng: &mut StdRng,
@@ -327,6 +334,14 @@ impl OperatorHarness {
     /// Whether the current seed has a memory limit. A key may then have pages, which are rows of their own.
     pub fn spills() -> bool {
         LIMIT.get() < usize::MAX
+    }
+
+    /// Asserts that the operators hold little in memory, if they have a limit.
+    #[track_caller]
+    pub fn expect_little_memory(&mut self) -> &mut Self {
+        let bytes = self.call(|operator, _| operator.state().unwrap().bytes_in_memory());
+        assert!(!Self::spills() || bytes.iter().all(|&bytes| bytes < 100_000), "{bytes:?}");
+        self
     }
 
     /// The number of rows in a snapshot.

@@ -61,26 +61,6 @@ fn state_that_grows_goes_to_the_disk_and_gives_the_same_rows() {
     }
 }
 
-/// The key has 150 MB, which is more than a key may have if it must be loaded whole.
-#[test]
-fn one_key_may_be_far_larger_than_the_limit() {
-    let wide = "CREATE VIEW wide AS SELECT n, MOD(n, 1) AS k, LPAD(CAST(MOD(n, 1500) AS STRING), 100000, 'x') AS s FROM t;";
-    let script = format!("SET 'execution.runtime-mode' = 'batch'; {} {wide}", TABLE.replace("90000", "1600"));
-    for (query, expected) in [
-        ("SELECT COUNT(DISTINCT s) AS c FROM wide", 1500),
-        ("SET 'execution.runtime-mode' = 'streaming'; SELECT MIN(n) AS c FROM (
-            SELECT * FROM (SELECT n, MAX(s) AS s FROM wide GROUP BY n) ORDER BY n DESC LIMIT 3) WHERE CHAR_LENGTH(s) > n", 1598),
-        (
-            "SELECT COUNT(*) AS c FROM wide a JOIN (SELECT MOD(MAX(n), 1) AS k, MAX(n) AS n FROM t) b
-          ON a.k = b.k AND CHAR_LENGTH(SUBSTRING(a.s, 1, CAST(b.n AS INT))) = 1600",
-            1600,
-        ),
-    ] {
-        let outcome = Folder::new().run(&format!("{script} {query}"), "--format json");
-        assert_eq!(outcome.lines().last(), Some(&&*format!(r#"{{"c":{expected}}}"#)), "{query}");
-    }
-}
-
 #[test]
 fn a_raw_batch_that_is_cut_into_pieces_has_one_watermark_and_repeats_no_row() {
     let folder = Folder::new();

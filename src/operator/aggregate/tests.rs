@@ -9,10 +9,11 @@ use rand::RngExt;
 use super::*;
 use crate::config::Zone;
 use crate::function::{Expr, FunctionRegistry};
+use crate::message::Change;
 use crate::message::{Batch, MAX_WATERMARK};
 use crate::operator::OperatorFactory;
 use crate::operator::harness::{
-    ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, output_of, table,
+    ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, hot_key, output_of, table,
 };
 use crate::types::Kind;
 
@@ -107,6 +108,18 @@ fn any_changelog_gives_the_aggregates_of_what_it_leaves() {
         groups
             .driver
             .expect_result(expected.into_iter().map(|(key, values)| [key, model(values)].concat()).collect());
+    });
+}
+
+#[test]
+fn distinct_values_need_not_fit_in_memory() {
+    for_seeds(2, |_| {
+        let mut count =
+            GroupBy::new(&[Int64, Int64], vec![call("DISTINCT COUNT", 1, Kind::BigInt, &[])], true, None);
+        for rows in hot_key(Change::Insert).chain(hot_key(Change::Insert)).chain(hot_key(Change::Delete)) {
+            count.process(rows).expect_little_memory();
+        }
+        count.driver.expect_result(vec![vec![Some(0), Some(4000)]]);
     });
 }
 

@@ -14,7 +14,9 @@ use crate::function::FunctionRegistry;
 use crate::message::{Batch, Change, MAX_WATERMARK};
 use crate::operator::Calendar;
 use crate::operator::RowTime;
-use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::harness::{
+    ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, hot_key, table,
+};
 use crate::types::Kind;
 
 /// Both sides have a key, a value and a time.
@@ -141,6 +143,17 @@ fn an_expired_row_matches_no_more() {
         join.process(1, rows("1 20 0")).expect("1 11 0 1 20 0");
         join.process(0, rows("-D 1 10 0")).expect("");
         assert_eq!(join.tick(300).state_rows(), 0);
+    });
+}
+
+#[test]
+fn a_hot_key_need_not_fit_in_memory() {
+    for_seeds(2, |_| {
+        let mut join = OperatorHarness::new(RegularJoin { matching: on_key(Left, true), ttls: [None; 2] });
+        hot_key(Change::Insert).for_each(|rows| _ = join.process(0, rows).expect_little_memory());
+        join.process(1, rows("0 7 7")).expect_little_memory();
+        hot_key(Change::Delete).skip(1).for_each(|rows| _ = join.process(0, rows).expect_little_memory());
+        join.expect_result((0..200).map(|n| [0, n, n, 0, 7, 7].map(Some).to_vec()).collect());
     });
 }
 

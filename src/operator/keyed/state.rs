@@ -53,6 +53,11 @@ impl KeyedState {
         (self.clock, self.keys.now, self.keys.history.created) = (clock, clock(), clock());
     }
 
+    #[cfg(test)]
+    pub fn bytes_in_memory(&self) -> usize {
+        self.operator.state_bytes()
+    }
+
     pub(super) fn read_clock(&mut self) {
         if self.schema.ttl.is_some() {
             self.keys.now = (self.clock)();

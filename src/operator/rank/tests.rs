@@ -12,7 +12,9 @@ use rand::seq::IndexedRandom;
 use super::*;
 use crate::function::Expr;
 use crate::message::Change;
-use crate::operator::harness::{ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, table};
+use crate::operator::harness::{
+    ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, hot_key, table,
+};
 use crate::operator::{Calendar, RowTime};
 use crate::types::Kind;
 
@@ -174,4 +176,14 @@ fn a_key_that_has_expired_is_new_again() {
         assert_eq!(first.tick(200).state_rows(), 0);
         first.process(0, rows("1 0 4")).expect("1 0 4");
     }
+}
+
+#[test]
+fn a_large_partition_need_not_fit_in_memory() {
+    for_seeds(2, |_| {
+        let mut ranked = OperatorHarness::new(Rank { retraction_key: Some(vec![1]), ..top(1..=1) });
+        hot_key(Change::Insert).for_each(|rows| _ = ranked.process(0, rows).expect_little_memory());
+        hot_key(Change::Delete).take(19).for_each(|rows| _ = ranked.process(0, rows).expect_little_memory());
+        ranked.expect_result(vec![vec![Some(0), Some(3800), Some(3800)]]);
+    });
 }

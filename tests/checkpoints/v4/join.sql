@@ -1,0 +1,8 @@
+CREATE TABLE orders (
+  id INT, currency STRING, items INT, price DECIMAL(6, 2), ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '3' SECOND
+) WITH ('connector' = 'filesystem', 'path' = '../v1/data/orders.csv', 'format' = 'csv');
+CREATE TABLE rates (
+  currency STRING PRIMARY KEY NOT ENFORCED, rate INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '3' SECOND
+) WITH ('connector' = 'filesystem', 'path' = '../v1/data/rates.json', 'format' = 'debezium-json');
+
+SELECT o.id, r.rate FROM orders o FULL JOIN rates r ON o.currency = r.currency AND o.items < r.rate;

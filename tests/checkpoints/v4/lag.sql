@@ -1,0 +1,5 @@
+CREATE TABLE orders (
+  id INT, currency STRING, items INT, price DECIMAL(6, 2), ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '3' SECOND
+) WITH ('connector' = 'filesystem', 'path' = '../v1/data/orders.csv', 'format' = 'csv');
+
+SELECT id, LAG(items, 2) OVER (PARTITION BY currency ORDER BY ts) AS items FROM orders;

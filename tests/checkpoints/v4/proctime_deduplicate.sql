@@ -1,0 +1,7 @@
+CREATE TABLE orders (
+  id INT, currency STRING, items INT, price DECIMAL(6, 2), ts TIMESTAMP(3), arrival AS PROCTIME()
+) WITH ('connector' = 'filesystem', 'path' = '../v1/data/orders.csv', 'format' = 'csv');
+
+SELECT currency, items FROM (
+  SELECT *, ROW_NUMBER() OVER (PARTITION BY currency, items ORDER BY arrival) AS place FROM orders
+) WHERE place = 1;

@@ -1,0 +1,8 @@
+CREATE TABLE orders (
+  id INT, currency STRING, items INT, price DECIMAL(6, 2), ts TIMESTAMP(3), WATERMARK FOR ts AS ts - INTERVAL '3' SECOND
+) WITH ('connector' = 'filesystem', 'path' = '../v1/data/orders.csv', 'format' = 'csv');
+
+SELECT id, place FROM (
+  SELECT *, RANK() OVER (PARTITION BY window_start, window_end ORDER BY items) AS place
+  FROM TUMBLE(TABLE orders, DESCRIPTOR(ts), INTERVAL '25' SECOND)
+) WHERE place <= 3;
