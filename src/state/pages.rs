@@ -142,6 +142,21 @@ impl StateKeys {
         Ok((reader.take_pieces()?.into_iter().map(rows).collect(), next))
     }
 
+    /// Reads all pages of a key's table.
+    pub fn all_pages(&self, id: u32, table: usize) -> impl Iterator<Item = Result<PageRows>> + '_ {
+        let mut cursor = Some(0);
+        let steps = std::iter::from_fn(move || {
+            Some(match self.scan_pages(id, table, cursor.take()?) {
+                Ok((pages, next)) => {
+                    cursor = next;
+                    pages.into_iter().map(Ok).collect()
+                }
+                Err(error) => vec![Err(error)],
+            })
+        });
+        steps.flatten()
+    }
+
     /// Writes pages of a key's table, in place of any with the same numbers. `rows` has the number of each
     /// row's page, and whatever stands for that row. `export` gets some of those, with the key to write each
     /// under.

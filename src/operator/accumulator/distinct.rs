@@ -3,6 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
+use super::paging::{PagedValues, Values};
 use super::{Accumulator, GroupUpdate, values};
 use crate::error::Result;
 use crate::state::{IdLists, KeyInterner, RowCodec, get_or_grow, occupied_bytes};
@@ -18,7 +19,7 @@ pub(super) struct DistinctAccumulator {
     /// The count of each pair. A retraction that arrives before its value makes the count negative.
     counts: Vec<i64>,
     groups: IdLists,
-    pub inner: Box<dyn Accumulator>,
+    inner: Box<dyn Accumulator>,
     /// Whether `inner` keeps no values itself, so that moving these to pages frees the group's memory.
     is_total: bool,
 }
@@ -49,44 +50,53 @@ impl DistinctAccumulator {
         self.pairs.remove(pair);
     }
 
-    fn value(&self, pair: u32) -> &[u8] {
-        &self.pairs.key(pair)[size_of::<u32>()..]
-    }
-
-    pub fn pairs_of(&self, group: u32) -> impl Iterator<Item = u32> + use<'_> {
-        self.groups.ids(group)
-    }
-
-    /// The mean size of a pair.
-    pub fn pair_bytes(&self) -> usize {
-        ((self.size() - self.inner.size()) / self.pairs.count().max(1)).max(1)
-    }
-
-    pub fn values_of(&self, pairs: &[u32]) -> Result<ArrayRef> {
-        Ok(self.codec.decode(pairs.iter().map(|&pair| self.value(pair)))?.remove(0))
-    }
-
-    /// Builds a partial result from each list of pairs.
-    pub fn pack(&self, lists: impl Iterator<Item = impl Iterator<Item = u32>>) -> Result<ArrayRef> {
-        let entry = |pair: u32| (self.value(pair), self.counts[pair as usize]);
-        values::pack(&self.codec, lists.map(|pairs| pairs.map(entry)))
+    /// The values of a group, with their counts.
+    fn entries(&self, group: u32) -> impl Iterator<Item = (&[u8], i64)> {
+        self.groups
+            .ids(group)
+            .map(|pair| (&self.pairs.key(pair)[size_of::<u32>()..], self.counts[pair as usize]))
     }
 
     /// Drops the values of a group, and leaves `inner` as it is.
-    pub fn forget(&mut self, group: u32) {
+    fn forget(&mut self, group: u32) {
         while let Some(pair) = self.groups.latest(group) {
             self.remove(pair);
         }
     }
+}
 
-    /// Merges partial results whose values `inner` has already counted.
-    pub fn recall(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
+/// `inner` goes on counting the evicted values, and its partial result is the summary.
+impl PagedValues for DistinctAccumulator {
+    fn codec(&self) -> &RowCodec {
+        &self.codec
+    }
+
+    fn evict(&mut self, group: u32, least: usize) -> Values {
+        let (mut evicted, pair_bytes) =
+            (Values::default(), 30 + self.pairs.size() / self.pairs.count().max(1));
+        if self.groups.ids(group).nth(least / pair_bytes).is_some() {
+            self.entries(group).for_each(|(value, count)| evicted.push(value, count));
+            self.forget(group);
+        }
+        evicted
+    }
+
+    fn recall(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()> {
         let (values, updates) = values::unpack(partials, updates);
         let encoded = self.codec.encode(&[values])?;
         for update in updates {
             self.count(&[&update.group.to_ne_bytes(), encoded.row(update.row as usize)].concat(), update);
         }
         Ok(())
+    }
+
+    fn summary(&self, groups: &[u32]) -> Result<ArrayRef> {
+        self.inner.partial(groups)
+    }
+
+    fn set_summary(&mut self, group: u32, summary: &ArrayRef) -> Result<()> {
+        self.inner.clear(&[group]);
+        self.inner.merge(summary, &GroupUpdate::each([group], 1))
     }
 }
 
@@ -123,7 +133,7 @@ impl Accumulator for DistinctAccumulator {
     }
 
     fn partial(&self, groups: &[u32]) -> Result<ArrayRef> {
-        self.pack(groups.iter().map(|&group| self.pairs_of(group)))
+        values::pack(&self.codec, groups.iter().map(|&group| self.entries(group)))
     }
 
     fn clear(&mut self, groups: &[u32]) {
@@ -131,7 +141,7 @@ impl Accumulator for DistinctAccumulator {
         self.inner.clear(groups);
     }
 
-    fn as_distinct(&mut self) -> Option<&mut DistinctAccumulator> {
+    fn as_paged(&mut self) -> Option<&mut dyn PagedValues> {
         self.is_total.then_some(self)
     }
 

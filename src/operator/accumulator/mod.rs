@@ -12,6 +12,7 @@
 
 mod collection;
 mod distinct;
+mod extreme;
 mod finalizer;
 mod min_max;
 mod paging;
@@ -29,7 +30,9 @@ use arrow::datatypes::{DataType, Int64Type};
 
 use self::collection::{BestValue, SortedValues, ValueLog, ValueSequence};
 use self::distinct::DistinctAccumulator;
+use self::extreme::ExtremeAccumulator;
 use self::finalizer::Finalizer;
+use self::paging::PagedValues;
 use self::percentile::PercentileAccumulator;
 use self::total::CountAccumulator;
 use self::values::ValuesAccumulator;
@@ -103,8 +106,8 @@ trait Accumulator: Send {
     /// About how many bytes the state takes.
     fn size(&self) -> usize;
 
-    /// Returns itself if it has distinct values that can move to pages.
-    fn as_distinct(&mut self) -> Option<&mut DistinctAccumulator> {
+    /// Returns itself if it has values that can move to pages.
+    fn as_paged(&mut self) -> Option<&mut dyn PagedValues> {
         None
     }
 }
@@ -279,8 +282,7 @@ fn accumulator(
         }
         FirstValue if only_inserts => best(|_, _| false)?,
         LastValue if only_inserts => best(|_, _| true)?,
-        Min => sorted(Finalizer::First)?,
-        Max => sorted(Finalizer::Last)?,
+        Min | Max => ExtremeAccumulator::boxed(ty, call.function == Max)?,
         SingleValue => sorted(Finalizer::Single)?,
         Collect => sorted(Finalizer::multiset(call)?)?,
         Percentile => Box::new(PercentileAccumulator::new(call)?),

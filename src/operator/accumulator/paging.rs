@@ -1,95 +1,153 @@
-//! Moves the values of a group's `DISTINCT` calls to pages and back, without changing the group's results.
+//! Moves the values that a large group keeps to pages and back, without changing the group's results.
 //!
-//! A value's page is its hash. A page has one row, which is a partial result with nothing but such values, so
-//! merging a group's pages and its own partial result rebuilds the group. That reads every page. Usually a
-//! *summary* is loaded instead, which has the partial result of the accumulator inside each `DISTINCT`.
+//! A value's page is its hash, changed by the call's column. A page has one row, which is a partial result
+//! with nothing but that value, so merging a group's pages and its own partial result rebuilds the group.
+//! That reads every page. Usually a *summary* is loaded instead, which has what each call needs to know of
+//! its pages.
 
 use arrow::array::ArrayRef;
 
-use super::distinct::DistinctAccumulator;
 use super::{Accumulators, GroupUpdate, values};
 use crate::error::Result;
 use crate::message::rows_per_batch;
-use crate::state::{StateKeys, page_numbers};
+use crate::state::{RowCodec, StateKeys, page_numbers};
 
 /// The table of an operator's schema that has plain partial results.
 const TABLE: usize = 0;
 
-fn pages_of(values: &ArrayRef) -> Result<Vec<u64>> {
-    Ok(page_numbers(std::slice::from_ref(values), values.len())?.collect())
+/// An accumulator whose partial result is a list of values, not all of which need be in memory.
+pub(super) trait PagedValues {
+    fn codec(&self) -> &RowCodec;
+
+    /// Removes and returns the values that a group can do without, if they have about `least` bytes or more.
+    fn evict(&mut self, group: u32, least: usize) -> Values;
+
+    /// Takes evicted values back, as partial results.
+    fn recall(&mut self, partials: &ArrayRef, updates: &[GroupUpdate]) -> Result<()>;
+
+    fn summary(&self, groups: &[u32]) -> Result<ArrayRef>;
+
+    fn set_summary(&mut self, group: u32, summary: &ArrayRef) -> Result<()>;
+
+    /// Whether the result of a group depends on values that it has evicted.
+    fn is_exhausted(&self, _group: u32) -> bool {
+        false
+    }
+
+    /// Chooses about `budget` bytes of pages that an exhausted group then gets back. `pages` has all of them,
+    /// as partial results with their numbers.
+    fn choose(
+        &mut self,
+        _group: u32,
+        _pages: &mut dyn Iterator<Item = Result<(ArrayRef, Vec<u64>)>>,
+        _budget: usize,
+    ) -> Result<Vec<u64>> {
+        Ok(Vec::new())
+    }
+}
+
+/// Encoded values, end to end, with their weights.
+#[derive(Default)]
+pub(super) struct Values {
+    bytes: Vec<u8>,
+    ends: Vec<(usize, i64)>,
+}
+
+impl Values {
+    pub fn push(&mut self, value: &[u8], weight: i64) {
+        self.bytes.extend_from_slice(value);
+        self.ends.push((self.bytes.len(), weight));
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn get(&self, at: usize) -> (&[u8], i64) {
+        let (start, (end, weight)) =
+            (at.checked_sub(1).map_or(0, |before| self.ends[before].0), self.ends[at]);
+        (&self.bytes[start..end], weight)
+    }
+}
+
+fn pages_of(values: &ArrayRef, column: usize) -> Result<Vec<u64>> {
+    Ok(page_numbers(std::slice::from_ref(values), values.len())?.map(|hash| hash ^ column as u64).collect())
 }
 
 impl Accumulators {
-    /// The `DISTINCT` calls, each with its column in a partial result.
-    fn distinct_calls(&mut self) -> impl Iterator<Item = (usize, &mut DistinctAccumulator)> {
-        (1..)
-            .zip(&mut self.calls)
-            .filter_map(|(column, call)| Some((column, call.accumulator.as_distinct()?)))
+    /// The calls that may have pages, each with its column in a partial result.
+    fn paged_calls(&mut self) -> impl Iterator<Item = (usize, &mut dyn PagedValues)> {
+        (1..).zip(&mut self.calls).filter_map(|(column, call)| Some((column, call.accumulator.as_paged()?)))
     }
 
     /// Brings back the pages that merging these partial results needs. `ids` has the key of each, which is
     /// also its group.
     pub fn page_in(&mut self, partials: &[ArrayRef], ids: &[u32], keys: &mut StateKeys) -> Result<()> {
         let mut updates = GroupUpdate::each(ids.iter().copied(), 1);
-        updates.retain(|update| keys.has_pages(update.group, TABLE));
+        updates.retain(|update| keys.is_paged(update.group));
         let mut wanted = Vec::new();
-        for (column, _) in self.distinct_calls().filter(|_| !updates.is_empty()) {
+        for (column, _) in self.paged_calls().filter(|_| !updates.is_empty()) {
             let (values, updates) = values::unpack(&partials[column], &updates);
-            let pages = pages_of(&values)?;
+            let pages = pages_of(&values, column)?;
             wanted.extend(updates.iter().map(|update| (update.group, pages[update.row as usize])));
         }
-        // In this order, pages that share a block are read together.
-        wanted.sort_unstable();
-        for page in keys.take_pages(TABLE, wanted)? {
-            let updates = GroupUpdate::each(page.keys, 1);
-            for (column, call) in self.distinct_calls() {
-                call.recall(&page.rows.columns[column], &updates)?;
-            }
-        }
-        Ok(())
+        self.take_pages(wanted, keys)
     }
 
-    /// Moves the distinct values of each key that has at least `least` bytes of them to pages. `blank` has
-    /// the same calls, and no state.
+    fn take_pages(&mut self, mut wanted: Vec<(u32, u64)>, keys: &mut StateKeys) -> Result<()> {
+        // In this order, pages that share a block are read together.
+        wanted.sort_unstable();
+        keys.take_pages(TABLE, wanted)?.into_iter().try_for_each(|page| {
+            let updates = GroupUpdate::each(page.keys, 1);
+            self.paged_calls()
+                .try_for_each(|(column, call)| call.recall(&page.rows.columns[column], &updates))
+        })
+    }
+
+    /// Brings back the pages on which the results of a key depend.
+    pub fn refill(&mut self, id: u32, keys: &mut StateKeys) -> Result<()> {
+        loop {
+            let Some((column, call)) = self.paged_calls().find(|(_, call)| call.is_exhausted(id)) else {
+                return Ok(());
+            };
+            let pages = keys.all_pages(id, TABLE);
+            let mut pages =
+                pages.map(|page| page.map(|(state, numbers)| (state.rows.columns[column].clone(), numbers)));
+            let chosen = call.choose(id, &mut pages, keys.page_budget())?;
+            drop(pages);
+            self.take_pages(chosen.into_iter().map(|number| (id, number)).collect(), keys)?;
+        }
+    }
+
+    /// Moves values to pages, for each key and call that has at least `least` bytes of them. `blank` has the
+    /// same calls, and no state.
     pub fn page_out(&mut self, blank: &mut Self, least: usize, keys: &mut StateKeys) -> Result<()> {
-        let mut calls = Vec::from_iter(self.distinct_calls());
-        let Some(value_bytes) = calls.iter().map(|(_, call)| call.pair_bytes()).max() else { return Ok(()) };
         blank.resize(1);
-        for id in Vec::from_iter(keys.changed()) {
-            if calls.iter().flat_map(|(_, call)| call.pairs_of(id)).nth(least / value_bytes).is_none() {
-                continue;
-            }
-            let mut rows = Vec::new();
-            for (index, (_, call)) in (0_u32..).zip(&calls) {
-                for pairs in Vec::from_iter(call.pairs_of(id)).chunks(rows_per_batch(value_bytes)) {
-                    let pages = pages_of(&call.values_of(pairs)?)?;
-                    rows.extend(pages.into_iter().zip(pairs.iter().map(|&pair| (index, pair))));
+        for (column, call) in self.paged_calls() {
+            for id in Vec::from_iter(keys.changed()) {
+                let evicted = call.evict(id, least);
+                let Some(value_bytes) = evicted.bytes.len().checked_div(evicted.len()) else { continue };
+                let mut rows = Vec::new();
+                for piece in Vec::from_iter(0..evicted.len()).chunks(rows_per_batch(value_bytes)) {
+                    let values = call.codec().decode(piece.iter().map(|&at| evicted.get(at).0))?;
+                    rows.extend(pages_of(&values[0], column)?.into_iter().zip(piece.iter().copied()));
                 }
+                keys.write_pages((id, TABLE), (rows, value_bytes), |piece, pages, state| {
+                    let mut columns = blank.partial(&vec![0; piece.len()])?;
+                    columns[column] =
+                        values::pack(call.codec(), piece.iter().map(|&at| [evicted.get(at)].into_iter()))?;
+                    state.write(TABLE, pages, &columns)
+                })?;
             }
-            keys.write_pages((id, TABLE), (rows, value_bytes), |pairs, pages, state| {
-                let paged = Vec::from_iter(pages.iter().zip(pairs));
-                let by_page = || paged.chunk_by(|a, b| a.0 == b.0);
-                let pages = Vec::from_iter(by_page().map(|page| *page[0].0));
-                let mut columns = blank.partial(&vec![0; pages.len()])?;
-                for (index, (column, call)) in (0_u32..).zip(&calls) {
-                    let own = move |&(_, &(of, pair)): &(&u32, &(u32, u32))| (of == index).then_some(pair);
-                    columns[*column] = call.pack(by_page().map(|page| page.iter().filter_map(own)))?;
-                }
-                state.write(TABLE, &pages, &columns)
-            })?;
-            calls.iter_mut().for_each(|(_, call)| call.forget(id));
         }
         Ok(())
     }
 
     pub fn summary(&mut self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        self.distinct_calls().map(|(_, call)| call.inner.partial(groups)).collect()
+        self.paged_calls().map(|(_, call)| call.summary(groups)).collect()
     }
 
     pub fn set_summary(&mut self, group: u32, summary: &[ArrayRef]) -> Result<()> {
-        self.distinct_calls().zip(summary).try_for_each(|((_, call), partial)| {
-            call.inner.clear(&[group]);
-            call.inner.merge(partial, &GroupUpdate::each([group], 1))
-        })
+        self.paged_calls().zip(summary).try_for_each(|((_, call), summary)| call.set_summary(group, summary))
     }
 }

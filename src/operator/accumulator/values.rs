@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::state::{RowCodec, occupied_bytes};
 
 pub(super) struct ValuesAccumulator<C> {
-    groups: Vec<C>,
-    codec: RowCodec,
+    pub groups: Vec<C>,
+    pub codec: RowCodec,
     empty: C,
     finalizer: Finalizer,
     usage: MemoryUsage,
@@ -43,12 +43,21 @@ impl MemoryUsage {
 }
 
 impl<C: ValueCollection> ValuesAccumulator<C> {
-    pub fn boxed(empty: C, ty: &DataType, finalizer: Finalizer) -> Result<Box<dyn Accumulator>> {
+    pub fn new(empty: C, ty: &DataType, finalizer: Finalizer) -> Result<Self> {
         let codec = RowCodec::new([ty.clone()])?;
-        Ok(Box::new(Self { groups: Vec::new(), codec, empty, finalizer, usage: MemoryUsage::default() }))
+        Ok(Self { groups: Vec::new(), codec, empty, finalizer, usage: MemoryUsage::default() })
     }
 
-    fn add(&mut self, group: u32, value: &[u8], weight: i64) {
+    pub fn boxed(empty: C, ty: &DataType, finalizer: Finalizer) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Self::new(empty, ty, finalizer)?))
+    }
+
+    /// The mean size of a value that is kept.
+    pub fn entry_bytes(&self) -> usize {
+        C::COST.1 + self.usage.long_bytes / self.usage.seen.max(1)
+    }
+
+    pub fn add(&mut self, group: u32, value: &[u8], weight: i64) {
         let group = &mut self.groups[group as usize];
         let before = group.len();
         group.add(value, weight);
@@ -100,8 +109,7 @@ impl<C: ValueCollection> Accumulator for ValuesAccumulator<C> {
     }
 
     fn size(&self) -> usize {
-        let MemoryUsage { filled, entries, seen, long_bytes } = self.usage;
-        occupied_bytes(&self.groups) + filled * C::COST.0 + entries * (C::COST.1 + long_bytes / seen.max(1))
+        occupied_bytes(&self.groups) + self.usage.filled * C::COST.0 + self.usage.entries * self.entry_bytes()
     }
 }
 

@@ -129,6 +129,10 @@ impl KeyedOperator for GroupAggregateOperator {
 
     async fn flush(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
         self.make_room(keys);
+        if keys.uses_pages() {
+            let paged = Vec::from_iter(keys.touched().iter().copied().filter(|&id| keys.is_paged(id)));
+            paged.into_iter().try_for_each(|id| self.accumulators.refill(id, keys))?;
+        }
         for ids in keys.batches(keys.touched(), self.state_bytes()) {
             if !self.only_final {
                 let changes = self.changes(ids, keys)?;

@@ -95,7 +95,7 @@ fn only_net_changes_are_emitted() {
 
 #[test]
 fn any_changelog_gives_the_aggregates_of_what_it_leaves() {
-    for_seeds(30, |rng| {
+    for_seeds(60, |rng| {
         let (types, retracts) = ([Int64, DataType::Int16, Int64], rng.random());
         let log = changelog(rng, &[3, 2, 12], 120, retracts);
         let mut groups = GroupBy::new(&types, modelled(2), retracts, None);
@@ -112,14 +112,14 @@ fn any_changelog_gives_the_aggregates_of_what_it_leaves() {
 }
 
 #[test]
-fn distinct_values_need_not_fit_in_memory() {
+fn the_values_of_a_large_group_need_not_fit_in_memory() {
     for_seeds(2, |_| {
-        let mut count =
-            GroupBy::new(&[Int64, Int64], vec![call("DISTINCT COUNT", 1, Kind::BigInt, &[])], true, None);
-        for rows in hot_key(Change::Insert).chain(hot_key(Change::Insert)).chain(hot_key(Change::Delete)) {
-            count.process(rows).expect_little_memory();
+        let calls = ["DISTINCT COUNT", "MIN", "MAX"].map(|name| call(name, 1, Kind::BigInt, &[]));
+        let mut group = GroupBy::new(&[Int64, Int64], calls.into(), true, None);
+        for rows in hot_key(Change::Insert).chain(hot_key(Change::Delete).take(3)) {
+            group.process(rows).expect_little_memory();
         }
-        count.driver.expect_result(vec![vec![Some(0), Some(4000)]]);
+        group.driver.expect_result(vec![[0, 3400, 600, 3999].map(Some).into()]);
     });
 }
 

@@ -64,13 +64,17 @@ impl KeyedOperator for RegularJoinOperator {
         let pairs = &mut self.pairs;
         pairs.page_in(port, &batch.columns, ids, keys)?;
         let (matchable, mut probes) = (pairs.stage_batch(port, &batch)?, BTreeMap::<u32, Vec<_>>::new());
+        // If any one right row decides, and none is ever retracted, the latest is enough.
+        let keeps_one = port == 1 && pairs.first_match_decides() && !self.retracts[1];
         for (row, &key) in ids.iter().enumerate() {
-            let (change, was_empty) = (batch.change(row), pairs.rows[port].is_empty(key));
+            let (change, earlier) = (batch.change(row), pairs.rows[port].latest(key));
             let id = if change.adds() {
                 let id = pairs.keep(port, key, row);
                 pairs.rows[port].stamp(id, keys);
                 if !matchable.row(row) && !self.retracts[port] {
                     pairs.rows[port].remove(id, keys);
+                } else if keeps_one && let Some(earlier) = earlier {
+                    pairs.rows[port].remove(earlier, keys);
                 }
                 id
             } else if let Some(id) = pairs.rows[port].retract(row, keys) {
@@ -81,7 +85,7 @@ impl KeyedOperator for RegularJoinOperator {
             };
             // Where one right row decides, only the first to come and the last to go change the result.
             let may_match =
-                port == 0 || !pairs.first_match_decides() || was_empty || pairs.rows[1].is_empty(key);
+                port == 0 || !pairs.first_match_decides() || earlier.is_none() || pairs.rows[1].is_empty(key);
             let may_match = may_match && matchable.row(row);
             let mut next = pairs.rows[1 - port].of(key).next().filter(|_| may_match);
             let others = move |rows: &KeyedRows| next.inspect(|&id| next = rows.next(id));

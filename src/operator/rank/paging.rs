@@ -114,23 +114,17 @@ impl RankOperator {
         while let Some(Some(boundary)) = self.boundaries.get(&partition)
             && !self.top_n_buffer.has_top_within(partition, boundary)
         {
-            let (mut best, mut bytes, mut is_all, mut cursor) = (BinaryHeap::new(), 0, true, Some(0));
-            while let Some(from) = cursor {
-                let pieces;
-                (pieces, cursor) = keys.scan_pages(partition, NUMBERED, from)?;
-                for (StateRows { rows, .. }, pages) in pieces {
-                    let (order, row_bytes) = (self.encode_order(&rows)?, 100 + rows.size() / rows.len.max(1));
-                    for ((row, arrival), page) in arrivals(&rows).enumerate().zip(pages) {
-                        best.push((
-                            self.top_n_buffer.place_of(partition, order.value(row), arrival),
-                            page,
-                            row_bytes,
-                        ));
-                        bytes += row_bytes;
-                        while bytes > keys.page_budget() && best.len() > 1 {
-                            bytes -= best.pop().map_or(0, |(.., row_bytes)| row_bytes);
-                            is_all = false;
-                        }
+            let (mut best, mut bytes, mut is_all) = (BinaryHeap::new(), 0, true);
+            for piece in keys.all_pages(partition, NUMBERED) {
+                let (StateRows { rows, .. }, pages) = piece?;
+                let (order, row_bytes) = (self.encode_order(&rows)?, 100 + rows.size() / rows.len.max(1));
+                for ((row, arrival), page) in arrivals(&rows).enumerate().zip(pages) {
+                    let place = self.top_n_buffer.place_of(partition, order.value(row), arrival);
+                    best.push((place, page, row_bytes));
+                    bytes += row_bytes;
+                    while bytes > keys.page_budget() && best.len() > 1 {
+                        bytes -= best.pop().map_or(0, |(.., row_bytes)| row_bytes);
+                        is_all = false;
                     }
                 }
             }

@@ -43,6 +43,8 @@ pub(crate) struct StateStore {
     hashes: RangeInclusive<u64>,
     runs: Vec<OpenRun>,
     compaction: Option<Compaction>,
+    /// The thread that drops the runs of the last merge, since removing a large file takes a while.
+    removal: Option<Background<()>>,
 }
 
 struct OpenRun {
@@ -126,7 +128,13 @@ impl Default for StateStore {
 
 impl StateStore {
     pub fn new(pool: Arc<MemoryPool>, hashes: RangeInclusive<u64>, slices: Vec<RunSlice>) -> Self {
-        Self { pool, hashes, runs: slices.into_iter().map(OpenRun::new).collect(), compaction: None }
+        Self {
+            pool,
+            hashes,
+            runs: slices.into_iter().map(OpenRun::new).collect(),
+            compaction: None,
+            removal: None,
+        }
     }
 
     pub fn pool(&self) -> &Arc<MemoryPool> {
@@ -264,7 +272,11 @@ impl StateStore {
         let must_wait = self.runs.len() > MAX_RUNS;
         if let Some(done) = self.compaction.take_if(|it| must_wait || it.output.is_finished()) {
             let merged = done.output.wait()?.map(|run| self.open(run));
-            self.runs.splice(done.runs, merged);
+            let old = Vec::from_iter(self.runs.splice(done.runs, merged));
+            self.removal = Some(Background::spawn(move |_| {
+                drop(old);
+                Ok(())
+            })?);
         }
         let free = self.compaction.as_ref().map_or(0, |compaction| compaction.runs.end);
         let Some(start) = choose(&self.slices()[free..]).map(|start| free + start) else { return Ok(()) };

@@ -15,6 +15,9 @@ use crate::message::{FileState, Remainder, TableMembership};
 /// How long a new file that starts like a known one is left unread. A rotation that copies or compresses a
 /// file is expected to remove the original within this time.
 const COPY_DELAY: Duration = Duration::from_secs(3);
+/// The same, if the names are unrelated and the known file has never grown. The new file then most likely has
+/// equal rows by chance.
+const UNLIKELY_COPY_DELAY: Duration = Duration::from_millis(400);
 
 impl FileHistory {
     /// Creates an entry and an update for each new file that need not wait. `busy` says which entries were
@@ -111,9 +114,12 @@ impl FileHistory {
             new.iter().rev().map(|&at| (listing.files[at].stat.file_id, at)).collect();
         let waits = |&at: &usize| {
             let ListedFile { path, location, stat, .. } = &listing.files[at];
-            let is_fresh = age(stat.changed.max(stat.modified)) < COPY_DELAY;
+            let age = age(stat.changed.max(stat.modified));
+            let is_fresh = age < COPY_DELAY;
             let is_copied = |&index: &usize| {
                 let state = self.entries[index].state.lock().clone();
+                let is_likely = state.has_grown || log_name(path) == log_name(&state.path);
+                let is_fresh = is_fresh && is_likely || age < UNLIKELY_COPY_DELAY;
                 let is_there = state.table_membership != TableMembership::Gone;
                 let is_known = has_read(&state) && (state.head.0 > 0 || self.scan.container.is_some());
                 (is_fresh || busy[index])
@@ -129,6 +135,11 @@ impl FileHistory {
         };
         new.iter().copied().filter(waits).collect()
     }
+}
+
+/// The letters with which a file's name starts, which its rotated copies mostly share.
+fn log_name(path: &str) -> Option<&str> {
+    path.rsplit('/').next()?.split(|letter: char| !letter.is_alphabetic()).next()
 }
 
 /// Returns the files that entered and left the table between two listings, oldest first. For example, if the
