@@ -19,7 +19,9 @@ use super::OperatorOutput;
 use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK};
-use crate::state::{KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, no_extra};
+use crate::state::{
+    KeyedRows, StateKeys, StateRows, StateSchema, StateWriter, TableKey, no_extra, ttl_millis,
+};
 
 /// Wraps an operator so that it tolerates early retractions. The state consists of the tables of `inner`,
 /// followed by one table of buffered retractions for each input.
@@ -48,6 +50,7 @@ struct EarlyRetractionsOperator {
     inputs: Vec<RetractingInput>,
     /// The buffered retractions of each port.
     waiting: Vec<KeyedRows>,
+    ttls: Vec<Option<i64>>,
 }
 
 impl KeyedFactory for EarlyRetractions {
@@ -68,17 +71,20 @@ impl KeyedFactory for EarlyRetractions {
             inner_tables: self.inner.schema()?.tables.len(),
             inputs: self.inputs.clone(),
             waiting: self.inputs.iter().map(rows).collect::<Result<_>>()?,
+            ttls: (0..self.inputs.len())
+                .map(|port| self.inner.input_ttl(port).map(ttl_millis))
+                .collect::<Result<_>>()?,
         }))
     }
 }
 
-/// Whether retractions are still buffered. That stops once rows can have expired, because a missing row then
-/// need not be one that is yet to arrive.
-fn is_waiting(keys: &StateKeys) -> bool {
-    keys.expiry_cutoff() < Some(keys.history.created)
-}
-
 impl EarlyRetractionsOperator {
+    /// Whether the retractions of a port are still buffered. That stops once its rows can have expired,
+    /// because a missing row then need not be one that is yet to arrive.
+    fn is_waiting(&self, port: usize, keys: &StateKeys) -> bool {
+        self.ttls[port].is_none_or(|ttl| keys.now.saturating_sub(ttl) < keys.history.created)
+    }
+
     /// Drops the rows whose retractions have already arrived. Returns the others, with the ids of their keys.
     fn cancel(
         &mut self,
@@ -106,15 +112,22 @@ impl EarlyRetractionsOperator {
         Ok((batch.filter(&BooleanArray::from(keep))?, ids))
     }
 
-    /// Discards the buffered retractions of these keys, and counts them as stray.
-    fn give_up(&mut self, ids: &[u32], keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
-        for waiting in self.waiting.iter_mut().filter(|waiting| waiting.store.kept() > 0) {
-            let rows = waiting.of_all(ids);
-            out.stray_retractions += rows.len() as u64;
-            rows.into_iter().for_each(|id| waiting.remove(id, keys));
-            waiting.store.sweep()?;
+    /// Discards the retractions that a port has buffered for these keys, and counts them as stray.
+    fn give_up(
+        &mut self,
+        port: usize,
+        ids: &[u32],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let waiting = &mut self.waiting[port];
+        if waiting.store.kept() == 0 {
+            return Ok(());
         }
-        Ok(())
+        let rows = waiting.of_all(ids);
+        out.stray_retractions += rows.len() as u64;
+        rows.into_iter().for_each(|id| waiting.remove(id, keys));
+        waiting.store.sweep()
     }
 
     fn has_waiting(&self, id: u32) -> bool {
@@ -132,7 +145,7 @@ impl KeyedOperator for EarlyRetractionsOperator {
         keys: &mut StateKeys,
         out: &mut OperatorOutput<'_>,
     ) -> Result<()> {
-        if !is_waiting(keys) {
+        if !self.is_waiting(port, keys) {
             return self.inner.process(port, batch, ids, keys, out).await;
         }
         let ((mut batch, mut ids), counted) = (self.cancel(port, batch, ids, keys)?, out.stray_retractions);
@@ -163,7 +176,8 @@ impl KeyedOperator for EarlyRetractionsOperator {
         out: &mut OperatorOutput<'_>,
     ) -> Result<i64> {
         if watermark == MAX_WATERMARK {
-            self.give_up(&Vec::from_iter(keys.ids()), keys, out)?;
+            let ids = Vec::from_iter(keys.ids());
+            (0..self.inputs.len()).try_for_each(|port| self.give_up(port, &ids, keys, out))?;
         }
         self.inner.advance_watermark(watermark, keys, out).await
     }
@@ -177,8 +191,10 @@ impl KeyedOperator for EarlyRetractionsOperator {
     }
 
     fn expire(&mut self, ids: &[u32], keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
-        if !is_waiting(keys) {
-            self.give_up(ids, keys, out)?;
+        for port in 0..self.inputs.len() {
+            if !self.is_waiting(port, keys) {
+                self.give_up(port, ids, keys, out)?;
+            }
         }
         self.inner.expire(ids, keys, out)
     }

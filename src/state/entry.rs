@@ -69,8 +69,6 @@ pub(crate) struct StateWriter {
     is_sorted: bool,
     /// A bit for each table that was given a row.
     pub tables: u64,
-    /// Whether any row expires by itself.
-    pub has_stamps: bool,
 }
 
 impl StateWriter {
@@ -116,7 +114,6 @@ impl StateWriter {
             }
         }
         self.tables |= u64::from(!keys.is_empty()) << table;
-        self.has_stamps |= !stamps.is_empty();
         self.is_sorted = false;
         Ok(())
     }

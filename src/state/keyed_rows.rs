@@ -62,12 +62,21 @@ impl KeyedRows {
         self.stamp_at(id, keys.now, keys);
     }
 
-    /// The key lasts as long as its last row. Its own TTL may be shorter, if another input has that one.
+    /// The key lasts as long as its last row.
     #[inline]
     fn stamp_at(&mut self, id: u32, time: i64, keys: &mut StateKeys) {
-        let Some((ttl, key_ttl)) = self.ttl.zip(keys.ttl()) else { return };
-        *get_or_grow(&mut self.stamps, id, 0) = time;
-        keys.stamp_at(self.key_of(id), time.saturating_add(ttl - key_ttl));
+        if self.ttl.is_some() {
+            *get_or_grow(&mut self.stamps, id, 0) = time;
+            self.key_stamp(id, keys).inspect(|&stamp| keys.stamp_at(self.key_of(id), stamp));
+        }
+    }
+
+    /// The stamp with which a key expires when this row does. The key's TTL may be shorter than the row's, if
+    /// another input has that one.
+    #[inline]
+    pub fn key_stamp(&self, id: u32, keys: &StateKeys) -> Option<i64> {
+        let difference = self.ttl? - keys.ttl()?;
+        Some(self.stamps[id as usize].saturating_add(difference))
     }
 
     /// Returns the latest kept row that a row of the staged batch would retract.

@@ -160,10 +160,12 @@ impl StateKeys {
     /// Writes pages of a key's table, in place of any with the same numbers. `rows` has the number of each
     /// row's page, and whatever stands for that row. `export` gets some of those, with the key to write each
     /// under.
+    /// With a `stamp` the pages expire by themselves, and otherwise with their key.
     pub fn write_pages<T: Copy>(
         &mut self,
         (id, table): (u32, usize),
         (mut rows, row_bytes): (Vec<(u64, T)>, usize),
+        stamp: Option<i64>,
         mut export: impl FnMut(&[T], &[u32], &mut StateWriter) -> Result<()>,
     ) -> Result<()> {
         self.delete_dropped_pages()?;
@@ -180,8 +182,6 @@ impl StateKeys {
             }
             let mut state = StateWriter::default();
             export(&items, &groups, &mut state)?;
-            // Rows that expire one by one do so no later than their key would now.
-            let stamp = self.stamp_of(id).filter(|_| state.has_stamps);
             for (group, number) in (0..).zip(numbers) {
                 let (page, value) =
                     (page_key(self.bytes(id), table, number), state.value(group, &mut scratch));

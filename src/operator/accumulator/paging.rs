@@ -132,7 +132,7 @@ impl Accumulators {
                     let values = call.codec().decode(piece.iter().map(|&at| evicted.get(at).0))?;
                     rows.extend(pages_of(&values[0], column)?.into_iter().zip(piece.iter().copied()));
                 }
-                keys.write_pages((id, TABLE), (rows, value_bytes), |piece, pages, state| {
+                keys.write_pages((id, TABLE), (rows, value_bytes), None, |piece, pages, state| {
                     let mut columns = blank.partial(&vec![0; piece.len()])?;
                     columns[column] =
                         values::pack(call.codec(), piece.iter().map(|&at| [evicted.get(at)].into_iter()))?;

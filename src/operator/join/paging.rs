@@ -60,7 +60,8 @@ impl JoinMatcher {
     }
 
     fn write_pages(&self, port: usize, key: u32, rows: Vec<(u64, u32)>, keys: &mut StateKeys) -> Result<()> {
-        keys.write_pages((key, port), (rows, self.rows[port].row_bytes()), |ids, pages, state| {
+        let stamp = rows.iter().filter_map(|&(_, id)| self.rows[port].key_stamp(id, keys)).max();
+        keys.write_pages((key, port), (rows, self.rows[port].row_bytes()), stamp, |ids, pages, state| {
             self.export_rows(port, ids, pages, state, |_| Vec::new())
         })
     }

@@ -32,6 +32,10 @@ impl KeyedFactory for RegularJoin {
         Ok(self.matching.schema(self.ttls.into_iter().flatten().min(), &[]))
     }
 
+    fn input_ttl(&self, port: usize) -> Result<Option<Duration>> {
+        Ok(self.ttls[port])
+    }
+
     fn build(&self) -> Result<Box<dyn KeyedOperator>> {
         // If only one side expires, the rows of the other must keep their keys from expiring.
         let (matching, longest) = (&self.matching, self.ttls.iter().flatten().map(|_| Duration::MAX).next());

@@ -1,5 +1,6 @@
 //! Tests of the joins that keep rows in state.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::DataType::Int64;
@@ -14,6 +15,7 @@ use crate::function::FunctionRegistry;
 use crate::message::{Batch, Change, MAX_WATERMARK};
 use crate::operator::Calendar;
 use crate::operator::RowTime;
+use crate::operator::early_retractions::{EarlyRetractions, RetractingInput};
 use crate::operator::harness::{
     ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, hot_key, table,
 };
@@ -144,6 +146,20 @@ fn an_expired_row_matches_no_more() {
         join.process(0, rows("-D 1 10 0")).expect("");
         assert_eq!(join.tick(300).state_rows(), 0);
     });
+}
+
+#[test]
+fn an_input_without_a_ttl_goes_on_waiting_for_the_row_of_a_retraction() {
+    let join = RegularJoin { matching: on_key(Inner, true), ttls: [Some(Duration::from_millis(100)), None] };
+    let input = RetractingInput {
+        types: TYPES.to_vec(),
+        key: vec![0],
+        retraction_key: vec![0, 1, 2],
+        run_length: None,
+    };
+    let mut join = OperatorHarness::new(EarlyRetractions { inner: Arc::new(join), inputs: vec![input; 2] });
+    join.process(1, rows("-D 1 20 0")).tick(200).process(1, rows("-D 1 21 0"));
+    join.process(1, rows("1 20 0; 1 21 0; 1 22 0")).process(0, rows("1 10 0")).expect("1 10 0 1 22 0");
 }
 
 #[test]

@@ -15,6 +15,7 @@ mod state;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
@@ -32,6 +33,11 @@ pub(super) const AT_END: i64 = MAX_WATERMARK - 1;
 /// The description of a keyed operator in a plan.
 pub(crate) trait KeyedFactory: Send + Sync {
     fn schema(&self) -> Result<StateSchema>;
+
+    /// How long the rows of one input are kept. It may be longer than the schema's TTL.
+    fn input_ttl(&self, _port: usize) -> Result<Option<Duration>> {
+        Ok(self.schema()?.ttl)
+    }
 
     /// Builds an operator with empty state.
     fn build(&self) -> Result<Box<dyn KeyedOperator>>;

@@ -116,14 +116,14 @@ impl KeyedState {
                 if keys.is_paged(id) {
                     pages = keys.describe_pages(id);
                     pages.extend(EncodedKeys::new(&operator.export_summary(id)?, 1)?.key(0));
-                    // A merge would leave the pages of an expired key behind, so the key must expire in
-                    // memory.
-                    entry.due = keys.ttl().map(|_| MIN_WATERMARK);
+                    // A merge would leave the pages of an expired key behind. It keeps a key that is due, and
+                    // each sweep loads such keys.
+                    entry.due = keys.ttl().map(|_| AT_END);
                 }
                 entry.pages = &pages;
                 let has_state = !entry.is_tombstone();
                 if has_state {
-                    entry.due = entry.due.or(operator.due(id)).map(|due| due.min(AT_END));
+                    entry.due = operator.due(id).or(entry.due).map(|due| due.min(AT_END));
                     entry.stamp = keys.stamp_of(id);
                 }
                 if has_state || keys.is_stored(id) {

@@ -165,6 +165,12 @@ impl Operator for KeyedState {
             self.flush_operator(out).await?;
             self.operator.expire(&Vec::from_iter(self.keys.ids()), &mut self.keys, out)?;
             self.flush_operator(out).await?;
+            // Keys with pages expire only when they are loaded.
+            let mut cursor = (self.has_spilled && self.keys.store.earliest_due() <= AT_END).then_some(0);
+            while let Some(from) = cursor {
+                cursor = self.load_due(from, AT_END, out)?;
+                self.flush(out).await?;
+            }
         }
         Ok(())
     }

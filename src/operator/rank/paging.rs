@@ -101,7 +101,7 @@ impl RankOperator {
             pages.retain(|(page, _)| !staying.contains_key(page));
             let moved = Vec::from_iter(pages.iter().map(|&(_, id)| id));
             let write = |ids: &[u32], pages: &[u32], state: &mut _| self.write_numbered(ids, pages, state);
-            keys.write_pages((partition, NUMBERED), (pages, row_bytes), write)?;
+            keys.write_pages((partition, NUMBERED), (pages, row_bytes), None, write)?;
             moved.into_iter().for_each(|id| self.top_n_buffer.evict(partition, id));
             let boundary = self.boundaries.entry(partition).or_default();
             *boundary = boundary.take().into_iter().chain([place]).min();
@@ -114,20 +114,27 @@ impl RankOperator {
         while let Some(Some(boundary)) = self.boundaries.get(&partition)
             && !self.top_n_buffer.has_top_within(partition, boundary)
         {
-            let (mut best, mut bytes, mut is_all) = (BinaryHeap::new(), 0, true);
+            // No row at or beyond the best one that was left out may be chosen, even if there is room for it.
+            let (mut best, mut bytes, mut left_out) = (BinaryHeap::new(), 0, None);
             for piece in keys.all_pages(partition, NUMBERED) {
                 let (StateRows { rows, .. }, pages) = piece?;
                 let (order, row_bytes) = (self.encode_order(&rows)?, 100 + rows.size() / rows.len.max(1));
                 for ((row, arrival), page) in arrivals(&rows).enumerate().zip(pages) {
                     let place = self.top_n_buffer.place_of(partition, order.value(row), arrival);
+                    if left_out.as_ref().is_some_and(|left_out| place > *left_out) {
+                        continue;
+                    }
                     best.push((place, page, row_bytes));
                     bytes += row_bytes;
-                    while bytes > keys.page_budget() && best.len() > 1 {
-                        bytes -= best.pop().map_or(0, |(.., row_bytes)| row_bytes);
-                        is_all = false;
+                    while bytes > keys.page_budget()
+                        && best.len() > 1
+                        && let Some((place, _, row_bytes)) = best.pop()
+                    {
+                        (bytes, left_out) = (bytes - row_bytes, Some(place));
                     }
                 }
             }
+            let is_all = left_out.is_none();
             self.take_pages(best.iter().map(|&(_, page, _)| (partition, page)).collect(), keys)?;
             self.boundaries.insert(partition, best.pop().filter(|_| !is_all).map(|(place, ..)| place));
             if is_all {

@@ -187,3 +187,19 @@ fn a_large_partition_need_not_fit_in_memory() {
         ranked.expect_result(vec![vec![Some(0), Some(3800), Some(3800)]]);
     });
 }
+
+#[test]
+fn rows_of_any_width_return_from_their_pages_in_order() {
+    for_seeds(5, |rng| {
+        let types = vec![Int64, Int64, DataType::Utf8];
+        let rank = Rank { types: types.clone(), retraction_key: Some(vec![1]), ..top(1..=1) };
+        let texts =
+            Vec::from_iter((0..150).map(|n| format!("0 {n} {}", "x".repeat(1 << rng.random_range(0..9)))));
+        let mut ranked = OperatorHarness::new(rank);
+        ranked.process(0, table(&types, &texts.join(";"))).expect(&texts[0]);
+        for pair in texts.windows(2) {
+            ranked.process(0, table(&types, &format!("-D {}", pair[0])));
+            ranked.expect(&format!("-U {}; +U {}", pair[0], pair[1]));
+        }
+    });
+}
