@@ -29,7 +29,7 @@ use super::memo::Memos;
 use super::output::KernelOutput;
 use super::short_circuit::ShortCircuitExpr;
 use crate::error::{Result, from_datafusion};
-use crate::message::{BATCH_BYTES, Batch, Change};
+use crate::message::{Batch, Change, batch_bytes};
 
 /// Evaluating one piece may produce the bytes of this many batches. Pieces are sized to need half of that.
 const BATCHES_PER_PIECE: usize = 4;
@@ -72,13 +72,13 @@ impl Evaluator {
         if batch.len == 0 {
             return Ok(self.exprs.iter().map(|(_, ty)| new_empty_array(ty)).collect());
         }
-        let (columns, mut end) = self.evaluate_piece(batch, 0, BATCH_BYTES)?;
+        let (columns, mut end) = self.evaluate_piece(batch, 0)?;
         if end == batch.len {
             return Ok(columns);
         }
         let (mut bytes, mut pieces) = (bytes_of_rows(&columns, 0..end), vec![columns]);
         while end < batch.len {
-            let (columns, next) = self.evaluate_piece(batch, end, BATCH_BYTES)?;
+            let (columns, next) = self.evaluate_piece(batch, end)?;
             bytes += bytes_of_rows(&columns, 0..next - end);
             if bytes > LARGEST_COLUMN {
                 return Err(ArrowError::OffsetOverflowError(bytes).into());
@@ -90,15 +90,10 @@ impl Evaluator {
         Ok((0..self.exprs.len()).map(column).collect::<Result<_, _>>()?)
     }
 
-    /// Evaluates as many rows from `start` on as fit a few batches of `batch_bytes`, and at least one. Returns
+    /// Evaluates as many rows from `start` on as fit a few batches, and at least one. Returns
     /// the results, and the index of the row after them.
-    pub fn evaluate_piece(
-        &self,
-        batch: &Batch,
-        start: usize,
-        batch_bytes: usize,
-    ) -> Result<(Vec<ArrayRef>, usize)> {
-        let most = (BATCHES_PER_PIECE * batch_bytes) as i64;
+    pub fn evaluate_piece(&self, batch: &Batch, start: usize) -> Result<(Vec<ArrayRef>, usize)> {
+        let most = (BATCHES_PER_PIECE * batch_bytes()) as i64;
         let (inputs, mut rows) = (batch.select(&self.inputs), self.piece_rows.load(Relaxed));
         loop {
             let end = piece_end(batch, start, rows);

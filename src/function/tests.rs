@@ -127,7 +127,7 @@ fn a_piece_of_wide_results_is_small() {
         Batch::new(vec![ints(&vec![Some(100); rows]), new_null_array(texts.data_type(), rows), texts], rows);
     for expr in &exprs {
         let (columns, end) =
-            Evaluator::new(std::slice::from_ref(expr)).unwrap().evaluate_piece(&batch, 0, 4 << 20).unwrap();
+            Evaluator::new(std::slice::from_ref(expr)).unwrap().evaluate_piece(&batch, 0).unwrap();
         let bytes = bytes_of_rows(&columns, 0..end);
         assert!(end > 10 && (end * 100_000..17 << 20).contains(&bytes), "{}: {end} rows", expr.ty);
     }

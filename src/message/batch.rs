@@ -15,14 +15,30 @@ use serde::{Deserialize, Serialize};
 use super::{MIN_WATERMARK, portable};
 use crate::error::Result;
 
-/// An operator whose output can outgrow its input starts a new batch at this many rows, or at about this many
-/// bytes.
+/// An operator whose output can outgrow its input starts a new batch at this many rows, or at about
+/// [`batch_bytes`].
 pub(crate) const BATCH_ROWS: usize = 8192;
-pub(crate) const BATCH_BYTES: usize = 4 << 20;
+pub(crate) const MAX_BATCH_BYTES: usize = 4 << 20;
+
+tokio::task_local! {
+    static TASK_BATCH_BYTES: usize;
+}
+
+/// About how many bytes a batch of the present task should have at most. It is less where many tasks share little
+/// memory.
+#[inline]
+pub(crate) fn batch_bytes() -> usize {
+    TASK_BATCH_BYTES.try_get().unwrap_or(MAX_BATCH_BYTES)
+}
+
+/// Sets [`batch_bytes`] for all that a task does.
+pub(crate) fn with_batch_bytes<F: Future>(bytes: usize, task: F) -> impl Future<Output = F::Output> {
+    TASK_BATCH_BYTES.scope(bytes, task)
+}
 
 /// How many rows of this many bytes make a batch.
 pub(crate) fn rows_per_batch(width: usize) -> usize {
-    (BATCH_BYTES / width.max(1)).clamp(1, BATCH_ROWS)
+    (batch_bytes() / width.max(1)).clamp(1, BATCH_ROWS)
 }
 
 /// Returns a number of bytes that no row of these columns exceeds.

@@ -33,7 +33,9 @@ mod writer;
 
 pub(crate) use bad_record::{BadRecord, ColumnPresence, DecodeWarning, RecordPart};
 pub use batch::Change;
-pub(crate) use batch::{BATCH_BYTES, BATCH_ROWS, Batch, rows_per_batch, widest_row};
+pub(crate) use batch::{
+    BATCH_ROWS, Batch, MAX_BATCH_BYTES, batch_bytes, rows_per_batch, widest_row, with_batch_bytes,
+};
 pub(crate) use cast::{convert, counts, millis_of_day, per_second, timestamp_out_of_range};
 pub(crate) use container::{Container, ContainerReader, ContainerWriter, SeekableFile};
 pub(crate) use detected::DetectedLayout;

@@ -32,7 +32,7 @@ use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
 use super::time::millis;
 use crate::error::{Error, Result};
 use crate::message::log_event::{self, FLAGS, KEY, Marker, ORDINAL, TABLE, UNCHANGED, flag};
-use crate::message::{BATCH_BYTES, BATCH_ROWS, Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::message::{BATCH_ROWS, Batch, Change, MAX_WATERMARK, MIN_WATERMARK, batch_bytes};
 use crate::state::{EmittedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey};
 use crate::types::Field;
 
@@ -253,7 +253,7 @@ impl ApplyLogOperator {
     }
 
     fn is_full(&self) -> bool {
-        self.emitted.values_slice().len() >= BATCH_BYTES || self.changes.len() >= BATCH_ROWS
+        self.emitted.values_slice().len() >= batch_bytes() || self.changes.len() >= BATCH_ROWS
     }
 
     async fn push(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {

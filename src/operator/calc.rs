@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::error::Result;
 use crate::function::{Evaluator, Expr, bytes_of_rows, copy_rows, hold_clock_during, piece_end};
-use crate::message::Batch;
+use crate::message::{Batch, batch_bytes};
 
 /// Emits each row that passes `filter` once for each projection.
 #[derive(Debug)]
@@ -52,14 +52,12 @@ impl CalcOperator {
         if let Some(keep) = keep {
             batch = batch.filter(keep[0].as_boolean())?;
         }
-        let most = out.collector.batch_bytes();
         for projection in &self.projections {
             let mut start = 0;
             while start < batch.len {
-                let (first, (columns, last)) = (start, projection.evaluate_piece(&batch, start, most)?);
+                let (first, (columns, last)) = (start, projection.evaluate_piece(&batch, start)?);
                 while start < last {
-                    let end =
-                        piece_end(&batch, start, fitting_rows(&columns, start - first..last - first, most));
+                    let end = piece_end(&batch, start, fitting_rows(&columns, start - first..last - first));
                     out.push(Batch {
                         columns: copy_rows(&columns, start - first..end - first)?,
                         len: end - start,
@@ -76,10 +74,10 @@ impl CalcOperator {
     }
 }
 
-/// Returns how many of `rows` to put into the next output batch of at most `bytes`, which is at least one.
-fn fitting_rows(columns: &[ArrayRef], rows: Range<usize>, bytes: usize) -> usize {
+/// Returns how many of `rows` to put into the next output batch, which is at least one.
+fn fitting_rows(columns: &[ArrayRef], rows: Range<usize>) -> usize {
     let mut len = rows.len();
-    while len > 1 && bytes_of_rows(columns, rows.start..rows.start + len) > bytes {
+    while len > 1 && bytes_of_rows(columns, rows.start..rows.start + len) > batch_bytes() {
         len = len.div_ceil(2);
     }
     len
@@ -96,7 +94,7 @@ mod tests {
     use super::*;
     use crate::config::Zone;
     use crate::function::FunctionRegistry;
-    use crate::message::{BATCH_BYTES, Change};
+    use crate::message::Change;
     use crate::operator::aggregate::tests::through;
     use crate::operator::harness::for_seeds;
     use crate::types::Kind;
@@ -133,7 +131,7 @@ mod tests {
             {
                 let spare = usize::from(batch.change(batch.len - 1) == Change::UpdateAfter);
                 let rows = 0..batch.len - spare;
-                assert!(rows.len() == 1 || bytes_of_rows(&batch.columns, rows) <= BATCH_BYTES);
+                assert!(rows.len() == 1 || bytes_of_rows(&batch.columns, rows) <= batch_bytes());
                 assert_ne!(batch.change(0), Change::UpdateAfter);
                 for at in 0..batch.len {
                     assert_eq!((batch.change(at), batch.watermark(at)), (changes[row], row as i64));

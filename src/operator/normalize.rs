@@ -19,7 +19,7 @@ use super::OperatorOutput;
 use super::keyed::{KeyedFactory, KeyedOperator};
 use super::time::millis;
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, Batch, Change, MIN_WATERMARK};
+use crate::message::{Batch, Change, MIN_WATERMARK, batch_bytes};
 use crate::state::{EmittedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey};
 
 /// An insert or an update-after replaces the row of its key. A delete removes that row, whatever its other
@@ -91,7 +91,7 @@ impl KeyedOperator for NormalizeOperator {
                 }
             }
             new.inspect(|_| keys.stamp(id));
-            if emitted.values_slice().len() >= BATCH_BYTES || row + 1 == batch.len {
+            if emitted.values_slice().len() >= batch_bytes() || row + 1 == batch.len {
                 let watermarks = (!watermarks.is_empty()).then(|| {
                     watermarks.resize(changes.len(), MIN_WATERMARK);
                     std::mem::take(&mut watermarks)

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 
 use super::RowTimes;
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, Batch, Change};
+use crate::message::{Batch, Change};
 use crate::state::RowStore;
 
 /// Takes an operator's batches. In a task, that is the operators after it and the outgoing exchanges.
@@ -13,11 +13,6 @@ use crate::state::RowStore;
 pub(crate) trait Collector: Send {
     /// Returns once the batch has been processed, or has found room in an output buffer.
     async fn collect(&mut self, batch: Batch) -> Result<()>;
-
-    /// About how many bytes a batch should have at most. It is less where many tasks share little memory.
-    fn batch_bytes(&self) -> usize {
-        BATCH_BYTES
-    }
 
     /// Awaits a lookup in an external table for the operator, so that its task knows what it waits for.
     async fn wait_for_lookup(&mut self, lookup: BoxFuture<'_, Result<Batch>>) -> Result<Batch> {

@@ -96,6 +96,11 @@ impl TimePages {
         self.directories.get(&id)?.last_time
     }
 
+    /// How many pages of a key have a row up to the time `through`.
+    pub fn count_through(&self, id: u32, through: i64) -> usize {
+        self.of(id).partition_point(|page| page.first <= through)
+    }
+
     /// The keys that have a row in their pages whose time `is_due`.
     pub fn due_keys(&self, is_due: impl Fn(i64) -> bool) -> Vec<u32> {
         self.directories.keys().copied().filter(|&id| self.first_time(id).is_some_and(&is_due)).collect()

@@ -4,7 +4,7 @@
 //! stages. Raw batches need no budget, since flow control bounds them.
 
 use crate::config::TableConfig;
-use crate::message::BATCH_BYTES;
+use crate::message::MAX_BATCH_BYTES;
 
 /// The size of a buffer of raw batches, and the greatest size of a buffer of rows.
 const LARGEST: usize = 32 << 20;
@@ -32,12 +32,7 @@ impl BufferSizes {
 
     /// The size of the batches of a task with this output buffer. It holds several while it waits for room.
     pub fn batch(self) -> usize {
-        (self.output.max(SMALLEST) / 4).min(BATCH_BYTES)
-    }
-
-    /// The size from which a decoder with this output buffer sends a page in parts.
-    pub fn part(self) -> usize {
-        self.output.clamp(SMALLEST, BATCH_BYTES)
+        (self.output.max(SMALLEST) / 4).min(MAX_BATCH_BYTES)
     }
 
     fn unless_set(config: &TableConfig, input: usize, output: usize) -> Self {
@@ -58,10 +53,10 @@ mod tests {
         let mut sizes = |key: &str, value: &str| {
             let sizes =
                 BufferSizes::for_rows(config.set(&format!("table.exec.{key}"), value).unwrap(), 4, 64);
-            [sizes.input >> 20, sizes.output >> 20, sizes.part() >> 20, sizes.batch() >> 10]
+            [sizes.input >> 20, sizes.output >> 20, sizes.batch() >> 10]
         };
-        assert_eq!(sizes("state.memory-limit", "100mb"), [8, 1, 1, 256]);
-        assert_eq!(sizes("state.memory-limit", "8gb"), [32, 4, 4, 1024]);
-        assert_eq!(sizes("exchange.output-buffer-size", "50mb"), [32, 50, 4, 4096]);
+        assert_eq!(sizes("state.memory-limit", "100mb"), [8, 1, 256]);
+        assert_eq!(sizes("state.memory-limit", "8gb"), [32, 4, 1024]);
+        assert_eq!(sizes("exchange.output-buffer-size", "50mb"), [32, 50, 4096]);
     }
 }

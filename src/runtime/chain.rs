@@ -7,13 +7,12 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::buffer_sizes::BufferSizes;
 use super::checkpoint_channel::Barrier;
 use super::disorder::PageOrigin;
 use super::key_sampler::KeySampler;
 use super::result_partition::ResultPartition;
 use crate::error::{Activity, Result};
-use crate::message::{BATCH_BYTES, Batch, MIN_WATERMARK};
+use crate::message::{Batch, MIN_WATERMARK};
 use crate::metrics::{Disorder, JobMetrics, Lateness, TaskMetrics, WatermarkedTable};
 use crate::operator::{Collector, KeyedState, Operator, OperatorOutput, RowTimes};
 use crate::plan::OperatorNode;
@@ -40,7 +39,6 @@ struct ChainNode {
 #[derive(Default)]
 pub(super) struct ChainOutputs {
     pub result_partitions: Vec<ResultPartition>,
-    pub buffers: Option<BufferSizes>,
     pub metrics: Option<(Arc<JobMetrics>, Arc<TaskMetrics>)>,
     /// Whether a lookup has failed. Such an error is not caused by any one row.
     pub lookup_failed: bool,
@@ -279,10 +277,6 @@ impl Collector for Consumers<'_> {
         // An operator that emits very many batches must let other tasks run, and let its own be cancelled.
         tokio::task::consume_budget().await;
         self.pass(Call::Process(0, batch)).await
-    }
-
-    fn batch_bytes(&self) -> usize {
-        self.outputs.buffers.map_or(BATCH_BYTES, BufferSizes::batch)
     }
 
     async fn wait_for_lookup(&mut self, lookup: BoxFuture<'_, Result<Batch>>) -> Result<Batch> {

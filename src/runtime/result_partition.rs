@@ -10,7 +10,7 @@ use super::shared_output::TaskOutput;
 use super::task_group::TaskGroups;
 use crate::error::Result;
 use crate::exchange::PageRoute;
-use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::message::{Batch, MAX_BATCH_BYTES, MAX_WATERMARK, MIN_WATERMARK, batch_bytes};
 use crate::plan::Distribution;
 use crate::state::{EncodedKeys, hash_key, task_of};
 
@@ -19,8 +19,6 @@ pub(super) struct ResultPartition {
     pub output: TaskOutput,
     /// Where the rows that it gets now are from.
     pub origin: Option<Arc<PageOrigin>>,
-    /// How many bytes of rows a decoder collects before it sends them as a part.
-    part_bytes: usize,
     distribution: Distribution,
     producer: usize,
     /// The last watermark that was reported, and whether the task was idle.
@@ -33,12 +31,16 @@ pub(super) struct ResultPartition {
     has_parts: bool,
 }
 
+/// How many bytes of rows a decoder collects before it sends them as a part.
+fn part_bytes() -> usize {
+    (4 * batch_bytes()).min(MAX_BATCH_BYTES)
+}
+
 impl ResultPartition {
-    pub fn new(output: TaskOutput, distribution: Distribution, producer: usize, part_bytes: usize) -> Self {
+    pub fn new(output: TaskOutput, distribution: Distribution, producer: usize) -> Self {
         Self {
             output,
             origin: None,
-            part_bytes,
             distribution,
             producer,
             reported: Progress::START,
@@ -54,7 +56,7 @@ impl ResultPartition {
         let (position, batches) = match &mut self.page {
             None if self.reported.watermark == MAX_WATERMARK => return Ok(()),
             None => (None, vec![batch]),
-            Some((_, rows)) if rows.iter().map(Batch::size).sum::<usize>() < self.part_bytes => {
+            Some((_, rows)) if rows.iter().map(Batch::size).sum::<usize>() < part_bytes() => {
                 rows.push(batch);
                 return Ok(());
             }

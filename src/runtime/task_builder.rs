@@ -159,9 +159,9 @@ impl<'a> TaskBuilder<'a> {
             }
         }
         self.files.check_in_background()?;
-        let mut task_set = TaskSet::default();
+        let (mut task_set, batch_bytes) = (TaskSet::default(), self.wiring.row_buffers.batch());
         tasks.into_iter().for_each(|(task, metrics, span)| {
-            task_set.spawn(task, metrics, span, self.placement.lease.clone())
+            task_set.spawn(task, batch_bytes, metrics, span, self.placement.lease.clone())
         });
         self.wiring.dispatchers.into_iter().for_each(|dispatcher| task_set.spawn_dispatcher(dispatcher));
         Ok(task_set)
@@ -314,24 +314,14 @@ impl<'a> TaskBuilder<'a> {
         let sampled = edges.clone().filter(|_| self.config.hot_keys != HotKeys::Off);
         let key_samplers =
             sampled.filter_map(|edge| KeySampler::new(self.graph, edge, self.metrics)).collect();
-        let buffers = self.wiring.row_buffers;
         let (output_points, result_partitions): (Vec<_>, Vec<_>) = edges
             .zip(outputs)
             .map(|(edge, output)| {
-                (
-                    edge.from.node,
-                    ResultPartition::new(output, edge.distribution.clone(), index, buffers.part()),
-                )
+                (edge.from.node, ResultPartition::new(output, edge.distribution.clone(), index))
             })
             .unzip();
         let metrics = Some((self.metrics.clone(), metrics.clone()));
-        let outputs = ChainOutputs {
-            result_partitions,
-            buffers: Some(buffers),
-            metrics,
-            key_samplers,
-            ..ChainOutputs::default()
-        };
+        let outputs = ChainOutputs { result_partitions, metrics, key_samplers, ..ChainOutputs::default() };
         OperatorChain::new(&self.graph.stages[stage].nodes, &output_points, outputs, &self.files.pool)
     }
 

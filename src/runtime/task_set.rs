@@ -14,6 +14,7 @@ use super::input_gate::InputGate;
 use super::lease::WorkerLease;
 use crate::error::{Activity, Error, Result};
 use crate::message::SinkWriter;
+use crate::message::with_batch_bytes;
 use crate::metrics::TaskMetrics;
 
 /// A task that is built and has not started.
@@ -39,12 +40,14 @@ impl TaskSet {
     pub fn spawn(
         &mut self,
         (stage, task): (usize, TaskFuture),
+        batch_bytes: usize,
         metrics: Arc<TaskMetrics>,
         span: Span,
         lease: Option<Arc<WorkerLease>>,
     ) {
         self.sinks += usize::from(matches!(task, TaskFuture::Sink(..)));
         let work = run(task, self.stop.subscribe(), lease).map_err(move |error| error.in_stage(stage));
+        let work = with_batch_bytes(batch_bytes, work);
         self.running.spawn(async move { metrics.busy.working(work).await }.instrument(span));
     }
 

@@ -13,7 +13,7 @@ use super::encoding::{RowReader, RowWriter, read_i64, read_varint, write_varint}
 use super::pages::page_hash;
 use super::{RowStore, StateRows, hash_key};
 use crate::error::{Error, Result};
-use crate::message::{BATCH_BYTES, Batch};
+use crate::message::{Batch, batch_bytes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Entry<'a> {
@@ -193,7 +193,7 @@ impl StateReader {
             table.stamps.push(if tag % 2 == 0 { entry.stamp } else { read_i64(&mut value) });
             table.columns.read(&mut value)?;
             self.piece_bytes += before - value.len();
-            if self.piece_bytes >= BATCH_BYTES {
+            if self.piece_bytes >= batch_bytes() {
                 self.end_piece()?;
             }
         }

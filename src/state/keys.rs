@@ -13,7 +13,7 @@ use super::{
     KeyInterner, PROBE_BATCH, RunWriter, StateSchema, StateStore, get_or_grow, occupied_bytes, prefetch,
 };
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, BATCH_ROWS};
+use crate::message::{BATCH_ROWS, batch_bytes};
 
 /// The key has had input, or was changed otherwise, since the operator last flushed.
 const TOUCHED: u8 = 1;
@@ -134,9 +134,9 @@ impl StateKeys {
     pub fn batches<'a>(&self, mut ids: &'a [u32], state_bytes: usize) -> Vec<&'a [u32]> {
         let (share, mut pieces) = (state_bytes / self.count().max(1), Vec::new());
         while !ids.is_empty() {
-            let mut bytes = 0;
+            let (mut bytes, most) = (0, batch_bytes());
             let has_room = |&&id: &&u32| {
-                let has_room = bytes < BATCH_BYTES;
+                let has_room = bytes < most;
                 bytes += share + self.bytes(id).len();
                 has_room
             };

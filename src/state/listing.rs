@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use super::encoding::RowReader;
 use super::{Entry, RunSlice, StateReader, StateRows, merge};
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, Batch};
+use crate::message::{Batch, batch_bytes};
 
 /// Rows with all the columns that a schema lists for their table.
 pub(crate) struct ListedRows {
@@ -51,7 +51,7 @@ pub(crate) fn list_tables(
     let mut read = |entry: Entry| -> Result<()> {
         reader.read(keys.len() as u32, entry)?;
         keys.push(entry.key.into());
-        if reader.bytes < BATCH_BYTES / 4 { Ok(()) } else { send(&mut reader, std::mem::take(&mut keys)) }
+        if reader.bytes < batch_bytes() / 4 { Ok(()) } else { send(&mut reader, std::mem::take(&mut keys)) }
     };
     // The rows in a key's own entry arrived after those in its pages, so that entry waits for them. They all
     // have the same high half of their hashes.

@@ -11,11 +11,17 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::merge_budget::MergeBudget;
 use crate::config::TableConfig;
 use crate::error::{Activity, Error, Result};
 
 /// How far the limit may be passed by state that cannot be spilled, or whose task is waiting.
 const SLACK: usize = 128 << 20;
+
+/// How far the limit may be passed by what tasks load ahead of need, or keep because they will need it again.
+const MARGIN: usize = 32 << 20;
+/// A task may load this much at once, however full the pool is.
+const LEAST_ALLOWANCE: usize = 256 << 10;
 
 /// Of a limit's part above this size, a quarter is kept free. The sizes of state are estimates, and a spill needs
 /// memory too, so the process would otherwise pass the limit by more the larger that is.
@@ -36,6 +42,7 @@ pub(crate) struct MemoryPool {
     holders: AtomicUsize,
     /// Wakes the tasks that wait for input when the pool is full, since they may hold the most.
     pub pressure: Notify,
+    pub(super) merges: MergeBudget,
 }
 
 /// The bytes that one operator or one writer of files holds in one task. They are returned to the pool when it is dropped.
@@ -50,8 +57,8 @@ impl MemoryPool {
     /// Without any `folders`, it spills to the system's folder for temporary files.
     pub fn new(limit: usize, mut folders: Vec<PathBuf>) -> Arc<Self> {
         folders.extend(folders.is_empty().then(std::env::temp_dir));
-        let (files, used, used_at_release, holders, pressure) = Default::default();
-        Arc::new(Self { limit, folders, files, used, used_at_release, holders, pressure })
+        let (files, used, used_at_release, holders, pressure, merges) = Default::default();
+        Arc::new(Self { limit, folders, files, used, used_at_release, holders, pressure, merges })
     }
 
     /// Returns the pool of the running jobs that have the same settings, or else a new one. Jobs that run side
@@ -77,6 +84,12 @@ impl MemoryPool {
     /// How much state makes the pool full.
     fn capacity(&self) -> usize {
         self.limit - self.limit.saturating_sub(SMALL_LIMIT) / 4
+    }
+
+    /// How many bytes a task may load at once. It is less while the others have loaded too much.
+    pub fn allowance(&self) -> usize {
+        let room = self.limit.saturating_add(MARGIN).saturating_sub(self.used.load(Relaxed));
+        (self.limit / 8).min(room.max(LEAST_ALLOWANCE))
     }
 
     /// Has the allocator give freed memory back if that is due. Only the binary knows its allocator.
@@ -134,6 +147,11 @@ impl MemoryReservation {
         let (used, capacity) = (self.pool.used.load(Relaxed), self.pool.capacity());
         let share = capacity / self.pool.holders.load(Relaxed).max(1);
         used > capacity && spillable >= share / 4 && (self.bytes >= share || used - capacity > SLACK)
+    }
+
+    /// Whether the others alone hold too much, so that this operator should not even keep what it will need again.
+    pub fn is_crowded_out(&self) -> bool {
+        self.pool.used.load(Relaxed) - self.bytes > self.pool.limit.saturating_add(MARGIN)
     }
 
     /// Fails if `bytes` that must be in memory at once are far above the limit. `what` names them.

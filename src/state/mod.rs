@@ -23,6 +23,7 @@ mod keyed_rows;
 mod keys;
 mod listing;
 mod memory_pool;
+mod merge_budget;
 mod pages;
 mod retraction_index;
 mod rows;

@@ -101,9 +101,20 @@ impl StateKeys {
             && self.pages.keys.get(&id).is_some_and(|key| key.tables.unbounded_shr(table as u32) & 1 == 1)
     }
 
+    /// The keys in memory that have pages.
+    pub fn paged(&self) -> impl Iterator<Item = u32> + '_ {
+        self.pages.keys.keys().copied()
+    }
+
+    /// About how many bytes one of a key's pages has.
+    pub fn page_bytes(&self, id: u32) -> usize {
+        let first = hash_key(self.bytes(id)) >> 32 << 32;
+        self.store.block_bytes(first..=first | u64::from(u32::MAX))
+    }
+
     /// How many bytes an operator may take from a key's pages ahead of need.
     pub fn page_budget(&self) -> usize {
-        (self.store.pool().limit / 8).min(64 << 20)
+        self.store.pool().allowance().min(64 << 20)
     }
 
     /// Returns a number that no page of this key has had, for rows that no input searches for.

@@ -18,7 +18,7 @@ use hashbrown::HashMap;
 
 use super::{get_or_grow, occupied_bytes};
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, BATCH_ROWS, widest_row};
+use crate::message::{BATCH_ROWS, batch_bytes, widest_row};
 
 /// An id that stands for no row. Gathering it gives a row of NULLs, as an outer join needs.
 pub(crate) const NO_ROW: u32 = u32::MAX;
@@ -27,6 +27,8 @@ pub(crate) const NO_ROW: u32 = u32::MAX;
 const CHUNK_COST: usize = 32;
 /// The fixed overhead of a column, in bytes.
 const COLUMN_BYTES: usize = 200;
+/// A chunk of this many bytes is worth its overhead, however few its rows are.
+const FULL_CHUNK: usize = 64 << 10;
 /// How many wasted rows are not worth a compaction.
 const SLACK: usize = 1024;
 
@@ -167,8 +169,9 @@ impl RowStore {
         self.nulls.len()
     }
 
-    /// How many of the leading rows fit in a batch of about `most` bytes. The first always does.
-    pub fn fitting(&self, ids: impl ExactSizeIterator<Item = u32>, most: usize) -> usize {
+    /// How many of the leading rows fit in a batch. The first always does.
+    pub fn fitting(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
+        let most = batch_bytes();
         if self.widest <= most / BATCH_ROWS {
             return ids.len().min(BATCH_ROWS);
         }
@@ -183,9 +186,7 @@ impl RowStore {
 
     /// Cuts some rows into pieces that each fit in one batch.
     pub fn batches<'a>(&self, mut ids: &'a [u32]) -> Vec<&'a [u32]> {
-        let next = || {
-            ids.split_off(..self.fitting(ids.iter().copied(), BATCH_BYTES)).filter(|piece| !piece.is_empty())
-        };
+        let next = || ids.split_off(..self.fitting(ids.iter().copied())).filter(|piece| !piece.is_empty());
         std::iter::from_fn(next).collect()
     }
 
@@ -240,9 +241,8 @@ impl RowStore {
             self.bytes -= chunk.bytes;
         }
         // A compaction visits every slot, so many free slots make it wait for more waste.
-        // Wide rows fill a chunk early, and then its overhead does not count.
-        let overhead = CHUNK_COST * self.chunks.len().saturating_sub(self.bytes / (BATCH_BYTES / 64));
-        let slack = SLACK.min(16 * BATCH_BYTES / self.widest.max(1));
+        let overhead = CHUNK_COST * self.chunks.len().saturating_sub(self.bytes / FULL_CHUNK);
+        let slack = SLACK.min(16 * batch_bytes() / self.widest.max(1));
         if self.held + overhead > 2 * self.kept() + self.free.len() / 16 + slack {
             self.compact()?;
         }

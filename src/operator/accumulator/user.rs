@@ -20,7 +20,7 @@ use super::values::{ValuesAccumulator, check_size, pack_decoded};
 use super::{Accumulator, GroupUpdate, RetractionMode};
 use crate::error::{Error, Result};
 use crate::function::{Action, Step, UserAggregate};
-use crate::message::BATCH_BYTES;
+use crate::message::batch_bytes;
 use crate::state::{occupied_bytes, page_numbers};
 
 /// Chooses the accumulator for a call whose entries have the type `ty`.
@@ -246,7 +246,7 @@ impl<C: ValueCollection> Accumulator for KeptEntries<C> {
                 }
                 reads.lengths.push(reads.sizes.len() - before);
             }
-            if reads.bytes.len() >= BATCH_BYTES {
+            if reads.bytes.len() >= batch_bytes() {
                 results.push(self.compute(std::mem::take(&mut reads))?);
             }
         }

@@ -40,7 +40,7 @@ use super::keyed::{AT_END, KeyedFactory, KeyedOperator};
 use super::time::millis;
 use crate::error::{Error, Result};
 use crate::message::change_event::{IS_SNAPSHOT, IS_SPARSE, SPLIT, SPLIT_NAME, TIME, UNCHANGED};
-use crate::message::{BATCH_BYTES, Batch, Change, MAX_WATERMARK, MIN_WATERMARK};
+use crate::message::{Batch, Change, MAX_WATERMARK, MIN_WATERMARK, batch_bytes};
 use crate::state::{RowCodec, StateKeys, StateRows, StateSchema, StateWriter, occupied_bytes};
 use crate::types::Field;
 
@@ -365,7 +365,7 @@ impl KeyedOperator for ApplyByKeyOperator {
             let emitted = self.emitted.len();
             self.apply(ids[row], event, rows.row(row), keys)?;
             bytes += self.emitted[emitted..].iter().map(|(_, row, _)| row.len()).sum::<usize>();
-            if bytes >= BATCH_BYTES {
+            if bytes >= batch_bytes() {
                 bytes = 0;
                 self.send(out).await?;
             }

@@ -19,7 +19,7 @@ use super::equal_rows::PageStacks;
 use crate::algebra::JoinKind;
 use crate::error::Result;
 use crate::function::{Evaluator, Expr};
-use crate::message::{BATCH_BYTES, BATCH_ROWS, Batch, Change};
+use crate::message::{BATCH_ROWS, Batch, Change};
 use crate::operator::OperatorOutput;
 use crate::state::{
     KeyedRows, NO_ROW, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, occupied_bytes,
@@ -79,15 +79,10 @@ impl JoinSpec {
     }
 }
 
-/// Copies some columns of each side for as many of the leading pairs of rows as fit in `bytes` for each side, and
+/// Copies some columns of each side for as many of the leading pairs of rows as make a batch on each side, and
 /// removes those pairs.
-fn gather_pairs(
-    rows: &[KeyedRows; 2],
-    pairs: &mut [&[u32]; 2],
-    columns: &[Vec<usize>; 2],
-    bytes: usize,
-) -> Result<Batch> {
-    let fitting = |port: usize| rows[port].store.fitting(pairs[port].iter().copied(), bytes);
+fn gather_pairs(rows: &[KeyedRows; 2], pairs: &mut [&[u32]; 2], columns: &[Vec<usize>; 2]) -> Result<Batch> {
+    let fitting = |port: usize| rows[port].store.fitting(pairs[port].iter().copied());
     let (len, mut gathered) = (fitting(0).min(fitting(1)), Vec::new());
     for ((rows, ids), columns) in rows.iter().zip(pairs).zip(columns) {
         gathered
@@ -111,8 +106,7 @@ impl ResidualFilter {
             .map(|port| pairs().map(|pair| if pair.port == port { pair.own } else { pair.other }).collect());
         let (mut pairs, mut verdicts) = ([&left[..], &right], Vec::with_capacity(left.len()));
         while !pairs[0].is_empty() {
-            let passed =
-                self.condition.evaluate(&gather_pairs(rows, &mut pairs, &self.columns, BATCH_BYTES)?)?;
+            let passed = self.condition.evaluate(&gather_pairs(rows, &mut pairs, &self.columns)?)?;
             verdicts.extend(passed[0].as_boolean().iter().map(|verdict| verdict == Some(true)));
         }
         Ok(verdicts)
@@ -314,7 +308,7 @@ impl JoinMatcher {
         let columns = self.matching.sides.each_ref().map(|side| (0..side.width).collect());
         let (mut pairs, mut changes) = ([&self.emitted[0][..], &self.emitted[1]], &self.changes[..]);
         while !changes.is_empty() {
-            let rows = gather_pairs(&self.rows, &mut pairs, &columns, out.collector.batch_bytes())?;
+            let rows = gather_pairs(&self.rows, &mut pairs, &columns)?;
             let changes = changes.split_off(..rows.len).unwrap_or_default();
             out.push(Batch::with_changes(rows.columns, changes.to_vec())).await?;
         }

@@ -11,7 +11,7 @@ use arrow::compute::interleave;
 
 use super::KeyedState;
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, BATCH_ROWS, Batch, widest_row};
+use crate::message::{BATCH_ROWS, Batch, batch_bytes, widest_row};
 use crate::operator::{Operator, OperatorOutput};
 use crate::state::{EncodedKeys, RunWriter, hash_key};
 
@@ -112,7 +112,7 @@ impl Bundle {
             self.batches.iter().flat_map(|batch| batch.hashes.first().into_iter().chain(batch.hashes.last()));
         let (first, last) =
             hashes.fold((u32::MAX, 0), |(first, last), &hash| (first.min(hash), last.max(hash)));
-        let count = self.rows.div_ceil(SLICE_ROWS).max(self.bytes.div_ceil(BATCH_BYTES)) as u64;
+        let count = self.rows.div_ceil(SLICE_ROWS).max(self.bytes.div_ceil(batch_bytes())) as u64;
         (1..=count).map(move |slice| first + (u64::from(last - first) * slice / count) as u32)
     }
 
@@ -133,9 +133,9 @@ impl Bundle {
 
     /// Copies as many rows as make a batch from the front of `rows`.
     fn next_batch(&self, kind: usize, rows: &mut &[(usize, usize)]) -> Result<Batch> {
-        let mut bytes = 0;
+        let (mut bytes, most) = (0, batch_bytes());
         let has_room = |&&(batch, _): &&(usize, usize)| {
-            let has_room = bytes < BATCH_BYTES;
+            let has_room = bytes < most;
             bytes += self.batches[batch].widest_row;
             has_room
         };

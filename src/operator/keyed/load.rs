@@ -22,7 +22,26 @@ struct Loading {
     paged: Vec<(u32, Vec<u8>, Option<i64>)>,
 }
 
+/// How far the loading of the keys that are due by `horizon` has come.
+pub(super) struct DueSearch {
+    pub horizon: i64,
+    /// The hash from which on the store has yet to be searched.
+    cursor: Option<u64>,
+    /// The keys before it that have yet to be loaded.
+    found: std::vec::IntoIter<Vec<u8>>,
+}
+
+impl DueSearch {
+    pub fn is_done(&self) -> bool {
+        self.cursor.is_none() && self.found.len() == 0
+    }
+}
+
 impl KeyedState {
+    fn load_bytes(&self) -> usize {
+        LOAD_BYTES.min(self.memory.pool.allowance())
+    }
+
     fn start_loading(&self) -> Loading {
         let types = if self.has_spilled { self.keys.table_types.clone() } else { Vec::new() };
         Loading { ids: Vec::new(), reader: StateReader::new(types), paged: Vec::new() }
@@ -88,7 +107,7 @@ impl KeyedState {
         out: &mut OperatorOutput<'_>,
     ) -> Result<Vec<u32>> {
         let (mut ids, mut loading) = (Vec::with_capacity(batch.len - start), self.start_loading());
-        let most = LOAD_BYTES.min(self.memory.pool.limit / 8);
+        let most = self.load_bytes();
         'rows: for first in (start..batch.len).step_by(PROBE_BATCH) {
             let rows = first..batch.len.min(first + PROBE_BATCH);
             let hashes = self.keys.prepare(rows.clone().map(|row| encoded.key(row)));
@@ -114,20 +133,32 @@ impl KeyedState {
         self.finish_loading(loading, out).map(|()| ids)
     }
 
-    /// Loads the next few keys that are due by `horizon`, from the hash `from` on. Returns the hash to go on
-    /// from, if there are more.
+    /// Starts a search of the store for the keys that are due by `horizon`.
+    pub(super) fn search_due(&self, horizon: i64) -> DueSearch {
+        let cursor = (self.has_spilled && self.keys.store.earliest_due() <= horizon).then_some(0);
+        DueSearch { horizon, cursor, found: Vec::new().into_iter() }
+    }
+
+    /// Loads the next few keys of a search. It stops after a key with pages, and returns that.
     pub(super) fn load_due(
         &mut self,
-        from: u64,
-        horizon: i64,
+        search: &mut DueSearch,
         out: &mut OperatorOutput<'_>,
-    ) -> Result<Option<u64>> {
-        let ((due, next), mut loading) = (self.keys.store.due_keys(from, horizon)?, self.start_loading());
-        for key in &due {
-            let id = self.insert_key(key, &mut loading)?;
+    ) -> Result<Option<u32>> {
+        if let Some(from) = search.cursor.filter(|_| search.found.len() == 0) {
+            let (found, next) = self.keys.store.due_keys(from, search.horizon)?;
+            (search.found, search.cursor) = (found.into_iter(), next);
+        }
+        let (mut loading, most) = (self.start_loading(), self.load_bytes());
+        while loading.reader.bytes <= most
+            && loading.paged.is_empty()
+            && let Some(key) = search.found.next()
+        {
+            let id = self.insert_key(&key, &mut loading)?;
             self.keys.touch(id);
         }
-        self.finish_loading(loading, out).map(|()| next)
+        let paged = loading.paged.first().map(|&(id, ..)| id);
+        self.finish_loading(loading, out).map(|()| paged)
     }
 
     /// Takes over the runs of a checkpoint, whose keys are read when they are needed. `hashes` are those that

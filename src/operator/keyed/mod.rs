@@ -117,6 +117,11 @@ pub(crate) trait KeyedOperator: Any + Send {
         None
     }
 
+    /// How many of a key's pages are due by `horizon`, if their rows may then stay in memory.
+    fn pages_due(&self, _id: u32, _horizon: i64) -> usize {
+        0
+    }
+
     /// The latest due time that a watermark may bring about.
     fn horizon(&self, watermark: i64) -> i64 {
         watermark

@@ -56,6 +56,7 @@ impl KeyedState {
         self.page_out()?;
         self.write_changes()?;
         self.has_spilled = true;
+        self.keys.store.forget_blocks();
         self.replace_operator()
     }
 

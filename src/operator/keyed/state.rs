@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::bundle::Bundle;
+use super::load::DueSearch;
 use super::{AT_END, KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
@@ -87,7 +88,8 @@ impl KeyedState {
     /// Whether it is time to spill.
     ///
     /// The keys of one batch come back after each spill. So that a key which is larger than the limit is not
-    /// written and read again for every batch, the state must first grow well beyond them.
+    /// written and read again for every batch, the state must first grow well beyond them. That ends
+    /// once many tasks do so, since together they would pass the limit by far.
     pub(super) fn is_full(&mut self) -> Result<bool> {
         let bytes = self.measure();
         if self.keys.count() == 0 && self.working_set.is_none() {
@@ -96,7 +98,7 @@ impl KeyedState {
         let needed = *self.working_set.get_or_insert(bytes);
         self.memory.check_fits(needed, "the state of one key")?;
         let has_grown = needed < CHEAP_TO_LOAD || bytes > needed + needed.min((needed / 8).max(32 << 20));
-        Ok(has_grown && self.memory.should_spill(bytes))
+        Ok((has_grown || self.memory.is_crowded_out()) && self.memory.should_spill(bytes))
     }
 
     pub(super) async fn flush_operator(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
@@ -149,14 +151,41 @@ impl KeyedState {
 
     /// Applies a batch to the keys in memory, and then to those in the store, a few at a time.
     async fn sweep(&mut self, batch: &Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
-        let (mut ids, mut cursor) = (Vec::from_iter(self.keys.ids()), self.has_spilled.then_some(0));
+        let (mut ids, mut search) = (Vec::from_iter(self.keys.ids()), self.search_due(AT_END));
         loop {
             self.operator.sweep(batch, &ids, &mut self.keys, out).await?;
             self.flush_and_spill(out).await?;
-            let Some(from) = cursor else { return Ok(()) };
-            cursor = self.load_due(from, AT_END, out)?;
+            if search.is_done() {
+                return Ok(());
+            }
+            self.load_due(&mut search, out)?;
             ids = self.keys.touched().to_vec();
         }
+    }
+
+    /// Whether the keys in memory would together bring back too much from their pages by `horizon`.
+    fn has_many_pages_due(&self, horizon: i64) -> bool {
+        let bytes = |id: u32| match self.operator.pages_due(id, horizon) {
+            0 => None,
+            pages => Some(pages * self.keys.page_bytes(id)),
+        };
+        let due = Vec::from_iter(self.keys.paged().filter_map(bytes));
+        due.len() > 1 && due.iter().sum::<usize>() > self.memory.pool.allowance()
+    }
+
+    /// Loads as many keys that are due as can be given a watermark together. No spill can come while they are, so
+    /// there must be room for what they bring back from their pages.
+    fn load_group(&mut self, search: &mut DueSearch, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let mut bytes = 0;
+        while !search.is_done() {
+            if let Some(id) = self.load_due(search, out)? {
+                bytes += (1 + self.operator.pages_due(id, search.horizon)) * self.keys.page_bytes(id);
+            }
+            if self.is_full()? || bytes > self.memory.pool.allowance() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn settle(&mut self) {
@@ -194,17 +223,16 @@ impl Operator for KeyedState {
             return Ok(MIN_WATERMARK);
         }
         let horizon = self.operator.horizon(watermark).min(AT_END);
-        let mut cursor = (self.has_spilled && self.keys.store.earliest_due() <= horizon).then_some(0);
+        if self.has_many_pages_due(horizon) {
+            self.flush_operator(out).await?;
+            self.spill()?;
+        }
+        let mut search = self.search_due(horizon);
         loop {
-            while let Some(from) = cursor {
-                cursor = self.load_due(from, horizon, out)?;
-                if self.is_full()? {
-                    break;
-                }
-            }
+            self.load_group(&mut search, out)?;
             let next = self.operator.advance_watermark(watermark, &mut self.keys, out).await?;
             self.flush_operator(out).await?;
-            if cursor.is_some() {
+            if !search.is_done() {
                 // The next keys need an operator that has yet to get this watermark.
                 self.spill()?;
                 continue;
@@ -237,9 +265,9 @@ impl Operator for KeyedState {
             self.operator.expire(&Vec::from_iter(self.keys.ids()), &mut self.keys, out)?;
             self.flush_operator(out).await?;
             // Keys with pages expire only when they are loaded.
-            let mut cursor = (self.has_spilled && self.keys.store.earliest_due() <= AT_END).then_some(0);
-            while let Some(from) = cursor {
-                cursor = self.load_due(from, AT_END, out)?;
+            let mut search = self.search_due(AT_END);
+            while !search.is_done() {
+                self.load_due(&mut search, out)?;
                 self.flush_and_spill(out).await?;
             }
         }

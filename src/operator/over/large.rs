@@ -14,7 +14,7 @@ use super::position::{self, RowPosition};
 use super::{FRAMED, OverAggregateOperator, WAITING, push_in_pieces};
 use crate::error::Result;
 use crate::function::AggregateFunction;
-use crate::message::{BATCH_BYTES, Batch};
+use crate::message::{Batch, batch_bytes};
 use crate::operator::OperatorOutput;
 use crate::operator::accumulator::GroupUpdate;
 use crate::operator::sort::SortOperator;
@@ -79,7 +79,7 @@ fn numbers(values: impl IntoIterator<Item = i64>) -> ArrayRef {
 }
 
 fn new_spool(keys: &StateKeys) -> Spool {
-    Spool::new(keys.store.pool().clone(), keys.page_budget().max(BATCH_BYTES / 4))
+    Spool::new(keys.store.pool().clone(), keys.page_budget().max(batch_bytes() / 4))
 }
 
 impl OverAggregateOperator {

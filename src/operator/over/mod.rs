@@ -36,7 +36,7 @@ use super::time_pages::TimePages;
 use crate::algebra::{Frame, SortKey};
 use crate::error::Result;
 use crate::function::{AggregateCall, AggregateFunction};
-use crate::message::{BATCH_BYTES, Batch, MAX_WATERMARK, MIN_WATERMARK, rows_per_batch, widest_row};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK, batch_bytes, rows_per_batch, widest_row};
 use crate::state::{
     KeyedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, no_extra,
     occupied_bytes,
@@ -245,7 +245,7 @@ impl OverAggregateOperator {
     async fn emit_all(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
         let mut ids = Vec::from_iter(std::mem::take(&mut self.waiting).into_iter().map(|next| next.0.2));
         // A partition is otherwise copied several times as a whole.
-        let most_rows = (keys.store.pool().limit / 4).max(16 * BATCH_BYTES) / self.rows.row_bytes();
+        let most_rows = (keys.store.pool().limit / 4).max(16 * batch_bytes()) / self.rows.row_bytes();
         for key in Vec::from_iter(keys.ids()) {
             if keys.is_paged(key) || (ids.len() > most_rows && self.rows.of(key).nth(most_rows).is_some()) {
                 let rows = Vec::from_iter(self.rows.of(key));
@@ -255,7 +255,7 @@ impl OverAggregateOperator {
         }
         ids.retain(|&id| self.times[id as usize].is_some());
         ids.sort_unstable_by_key(|&id| self.rows.store.arrival_order(id));
-        let most = ids.len() / (self.rows.store.size() / (8 * BATCH_BYTES)).max(1);
+        let most = ids.len() / (self.rows.store.size() / (8 * batch_bytes())).max(1);
         if most < ids.len() {
             ids.sort_by_key(|&id| self.rows.key_of(id));
         }
@@ -358,6 +358,10 @@ impl KeyedOperator for OverAggregateOperator {
             }
         }
         self.rows.store.sweep().map(|()| passed)
+    }
+
+    fn pages_due(&self, id: u32, horizon: i64) -> usize {
+        self.waiting_pages.count_through(id, horizon)
     }
 
     fn due(&self, id: u32) -> Option<i64> {

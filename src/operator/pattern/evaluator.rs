@@ -15,7 +15,7 @@ use super::partition::MatchView;
 use crate::algebra::{MatchExprs, MatchPattern, MatchTerm, RowOffset};
 use crate::error::Result;
 use crate::function::Evaluator;
-use crate::message::{BATCH_ROWS, Batch};
+use crate::message::{Batch, rows_per_batch};
 use crate::state::{NO_ROW, RowStore};
 
 /// Evaluates a [`MatchExprs`]. `push` records which rows a match needs, and `evaluate` builds a column for
@@ -125,8 +125,9 @@ impl MatchEvaluator {
         self.terms.iter().map(size).sum()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.len.max(self.span) >= BATCH_ROWS
+    /// Whether the rows that it will copy from `store` make a batch.
+    pub fn is_full(&self, store: &RowStore) -> bool {
+        self.len.max(self.span) >= rows_per_batch(store.row_bytes())
     }
 
     /// Returns a row for each match pushed since the last call. The matches are discarded even on an error.

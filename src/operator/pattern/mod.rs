@@ -35,7 +35,7 @@ use super::time::{Timers, complete_through, lateness, millis};
 use super::time_pages::TimePages;
 use crate::algebra::{MatchPattern, SortKey};
 use crate::error::Result;
-use crate::message::{BATCH_ROWS, Batch, MIN_WATERMARK};
+use crate::message::{Batch, MIN_WATERMARK, rows_per_batch};
 use crate::state::{
     IdLists, RowCodec, RowStore, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow,
     occupied_bytes, tree_size,
@@ -126,10 +126,10 @@ impl MatchRecognizeOperator {
 
     /// Takes about one batch of the earliest waiting rows up to `limit`. Rows with equal times stay together.
     fn ready(&mut self, mut limit: i64) -> Vec<BufferedRow> {
-        let mut rows = Vec::new();
+        let (mut rows, most) = (Vec::new(), rows_per_batch(self.store.row_bytes()));
         while let Some((time, id)) = self.waiting.pop(limit) {
             rows.push(BufferedRow { id, time });
-            if rows.len() == BATCH_ROWS {
+            if rows.len() == most {
                 limit = time;
             }
         }
@@ -251,10 +251,14 @@ impl KeyedOperator for MatchRecognizeOperator {
         }
         self.passed = passed;
         let overdue: Vec<u32> = self.deadlines.range(..=(passed, u32::MAX)).map(|&(_, key)| key).collect();
-        for ids in overdue.chunks(BATCH_ROWS) {
+        for ids in overdue.chunks(rows_per_batch(self.store.row_bytes())) {
             self.search(ids, keys, out).await?;
         }
         Ok(passed)
+    }
+
+    fn pages_due(&self, id: u32, horizon: i64) -> usize {
+        self.waiting_pages.count_through(id, horizon)
     }
 
     fn due(&self, id: u32) -> Option<i64> {

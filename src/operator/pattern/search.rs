@@ -10,7 +10,7 @@ use super::long::LongPartition;
 use super::partition::{BufferedRow, MatchPartition, MatchView, PartialMatch, rows_to_skip};
 use crate::algebra::MatchPattern;
 use crate::error::Result;
-use crate::message::Batch;
+use crate::message::{Batch, rows_per_batch, widest_row};
 use crate::state::{RowStore, StateKeys};
 
 /// The number of partial matches that a round aims for. With fewer partitions, speculative ones fill it up.
@@ -63,7 +63,7 @@ impl MatchSearch {
                     busy.push(key);
                 }
                 self.forget(key, partitions[key as usize].dropped);
-                if self.measures.is_full() {
+                if self.measures.is_full(store) {
                     self.emit(store, out)?;
                 }
             }
@@ -93,7 +93,8 @@ impl MatchSearch {
         keys: &mut StateKeys,
     ) -> Result<Option<Batch>> {
         let (mut matches, mut fits) = (Vec::new(), vec![false; self.conditions.len()]);
-        while matches.len() < LONG_MATCHES
+        let mut most = LONG_MATCHES;
+        while matches.len() < most
             && let Some(began) = rows.time(key, rows.indexes.start, keys)?
         {
             let start = rows.indexes.start;
@@ -107,11 +108,10 @@ impl MatchSearch {
                 *earlier_ended_at = ended.max(*earlier_ended_at);
                 if !branches.is_empty() {
                     skip = rows_to_skip(&self.pattern, &branches)?;
-                    matches.push(self.measures.evaluate_one(
-                        key,
-                        (start, &branches, *earlier_ended_at),
-                        source,
-                    )?);
+                    let found =
+                        self.measures.evaluate_one(key, (start, &branches, *earlier_ended_at), source)?;
+                    most = most.min(rows_per_batch(widest_row(&found.columns)));
+                    matches.push(found);
                 }
                 rows.indexes.start += skip;
                 shortcuts.trim(start + skip);

@@ -122,6 +122,11 @@ impl WindowPages {
         Some(self.keys.get(&id)?.spans.first_key_value()?.0.0)
     }
 
+    /// How many of a key's pages of spans are due by `horizon`.
+    pub fn count_due(&self, id: u32, horizon: i64) -> usize {
+        self.keys.get(&id).map_or(0, |pages| pages.spans.range(..=(horizon, u64::MAX)).count())
+    }
+
     /// The earliest such time of all keys with its key, unless it is after `horizon`.
     pub fn next_due(&self, horizon: i64) -> Option<(i64, u32)> {
         self.keys.keys().filter_map(|&id| Some((self.due(id)?, id))).min().filter(|&(due, _)| due <= horizon)

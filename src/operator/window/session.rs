@@ -294,6 +294,10 @@ impl KeyedOperator for SessionAggregateOperator {
         first.map(|session| session.end).into_iter().chain(self.pages.due(id)).min()
     }
 
+    fn pages_due(&self, id: u32, horizon: i64) -> usize {
+        self.pages.count_due(id, horizon)
+    }
+
     fn horizon(&self, watermark: i64) -> i64 {
         self.plan.calendar.open_from(complete_through(watermark))
     }

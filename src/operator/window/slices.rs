@@ -17,7 +17,7 @@ use super::grid::WindowRange;
 use super::paging::{SUMMARY, Span, WindowPages};
 use super::slice_table::SliceTable;
 use crate::error::Result;
-use crate::message::{BATCH_BYTES, BATCH_ROWS, Batch, MIN_WATERMARK};
+use crate::message::{BATCH_ROWS, Batch, MIN_WATERMARK, batch_bytes, rows_per_batch};
 use crate::operator::accumulator::{Accumulators, GroupUpdate};
 use crate::operator::keyed::{KeyedFactory, KeyedOperator};
 use crate::operator::time::lateness;
@@ -162,7 +162,8 @@ impl WindowAggregateOperator {
             let late = slices.iter().take_while(|&&slice| Some(self.slices.range(slice).last) < newest);
             disordered.extend(late.map(|&slice| self.slices.key(slice)));
         }
-        slices.chunks(BATCH_ROWS).try_for_each(|slices| self.add(slices))?;
+        let most = rows_per_batch(self.slices.mean_size());
+        slices.chunks(most).try_for_each(|slices| self.add(slices))?;
         disordered.into_iter().try_for_each(|key| self.rebuild_total(key, end))?;
         self.totalled.iter().for_each(|&key| keys.touch(key));
         self.emit(self.totalled.clone(), end, keys, out).await?;
@@ -171,7 +172,7 @@ impl WindowAggregateOperator {
         if self.grid.cumulates {
             self.totalled.iter().for_each(|&key| self.members[key as usize] = 0);
         }
-        leaving.chunks(BATCH_ROWS).try_for_each(|slices| self.subtract(slices))?;
+        leaving.chunks(most).try_for_each(|slices| self.subtract(slices))?;
         let emptied: Vec<u32> =
             self.totalled.extract_if(.., |key| self.members[*key as usize] == 0).collect();
         self.totals.clear(&emptied);
@@ -235,7 +236,7 @@ impl WindowAggregateOperator {
             self.results.push(Batch::new(columns, len));
             let [rows, bytes] =
                 [|batch: &Batch| batch.len, Batch::size].map(|of| self.results.iter().map(of).sum::<usize>());
-            if self.results.len() >= 64 || rows >= BATCH_ROWS / 2 || bytes >= BATCH_BYTES {
+            if self.results.len() >= 64 || rows >= BATCH_ROWS / 2 || bytes >= batch_bytes() {
                 self.send(out).await?;
             }
         }
@@ -333,6 +334,10 @@ impl KeyedOperator for WindowAggregateOperator {
         firsts.chain(self.has_total(id).then_some(self.next)).chain(self.pages.due(id)).min()
     }
 
+    fn pages_due(&self, id: u32, horizon: i64) -> usize {
+        self.pages.count_due(id, horizon)
+    }
+
     fn horizon(&self, watermark: i64) -> i64 {
         self.calendar.open_from(watermark)
     }
@@ -343,8 +348,11 @@ impl KeyedOperator for WindowAggregateOperator {
 
     fn state_bytes(&self) -> usize {
         let schedule = tree_size::<(i64, Vec<u32>)>(self.waiting.len() + self.active.len());
+        // Sliding totals may come to hold a copy of every slice's values, with no chance to spill meanwhile.
+        let copies =
+            if self.grid.overlaps() && !self.grid.cumulates { self.slices.accumulators.size() } else { 0 };
         self.slices.size()
-            + self.totals.size()
+            + self.totals.size().max(copies)
             + self.pages.size()
             + 2 * occupied_bytes(&self.members)
             + schedule

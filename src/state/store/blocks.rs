@@ -60,11 +60,4 @@ impl BlockReader {
     pub fn size(&self) -> usize {
         self.bytes.capacity()
     }
-
-    /// Frees the memory that reading a very large entry has taken.
-    pub fn trim(&mut self) {
-        if self.bytes.capacity() > 2 * CHUNK_BYTES {
-            *self = Self::default();
-        }
-    }
 }

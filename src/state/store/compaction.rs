@@ -17,6 +17,8 @@ const FAN_IN: usize = 4;
 /// A merge of some consecutive runs of a store.
 pub(super) struct Compaction {
     pub runs: Range<usize>,
+    /// About what the index of the result takes, which is built beside those of the runs.
+    pub index_bytes: usize,
     pub output: Background<Option<Run>>,
 }
 
@@ -34,15 +36,26 @@ pub(super) fn choose(slices: &[RunSlice]) -> Option<usize> {
     (count >= FAN_IN).then(|| slices.len() - count)
 }
 
-/// Merges `slices` into one run. If they are a store's oldest, nothing is left for a tombstone to hide, so
+/// About how many bytes a merge of `slices` holds at once: a chunk or a block of each, and two of its own.
+pub(super) fn working_bytes(slices: &[RunSlice]) -> usize {
+    let largest = |RunSlice { run, .. }: &RunSlice| {
+        let sizes = run.index.ends.iter().enumerate().map(|(block, end)| end - run.index.start(block));
+        sizes.fold(CHUNK_BYTES as u64, u64::max) as usize
+    };
+    slices.iter().map(largest).sum::<usize>() + 2 * slices.iter().map(largest).fold(0, usize::max)
+}
+
+/// Merges `slices` into one run, with an index of this `coarseness`. If they are a store's oldest, nothing is left for a tombstone to hide, so
 /// those are dropped. An entry stamped at or before `cutoff` has expired, and counts as a tombstone.
 pub(super) fn compact(
     slices: &[RunSlice],
     (are_oldest, cutoff): (bool, Option<i64>),
+    coarseness: usize,
     pool: &Arc<MemoryPool>,
     check_cancelled: impl Fn() -> Result<()>,
 ) -> Result<Option<Run>> {
-    let mut writer = RunWriter::new(pool, slices.iter().map(RunSlice::entries).sum());
+    let entries = slices.iter().map(RunSlice::entries).sum();
+    let mut writer = RunWriter::coarse(pool, entries, slices.iter().map(RunSlice::size).sum(), coarseness);
     merge(slices, |hash, entry| {
         check_cancelled()?;
         let has_expired = entry.due.is_none() && entry.stamp.is_some() && entry.stamp <= cutoff;

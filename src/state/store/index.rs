@@ -1,6 +1,8 @@
 //! The part of a run that is held in memory: where its blocks are, and a filter of its keys.
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::error::Result;
 
 /// The bits that the filter has for each key. About one lookup in seventy then reads a block in vain.
 const FILTER_BITS: usize = 12;
@@ -91,32 +93,41 @@ impl RunIndex {
         8 * (3 * self.ends.len() + self.filter.len())
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    /// The size of an index with this many entries and blocks.
+    pub fn size_for(entries: usize, blocks: usize) -> usize {
+        24 * blocks + entries * FILTER_BITS / 8
+    }
+
+    /// Passes the bytes to `write` word by word, so that no copy of a large index is needed.
+    pub fn encode(&self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let counts = [self.ends.len() as u64, self.filter.len() as u64, self.entries];
-        let dues: Vec<u64> = self.dues.iter().map(|&due| due as u64).collect();
-        let words = [&self.first_hashes[..], &self.ends, &dues, &self.filter, &counts].into_iter().flatten();
-        let mut bytes: Vec<u8> = words.flat_map(|word| word.to_le_bytes()).collect();
-        bytes.extend(xxh3_64(&bytes).to_le_bytes());
-        bytes
+        let dues = self.dues.iter().map(|&due| due as u64);
+        let blocks = self.first_hashes.iter().chain(&self.ends).copied().chain(dues);
+        let mut checksum = Xxh3::new();
+        for word in blocks.chain(self.filter.iter().copied()).chain(counts) {
+            checksum.update(&word.to_le_bytes());
+            write(&word.to_le_bytes())?;
+        }
+        write(&checksum.digest().to_le_bytes())
     }
 
     /// The length of the whole index that ends with this trailer.
     pub fn encoded_len(trailer: &[u8]) -> Option<u64> {
-        let &[blocks, filter, ..] = &words(trailer)[..] else { return None };
+        let &[blocks, filter, ..] = &words(trailer.as_chunks().0)[..] else { return None };
         blocks.checked_mul(3)?.checked_add(filter)?.checked_mul(8)?.checked_add(Self::TRAILER)
     }
 
     /// Returns `None` if the checksum is wrong.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let words = words(super::verified(bytes)?);
-        let (mut words, &[blocks, _, entries]) = words.split_last_chunk()?;
-        let mut column = || Some(words.split_off(..blocks as usize)?.to_vec());
+        let (mut rest, counts) = super::verified(bytes)?.as_chunks().0.split_last_chunk()?;
+        let [blocks, _, entries] = counts.map(u64::from_le_bytes);
+        let mut column = || rest.split_off(..blocks as usize).map(words);
         let (first_hashes, ends, dues) = (column()?, column()?, column()?);
         let dues = dues.into_iter().map(|due| due as i64).collect();
-        Some(Self { first_hashes, ends, dues, filter: words.to_vec(), entries })
+        Some(Self { first_hashes, ends, dues, filter: words(rest), entries })
     }
 }
 
-fn words(bytes: &[u8]) -> Vec<u64> {
-    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
+fn words(bytes: &[[u8; 8]]) -> Vec<u64> {
+    bytes.iter().map(|&word| u64::from_le_bytes(word)).collect()
 }

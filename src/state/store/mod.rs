@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 pub(crate) use background::Background;
 use blocks::BlockReader;
-use compaction::{Compaction, choose, compact};
-use index::{FilterProbe, NEVER_DUE};
+use compaction::{Compaction, choose, compact, working_bytes};
+use index::{FilterProbe, NEVER_DUE, RunIndex};
 pub(crate) use merge::merge;
 pub(crate) use run::{Run, RunBytes, RunSummary, RunWriter};
 use xxhash_rust::xxh3::xxh3_64;
@@ -45,6 +45,8 @@ pub(crate) struct StateStore {
     /// The hashes that the task owns.
     hashes: RangeInclusive<u64>,
     runs: Vec<OpenRun>,
+    /// What their indexes would take if none were coarse. The pool knows the sum for all stores.
+    index_demand: usize,
     compaction: Option<Compaction>,
     /// The thread that drops the runs of the last merge, since removing a large file takes a while.
     removal: Option<Background<()>>,
@@ -85,6 +87,12 @@ impl RunSlice {
     fn entries(&self) -> usize {
         self.share_of(self.run.index.entries) as usize
     }
+
+    /// About what its index takes, unless that is coarse.
+    fn index_demand(&self) -> usize {
+        let entries = self.entries();
+        RunIndex::size_for(entries, entries.min(self.size() as usize / run::BLOCK_BYTES))
+    }
 }
 
 impl OpenRun {
@@ -115,15 +123,23 @@ impl Default for StateStore {
     }
 }
 
+impl Drop for StateStore {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
 impl StateStore {
     pub fn new(pool: Arc<MemoryPool>, hashes: RangeInclusive<u64>, slices: Vec<RunSlice>) -> Self {
-        Self {
-            pool,
-            hashes,
-            runs: slices.into_iter().map(OpenRun::new).collect(),
-            compaction: None,
-            removal: None,
-        }
+        let runs = slices.into_iter().map(OpenRun::new).collect();
+        let mut store = Self { pool, hashes, runs, index_demand: 0, compaction: None, removal: None };
+        store.report_demand();
+        store
+    }
+
+    fn report_demand(&mut self) {
+        let demand = self.runs.iter().map(|open| open.slice.index_demand()).sum();
+        self.pool.merges.change_demand(std::mem::replace(&mut self.index_demand, demand), demand);
     }
 
     pub fn pool(&self) -> &Arc<MemoryPool> {
@@ -141,7 +157,7 @@ impl StateStore {
             let index = slice.share_of(slice.run.index.size() as u64) as usize + 8 * dues.len();
             index + small.unwrap_or(blocks.size())
         };
-        self.runs.iter().map(size).sum()
+        self.runs.iter().map(size).sum::<usize>() + self.compaction.as_ref().map_or(0, |it| it.index_bytes)
     }
 
     /// The bytes of its runs that are files.
@@ -152,6 +168,7 @@ impl StateStore {
 
     pub fn clear(&mut self) {
         (self.runs, self.compaction) = (Vec::new(), None);
+        self.report_demand();
     }
 
     /// Brings what lookups of these hashes will read of the indexes into the processor's cache.
@@ -205,6 +222,16 @@ impl StateStore {
         Ok(next)
     }
 
+    /// The mean size of the blocks with some hashes, in the run where that is greatest.
+    pub fn block_bytes(&self, hashes: RangeInclusive<u64>) -> usize {
+        let mean = |open: &OpenRun| {
+            let index = &open.slice.run.index;
+            let [first, last] = [hashes.start(), hashes.end()].map(|&hash| index.block_of(hash));
+            (index.ends[last] - index.start(first)) as usize / (1 + last - first)
+        };
+        self.runs.iter().map(mean).fold(0, usize::max)
+    }
+
     /// About how much of each run a search reads at once.
     fn step_bytes(&self) -> u64 {
         (self.pool.limit / 64).min(512 << 10) as u64
@@ -212,7 +239,13 @@ impl StateStore {
 
     /// Frees the memory that reading a very large entry has taken.
     pub fn trim(&mut self) {
-        self.runs.iter_mut().for_each(|open| open.blocks.trim());
+        let large = self.runs.iter_mut().filter(|open| open.blocks.size() > 2 * run::CHUNK_BYTES);
+        large.for_each(|open| open.blocks = BlockReader::default());
+    }
+
+    /// Frees all blocks that were last read.
+    pub fn forget_blocks(&mut self) {
+        self.runs.iter_mut().for_each(|open| open.blocks = BlockReader::default());
     }
 
     pub fn earliest_due(&self) -> i64 {
@@ -289,15 +322,22 @@ impl StateStore {
                 Ok(())
             })?);
         }
+        self.report_demand();
         let free = self.compaction.as_ref().map_or(0, |compaction| compaction.runs.end);
         let Some(start) = choose(&self.slices()[free..]).map(|start| free + start) else { return Ok(()) };
         let (slices, pool, drops) = (self.slices().split_off(start), self.pool.clone(), (start == 0, cutoff));
+        let demand: usize = slices.iter().map(RunSlice::index_demand).sum();
+        let coarseness = pool.merges.coarseness(demand as f64 / self.index_demand.max(1) as f64, pool.limit);
         if slices.iter().map(RunSlice::size).sum::<u64>() <= SMALL_MERGE {
-            let merged = compact(&slices, drops, &pool, || Ok(()))?.map(|run| self.open(run));
+            let merged = compact(&slices, drops, coarseness, &pool, || Ok(()))?.map(|run| self.open(run));
             self.runs.splice(start.., merged);
         } else if self.compaction.is_none() {
-            let output = Background::spawn(move |check| compact(&slices, drops, &pool, check))?;
-            self.compaction = Some(Compaction { runs: start..self.runs.len(), output });
+            let output = Background::spawn(move |check| {
+                let _room = pool.merges.wait_for_room(working_bytes(&slices));
+                compact(&slices, drops, coarseness, &pool, check)
+            })?;
+            let (runs, index_bytes) = (start..self.runs.len(), demand / coarseness);
+            self.compaction = Some(Compaction { runs, index_bytes, output });
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use crate::state::{Entry, MemoryPool};
 use crate::storage::FileLocation;
 
 /// The size at which a block ends. A lookup reads a whole block.
-const BLOCK_BYTES: usize = 2048;
+pub(super) const BLOCK_BYTES: usize = 2048;
 /// How much is read or written at once where a run is not looked up but read through. A run that is smaller
 /// than this stays in memory, and is stored inside the checkpoint's own file.
 pub(super) const CHUNK_BYTES: usize = 128 << 10;
@@ -167,6 +167,15 @@ impl RunWriter {
         }
     }
 
+    /// Starts a run of about this many entries and bytes, whose index is `coarseness` times smaller than usual.
+    pub(super) fn coarse(pool: &Arc<MemoryPool>, entries: usize, bytes: u64, coarseness: usize) -> Self {
+        let mut writer = Self::new(pool, entries / coarseness);
+        if coarseness > 1 {
+            writer.block_bytes = coarseness * BLOCK_BYTES.max(bytes as usize / entries.max(1));
+        }
+        writer
+    }
+
     pub fn push(&mut self, hash: u64, entry: Entry) -> Result<()> {
         // Keys with the same hash share a block, so that a lookup reads only one.
         if self.buffer.len() - self.block_start > self.block_bytes && self.hashes.last() != Some(&hash) {
@@ -213,8 +222,12 @@ impl RunWriter {
             return Ok(None);
         }
         self.end_block();
-        self.buffer.extend(self.index.encode());
-        if self.file.is_some() || self.buffer.len() >= CHUNK_BYTES {
+        let index = std::mem::take(&mut self.index);
+        index.encode(|bytes| {
+            self.buffer.extend_from_slice(bytes);
+            if self.buffer.len() >= CHUNK_BYTES { self.write_buffer() } else { Ok(()) }
+        })?;
+        if self.file.is_some() {
             self.write_buffer()?;
         }
         self.checksum.update(&self.buffer);
@@ -227,7 +240,7 @@ impl RunWriter {
             bytes: Mutex::new(bytes),
             name: "a temporary file".to_owned(),
             summary: RunSummary { size, checksum: self.checksum.digest(), tables },
-            index: self.index,
+            index,
             file_name: Mutex::default(),
         }))
     }

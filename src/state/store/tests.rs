@@ -88,12 +88,12 @@ fn a_merge_drops_what_has_expired_and_hides_its_older_entries() {
         hashes: hashes_of(0, 1),
     });
     let mut store = StateStore::new(pool.clone(), hashes_of(0, 1), slices[..1].to_vec());
-    store.push(compact(&slices[1..], (false, Some(5)), &pool, || Ok(())).unwrap().unwrap());
+    store.push(compact(&slices[1..], (false, Some(5)), 1, &pool, || Ok(())).unwrap().unwrap());
     assert_eq!(
         [1, 2, 3].map(|key| store.get(hash_key(&[key]), &[key]).unwrap().is_some()),
         [false, true, true]
     );
-    assert_eq!(compact(&slices, (true, Some(5)), &pool, || Ok(())).unwrap().unwrap().index.entries, 2);
+    assert_eq!(compact(&slices, (true, Some(5)), 1, &pool, || Ok(())).unwrap().unwrap().index.entries, 2);
 }
 
 #[test]

@@ -21,7 +21,7 @@ use super::position::{self, RowPosition};
 use crate::algebra::SortKey;
 use crate::error::Result;
 use crate::function::AggregateFunction;
-use crate::message::{BATCH_ROWS, Batch, Change};
+use crate::message::{Batch, Change, rows_per_batch};
 use crate::operator::OperatorOutput;
 use crate::operator::accumulator::{Accumulators, GroupUpdate, RetractionMode};
 use crate::operator::keyed::{KeyedFactory, KeyedOperator};
@@ -288,7 +288,7 @@ impl UpdatingOverOperator {
     /// Emits the deletions, and the changes of the partitions that have no blocks.
     async fn flush_short(&mut self, keys: &StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
         self.send(out).await?;
-        let mut revision = Revision::default();
+        let (mut revision, most) = (Revision::default(), rows_per_batch(self.rows.store.row_bytes()));
         for (index, &key) in keys.touched().iter().enumerate() {
             match self.first_changes.get_mut(key as usize).and_then(Option::take) {
                 Some(first) if self.is_far_from_end(&first) => self.start_blocks(key),
@@ -296,7 +296,7 @@ impl UpdatingOverOperator {
                 None => {}
             }
             let rows = revision.ids.len();
-            if rows >= BATCH_ROWS || (rows > 0 && index + 1 == keys.touched().len()) {
+            if rows >= most || (rows > 0 && index + 1 == keys.touched().len()) {
                 self.revise(std::mem::take(&mut revision))?;
                 self.send(out).await?;
             }
@@ -379,7 +379,7 @@ impl KeyedOperator for UpdatingOverOperator {
             }
             self.blocks.stale.remove(&start);
             self.revise_block(&start, keys)?;
-            if self.changes.len() >= BATCH_ROWS {
+            if self.changes.len() >= rows_per_batch(self.rows.store.row_bytes()) {
                 self.send(out).await?;
             }
         }
