@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::freed_memory::FreedMemory;
 use super::merge_budget::MergeBudget;
 use crate::config::TableConfig;
 use crate::error::{Activity, Error, Result};
@@ -26,9 +27,6 @@ const LEAST_ALLOWANCE: usize = 256 << 10;
 /// Of a limit's part above this size, a quarter is kept free. The sizes of state are estimates, and a spill needs
 /// memory too, so the process would otherwise pass the limit by more the larger that is.
 const SMALL_LIMIT: usize = 16 << 20;
-/// The allocator keeps freed memory for a while. Near the limit, it must give that back whenever the state has grown
-/// or shrunk by this much.
-const RELEASE_STEP: usize = 32 << 20;
 
 pub(crate) struct MemoryPool {
     pub limit: usize,
@@ -36,8 +34,7 @@ pub(crate) struct MemoryPool {
     folders: Vec<PathBuf>,
     files: AtomicUsize,
     used: AtomicUsize,
-    /// What `used` was when the allocator last gave memory back.
-    used_at_release: AtomicUsize,
+    freed: FreedMemory,
     /// The number of reservations that are not empty.
     holders: AtomicUsize,
     /// Wakes the tasks that wait for input when the pool is full, since they may hold the most.
@@ -57,8 +54,8 @@ impl MemoryPool {
     /// Without any `folders`, it spills to the system's folder for temporary files.
     pub fn new(limit: usize, mut folders: Vec<PathBuf>) -> Arc<Self> {
         folders.extend(folders.is_empty().then(std::env::temp_dir));
-        let (files, used, used_at_release, holders, pressure, merges) = Default::default();
-        Arc::new(Self { limit, folders, files, used, used_at_release, holders, pressure, merges })
+        let (files, used, freed, holders, pressure, merges) = Default::default();
+        Arc::new(Self { limit, folders, files, used, freed, holders, pressure, merges })
     }
 
     /// Returns the pool of the running jobs that have the same settings, or else a new one. Jobs that run side
@@ -90,16 +87,6 @@ impl MemoryPool {
     pub fn allowance(&self) -> usize {
         let room = self.limit.saturating_add(MARGIN).saturating_sub(self.used.load(Relaxed));
         (self.limit / 8).min(room.max(LEAST_ALLOWANCE))
-    }
-
-    /// Has the allocator give freed memory back if that is due. Only the binary knows its allocator.
-    fn release_freed(&self, used: usize) {
-        let before = self.used_at_release.load(Relaxed);
-        if before.max(used) > self.limit / 2 && before.abs_diff(used) >= RELEASE_STEP {
-            self.used_at_release.store(used, Relaxed);
-            #[cfg(feature = "cli")]
-            mimalloc::collect(true);
-        }
     }
 
     /// Creates a file that only its owner may read. It has no name, so it is gone when it is closed, even if
@@ -134,9 +121,12 @@ impl MemoryReservation {
     pub fn resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         let used = self.pool.used.fetch_add(bytes.wrapping_sub(before), Relaxed) - before + bytes;
-        self.pool.release_freed(used);
+        self.pool.freed.release_if_due(bytes.abs_diff(before), used, self.pool.limit);
         self.pool.holders.fetch_add(usize::from(bytes > 0).wrapping_sub(usize::from(before > 0)), Relaxed);
-        if bytes > before && used > self.pool.capacity() && !self.should_spill(bytes) {
+        if bytes > before
+            && used > self.pool.capacity()
+            && (!self.should_spill(bytes) || self.is_crowded_out())
+        {
             self.pool.pressure.notify_waiters();
         }
     }

@@ -16,6 +16,7 @@ mod collections;
 mod emitted;
 mod encoding;
 mod entry;
+mod freed_memory;
 mod groups;
 mod id_lists;
 mod interner;
