@@ -8,7 +8,9 @@ use crate::message::MAX_BATCH_BYTES;
 
 /// The size of a buffer of raw batches, and the greatest size of a buffer of rows.
 const LARGEST: usize = 32 << 20;
-const SMALLEST: usize = 1 << 20;
+/// Each task has an output buffer, so those can be far more than the input buffers, of which each group has one.
+const SMALLEST_OUTPUT: usize = 128 << 10;
+const SMALLEST_INPUT: usize = 1 << 20;
 /// The least budget for the output buffers, and again for the input buffers. It grows with the memory limit.
 const LEAST_BUDGET: usize = 32 << 20;
 
@@ -26,13 +28,13 @@ impl BufferSizes {
     /// For a process that has this many input buffers and output buffers of rows.
     pub fn for_rows(config: &TableConfig, inputs: usize, outputs: usize) -> Self {
         let budget = (config.memory_limit() / 32).max(LEAST_BUDGET);
-        let share = |buffers: usize| (budget / buffers.max(1)).clamp(SMALLEST, LARGEST);
-        Self::unless_set(config, share(inputs), share(outputs))
+        let share = |buffers: usize, least| (budget / buffers.max(1)).clamp(least, LARGEST);
+        Self::unless_set(config, share(inputs, SMALLEST_INPUT), share(outputs, SMALLEST_OUTPUT))
     }
 
     /// The size of the batches of a task with this output buffer. It holds several while it waits for room.
     pub fn batch(self) -> usize {
-        (self.output.max(SMALLEST) / 4).min(MAX_BATCH_BYTES)
+        (self.output / 4).clamp(SMALLEST_OUTPUT, MAX_BATCH_BYTES)
     }
 
     fn unless_set(config: &TableConfig, input: usize, output: usize) -> Self {
@@ -53,10 +55,10 @@ mod tests {
         let mut sizes = |key: &str, value: &str| {
             let sizes =
                 BufferSizes::for_rows(config.set(&format!("table.exec.{key}"), value).unwrap(), 4, 64);
-            [sizes.input >> 20, sizes.output >> 20, sizes.batch() >> 10]
+            [sizes.input >> 20, sizes.output >> 10, sizes.batch() >> 10]
         };
-        assert_eq!(sizes("state.memory-limit", "100mb"), [8, 1, 256]);
-        assert_eq!(sizes("state.memory-limit", "8gb"), [32, 4, 1024]);
-        assert_eq!(sizes("exchange.output-buffer-size", "50mb"), [32, 50, 4096]);
+        assert_eq!(sizes("state.memory-limit", "100mb"), [8, 512, 128]);
+        assert_eq!(sizes("state.memory-limit", "8gb"), [32, 4096, 1024]);
+        assert_eq!(sizes("exchange.output-buffer-size", "50mb"), [32, 50 << 10, 4096]);
     }
 }

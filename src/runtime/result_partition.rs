@@ -140,8 +140,8 @@ impl ResultPartition {
         // Consumers see only the least watermark of this process's tasks, but a row is late by its own task's.
         batches.iter_mut().for_each(|batch| batch.watermark_floor = self.reported.watermark);
         let TaskGroups { groups, places } = self.output.consumers();
-        let mut shares =
-            Vec::from_iter((0..groups.len()).map(|group| (PageRoute::Partition(group), Vec::new())));
+        let share = |group| (PageRoute::Partition(group), Vec::with_capacity(batches.len()));
+        let mut shares = Vec::from_iter((0..groups.len()).map(share));
         match &self.distribution {
             Distribution::Broadcast => {
                 let batches = batches.into_iter().map(|batch| RoutedBatch::whole(batch, None));

@@ -37,6 +37,8 @@ pub(crate) struct MemoryPool {
     freed: FreedMemory,
     /// The number of reservations that are not empty.
     holders: AtomicUsize,
+    /// Each operator that is working, or waiting for its output to be taken, holds a clone.
+    busy: Arc<()>,
     /// Wakes the tasks that wait for input when the pool is full, since they may hold the most.
     pub pressure: Notify,
     pub(super) merges: MergeBudget,
@@ -54,8 +56,8 @@ impl MemoryPool {
     /// Without any `folders`, it spills to the system's folder for temporary files.
     pub fn new(limit: usize, mut folders: Vec<PathBuf>) -> Arc<Self> {
         folders.extend(folders.is_empty().then(std::env::temp_dir));
-        let (files, used, freed, holders, pressure, merges) = Default::default();
-        Arc::new(Self { limit, folders, files, used, freed, holders, pressure, merges })
+        let (files, used, freed, holders, busy, pressure, merges) = Default::default();
+        Arc::new(Self { limit, folders, files, used, freed, holders, busy, pressure, merges })
     }
 
     /// Returns the pool of the running jobs that have the same settings, or else a new one. Jobs that run side
@@ -83,10 +85,18 @@ impl MemoryPool {
         self.limit - self.limit.saturating_sub(SMALL_LIMIT) / 4
     }
 
-    /// How many bytes a task may load at once. It is less while the others have loaded too much.
+    /// Counts an operator as busy until the result is dropped. The pool cannot see what it loads meanwhile.
+    pub fn enter(&self) -> impl Sized + use<> {
+        self.busy.clone()
+    }
+
+    /// How many stored bytes an operator may load at once. It is less while others have loaded too much, or while many
+    /// may do so. Those bytes take a few times as much in memory.
     pub fn allowance(&self) -> usize {
-        let room = self.limit.saturating_add(MARGIN).saturating_sub(self.used.load(Relaxed));
-        (self.limit / 8).min(room.max(LEAST_ALLOWANCE))
+        let most = self.limit.saturating_add(MARGIN);
+        let share = most / (4 * (Arc::strong_count(&self.busy) - 1).max(1));
+        let room = most.saturating_sub(self.used.load(Relaxed));
+        (self.limit / 8).min(share.min(room).max(LEAST_ALLOWANCE))
     }
 
     /// Creates a file that only its owner may read. It has no name, so it is gone when it is closed, even if

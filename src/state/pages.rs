@@ -23,6 +23,11 @@ const NUMBER_BITS: u32 = 28;
 /// The size of a page whose rows are never searched for.
 pub(crate) const PAGE_BYTES: usize = 32 << 10;
 
+/// The most that an operator takes from pages ahead of need.
+const MAX_BUDGET: usize = 64 << 20;
+/// If the limit allows it, this many passes over a key's pages bring back all of them.
+const PASSES: usize = 64;
+
 /// What is known in memory about the pages of an operator.
 #[derive(Default)]
 pub(super) struct Pages {
@@ -31,6 +36,8 @@ pub(super) struct Pages {
     taken: BTreeSet<(u64, Box<[u8]>)>,
     /// The keys all of whose pages in some tables are yet to be deleted.
     dropped: Vec<(Box<[u8]>, RangeInclusive<usize>)>,
+    /// The bytes of the pages that were taken since the last flush.
+    pub taken_bytes: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -108,13 +115,26 @@ impl StateKeys {
 
     /// About how many bytes one of a key's pages has.
     pub fn page_bytes(&self, id: u32) -> usize {
+        self.page_blocks(id).map(|(bytes, blocks)| bytes / blocks).fold(0, usize::max)
+    }
+
+    /// For each run, the bytes and the number of the blocks in which a key's pages would be.
+    fn page_blocks(&self, id: u32) -> impl Iterator<Item = (usize, usize)> + '_ {
         let first = hash_key(self.bytes(id)) >> 32 << 32;
-        self.store.block_bytes(first..=first | u64::from(u32::MAX))
+        self.store.blocks_of(first..=first | u64::from(u32::MAX))
     }
 
     /// How many bytes an operator may take from a key's pages ahead of need.
     pub fn page_budget(&self) -> usize {
-        self.store.pool().allowance().min(64 << 20)
+        self.store.pool().allowance().min(MAX_BUDGET)
+    }
+
+    /// How many bytes an operator may keep of a pass over all of a key's pages. The keys of one flush share the
+    /// [`Self::page_budget`]. Yet a key that comes late keeps enough to need few passes.
+    pub fn refill_budget(&self, id: u32) -> usize {
+        let stored: usize = self.page_blocks(id).map(|(bytes, _)| bytes).sum();
+        let least = (stored / PASSES).min(self.store.pool().limit / 8).min(MAX_BUDGET);
+        self.page_budget().saturating_sub(self.pages.taken_bytes).max(least)
     }
 
     /// Returns a number that no page of this key has had, for rows that no input searches for.
@@ -141,6 +161,7 @@ impl StateKeys {
                 self.pages.taken.insert(page);
             }
         }
+        self.pages.taken_bytes += reader.bytes;
         Ok(reader.take_pieces()?.into_iter().map(|mut tables| tables.swap_remove(table)).collect())
     }
 

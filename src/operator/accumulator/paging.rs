@@ -285,7 +285,8 @@ impl Accumulators {
             let leading = self.leading_columns(keys);
             let mut pages =
                 keys.all_pages(owner.key, TABLE).map(|page| owner.select(page?, 1 + call, leading));
-            let chosen = self.paged(call, |paged| paged.choose(owner.group, &mut pages, keys.page_budget()));
+            let chosen = self
+                .paged(call, |paged| paged.choose(owner.group, &mut pages, keys.refill_budget(owner.key)));
             drop(pages);
             self.take_pages(owner, chosen.transpose()?.unwrap_or_default(), keys)?;
         }

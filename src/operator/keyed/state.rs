@@ -196,6 +196,7 @@ impl KeyedState {
 #[async_trait]
 impl Operator for KeyedState {
     async fn process(&mut self, port: usize, batch: Batch, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let _busy = self.memory.pool.enter();
         if self.operator.concerns_all_keys(&batch) {
             return self.sweep(&batch, out).await;
         }
@@ -208,11 +209,13 @@ impl Operator for KeyedState {
     }
 
     async fn flush(&mut self, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let _busy = self.memory.pool.enter();
         self.apply_bundle_if_due(out).await?;
         self.flush_and_spill(out).await
     }
 
     async fn advance_watermark(&mut self, watermark: i64, out: &mut OperatorOutput<'_>) -> Result<i64> {
+        let _busy = self.memory.pool.enter();
         if self.watermark == MAX_WATERMARK {
             return Ok(MAX_WATERMARK);
         } else if watermark == MAX_WATERMARK {

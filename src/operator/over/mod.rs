@@ -241,21 +241,14 @@ impl OverAggregateOperator {
         self.rows.store.sweep()
     }
 
-    /// Emits all rows. They keep their order of arrival, unless they are too many to copy at once.
-    async fn emit_all(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
-        let mut ids = Vec::from_iter(std::mem::take(&mut self.waiting).into_iter().map(|next| next.0.2));
-        // A partition is otherwise copied several times as a whole.
-        let most_rows = (keys.store.pool().limit / 4).max(16 * batch_bytes()) / self.rows.row_bytes();
-        for key in Vec::from_iter(keys.ids()) {
-            if keys.is_paged(key) || (ids.len() > most_rows && self.rows.of(key).nth(most_rows).is_some()) {
-                let rows = Vec::from_iter(self.rows.of(key));
-                self.emit_large(key, &rows, MAX_WATERMARK, keys, out).await?;
-                self.remove_partition(key, keys);
-            }
-        }
-        ids.retain(|&id| self.times[id as usize].is_some());
-        ids.sort_unstable_by_key(|&id| self.rows.store.arrival_order(id));
-        let most = ids.len() / (self.rows.store.size() / (8 * batch_bytes())).max(1);
+    /// Emits rows in their order or, if they are too many to copy at once, a few partitions at a time.
+    async fn emit_in_pieces(
+        &mut self,
+        mut ids: Vec<u32>,
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        let most = 2 * batch_bytes() / self.rows.store.row_bytes();
         if most < ids.len() {
             ids.sort_by_key(|&id| self.rows.key_of(id));
         }
@@ -265,6 +258,24 @@ impl OverAggregateOperator {
             let len = (most.max(1)..rest.len()).find(|at| !continues(at)).unwrap_or(rest.len());
             self.emit_rows(rest.split_off(..len).unwrap_or_default(), keys, out).await?;
         }
+        Ok(())
+    }
+
+    /// Emits all rows. Few keep their order of arrival.
+    async fn emit_all(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        let mut ids = Vec::from_iter(std::mem::take(&mut self.waiting).into_iter().map(|next| next.0.2));
+        // A partition is otherwise copied several times as a whole.
+        let most_rows = (keys.store.pool().limit / 16).max(4 * batch_bytes()) / self.rows.row_bytes();
+        for key in Vec::from_iter(keys.ids()) {
+            if keys.is_paged(key) || (ids.len() > most_rows && self.rows.of(key).nth(most_rows).is_some()) {
+                let rows = Vec::from_iter(self.rows.of(key));
+                self.emit_large(key, &rows, MAX_WATERMARK, keys, out).await?;
+                self.remove_partition(key, keys);
+            }
+        }
+        ids.retain(|&id| self.times[id as usize].is_some());
+        ids.sort_unstable_by_key(|&id| self.rows.store.arrival_order(id));
+        self.emit_in_pieces(ids, keys, out).await?;
         Vec::from_iter(keys.ids()).into_iter().for_each(|id| self.remove_partition(id, keys));
         self.rows.store.sweep()
     }
@@ -345,7 +356,7 @@ impl KeyedOperator for OverAggregateOperator {
             }
             let next = self.waiting.peek().map(|next| next.0.0).filter(|&next| next <= passed);
             if !ids.is_empty() && next.is_none_or(|next| next > time && ids.len() >= most) {
-                self.emit_rows(&std::mem::take(&mut ids), keys, out).await?;
+                self.emit_in_pieces(std::mem::take(&mut ids), keys, out).await?;
             }
         }
         for (key, ids) in large {

@@ -104,6 +104,7 @@ impl RankOperator {
         {
             // No row at or beyond the best one that was left out may be chosen, even if there is room for it.
             let (mut best, mut bytes, mut left_out) = (BinaryHeap::new(), 0, None);
+            let budget = keys.refill_budget(partition);
             for piece in keys.all_pages(partition, NUMBERED) {
                 let (StateRows { rows, .. }, pages) = piece?;
                 let (order, row_bytes) = (self.encode_order(&rows)?, 100 + rows.size() / rows.len.max(1));
@@ -114,7 +115,7 @@ impl RankOperator {
                     }
                     best.push((place, page, row_bytes));
                     bytes += row_bytes;
-                    while bytes > keys.page_budget()
+                    while bytes > budget
                         && best.len() > 1
                         && let Some((place, _, row_bytes)) = best.pop()
                     {

@@ -222,14 +222,13 @@ impl StateStore {
         Ok(next)
     }
 
-    /// The mean size of the blocks with some hashes, in the run where that is greatest.
-    pub fn block_bytes(&self, hashes: RangeInclusive<u64>) -> usize {
-        let mean = |open: &OpenRun| {
+    /// For each run, the bytes and the number of the blocks that may have some hashes.
+    pub fn blocks_of(&self, hashes: RangeInclusive<u64>) -> impl Iterator<Item = (usize, usize)> + '_ {
+        self.runs.iter().map(move |open| {
             let index = &open.slice.run.index;
             let [first, last] = [hashes.start(), hashes.end()].map(|&hash| index.block_of(hash));
-            (index.ends[last] - index.start(first)) as usize / (1 + last - first)
-        };
-        self.runs.iter().map(mean).fold(0, usize::max)
+            ((index.ends[last] - index.start(first)) as usize, 1 + last - first)
+        })
     }
 
     /// About how much of each run a search reads at once.
