@@ -356,6 +356,11 @@ impl OperatorHarness {
         self
     }
 
+    pub fn restart_with_limit(&mut self, limit: usize) -> &mut Self {
+        self.pool = MemoryPool::new(limit, Vec::new());
+        self.restart(1)
+    }
+
     /// Sometimes flushes, and more rarely takes a snapshot or restarts with one to three instances.
     pub fn disturb(&mut self, rng: &mut StdRng) -> &mut Self {
         match rng.random_range(0..12) {
@@ -385,6 +390,11 @@ impl OperatorHarness {
         let bytes = self.call(|operator, _| operator.state().unwrap().bytes_in_memory());
         assert!(!Self::spills() || bytes.iter().all(|&bytes| bytes < most), "{bytes:?}");
         self
+    }
+
+    /// The most that an operator has held, also just before a spill.
+    pub fn peak_bytes(&mut self) -> usize {
+        self.call(|operator, _| operator.state().unwrap().peak_bytes).into_iter().fold(0, usize::max)
     }
 
     /// Returns the rows that all changes so far leave, in the order of their texts.

@@ -53,6 +53,10 @@ impl EncodedRows {
         Ok(self.0.map_or_else(|| Ok(BinaryArray::from(vec![&[][..]; len])), Rows::try_into_binary)?)
     }
 
+    pub fn size(&self) -> usize {
+        self.0.as_ref().map_or(0, Rows::size)
+    }
+
     pub fn row(&self, row: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(row).data())
     }

@@ -171,7 +171,8 @@ impl KeyedRows {
 
     pub fn size(&self) -> usize {
         let index = self.retraction_index.as_ref().map_or(0, RetractionIndex::size);
-        self.store.size() + self.by_key.size() + index + occupied_bytes(&self.stamps)
+        let staged = self.staged.as_ref().map_or(0, EncodedRows::size);
+        self.store.size() + self.by_key.size() + index + staged + occupied_bytes(&self.stamps)
     }
 
     /// Removes some rows, and returns them as inserts. With `with_keys`, each is followed by its key.

@@ -20,7 +20,7 @@ use crate::error::{Activity, Error, Result};
 const SLACK: usize = 128 << 20;
 
 /// How far the limit may be passed by what tasks load ahead of need, or keep because they will need it again.
-const MARGIN: usize = 32 << 20;
+const MARGIN: usize = 16 << 20;
 /// A task may load this much at once, however full the pool is.
 const LEAST_ALLOWANCE: usize = 256 << 10;
 
@@ -192,5 +192,19 @@ mod tests {
             });
             assert_eq!(spills, [false, true]);
         }
+    }
+
+    #[test]
+    fn operators_load_less_when_many_are_busy_or_the_pool_is_overfull() {
+        let pool = MemoryPool::new(112 << 20, Vec::new());
+        assert_eq!(pool.allowance(), 14 << 20);
+        let busy = [(); 16].map(|()| pool.enter());
+        assert_eq!(pool.allowance(), 2 << 20);
+        drop(busy);
+        let [mut large, mut small] = [(); 2].map(|()| pool.reservation(String::new()));
+        large.resize(130 << 20);
+        small.resize(1 << 20);
+        assert_eq!(pool.allowance(), LEAST_ALLOWANCE);
+        assert_eq!([large.is_crowded_out(), small.is_crowded_out()], [false, true]);
     }
 }

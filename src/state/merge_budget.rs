@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Semaphore;
 
 /// The merges in the background hold at most this many bytes of blocks together.
-const MERGE_BYTES: usize = 32 << 20;
+const MERGE_BYTES: usize = 16 << 20;
 /// Indexes become coarser once they would take this much more than a quarter of the memory limit.
 const LEAST_INDEX_BYTES: usize = 32 << 20;
 

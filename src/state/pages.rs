@@ -162,6 +162,7 @@ impl StateKeys {
             }
         }
         self.pages.taken_bytes += reader.bytes;
+        self.store.trim();
         Ok(reader.take_pieces()?.into_iter().map(|mut tables| tables.swap_remove(table)).collect())
     }
 

@@ -277,9 +277,11 @@ impl RowStore {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::Int64Array;
+    use arrow::array::{Int64Array, StringArray};
+    use futures::FutureExt;
 
     use super::*;
+    use crate::message::with_batch_bytes;
 
     #[test]
     fn a_few_survivors_do_not_pin_their_batches() {
@@ -296,5 +298,14 @@ mod tests {
         let expected: Int64Array = [None].into_iter().chain((7..100_000).step_by(100).map(Some)).collect();
         assert_eq!(store.gather_all(&survivors).unwrap()[0].as_primitive(), &expected);
         assert_eq!(store.ids(), survivors[1..]);
+    }
+
+    #[test]
+    fn batches_have_the_size_that_their_task_has_set() {
+        let mut store = RowStore::new(&[DataType::Utf8]);
+        store.stage_batch(vec![Arc::new(StringArray::from(vec!["x".repeat(996); 100]))], 100);
+        let ids = Vec::from_iter((0..100).map(|row| store.keep(row)));
+        let count = || store.batches(&ids).len();
+        assert_eq!((count(), with_batch_bytes(10_000, async { count() }).now_or_never()), (1, Some(10)));
     }
 }

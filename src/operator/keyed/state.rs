@@ -36,6 +36,9 @@ pub(crate) struct KeyedState {
     next_expiry: i64,
     /// Returns the wall-clock time, in epoch milliseconds.
     pub(super) clock: fn() -> i64,
+    /// The most that the operator has held after a flush.
+    #[cfg(test)]
+    pub peak_bytes: usize,
 }
 
 impl KeyedState {
@@ -54,6 +57,8 @@ impl KeyedState {
             watermark: MIN_WATERMARK,
             next_expiry: i64::MIN,
             clock,
+            #[cfg(test)]
+            peak_bytes: 0,
         })
     }
 
@@ -189,6 +194,10 @@ impl KeyedState {
     }
 
     pub(super) fn settle(&mut self) {
+        #[cfg(test)]
+        {
+            self.peak_bytes = self.peak_bytes.max(self.operator.state_bytes());
+        }
         self.keys.settle(|id| self.operator.is_empty(id));
     }
 }

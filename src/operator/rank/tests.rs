@@ -189,6 +189,23 @@ fn a_large_partition_need_not_fit_in_memory() {
 }
 
 #[test]
+fn partitions_that_run_out_of_rows_together_share_what_they_bring_back() {
+    let mut ranked = OperatorHarness::new(Rank { retraction_key: Some(vec![1]), ..top(1..=1) }).with_limit(1);
+    let changes = |change, key: i64, len: i64| {
+        (0..len).map(move |n| (change, vec![Some(key), Some(1000 * key + n), None]))
+    };
+    for key in 0..20 {
+        ranked.process(0, batch(&TYPES, &Vec::from_iter(changes(Change::Insert, key, 800)))).flush();
+    }
+    // Under the greater limit, one flush has all partitions, and each might bring back all of its rows.
+    ranked.restart_with_limit(2 << 20);
+    let deletes = Vec::from_iter((0..20).flat_map(|key| changes(Change::Delete, key, 150)));
+    ranked.process(0, batch(&TYPES, &deletes));
+    ranked.expect_result((0..20).map(|key| vec![Some(key), Some(1000 * key + 150), None]).collect());
+    assert!(ranked.peak_bytes() < 1_500_000, "{}", ranked.peak_bytes());
+}
+
+#[test]
 fn rows_of_any_width_return_from_their_pages_in_order() {
     for_seeds(5, |rng| {
         let types = vec![Int64, Int64, DataType::Utf8];

@@ -318,6 +318,26 @@ fn the_many_windows_of_a_key_need_not_fit_in_memory() {
 }
 
 #[test]
+fn the_sliding_windows_of_many_keys_with_pages_need_not_fit_in_memory_together() {
+    let calls = vec![call("MAX", 1, Kind::BigInt, &[])];
+    let aggregation = Aggregation { keys: vec![Int64], calls, retracts: false };
+    let grid = WindowGrid { step: 10, size: 3000, offset: 0, cumulates: false };
+    let assign = AssignSlices { keys: 1, source: WindowSource::Time(2), grid, calendar: UTC };
+    let partial = AssignSlices::by_slice(&aggregation, grid);
+    let windows = WindowAggregate { aggregation, grid, calendar: UTC, set: None };
+    let mut driver = OperatorHarness::new(windows).with_limit(100_000);
+    for key in 0..40 {
+        let rows = Vec::from_iter((0..300).map(|n| (Change::Insert, [key, n, 10 * n].map(Some).to_vec())));
+        driver.process(0, through(&partial, through(&assign, batch(&TYPES, &rows)).remove(0)).remove(0));
+    }
+    driver.advance(3000);
+    assert!(driver.peak_bytes() < 250_000, "{}", driver.peak_bytes());
+    let results =
+        |key| (0..300).map(move |n| [key, n, 10 * n - 2990, 10 * n + 10, 10 * n + 9].map(Some).to_vec());
+    driver.expect_result((0..40).flat_map(results).collect());
+}
+
+#[test]
 fn rows_keep_their_order_in_windows_that_were_in_pages() {
     for_seeds(6, |rng| {
         let calls = ["FIRST_VALUE", "LAST_VALUE"].map(|name| call(name, 1, Kind::BigInt, &[])).to_vec();

@@ -236,8 +236,13 @@ impl StateStore {
         (self.pool.limit / 64).min(512 << 10) as u64
     }
 
-    /// Frees the memory that reading a very large entry has taken.
+    /// Frees the memory that reading a very large entry has taken, or that many tasks cannot all afford.
     pub fn trim(&mut self) {
+        if self.runs.iter().map(|open| open.blocks.size()).sum::<usize>()
+            > self.pool.allowance().max(run::CHUNK_BYTES)
+        {
+            return self.forget_blocks();
+        }
         let large = self.runs.iter_mut().filter(|open| open.blocks.size() > 2 * run::CHUNK_BYTES);
         large.for_each(|open| open.blocks = BlockReader::default());
     }
