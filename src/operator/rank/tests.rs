@@ -195,7 +195,8 @@ fn partitions_that_run_out_of_rows_together_share_what_they_bring_back() {
         (0..len).map(move |n| (change, vec![Some(key), Some(1000 * key + n), None]))
     };
     for key in 0..20 {
-        ranked.process(0, batch(&TYPES, &Vec::from_iter(changes(Change::Insert, key, 800)))).flush();
+        let inserts = Vec::from_iter(changes(Change::Insert, key, 1000));
+        inserts.chunks(200).for_each(|piece| _ = ranked.process(0, batch(&TYPES, piece)));
     }
     // Under the greater limit, one flush has all partitions, and each might bring back all of its rows.
     ranked.restart_with_limit(2 << 20);
