@@ -136,9 +136,13 @@ impl AggregateCall {
     /// Whether it is a count, a sum, an average or a variance with `DISTINCT`. Such a call can be computed from
     /// its results for disjoint parts of the values.
     pub fn is_distinct_total(&self) -> bool {
+        self.distinct && self.is_total()
+    }
+
+    /// Whether its function needs only running totals, and none of the values.
+    pub fn is_total(&self) -> bool {
         use AggregateFunction::*;
-        self.distinct
-            && matches!(self.function, Count | Sum | Sum0 | Avg | VarPop | VarSamp | StddevPop | StddevSamp)
+        matches!(self.function, Count | Sum | Sum0 | Avg | VarPop | VarSamp | StddevPop | StddevSamp)
     }
 
     /// Whether the result depends on the order in which the rows arrive.

@@ -187,7 +187,7 @@ impl StateKeys {
     /// Ends a flush, and frees the touched keys that have no state left. A key that the store has is kept
     /// until its tombstone is written.
     pub fn settle(&mut self, is_empty: impl Fn(u32) -> bool) {
-        self.pages.taken_bytes = 0;
+        self.pages.refills = Default::default();
         while let Some(id) = self.touched.pop() {
             self.flags[id as usize] &= !TOUCHED;
             if is_empty(id) && !self.is_paged(id) {

@@ -85,6 +85,11 @@ impl MemoryPool {
         self.limit - self.limit.saturating_sub(SMALL_LIMIT) / 4
     }
 
+    /// How much state makes the pool overfull. Indexes cannot be spilled, so they may raise it for a small limit.
+    fn ceiling(&self) -> usize {
+        self.merges.index_demand().clamp(self.limit, self.limit.saturating_add(SLACK)).saturating_add(MARGIN)
+    }
+
     /// Counts an operator as busy until the result is dropped. The pool cannot see what it loads meanwhile.
     pub fn enter(&self) -> impl Sized + use<> {
         self.busy.clone()
@@ -93,9 +98,8 @@ impl MemoryPool {
     /// How many stored bytes an operator may load at once. It is less while others have loaded too much, or while many
     /// may do so. Those bytes take a few times as much in memory.
     pub fn allowance(&self) -> usize {
-        let most = self.limit.saturating_add(MARGIN);
-        let share = most / (4 * (Arc::strong_count(&self.busy) - 1).max(1));
-        let room = most.saturating_sub(self.used.load(Relaxed));
+        let share = self.limit.saturating_add(MARGIN) / (4 * (Arc::strong_count(&self.busy) - 1).max(1));
+        let room = self.ceiling().saturating_sub(self.used.load(Relaxed));
         (self.limit / 8).min(share.min(room).max(LEAST_ALLOWANCE))
     }
 
@@ -151,7 +155,7 @@ impl MemoryReservation {
 
     /// Whether the others alone hold too much, so that this operator should not even keep what it will need again.
     pub fn is_crowded_out(&self) -> bool {
-        self.pool.used.load(Relaxed) - self.bytes > self.pool.limit.saturating_add(MARGIN)
+        self.pool.used.load(Relaxed) - self.bytes > self.pool.ceiling()
     }
 
     /// Fails if `bytes` that must be in memory at once are far above the limit. `what` names them.

@@ -25,8 +25,8 @@ pub(crate) const PAGE_BYTES: usize = 32 << 10;
 
 /// The most that an operator takes from pages ahead of need.
 const MAX_BUDGET: usize = 64 << 20;
-/// If the limit allows it, this many passes over a key's pages bring back all of them.
-const PASSES: usize = 64;
+/// If the limit allows it, a refill keeps at least one part in this many of its key's stored bytes.
+const REFILL_PARTS: usize = 64;
 
 /// What is known in memory about the pages of an operator.
 #[derive(Default)]
@@ -36,8 +36,8 @@ pub(super) struct Pages {
     taken: BTreeSet<(u64, Box<[u8]>)>,
     /// The keys all of whose pages in some tables are yet to be deleted.
     dropped: Vec<(Box<[u8]>, RangeInclusive<usize>)>,
-    /// The bytes of the pages that were taken since the last flush.
-    pub taken_bytes: usize,
+    /// The keys that were refilled since the last flush, each with its budget, and about what they have used of those.
+    pub refills: (HashMap<u32, usize>, usize),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -129,12 +129,22 @@ impl StateKeys {
         self.store.pool().allowance().min(MAX_BUDGET)
     }
 
+    /// The greatest that the [`Self::page_budget`] can be.
+    pub fn full_page_budget(&self) -> usize {
+        (self.store.pool().limit / 8).min(MAX_BUDGET)
+    }
+
     /// How many bytes an operator may keep of a pass over all of a key's pages. The keys of one flush share the
-    /// [`Self::page_budget`]. Yet a key that comes late keeps enough to need few passes.
-    pub fn refill_budget(&self, id: u32) -> usize {
+    /// [`Self::page_budget`]. Yet one that comes late gets a part of its size, so that its passes stay few.
+    pub fn refill_budget(&mut self, id: u32) -> usize {
         let stored: usize = self.page_blocks(id).map(|(bytes, _)| bytes).sum();
-        let least = (stored / PASSES).min(self.store.pool().limit / 8).min(MAX_BUDGET);
-        self.page_budget().saturating_sub(self.pages.taken_bytes).max(least)
+        let (shared, least) = (self.page_budget(), (stored / REFILL_PARTS).min(self.full_page_budget()));
+        let (budgets, used) = &mut self.pages.refills;
+        *budgets.entry(id).or_insert_with(|| {
+            let budget = shared.saturating_sub(*used).max(least);
+            *used += budget.min(4 * stored);
+            budget
+        })
     }
 
     /// Returns a number that no page of this key has had, for rows that no input searches for.
@@ -161,7 +171,6 @@ impl StateKeys {
                 self.pages.taken.insert(page);
             }
         }
-        self.pages.taken_bytes += reader.bytes;
         self.store.trim();
         Ok(reader.take_pieces()?.into_iter().map(|mut tables| tables.swap_remove(table)).collect())
     }

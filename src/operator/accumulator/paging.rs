@@ -282,11 +282,10 @@ impl Accumulators {
 
     fn refill_call(&mut self, call: usize, owner: PagedGroup, keys: &mut StateKeys) -> Result<()> {
         while self.paged(call, |paged| paged.is_exhausted(owner.group)) == Some(true) {
-            let leading = self.leading_columns(keys);
+            let (leading, budget) = (self.leading_columns(keys), keys.refill_budget(owner.key));
             let mut pages =
                 keys.all_pages(owner.key, TABLE).map(|page| owner.select(page?, 1 + call, leading));
-            let chosen = self
-                .paged(call, |paged| paged.choose(owner.group, &mut pages, keys.refill_budget(owner.key)));
+            let chosen = self.paged(call, |paged| paged.choose(owner.group, &mut pages, budget));
             drop(pages);
             self.take_pages(owner, chosen.transpose()?.unwrap_or_default(), keys)?;
         }

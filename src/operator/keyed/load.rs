@@ -11,7 +11,7 @@ use crate::state::{
     TableKey, decode_row, hash_key,
 };
 
-/// Once this many stored bytes have been loaded for a batch, its other keys wait until those are processed.
+/// The most stored bytes that are loaded at once. The other keys of a batch wait until those are processed.
 const LOAD_BYTES: usize = 16 << 20;
 
 /// Keys that are being loaded, and their rows.

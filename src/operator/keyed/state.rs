@@ -168,13 +168,15 @@ impl KeyedState {
         }
     }
 
-    /// Whether the keys in memory would together bring back too much from their pages by `horizon`.
+    /// About how many bytes a key will bring back from its pages by `horizon`, if any.
+    fn bytes_due(&self, id: u32, horizon: i64) -> Option<usize> {
+        let pages = self.operator.pages_due(id, horizon);
+        (pages > 0).then(|| pages * self.keys.page_bytes(id))
+    }
+
+    /// Whether the keys in memory would together bring back too much.
     fn has_many_pages_due(&self, horizon: i64) -> bool {
-        let bytes = |id: u32| match self.operator.pages_due(id, horizon) {
-            0 => None,
-            pages => Some(pages * self.keys.page_bytes(id)),
-        };
-        let due = Vec::from_iter(self.keys.paged().filter_map(bytes));
+        let due = Vec::from_iter(self.keys.paged().filter_map(|id| self.bytes_due(id, horizon)));
         due.len() > 1 && due.iter().sum::<usize>() > self.memory.pool.allowance()
     }
 
@@ -183,9 +185,8 @@ impl KeyedState {
     fn load_group(&mut self, search: &mut DueSearch, out: &mut OperatorOutput<'_>) -> Result<()> {
         let mut bytes = 0;
         while !search.is_done() {
-            if let Some(id) = self.load_due(search, out)? {
-                bytes += (1 + self.operator.pages_due(id, search.horizon)) * self.keys.page_bytes(id);
-            }
+            bytes +=
+                self.load_due(search, out)?.and_then(|id| self.bytes_due(id, search.horizon)).unwrap_or(0);
             if self.is_full()? || bytes > self.memory.pool.allowance() {
                 break;
             }

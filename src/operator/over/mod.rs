@@ -261,7 +261,7 @@ impl OverAggregateOperator {
         Ok(())
     }
 
-    /// Emits all rows. Few keep their order of arrival.
+    /// Emits all rows. If they are few, they keep their order of arrival.
     async fn emit_all(&mut self, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
         let mut ids = Vec::from_iter(std::mem::take(&mut self.waiting).into_iter().map(|next| next.0.2));
         // A partition is otherwise copied several times as a whole.
@@ -344,8 +344,7 @@ impl KeyedOperator for OverAggregateOperator {
         }
         self.watermark = watermark;
         let passed = complete_through(watermark);
-        let (most, mut ids) =
-            (rows_per_batch(self.rows.store.size() / self.rows.store.kept().max(1)), Vec::new());
+        let (most, mut ids) = (rows_per_batch(self.rows.store.row_bytes()), Vec::new());
         let due = self.waiting_pages.due_keys(|time| time <= passed);
         let mut large = BTreeMap::from_iter(due.into_iter().map(|key| (key, Vec::new())));
         while let Some(&Reverse((time, _, id))) = self.waiting.peek().filter(|next| next.0.0 <= passed) {

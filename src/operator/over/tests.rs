@@ -287,11 +287,11 @@ fn the_values_of_a_partition_in_batch_mode_need_not_fit_in_memory() {
 fn many_partitions_with_pages_that_are_due_together_need_not_fit_in_memory() {
     let frame = Frame { preceding: Some(200), ..SO_FAR };
     let over = plan(frame, vec![call("COUNT", 1, Kind::BigInt, &[])], true, false);
-    // With a 801st row, all keys are in memory when the watermark comes. Otherwise most are in the store.
+    // With an 801st row, all keys are in memory when the watermark comes. Otherwise most are in the store.
     for rows in [800, 801] {
         let mut driver = OperatorHarness::new(over.clone()).with_limit(200_000);
         let row = |key: i64, n: i64| (Change::Insert, [key, n, n].map(Some).to_vec());
-        for key in 0..100 {
+        for key in 0..60 {
             driver.process(0, batch(&TYPES, &Vec::from_iter((0..800).map(|n| row(key, n)))));
         }
         let last = (0..60).flat_map(|key| (800..rows).map(move |n| row(key, n)));

@@ -73,7 +73,7 @@ impl RankOperator {
             let buffer = &self.top_n_buffer;
             let reserve =
                 self.reserves.get(&partition).map_or(0, |&reserve| self.known(partition).min(reserve));
-            let spare = reserve.min(keys.page_budget() / row_bytes).max(least / row_bytes);
+            let spare = reserve.min(keys.full_page_budget() / row_bytes).max(least / row_bytes);
             let mut beyond = buffer.beyond_top(partition).skip(spare);
             let (Some(last), mut tail) = (beyond.next(), Vec::from_iter(beyond)) else { continue };
             if tail.len() <= least / row_bytes {

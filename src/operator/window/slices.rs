@@ -41,6 +41,8 @@ struct WindowAggregateOperator {
     set: Option<usize>,
     width: usize,
     depends_on_order: bool,
+    /// Whether the totals may come to hold a copy of every slice's values, with no chance to spill meanwhile.
+    copies_values: bool,
     slices: SliceTable,
     pages: WindowPages,
     /// The running totals, whose groups are the ids of the keys.
@@ -91,6 +93,9 @@ impl KeyedFactory for WindowAggregate {
             set: *set,
             width: aggregation.keys.len(),
             depends_on_order: aggregation.depends_on_order(),
+            copies_values: grid.overlaps()
+                && !grid.cumulates
+                && aggregation.calls.iter().any(|call| call.distinct || !call.is_total()),
             slices: SliceTable::new(aggregation.accumulators()?),
             pages: WindowPages::new(aggregation),
             totals: totals.accumulators()?,
@@ -348,9 +353,7 @@ impl KeyedOperator for WindowAggregateOperator {
 
     fn state_bytes(&self) -> usize {
         let schedule = tree_size::<(i64, Vec<u32>)>(self.waiting.len() + self.active.len());
-        // Sliding totals may come to hold a copy of every slice's values, with no chance to spill meanwhile.
-        let copies =
-            if self.grid.overlaps() && !self.grid.cumulates { self.slices.accumulators.size() } else { 0 };
+        let copies = if self.copies_values { self.slices.accumulators.size() } else { 0 };
         self.slices.size()
             + self.totals.size().max(copies)
             + self.pages.size()

@@ -45,8 +45,9 @@ pub(super) fn working_bytes(slices: &[RunSlice]) -> usize {
     slices.iter().map(largest).sum::<usize>() + 2 * slices.iter().map(largest).fold(0, usize::max)
 }
 
-/// Merges `slices` into one run, with an index of this `coarseness`. If they are a store's oldest, nothing is left for a tombstone to hide, so
-/// those are dropped. An entry stamped at or before `cutoff` has expired, and counts as a tombstone.
+/// Merges `slices` into one run, with an index of this `coarseness`. If they are a store's oldest, nothing is
+/// left for a tombstone to hide, so those are dropped. An entry stamped at or before `cutoff` has expired, and
+/// counts as a tombstone.
 pub(super) fn compact(
     slices: &[RunSlice],
     (are_oldest, cutoff): (bool, Option<i64>),

@@ -331,7 +331,7 @@ impl StateStore {
         let Some(start) = choose(&self.slices()[free..]).map(|start| free + start) else { return Ok(()) };
         let (slices, pool, drops) = (self.slices().split_off(start), self.pool.clone(), (start == 0, cutoff));
         let demand: usize = slices.iter().map(RunSlice::index_demand).sum();
-        let coarseness = pool.merges.coarseness(demand as f64 / self.index_demand.max(1) as f64, pool.limit);
+        let coarseness = pool.merges.coarseness((demand, self.index_demand), pool.limit);
         if slices.iter().map(RunSlice::size).sum::<u64>() <= SMALL_MERGE {
             let merged = compact(&slices, drops, coarseness, &pool, || Ok(()))?.map(|run| self.open(run));
             self.runs.splice(start.., merged);

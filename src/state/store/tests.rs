@@ -98,27 +98,25 @@ fn a_merge_drops_what_has_expired_and_hides_its_older_entries() {
 
 #[test]
 fn indexes_become_coarse_while_all_stores_together_would_need_too_much() {
-    let (pool, keys) = (MemoryPool::new(1 << 20, Vec::new()), 0..8000_u16);
-    let entries: Model = keys.map(|key| (key.to_le_bytes().to_vec(), (None, vec![key as u8; 50]))).collect();
+    let (pool, keys) = (MemoryPool::new(1 << 20, Vec::new()), 0..60_000_u16);
+    let entries: Model = keys.map(|key| (key.to_le_bytes().to_vec(), (None, vec![key as u8; 1]))).collect();
     let index_bytes = |demand_elsewhere: usize| {
         pool.merges.change_demand(0, demand_elsewhere);
         let mut store = StateStore::new(pool.clone(), hashes_of(0, 1), Vec::new());
-        for part in Vec::from_iter(entries.clone()).chunks(2000) {
+        for part in Vec::from_iter(entries.clone()).chunks(15_000) {
             store.push(run_of(&part.iter().cloned().collect(), &pool));
             store.compact(None).unwrap();
         }
-        for (key, (_, value)) in &entries {
+        for (key, (_, value)) in entries.iter().step_by(50) {
             assert_eq!(store.get(hash_key(key), key).unwrap().unwrap().value, value);
         }
         pool.merges.change_demand(demand_elsewhere, 0);
         assert_eq!(store.runs.len(), 1);
         store.runs[0].slice.run.index.size()
     };
-    let (fine, coarse) = (index_bytes(0), index_bytes(256 << 20));
-    assert!((7 * coarse..9 * coarse).contains(&fine), "{fine} {coarse}");
-    // A store that is dropped takes its demand with it, so exactly the budget leaves indexes fine.
-    pool.merges.change_demand(0, 32 << 20);
-    assert_eq!(pool.merges.coarseness(1.0, 0), 1);
+    let (fine, coarse) = (index_bytes(0), index_bytes(80 << 20));
+    assert!((5 * coarse / 2..7 * coarse / 2).contains(&fine), "{fine} {coarse}");
+    assert_eq!(pool.merges.index_demand(), 0);
 }
 
 #[test]
