@@ -18,7 +18,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::{Keyed, KeyedFactory, KeyedState, Operator, OperatorFactory, OperatorOutput, StateSnapshot};
 use crate::error::Result;
-use crate::message::{Batch, Change, MAX_WATERMARK};
+use crate::message::{Batch, Change, MAX_BATCH_BYTES, MAX_WATERMARK, with_batch_bytes};
 use crate::state::{
     EncodedKeys, ListedRows, MemoryPool, RunSlice, hash_key, hashes_of, list_tables, overlap, task_of,
 };
@@ -95,11 +95,14 @@ pub(crate) fn output_of(operator: &mut dyn Operator, batch: Batch) -> Vec<Batch>
 }
 
 /// Runs a property once for each seed, and names the seed that breaks it. A third of the seeds have no memory
-/// limit, a third spill now and then, and a third spill all state after every batch.
+/// limit, a third spill now and then, and a third spill all state after every batch. Of those with a limit, every
+/// other has batches of a few rows.
 pub(super) fn for_seeds(seeds: u64, property: impl Fn(&mut StdRng)) {
     for seed in 0..seeds {
         LIMIT.set([usize::MAX, 6_000, 1][seed as usize % 3]);
-        let run = std::panic::AssertUnwindSafe(|| property(&mut StdRng::seed_from_u64(seed)));
+        let batch_bytes = if seed % 6 < 4 { MAX_BATCH_BYTES } else { 300 };
+        let run = with_batch_bytes(batch_bytes, async { property(&mut StdRng::seed_from_u64(seed)) });
+        let run = std::panic::AssertUnwindSafe(|| run.now_or_never().unwrap());
         assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed} fails");
     }
 }

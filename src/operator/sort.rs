@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use super::{Operator, OperatorFactory, OperatorOutput};
 use crate::algebra::SortKey;
 use crate::error::Result;
+use crate::function::bytes_of_rows;
 use crate::message::{BATCH_ROWS, Batch, rows_per_batch, widest_row};
 use crate::state::{EncodedRows, MemoryReservation, RowCodec, RowStore, Spool, StateKeys};
 
@@ -47,6 +48,8 @@ pub(super) struct SortOperator {
     width: usize,
     keys: SortKeys,
     rows: RowStore,
+    /// The size of their sort keys, which sorting copies.
+    key_bytes: usize,
     /// The sorted runs from the oldest on, each with the number of merges that its rows have been through.
     runs: Vec<(usize, Spool)>,
     /// What is left to pop, once that has begun.
@@ -85,6 +88,7 @@ impl SortOperator {
             width: types.len(),
             keys,
             rows: RowStore::new(types),
+            key_bytes: 0,
             runs: Vec::new(),
             output: None,
             memory,
@@ -97,9 +101,10 @@ impl SortOperator {
     }
 
     pub fn push(&mut self, batch: Batch) -> Result<()> {
+        self.key_bytes += bytes_of_rows(&batch.select(&self.keys.columns), 0..batch.len);
         self.rows.stage_batch(batch.columns, batch.len);
         (0..batch.len).for_each(|row| _ = self.rows.keep(row));
-        let bytes = self.rows.size() + SORT_BYTES * self.rows.kept();
+        let bytes = self.rows.size() + self.key_bytes + SORT_BYTES * self.rows.kept();
         self.memory.resize(bytes);
         if self.memory.should_spill(bytes) { self.spill() } else { Ok(()) }
     }
@@ -146,6 +151,7 @@ impl SortOperator {
 
     /// Frees the memory of the rows that were removed.
     fn release(&mut self) -> Result<()> {
+        self.key_bytes = 0;
         self.memory.resize(0);
         self.rows.sweep()
     }

@@ -15,6 +15,8 @@ const MAX_INLINE_KEY: usize = 22;
 pub(crate) const PROBE_BATCH: usize = 256;
 /// A set with fewer keys stays in that cache anyway.
 const CACHED_KEYS: usize = 8192;
+/// A brief copy of this size fits above the memory limit.
+const SMALL_COPY: usize = 64 << 20;
 
 /// A set of byte strings, each with a small id.
 ///
@@ -196,8 +198,12 @@ impl KeyInterner {
         self.table.len()
     }
 
+    /// A buffer that is about to grow counts twice, since it is then copied.
     pub fn size(&self) -> usize {
+        let is_nearly_full = self.bytes.len() > self.bytes.capacity() / 16 * 15;
+        let copy = if is_nearly_full { self.bytes.len().saturating_sub(SMALL_COPY) } else { 0 };
         self.table.allocation_size()
+            + copy
             + self.bytes.len()
             + occupied_bytes(&self.slots)
             + occupied_bytes(&self.free)

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::encoding::RowReader;
 use super::pages::Pages;
 use super::{
-    KeyInterner, PROBE_BATCH, RunWriter, StateSchema, StateStore, get_or_grow, occupied_bytes, prefetch,
+    KeyInterner, PROBE_BATCH, Pause, RunWriter, StateSchema, StateStore, get_or_grow, occupied_bytes,
+    prefetch,
 };
 use crate::error::Result;
 use crate::message::{BATCH_ROWS, batch_bytes};
@@ -38,6 +39,7 @@ pub(crate) struct StateKeys {
     /// The wall-clock time of the current call, in epoch milliseconds.
     pub now: i64,
     pub history: StateHistory,
+    pub pause: Pause,
     /// The state that has been written. Operators reach it only through [`pages`](super::pages).
     pub store: StateStore,
     pub(super) pages: Pages,
@@ -71,6 +73,7 @@ impl StateKeys {
             stamps,
             now,
             history: StateHistory { created: now, batches: 0 },
+            pause: Pause::Forbidden,
             store: StateStore::default(),
             pages: Pages::default(),
             table_types: schema.tables.iter().map(|table| table.types.clone()).collect(),

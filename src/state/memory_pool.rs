@@ -85,6 +85,10 @@ impl MemoryPool {
         self.limit - self.limit.saturating_sub(SMALL_LIMIT) / 4
     }
 
+    pub fn is_full(&self) -> bool {
+        self.used.load(Relaxed) > self.capacity()
+    }
+
     /// How much state makes the pool overfull. Indexes cannot be spilled, so they may raise it for a small limit.
     fn ceiling(&self) -> usize {
         self.merges.index_demand().clamp(self.limit, self.limit.saturating_add(SLACK)).saturating_add(MARGIN)

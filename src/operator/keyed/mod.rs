@@ -101,7 +101,7 @@ pub(crate) trait KeyedOperator: Any + Send {
     }
 
     /// If the keys that are due do not fit in memory together, several operators get the same watermark, each
-    /// with some of those keys.
+    /// with some of those keys. One whose state grows by this work should watch its [`Growth`](crate::state::Growth).
     async fn advance_watermark(
         &mut self,
         watermark: i64,

@@ -10,10 +10,12 @@ use super::{AT_END, KeyedFactory, KeyedOperator};
 use crate::error::Result;
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
 use crate::operator::{Operator, OperatorOutput};
-use crate::state::{EncodedKeys, MemoryReservation, StateKeys, StateSchema, StateStore, hashes_of};
+use crate::state::{EncodedKeys, MemoryReservation, Pause, StateKeys, StateSchema, StateStore, hashes_of};
 
 /// State of this size can be spilled and loaded again for every batch.
 const CHEAP_TO_LOAD: usize = 64 << 10;
+/// A group of keys that are due takes this much or an eighth of the limit, unless the memory is full before.
+const LEAST_GROUP: usize = 16 << 20;
 
 /// Among this many keys, few come twice between two flushes, so that putting a flush off saves little.
 const MANY_KEYS: usize = 1 << 18;
@@ -180,14 +182,13 @@ impl KeyedState {
         due.len() > 1 && due.iter().sum::<usize>() > self.memory.pool.allowance()
     }
 
-    /// Loads as many keys that are due as can be given a watermark together. No spill can come while they are, so
-    /// there must be room for what they bring back from their pages.
+    /// Loads some keys that are due, and leaves room for the work on them and for what they bring back from their pages.
     fn load_group(&mut self, search: &mut DueSearch, out: &mut OperatorOutput<'_>) -> Result<()> {
-        let mut bytes = 0;
+        let (most, mut paged) = (self.memory.bytes() + LEAST_GROUP.max(self.memory.pool.limit / 8), 0);
         while !search.is_done() {
-            bytes +=
-                self.load_due(search, out)?.and_then(|id| self.bytes_due(id, search.horizon)).unwrap_or(0);
-            if self.is_full()? || bytes > self.memory.pool.allowance() {
+            let id = self.load_due(search, out)?;
+            paged += id.and_then(|id| self.bytes_due(id, search.horizon)).unwrap_or(0);
+            if self.is_full()? || self.memory.bytes() > most || paged > self.memory.pool.allowance() {
                 break;
             }
         }
@@ -240,14 +241,19 @@ impl Operator for KeyedState {
             self.flush_operator(out).await?;
             self.spill()?;
         }
-        let mut search = self.search_due(horizon);
+        let (mut search, mut has_paused) = (self.search_due(horizon), false);
+        self.keys.pause = Pause::Allowed;
         loop {
             self.load_group(&mut search, out)?;
             let next = self.operator.advance_watermark(watermark, &mut self.keys, out).await?;
             self.flush_operator(out).await?;
-            if !search.is_done() {
+            has_paused |= std::mem::replace(&mut self.keys.pause, Pause::Forbidden) == Pause::Taken;
+            if has_paused || !search.is_done() {
                 // The next keys need an operator that has yet to get this watermark.
                 self.spill()?;
+                if search.is_done() {
+                    (search, has_paused) = (self.search_due(horizon), false);
+                }
                 continue;
             }
             self.watermark = watermark;

@@ -38,8 +38,8 @@ use crate::error::Result;
 use crate::function::{AggregateCall, AggregateFunction};
 use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK, batch_bytes, rows_per_batch, widest_row};
 use crate::state::{
-    KeyedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow, no_extra,
-    occupied_bytes,
+    Growth, KeyedRows, RowCodec, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow,
+    no_extra, occupied_bytes,
 };
 
 /// The tables of the partitions, of the rows that have yet to leave a frame, and of those that have yet to be
@@ -345,6 +345,7 @@ impl KeyedOperator for OverAggregateOperator {
         self.watermark = watermark;
         let passed = complete_through(watermark);
         let (most, mut ids) = (rows_per_batch(self.rows.store.row_bytes()), Vec::new());
+        let mut growth = Growth::new(self.state_bytes(), keys);
         let due = self.waiting_pages.due_keys(|time| time <= passed);
         let mut large = BTreeMap::from_iter(due.into_iter().map(|key| (key, Vec::new())));
         while let Some(&Reverse((time, _, id))) = self.waiting.peek().filter(|next| next.0.0 <= passed) {
@@ -356,6 +357,9 @@ impl KeyedOperator for OverAggregateOperator {
             let next = self.waiting.peek().map(|next| next.0.0).filter(|&next| next <= passed);
             if !ids.is_empty() && next.is_none_or(|next| next > time && ids.len() >= most) {
                 self.emit_in_pieces(std::mem::take(&mut ids), keys, out).await?;
+                if next.is_some() && growth.must_pause(self.state_bytes(), keys) {
+                    return Ok(MIN_WATERMARK);
+                }
             }
         }
         for (key, ids) in large {

@@ -2,12 +2,13 @@
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType::Int64;
+use futures::FutureExt;
 use rand::RngExt;
 
 use super::*;
 use crate::config::Zone;
 use crate::function::{Expr, FunctionRegistry};
-use crate::message::Change;
+use crate::message::{Change, with_batch_bytes};
 use crate::operator::aggregate::tests::{call, model, modelled};
 use crate::operator::harness::{
     ModelRow, OperatorHarness, batch, changelog, cut, fold, for_seeds, hot_key, table,
@@ -300,6 +301,18 @@ fn many_partitions_with_pages_that_are_due_together_need_not_fit_in_memory() {
         let results = |key| (0..rows).map(move |n| [key, n, n, n.min(200) + 1].map(Some).to_vec());
         driver.expect_result((0..60).flat_map(results).collect());
     }
+}
+
+#[test]
+fn frames_that_one_watermark_fills_need_not_fit_in_memory() {
+    let over =
+        plan(Frame { preceding: Some(2), ..SO_FAR }, vec![call("MAX", 1, Kind::BigInt, &[])], true, false);
+    let mut driver = OperatorHarness::new(over).with_limit(2 << 20);
+    let rows = Vec::from_iter((0..12_000).map(|n| (Change::Insert, [n / 2, n, n].map(Some).to_vec())));
+    with_batch_bytes(20_000, async { driver.process(0, batch(&TYPES, &rows)).advance(12_000) })
+        .now_or_never();
+    assert!(driver.peak_bytes() < 2_500_000, "{}", driver.peak_bytes());
+    driver.expect_result((0..12_000).map(|n| [n / 2, n, n, n].map(Some).to_vec()).collect());
 }
 
 #[test]

@@ -37,8 +37,8 @@ use crate::algebra::{MatchPattern, SortKey};
 use crate::error::Result;
 use crate::message::{Batch, MIN_WATERMARK, rows_per_batch};
 use crate::state::{
-    IdLists, RowCodec, RowStore, StateKeys, StateRows, StateSchema, StateWriter, TableKey, get_or_grow,
-    occupied_bytes, tree_size,
+    Growth, IdLists, RowCodec, RowStore, StateKeys, StateRows, StateSchema, StateWriter, TableKey,
+    get_or_grow, occupied_bytes, tree_size,
 };
 
 /// The table of the rows that wait, which also has those of ordinary partitions, and that of long partitions.
@@ -230,6 +230,7 @@ impl KeyedOperator for MatchRecognizeOperator {
         out: &mut OperatorOutput<'_>,
     ) -> Result<i64> {
         let passed = self.passed.max(complete_through(watermark));
+        let mut growth = Growth::new(self.state_bytes(), keys);
         let due = self.waiting_pages.due_keys(|time| time <= passed);
         let mut large = BTreeMap::from_iter(due.into_iter().map(|key| (key, Vec::new())));
         while let mut rows = self.ready(passed)
@@ -244,6 +245,9 @@ impl KeyedOperator for MatchRecognizeOperator {
             }
             let ids = self.append_to_partitions(&rows)?;
             self.search(&ids, keys, out).await?;
+            if !ids.is_empty() && growth.must_pause(self.state_bytes(), keys) {
+                return Ok(MIN_WATERMARK);
+            }
         }
         for (key, mut ids) in large {
             ids.sort_by_key(|&id| self.store.arrival_order(id));

@@ -107,7 +107,9 @@ impl RankOperator {
             let budget = keys.refill_budget(partition);
             for piece in keys.all_pages(partition, NUMBERED) {
                 let (StateRows { rows, .. }, pages) = piece?;
-                let (order, row_bytes) = (self.encode_order(&rows)?, 100 + rows.size() / rows.len.max(1));
+                // A row and its sort key are each kept twice, because of the two indexes.
+                let order = self.encode_order(&rows)?;
+                let row_bytes = 100 + 2 * (rows.size() + order.value_data().len()) / rows.len.max(1);
                 for ((row, arrival), page) in arrivals(&rows).enumerate().zip(pages) {
                     let place = self.top_n_buffer.place_of(partition, order.value(row), arrival);
                     if left_out.as_ref().is_some_and(|left_out| place > *left_out) {

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 
 use super::paging::{SUMMARY, Span, WindowPages};
 use crate::error::Result;
-use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK};
+use crate::message::{BATCH_ROWS, Batch, MAX_WATERMARK, MIN_WATERMARK};
 use crate::operator::accumulator::{Accumulators, GroupUpdate};
 use crate::operator::keyed::{KeyedFactory, KeyedOperator};
 use crate::operator::time::{Timers, lateness, millis};
@@ -171,8 +171,20 @@ impl SessionAggregateOperator {
 
     /// Emits and drops the sessions that end at `through` or earlier.
     async fn fire(&mut self, through: i64, keys: &mut StateKeys, out: &mut OperatorOutput<'_>) -> Result<()> {
+        while let complete = self.take_complete(through, keys)
+            && !complete.is_empty()
+        {
+            self.emit(&complete, keys, out).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the first batch of those sessions, each with its key.
+    fn take_complete(&mut self, through: i64, keys: &mut StateKeys) -> Vec<(u32, SessionWindow)> {
         let mut complete = Vec::new();
-        while let Some((at, key)) = self.timers.pop(through) {
+        while complete.len() < BATCH_ROWS
+            && let Some((at, key)) = self.timers.pop(through)
+        {
             if self.due[key as usize] != at {
                 continue;
             }
@@ -184,7 +196,16 @@ impl SessionAggregateOperator {
                 self.set_timer(key, end);
             }
         }
-        for &(key, session) in &complete {
+        complete
+    }
+
+    async fn emit(
+        &mut self,
+        complete: &[(u32, SessionWindow)],
+        keys: &mut StateKeys,
+        out: &mut OperatorOutput<'_>,
+    ) -> Result<()> {
+        for &(key, session) in complete {
             if keys.is_paged(key) {
                 self.pages.complete(key, session.span(), &mut self.accumulators, keys)?;
             }
@@ -204,7 +225,7 @@ impl SessionAggregateOperator {
             };
             out.push(rows).await?;
         }
-        self.free_sessions(&unzip(&complete).0);
+        self.free_sessions(&unzip(complete).0);
         Ok(())
     }
 
