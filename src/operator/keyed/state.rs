@@ -14,8 +14,6 @@ use crate::state::{EncodedKeys, MemoryReservation, Pause, StateKeys, StateSchema
 
 /// State of this size can be spilled and loaded again for every batch.
 const CHEAP_TO_LOAD: usize = 64 << 10;
-/// A group of keys that are due takes this much or an eighth of the limit, unless the memory is full before.
-const LEAST_GROUP: usize = 16 << 20;
 
 /// Among this many keys, few come twice between two flushes, so that putting a flush off saves little.
 const MANY_KEYS: usize = 1 << 18;
@@ -184,7 +182,7 @@ impl KeyedState {
 
     /// Loads some keys that are due, and leaves room for the work on them and for what they bring back from their pages.
     fn load_group(&mut self, search: &mut DueSearch, out: &mut OperatorOutput<'_>) -> Result<()> {
-        let (most, mut paged) = (self.memory.bytes() + LEAST_GROUP.max(self.memory.pool.limit / 8), 0);
+        let (most, mut paged) = (self.memory.bytes() + self.memory.pool.limit / 8, 0);
         while !search.is_done() {
             let id = self.load_due(search, out)?;
             paged += id.and_then(|id| self.bytes_due(id, search.horizon)).unwrap_or(0);
