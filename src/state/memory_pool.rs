@@ -11,8 +11,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::freed_memory::FreedMemory;
 use super::merge_budget::MergeBudget;
+use super::process_memory::{ProcessMemory, resident_bytes};
 use crate::config::TableConfig;
 use crate::error::{Activity, Error, Result};
 
@@ -34,7 +34,7 @@ pub(crate) struct MemoryPool {
     folders: Vec<PathBuf>,
     files: AtomicUsize,
     used: AtomicUsize,
-    freed: FreedMemory,
+    process: ProcessMemory,
     /// The number of reservations that are not empty.
     holders: AtomicUsize,
     /// Each operator that is working, or waiting for its output to be taken, holds a clone.
@@ -54,17 +54,26 @@ pub(crate) struct MemoryReservation {
 
 impl MemoryPool {
     /// Without any `folders`, it spills to the system's folder for temporary files.
-    pub fn new(limit: usize, mut folders: Vec<PathBuf>) -> Arc<Self> {
+    pub fn new(limit: usize, folders: Vec<PathBuf>) -> Arc<Self> {
+        Self::watching(ProcessMemory::default(), limit, folders)
+    }
+
+    fn watching(process: ProcessMemory, limit: usize, mut folders: Vec<PathBuf>) -> Arc<Self> {
         folders.extend(folders.is_empty().then(std::env::temp_dir));
-        let (files, used, freed, holders, busy, pressure, merges) = Default::default();
-        Arc::new(Self { limit, folders, files, used, freed, holders, busy, pressure, merges })
+        let (files, used, holders, busy, pressure, merges) = Default::default();
+        Arc::new(Self { limit, folders, files, used, process, holders, busy, pressure, merges })
     }
 
     /// Returns the pool of the running jobs that have the same settings, or else a new one. Jobs that run side
     /// by side thus stay within one limit together.
     pub fn of(config: &TableConfig) -> Arc<Self> {
         static POOLS: Mutex<Vec<Weak<MemoryPool>>> = Mutex::new(Vec::new());
-        let (new, mut pools) = (Self::new(config.memory_limit(), config.tmp_dirs.clone()), POOLS.lock());
+        let new = Self::watching(
+            ProcessMemory::new(resident_bytes),
+            config.memory_limit(),
+            config.tmp_dirs.clone(),
+        );
+        let mut pools = POOLS.lock();
         pools.retain(|pool| pool.strong_count() > 0);
         let alike = pools
             .iter()
@@ -80,8 +89,12 @@ impl MemoryPool {
         MemoryReservation { pool: self.clone(), operator, bytes: 0 }
     }
 
-    /// How much state makes the pool full.
+    /// How much state makes the pool full. Half of the limit is always allowed, since a program that embeds the engine
+    /// may be large for reasons of its own.
     fn capacity(&self) -> usize {
+        if self.process.is_too_large() {
+            return self.limit / 2;
+        }
         self.limit - self.limit.saturating_sub(SMALL_LIMIT) / 4
     }
 
@@ -139,7 +152,7 @@ impl MemoryReservation {
     pub fn resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         let used = self.pool.used.fetch_add(bytes.wrapping_sub(before), Relaxed) - before + bytes;
-        self.pool.freed.release_if_due(bytes.abs_diff(before), used, self.pool.limit);
+        self.pool.process.update(bytes.abs_diff(before), used, self.pool.limit);
         self.pool.holders.fetch_add(usize::from(bytes > 0).wrapping_sub(usize::from(before > 0)), Relaxed);
         if bytes > before
             && used > self.pool.capacity()
@@ -214,5 +227,20 @@ mod tests {
         small.resize(1 << 20);
         assert_eq!(pool.allowance(), LEAST_ALLOWANCE);
         assert_eq!([large.is_crowded_out(), small.is_crowded_out()], [false, true]);
+    }
+
+    #[test]
+    fn a_process_that_is_too_large_spills_from_half_of_the_limit() {
+        static SIZE: AtomicUsize = AtomicUsize::new(0);
+        let pool =
+            MemoryPool::watching(ProcessMemory::new(|| Some(SIZE.load(Relaxed))), 800 << 20, Vec::new());
+        let mut memory = pool.reservation(String::new());
+        let spills = [(800, 450), (900, 460), (900, 400), (800, 470)].map(|(process, state)| {
+            SIZE.store(process << 20, Relaxed);
+            memory.resize(state << 20);
+            memory.should_spill(state << 20)
+        });
+        assert_eq!(spills, [false, true, false, false]);
+        assert!(resident_bytes().is_some() == cfg!(target_os = "linux"));
     }
 }
