@@ -119,6 +119,9 @@ fn print(columns: &str, query: &str) -> String {
 const CHECKPOINTS: &str =
     "SET 'execution.checkpointing.dir' = 'checkpoints'; SET 'execution.checkpointing.interval' = '30 ms';";
 
+/// What a checkpoint says of a table whose snapshot is complete.
+const IS_READ: &str = r#"\"is_read\":true"#;
+
 /// The number of the job's latest checkpoint, and its bytes as text.
 fn latest_checkpoint(folder: &Folder) -> Option<(u64, String)> {
     let files = fs::read_dir(folder.path("checkpoints/job-1")).ok()?.flatten();
@@ -130,6 +133,13 @@ fn latest_checkpoint(folder: &Folder) -> Option<(u64, String)> {
 }
 
 impl Job<'_> {
+    /// Waits until the latest checkpoint has all of `words`.
+    #[track_caller]
+    fn stores(&mut self, words: &[&str]) {
+        let has_all = |(_, text): &(u64, String)| words.iter().all(|word| text.contains(word));
+        self.until(|job| latest_checkpoint(job.folder).filter(has_all).ok_or(words));
+    }
+
     /// Waits until this many more checkpoints are stored, and returns the last.
     #[track_caller]
     fn checkpoints(&mut self, more: u64) -> String {

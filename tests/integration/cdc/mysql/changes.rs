@@ -2,7 +2,7 @@
 
 use super::use_gtids;
 use crate::binary::Folder;
-use crate::cdc::{CHECKPOINTS, Captured, Job, print};
+use crate::cdc::{CHECKPOINTS, Captured, IS_READ, Job, print};
 use crate::mysql::{Database, MYSQL, NUMBERS, SERVERS};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 10)";
@@ -20,8 +20,7 @@ fn columns_are_followed_through_a_log_that_does_not_name_them() {
     for server in SERVERS {
         let (database, folder) = (Database::new(server, TABLE), Folder::new());
         let mut job = Job::start(&folder, &script(&database), "");
-        job.lines(1);
-        job.checkpoints(2);
+        job.stores(&[IS_READ]);
         drop(job);
         // The catalog is far ahead of the job when that reads these.
         database.sql(

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use super::{LARGE, Schema};
 use crate::binary::{Folder, Running};
-use crate::cdc::{CHECKPOINTS, Captured, Job, count, latest_checkpoint, print};
+use crate::cdc::{CHECKPOINTS, Captured, IS_READ, Job, count, latest_checkpoint, print};
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -55,10 +55,21 @@ fn a_column_that_is_rewritten_in_its_own_type_is_read_again() {
         schema.sql(&format!("ALTER TABLE t ALTER {change}; UPDATE t SET id = id"));
         job.holds(&[row]);
     }
-    job.checkpoints(2);
+    // The log can bring the new row before the table is read again.
+    let file = schema.sql("SELECT pg_relation_filenode('t')").concat();
+    job.stores(&[&format!(r#"[\"{file}\","#), IS_READ]);
     drop(job);
     schema.sql("ALTER TABLE t ALTER n TYPE int8 USING n * 2");
-    assert_eq!(Job::start(&folder, &script, "").lines(2), ["-D[1, 11, A]", "+I[1, 22, A]"]);
+
+    // An open transaction keeps the job between the retraction and the reading, where it is killed again.
+    let mut session = schema.session().unwrap();
+    session("BEGIN; SELECT pg_current_xact_id()").unwrap();
+    let mut job = Job::start(&folder, &script, "");
+    job.stores(&[&IS_READ.replace("true", "false")]);
+    assert_eq!(job.lines(1), ["-D[1, 11, A]"]);
+    drop(job);
+    session("COMMIT").unwrap();
+    assert_eq!(Job::start(&folder, &script, "").lines(1), ["+I[1, 22, A]"]);
 }
 
 #[test]
@@ -130,7 +141,7 @@ fn a_table_without_a_key_resumes_its_snapshot_and_counts_equal_rows() {
     let (script, folder) =
         (CHECKPOINTS.to_owned() + &schema.capture("t (n INT)", "") + &query, Folder::new());
     let mut job = Job::start(&folder, &script, "--set table.exec.scan.batch-size=16b");
-    while !job.checkpoints(1).contains(r#"\"cursor\":["#) {}
+    job.stores(&[r#"\"cursor\":["#]);
     drop(job);
     schema.sql("DELETE FROM t WHERE n % 3 = 0; UPDATE t SET n = n + 1 WHERE n % 5 = 0; INSERT INTO t SELECT n FROM t WHERE n < 500");
     let mut job = Job::start(&folder, &script, "");
@@ -189,7 +200,7 @@ fn a_large_transaction_resumes_in_its_middle_and_a_truncate_reaches_spilled_rows
     let mut job = Job::start(&folder, &script, "--set table.exec.scan.batch-size=64b");
     eventually_follows(&schema);
     schema.sql("INSERT INTO t SELECT generate_series(1, 8000)");
-    while !job.checkpoints(1).contains(r#"\"partly_read\":["#) {}
+    job.stores(&[r#"\"partly_read\":["#]);
     drop(job);
     schema.sql("TRUNCATE t; INSERT INTO t VALUES (1); UPDATE t SET id = id");
     let expected = ["[+I, 8001]", "[-D, 8000]", "[-U, 1]", "[+U, 1]"];
