@@ -180,8 +180,8 @@ impl TimePages {
     /// Starts to remove the rows of a key up to the time `through`. [`Self::next_rows`] must then be called
     /// until it returns `None`.
     pub fn drain(&mut self, id: u32, through: i64) -> PageDrain {
+        let due = self.count_through(id, through);
         let directory = &mut self.directories.entry(id).or_default().pages;
-        let due = directory.partition_point(|page| page.first <= through);
         PageDrain { id, through, unread: directory.drain(..due).rev().collect(), open: Vec::new() }
     }
 

@@ -45,6 +45,11 @@ impl BufferSizes {
     }
 }
 
+/// How many bytes of rows a decoder with batches of this size collects before it sends them as a part.
+pub(super) fn part_bytes(batch: usize) -> usize {
+    (4 * batch).min(MAX_BATCH_BYTES)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -55,10 +60,10 @@ mod tests {
         let mut sizes = |key: &str, value: &str| {
             let sizes =
                 BufferSizes::for_rows(config.set(&format!("table.exec.{key}"), value).unwrap(), 4, 64);
-            [sizes.input >> 20, sizes.output >> 10, sizes.batch() >> 10]
+            [sizes.input >> 20, sizes.output >> 10, sizes.batch() >> 10, part_bytes(sizes.batch()) >> 10]
         };
-        assert_eq!(sizes("state.memory-limit", "100mb"), [8, 512, 128]);
-        assert_eq!(sizes("state.memory-limit", "8gb"), [32, 4096, 1024]);
-        assert_eq!(sizes("exchange.output-buffer-size", "50mb"), [32, 50 << 10, 4096]);
+        assert_eq!(sizes("state.memory-limit", "100mb"), [8, 512, 128, 512]);
+        assert_eq!(sizes("state.memory-limit", "8gb"), [32, 4096, 1024, 4096]);
+        assert_eq!(sizes("exchange.output-buffer-size", "50mb"), [32, 50 << 10, 4096, 4096]);
     }
 }

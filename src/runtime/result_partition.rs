@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::buffer_sizes::part_bytes;
 use super::disorder::PageOrigin;
 use super::page::{Page, PageEvent, PagePosition, RoutedBatch};
 use super::progress::Progress;
@@ -10,7 +11,7 @@ use super::shared_output::TaskOutput;
 use super::task_group::TaskGroups;
 use crate::error::Result;
 use crate::exchange::PageRoute;
-use crate::message::{Batch, MAX_BATCH_BYTES, MAX_WATERMARK, MIN_WATERMARK, batch_bytes};
+use crate::message::{Batch, MAX_WATERMARK, MIN_WATERMARK, batch_bytes};
 use crate::plan::Distribution;
 use crate::state::{EncodedKeys, hash_key, task_of};
 
@@ -29,11 +30,6 @@ pub(super) struct ResultPartition {
     page: Option<(PagePosition, Vec<Batch>)>,
     /// Whether some of that page's rows have been sent as a part.
     has_parts: bool,
-}
-
-/// How many bytes of rows a decoder collects before it sends them as a part.
-fn part_bytes() -> usize {
-    (4 * batch_bytes()).min(MAX_BATCH_BYTES)
 }
 
 impl ResultPartition {
@@ -56,7 +52,7 @@ impl ResultPartition {
         let (position, batches) = match &mut self.page {
             None if self.reported.watermark == MAX_WATERMARK => return Ok(()),
             None => (None, vec![batch]),
-            Some((_, rows)) if rows.iter().map(Batch::size).sum::<usize>() < part_bytes() => {
+            Some((_, rows)) if rows.iter().map(Batch::size).sum::<usize>() < part_bytes(batch_bytes()) => {
                 rows.push(batch);
                 return Ok(());
             }

@@ -13,8 +13,7 @@ use super::driver;
 use super::input_gate::InputGate;
 use super::lease::WorkerLease;
 use crate::error::{Activity, Error, Result};
-use crate::message::SinkWriter;
-use crate::message::with_batch_bytes;
+use crate::message::{SinkWriter, with_batch_bytes};
 use crate::metrics::TaskMetrics;
 
 /// A task that is built and has not started.

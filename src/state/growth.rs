@@ -11,23 +11,29 @@ pub(crate) enum Pause {
     Taken,
 }
 
-/// What an operator's state has gained since it began to handle a watermark.
+/// What an operator's state has gained during a watermark. The pool would otherwise learn of it only afterwards.
 pub(crate) struct Growth {
     start: usize,
-    memory: MemoryReservation,
+    pub memory: MemoryReservation,
 }
 
 impl Growth {
-    pub fn new(state_bytes: usize, keys: &StateKeys) -> Self {
-        Self { start: state_bytes, memory: keys.store.pool().reservation(String::new()) }
+    pub fn new(operator: &str, state_bytes: usize, keys: &StateKeys) -> Self {
+        Self { start: state_bytes, memory: keys.store.pool().reservation(operator.to_owned()) }
+    }
+
+    /// Reserves what the state has gained, and returns that.
+    pub fn reserve(&mut self, state_bytes: usize) -> usize {
+        let grown = state_bytes.saturating_sub(self.start);
+        self.memory.resize(grown);
+        grown
     }
 
     /// Whether the operator must return now, with some of its work done. It is then spilled, and the keys that are
     /// still due get the watermark again.
     pub fn must_pause(&mut self, state_bytes: usize, keys: &mut StateKeys) -> bool {
-        self.memory.resize(state_bytes.saturating_sub(self.start));
-        let pool = &self.memory.pool;
-        if keys.pause == Pause::Allowed && pool.is_full() && self.memory.bytes() > pool.allowance() {
+        let (grown, pool) = (self.reserve(state_bytes), &self.memory.pool);
+        if keys.pause == Pause::Allowed && pool.is_full() && grown > pool.allowance() {
             keys.pause = Pause::Taken;
         }
         keys.pause == Pause::Taken

@@ -117,7 +117,12 @@ impl MemoryPool {
     pub fn allowance(&self) -> usize {
         let share = self.limit.saturating_add(MARGIN) / (4 * (Arc::strong_count(&self.busy) - 1).max(1));
         let room = self.ceiling().saturating_sub(self.used.load(Relaxed));
-        (self.limit / 8).min(share.min(room).max(LEAST_ALLOWANCE))
+        self.full_allowance().min(share.min(room).max(LEAST_ALLOWANCE))
+    }
+
+    /// The greatest that the [`Self::allowance`] can be.
+    pub fn full_allowance(&self) -> usize {
+        self.limit / 8
     }
 
     /// Creates a file that only its owner may read. It has no name, so it is gone when it is closed, even if
@@ -152,7 +157,7 @@ impl MemoryReservation {
     pub fn resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         let used = self.pool.used.fetch_add(bytes.wrapping_sub(before), Relaxed) - before + bytes;
-        self.pool.process.update(bytes.abs_diff(before), used, self.pool.limit);
+        self.pool.process.update(bytes.abs_diff(before), used, self.pool.limit, self.pool.full_allowance());
         self.pool.holders.fetch_add(usize::from(bytes > 0).wrapping_sub(usize::from(before > 0)), Relaxed);
         if bytes > before
             && used > self.pool.capacity()

@@ -36,8 +36,15 @@ pub(super) struct Pages {
     taken: BTreeSet<(u64, Box<[u8]>)>,
     /// The keys all of whose pages in some tables are yet to be deleted.
     dropped: Vec<(Box<[u8]>, RangeInclusive<usize>)>,
-    /// The keys that were refilled since the last flush, each with its budget, and about what they have used of those.
-    pub refills: (HashMap<u32, usize>, usize),
+    pub refills: Refills,
+}
+
+/// The keys that were refilled since the last flush.
+#[derive(Default)]
+pub(super) struct Refills {
+    budgets: HashMap<u32, usize>,
+    /// About how much of their budgets they have used.
+    used: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -131,7 +138,7 @@ impl StateKeys {
 
     /// The greatest that the [`Self::page_budget`] can be.
     pub fn full_page_budget(&self) -> usize {
-        (self.store.pool().limit / 8).min(MAX_BUDGET)
+        self.store.pool().full_allowance().min(MAX_BUDGET)
     }
 
     /// How many bytes an operator may keep of a pass over all of a key's pages. The keys of one flush share the
@@ -139,7 +146,7 @@ impl StateKeys {
     pub fn refill_budget(&mut self, id: u32) -> usize {
         let stored: usize = self.page_blocks(id).map(|(bytes, _)| bytes).sum();
         let (shared, least) = (self.page_budget(), (stored / REFILL_PARTS).min(self.full_page_budget()));
-        let (budgets, used) = &mut self.pages.refills;
+        let Refills { budgets, used } = &mut self.pages.refills;
         *budgets.entry(id).or_insert_with(|| {
             let budget = shared.saturating_sub(*used).max(least);
             *used += budget.min(4 * stored);

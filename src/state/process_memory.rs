@@ -11,7 +11,7 @@ const STATE_STEP: usize = 32 << 20;
 /// Many tasks can take turns at growing and spilling while their sum stays the same. So the size of the process is
 /// read whenever they have done so by this much.
 const TURNOVER_STEP: usize = 4 << 20;
-/// The process is too large at this much more than seven eighths of the limit. Operators may load the last eighth.
+/// The process is too large once what operators may load would take it this far past the limit.
 const MARGIN: usize = 192 << 20;
 
 #[derive(Default)]
@@ -34,8 +34,8 @@ impl ProcessMemory {
         self.is_too_large.load(Relaxed)
     }
 
-    /// Called when the state has changed by `change` bytes, and now has `used`.
-    pub fn update(&self, change: usize, used: usize, limit: usize) {
+    /// Called when the state has changed by `change` bytes, and now has `used`. Operators may yet load `allowance`.
+    pub fn update(&self, change: usize, used: usize, limit: usize, allowance: usize) {
         let before = self.state.load(Relaxed);
         if before.max(used) <= limit / 2 {
             return;
@@ -45,7 +45,7 @@ impl ProcessMemory {
             return;
         }
         let read = || self.read.and_then(|read| read()).unwrap_or(0);
-        let (mut size, most) = (read(), (limit - limit / 8).saturating_add(MARGIN));
+        let (mut size, most) = (read(), (limit - allowance).saturating_add(MARGIN));
         if has_moved || size > most.max(self.process.load(Relaxed) + TURNOVER_STEP) {
             // Only the binary knows its allocator.
             #[cfg(feature = "cli")]

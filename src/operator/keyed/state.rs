@@ -182,7 +182,7 @@ impl KeyedState {
 
     /// Loads some keys that are due, and leaves room for the work on them and for what they bring back from their pages.
     fn load_group(&mut self, search: &mut DueSearch, out: &mut OperatorOutput<'_>) -> Result<()> {
-        let (most, mut paged) = (self.memory.bytes() + self.memory.pool.limit / 8, 0);
+        let (most, mut paged) = (self.memory.bytes() + self.memory.pool.full_allowance(), 0);
         while !search.is_done() {
             let id = self.load_due(search, out)?;
             paged += id.and_then(|id| self.bytes_due(id, search.horizon)).unwrap_or(0);

@@ -18,7 +18,7 @@ use crate::message::{Batch, batch_bytes};
 use crate::operator::OperatorOutput;
 use crate::operator::accumulator::GroupUpdate;
 use crate::operator::sort::SortOperator;
-use crate::state::{MemoryReservation, PAGE_BYTES, Spool, StateKeys, get_or_grow, no_extra};
+use crate::state::{Growth, PAGE_BYTES, Spool, StateKeys, get_or_grow, no_extra};
 
 #[cfg(test)]
 thread_local! {
@@ -126,25 +126,22 @@ impl OverAggregateOperator {
         self.accumulators.page_out(&mut self.plan.accumulators()?, least, keys)
     }
 
+    fn watch_values(&self, keys: &StateKeys) -> Growth {
+        Growth::new("OVER", self.accumulators.size() + keys.size(), keys)
+    }
+
     /// Moves values to pages if the pool is full, since no spill can come while a partition is being emitted.
-    /// `settled` is the size of the accumulators when they last had none to move, and `growth` reserves the rest.
-    fn limit_values(
-        &mut self,
-        settled: &mut usize,
-        growth: &mut MemoryReservation,
-        keys: &mut StateKeys,
-    ) -> Result<()> {
+    /// `growth` counts from when the accumulators last had none to move.
+    fn limit_values(&mut self, growth: &mut Growth, keys: &mut StateKeys) -> Result<()> {
         #[cfg(test)]
         PEAK_BYTES.set(PEAK_BYTES.get().max(self.accumulators.size()));
-        let grown = (self.accumulators.size() + keys.size()).saturating_sub(*settled);
-        growth.resize(grown);
-        if growth.should_spill(grown) {
+        let grown = growth.reserve(self.accumulators.size() + keys.size());
+        if growth.memory.should_spill(grown) {
             self.page_out_values(keys.page_budget().min(grown / 8), keys)?;
             keys.delete_pages()?;
-            *settled = self.accumulators.size() + keys.size();
-            growth.resize(0);
+            *growth = self.watch_values(keys);
         }
-        growth.check_fits(self.accumulators.size(), "the state of one key")
+        growth.memory.check_fits(self.accumulators.size(), "the state of one key")
     }
 
     /// Emits the rows of a partition up to the time `passed`. `ids` are those among them that are in memory.
@@ -166,14 +163,13 @@ impl OverAggregateOperator {
         let (mut entering, mut leaving) = (current.clone(), Cursor { passed: -old_rows, ..current.clone() });
         leaving.spools.push_front(old);
         let mut others = vec![current.clone(); self.plan.calls.len()];
-        let mut settled = self.accumulators.size() + keys.size();
-        let mut growth = keys.store.pool().reservation("OVER".to_owned());
+        let mut growth = self.watch_values(keys);
         keys.touch(key);
 
         while let rows @ Batch { len: 1.., .. } = current.peek()? {
             let (steps, seen, arguments) = self.slide(key, &rows, &mut entering, &mut leaving)?;
             let mut accumulated = self.accumulators.run_paged(key, &arguments, &steps, keys)?.into_iter();
-            self.limit_values(&mut settled, &mut growth, keys)?;
+            self.limit_values(&mut growth, keys)?;
 
             let (start, size) = (first + current.passed, self.partitions[key as usize].rows);
             let mut rows = current.pass(seen.len());

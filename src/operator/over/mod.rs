@@ -345,7 +345,7 @@ impl KeyedOperator for OverAggregateOperator {
         self.watermark = watermark;
         let passed = complete_through(watermark);
         let (most, mut ids) = (rows_per_batch(self.rows.store.row_bytes()), Vec::new());
-        let mut growth = Growth::new(self.state_bytes(), keys);
+        let mut growth = Growth::new("OVER", self.state_bytes(), keys);
         let due = self.waiting_pages.due_keys(|time| time <= passed);
         let mut large = BTreeMap::from_iter(due.into_iter().map(|key| (key, Vec::new())));
         while let Some(&Reverse((time, _, id))) = self.waiting.peek().filter(|next| next.0.0 <= passed) {

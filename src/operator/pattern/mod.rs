@@ -230,7 +230,7 @@ impl KeyedOperator for MatchRecognizeOperator {
         out: &mut OperatorOutput<'_>,
     ) -> Result<i64> {
         let passed = self.passed.max(complete_through(watermark));
-        let mut growth = Growth::new(self.state_bytes(), keys);
+        let mut growth = Growth::new("MATCH_RECOGNIZE", self.state_bytes(), keys);
         let due = self.waiting_pages.due_keys(|time| time <= passed);
         let mut large = BTreeMap::from_iter(due.into_iter().map(|key| (key, Vec::new())));
         while let mut rows = self.ready(passed)

@@ -192,7 +192,6 @@ impl WindowPages {
                 for page in keys.take_pages(TABLE, [(id, number)])? {
                     part.merge(&page.rows.columns[2..], &GroupUpdate::each(vec![0; page.rows.len], 1))?;
                 }
-                keys.store.trim();
             }
             accumulators.add_part(span.group, &mut part)?;
             part.clear(&[0]);

@@ -42,7 +42,8 @@ pub(super) fn working_bytes(slices: &[RunSlice]) -> usize {
         let sizes = run.index.ends.iter().enumerate().map(|(block, end)| end - run.index.start(block));
         sizes.fold(CHUNK_BYTES as u64, u64::max) as usize
     };
-    slices.iter().map(largest).sum::<usize>() + 2 * slices.iter().map(largest).fold(0, usize::max)
+    let sizes = Vec::from_iter(slices.iter().map(largest));
+    sizes.iter().sum::<usize>() + 2 * sizes.into_iter().fold(0, usize::max)
 }
 
 /// Merges `slices` into one run, with an index of this `coarseness`. If they are a store's oldest, nothing is

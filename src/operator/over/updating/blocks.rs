@@ -88,9 +88,8 @@ fn has_small_carry(call: &AggregateCall) -> bool {
     use AggregateFunction::*;
     match call.function {
         _ if call.distinct => false,
-        Count | Sum | Sum0 | Avg | VarPop | VarSamp | StddevPop | StddevSamp => true,
         Min | Max | FirstValue | LastValue | RowNumber | Rank | DenseRank => true,
-        _ => position::offset(call).is_some_and(|offset| offset >= -LONGEST_LAG),
+        _ => call.is_total() || position::offset(call).is_some_and(|offset| offset >= -LONGEST_LAG),
     }
 }
 
