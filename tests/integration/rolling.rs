@@ -66,9 +66,13 @@ fn files(folder: &Folder, path: &str, start: &str) -> Vec<PathBuf> {
     glob::glob(&format!("{}/**/{start}*", folder.path(path).display())).unwrap().flatten().collect()
 }
 
-/// The finished pieces of the table `out`. Their names are 32 digits long.
+/// The pieces of the table `out`, with those that still take rows. Their names are 32 digits long.
 fn pieces(folder: &Folder) -> Vec<PathBuf> {
     files(folder, "out", &format!(".{}", "[0-9a-f]".repeat(32)))
+}
+
+fn piece_contents(folder: &Folder) -> Vec<String> {
+    pieces(folder).iter().filter_map(|piece| fs::read_to_string(piece).ok()).collect()
 }
 
 fn contents(folder: &Folder) -> Vec<String> {
@@ -78,9 +82,7 @@ fn contents(folder: &Folder) -> Vec<String> {
 /// Sends rows to a job that reads `FEED`, and waits until a checkpoint holds them in a piece.
 fn send(folder: &Folder, job: &mut Running, rows: &str) {
     folder.send(&rows.replace('\n', "-"), rows);
-    eventually(|| {
-        pieces(folder).iter().any(|piece| fs::read_to_string(piece).is_ok_and(|text| text.ends_with(rows)))
-    });
+    eventually(|| piece_contents(folder).iter().any(|text| text.ends_with(rows)));
     await_checkpoints(folder, job, 2);
 }
 
@@ -218,7 +220,7 @@ fn without_a_directory_a_group_gets_only_published_offsets_and_a_signal_publishe
     [1, 2].into_iter().for_each(produce);
     eventually(|| committed() == 2);
     produce(3);
-    eventually(|| pieces(&folder).len() == 1);
+    eventually(|| piece_contents(&folder) == ["3\n"]);
     sleep(Duration::from_millis(300));
     drop(job);
     assert_eq!((committed(), contents(&folder)), (2, vec!["1\n2\n".to_owned()]));
@@ -238,20 +240,26 @@ fn a_signal_waits_for_a_slow_merge_though_the_job_cannot_resume() {
     let script =
         format!("SET 'execution.checkpointing.interval' = '10 ms'; {FEED} {out} INSERT INTO o TABLE feed");
     folder.send("1", "1\n");
-    let mut job = start(&folder, &script, "");
-    eventually(|| pieces(&folder).iter().any(|piece| fs::read(piece).unwrap() == b"1\n"));
-    // Once the checkpoint has the piece, a pipe takes its place. The merge waits until that is written.
-    folder.send("2", "2\n");
-    eventually(|| pieces(&folder).len() == 2);
-    let piece = pieces(&folder).into_iter().find(|piece| fs::read(piece).unwrap() == b"1\n").unwrap();
+    let mut job = start(&folder, &script, "--set parallelism.default=1");
+    eventually(|| piece_contents(&folder) == ["1\n"]);
+    // The only writer begins a second piece once a checkpoint has closed the first.
+    let (piece, mut sent) = (pieces(&folder).remove(0), "1\n".to_owned());
+    eventually(|| {
+        folder.send(&sent.len().to_string(), "2\n");
+        sent += "2\n";
+        eventually(|| piece_contents(&folder).concat().len() == sent.len());
+        pieces(&folder).len() == 2
+    });
+    // A pipe takes the first one's place. The merge waits until that is written.
+    let rows = fs::read(&piece).unwrap();
     fs::remove_file(&piece).unwrap();
     assert!(Command::new("mkfifo").arg(&piece).status().unwrap().success());
     assert!(Command::new("kill").arg(job.0.id().to_string()).status().unwrap().success());
     sleep(Duration::from_secs(1));
     assert!(job.0.try_wait().unwrap().is_none());
-    fs::write(&piece, "1\n").unwrap();
+    fs::write(&piece, rows).unwrap();
     assert_eq!(job.0.wait().unwrap().code(), Some(143));
-    assert_eq!(contents(&folder), ["1\n2\n"]);
+    assert_eq!(contents(&folder), [sent]);
 }
 
 #[test]
