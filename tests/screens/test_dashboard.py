@@ -93,8 +93,10 @@ def test_a_large_job_stays_readable_on_a_desktop_and_on_a_phone(run, page):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         cut = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1 && part.clientWidth).length"
         assert page.locator("h1, h2, .stage, .stage *, .tile *, .exchange").evaluate_all(cut) == 0
-    boxes = [stage.bounding_box() for stage in page.locator(".stage").all()]
-    assert all(0 < below["y"] - above["y"] - above["height"] < 20 for above, below in pairwise(boxes))
+    # One call reads all boxes, since a redraw between two calls can move them.
+    boxes = page.evaluate("[...document.querySelectorAll('.stage')].map(stage => stage.getBoundingClientRect().toJSON())")
+    gaps = [below["top"] - above["bottom"] for above, below in pairwise(boxes)]
+    assert gaps and all(0 < gap < 20 for gap in gaps), gaps
 
 
 def test_more_than_six_tabs_follow_a_job_to_its_end(run, page):
