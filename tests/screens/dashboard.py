@@ -86,6 +86,18 @@ def tile(page, name):
     return page.get_by_role("group", name=name)
 
 
+def boxes(page, selector):
+    """The matching elements' places, and the `name` of each stage.
+
+    One call reads all, since a redraw between two calls can replace or move them.
+    """
+    return page.evaluate(
+        """selector => [...document.querySelectorAll(selector)].map(element =>
+          ({ ...element.getBoundingClientRect().toJSON(), name: element.querySelector("h3 span")?.textContent }))""",
+        selector,
+    )
+
+
 def metric(page, name, **labels):
     """The values of a metric's series that have these labels."""
     lines = page.request.get(page.url + "metrics").text().splitlines()

@@ -9,7 +9,7 @@ import subprocess
 from itertools import pairwise
 
 import pytest
-from dashboard import DEADLINE, figure, metric, photograph, probes, send
+from dashboard import DEADLINE, boxes, figure, metric, photograph, probes, send
 from playwright.sync_api import expect
 
 # Under `adaptive`, decoders share the work evenly only when there is enough for all.
@@ -93,9 +93,7 @@ def test_a_large_job_stays_readable_on_a_desktop_and_on_a_phone(run, page):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         cut = "parts => parts.filter(part => part.scrollWidth > part.clientWidth + 1 && part.clientWidth).length"
         assert page.locator("h1, h2, .stage, .stage *, .tile *, .exchange").evaluate_all(cut) == 0
-    # One call reads all boxes, since a redraw between two calls can move them.
-    boxes = page.evaluate("[...document.querySelectorAll('.stage')].map(stage => stage.getBoundingClientRect().toJSON())")
-    gaps = [below["top"] - above["bottom"] for above, below in pairwise(boxes)]
+    gaps = [below["top"] - above["bottom"] for above, below in pairwise(boxes(page, ".stage"))]
     assert gaps and all(0 < gap < 20 for gap in gaps), gaps
 
 
@@ -158,13 +156,10 @@ def test_a_join_with_two_sinks_is_drawn_as_a_graph(run, page):
     )
     expect(page.locator(".scan h2")).to_have_text(["Scan of requests", "Scan of regions"])
     expect(page.locator(".exchange", has_text="hash(id)")).to_be_visible()
-
-    def box(name):
-        return page.locator(".stage", has=page.get_by_text(name, exact=True)).bounding_box()
-
+    stages = {box["name"]: box for box in boxes(page, ".stage")}
     for before, after in [("decode requests", "join"), ("decode regions", "join"), ("join", "write joined")]:
-        assert box(before)["x"] + box(before)["width"] < box(after)["x"]
-    one, other = box("write joined"), box("write counted")
+        assert stages[before]["right"] < stages[after]["left"]
+    one, other = stages["write joined"], stages["write counted"]
     assert one["x"] != other["x"] or abs(one["y"] - other["y"]) > one["height"]
 
 

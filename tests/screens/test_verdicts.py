@@ -8,7 +8,7 @@ import subprocess
 import uuid
 
 import pytest
-from dashboard import DEADLINE, figure, metric, photograph, probes, send, tile
+from dashboard import DEADLINE, boxes, figure, metric, photograph, probes, send, tile
 from playwright.sync_api import expect
 
 PLACES = ["here", "workers", pytest.param("kafka", marks=pytest.mark.kafka)]
@@ -189,7 +189,7 @@ def test_a_hot_key_that_limits_a_join_is_an_alarm(run, page):
     expect(page.locator(".note.hot-key.bad")).to_contain_text(re.compile(alarm))
     expect(page.locator(".stage.bottleneck")).to_contain_text(re.compile(r"join.*hot key(9\d|100)% in task \d"))
     assert metric(page, "task_hot_key_costly") == [1]
-    assert page.locator(".exchange.raw").bounding_box()["height"] < 20
+    assert max(box["height"] for box in boxes(page, ".exchange.raw")) < 20
     photograph(page, "hot-key")
 
 

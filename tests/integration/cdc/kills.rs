@@ -11,7 +11,7 @@ use rand::distr::{Alphanumeric, SampleString};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::{CHECKPOINTS, Captured, Job, count, latest_checkpoint};
+use super::{CHECKPOINTS, Captured, HAS_CURSOR, Job, count, latest_checkpoint};
 use crate::binary::{Folder, restart};
 use crate::crash::random_tuning;
 
@@ -128,12 +128,10 @@ pub(super) fn a_killed_job_has_the_databases_answer<D: Captured>(create: impl Fn
                 // Small chunks make the snapshot last through the first kills.
                 let mut job = start(&database, &folder, &flags, if kill < kills / 2 { 2 } else { 400 });
                 if kill == 0 {
-                    job.until(|_| {
-                        latest_checkpoint(&folder).filter(|(_, text)| has_cursor(text)).ok_or("no chunk")
-                    });
+                    job.stores(&[HAS_CURSOR]);
                 } else if kill == kills / 2 {
                     // The other half of the kills come while the log is read.
-                    while has_cursor(&job.checkpoints(1)) {}
+                    while job.checkpoints(1).contains(HAS_CURSOR) {}
                 } else if rng.random_ratio(5, 6) {
                     job.checkpoints(rng.random_range(1..5));
                 }
@@ -147,8 +145,9 @@ pub(super) fn a_killed_job_has_the_databases_answer<D: Captured>(create: impl Fn
                     Some(job.read("err")).filter(|text| !text.contains("error:")).ok_or("it has failed")
                 });
                 drop(job);
-                in_snapshot +=
-                    usize::from(latest_checkpoint(&folder).is_some_and(|(_, text)| has_cursor(&text)));
+                in_snapshot += usize::from(
+                    latest_checkpoint(&folder).is_some_and(|(_, text)| text.contains(HAS_CURSOR)),
+                );
             }
         };
         std::thread::scope(|scope| {
@@ -177,9 +176,4 @@ pub(super) fn a_killed_job_has_the_databases_answer<D: Captured>(create: impl Fn
     }
     println!("{in_snapshot} of {wanted} kills came during a snapshot");
     assert!(in_snapshot > 0);
-}
-
-/// Whether a checkpoint was taken in the middle of a table's snapshot.
-fn has_cursor(checkpoint: &str) -> bool {
-    checkpoint.contains(r#"\"cursor\":["#)
 }

@@ -122,6 +122,9 @@ const CHECKPOINTS: &str =
 /// What a checkpoint says of a table whose snapshot is complete.
 const IS_READ: &str = r#"\"is_read\":true"#;
 
+/// What it says of one in the middle of its snapshot.
+const HAS_CURSOR: &str = r#"\"cursor\":["#;
+
 /// The number of the job's latest checkpoint, and its bytes as text.
 fn latest_checkpoint(folder: &Folder) -> Option<(u64, String)> {
     let files = fs::read_dir(folder.path("checkpoints/job-1")).ok()?.flatten();
